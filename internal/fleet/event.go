@@ -1,0 +1,58 @@
+package fleet
+
+import "time"
+
+// Reason says what an Event is about.
+type Reason string
+
+// Things that happen in the normal course.
+const (
+	ReasonPlanned       Reason = "Planned"     // a new start was stored
+	ReasonSkipped       Reason = "Skipped"     // a tick found a planned node not yet due
+	ReasonDryRun        Reason = "DryRun"      // what would have been done
+	ReasonStarted       Reason = "Started"     // has Pods; to Kubernetes it is Kind.Reason()
+	ReasonDrained       Reason = "Drained"     // has Took
+	ReasonVMDeleted     Reason = "VMDeleted"   // the cloud has confirmed it
+	ReasonNodeDeleted   Reason = "NodeDeleted" // the message is "Node deleted"
+	ReasonUncordoned    Reason = "Uncordoned"
+	ReasonEnded         Reason = "Ended" // has Result and Took; once for each Started
+	ReasonHookCompleted Reason = "LifecycleActionCompleted"
+	ReasonPaused        Reason = "Paused"
+	ReasonResumed       Reason = "Resumed"
+)
+
+// Things that a person may have to look at.
+const (
+	ReasonRetrying         Reason = "Retrying" // a step failed; the message has the error
+	ReasonDrainBlocked     Reason = "DrainBlocked"
+	ReasonPodDeleted       Reason = "PodDeleted" // a forcing drain overrode a block
+	ReasonMissedWindow     Reason = "MissedWindow"
+	ReasonReplacementLate  Reason = "ReplacementLate"
+	ReasonRepairBlocked    Reason = "RepairBlocked"
+	ReasonPoolOverbooked   Reason = "PoolOverbooked"
+	ReasonNodeProblem      Reason = "NodeProblem" // damaged state, an odd providerID, a VM that cannot be deleted
+	ReasonLedgerDamaged    Reason = "LedgerDamaged"
+	ReasonLimitedRole      Reason = "LimitedRole"
+	ReasonEstafetteRunning Reason = "EstafetteRunning"
+)
+
+// Event is something that the controller did or found. Logs, Kubernetes Events,
+// metrics and webhooks are all made from Events.
+type Event struct {
+	Time    time.Time
+	Reason  Reason
+	Warning bool
+	Message string
+
+	Node *Node // nil if it is about a pool, the cluster or a Node that is gone
+	Pool string
+
+	Kind     Kind
+	Source   Source
+	NoticeID string
+	Start    time.Time
+	Deadline time.Time
+	Result   Result
+	Took     time.Duration
+	Pods     []string
+}

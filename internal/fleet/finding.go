@@ -1,0 +1,31 @@
+package fleet
+
+// Verdict is how a check came out.
+type Verdict string
+
+// The verdicts.
+const (
+	OK      Verdict = "ok"
+	Warning Verdict = "warn"
+	Failure Verdict = "FAIL"
+)
+
+// Finding is one line of a check.
+type Finding struct {
+	Verdict Verdict
+	Subject string // what was checked: "rbac: create pods/eviction"
+	Detail  string
+	Fix     string // exactly what to do; empty if all is well
+	// Stops is the work that a Failure rules out.
+	Stops Work
+}
+
+// Work is a part of a retirement that needs permissions of its own.
+type Work int
+
+// The parts of a retirement, from none to all.
+const (
+	NoWork      Work = iota
+	ReleaseWork      // deleting VMs and Nodes
+	AllWork          // draining too
+)

@@ -1,0 +1,107 @@
+package fleet
+
+import (
+	"slices"
+	"time"
+)
+
+// Ledger is the state that outlives a Node, kept in one ConfigMap.
+type Ledger struct {
+	// Steering is written by operators, under a key of its own.
+	Steering Steering `json:"-"`
+	// Damage says why the ledger could not be read, and what to do about it.
+	// Voluntary work and repair wait, and nothing overwrites it.
+	Damage string `json:"-"`
+
+	// Heeded acknowledges the Steering with this ID, first seen at HeededAt.
+	Heeded   string    `json:"heeded,omitempty"`
+	HeededAt time.Time `json:"heededAt,omitzero"`
+
+	Replacements []Replacement `json:"replacements,omitempty"`
+	Hooks        []Hook        `json:"hooks,omitempty"`
+	Recent       []Outcome     `json:"recent,omitempty"` // newest last
+}
+
+// Clone returns a copy that shares nothing with l.
+func (l Ledger) Clone() Ledger {
+	l.Replacements = slices.Clone(l.Replacements)
+	l.Hooks = slices.Clone(l.Hooks)
+	l.Recent = slices.Clone(l.Recent)
+	return l
+}
+
+// Steering is an operator's last pause or resume.
+type Steering struct {
+	// ID is the stored text, so that any edit is a new Steering. "" is none.
+	ID     string    `json:"-"`
+	Paused bool      `json:"paused"`
+	At     time.Time `json:"at,omitzero"`
+	Until  time.Time `json:"until,omitzero"`
+	Reason string    `json:"reason,omitempty"`
+}
+
+// PausedAt reports whether a pause is in force.
+func (s Steering) PausedAt(now time.Time) bool {
+	return s.Paused && (s.Until.IsZero() || now.Before(s.Until))
+}
+
+// Replacement is a VM that we deleted, or are about to, and expect back.
+type Replacement struct {
+	Node     string    `json:"node"`
+	UID      string    `json:"uid"`
+	BootID   string    `json:"bootID,omitempty"`
+	Instance string    `json:"instance"`
+	Kind     Kind      `json:"kind"`
+	Pool     string    `json:"pool,omitempty"`
+	Zone     string    `json:"zone,omitempty"`
+	Since    time.Time `json:"since"`
+	Due      time.Time `json:"due"` // later than this, it halts the pool
+
+	Cloud string `json:"cloud"`
+	Group string `json:"group,omitempty"`
+	// Size is the group's target size before the deletion; 0 if unknown.
+	Size int `json:"size,omitempty"`
+
+	// By is the UID of the Node that came instead. The record is kept for as
+	// long as another could mistake that Node for its own replacement.
+	By string `json:"by,omitempty"`
+}
+
+// Hook is an Auto Scaling lifecycle action that we owe.
+type Hook struct {
+	Instance string    `json:"instance"`
+	Node     string    `json:"node,omitempty"`
+	Group    string    `json:"group"`
+	Name     string    `json:"name"`
+	Token    string    `json:"token,omitempty"`
+	Launch   bool      `json:"launch,omitempty"` // else it is a terminate hook
+	Seen     time.Time `json:"seen"`
+}
+
+// Key is the same for every message about one lifecycle action.
+func (h Hook) Key() string { return h.Instance + "/" + h.Name + "/" + h.Token }
+
+// Result is how a retirement ended.
+type Result string
+
+// The results of a retirement.
+const (
+	Recycled  Result = "recycled"  // the VM is deleted
+	Drained   Result = "drained"   // the node is empty, and the VM is the cloud's
+	Cordoned  Result = "cordoned"  // only a cordon was asked for
+	Cancelled Result = "cancelled" // the notice ended, the window closed, or a person said stop
+	Failed    Result = "failed"    // the drain or the deletion had to be given up
+	Vanished  Result = "vanished"  // someone else removed the node first
+)
+
+// Outcome is a retirement that has ended.
+type Outcome struct {
+	Node    string    `json:"node"`
+	Pool    string    `json:"pool,omitempty"`
+	Kind    Kind      `json:"kind"`
+	Source  Source    `json:"source"`
+	Result  Result    `json:"result"`
+	Started time.Time `json:"started"`
+	Ended   time.Time `json:"ended"`
+	Message string    `json:"message,omitempty"`
+}

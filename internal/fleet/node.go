@@ -1,0 +1,157 @@
+// Package fleet holds the words that every other package shares: node, notice,
+// stored state, event and the typed errors. It imports nothing of ours, and
+// knows no cloud SDK and no Kubernetes client.
+package fleet
+
+import (
+	"reflect"
+	"strings"
+	"time"
+)
+
+// Node is a Kubernetes Node, trimmed to what planning and retiring need.
+// A Node is shared between goroutines and never changed: copy it to change it.
+// Its times are in UTC.
+type Node struct {
+	Name    string
+	UID     string
+	Version string // resourceVersion, which writes are conditional on
+	Created time.Time
+
+	ProviderID string
+	InstanceID string // as the Node itself claims it; may be empty or outdated
+	BootID     string
+	Pool       string // "" for the pool shared by nodes that name none
+	Zone       string
+	Class      Class     // as the Node's labels claim it
+	Terminates time.Time // as the Node's annotations claim it
+
+	Scope Scope
+
+	Ready bool
+	// Unreachable means Ready is Unknown: no kubelet will confirm anything.
+	Unreachable bool
+	// Faults are Ready False or Unknown, and the other conditions that repair watches.
+	Faults []Fault
+	// Removing means that the autoscaler, or someone else, is deleting the node.
+	Removing     bool
+	DoNotDisrupt bool
+
+	// Notices come from every writer's annotation and from GKE's labels.
+	// They are of cloud kinds only, and may have ended: see Notice.Live.
+	Notices []Notice
+
+	Marks
+
+	// Damage says which annotation of ours could not be read and was ignored.
+	Damage string
+	// Foreign means that a later release wrote the state, so hands off.
+	Foreign bool
+}
+
+// Scope is what the settings' selectors make of a Node's labels. It is worked
+// out once for each update, so that the cache need not keep the labels.
+type Scope struct {
+	Filtered bool   // passes FILTERS: cloud notices may drain it
+	Managed  bool   // and matches NODE_SELECTOR: its VM may be deleted
+	Override string // name of the pool override that applies; "" for none
+}
+
+// Marks are the parts of a Node that the controller writes.
+type Marks struct {
+	State    State
+	Cordoned bool
+	Excluded bool    // from external load balancers
+	Request  Request // can only be dropped
+	Legacy   string  // estafette's annotation; can only be dropped
+}
+
+// Fault is a node condition in a state that counts as unhealthy.
+type Fault struct {
+	Condition string
+	Status    string
+	Since     time.Time
+}
+
+// Cloud names the cloud that the providerID picks: "gce", "aws", or whatever
+// else precedes "://".
+func (n *Node) Cloud() string {
+	scheme, _, _ := strings.Cut(n.ProviderID, "://")
+	return scheme
+}
+
+// Same reports whether two versions of a Node differ in nothing that we keep.
+func (n *Node) Same(other *Node) bool {
+	a, b := *n, *other
+	a.Version, b.Version = "", ""
+	return reflect.DeepEqual(&a, &b)
+}
+
+// Retiring reports whether a retirement has begun and not been undone.
+func (n *Node) Retiring() bool { return n.State.Retirement != nil }
+
+// Phase is where the node stands, for metrics and the status page.
+func (n *Node) Phase() Phase {
+	switch {
+	case n.Retiring():
+		return n.State.Retirement.Phase
+	case !n.State.Plan.Start.IsZero():
+		return Planned
+	}
+	return Idle
+}
+
+// Unmarked returns the node's marks with its retirement undone. A cordon or an
+// exclusion that was there before us stays.
+func (n *Node) Unmarked() Marks {
+	m := n.Marks
+	if r := m.State.Retirement; r != nil {
+		m.Cordoned = m.Cordoned && !r.OwnsCordon
+		m.Excluded = m.Excluded && !r.OwnsExclusion
+	}
+	m.State.Retirement, m.State.Plan = nil, Plan{}
+	return m
+}
+
+// Pod is a pod on a node that is being drained.
+type Pod struct {
+	Namespace string
+	Name      string
+	UID       string
+	Created   time.Time
+	Grace     time.Duration // its own terminationGracePeriodSeconds
+
+	// Deletion is the deletionTimestamp of a pod that is terminating, and
+	// DeletionGrace the grace that it was given.
+	Deletion      time.Time
+	DeletionGrace time.Duration
+
+	Resident        bool // a DaemonSet or mirror pod: it goes with the node
+	Finished        bool // Succeeded or Failed
+	Critical        bool // system-cluster-critical or system-node-critical
+	Self            bool // the pod that this process runs in
+	ToleratesCordon bool
+	// Protected is the annotation that asks not to disrupt the pod, if any.
+	Protected string
+}
+
+// Key is the pod's namespace/name.
+func (p Pod) Key() string { return p.Namespace + "/" + p.Name }
+
+// Terminating reports whether the pod has been asked to leave.
+func (p Pod) Terminating() bool { return !p.Deletion.IsZero() }
+
+// Block is a pod that holds up a drain.
+type Block struct {
+	Pod string `json:"pod"` // namespace/name
+	// By completes "blocked by ...": "disruption budget web", or an annotation.
+	By string `json:"by"`
+}
+
+// Snapshot is the cluster as the cache knows it, our own writes included.
+type Snapshot struct {
+	Nodes  []*Node // sorted by name; the slice is the caller's
+	Ledger Ledger
+	// Stale means that a watch is broken, so others' changes may be missing.
+	Stale bool
+}

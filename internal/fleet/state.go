@@ -1,0 +1,80 @@
+package fleet
+
+import "time"
+
+// State is what the controller stores on a Node.
+type State struct {
+	VM     VM     `json:"vm,omitzero"`
+	BootID string `json:"bootID,omitempty"` // the Node's, when VM was learnt
+
+	Plan       Plan        `json:"plan,omitzero"`
+	Retirement *Retirement `json:"retirement,omitempty"`
+	Setback    *Setback    `json:"setback,omitempty"`
+
+	// Heard acknowledges the Request with this ID.
+	Heard string `json:"heard,omitempty"`
+	// Rival is when estafette last annotated the node after we had planned it.
+	Rival time.Time `json:"rival,omitzero"`
+}
+
+// Empty reports whether there is nothing to store.
+func (s State) Empty() bool {
+	return !s.VM.Known() && s.Plan == Plan{} && s.Retirement == nil && s.Setback == nil &&
+		s.Heard == "" && s.Rival.IsZero()
+}
+
+// Plan is a stored start. It is a preference: every act checks the clock.
+type Plan struct {
+	Kind  Kind      `json:"kind,omitempty"`
+	Start time.Time `json:"start,omitzero"`
+	// For is the deadline or target age that Start was chosen for.
+	For time.Time `json:"for,omitzero"`
+}
+
+// Phase is how far a node has come.
+type Phase string
+
+// The phases. Only those from Draining on are stored, in a Retirement.
+const (
+	Idle      Phase = "idle"
+	Planned   Phase = "planned"
+	Draining  Phase = "draining"  // cordoned; pods are leaving
+	Detaching Phase = "detaching" // pods are gone; their volumes are not
+	Releasing Phase = "releasing" // the VM, then the Node, is being deleted
+	Waiting   Phase = "waiting"   // cordoned until the cloud acts or the notice ends
+)
+
+// Retirement is the progress of one node's way out.
+type Retirement struct {
+	Phase  Phase     `json:"phase"`
+	Kind   Kind      `json:"kind"`
+	Source Source    `json:"source"`
+	For    time.Time `json:"for,omitzero"` // the notice's deadline when it began
+	// Started is the start of the drain, and Drained its end.
+	Started time.Time `json:"started"`
+	Drained time.Time `json:"drained,omitzero"`
+	// Unbound means that it began outside the calendar, as asked for by name.
+	Unbound bool `json:"unbound,omitempty"`
+
+	OwnsCordon    bool `json:"ownsCordon,omitempty"`
+	OwnsExclusion bool `json:"ownsExclusion,omitempty"`
+
+	Blocked []Block `json:"blocked,omitempty"`
+
+	// RequestID is stored before a deletion is sent, and kept for as long as
+	// the outcome is unknown. Operation is the cloud's handle once we have it.
+	RequestID string `json:"requestID,omitempty"`
+	Operation string `json:"operation,omitempty"`
+	// Halted is when we stopped sending a deletion whose outcome is unknown.
+	Halted time.Time `json:"halted,omitzero"`
+}
+
+// Setback records retirements of this VM that had to be given up.
+type Setback struct {
+	Count int       `json:"count"`
+	Kind  Kind      `json:"kind"`
+	At    time.Time `json:"at"`
+	Why   string    `json:"why"`
+	// Overruled means that a person lifted our cordon.
+	Overruled bool `json:"overruled,omitempty"`
+}

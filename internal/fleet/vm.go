@@ -1,0 +1,86 @@
+package fleet
+
+import (
+	"reflect"
+	"time"
+)
+
+// PreemptibleLife is how long Google lets a preemptible VM run.
+const PreemptibleLife = 24 * time.Hour
+
+// Class is how a VM was bought.
+type Class string
+
+// The classes of VM. The zero value is an ordinary, on-demand one.
+const (
+	Standard    Class = ""
+	Preemptible Class = "preemptible"
+	Spot        Class = "spot"
+)
+
+// VM is what the cloud says of the machine behind a Node. Its times are in UTC.
+type VM struct {
+	ID         string    `json:"id,omitempty"`
+	Started    time.Time `json:"started,omitzero"` // its last start
+	Class      Class     `json:"class,omitempty"`
+	Terminates time.Time `json:"terminates,omitzero"`
+	// Group is the cloud's own reference to the group that would rebuild the VM.
+	Group     string   `json:"group,omitempty"`
+	Protected bool     `json:"protected,omitempty"` // against deletion
+	Notices   []Notice `json:"notices,omitempty"`
+	// Assumed means that the cloud was not asked: this is the Node's own word.
+	Assumed bool `json:"assumed,omitempty"`
+
+	// Running is false while the VM is being built, stopped or deleted. It is
+	// only meaningful straight from the cloud.
+	Running bool `json:"-"`
+}
+
+// Known reports whether anything has been learnt or assumed about the VM.
+func (vm VM) Known() bool { return !vm.Started.IsZero() }
+
+// Deadline is when the cloud will take the VM, or zero if it has not said.
+func (vm VM) Deadline() time.Time {
+	if vm.Class == Preemptible {
+		return Earliest(vm.Started.Add(PreemptibleLife), vm.Terminates)
+	}
+	return vm.Terminates
+}
+
+// AssumedVM takes the Node's word for its VM: its age, id, labels and pool.
+func (n *Node) AssumedVM() VM {
+	return VM{
+		ID: n.InstanceID, Started: n.Created, Class: n.Class,
+		Terminates: n.Terminates, Group: n.Pool, Assumed: true,
+	}
+}
+
+// KnowsVM reports whether the state describes the machine that runs now.
+func (n *Node) KnowsVM() bool { return n.State.VM.Known() && n.State.BootID == n.BootID }
+
+// WithVM returns the node with vm recorded in its state, or n itself if that
+// changes nothing. Whatever was planned or asked for another VM is dropped.
+func (n *Node) WithVM(vm VM) *Node {
+	vm.Running = false
+	old := n.State.VM
+	if n.State.BootID == n.BootID && reflect.DeepEqual(&old, &vm) {
+		return n
+	}
+	c := *n
+	if old.Known() && old.ID != vm.ID {
+		c.State.Plan, c.State.Setback, c.State.Heard, c.Request = Plan{}, nil, "", Request{}
+	}
+	c.State.VM, c.State.BootID = vm, n.BootID
+	return &c
+}
+
+// Earliest returns the earliest of the times that are not zero.
+func Earliest(times ...time.Time) time.Time {
+	var first time.Time
+	for _, t := range times {
+		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
+			first = t
+		}
+	}
+	return first
+}

@@ -1,0 +1,118 @@
+package plan
+
+import (
+	"strconv"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/windows"
+)
+
+// Settings are the operator's choices that bear on planning and retiring.
+type Settings struct {
+	Default Policy
+	// Overrides are whole policies, by the name in fleet.Scope.
+	Overrides map[string]*Policy
+	Notices   NoticePolicy
+}
+
+// For returns the policy that applies to a node.
+func (s *Settings) For(n *fleet.Node) *Policy {
+	if p, ok := s.Overrides[n.Scope.Override]; ok {
+		return p
+	}
+	return &s.Default
+}
+
+// Policy holds the settings that can differ from pool to pool.
+type Policy struct {
+	Calendar *windows.Calendar
+
+	MaxAge       time.Duration // 0 for none
+	MinAge       time.Duration
+	SafetyMargin time.Duration
+	MinGap       time.Duration
+
+	MaxUnavailable     Share
+	ReplacementTimeout time.Duration
+	// RecycleOnMissedWindow is ON_MISSED_WINDOW=recycle.
+	RecycleOnMissedWindow bool
+
+	DrainTimeout   time.Duration
+	OnDrainTimeout OnDrainTimeout
+	ForceWithin    time.Duration
+
+	ExcludeFromLoadBalancers bool
+	LoadBalancerDelay        time.Duration // between the cordon and the first eviction
+	VolumeDetachTimeout      time.Duration // 0 for no wait
+
+	Repair RepairPolicy
+}
+
+// OnDrainTimeout says which drains force.
+type OnDrainTimeout string
+
+// The values of ON_DRAIN_TIMEOUT.
+const (
+	Auto  OnDrainTimeout = "auto"  // those near a cloud deadline, and repairs
+	Force OnDrainTimeout = "force" // all
+	Abort OnDrainTimeout = "abort" // as Auto, but never a voluntary one
+)
+
+// RepairPolicy says when an unhealthy node is replaced.
+type RepairPolicy struct {
+	Enabled      bool
+	After        time.Duration // the toleration of Ready False or Unknown
+	Conditions   []Toleration  // of other conditions, or of Ready in one status
+	MaxUnhealthy Share
+	KeepWindows  bool
+}
+
+// Toleration is how long a node condition may have a status.
+type Toleration struct {
+	Condition string
+	Status    string
+	After     time.Duration
+}
+
+// NoticePolicy says what is done about the clouds' notices.
+type NoticePolicy struct {
+	// Each of these turns on the draining for one kind.
+	Spot, Scheduled, Lifecycle, Rebalance bool
+	// RebalanceCordon only cordons on a rebalance recommendation.
+	RebalanceCordon bool
+	// QueueAlways exempts the queue from Spot, Scheduled and Lifecycle, as in
+	// aws-node-termination-handler's queue mode.
+	QueueAlways bool
+	CordonOnly  bool
+	// ScheduledEarly plans a scheduled event for the first allowed time.
+	ScheduledEarly bool
+
+	DrainTimeout time.Duration // for cloud notices; 0 for the policy's own
+	PodGrace     time.Duration // for cloud notices; 0 for each pod's own
+
+	HookDelay         time.Duration // between a drain's end and CONTINUE
+	HeartbeatInterval time.Duration
+	HeartbeatUntil    time.Duration // 0 for as long as it takes
+}
+
+// Share is a count of nodes, or a percentage of a pool.
+type Share struct {
+	Value   int
+	Percent bool
+}
+
+// Of returns the share of a pool of this size, rounded up.
+func (s Share) Of(size int) int {
+	if s.Percent {
+		return (size*s.Value + 99) / 100
+	}
+	return s.Value
+}
+
+func (s Share) String() string {
+	if s.Percent {
+		return strconv.Itoa(s.Value) + "%"
+	}
+	return strconv.Itoa(s.Value)
+}

@@ -1,0 +1,79 @@
+package plan
+
+import (
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// Result is a plan for the whole fleet. It is never changed once made.
+type Result struct {
+	Now      time.Time
+	Settings *Settings
+	Ledger   fleet.Ledger
+
+	// Entries are in the order of the input's nodes, one for each.
+	Entries  []Entry
+	Pools    []Pool // by name
+	Warnings []Warning
+	// Next is the first instant at which the same input plans differently.
+	Next time.Time
+}
+
+// Entry says what will happen to one node, and why.
+type Entry struct {
+	Node *fleet.Node
+	// Kind and Source are those of the notice that governs; empty if none does.
+	Kind   fleet.Kind
+	Source fleet.Source
+	// Deadline is when the cloud acts; zero if it has not said that it will.
+	Deadline time.Time
+	// Start is zero if none is planned. It lies in the past for a node that is
+	// retiring, or is due and has to wait.
+	Start time.Time
+	// Note says why, in a few words for a person.
+	Note string
+	// Missed means that no allowed start is left before the deadline.
+	Missed bool
+
+	// Go means that the retirement may begin now.
+	Go bool
+	// Unbound means that it may begin outside the calendar.
+	Unbound bool
+	// For is the deadline or target age that Start was chosen for.
+	For time.Time
+}
+
+// Born is when the node's VM last started, or else when the Node was created.
+func (e Entry) Born() time.Time {
+	if vm := e.Node.State.VM; vm.Known() {
+		return vm.Started
+	}
+	return e.Node.Created
+}
+
+// Pool is the standing of one pool.
+type Pool struct {
+	Name    string
+	Policy  *Policy // that of its first node
+	Size    int     // awaited replacements included
+	Managed int
+	Budget  int
+	Out     int
+
+	Awaited int // replacements
+	Late    int // of those; any halts the pool's voluntary work
+	Missed  int // nodes that will be left to the cloud
+
+	Unhealthy     int
+	RepairBlocked bool
+	Overbooked    bool
+}
+
+// Warning is something in a plan that a person should know.
+type Warning struct {
+	Reason  fleet.Reason
+	Node    *fleet.Node // nil if it is about a pool or the cluster
+	Pool    string
+	Message string
+}

@@ -1,0 +1,97 @@
+package killer
+
+import (
+	"context"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// Cluster is the Kubernetes side. Its methods are safe for concurrent use, each
+// request is bounded in time, and errors wrap those of package fleet.
+type Cluster interface {
+	Nodes
+	Pods
+
+	// UpdateLedger applies change to a copy of the latest ledger and stores the
+	// result, if it differs. change may be called more than once.
+	UpdateLedger(ctx context.Context, change func(*fleet.Ledger)) error
+}
+
+// Nodes is a cache of Nodes in which the result of every call below shows at
+// once, and which never goes back in time.
+type Nodes interface {
+	Snapshot() fleet.Snapshot
+	// Ledger is Snapshot().Ledger, without the cost of listing the nodes.
+	Ledger() fleet.Ledger
+	// Node returns nil if there is none of that name.
+	Node(name string) *fleet.Node
+	// Refresh reads a Node from the API server. It may fail with fleet.ErrGone.
+	Refresh(ctx context.Context, name string) (*fleet.Node, error)
+	// Mark changes the marks of n to want in one write, or fails with
+	// fleet.ErrConflict if the Node is no longer at n.Version. The state is
+	// always written, and removed if it is empty. A Request or Legacy that is
+	// empty in want is removed.
+	Mark(ctx context.Context, n *fleet.Node, want fleet.Marks) (*fleet.Node, error)
+	// DeleteNode deletes n if it still has its UID and Version.
+	DeleteNode(ctx context.Context, n *fleet.Node) error
+}
+
+// Pods reaches the pods of the few nodes that are being drained.
+type Pods interface {
+	// ListPods reads a node's pods from the API server.
+	ListPods(ctx context.Context, node string) ([]fleet.Pod, error)
+	// WatchPods returns a node's pods from a cache. The first call fills that
+	// and starts a watch, which reports changes until UnwatchPods.
+	WatchPods(ctx context.Context, node string) ([]fleet.Pod, error)
+	UnwatchPods(node string)
+
+	// Evict asks, once, for the pod with this UID to leave. A grace of 0 leaves
+	// the pod its own. It fails with *fleet.BlockedError if a budget says no,
+	// and with fleet.ErrGone if the pod is gone or another has its name.
+	Evict(ctx context.Context, pod fleet.Pod, grace time.Duration) error
+	// DeletePod deletes the pod with this UID, whatever its budget says. Here a
+	// grace of 0 is 0: it drops the object without waiting for the kubelet.
+	DeletePod(ctx context.Context, pod fleet.Pod, grace time.Duration) error
+
+	// Unevictable returns the node's pods that their budgets can never let go.
+	Unevictable(ctx context.Context, node string) ([]fleet.Block, error)
+	// Attached returns the volumes that are still attached to the node, except
+	// those of pods that go with it.
+	Attached(ctx context.Context, node string) ([]string, error)
+}
+
+// Cloud is one cloud's side, under the same terms as Cluster. It finds a node's
+// VM by the providerID, and fails with fleet.ErrRefused if that makes no sense.
+type Cloud interface {
+	// Survey looks up many VMs in few requests. It calls found, one call at a
+	// time, at most once for each node, with what Lookup would return. It may
+	// leave out nodes that are not managed.
+	Survey(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error))
+	// Lookup returns the VM that stands in the node's place now, which may be a
+	// replacement. It fails with fleet.ErrGone if there is none, and with
+	// fleet.ErrDenied under a role that may only delete.
+	Lookup(ctx context.Context, n *fleet.Node) (fleet.VM, error)
+	// Delete asks for the VM with this id, and no other, to be deleted and
+	// rebuilt by its group. Repeating a requestID does nothing twice.
+	Delete(ctx context.Context, n *fleet.Node, id, requestID string) (operation string, err error)
+	// Poll reports whether a deletion has succeeded. It fails with
+	// fleet.ErrRefused if the deletion has failed, and with fleet.ErrGone if the
+	// operation is no longer known.
+	Poll(ctx context.Context, n *fleet.Node, operation string) (done bool, err error)
+	// GroupSize returns the target size of a fleet.VM's Group.
+	GroupSize(ctx context.Context, group string) (int, error)
+}
+
+// Hooks answers lifecycle actions. Both methods fail with fleet.ErrGone if the
+// action has been completed or has expired.
+type Hooks interface {
+	Heartbeat(ctx context.Context, hook fleet.Hook) error
+	Complete(ctx context.Context, hook fleet.Hook) error
+}
+
+// Clock is the only way in which this package tells or passes time.
+type Clock interface {
+	Now() time.Time
+	After(d time.Duration) <-chan time.Time
+}
