@@ -1,0 +1,120 @@
+// Package windows turns rules such as "Mon-Fri 22:00-06:00; Sat, Sun" into a
+// calendar of allowed time: a whitelist minus a blacklist, in one time zone.
+//
+//	09:00 - 12:00, 22:00 - 02:00        every day; the second wraps midnight
+//	Mon-Fri 22:00-06:00; Sat, Sun       rules end at ";" or a new line; no hours means all day
+//	2026-12-24..2027-01-02              dates, both ends included
+//	cron(0 2 1 * *) for 4h              opens at each firing
+//
+// A range includes its start and excludes its end, and one that wraps belongs
+// to the day it starts on. Hours follow the wall clock: a repeated hour counts
+// both times and a skipped one is absent. A cron window opens once per firing
+// and its length is elapsed time.
+//
+// The package owns that grammar and its meaning. It knows nothing of nodes or
+// clouds, and never reads the clock or the process's own time zone.
+package windows
+
+import (
+	"slices"
+	"time"
+)
+
+// Span is a stretch of time that includes Start and excludes End.
+type Span struct{ Start, End time.Time }
+
+// Rule tells a person how one rule was read.
+type Rule struct {
+	List    string // "whitelist" or "blacklist"
+	Text    string // as typed
+	Meaning string // in plain words
+}
+
+// Calendar is the allowed time. Make one with [Parse]. It is immutable and
+// safe for concurrent use.
+type Calendar struct {
+	white, black []rule
+	loc          *time.Location
+}
+
+// Parse reads a whitelist, a blacklist and the IANA name of the zone that both
+// are written in. An empty whitelist allows all time, an empty blacklist
+// forbids none, and an empty zone is UTC. Where the lists overlap, the
+// blacklist wins.
+//
+// Rules that are ambiguous or could never open are refused. The error names
+// the setting (WHITELIST_HOURS, BLACKLIST_HOURS or TIMEZONE), the piece at
+// fault and a way to write it. The result never depends on today's date.
+func Parse(whitelist, blacklist, zone string) (*Calendar, error) {
+	var c Calendar
+	var err error
+	if c.white, err = parseList(allowing, whitelist); err != nil {
+		return nil, err
+	}
+	if c.black, err = parseList(forbidding, blacklist); err != nil {
+		return nil, err
+	}
+	if c.loc, err = parseZone(zone); err != nil {
+		return nil, err
+	}
+	if err := c.checkOpens(); err != nil {
+		return nil, err
+	}
+	return &c, nil
+}
+
+// Allowed reports whether t is in allowed time.
+func (c *Calendar) Allowed(t time.Time) bool {
+	return len(c.allowed(interval{t.Unix(), t.Unix() + 1})) > 0
+}
+
+// Spans returns the allowed time in [from, to): in order, merged where windows
+// touch or overlap, clipped to both ends, and in UTC.
+func (c *Calendar) Spans(from, to time.Time) []Span {
+	if !from.Before(to) {
+		return nil
+	}
+	within := interval{from.Unix(), to.Unix()}
+	if to.Nanosecond() > 0 {
+		within.end++
+	}
+	open := c.allowed(within)
+	if len(open) == 0 {
+		return nil
+	}
+	spans := make([]Span, len(open))
+	for i, iv := range open {
+		spans[i] = Span{utc(iv.start), utc(iv.end)}
+	}
+	// Rules count whole seconds; the caller's ends need not.
+	if first := &spans[0]; first.Start.Before(from) {
+		first.Start = from.UTC()
+	}
+	if last := &spans[len(spans)-1]; last.End.After(to) {
+		last.End = to.UTC()
+	}
+	return spans
+}
+
+// Location returns the zone that the rules are written in.
+func (c *Calendar) Location() *time.Location { return c.loc }
+
+// Rules returns the whitelist's rules and then the blacklist's, as written.
+func (c *Calendar) Rules() []Rule {
+	var rules []Rule
+	for _, r := range slices.Concat(c.white, c.black) {
+		rules = append(rules, Rule{List: string(r.list), Text: r.text, Meaning: r.meaning()})
+	}
+	return rules
+}
+
+func (c *Calendar) allowed(within interval) []interval {
+	open := []interval{within}
+	if len(c.white) > 0 {
+		open = covered(c.white, c.loc, within)
+	}
+	if len(open) == 0 || len(c.black) == 0 {
+		return open
+	}
+	return subtract(open, covered(c.black, c.loc, within))
+}

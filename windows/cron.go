@@ -1,0 +1,178 @@
+package windows
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/robfig/cron/v3"
+)
+
+const (
+	cronExample   = `"cron(0 2 * * *) for 4h"`
+	maxCronLength = 366 * day
+)
+
+// parseCron reads "cron(FIELDS) for LENGTH".
+func parseCron(src source) (rule, error) {
+	src = src.trim()
+	open, shut := strings.Index(src.folded(), "("), strings.Index(src.folded(), ")")
+	if shut < 0 {
+		return rule{}, src.refuse("needs its fields in brackets; write it like %s", cronExample)
+	}
+	call, tail := src.cut(shut + 1)
+	expr := strings.Trim(src.folded()[open+1:shut], ` "`)
+
+	spec, err := parseSpec(expr)
+	if err != nil {
+		return rule{}, call.refuse("%w", err)
+	}
+	text := strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(tail.folded()), "for"))
+	if text == "" {
+		return rule{}, call.refuse(`does not say how long it stays open; add "for" and a length, such as %s`, cronExample)
+	}
+	length, ok := parseLength(text)
+	if !ok {
+		return rule{}, src.refuse(`needs a length from 1s to 366d, with its unit; write "for 90m", "for 4h" or "for 2d"`)
+	}
+
+	r := rule{cron: newSchedule(spec, length)}
+	if !r.cron.everFires() {
+		return rule{}, call.refuse("could never open, as none of its months has such a day; the fields are minute, hour, day, month, weekday")
+	}
+	if r.cron.eitherDay() {
+		r.doubt = `names both days of the month and weekdays, so it opens on a day that matches either; write "*" for one of them, or a rule for each`
+	}
+	return r, nil
+}
+
+// parseSpec hands robfig/cron only what it reads correctly. Left to itself it
+// panics on a lone zone, takes "," for a field that never matches and "*-5" for
+// "*", and refuses Sunday as 7 and ranges that wrap.
+func parseSpec(expr string) (*cron.SpecSchedule, error) {
+	fields := strings.Fields(strings.ReplaceAll(expr, ", ", ","))
+	switch {
+	case strings.Contains(expr, "tz="):
+		return nil, errors.New("names a zone; leave CRON_TZ and TZ out and set TIMEZONE")
+	case slices.Contains([]string{"@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually"}, expr):
+	case strings.HasPrefix(expr, "@"):
+		return nil, fmt.Errorf("has no fixed times; write @hourly, @daily, @weekly, @monthly, @yearly or five fields, such as %s", cronExample)
+	case len(fields) != len(cronFields):
+		return nil, fmt.Errorf("needs five fields, not %d: minute, hour, day, month, weekday, such as %s", len(fields), cronExample)
+	default:
+		for i, f := range cronFields {
+			items := strings.Split(fields[i], ",")
+			for j, item := range items {
+				var ok bool
+				if items[j], ok = f.expand(item); !ok {
+					return nil, fmt.Errorf(`has %s in its %s field; write %d to %d, "*", a list, a range or a step`, quote(item), f.name, f.low, f.high)
+				}
+			}
+			fields[i] = strings.Join(items, ",")
+		}
+		expr = strings.Join(fields, " ")
+	}
+	parsed, err := cron.ParseStandard(expr)
+	spec, ok := parsed.(*cron.SpecSchedule)
+	if !ok {
+		return nil, fmt.Errorf("is not like %s: %w", cronExample, err)
+	}
+	return spec, nil
+}
+
+type cronField struct {
+	name      string
+	low, high int
+	size      int // how many distinct values: Sunday has two numbers
+}
+
+var cronFields = [...]cronField{
+	{"minute", 0, 59, 60}, {"hour", 0, 23, 24}, {"day", 1, 31, 31}, {"month", 1, 12, 12}, {"weekday", 0, 7, 7},
+}
+
+// expand rewrites one item of a field as "*" or a list of numbers.
+func (f cronField) expand(item string) (string, bool) {
+	span, stepText, stepped := strings.Cut(item, "/")
+	step := 1
+	if stepped {
+		var err error
+		// "*/90" reads as every 90 minutes but would fire every 60.
+		if step, err = strconv.Atoi(stepText); err != nil || step < 1 || step > f.size {
+			return "", false
+		}
+	}
+	if span == "*" || span == "?" {
+		return "*/" + strconv.Itoa(step), true
+	}
+
+	fromText, toText, ranged := strings.Cut(span, "-")
+	from, ok := f.value(fromText)
+	to := from
+	if ok && ranged {
+		to, ok = f.value(toText)
+	} else if stepped {
+		to = max(from, f.low+f.size-1)
+	}
+	if to < from {
+		to += f.size
+	}
+	var values []string
+	for v := from; v <= to; v += step {
+		values = append(values, strconv.Itoa(f.low+(v-f.low)%f.size))
+	}
+	return strings.Join(values, ","), ok
+}
+
+func (f cronField) value(text string) (int, bool) {
+	if d, ok := weekdayNamed(text); ok && f.name == "weekday" {
+		return int(d), true
+	}
+	if m, ok := monthNamed(text); ok && f.name == "month" {
+		return int(m), true
+	}
+	n, err := strconv.Atoi(text)
+	if err != nil || n < f.low || n > f.high {
+		return 0, false
+	}
+	return n, true
+}
+
+// parseLength reads "4h", "1h 30m", "1.5 days" or, like every other duration
+// setting, bare seconds. A bare number under 60 is surely a forgotten unit.
+func parseLength(text string) (int64, bool) {
+	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return n, minute <= n && n <= maxCronLength
+	}
+	var total float64
+	for rest := text; rest != ""; {
+		afterNumber := strings.TrimLeft(rest, "0123456789.")
+		n, err := strconv.ParseFloat(rest[:len(rest)-len(afterNumber)], 64)
+		afterNumber = strings.TrimSpace(afterNumber)
+		afterUnit := strings.TrimLeft(afterNumber, "abcdefghijklmnopqrstuvwxyz")
+		unit := unitSeconds(afterNumber[:len(afterNumber)-len(afterUnit)])
+		if err != nil || unit == 0 {
+			return 0, false
+		}
+		total += n * unit
+		rest = strings.TrimSpace(afterUnit)
+	}
+	return int64(total + 0.5), 1 <= total && total <= maxCronLength
+}
+
+func unitSeconds(unit string) float64 {
+	switch unit {
+	case "s", "sec", "secs", "second", "seconds":
+		return 1
+	case "m", "min", "mins", "minute", "minutes":
+		return minute
+	case "h", "hr", "hrs", "hour", "hours":
+		return hour
+	case "d", "day", "days":
+		return day
+	case "w", "week", "weeks":
+		return 7 * day
+	}
+	return 0
+}
