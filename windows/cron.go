@@ -19,7 +19,7 @@ const (
 func parseCron(src source) (rule, error) {
 	src = src.trim()
 	open, shut := strings.Index(src.folded(), "("), strings.Index(src.folded(), ")")
-	if shut < 0 {
+	if open < 0 || shut < open {
 		return rule{}, src.refuse("needs its fields in brackets; write it like %s", cronExample)
 	}
 	call, tail := src.cut(shut + 1)

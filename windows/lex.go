@@ -44,7 +44,7 @@ var patterns = sync.OnceValue(func() []pattern {
 		match(fillerToken, ` +|#[^\n]*|(?:from|on|at)\b`),
 		match(commaToken, `[,&]|and\b`),
 		match(toToken, `-+>?|\.{2,3}|…|(?:to|until|till|through|thru)\b`),
-		match(cronToken, `cron\b *(?:\([^()\n;]*\)(?: *for\b)?(?: *[\d.]+ *(?:[a-z]+)?)*)?`),
+		match(cronToken, `cron\b *(?:\([^()\n;]*\)(?: *for\b)?(?: *[\d.]+ *[a-z]*)*|[^\n;]*)`),
 		match(dateToken, `\d{4}(?:-\d\d?-\d\d?|/\d\d?/\d\d?|\.\d\d?\.\d\d?)\b:?`),
 		match(daysToken, `(?:every ?day|daily|always|24[/x]7|weekdays?|weekends?)\b:?`),
 		match(badDateToken, `\d+/\d+(?:/\d+)?|\d+(?:-\d\d?-|\.\d\d?\.)\d{4}\b|\d{4}-\d\d?-\d[\dtz:]*`),

@@ -72,13 +72,13 @@ func (c *Calendar) opensOnDates() bool {
 	return false
 }
 
-// opensIn searches a month at a time, to stop early and hold little.
+// opensIn searches in growing steps, to stop early and hold little.
 func (c *Calendar) opensIn(search interval) bool {
-	const step = 32 * day
-	for at := search.start; at < search.end; at += step {
-		if len(c.allowed(interval{at, at + step}.clip(search))) > 0 {
+	for step := int64(8 * day); search.length() > 0; step = min(2*step, 512*day) {
+		if len(c.allowed(interval{search.start, search.start + step}.clip(search))) > 0 {
 			return true
 		}
+		search.start += step
 	}
 	return false
 }

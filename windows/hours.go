@@ -21,7 +21,23 @@ type clock struct {
 	notation notation
 }
 
-// parseHours reads the two ends of a range. onDays says that its rule names days.
+// hours reads one range of hours. onDays says that its rule names days.
+func (p *parser) hours(onDays bool) (interval, error) {
+	first := p.peek()
+	p.at++
+	if first.kind == allDayToken {
+		return interval{0, day}, nil
+	}
+	ranged := p.take(toToken)
+	switch last := p.peek(); {
+	case ranged && p.take(clockToken):
+		return parseHours(first.source, last.source, onDays)
+	case ranged && last.isDay():
+		return interval{}, first.through(last.source).refuse(`runs from one day into another; write each day's part, such as "Fri 18:00-24:00; Sat, Sun; Mon 00:00-06:00"`)
+	}
+	return interval{}, first.refuse(`has no end; write a range, such as "09:00-17:00"`)
+}
+
 func parseHours(first, last source, onDays bool) (interval, error) {
 	from, err := parseClock(first)
 	if err != nil {

@@ -1,0 +1,241 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+	"unicode"
+
+	"node-recycler/windows"
+)
+
+const (
+	windowsDay = 24 * time.Hour
+	// windowsMaxRange bounds the spans held in memory, and the search for the next change.
+	windowsMaxRange = 3660 * windowsDay
+	windowsMaxRows  = 31
+	windowsListed   = 5
+	windowsCell     = 30 * time.Minute
+	windowsLayout   = "Mon 2 Jan 2006 15:04 MST"
+)
+
+// checkWindowsRange refuses a range that the two printers cannot show.
+func checkWindowsRange(from, to time.Time) error {
+	switch {
+	case to.Before(from):
+		return fmt.Errorf("--to %s is before --from %s; swap them", to.Format(time.RFC3339), from.Format(time.RFC3339))
+	case to.Sub(from) > windowsMaxRange:
+		return fmt.Errorf("--to %s is more than 10 years after --from %s; ask for a shorter range", to.Format(time.RFC3339), from.Format(time.RFC3339))
+	}
+	return nil
+}
+
+// printWindowsJSON writes the allowed time in [from, to), to the second.
+func printWindowsJSON(w io.Writer, cal *windows.Calendar, from, to time.Time) error {
+	if err := checkWindowsRange(from, to); err != nil {
+		return err
+	}
+	type span struct {
+		Start time.Time `json:"start"`
+		End   time.Time `json:"end"`
+	}
+	spans := cal.Spans(from.Truncate(time.Second), to.Truncate(time.Second))
+	out := struct {
+		Allowed bool   `json:"allowed"`
+		Seconds int64  `json:"seconds"`
+		Spans   []span `json:"spans"`
+	}{cal.Allowed(from), int64(windowsTotal(spans) / time.Second), make([]span, len(spans))}
+	for i, s := range spans {
+		out.Spans[i] = span(s)
+	}
+	enc := json.NewEncoder(w)
+	enc.SetIndent("", "  ")
+	if err := enc.Encode(out); err != nil {
+		return fmt.Errorf("write the windows: %w", err)
+	}
+	return nil
+}
+
+// printWindows shows a person how the rules were read and what they allow in [from, to).
+func printWindows(w io.Writer, cal *windows.Calendar, from, to time.Time, drain time.Duration) error {
+	if err := checkWindowsRange(from, to); err != nil {
+		return err
+	}
+	from, to = from.Truncate(time.Second).In(cal.Location()), to.Truncate(time.Second).In(cal.Location())
+	sections := []string{
+		windowsRules(cal),
+		windowsGrid(cal, from, to),
+		windowsSummary(cal, from, to),
+	}
+	for _, warning := range cal.Warnings(from, drain) {
+		sections = append(sections, "Warning: "+warning+"\n")
+	}
+	if _, err := io.WriteString(w, strings.Join(sections, "\n")); err != nil {
+		return fmt.Errorf("write the windows: %w", err)
+	}
+	return nil
+}
+
+func windowsRules(cal *windows.Calendar) string {
+	// Long rules would push every meaning off the screen, so they set no width.
+	const widest = 40
+	rules, width := cal.Rules(), 0
+	for i := range rules {
+		rules[i].Text = strings.Map(func(r rune) rune {
+			if !unicode.IsPrint(r) {
+				return -1
+			}
+			return r
+		}, strings.Join(strings.Fields(rules[i].Text), " "))
+		if n := len([]rune(rules[i].Text)); n <= widest {
+			width = max(width, n)
+		}
+	}
+	var b strings.Builder
+	for _, list := range []struct{ name, label, unset string }{
+		{"whitelist", "Whitelist", "not set: all time is allowed"},
+		{"blacklist", "Blacklist", "not set: nothing is taken out"},
+	} {
+		label := list.label
+		for _, r := range rules {
+			if r.List == list.name {
+				fmt.Fprintf(&b, "%-11s %-*s  =  %s\n", label, width, r.Text, r.Meaning)
+				label = ""
+			}
+		}
+		if label != "" {
+			fmt.Fprintf(&b, "%-11s %s\n", label, list.unset)
+		}
+	}
+	fmt.Fprintf(&b, "%-11s %s\n", "Time zone", cal.Location())
+	return b.String()
+}
+
+// windowsRow is one day on the wall clock. A cell lasts twice as long when the
+// clocks go back, and no time at all when they skip it.
+type windowsRow [windowsDay / windowsCell]struct{ length, allowed time.Duration }
+
+// windowsGrid draws whole days: a week, or up to a month if the range is longer.
+func windowsGrid(cal *windows.Calendar, from, to time.Time) string {
+	days := int(to.Sub(from).Round(windowsDay) / windowsDay)
+	rows := make([]windowsRow, min(max(days, 7), windowsMaxRows))
+	first := windowsWall(from).Truncate(windowsDay)
+
+	// Every zone's offset and clock change is a whole number of quarter hours.
+	const step = 15 * time.Minute
+	end := first.AddDate(0, 0, len(rows)+1)
+	for t := first.Add(-windowsDay); t.Before(end); t = t.Add(step) {
+		since := windowsWall(t.In(cal.Location())).Sub(first)
+		if row := int(since / windowsDay); since >= 0 && row < len(rows) {
+			cell := &rows[row][since%windowsDay/windowsCell]
+			cell.length += step
+			cell.allowed += windowsTotal(cal.Spans(t, t.Add(step)))
+		}
+	}
+
+	var b strings.Builder
+	b.WriteString("            00    03    06    09    12    15    18    21    24\n")
+	for i := range rows {
+		fmt.Fprintf(&b, "%s  %s\n", first.AddDate(0, 0, i).Format("Mon _2 Jan"), rows[i].draw())
+	}
+	b.WriteString("            █ allowed   ▒ in part   · not allowed\n")
+	if days > len(rows) {
+		fmt.Fprintf(&b, "            the first %d of %d days; -o json lists every window\n", len(rows), days)
+	}
+	return b.String()
+}
+
+func (r *windowsRow) draw() string {
+	var b strings.Builder
+	var length, allowed time.Duration
+	for _, cell := range r {
+		length += cell.length
+		allowed += cell.allowed
+		switch {
+		case cell.length == 0:
+			b.WriteRune(' ')
+		case cell.allowed == 0:
+			b.WriteRune('·')
+		case cell.allowed < cell.length:
+			b.WriteRune('▒')
+		default:
+			b.WriteRune('█')
+		}
+	}
+	if allowed > 0 {
+		b.WriteString("  " + windowsLength(allowed))
+	}
+	if length > windowsDay {
+		b.WriteString("  (clocks go back " + windowsLength(length-windowsDay) + ")")
+	} else if length < windowsDay {
+		b.WriteString("  (clocks go forward " + windowsLength(windowsDay-length) + ")")
+	}
+	return b.String()
+}
+
+func windowsSummary(cal *windows.Calendar, from, to time.Time) string {
+	var b strings.Builder
+	state, verb := "not allowed", "opens"
+	if cal.Allowed(from) {
+		state, verb = "allowed", "closes"
+	}
+	fmt.Fprintf(&b, "%s is %s", from.Format(windowsLayout), state)
+	if change, ok := windowsNextChange(cal, from); ok {
+		fmt.Fprintf(&b, "; the window %s in %s, on %s.\n", verb, windowsLength(change.Sub(from)), change.In(cal.Location()).Format(windowsLayout))
+	} else {
+		b.WriteString(", and that does not change in the next 10 years.\n")
+	}
+
+	spans := cal.Spans(from, to)
+	if len(spans) == 0 {
+		fmt.Fprintf(&b, "No time is allowed from then until %s.\n", to.Format(windowsLayout))
+		return b.String()
+	}
+	fmt.Fprintf(&b, "From then until %s, %s of %s is allowed:\n", to.Format(windowsLayout), windowsLength(windowsTotal(spans)), windowsLength(to.Sub(from)))
+	for _, s := range spans[:min(len(spans), windowsListed)] {
+		const layout = "Mon _2 Jan 15:04"
+		fmt.Fprintf(&b, "  %s to %s  %s\n", s.Start.In(cal.Location()).Format(layout), s.End.In(cal.Location()).Format(layout), windowsLength(s.End.Sub(s.Start)))
+	}
+	if len(spans) > windowsListed {
+		fmt.Fprintf(&b, "  and %d more\n", len(spans)-windowsListed)
+	}
+	return b.String()
+}
+
+func windowsNextChange(cal *windows.Calendar, from time.Time) (time.Time, bool) {
+	for _, ahead := range []time.Duration{8 * windowsDay, 400 * windowsDay, windowsMaxRange} {
+		switch spans := cal.Spans(from, from.Add(ahead)); {
+		case len(spans) == 0:
+		case spans[0].Start.After(from):
+			return spans[0].Start, true
+		case spans[0].End.Before(from.Add(ahead)):
+			return spans[0].End, true
+		}
+	}
+	return time.Time{}, false
+}
+
+// windowsWall returns the UTC time that reads as t does in its own zone.
+func windowsWall(t time.Time) time.Time {
+	_, offset := t.Zone()
+	return t.UTC().Add(time.Duration(offset) * time.Second)
+}
+
+func windowsTotal(spans []windows.Span) time.Duration {
+	var total time.Duration
+	for _, s := range spans {
+		total += s.End.Sub(s.Start)
+	}
+	return total
+}
+
+// windowsLength is Duration.String without the zeros: "8h", "1h30m".
+func windowsLength(d time.Duration) string {
+	text := d.String()
+	if d >= time.Minute && d%time.Minute == 0 {
+		text = strings.TrimSuffix(text, "0s")
+	}
+	return strings.Replace(text, "h0m", "h", 1)
+}

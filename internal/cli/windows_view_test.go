@@ -1,0 +1,145 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"node-recycler/windows"
+)
+
+type windowsCase struct {
+	whitelist, blacklist, zone, from string
+	days                             int
+}
+
+func (c windowsCase) parse(t *testing.T) (cal *windows.Calendar, from, to time.Time) {
+	t.Helper()
+	cal, err := windows.Parse(c.whitelist, c.blacklist, c.zone)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if from, err = time.Parse(time.RFC3339, c.from); err != nil {
+		t.Fatal(err)
+	}
+	return cal, from, from.AddDate(0, 0, c.days)
+}
+
+func (c windowsCase) text(t *testing.T) string {
+	t.Helper()
+	cal, from, to := c.parse(t)
+	var out strings.Builder
+	if err := printWindows(&out, cal, from, to, 5*time.Minute); err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
+func TestWindowsViewShowsAWeek(t *testing.T) {
+	got := windowsCase{"Mon-Fri 22:00-06:00; Sat, Sun", "2026-03-27; cron(15 12 * * sat) for 2h", "Europe/Amsterdam", "2026-03-23T09:00:00Z", 7}.text(t)
+	want := `Whitelist   Mon-Fri 22:00-06:00         =  Monday through Friday, 22:00 to 06:00 the next day
+            Sat, Sun                    =  Saturday and Sunday, all day
+Blacklist   2026-03-27                  =  Fri 27 Mar 2026, all day
+            cron(15 12 * * sat) for 2h  =  Saturday, for 2h from 12:15
+Time zone   Europe/Amsterdam
+
+            00    03    06    09    12    15    18    21    24
+Mon 23 Mar  ············································████  2h
+Tue 24 Mar  ████████████································████  8h
+Wed 25 Mar  ████████████································████  8h
+Thu 26 Mar  ████████████································████  8h
+Fri 27 Mar  ················································
+Sat 28 Mar  ████████████████████████▒···▒███████████████████  22h
+Sun 29 Mar  ████  ██████████████████████████████████████████  23h  (clocks go forward 1h)
+            █ allowed   ▒ in part   · not allowed
+
+Mon 23 Mar 2026 10:00 CET is not allowed; the window opens in 12h, on Mon 23 Mar 2026 22:00 CET.
+From then until Mon 30 Mar 2026 11:00 CEST, 71h of 168h is allowed:
+  Mon 23 Mar 22:00 to Tue 24 Mar 06:00  8h
+  Tue 24 Mar 22:00 to Wed 25 Mar 06:00  8h
+  Wed 25 Mar 22:00 to Thu 26 Mar 06:00  8h
+  Thu 26 Mar 22:00 to Fri 27 Mar 00:00  2h
+  Sat 28 Mar 00:00 to Sat 28 Mar 12:15  12h15m
+  and 1 more
+`
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("output (-want +got):\n%s", diff)
+	}
+}
+
+func TestWindowsViewSays(t *testing.T) {
+	const monday = "2026-03-02T09:30:00.25Z"
+	for _, c := range []struct {
+		in   windowsCase
+		want string
+	}{
+		{windowsCase{"", "", "", monday, 7}, "Whitelist   not set: all time is allowed\nBlacklist   not set: nothing is taken out\n"},
+		{windowsCase{"", "", "", monday, 7}, " is allowed, and that does not change in the next 10 years.\n"},
+		{windowsCase{"", "", "", monday, 90}, "the first 31 of 90 days"},
+		{windowsCase{"09:00-17:00", "", "", monday, 1}, " is allowed; the window closes in 7h30m, on Mon 2 Mar 2026 17:00 UTC.\n"},
+		{windowsCase{"", "2026-12-25", "", monday, 7}, "on Fri 25 Dec 2026 00:00 UTC.\n"},
+		{windowsCase{"cron(0 0 29 2 *) for 1h", "", "", monday, 7}, "on Tue 29 Feb 2028 00:00 UTC.\nNo time is allowed from then until Mon 9 Mar 2026 09:30 UTC.\n"},
+		{windowsCase{"02:00-02:03", "", "", monday, 7}, "\nWarning: the window at Tue 3 Mar 2026 02:00 UTC lasts 3m, too short for a drain of 5m"},
+		{windowsCase{"Mon-Fri", "", "", monday, 7}, "\nWarning: no time is allowed for 48h from Sat 7 Mar 2026 00:00 UTC"},
+		{windowsCase{"02:00-03:00", "", "Europe/Amsterdam", "2026-10-25T00:00:00Z", 7}, "Sun 25 Oct  ····██" + strings.Repeat("·", 42) + "  2h  (clocks go back 1h)\n"},
+		{windowsCase{"00:00-01:00", "", "Pacific/Kiritimati", "2026-03-02T11:00:00Z", 7}, "24\nTue  3 Mar  ██·"},
+		{windowsCase{"Mon\u200f\v\t09:00-10:00", "", "", monday, 7}, "Whitelist   Mon 09:00-10:00  ="},
+	} {
+		if got := c.in.text(t); !strings.Contains(got, c.want) {
+			t.Errorf("%+v: want %q in:\n%s", c.in, c.want, got)
+		}
+	}
+}
+
+func TestWindowsJSON(t *testing.T) {
+	for _, c := range []struct {
+		in   windowsCase
+		want string
+	}{
+		{windowsCase{"Sat", "", "", "2026-03-02T00:00:00Z", 1}, `{"allowed":false,"seconds":0,"spans":[]}`},
+		{windowsCase{"", "", "", "2026-03-02T00:00:00Z", 0}, `{"allowed":true,"seconds":0,"spans":[]}`},
+		{
+			windowsCase{"09:00-17:00", "", "Asia/Tokyo", "2026-03-02T10:00:00.5+09:00", 1},
+			`{"allowed":true,"seconds":28800,"spans":[{"start":"2026-03-02T01:00:00Z","end":"2026-03-02T08:00:00Z"},{"start":"2026-03-03T00:00:00Z","end":"2026-03-03T01:00:00Z"}]}`,
+		},
+	} {
+		cal, from, to := c.in.parse(t)
+		var out, got bytes.Buffer
+		if err := errors.Join(printWindowsJSON(&out, cal, from, to), json.Compact(&got, out.Bytes())); err != nil {
+			t.Fatal(err)
+		}
+		if got.String() != c.want {
+			t.Errorf("got  %s\nwant %s", &got, c.want)
+		}
+	}
+}
+
+func TestWindowsViewsRefuseABadRange(t *testing.T) {
+	for days, want := range map[int]string{-1: "is before --from", 4000: "more than 10 years"} {
+		cal, from, to := windowsCase{from: "2026-03-02T00:00:00Z", days: days}.parse(t)
+		for _, err := range []error{printWindows(io.Discard, cal, from, to, 0), printWindowsJSON(io.Discard, cal, from, to)} {
+			if err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%d days: got %v, want %q", days, err, want)
+			}
+		}
+	}
+}
+
+func TestWindowsViewsReportAFailedWrite(t *testing.T) {
+	cal, from, to := windowsCase{from: "2026-03-02T00:00:00Z", days: 1}.parse(t)
+	r, w := io.Pipe()
+	if err := r.Close(); err != nil {
+		t.Fatal(err)
+	}
+	for _, err := range []error{printWindows(w, cal, from, to, 0), printWindowsJSON(w, cal, from, to)} {
+		if !errors.Is(err, io.ErrClosedPipe) {
+			t.Errorf("got %v, want the writer's error", err)
+		}
+	}
+}
