@@ -22,7 +22,7 @@ type Ledger struct {
 	Recent       []Outcome     `json:"recent,omitempty"` // newest last
 }
 
-// Clone returns a copy that shares nothing with l.
+// Clone returns a copy that can be changed without changing l.
 func (l Ledger) Clone() Ledger {
 	l.Replacements = slices.Clone(l.Replacements)
 	l.Hooks = slices.Clone(l.Hooks)
@@ -56,6 +56,9 @@ type Replacement struct {
 	Zone     string    `json:"zone,omitempty"`
 	Since    time.Time `json:"since"`
 	Due      time.Time `json:"due"` // later than this, it halts the pool
+	// Peers are the UIDs of Nodes that were there already, though so new that
+	// their creation time cannot show it.
+	Peers []string `json:"peers,omitempty"`
 
 	Cloud string `json:"cloud"`
 	Group string `json:"group,omitempty"`

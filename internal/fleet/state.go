@@ -29,6 +29,8 @@ type Plan struct {
 	Start time.Time `json:"start,omitzero"`
 	// For is the deadline or target age that Start was chosen for.
 	For time.Time `json:"for,omitzero"`
+	// Unbound means that Start was chosen without regard to the calendar.
+	Unbound bool `json:"unbound,omitempty"`
 }
 
 // Phase is how far a node has come.

@@ -1,7 +1,7 @@
 package fleet
 
 import (
-	"reflect"
+	"slices"
 	"time"
 )
 
@@ -39,6 +39,12 @@ type VM struct {
 // Known reports whether anything has been learnt or assumed about the VM.
 func (vm VM) Known() bool { return !vm.Started.IsZero() }
 
+func (vm *VM) same(other *VM) bool {
+	return vm.ID == other.ID && vm.Started.Equal(other.Started) && vm.Class == other.Class &&
+		vm.Terminates.Equal(other.Terminates) && vm.Group == other.Group && vm.Protected == other.Protected &&
+		vm.Assumed == other.Assumed && slices.Equal(vm.Notices, other.Notices)
+}
+
 // Deadline is when the cloud will take the VM, or zero if it has not said.
 func (vm VM) Deadline() time.Time {
 	if vm.Class == Preemptible {
@@ -61,11 +67,11 @@ func (n *Node) KnowsVM() bool { return n.State.VM.Known() && n.State.BootID == n
 // WithVM returns the node with vm recorded in its state, or n itself if that
 // changes nothing. Whatever was planned or asked for another VM is dropped.
 func (n *Node) WithVM(vm VM) *Node {
-	vm.Running = false
-	old := n.State.VM
-	if n.State.BootID == n.BootID && reflect.DeepEqual(&old, &vm) {
+	old := &n.State.VM
+	if n.State.BootID == n.BootID && old.same(&vm) {
 		return n
 	}
+	vm.Running = false
 	c := *n
 	if old.Known() && old.ID != vm.ID {
 		c.State.Plan, c.State.Setback, c.State.Heard, c.Request = Plan{}, nil, "", Request{}

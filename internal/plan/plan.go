@@ -1,19 +1,201 @@
-// Package plan decides when each node goes: nodes, notices, calendar, budget
-// and the time in; start times out. It does no I/O and never reads the clock.
+// Package plan decides when each node goes and on what terms: nodes, notices,
+// calendar, budget and the time in; start times out. It does no I/O and never
+// reads the clock.
+//
+// A plan is made in three steps. Each live notice becomes a claim on a start
+// (claim.go, deadline.go). Claims that can wait are spaced out within their
+// pool (space.go). Those that are due are admitted, or told why not (admit.go).
 package plan
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"node-recycler/internal/fleet"
 )
 
+// Planner makes plans under fixed settings. It remembers nothing but the
+// calendars' spans, so the same input always gives the same result. It is not
+// safe for concurrent use.
+type Planner struct {
+	settings *Settings
+	day      instant
+	openings map[openingsKey]openings
+	claims   []claim // scratch space
+}
+
+// Input is everything that a plan depends on, besides the settings.
+type Input struct {
+	fleet.Snapshot
+	Now time.Time
+	// Starting names the nodes whose cordon may have been written by now.
+	Starting map[string]bool
+	// Troubles say, by node name, what the controller could not do.
+	Troubles map[string]Trouble
+}
+
+// Trouble is a failure to start a retirement of some kind, which holds that
+// kind back; or, with no kind, a failure to learn about the VM.
+type Trouble struct {
+	Kind fleet.Kind
+	Why  string
+}
+
+// New returns a Planner.
+func New(settings *Settings) *Planner { return &Planner{settings: settings} }
+
 // Preview plans for a reader who cannot ask the cloud: a node with nothing
 // stored about its VM is taken at its own word.
 func Preview(settings *Settings, snapshot fleet.Snapshot, now time.Time) *Result {
-	res := &Result{Now: now, Settings: settings, Ledger: snapshot.Ledger}
-	for _, n := range snapshot.Nodes {
-		res.Entries = append(res.Entries, Entry{Node: n})
+	snapshot.Nodes = slices.Clone(snapshot.Nodes)
+	for i, n := range snapshot.Nodes {
+		if n = Adopt(n, now); n.Scope.Managed && !n.KnowsVM() && !n.Retiring() {
+			n = n.WithVM(n.AssumedVM())
+		}
+		snapshot.Nodes[i] = n
 	}
-	return res
+	return New(settings).Plan(Input{Snapshot: snapshot, Now: now})
+}
+
+// pass is one run of the planner.
+type pass struct {
+	*Planner
+	Input
+	now instant
+	res *Result
+	// rival is until when estafette counts as running.
+	rival time.Time
+	// unhealthy counts the cluster's nodes for the repair breaker.
+	unhealthy int
+}
+
+// pool is a Pool while it is being planned.
+type pool struct {
+	Pool
+	members []*Entry
+	claims  []claim
+	taken   []instant // starts that others must keep their distance from
+	awaited map[string]bool
+}
+
+// Plan plans for the whole fleet.
+func (pl *Planner) Plan(in Input) *Result {
+	in.Ledger.Replacements = Settle(in.Ledger.Replacements, in.Nodes)
+	p := &pass{Planner: pl, Input: in, now: at(in.Now)}
+	p.res = &Result{Now: in.Now, Settings: pl.settings, Ledger: in.Ledger, Entries: make([]Entry, len(in.Nodes))}
+
+	pools := p.census()
+	for _, pool := range pools {
+		pool.claims = pl.claims[:0]
+		for _, e := range pool.members {
+			p.collect(pool, e)
+		}
+		p.space(pool)
+		p.admit(pool)
+		p.warnPool(pool)
+		p.res.Pools = append(p.res.Pools, pool.Pool)
+		clear(pool.claims)
+		pl.claims = pool.claims
+	}
+	p.warnCluster()
+	return p.res
+}
+
+// census sorts the nodes into pools and counts what is out.
+func (p *pass) census() []*pool {
+	byName := map[string]*pool{}
+	var pools []*pool
+	find := func(name string, policy *Policy) *pool {
+		if byName[name] == nil {
+			byName[name] = &pool{Pool: Pool{Name: name, Policy: policy}, awaited: map[string]bool{}}
+			pools = append(pools, byName[name])
+		}
+		return byName[name]
+	}
+	for i, n := range p.Nodes {
+		p.res.Entries[i].Node = n
+		pool := find(n.Pool, p.settings.For(n))
+		pool.members = append(pool.members, &p.res.Entries[i])
+		if until := n.State.Rival.Add(rivalHold); !n.State.Rival.IsZero() && until.After(p.rival) {
+			p.rival = until
+		}
+	}
+	for _, r := range p.Ledger.Replacements {
+		if r.By == "" {
+			p.countAwaited(find(r.Pool, &p.settings.Default), r)
+		}
+	}
+	for _, o := range p.Ledger.Recent {
+		if pool := byName[o.Pool]; pool != nil && o.Result == fleet.Recycled {
+			pool.taken = append(pool.taken, at(o.Started))
+		}
+	}
+	for _, pool := range pools {
+		p.countMembers(pool)
+		p.unhealthy += pool.Unhealthy
+	}
+	slices.SortFunc(pools, func(a, b *pool) int { return cmp.Compare(a.Name, b.Name) })
+	return pools
+}
+
+// countAwaited counts a deleted VM as out until its replacement has come.
+func (p *pass) countAwaited(pool *pool, r fleet.Replacement) {
+	n := named(p.Nodes, r.Node)
+	if stillLeaving(r, n) {
+		return
+	}
+	pool.Awaited++
+	pool.awaited[r.Node] = true
+	late := !p.Now.Before(r.Due)
+	if late {
+		pool.Late++
+	}
+	p.wakeAt(r.Due)
+	if n == nil || n.Pool != r.Pool {
+		pool.Size++
+		pool.Out++
+		// Or repairs whose replacements never come would eat the pool.
+		if late || r.Kind == fleet.Unhealthy {
+			pool.Unhealthy++
+		}
+	}
+}
+
+func (p *pass) countMembers(pool *pool) {
+	for _, e := range pool.members {
+		n := e.Node
+		pool.Size++
+		if n.Scope.Managed {
+			pool.Managed++
+		}
+		if p.out(pool, n) {
+			pool.Out++
+		}
+		if _, _, unhealthy := p.settings.For(n).Repair.due(n); unhealthy {
+			pool.Unhealthy++
+		}
+	}
+	pool.Budget = pool.Policy.MaxUnavailable.Of(pool.Size)
+}
+
+// out reports whether a node counts against its pool's budget.
+func (p *pass) out(pool *pool, n *fleet.Node) bool {
+	return n.Retiring() || !n.Ready || n.Cordoned || n.Removing || p.Starting[n.Name] || pool.awaited[n.Name]
+}
+
+// wakeAt notes an instant at which the plan changes by itself.
+func (p *pass) wakeAt(t time.Time) {
+	if t.After(p.Now) {
+		p.res.Next = fleet.Earliest(p.res.Next, t)
+	}
+}
+
+// named finds a node in a list that is sorted by name.
+func named(nodes []*fleet.Node, name string) *fleet.Node {
+	i, found := slices.BinarySearchFunc(nodes, name, func(n *fleet.Node, name string) int { return cmp.Compare(n.Name, name) })
+	if !found {
+		return nil
+	}
+	return nodes[i]
 }

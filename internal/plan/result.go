@@ -40,8 +40,11 @@ type Entry struct {
 	Go bool
 	// Unbound means that it may begin outside the calendar.
 	Unbound bool
-	// For is the deadline or target age that Start was chosen for.
-	For time.Time
+	// NoticeID is the ID of the notice that governs, if it has one.
+	NoticeID string
+	// Plan is what to store on the node. Only a start that was spaced among the
+	// pool's others is stored; any other follows from its notice alone.
+	Plan fleet.Plan
 }
 
 // Born is when the node's VM last started, or else when the Node was created.

@@ -1,0 +1,154 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// clock writes a time for a person, in the calendar's zone.
+func (p *Policy) clock(t time.Time) string {
+	return t.In(p.Calendar.Location()).Format("Mon 2 Jan 15:04 MST")
+}
+
+func poolName(name string) string {
+	if name == "" {
+		return "the pool of unlabelled nodes"
+	}
+	return "pool " + name
+}
+
+// idleNote says why a node has no notice.
+func (p *pass) idleNote(n *fleet.Node) string {
+	switch {
+	case !n.Scope.Filtered:
+		return "not managed: does not pass FILTERS"
+	case !n.Scope.Managed:
+		return "not managed: does not match NODE_SELECTOR"
+	case !n.KnowsVM():
+		return p.unknownVM(n)
+	case n.State.VM.Class == fleet.Spot:
+		return "left alone: a Spot VM has no 24 h limit; set MAX_AGE to recycle it"
+	}
+	return "left alone: its VM has no deadline; set MAX_AGE to recycle it"
+}
+
+func (p *pass) unknownVM(n *fleet.Node) string {
+	if t, ok := p.Troubles[n.Name]; ok {
+		return t.Why
+	}
+	return "its VM has not been looked up yet"
+}
+
+func (p *pass) describeRetiring(e *Entry) {
+	r := e.Node.State.Retirement
+	e.Kind, e.Source, e.Start, e.Deadline = r.Kind, r.Source, r.Started, r.For
+	switch r.Phase {
+	case fleet.Detaching:
+		e.Note = "waiting for volumes to detach"
+	case fleet.Releasing:
+		e.Note = "deleting the VM"
+	case fleet.Waiting:
+		e.Note = "cordoned until the cloud acts or the notice ends"
+	default:
+		e.Note = "draining"
+		if len(r.Blocked) > 0 {
+			e.Note = fmt.Sprintf("draining: %s is blocked by %s", r.Blocked[0].Pod, r.Blocked[0].By)
+		}
+	}
+}
+
+func (p *pass) warn(reason fleet.Reason, n *fleet.Node, pool, message string) {
+	p.res.Warnings = append(p.res.Warnings, Warning{Reason: reason, Node: n, Pool: pool, Message: message})
+}
+
+func (p *pass) warnNode(n *fleet.Node) {
+	problem := n.Damage
+	if t, ok := p.Troubles[n.Name]; ok && problem == "" {
+		problem = t.Why
+	}
+	if problem == "" && n.Scope.Managed {
+		problem = undeletable(n.State.VM)
+	}
+	if problem != "" {
+		p.warn(fleet.ReasonNodeProblem, n, n.Pool, problem)
+	}
+}
+
+func (p *pass) warnPool(pool *pool) {
+	for _, e := range pool.members {
+		if e.Missed {
+			pool.Missed++
+			p.warn(fleet.ReasonMissedWindow, e.Node, pool.Name, fmt.Sprintf(
+				"The cloud takes this node at %s, so it is %s. Widen the allowed hours, or set ON_MISSED_WINDOW=recycle",
+				p.settings.For(e.Node).clock(e.Deadline), e.Note))
+		}
+	}
+	if pool.Late > 0 {
+		var names []string
+		for _, r := range p.Ledger.Replacements {
+			if r.Pool == pool.Name && pool.awaited[r.Node] && !p.Now.Before(r.Due) && len(names) < 5 {
+				names = append(names, r.Node)
+			}
+		}
+		p.warn(fleet.ReasonReplacementLate, nil, pool.Name, fmt.Sprintf(
+			"No replacement has come for %s within REPLACEMENT_TIMEOUT, so voluntary work in %s is halted. Check the group's quota and capacity; `node-recycler resume` stops the wait",
+			strings.Join(names, ", "), poolName(pool.Name)))
+	}
+	if pool.RepairBlocked {
+		p.warn(fleet.ReasonRepairBlocked, nil, pool.Name, fmt.Sprintf(
+			"Repair in %s is blocked: %d of its %d nodes are unhealthy, and %d of the cluster's %d. Look for a common cause, or raise REPAIR_MAX_UNHEALTHY (%s)",
+			poolName(pool.Name), pool.Unhealthy, pool.Size, p.unhealthy, len(p.Nodes), pool.Policy.Repair.MaxUnhealthy))
+	}
+	if advice := p.overbooked(pool); advice != "" {
+		pool.Overbooked = true
+		p.warn(fleet.ReasonPoolOverbooked, nil, pool.Name, advice)
+	}
+}
+
+// overbooked says what to change if a pool's deadlines cannot all be met within
+// its budget: day after day, or just for the starts that are planned now.
+func (p *pass) overbooked(pool *pool) string {
+	var sample *claim
+	starts := pool.taken[:0]
+	for i := range pool.claims {
+		if c := &pool.claims[i]; c.slotted && c.kind() == fleet.Expiry && c.deadline != never && c.start >= p.now {
+			sample, starts = c, append(starts, c.start)
+		}
+	}
+	if sample == nil {
+		return ""
+	}
+	budget := max(sample.policy.MaxUnavailable.Of(pool.Size), 1)
+	need, usable := instant(len(starts))*sample.policy.turnaround(), max(p.usable(sample), 1)
+	if len(starts) > budget && need > usable*instant(budget) {
+		return fmt.Sprintf(
+			"The %d nodes of %s may not fit their windows: %d at a time, they need about %d minutes and have %d. Widen the allowed hours, or raise MAX_UNAVAILABLE to %d",
+			len(starts), poolName(pool.Name), budget, need/instant(budget)/60, usable/60, min((need+usable-1)/usable, instant(len(starts))))
+	}
+	slices.Sort(starts)
+	for i := budget; i < len(starts); i++ {
+		if starts[i]-starts[i-budget] < sample.policy.turnaround()/2 {
+			return fmt.Sprintf(
+				"More nodes of %s must start around %s than its budget of %d allows, so the cloud may get to some first. Widen the allowed hours, or raise MAX_UNAVAILABLE",
+				poolName(pool.Name), sample.policy.clock(starts[i].time()), budget)
+		}
+	}
+	return ""
+}
+
+func (p *pass) warnCluster() {
+	p.wakeAt(p.Ledger.Steering.Until)
+	p.wakeAt(p.rival)
+	if p.Ledger.Damage != "" {
+		p.warn(fleet.ReasonLedgerDamaged, nil, "", p.Ledger.Damage)
+	}
+	if p.rival.After(p.Now) {
+		p.warn(fleet.ReasonEstafetteRunning, nil, "",
+			"estafette-gke-preemptible-killer is still annotating nodes, so voluntary work is on hold until "+
+				p.settings.Default.clock(p.rival)+". Uninstall it")
+	}
+}

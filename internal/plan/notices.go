@@ -1,0 +1,121 @@
+package plan
+
+import (
+	"iter"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// notices yields the live notices of a node that the settings act on. An
+// unhealthy node has its notice from the start of its toleration.
+func (s *Settings) notices(n *fleet.Node, now time.Time) iter.Seq[*fleet.Notice] {
+	return func(yield func(*fleet.Notice) bool) {
+		if !n.Scope.Filtered {
+			return
+		}
+		stored := [2][]fleet.Notice{n.Notices}
+		if n.KnowsVM() {
+			stored[1] = n.State.VM.Notices
+		}
+		for _, list := range stored {
+			for i := range list {
+				if c := &list[i]; s.Notices.Heeds(c.Kind, c.Source) && c.Live(n, now) && !yield(c) {
+					return
+				}
+			}
+		}
+		if !n.Scope.Managed {
+			return
+		}
+		policy := s.For(n)
+		if n.Request.ID != "" && !yield(&requested) {
+			return
+		}
+		if _, _, ok := policy.Repair.due(n); ok && policy.Repair.Enabled && !yield(&unhealthy) {
+			return
+		}
+		if vm := &n.State.VM; vm.Known() && (policy.MaxAge > 0 || !vm.Deadline().IsZero()) {
+			yield(&expiring)
+		}
+	}
+}
+
+// These notices follow from the node itself, which also has their times.
+var (
+	requested = fleet.Notice{Kind: fleet.Manual, Source: fleet.SourceOperator}
+	unhealthy = fleet.Notice{Kind: fleet.Unhealthy, Source: fleet.SourceCondition}
+	expiring  = fleet.Notice{Kind: fleet.Expiry, Source: fleet.SourceAge}
+)
+
+// Heeds reports whether notices of a cloud kind are acted on.
+func (p *NoticePolicy) Heeds(kind fleet.Kind, source fleet.Source) bool {
+	exempt := p.QueueAlways && source == fleet.SourceSQS
+	switch kind {
+	case fleet.SpotITN:
+		return p.Spot || exempt
+	case fleet.ScheduledEvent:
+		return p.Scheduled || exempt
+	case fleet.ASGLifecycle:
+		return p.Lifecycle || exempt
+	case fleet.Rebalance:
+		return p.Rebalance || p.RebalanceCordon
+	}
+	return kind == fleet.StateChange
+}
+
+// DrainTimeout is how long the drain for a kind of notice may take on a node.
+func (s *Settings) DrainTimeout(n *fleet.Node, kind fleet.Kind) time.Duration {
+	if kind.FromCloud() && s.Notices.DrainTimeout > 0 {
+		return s.Notices.DrainTimeout
+	}
+	return s.For(n).DrainTimeout
+}
+
+// due returns the node's fault whose toleration runs out first, and when.
+func (r *RepairPolicy) due(n *fleet.Node) (fault fleet.Fault, when time.Time, found bool) {
+	for _, f := range n.Faults {
+		after, watched := r.After, f.Condition == "Ready"
+		for _, t := range r.Conditions {
+			if t.Condition == f.Condition && t.Status == f.Status {
+				after, watched = t.After, true
+			}
+		}
+		if end := f.Since.Add(after); watched && (!found || end.Before(when)) {
+			fault, when, found = f, end, true
+		}
+	}
+	return fault, when, found
+}
+
+// exemption says why a kind of retirement is not for this node, if it is not.
+func exemption(n *fleet.Node, kind fleet.Kind) string {
+	r := n.State.Retirement
+	theirCordon := n.Cordoned && (r == nil || !r.OwnsCordon)
+	switch {
+	case kind.Immediate() || kind == fleet.ScheduledEvent:
+		return ""
+	case n.Removing:
+		return "left alone: someone else is removing it"
+	case n.DoNotDisrupt && kind.Voluntary():
+		return "left alone: marked do-not-disrupt"
+	case theirCordon && kind != fleet.Manual:
+		return "left alone: cordoned by someone else"
+	case kind == fleet.Rebalance:
+		return ""
+	}
+	return undeletable(n.State.VM)
+}
+
+// undeletable says what the cloud has told us against deleting a VM.
+func undeletable(vm fleet.VM) string {
+	switch {
+	case !vm.Known() || vm.Assumed:
+		return ""
+	case vm.Group == "":
+		return "left alone: no group would rebuild its VM"
+	case vm.Protected:
+		return "left alone: its VM has deletion protection"
+	}
+	return ""
+}

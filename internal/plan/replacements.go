@@ -1,0 +1,107 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// clockSlack covers the API server's clock, and its whole seconds.
+const clockSlack = 2 * time.Second
+
+// Await returns the record of the replacement that deleting a node's VM calls for.
+func (s *Settings) Await(n *fleet.Node, nodes []*fleet.Node, groupSize int, now time.Time) fleet.Replacement {
+	r := fleet.Replacement{
+		Node: n.Name, UID: n.UID, BootID: n.State.BootID, Instance: n.State.VM.ID, Kind: n.State.Retirement.Kind,
+		Pool: n.Pool, Zone: n.Zone, Cloud: n.Cloud(), Group: n.State.VM.Group, Size: groupSize,
+		Since: now, Due: now.Add(s.For(n).ReplacementTimeout),
+	}
+	for _, peer := range nodes {
+		if couldReplace(r, peer) {
+			r.Peers = append(r.Peers, peer.UID)
+		}
+	}
+	return r
+}
+
+// Settle returns the records without those whose replacement is Ready. Each new
+// node stands in for one deleted VM only.
+func Settle(records []fleet.Replacement, nodes []*fleet.Node) []fleet.Replacement {
+	if len(records) == 0 {
+		return nil
+	}
+	records = slices.Clone(records)
+	used := map[string]*fleet.Node{}
+	oldest := records[0].Since
+	for i, r := range records {
+		oldest = fleet.Earliest(oldest, r.Since)
+		// A managed instance group brings a VM back under its old name.
+		if n := named(nodes, r.Node); r.By == "" && n != nil && reborn(r, n) {
+			records[i].By = n.UID
+		}
+		used[records[i].By] = nil
+	}
+	var fresh []*fleet.Node
+	for _, n := range nodes {
+		if !n.Created.Before(oldest.Add(-clockSlack)) {
+			fresh = append(fresh, n)
+		}
+	}
+	var open []fleet.Replacement
+	for i, r := range records {
+		if r.By != "" {
+			continue
+		}
+		j := slices.IndexFunc(fresh, func(n *fleet.Node) bool {
+			_, taken := used[n.UID]
+			return !taken && n.Ready && couldReplace(r, n)
+		})
+		if j < 0 || stillLeaving(r, named(nodes, r.Node)) {
+			open = append(open, r)
+			continue
+		}
+		records[i].By, used[fresh[j].UID] = fresh[j].UID, nil
+	}
+	for _, n := range fresh {
+		used[n.UID] = n
+	}
+	return slices.DeleteFunc(records, func(r fleet.Replacement) bool {
+		n := used[r.By]
+		return r.By != "" && (n == nil || !slices.ContainsFunc(open, func(o fleet.Replacement) bool { return couldReplace(o, n) }))
+	})
+}
+
+// Shrunk returns the records without those that a group's new, smaller target
+// size accounts for.
+func Shrunk(records []fleet.Replacement, group string, size int) []fleet.Replacement {
+	var kept []fleet.Replacement
+	forgiven := 0
+	for _, r := range records {
+		if r.By == "" && r.Group == group && r.Size > size {
+			if r.Size-forgiven > size {
+				forgiven++
+				continue
+			}
+			r.Size = size
+		}
+		kept = append(kept, r)
+	}
+	return kept
+}
+
+// stillLeaving reports whether the record's own retirement is still under way.
+func stillLeaving(r fleet.Replacement, n *fleet.Node) bool {
+	return n != nil && n.UID == r.UID && n.Retiring() && n.State.VM.ID == r.Instance
+}
+
+// reborn reports whether a Node with the record's name is Ready on another VM.
+func reborn(r fleet.Replacement, n *fleet.Node) bool {
+	booted := n.BootID != r.BootID || r.BootID == "" && (n.UID != r.UID || n.InstanceID != r.Instance)
+	return booted && n.Ready && !stillLeaving(r, n)
+}
+
+func couldReplace(r fleet.Replacement, n *fleet.Node) bool {
+	return n.Pool == r.Pool && n.Zone == r.Zone && n.Name != r.Node &&
+		!n.Created.Before(r.Since.Add(-clockSlack)) && !slices.Contains(r.Peers, n.UID)
+}
