@@ -1,0 +1,200 @@
+package gcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	compute "cloud.google.com/go/compute/apiv1"
+	"cloud.google.com/go/compute/apiv1/computepb"
+
+	"node-recycler/internal/fleet"
+)
+
+// The permissions of the role in docs/gke.md.
+const (
+	mayDelete   = "compute.instances.delete"
+	mayGet      = "compute.instances.get"
+	mayList     = "compute.instances.list"
+	mayPoll     = "compute.zoneOperations.get"
+	mayGetGroup = "compute.instanceGroupManagers.get"
+)
+
+const checkTimeout = 10 * time.Second
+
+// probes are how the API answered one harmless request for each permission.
+type probes struct {
+	vm   vmRef
+	held []string // as testIamPermissions says
+
+	test, get, list, poll, group error
+}
+
+// Check tries the credentials and each permission on the node's VM. It changes
+// nothing, and takes two round trips.
+func (c *Cloud) Check(ctx context.Context, n *fleet.Node) []fleet.Finding {
+	ref, err := parseProviderID(n.ProviderID)
+	if err != nil {
+		return []fleet.Finding{{
+			Verdict: fleet.Warning, Subject: "gce: providerID",
+			Detail: fmt.Sprintf("nothing was checked: node %s: %v", n.Name, err),
+			Fix:    "correct the kubelet's --provider-id, or leave the node out with FILTERS",
+		}}
+	}
+	p := c.probe(ctx, ref)
+	access := c.checkAccess(p)
+	if access.Verdict == fleet.Failure {
+		return []fleet.Finding{access}
+	}
+	return append([]fleet.Finding{access}, p.permissions()...)
+}
+
+func (c *Cloud) probe(ctx context.Context, ref vmRef) *probes {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+
+	// Asked for something that does not exist, IAM answers before Compute does.
+	const absent = "node-recycler-check"
+	p := &probes{vm: ref}
+	var wg sync.WaitGroup
+	wg.Go(func() { p.held, p.test = c.testPermissions(ctx, ref, mayDelete) })
+	wg.Go(func() { _, p.list = c.listPage(ctx, ref.zoneRef, 1, "") })
+	wg.Go(func() { _, p.poll = c.getOperation(ctx, ref.zoneRef, absent) })
+	wg.Go(func() {
+		var vm fleet.VM
+		vm, p.get = c.get(ctx, ref)
+		group, ok := parseGroup(vm.Group)
+		if !ok {
+			group = groupRef{project: ref.project, location: ref.zone, name: absent}
+		}
+		_, p.group = c.getGroup(ctx, group)
+	})
+	wg.Wait()
+	return p
+}
+
+func (c *Cloud) testPermissions(ctx context.Context, ref vmRef, permissions ...string) ([]string, error) {
+	resp, err := call(ctx, c, compute.NewInstancesRESTClient, "",
+		func(ctx context.Context, api *compute.InstancesClient) (*computepb.TestPermissionsResponse, error) {
+			return api.TestIamPermissions(ctx, &computepb.TestIamPermissionsInstanceRequest{
+				Project: ref.project, Zone: ref.zone, Resource: ref.name,
+				TestPermissionsRequestResource: &computepb.TestPermissionsRequest{Permissions: permissions},
+			})
+		})
+	return resp.GetPermissions(), err
+}
+
+// checkAccess says whether we reach the API at all, as someone that it knows.
+func (c *Cloud) checkAccess(p *probes) fleet.Finding {
+	err := p.get
+	f := fleet.Finding{Verdict: fleet.OK, Subject: "gce: credentials", Detail: "accepted by " + c.session.endpoint}
+	if answered(err) || errors.Is(err, fleet.ErrDenied) || errors.Is(err, fleet.ErrRateLimited) {
+		if c.session.anonymous() {
+			f.Detail = "none are sent to " + c.session.endpoint
+		}
+		return f
+	}
+
+	f.Verdict, f.Stops, f.Detail = fleet.Failure, fleet.ReleaseWork, err.Error()
+	switch {
+	case answer(err).lacksScope():
+		f.Fix = "the node's own access scopes are too narrow, so use Workload Identity: " + p.bindIdentity()
+	case errors.Is(err, fleet.ErrCredentials):
+		f.Fix = "on a workstation: gcloud auth application-default login; with a key: point GOOGLE_APPLICATION_CREDENTIALS at a valid one; " +
+			"with Workload Identity: " + p.bindIdentity()
+	case answer(err).apiDisabled():
+		f.Subject, f.Fix = "gce: API", "gcloud services enable compute.googleapis.com --project "+p.vm.project
+	case errors.Is(err, fleet.ErrRefused):
+		f.Subject, f.Fix = "gce: API", fmt.Sprintf("see that project %s is active, and that no service perimeter keeps us out: gcloud projects describe %[1]s", p.vm.project)
+	default:
+		f.Subject, f.Fix = "gce: API", "let this process reach "+c.session.endpoint+": look at GCP_ENDPOINT, HTTPS_PROXY, network policies and Private Google Access"
+	}
+	return f
+}
+
+func (p *probes) permissions() []fleet.Finding {
+	reads := []struct {
+		permission string
+		err        error
+		without    string
+	}{
+		{mayGet, p.get, "the Node's own age, instance id and pool label are trusted, so a VM's real start, its group and its deletion protection go unseen"},
+		{mayList, p.list, "each VM takes a request of its own"},
+		{mayPoll, p.poll, "a deletion's operation cannot be read, so its failure goes unexplained"},
+		{mayGetGroup, p.group, "a group that was scaled down cannot be told from a late replacement"},
+	}
+	findings := []fleet.Finding{p.deletion()}
+	blind := errors.Is(p.get, fleet.ErrDenied)
+	for _, read := range reads {
+		f := fleet.Finding{Verdict: fleet.Warning, Subject: "gce: " + read.permission}
+		switch {
+		case answered(read.err):
+			f.Verdict, f.Detail = fleet.OK, "allowed"
+		case !errors.Is(read.err, fleet.ErrDenied):
+			f.Detail, f.Fix = "could not be checked: "+read.err.Error(), "run the check again"
+		case blind && findings[0].Verdict != fleet.Failure:
+			continue // deleteOnly speaks for it
+		default:
+			f.Detail, f.Fix = "denied: "+read.without, p.grantRole()
+		}
+		findings = append(findings, f)
+	}
+	switch {
+	case blind && findings[0].Verdict == fleet.OK:
+		findings = append(findings, p.deleteOnly(""))
+	case blind && findings[0].Verdict == fleet.Warning:
+		findings[0] = p.deleteOnly("; even " + mayDelete + " cannot be confirmed before it is used")
+	}
+	return findings
+}
+
+// deletion judges the one permission that cannot be tried out.
+func (p *probes) deletion() fleet.Finding {
+	f := fleet.Finding{Subject: "gce: " + mayDelete}
+	switch {
+	case errors.Is(p.test, fleet.ErrDenied):
+		f.Verdict, f.Detail, f.Fix = fleet.Warning, "could not be checked: testIamPermissions needs "+mayList, p.grantRole()
+	case p.test != nil:
+		f.Verdict, f.Detail, f.Fix = fleet.Warning, "could not be checked: "+p.test.Error(), "run the check again"
+	case slices.Contains(p.held, mayDelete):
+		f.Verdict, f.Detail = fleet.OK, "allowed on "+p.vm.String()
+	default:
+		f.Verdict, f.Stops = fleet.Failure, fleet.ReleaseWork
+		f.Detail, f.Fix = "denied on "+p.vm.String()+": no VM can be recycled", p.grantRole()
+	}
+	return f
+}
+
+func (p *probes) deleteOnly(more string) fleet.Finding {
+	return fleet.Finding{
+		Verdict: fleet.Warning, Subject: "gce: delete-only role", Fix: p.grantRole(),
+		Detail: mayGet + " is denied, so the Node's own age, instance id and pool label are trusted, an accepted deletion is taken as done, " +
+			"and a VM's real start, its group and its maintenance go unseen" + more,
+	}
+}
+
+// grantRole is the commands of docs/gke.md, for this project.
+func (p *probes) grantRole() string {
+	permissions := strings.Join([]string{mayDelete, mayGet, mayList, mayPoll, mayGetGroup}, ",")
+	return fmt.Sprintf("gcloud iam roles create nodeRecycler --project %[1]s --permissions %[2]s && "+
+		"gcloud projects add-iam-policy-binding %[1]s --role projects/%[1]s/roles/nodeRecycler --member serviceAccount:%[3]s"+
+		" # put in the account that you use; if the role exists, say update for create", p.vm.project, permissions, p.account())
+}
+
+func (p *probes) bindIdentity() string {
+	return fmt.Sprintf("gcloud iam service-accounts add-iam-policy-binding %s --role roles/iam.workloadIdentityUser "+
+		"--member 'serviceAccount:%s.svc.id.goog[NAMESPACE/SERVICE_ACCOUNT]'", p.account(), p.vm.project)
+}
+
+// account is the service account that docs/gke.md creates.
+func (p *probes) account() string {
+	project := p.vm.project
+	if domain, id, scoped := strings.Cut(project, ":"); scoped {
+		project = id + "." + domain
+	}
+	return "node-recycler@" + project + ".iam.gserviceaccount.com"
+}

@@ -1,0 +1,135 @@
+package gcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	compute "cloud.google.com/go/compute/apiv1"
+	"cloud.google.com/go/compute/apiv1/computepb"
+
+	"node-recycler/internal/fleet"
+)
+
+// Delete asks for the VM with this id to be deleted, and returns the operation.
+// It fails with fleet.ErrGone only if that VM is seen to exist no more.
+//
+// Compute's delete takes no precondition, so the id stands in the place of the
+// name: that cannot hit a replacement. Should Compute not take the id, the name
+// is used only right after it was seen to belong to that very VM.
+func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, id, requestID string) (operation string, err error) {
+	ref, err := parseProviderID(n.ProviderID)
+	if err != nil {
+		return "", err
+	}
+	if !isID(id) {
+		return "", fmt.Errorf("delete VM %s: %w: %.40q is not an instance id; grant %s so that it can be looked up", ref, fleet.ErrRefused, id, mayGet)
+	}
+	operation, err = c.sendDelete(ctx, ref.zoneRef, id, requestID)
+	if rejectsID(err) {
+		operation, err = c.deleteByName(ctx, ref, id, requestID)
+	}
+	if err != nil {
+		return "", fmt.Errorf("delete VM %s (id %s): %w", ref, id, err)
+	}
+	return operation, nil
+}
+
+// rejectsID reports whether err may be about the id, rather than about the VM.
+func rejectsID(err error) bool {
+	e := answer(err)
+	invalid := e.status == http.StatusBadRequest && errors.Is(err, fleet.ErrRefused) &&
+		!e.because("resourceNotReady", "invalidResourceUsage", "resourceInUseByAnotherResource")
+	return invalid || errors.Is(err, fleet.ErrGone)
+}
+
+func (c *Cloud) deleteByName(ctx context.Context, ref vmRef, id, requestID string) (string, error) {
+	vm, err := c.get(ctx, ref)
+	switch {
+	case errors.Is(err, fleet.ErrDenied):
+		// Not ErrGone: the Node's id may be out of date, and its VM running.
+		return "", fmt.Errorf("%w: Compute knows no such id, and without %s we cannot see what runs under that name", fleet.ErrRefused, mayGet)
+	case err != nil:
+		return "", err
+	case vm.ID != id:
+		return "", fmt.Errorf("%w: VM %s has taken its name", fleet.ErrGone, vm.ID)
+	}
+	return c.sendDelete(ctx, ref.zoneRef, ref.name, requestID)
+}
+
+func (c *Cloud) sendDelete(ctx context.Context, zone zoneRef, nameOrID, requestID string) (string, error) {
+	req := &computepb.DeleteInstanceRequest{Project: zone.project, Zone: zone.zone, Instance: nameOrID}
+	if requestID != "" {
+		req.RequestId = &requestID
+	}
+	op, err := call(ctx, c, compute.NewInstancesRESTClient, "",
+		func(ctx context.Context, api *compute.InstancesClient) (*compute.Operation, error) {
+			return api.Delete(ctx, req)
+		})
+	if err != nil {
+		return "", err
+	}
+	// A role that may not poll would never hear of this failure otherwise.
+	if _, err := outcome(op.Proto()); err != nil {
+		return "", err
+	}
+	if op.Name() == "" {
+		return "", errors.New("the answer names no operation")
+	}
+	return op.Name(), nil
+}
+
+// Poll reports whether a deletion has succeeded.
+func (c *Cloud) Poll(ctx context.Context, n *fleet.Node, operation string) (done bool, err error) {
+	ref, err := parseProviderID(n.ProviderID)
+	if err != nil {
+		return false, err
+	}
+	if !isWord(operation) {
+		return false, fmt.Errorf("%w: %.100q is not the name of an operation", fleet.ErrGone, operation)
+	}
+	op, err := c.getOperation(ctx, ref.zoneRef, operation)
+	if err != nil {
+		err = fmt.Errorf("get operation %s: %w", operation, err)
+		if errors.Is(err, fleet.ErrRefused) {
+			// It was the question that was refused. The deletion may well go on.
+			err = errors.New(err.Error())
+		}
+		return false, err
+	}
+	if done, err = outcome(op); err != nil {
+		return false, fmt.Errorf("delete VM %s: %w", ref, err)
+	}
+	return done, nil
+}
+
+func (c *Cloud) getOperation(ctx context.Context, zone zoneRef, name string) (*computepb.Operation, error) {
+	return call(ctx, c, compute.NewZoneOperationsRESTClient, "",
+		func(ctx context.Context, api *compute.ZoneOperationsClient) (*computepb.Operation, error) {
+			return api.Get(ctx, &computepb.GetZoneOperationRequest{Project: zone.project, Zone: zone.zone, Operation: name}, noRetry())
+		})
+}
+
+// outcome reads a deletion's operation. DONE alone does not mean success, and
+// a VM that someone else deleted first is gone all the same.
+func outcome(op *computepb.Operation) (done bool, err error) {
+	if op.GetStatus() != computepb.Operation_DONE {
+		return false, nil
+	}
+	var failures []string
+	listed := op.GetError().GetErrors()
+	for _, e := range listed {
+		if e.GetCode() != "RESOURCE_NOT_FOUND" {
+			failures = append(failures, e.GetCode()+": "+e.GetMessage())
+		}
+	}
+	if status := op.GetHttpErrorStatusCode(); len(listed) == 0 && (status >= http.StatusBadRequest || op.GetError() != nil) {
+		failures = append(failures, fmt.Sprintf("HTTP %d %s", status, op.GetHttpErrorMessage()))
+	}
+	if len(failures) > 0 {
+		return false, fmt.Errorf("%w: the operation failed: %s", fleet.ErrRefused, oneLine(strings.Join(failures, "; ")))
+	}
+	return true, nil
+}

@@ -1,0 +1,129 @@
+package gcp
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/googleapis/gax-go/v2/apierror"
+	"google.golang.org/api/googleapi"
+
+	"node-recycler/internal/fleet"
+)
+
+// apiError is an answer that is not a success.
+type apiError struct {
+	status  int
+	reasons []string
+	message string
+	kind    error // of package fleet; nil if the outcome is unknown
+}
+
+func (e *apiError) Error() string {
+	if e.kind == nil {
+		return fmt.Sprintf("HTTP %d: %s", e.status, e.message)
+	}
+	return fmt.Sprintf("%v: %s (HTTP %d)", e.kind, e.message, e.status)
+}
+
+func (e *apiError) Unwrap() error { return e.kind }
+
+func (e *apiError) because(reasons ...string) bool {
+	return slices.ContainsFunc(e.reasons, func(r string) bool { return slices.Contains(reasons, r) })
+}
+
+// answer returns the API's answer within err. Its status is 0 if there was none.
+func answer(err error) *apiError {
+	if e, ok := errors.AsType[*apiError](err); ok {
+		return e
+	}
+	return &apiError{}
+}
+
+// classify turns an error of the SDK into one that the retirement can act on.
+func classify(err error) error {
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		return failed.Err // without the long URL
+	}
+	google, ok := errors.AsType[*googleapi.Error](err)
+	if !ok {
+		return err
+	}
+	e := &apiError{status: google.Code, message: oneLine(google.Message)}
+	for _, item := range google.Errors {
+		e.reasons = append(e.reasons, item.Reason)
+	}
+	if detailed, ok := errors.AsType[*apierror.APIError](err); ok && detailed.Reason() != "" {
+		e.reasons = append(e.reasons, detailed.Reason())
+	}
+	switch {
+	case e.status == http.StatusTooManyRequests:
+		e.kind = fleet.ErrRateLimited
+	case e.message != "" || len(e.reasons) > 0:
+		e.kind = e.meaning()
+	}
+	if e.message == "" {
+		e.message = "not an answer of the Compute API; is a proxy in the way, or GCP_ENDPOINT wrong?"
+	}
+	return e
+}
+
+// meaning reads an answer that is known to be Google's. Gone and denied make
+// the caller go on without asking again, so each needs positive evidence.
+func (e *apiError) meaning() error {
+	const clientClosedRequest = 499
+	switch {
+	case e.status < 400, e.status >= clientClosedRequest, e.status == http.StatusRequestTimeout:
+		return nil
+	case e.status == http.StatusUnauthorized, e.lacksScope():
+		return fleet.ErrCredentials
+	case e.because("rateLimitExceeded", "userRateLimitExceeded", "dailyLimitExceeded", "quotaExceeded", "RATE_LIMIT_EXCEEDED"):
+		return fleet.ErrRateLimited
+	case e.status == http.StatusForbidden && e.lacksPermission():
+		return fleet.ErrDenied
+	case e.status == http.StatusNotFound && e.lacksResource():
+		return fleet.ErrGone
+	}
+	return fleet.ErrRefused
+}
+
+func (e *apiError) lacksScope() bool {
+	return e.because("ACCESS_TOKEN_SCOPE_INSUFFICIENT") || strings.Contains(e.message, "insufficient authentication scopes")
+}
+
+func (e *apiError) apiDisabled() bool { return e.because("accessNotConfigured", "SERVICE_DISABLED") }
+
+// lacksPermission tells IAM's 403 from those for a disabled API, a closed
+// billing account or a service perimeter, which give a reason of their own.
+func (e *apiError) lacksPermission() bool {
+	if len(e.reasons) == 0 {
+		return strings.Contains(strings.ToLower(e.message), "permission")
+	}
+	return !slices.ContainsFunc(e.reasons, func(r string) bool {
+		return r != "forbidden" && r != "insufficientPermissions" && r != "IAM_PERMISSION_DENIED"
+	})
+}
+
+// lacksResource tells a 404 for the thing itself from one for its project, its
+// zone or the whole method.
+func (e *apiError) lacksResource() bool {
+	if _, rest, ok := strings.Cut(e.message, "'projects/"); ok {
+		path, _, _ := strings.Cut(rest, "'")
+		return strings.Count(path, "/") == 4 // PROJECT/zones/ZONE/COLLECTION/NAME
+	}
+	return e.because("notFound") && !strings.Contains(e.message, "find project") && !strings.HasPrefix(e.message, "Method ")
+}
+
+// oneLine makes text from outside fit for a log line or a terminal.
+func oneLine(text string) string {
+	const limit = 500
+	words := strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
+	if text = strings.Join(words, " "); len(text) > limit {
+		return strings.ToValidUTF8(text[:limit], "") + "…"
+	}
+	return text
+}

@@ -1,0 +1,73 @@
+package gcp
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"cloud.google.com/go/compute/apiv1/computepb"
+
+	"node-recycler/internal/fleet"
+)
+
+// instanceFields is all that toVM reads.
+const instanceFields = "id,name,status,creationTimestamp,lastStartTimestamp,deletionProtection,scheduling,resourceStatus,metadata/items"
+
+func toVM(ref vmRef, in *computepb.Instance) (fleet.VM, error) {
+	vm := fleet.VM{
+		ID:         strconv.FormatUint(in.GetId(), 10),
+		Started:    firstTime(in.GetLastStartTimestamp(), in.GetCreationTimestamp()),
+		Class:      classOf(in.GetScheduling()),
+		Terminates: firstTime(in.GetResourceStatus().GetScheduling().GetTerminationTimestamp(), in.GetScheduling().GetTerminationTime()),
+		Group:      groupOf(in.GetMetadata()),
+		Protected:  in.GetDeletionProtection(),
+		Running:    in.GetStatus() == "RUNNING",
+	}
+	if in.GetId() == 0 || vm.Started.IsZero() {
+		return fleet.VM{}, fmt.Errorf("the answer for VM %s lacks its id or its start time", ref)
+	}
+	if in.GetScheduling().GetOnHostMaintenance() != migrate {
+		m := in.GetResourceStatus().GetUpcomingMaintenance()
+		if start := firstTime(m.GetWindowStartTime(), m.GetLatestWindowStartTime()); !start.IsZero() {
+			vm.Notices = []fleet.Notice{maintenanceNotice("compute/maintenance", fleet.SourceCompute, m.GetType(), start, firstTime(m.GetWindowEndTime()))}
+		}
+	}
+	return vm, nil
+}
+
+// classOf asks about Spot first, as a Spot VM may call itself preemptible too.
+func classOf(s *computepb.Scheduling) fleet.Class {
+	switch {
+	case s.GetProvisioningModel() == "SPOT":
+		return fleet.Spot
+	case s.GetPreemptible():
+		return fleet.Preemptible
+	}
+	return fleet.Standard
+}
+
+// groupOf believes created-by only if it names a group: on a VM that stands
+// alone it can be any text.
+func groupOf(metadata *computepb.Metadata) string {
+	for _, item := range metadata.GetItems() {
+		if item.GetKey() != "created-by" {
+			continue
+		}
+		if _, ok := parseGroup(item.GetValue()); ok {
+			return item.GetValue()
+		}
+	}
+	return ""
+}
+
+// firstTime returns the first of the texts that is a time, or zero.
+func firstTime(texts ...string) time.Time {
+	for _, text := range texts {
+		if t, err := time.Parse(time.RFC3339, text); err == nil {
+			return wholeSeconds(t)
+		}
+	}
+	return time.Time{}
+}
+
+func wholeSeconds(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
