@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"node-recycler/internal/config"
+	"node-recycler/internal/typed"
+)
+
+// command describes a command that takes settings.
+type command struct {
+	use, short, long, example string
+	heading                   string // lookCommands, steerCommands or serveCommands
+	// flags adds the command's own flags.
+	flags func(*pflag.FlagSet)
+	// Help shows the settings of these groups, and those with the flags in
+	// also. All the others are accepted too.
+	groups []config.Group
+	also   []string
+	// args checks the arguments; nil allows none.
+	args cobra.PositionalArgs
+	// run gets settings that are valid. Their warnings are its to show.
+	run func(ctx context.Context, cfg *config.Config, args []string) error
+}
+
+func (a *app) build(c command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: c.use, Short: c.short, Long: c.long, Example: c.example, GroupID: c.heading, Args: c.args,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			cfg, err := config.Load(cmd.Flags(), a.getenv)
+			if err != nil {
+				return err
+			}
+			a.started = true
+			return c.run(cmd.Context(), cfg, args)
+		},
+	}
+	if c.args == nil {
+		cmd.Args = noArgs
+	}
+	cmd.Flags().SortFlags = false
+	if c.flags != nil {
+		c.flags(cmd.Flags())
+	}
+	addSettings(cmd, c.groups, c.also)
+	return cmd
+}
+
+func addSettings(cmd *cobra.Command, groups []config.Group, also []string) {
+	flags := cmd.Flags()
+	config.AddFlags(flags)
+	flags.VisitAll(func(f *pflag.Flag) {
+		if group := config.GroupOf(f); group != "" {
+			f.Hidden = !slices.Contains(groups, group) && !slices.Contains(also, f.Name)
+		}
+	})
+}
+
+func noArgs(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if _, err := typed.Bool(args[0]); err == nil {
+		return fmt.Errorf("%s stands alone; join it to its flag, as in --dry-run=%s", typed.Quote(args[0]), args[0])
+	}
+	return fmt.Errorf("%s takes no arguments, but got %s; put quotes around a value that has spaces", cmd.Name(), typed.Quote(args[0]))
+}
+
+// flagError adds a way forward to pflag's message.
+func flagError(cmd *cobra.Command, err error) error {
+	var unknown *pflag.NotExistError
+	if errors.As(err, &unknown) && unknown.GetSpecifiedShortnames() == "" {
+		var names []string
+		cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
+		if nearest := typed.Nearest(strings.ReplaceAll(unknown.GetSpecifiedName(), "_", "-"), names); nearest != "" {
+			return fmt.Errorf("%w; did you mean --%s?", err, nearest)
+		}
+	} else if unknown != nil {
+		// pflag would quote the rest of the word, which may be a secret.
+		err = fmt.Errorf("unknown flag: -%s (a long flag takes two dashes)", unknown.GetSpecifiedName())
+	}
+	return fmt.Errorf("%w; see %q", err, cmd.CommandPath()+" --help")
+}
+
+// jsonOutput is the -o flag: true for "-o json".
+type jsonOutput bool
+
+func (o *jsonOutput) addTo(flags *pflag.FlagSet) {
+	flags.VarP(o, "output", "o", "how to print the result")
+}
+
+func (o *jsonOutput) Type() string { return "text|json" }
+
+func (o *jsonOutput) String() string {
+	if *o {
+		return "json"
+	}
+	return ""
+}
+
+func (o *jsonOutput) Set(text string) error {
+	switch strings.ToLower(typed.Trim(text)) {
+	case "json":
+		*o = true
+	case "text", "table", "wide":
+		*o = false
+	default:
+		return errors.New("write text or json")
+	}
+	return nil
+}
+
+// parseTime reads the value of a flag such as --from on the wall clock of zone. Empty is now.
+func (a *app) parseTime(zone *time.Location, flag, text string) (time.Time, error) {
+	now := a.now().UTC().Truncate(time.Second)
+	if typed.Trim(text) == "" {
+		return now, nil
+	}
+	t, err := typed.Time(text, now, zone)
+	if err != nil {
+		return t, badInput("%s: %w", flag, err)
+	}
+	return t, nil
+}
+
+// warn shows warnings on standard error, where they spoil no result.
+func (a *app) warn(warnings ...string) {
+	for _, w := range warnings {
+		printf(a.stderr, "warning: %s\n", safe(w))
+	}
+}

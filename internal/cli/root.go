@@ -1,0 +1,125 @@
+// Package cli owns the commands: their flags, their output and their exit
+// codes. It wires the other packages together and decides no policy.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+)
+
+// The exit codes.
+const (
+	exitOK       = 0
+	exitFailure  = 1
+	exitBadInput = 2
+)
+
+// The headings under which help lists commands.
+const (
+	lookCommands  = "look"
+	steerCommands = "steer"
+	serveCommands = "serve"
+)
+
+// defaultCommand runs when no command is named.
+const defaultCommand = "run"
+
+// app is the process's surroundings, which tests replace.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	getenv         func(string) string
+	now            func() time.Time
+
+	// started is set once the command line and the settings have been accepted.
+	started bool
+}
+
+func (a *app) commands() []*cobra.Command {
+	return []*cobra.Command{
+		a.windowsCommand(),
+		a.versionCommand(),
+	}
+}
+
+// Main runs the command that args name, and returns the exit code.
+func Main(ctx context.Context, args []string) int {
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, getenv: os.Getenv, now: time.Now}
+	return a.main(ctx, args)
+}
+
+func (a *app) main(ctx context.Context, args []string) int {
+	root := a.root()
+	root.SetArgs(withDefaultCommand(root, args))
+	err := root.ExecuteContext(ctx)
+	if err == nil {
+		return exitOK
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted")
+	}
+	printf(a.stderr, "node-recycler: %s\n", safeLines(err.Error()))
+	if !a.started || errors.As(err, new(inputError)) {
+		return exitBadInput
+	}
+	return exitFailure
+}
+
+func (a *app) root() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use: "node-recycler",
+		Long: `node-recycler retires Kubernetes nodes gracefully, at times that you allow,
+before the cloud takes them. With no command, it runs the controller.`,
+		Version:       buildVersion(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	root.SetVersionTemplate(versionLine())
+	root.SetUsageFunc(usage)
+	root.SetFlagErrorFunc(flagError)
+	root.AddGroup(
+		&cobra.Group{ID: lookCommands, Title: "See what will happen"},
+		&cobra.Group{ID: steerCommands, Title: "Steer a running controller"},
+		&cobra.Group{ID: serveCommands, Title: "Run in a cluster"},
+	)
+	root.AddCommand(a.commands()...)
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	addSettings(root, nil, nil)
+	root.InitDefaultHelpFlag()
+	root.InitDefaultVersionFlag()
+	return root
+}
+
+// withDefaultCommand names the default command if args are nothing but flags.
+// A mistyped command is left for cobra to refuse, and never runs the controller.
+func withDefaultCommand(root *cobra.Command, args []string) []string {
+	if cmd, _, err := root.Find(args); err != nil || cmd != root {
+		return args
+	}
+	for _, arg := range args {
+		switch arg {
+		case "-h", "--help", "-v", "--version":
+			return args
+		}
+	}
+	return append([]string{defaultCommand}, args...)
+}
+
+// inputError is a mistake in what a person gave us, and exits with 2.
+type inputError struct{ error }
+
+func (e inputError) Unwrap() error { return e.error }
+
+// badInput is fmt.Errorf for a mistake in settings, flags or input.
+func badInput(format string, args ...any) error { return inputError{fmt.Errorf(format, args...)} }

@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"node-recycler/internal/config"
+	"node-recycler/internal/plan"
+	"node-recycler/internal/typed"
+)
+
+type windowsOptions struct {
+	from, to, pool string
+	json           jsonOutput
+}
+
+func (a *app) windowsCommand() *cobra.Command {
+	var o windowsOptions
+	return a.build(command{
+		use: "windows", heading: lookCommands,
+		short: "Show how the hours were read, and when nodes may be retired",
+		example: `  node-recycler windows -w "Mon-Fri 22:00-06:00; Sat, Sun" --timezone Europe/Amsterdam
+  node-recycler windows --config config.yaml --pool batch --from 2027-03-22 -o json`,
+		flags: func(f *pflag.FlagSet) {
+			f.StringVar(&o.from, "from", "", "start of the range, a `time` such as \"2027-03-01 22:00\", Sat or +2d (default now)")
+			f.StringVar(&o.to, "to", "", "its end, a `time` that is left out (default a week later)")
+			f.StringVar(&o.pool, "pool", "", "`name` of the override in the file to show")
+			o.json.addTo(f)
+		},
+		groups: []config.Group{config.General, config.Calendar}, also: []string{"drain-timeout"},
+		run: func(_ context.Context, cfg *config.Config, _ []string) error { return a.windows(cfg, o) },
+	})
+}
+
+func (a *app) windows(cfg *config.Config, o windowsOptions) error {
+	policy, err := policyNamed(cfg, o.pool)
+	if err != nil {
+		return err
+	}
+	zone := policy.Calendar.Location()
+	from, err := a.parseTime(zone, "--from", o.from)
+	if err != nil {
+		return err
+	}
+	to := from.In(zone).AddDate(0, 0, 7).UTC()
+	if o.to != "" {
+		if to, err = a.parseTime(zone, "--to", o.to); err != nil {
+			return err
+		}
+	}
+	if err := checkWindowsRange(from, to); err != nil {
+		return inputError{err}
+	}
+	a.warn(cfg.Warnings...)
+	if o.json {
+		a.warn(policy.Calendar.Warnings(from, policy.DrainTimeout)...)
+		return printWindowsJSON(a.stdout, policy.Calendar, from, to)
+	}
+	if err := printWindows(a.stdout, policy.Calendar, from, to, policy.DrainTimeout); err != nil {
+		return err
+	}
+	if names := cfg.Overrides(); o.pool == "" && len(names) > 0 {
+		printf(a.stdout, "\nThis is for nodes with no override. --pool shows one of: %s\n", strings.Join(names, ", "))
+	}
+	return nil
+}
+
+// policyNamed returns the policy that --pool asks for.
+func policyNamed(cfg *config.Config, name string) (*plan.Policy, error) {
+	switch policy := cfg.Plan.Overrides[name]; {
+	case name == "":
+		return &cfg.Plan.Default, nil
+	case policy != nil:
+		return policy, nil
+	case len(cfg.Overrides()) == 0:
+		return nil, badInput("--pool: there are no overrides; they are the pools in a --config file")
+	}
+	return nil, badInput("--pool: no override is named %s; the file has %s", typed.Quote(name), strings.Join(cfg.Overrides(), ", "))
+}

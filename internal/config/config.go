@@ -1,0 +1,130 @@
+// Package config declares every setting once, and works out its value from
+// flags, variables, a YAML file and the settings that a controller publishes.
+// It contacts nothing, and never puts a secret into an error or a warning.
+package config
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+// Config is the checked value of every setting. Make one with [Load].
+type Config struct {
+	Plan plan.Settings
+	// Warnings are about settings that are valid but probably not meant.
+	// Those that depend on the date come from CalendarWarnings.
+	Warnings []string
+
+	Interval          time.Duration
+	DryRun            bool
+	LeaderElect       bool
+	CleanShutdownPods bool
+
+	// Kubeconfig is a path, or a list of them as in the KUBECONFIG variable.
+	Kubeconfig   string
+	Context      string
+	Namespace    string // as asked for with --namespace
+	PodNamespace string
+	PodName      string
+	NodeName     string
+
+	MetricsAddress string
+	MetricsPath    string
+	LogFormat      string // "text" or "json"
+	LogLevel       string // "debug", "info", "warn" or "error"
+
+	GCPEndpoint string
+	AWSEndpoint string
+	AWSRegion   string
+	Queue       Queue
+	Webhook     Webhook
+
+	filters  labels.Selector
+	selector labels.Selector // nil for GKE's preemptible and Spot nodes
+	pools    []pool
+	given    layer // by flags, variables and the file
+	final    layer // and by a controller
+}
+
+// Queue is the SQS source of notices.
+type Queue struct {
+	URL        string // empty if the queue is off
+	Visibility time.Duration
+	// ManagedTag is the tag that an instance must have; empty for no such check.
+	ManagedTag string
+	// DeleteUnknown deletes messages about instances that are no node of ours.
+	DeleteUnknown bool
+}
+
+// Webhook says where notifications go. All but Template are secret.
+type Webhook struct {
+	URL      string // empty for no notifications
+	Proxy    string
+	Headers  map[string]string
+	Template string
+}
+
+// Scope says what the selectors make of a node with these labels.
+func (c *Config) Scope(nodeLabels map[string]string) fleet.Scope {
+	set := labels.Set(nodeLabels)
+	selected := set["cloud.google.com/gke-preemptible"] == "true" || set["cloud.google.com/gke-spot"] == "true"
+	if c.selector != nil {
+		selected = c.selector.Matches(set)
+	}
+	scope := fleet.Scope{Filtered: c.filters == nil || c.filters.Matches(set)}
+	scope.Managed = scope.Filtered && selected
+	if i := slices.IndexFunc(c.pools, func(p pool) bool { return p.selector.Matches(set) }); i >= 0 {
+		scope.Override = c.pools[i].name
+	}
+	return scope
+}
+
+// Conditions returns the node conditions that repair watches in any pool,
+// besides Ready False and Unknown.
+func (c *Config) Conditions() []plan.Toleration {
+	all := slices.Clone(c.Plan.Default.Repair.Conditions)
+	for _, p := range c.pools {
+		for _, t := range c.Plan.Overrides[p.name].Repair.Conditions {
+			if !slices.Contains(all, t) {
+				all = append(all, t)
+			}
+		}
+	}
+	return all
+}
+
+// Location is the zone of TIMEZONE, in which people read and type times.
+func (c *Config) Location() *time.Location { return c.Plan.Default.Calendar.Location() }
+
+// Overrides returns the names of the file's pools, in the order that they are tried.
+func (c *Config) Overrides() []string {
+	var names []string
+	for _, p := range c.pools {
+		names = append(names, p.name)
+	}
+	return names
+}
+
+// CalendarWarnings returns what is doubtful about each calendar from now on.
+func (c *Config) CalendarWarnings(now time.Time) []string {
+	return c.perPolicy(func(p *plan.Policy) []string { return p.Calendar.Warnings(now, p.DrainTimeout) })
+}
+
+// perPolicy gathers warnings, and leaves out those that a pool only inherits.
+func (c *Config) perPolicy(warn func(*plan.Policy) []string) []string {
+	global := warn(&c.Plan.Default)
+	all := slices.Clone(global)
+	for _, p := range c.pools {
+		for _, w := range warn(c.Plan.Overrides[p.name]) {
+			if !slices.Contains(global, w) {
+				all = append(all, "pool "+p.name+": "+w)
+			}
+		}
+	}
+	return all
+}

@@ -1,0 +1,98 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/internal/typed"
+)
+
+// conflicts refuses settings that are each valid but cannot hold together.
+func (d *draft) conflicts(l layer) error {
+	p := &d.Plan.Default
+	var errs []error
+	if p.MaxAge != 0 && p.MaxAge <= p.MinAge {
+		errs = append(errs, fmt.Errorf(`%s: %s is not above MIN_AGE, %s; raise it (a bare number is seconds: write "12h" or "7d") or lower MIN_AGE`,
+			l.label("MAX_AGE"), typed.FormatDuration(p.MaxAge), typed.FormatDuration(p.MinAge)))
+	}
+	if p.LoadBalancerDelay >= p.DrainTimeout {
+		errs = append(errs, fmt.Errorf("%s: %s leaves nothing of DRAIN_TIMEOUT, %s, for pods to leave in; lower it or raise DRAIN_TIMEOUT",
+			l.label("LOAD_BALANCER_DELAY"), typed.FormatDuration(p.LoadBalancerDelay), typed.FormatDuration(p.DrainTimeout)))
+	}
+	if d.Plan.Notices.QueueAlways && d.Queue.URL == "" {
+		errs = append(errs, fmt.Errorf("%s: true needs a queue; set QUEUE_URL", l.label("ENABLE_SQS_TERMINATION_DRAINING")))
+	}
+	return errors.Join(errs...)
+}
+
+func (d *draft) doubts() []string {
+	var doubts []string
+	if w := d.Webhook; w.URL == "" && (w.Template != "" || w.Proxy != "" || w.Headers != nil) {
+		doubts = append(doubts, "WEBHOOK_URL is unset, so the other WEBHOOK_ settings do nothing")
+	}
+	if d.final.values["QUEUE_URL"].text != "" && d.Queue.URL == "" {
+		doubts = append(doubts, "QUEUE_URL is not read, because ENABLE_SQS_TERMINATION_DRAINING is false; unset that to read the queue")
+	}
+	if n := d.Plan.Notices; n.HeartbeatUntil != 0 && n.HeartbeatUntil < n.HeartbeatInterval {
+		doubts = append(doubts, "HEARTBEAT_UNTIL is shorter than HEARTBEAT_INTERVAL, so heartbeats keep no lifecycle action alive")
+	}
+	return doubts
+}
+
+func policyDoubts(p *plan.Policy) []string {
+	var doubts []string
+	if p.MaxAge != 0 && p.MaxAge < time.Hour {
+		doubts = append(doubts, fmt.Sprintf(`MAX_AGE is only %s, so nodes are replaced all the time; a bare number is seconds: write "12h" or "7d"`, typed.FormatDuration(p.MaxAge)))
+	}
+	if p.MinAge+p.DrainTimeout+p.SafetyMargin >= fleet.PreemptibleLife && p.MaxAge == 0 {
+		doubts = append(doubts, "MIN_AGE, DRAIN_TIMEOUT and SAFETY_MARGIN add up to 24h or more, so no preemptible node can be retired as planned")
+	}
+	if len(p.Repair.Conditions) > 0 && !p.Repair.Enabled {
+		doubts = append(doubts, "repairConditions do nothing while REPAIR is false")
+	}
+	return doubts
+}
+
+// unhonoured warns of each variable of aws-node-termination-handler that is
+// set and has no effect here.
+func unhonoured(getenv func(string) string) []string {
+	var warnings []string
+	for _, v := range handlerVariables() {
+		for _, name := range v.names {
+			if typed.Trim(getenv(name)) != "" {
+				warnings = append(warnings, name+" is aws-node-termination-handler's and is ignored: "+v.instead)
+			}
+		}
+	}
+	return warnings
+}
+
+type handlerVariable struct {
+	names   []string
+	instead string
+}
+
+func handlerVariables() []handlerVariable {
+	return []handlerVariable{
+		{[]string{"IGNORE_DAEMON_SETS"}, "DaemonSet pods always stay until the node goes"},
+		{[]string{"DELETE_LOCAL_DATA"}, "pods with emptyDir volumes are always evicted"},
+		{[]string{"TAINT_NODE", "TAINT_EFFECT", "ENABLE_OUT_OF_SERVICE_TAINT"}, "nodes are cordoned, never tainted"},
+		{[]string{"USE_PROVIDER_ID"}, "nodes are always matched by providerID"},
+		{[]string{"EMIT_KUBERNETES_EVENTS", "KUBERNETES_EVENTS_EXTRA_ANNOTATIONS"}, "Events are always written, without extra annotations"},
+		{[]string{"ENABLE_PROMETHEUS_SERVER", "PROMETHEUS_SERVER_PORT"}, "metrics are always served, at METRICS_LISTEN_ADDRESS"},
+		{[]string{"ENABLE_PROBES_SERVER", "PROBES_SERVER_PORT", "PROBES_SERVER_ENDPOINT"}, "/healthz and /readyz are always served, at METRICS_LISTEN_ADDRESS"},
+		{[]string{"JSON_LOGGING", "LOG_FORMAT_VERSION"}, "set LOG_FORMAT"},
+		{[]string{"WORKERS"}, "all nodes that are due drain at once"},
+		{[]string{"METADATA_TRIES"}, "the agent never stops trying"},
+		{[]string{"INSTANCE_METADATA_URL"}, "set AWS_EC2_METADATA_SERVICE_ENDPOINT"},
+		{[]string{"GRACE_PERIOD"}, "set POD_TERMINATION_GRACE_PERIOD"},
+		{[]string{"CHECK_ASG_TAG_BEFORE_DRAINING"}, "set CHECK_TAG_BEFORE_DRAINING"},
+		{[]string{"MANAGED_ASG_TAG"}, "set MANAGED_TAG"},
+		{[]string{"WEBHOOK_TEMPLATE_FILE"}, "set WEBHOOK_TEMPLATE, or webhookTemplate in the file"},
+		{[]string{"UPTIME_FROM_FILE"}, "a reboot is told by the Node's boot id"},
+		{[]string{"USE_APISERVER_CACHE"}, "Nodes are always watched and cached"},
+	}
+}

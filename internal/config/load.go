@@ -1,0 +1,165 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"node-recycler/internal/plan"
+	"node-recycler/internal/typed"
+	"node-recycler/windows"
+)
+
+const maxValue = 64 << 10
+
+// value is a setting as it was given. Empty text asks for the default.
+type value struct {
+	text   string
+	origin string // "--drain-timeout" or "config.yaml line 3"; "" for a variable
+}
+
+// layer is what one source, or several, say.
+type layer struct {
+	values     map[string]value  // by the name of the variable
+	conditions []plan.Toleration // nil if not given
+	pools      []pool            // nil if not given
+	warnings   []string
+}
+
+// pool overrides settings for the nodes that it selects.
+type pool struct {
+	name     string
+	selector labels.Selector
+	layer
+}
+
+// over returns l, with whatever it does not say taken from lower.
+func (l layer) over(lower layer) layer {
+	values := map[string]value{}
+	maps.Copy(values, lower.values)
+	maps.Copy(values, l.values)
+	l.values, l.warnings = values, slices.Concat(l.warnings, lower.warnings)
+	if l.conditions == nil {
+		l.conditions = lower.conditions
+	}
+	if l.pools == nil {
+		l.pools = lower.pools
+	}
+	return l
+}
+
+// label names a setting in an error, and says where its value came from.
+func (l layer) label(name string) string {
+	if origin := l.values[name].origin; origin != "" {
+		return name + " (" + origin + ")"
+	}
+	return name
+}
+
+// Load works out the settings from the flags that [AddFlags] added, then the
+// variables, then the file, then the defaults. Every error is bad input.
+func Load(flags *pflag.FlagSet, getenv func(string) string) (*Config, error) {
+	given := layer{values: map[string]value{}, warnings: unhonoured(getenv)}
+	for _, s := range declared() {
+		if flag := flags.Lookup(s.flag()); flag != nil && flag.Changed {
+			given.values[s.name] = value{typed.Trim(flag.Value.String()), "--" + s.flag()}
+		} else if text := typed.Trim(getenv(s.name)); text != "" && s.reach != flagOnly {
+			given.values[s.name] = value{text: text}
+		}
+	}
+	if path := given.values[configFile].text; path != "" {
+		file, err := readFile(path)
+		if err != nil {
+			return nil, err
+		}
+		given = given.over(file)
+	}
+	return resolve(given, layer{})
+}
+
+func resolve(given, published layer) (*Config, error) {
+	final := given.over(published)
+	d, err := build(final)
+	if err != nil {
+		return nil, err
+	}
+	c := &d.Config
+	c.given, c.final, c.pools = given, final, final.pools
+	c.Plan.Overrides = map[string]*plan.Policy{}
+	for _, p := range c.pools {
+		override, err := build(p.over(final))
+		if err != nil {
+			return nil, fmt.Errorf("pool %s: %w", p.name, err)
+		}
+		policy := override.Plan.Default
+		c.Plan.Overrides[p.name] = &policy
+	}
+	c.Warnings = slices.Concat(final.warnings, d.doubts(), c.perPolicy(policyDoubts))
+	return c, nil
+}
+
+// build parses every value, and reports all that are bad at once.
+func build(l layer) (*draft, error) {
+	d := new(draft)
+	var errs []error
+	for _, s := range d.settings() {
+		if err := s.set(l.values[s.name].text); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", l.label(s.name), err))
+		}
+	}
+	if err := errors.Join(append(errs, d.parseCalendar(l))...); err != nil {
+		return nil, err
+	}
+	d.settle(l)
+	return d, d.conflicts(l)
+}
+
+// set parses text, or else the default.
+func (s setting) set(text string) error {
+	if text = cmp.Or(text, s.def); text == "" || len(text) > maxValue {
+		return tooLong(len(text))
+	}
+	err := s.parser.parse(text)
+	if errors.Is(err, errUnset) {
+		return s.set("")
+	}
+	return err
+}
+
+func (d *draft) parseCalendar(l layer) (err error) {
+	if d.Plan.Default.Calendar, err = windows.Parse(d.whitelist, d.blacklist, d.zone); err == nil {
+		return nil
+	}
+	for _, name := range []string{whitelist, blacklist, timezone} {
+		if origin := l.values[name].origin; origin != "" && strings.HasPrefix(err.Error(), name) {
+			return fmt.Errorf("%w (%s)", err, origin)
+		}
+	}
+	return err
+}
+
+// settle works out the values that no parser can by itself.
+func (d *draft) settle(l layer) {
+	policy, notices := &d.Plan.Default, &d.Plan.Notices
+	policy.RecycleOnMissedWindow = d.onMissedWindow == "recycle"
+	policy.Repair.Conditions = l.conditions
+	notices.ScheduledEarly = d.eventStart == "early"
+	if d.queueSwitch != nil {
+		notices.QueueAlways = *d.queueSwitch
+		if !*d.queueSwitch {
+			d.Queue.URL = ""
+		}
+	}
+	if !d.checkTag {
+		d.Queue.ManagedTag = ""
+	}
+	if l.values["LOG_FORMAT"].text == "" {
+		d.LogFormat = cmp.Or(d.estafetteFormat, d.LogFormat)
+	}
+}

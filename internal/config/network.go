@@ -1,0 +1,146 @@
+package config
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"node-recycler/internal/typed"
+)
+
+const (
+	lowerAndDigits = "abcdefghijklmnopqrstuvwxyz0123456789"
+	secretHidden   = "the value (not shown)"
+)
+
+// parseURL returns nil unless text has one of the schemes and a host.
+func parseURL(text string, schemes ...string) *url.URL {
+	u, err := url.Parse(text)
+	if err != nil || !slices.Contains(schemes, u.Scheme) || u.Hostname() == "" || strings.Contains(text, " ") {
+		return nil
+	}
+	return u
+}
+
+// quoteURL hides a URL that may hold a password.
+func quoteURL(text string) string {
+	if strings.Contains(text, "@") {
+		return secretHidden
+	}
+	return typed.Quote(text)
+}
+
+func secretURL(target *string, schemes ...string) parser {
+	return into(target, "url", func(text string) (string, error) {
+		u := parseURL(text, schemes...)
+		if u == nil {
+			return "", fmt.Errorf("%s is not a URL; write one that starts with %s:// and a host, with no spaces", secretHidden, schemes[0])
+		}
+		if u.Scheme == "tcp" { // aws-node-termination-handler's word for an HTTP proxy
+			return "http" + text[len("tcp"):], nil
+		}
+		return text, nil
+	})
+}
+
+func queueURL(target *string) parser {
+	return into(target, "url", func(text string) (string, error) {
+		u := parseURL(text, "https", "http")
+		if u == nil || u.User != nil || strings.Trim(u.Path, "/") == "" {
+			return "", fmt.Errorf("%s is not a queue's URL; write https://sqs.REGION.amazonaws.com/ACCOUNT/NAME", quoteURL(text))
+		}
+		return strings.TrimRight(text, "/"), nil
+	})
+}
+
+func gcpEndpoint(target *string) parser {
+	return into(target, "url", func(text string) (string, error) {
+		u := parseURL(text, "https", "http")
+		if u == nil || u.User != nil || strings.Trim(u.Path, "/") != "" || u.RawQuery != "" || u.Fragment != "" {
+			return "", fmt.Errorf("%s is not just a scheme and a host; write it like https://compute.googleapis.com", quoteURL(text))
+		}
+		if host := u.Hostname(); u.Scheme == "http" && host != "localhost" && !net.ParseIP(host).IsLoopback() {
+			return "", fmt.Errorf("%s is plain http, which is for loopback only; write https://", typed.Quote(text))
+		}
+		return u.Scheme + "://" + u.Host, nil
+	})
+}
+
+func awsEndpoint(target *string) parser {
+	return into(target, "url", func(text string) (string, error) {
+		full := text
+		if !strings.Contains(text, "://") {
+			full = "https://" + text
+		}
+		if u := parseURL(full, "https", "http"); u == nil || u.User != nil {
+			return "", fmt.Errorf("%s is not a URL; write https://HOST", quoteURL(text))
+		}
+		return full, nil
+	})
+}
+
+func region(target *string) parser {
+	return into(target, "name", func(text string) (string, error) {
+		name := strings.ToLower(text)
+		if strings.Trim(name, lowerAndDigits+"-") != "" {
+			return "", fmt.Errorf(`%s is not a region; write it like "eu-west-1"`, typed.Quote(text))
+		}
+		return name, nil
+	})
+}
+
+func address(target *string) parser {
+	return into(target, "host:port", func(text string) (string, error) {
+		full := text
+		if !strings.Contains(text, ":") {
+			full = ":" + text
+		}
+		host, port, err := net.SplitHostPort(full)
+		if err == nil {
+			_, err = strconv.ParseUint(port, 10, 16)
+		}
+		if err != nil || strings.ContainsAny(host, "/ ") {
+			return "", fmt.Errorf(`%s is not an address to listen on; write ":9001" or "127.0.0.1:9001"`, typed.Quote(text))
+		}
+		return full, nil
+	})
+}
+
+func route(target *string) parser {
+	return into(target, "path", func(text string) (string, error) {
+		clean := path.Clean("/" + text)
+		if strings.Trim(strings.ToLower(clean), lowerAndDigits+"/-_.") != "" {
+			return "", fmt.Errorf(`%s is not a plain path; write letters, digits and "/-_.", such as "/metrics"`, typed.Quote(text))
+		}
+		first, _, _ := strings.Cut(clean[1:], "/")
+		if slices.Contains([]string{"", "healthz", "readyz", "liveness", "api", "assets"}, first) {
+			return "", fmt.Errorf(`%s is taken by the status page or a health check; choose another, such as "/metrics"`, typed.Quote(text))
+		}
+		return clean, nil
+	})
+}
+
+func headers(target *map[string]string) parser {
+	return into(target, headersShape, func(text string) (map[string]string, error) {
+		var all map[string]string
+		// The decoder's error would quote the secret.
+		if json.Unmarshal([]byte(text), &all) != nil {
+			return nil, errors.New(secretHidden + ` is not a JSON object of strings; write {"Authorization": "Bearer TOKEN"}`)
+		}
+		for name, value := range all {
+			all[name] = strings.TrimSpace(value)
+			if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(all[name]) {
+				return nil, errors.New(secretHidden + " has a header that HTTP cannot carry; remove spaces and colons from names, and line breaks from values")
+			}
+		}
+		return all, nil
+	})
+}

@@ -1,0 +1,61 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"node-recycler/internal/typed"
+)
+
+// Publish returns the settings that are neither secret nor about this process
+// alone, as a file that --config and [Config.Over] can read. Defaults are spelt
+// out, as the reader may be of a release that has others.
+func (c *Config) Publish() string {
+	var out strings.Builder
+	settings := declared()
+	for _, s := range settings {
+		if text := cmp.Or(c.final.values[s.name].text, s.def); s.published() && text != "" {
+			fmt.Fprintf(&out, "%s: %s\n", s.key(), quoteYAML(text))
+		}
+	}
+	c.final.writeConditions(&out, "")
+	if len(c.pools) > 0 {
+		out.WriteString(poolsKey + ":\n")
+	}
+	for _, p := range c.pools {
+		fmt.Fprintf(&out, "- %s: %s\n  %s: %s\n", nameKey, quoteYAML(p.name), selectorKey, quoteYAML(p.selector.String()))
+		for _, s := range settings {
+			if v, ok := p.values[s.name]; ok {
+				fmt.Fprintf(&out, "  %s: %s\n", s.key(), quoteYAML(v.text))
+			}
+		}
+		p.writeConditions(&out, "  ")
+	}
+	return out.String()
+}
+
+func (l layer) writeConditions(out *strings.Builder, indent string) {
+	if l.conditions == nil {
+		return
+	}
+	var items []string
+	for _, t := range l.conditions {
+		items = append(items, fmt.Sprintf("{condition: %q, status: %q, after: %s}", t.Condition, t.Status, typed.FormatDuration(t.After)))
+	}
+	fmt.Fprintf(out, "%s%s: [%s]\n", indent, conditionsKey, strings.Join(items, ", "))
+}
+
+// quoteYAML relies on YAML's double quotes having every escape that Go's have.
+func quoteYAML(text string) string { return strconv.Quote(text) }
+
+// Over returns the settings worked out again, with those that a controller has
+// published in place of the defaults.
+func (c *Config) Over(published string) (*Config, error) {
+	lowest, err := (&reader{source: "the controller's settings", published: true}).read([]byte(published))
+	if err != nil {
+		return nil, err
+	}
+	return resolve(c.given, lowest)
+}

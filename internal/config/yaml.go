@@ -1,0 +1,203 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"unicode"
+
+	"go.yaml.in/yaml/v3"
+
+	"node-recycler/internal/typed"
+)
+
+// The file is read as a tree of text. YAML's own idea of types never applies,
+// so "no", "22:00" and "010" reach their parsers as they were typed.
+
+// parseYAML returns the one document in data, or nil if there is none.
+func parseYAML(data []byte) (*yaml.Node, error) {
+	root, err := onlyDocument(data)
+	if err == nil {
+		return root, nil
+	}
+	if root, retry := onlyDocument(spaceIndents(data)); retry == nil {
+		return root, nil
+	}
+	return nil, err
+}
+
+func onlyDocument(data []byte) (*yaml.Node, error) {
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil && strings.Contains(err.Error(), "anchor"):
+			// The library would quote the rest of the value, which may be secret.
+			return nil, errors.New(`a value that starts with "*" or "&" needs quotes`)
+		case err != nil:
+			return nil, fmt.Errorf(`%w; check the indentation, and put quotes around a value that holds ": " or starts with a sign`, err)
+		case isNull(document.Content[0]):
+		case root != nil:
+			return nil, fmt.Errorf(`line %d starts a second document; remove the "---"`, document.Line)
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+// spaceIndents turns the tabs and no-break spaces that indent lines into spaces.
+func spaceIndents(data []byte) []byte {
+	var out []byte
+	spaces := strings.NewReplacer("\t", "  ", "\u00a0", " ")
+	for line := range bytes.Lines(data) {
+		rest := bytes.TrimLeft(line, " \t\u00a0")
+		out = append(append(out, spaces.Replace(string(line[:len(line)-len(rest)]))...), rest...)
+	}
+	return out
+}
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
+
+// children returns a node's content with aliases followed.
+func children(n *yaml.Node) []*yaml.Node {
+	all := slices.Clone(n.Content)
+	for i, child := range all {
+		if child.Kind == yaml.AliasNode {
+			all[i] = child.Alias
+		}
+	}
+	return all
+}
+
+func scalar(n *yaml.Node) (string, error) {
+	switch {
+	case n.Kind != yaml.ScalarNode:
+		return "", errors.New("write one value here, in quotes if it has brackets, braces or a colon")
+	case !strings.HasPrefix(n.Tag, "!!"), n.Style&yaml.TaggedStyle != 0 && n.Tag != "!!str":
+		return "", errors.New(`a value that starts with "!" needs quotes`)
+	case isNull(n):
+		return "", nil
+	}
+	return typed.Trim(n.Value), nil
+}
+
+// joined reads one value, or a list of them.
+func joined(n *yaml.Node, separator string, read func(*yaml.Node) (string, error)) (string, error) {
+	if n.Kind != yaml.SequenceNode {
+		return read(n)
+	}
+	var items []string
+	size := 0
+	for _, child := range children(n) {
+		item, err := read(child)
+		if size += len(item); err != nil || size > maxValue {
+			return "", errors.Join(err, tooLong(size))
+		}
+		items = append(items, item)
+	}
+	return strings.Join(items, separator), nil
+}
+
+// pairs reads a mapping, and writes each entry with format.
+func pairs(n *yaml.Node, separator string, format func(key string, value *yaml.Node) (string, error)) (string, error) {
+	if n.Kind != yaml.MappingNode {
+		return scalar(n)
+	}
+	var keys, items []string
+	size := 0
+	for pair := range slices.Chunk(children(n), 2) {
+		if slices.Contains(keys, pair[0].Value) {
+			return "", fmt.Errorf("the key on line %d comes twice; remove one", pair[0].Line)
+		}
+		item, err := format(pair[0].Value, pair[1])
+		if size += len(item); err != nil || size > maxValue {
+			return "", errors.Join(err, tooLong(size))
+		}
+		keys, items = append(keys, pair[0].Value), append(items, item)
+	}
+	return strings.Join(items, separator), nil
+}
+
+// flatten returns the text that a variable would hold for this value.
+func flatten(n *yaml.Node, s shape) (string, error) {
+	switch s {
+	case rulesShape:
+		if splitRule(n) {
+			return "", errors.New("in [brackets] a comma may end a rule or continue it; put quotes around each rule")
+		}
+		return joined(n, "\n", scalar)
+	case filtersShape:
+		return joined(n, "; ", flattenFilters)
+	case selectorShape:
+		return joined(n, ", ", flattenSelector)
+	case headersShape:
+		return flattenHeaders(n)
+	}
+	return scalar(n)
+}
+
+// splitRule reports whether YAML may have cut one rule in two, as in
+// [Mon, Wed 09:00-12:00]: neighbours without quotes are not of one form.
+func splitRule(n *yaml.Node) bool {
+	if n.Kind != yaml.SequenceNode || n.Style&yaml.FlowStyle == 0 {
+		return false
+	}
+	form := func(rule string) [2]bool {
+		first, _, _ := strings.Cut(rule, "-")
+		return [2]bool{strings.Contains(rule, ":"), strings.Contains(first, ":") && !strings.ContainsFunc(first, unicode.IsLetter)}
+	}
+	for i := 1; i < len(n.Content); i++ {
+		if a, b := n.Content[i-1], n.Content[i]; a.Style == 0 && b.Style == 0 && form(a.Value) != form(b.Value) {
+			return true
+		}
+	}
+	return false
+}
+
+func flattenFilters(n *yaml.Node) (string, error) {
+	return pairs(n, "; ", func(key string, value *yaml.Node) (string, error) {
+		values, err := joined(value, ", ", scalar)
+		return key + ": " + values, err
+	})
+}
+
+func flattenSelector(n *yaml.Node) (string, error) {
+	if content := children(n); n.Kind == yaml.MappingNode && len(content) == 2 && content[0].Value == "matchLabels" {
+		n = content[1]
+	}
+	return pairs(n, ", ", func(key string, value *yaml.Node) (string, error) {
+		values, err := joined(value, ", ", scalar)
+		if err != nil {
+			return "", errors.New(`write a label selector as for kubectl -l, in quotes: "pool in (a, b), !gpu"`)
+		}
+		return key + " in (" + values + ")", nil
+	})
+}
+
+func flattenHeaders(n *yaml.Node) (string, error) {
+	members, err := pairs(n, ",", func(key string, value *yaml.Node) (string, error) {
+		text, err := scalar(value)
+		if err != nil {
+			return "", err
+		}
+		object, err := json.Marshal(map[string]string{key: text})
+		return strings.Trim(string(object), "{}"), err
+	})
+	if n.Kind == yaml.MappingNode && members != "" {
+		members = "{" + members + "}"
+	}
+	return members, err
+}
+
+func tooLong(size int) error {
+	if size > maxValue {
+		return fmt.Errorf("the value is longer than the limit of %d KiB", maxValue>>10)
+	}
+	return nil
+}

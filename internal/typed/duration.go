@@ -1,0 +1,92 @@
+package typed
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// Day is 24 hours of elapsed time.
+const Day = 24 * time.Hour
+
+// longest keeps every sum far from overflow.
+const longest = 100 * 365 * Day
+
+// Duration reads bare seconds, or numbers with units from "ms" to "w":
+// "300", "5m", "1d12h", "1.5 hours". It is never negative.
+func Duration(text string) (time.Duration, error) {
+	text = Trim(text)
+	refuse := func(why string) (time.Duration, error) {
+		return 0, fmt.Errorf(`%s %s; write seconds ("300") or give units ("90s", "5m", "1d12h")`, Quote(text), why)
+	}
+	rest := strings.TrimPrefix(text, "+")
+	switch {
+	case rest == "":
+		return refuse("is not a duration")
+	case rest[0] == '-':
+		return refuse("is negative")
+	case strings.Trim(rest, "0123456789.") == "":
+		rest += "s"
+	}
+	var total float64
+	for rest != "" {
+		var digits, word string
+		digits, rest = span(rest, func(r rune) bool { return r == '.' || '0' <= r && r <= '9' })
+		word, rest = span(rest, unicode.IsLetter)
+		number, err := strconv.ParseFloat(digits, 64)
+		unit := unitOf(strings.ToLower(word))
+		switch {
+		case err != nil || unit == 0:
+			return refuse("is not a duration")
+		case word == "M" && !strings.ContainsAny(text, "hHsS"):
+			return refuse("could be minutes or months")
+		}
+		total += number * float64(unit)
+	}
+	if total > float64(longest) {
+		return refuse("is more than a hundred years")
+	}
+	return time.Duration(math.Round(total/float64(time.Millisecond))) * time.Millisecond, nil
+}
+
+// span cuts off the leading runes that are in, and the white space after them.
+func span(text string, in func(rune) bool) (head, rest string) {
+	rest = strings.TrimLeftFunc(text, in)
+	return text[:len(text)-len(rest)], strings.TrimLeftFunc(rest, blank)
+}
+
+func unitOf(word string) time.Duration {
+	switch word {
+	case "ms":
+		return time.Millisecond
+	case "s", "sec", "secs", "second", "seconds":
+		return time.Second
+	case "m", "min", "mins", "minute", "minutes":
+		return time.Minute
+	case "h", "hr", "hrs", "hour", "hours":
+		return time.Hour
+	case "d", "day", "days":
+		return Day
+	case "w", "week", "weeks":
+		return 7 * Day
+	}
+	return 0
+}
+
+// FormatDuration writes d as a person would, and as Duration reads it: "1d12h".
+func FormatDuration(d time.Duration) string {
+	var text string
+	for _, name := range []string{"d", "h", "m", "s", "ms"} {
+		if unit := unitOf(name); d >= unit {
+			text += strconv.FormatInt(int64(d/unit), 10) + name
+			d %= unit
+		}
+	}
+	if text == "" {
+		return "0s"
+	}
+	return text
+}
