@@ -74,6 +74,7 @@ type Replacement struct {
 type Hook struct {
 	Instance string    `json:"instance"`
 	Node     string    `json:"node,omitempty"`
+	Region   string    `json:"region,omitempty"`
 	Group    string    `json:"group"`
 	Name     string    `json:"name"`
 	Token    string    `json:"token,omitempty"`

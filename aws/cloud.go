@@ -1,0 +1,150 @@
+// Package aws is everything that speaks to Amazon: it looks up and terminates
+// EC2 instances, answers lifecycle actions, and reads notices from the instance
+// metadata service and from an SQS queue. It decides nothing about when a node
+// goes, and knows no Kubernetes client.
+package aws
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/smithy-go/logging"
+
+	"node-recycler/internal/fleet"
+)
+
+// callTimeout bounds one call, with its credentials and its retry. It leaves
+// room for the queue's long poll.
+const callTimeout = longPoll + 10*time.Second
+
+// Options configure a Cloud. The SDK's own variables and files fill in the rest.
+type Options struct {
+	// Region, if neither it nor the SDK's settings name one, is taken from each
+	// node's zone and from the queue's URL.
+	Region string
+	// Endpoint replaces the address of every service.
+	Endpoint string
+	// Observe, if set, is told of each call.
+	Observe func(fleet.Call)
+}
+
+// Cloud is EC2 and Auto Scaling. It is safe for concurrent use.
+type Cloud struct {
+	opts Options
+
+	mu      sync.Mutex
+	regions map[string]*region // by own name, and by each fallback that led there
+}
+
+// New returns a Cloud that contacts nothing, and loads no credentials, until it
+// is first used.
+func New(opts Options) *Cloud {
+	if opts.Observe == nil {
+		opts.Observe = func(fleet.Call) {}
+	}
+	return &Cloud{opts: opts, regions: map[string]*region{}}
+}
+
+// region holds the clients for one AWS region.
+type region struct {
+	name        string
+	credentials sdk.CredentialsProvider
+	observe     func(fleet.Call)
+
+	ec2     *ec2.Client
+	scaling *autoscaling.Client
+	sqs     *sqs.Client
+}
+
+// region returns the configured region, or else the one named by fallback.
+func (c *Cloud) region(ctx context.Context, fallback string) (*region, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r := c.regions[fallback]; r != nil {
+		return r, nil
+	}
+	cfg, err := c.load(ctx, fallback)
+	if err != nil {
+		c.opts.Observe(fleet.Call{API: "aws", Err: err})
+		return nil, err
+	}
+	r := c.regions[cfg.Region]
+	if r == nil {
+		r = &region{
+			name: cfg.Region, credentials: cfg.Credentials, observe: c.opts.Observe,
+			ec2: ec2.NewFromConfig(cfg), scaling: autoscaling.NewFromConfig(cfg), sqs: sqs.NewFromConfig(cfg),
+		}
+	}
+	c.regions[fallback], c.regions[r.name] = r, r
+	return r, nil
+}
+
+func (c *Cloud) load(ctx context.Context, fallback string) (sdk.Config, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	cfg, err := config.LoadDefaultConfig(ctx,
+		config.WithRegion(c.opts.Region),
+		config.WithDefaultRegion(fallback),
+		config.WithBaseEndpoint(c.opts.Endpoint),
+		config.WithRetryer(retryOnce),
+		config.WithLogger(logging.Nop{}),
+	)
+	if err != nil {
+		return cfg, fmt.Errorf("%w: load the AWS SDK's settings: %w", fleet.ErrCredentials, err)
+	}
+	if cfg.Region == "" {
+		return cfg, fmt.Errorf("%w: no AWS region is known: set AWS_REGION", fleet.ErrRefused)
+	}
+	return cfg, nil
+}
+
+// retryOnce rides out a dropped connection. Backing off is the caller's job.
+func retryOnce() sdk.Retryer {
+	return retry.NewStandard(func(o *retry.StandardOptions) {
+		o.MaxAttempts = 2
+		o.Backoff = retry.BackoffDelayerFunc(func(int, error) (time.Duration, error) {
+			return 200 * time.Millisecond, nil
+		})
+		o.RateLimiter = ratelimit.None
+	})
+}
+
+// call makes one call of the SDK: bounded in time, observed, its error typed.
+func call[In, Out, Opt any](ctx context.Context, r *region, op func(context.Context, In, ...Opt) (Out, error), in In) (Out, error) {
+	bounded, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+
+	var out Out
+	err := r.authenticate(bounded)
+	if err == nil {
+		out, err = op(bounded, in)
+		err = typed(err)
+	}
+	switch {
+	case errors.Is(ctx.Err(), context.Canceled): // we hung up, which says nothing of AWS
+	case errors.Is(err, fleet.ErrGone):
+		r.observe(fleet.Call{API: "aws"})
+	default:
+		r.observe(fleet.Call{API: "aws", Err: err})
+	}
+	return out, err
+}
+
+// authenticate fills the SDK's cache of credentials ahead of a call, so that a
+// role that cannot be assumed is never mistaken for one that lacks a permission.
+func (r *region) authenticate(ctx context.Context) error {
+	if _, err := r.credentials.Retrieve(ctx); err != nil {
+		return fmt.Errorf("%w for AWS: %w", fleet.ErrCredentials, err)
+	}
+	return nil
+}

@@ -1,0 +1,198 @@
+package aws
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	// maxHooks keeps the ledger well within a ConfigMap. More wait on the queue.
+	maxHooks = 1000
+	// joinWithin is how long a launching instance has to bring its Node: the
+	// longest that a hook waits without a heartbeat.
+	joinWithin = 2 * time.Hour
+	// optionalWait is how long a notice waits for a lookup that it can do without.
+	optionalWait = 2 * time.Second
+)
+
+// delivery is one reading of one message. It decides which of the instances
+// named are ours, and stores what is said about those.
+type delivery struct {
+	*Queue
+	region *region
+	log    logrus.FieldLogger
+	now    time.Time
+	again  bool // the message has been received before
+
+	cluster   fleet.Snapshot
+	nodes     map[string]*fleet.Node // by instance id; those named that pass FILTERS
+	instances map[string]instance    // EC2's word on those nodes
+}
+
+func (d *delivery) take(ctx context.Context, body string, sent time.Time) (result, error) {
+	reports, err := parseMessage(body, sent)
+	if err != nil {
+		d.log.WithError(err).Warn("Deleting a malformed message")
+		return malformed, nil
+	}
+	if len(reports) == 0 {
+		d.log.Debug("Deleting a message that holds no notice")
+		return ignored, nil
+	}
+	if err := d.identify(ctx, reports); err != nil {
+		return failed, err
+	}
+	// One instance's failure must not keep the next from its notice.
+	results, errs := make([]result, len(reports)), make([]error, len(reports))
+	for k, r := range reports {
+		results[k], errs[k] = d.apply(ctx, r)
+	}
+	for _, outcome := range []result{failed, left, stored, dropped} {
+		if slices.Contains(results, outcome) {
+			return outcome, errors.Join(errs...)
+		}
+	}
+	return ignored, nil
+}
+
+// identify finds the Nodes and the instances that the reports are about.
+func (d *delivery) identify(ctx context.Context, reports []report) error {
+	named := make(map[string]bool, len(reports))
+	for _, r := range reports {
+		named[r.instance] = true
+	}
+	d.cluster, d.nodes = d.store.Snapshot(), map[string]*fleet.Node{}
+	var ids []string
+	for _, n := range d.cluster.Nodes {
+		// An instance that joined twice has left its older Node behind.
+		if other := d.nodes[n.InstanceID]; named[n.InstanceID] && n.Scope.Filtered && (other == nil || n.Created.After(other.Created)) {
+			d.nodes[n.InstanceID] = n
+			ids = append(ids, n.InstanceID)
+		}
+	}
+
+	needTags := d.opts.CheckTag && !d.owed(reports[0])
+	if !needTags {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, optionalWait)
+		defer cancel()
+	}
+	var err error
+	if d.instances, err = d.region.describe(ctx, ids); err != nil && needTags {
+		return fmt.Errorf("read tags for CHECK_TAG_BEFORE_DRAINING: %w", err)
+	}
+	return nil
+}
+
+// owed reports whether this is a terminate hook for an instance that we have
+// terminated or answered for, whatever has become of its Node or its tags.
+func (d *delivery) owed(r report) bool {
+	return r.hook != nil && !r.hook.Launch && remembers(&d.cluster.Ledger, r.instance)
+}
+
+func (d *delivery) apply(ctx context.Context, r report) (result, error) {
+	log := d.log.WithField("instance", r.instance)
+	if r.notice != nil {
+		log = log.WithField("kind", r.notice.Kind)
+	}
+	n := d.nodes[r.instance]
+	switch {
+	case d.owed(r):
+	case n == nil:
+		return d.notOurs(log, r, "no node that passes FILTERS runs on the instance"), nil
+	case d.opts.CheckTag && !slices.Contains(d.instances[r.instance].tags, d.opts.ManagedTag):
+		return d.notOurs(log, r, "the instance lacks the tag "+d.opts.ManagedTag), nil
+	}
+	if d.outOfDate(r, n) {
+		log.Info("Ignoring a notice that has ended, or is from before the instance's last start")
+		return ignored, nil
+	}
+
+	// The notice goes first: a hook without one would look like a finished drain.
+	if n != nil && r.notice != nil {
+		log = log.WithField("node", n.Name)
+		if err := d.storeNotice(ctx, n.Name, r); err != nil {
+			return failed, err
+		}
+	}
+	if r.hook != nil {
+		log = log.WithField("hook", r.hook.Name)
+		if err := d.storeHook(ctx, n, *r.hook); err != nil {
+			return failed, err
+		}
+	}
+	log.Log(d.level(), "Stored what the queue says of an instance")
+	return stored, nil
+}
+
+func (d *delivery) notOurs(log *logrus.Entry, r report, why string) result {
+	unsure := d.cluster.Stale || r.hook != nil && d.cluster.Ledger.Damage != ""
+	joining := r.hook != nil && r.hook.Launch && d.now.Sub(r.issued) < joinWithin
+	if d.opts.DeleteIfNodeNotFound && !unsure && !joining {
+		log.Info("Dropping a message: " + why)
+		return dropped
+	}
+	log.Log(d.level(), "Leaving a message on the queue: "+why)
+	return left
+}
+
+// level keeps a message that comes back for days from filling the log.
+func (d *delivery) level() logrus.Level {
+	if d.again {
+		return logrus.DebugLevel
+	}
+	return logrus.InfoLevel
+}
+
+// outOfDate reports whether a notice is over before it is stored. Launch hooks
+// and cancellations can do no harm, however late.
+func (d *delivery) outOfDate(r report, n *fleet.Node) bool {
+	if r.notice == nil || r.notice.Cancelled {
+		return false
+	}
+	started := d.instances[r.instance].launched
+	if started.IsZero() && n != nil && !n.State.VM.Assumed {
+		started = n.State.VM.Started
+	}
+	return forgettable(*r.notice, d.now) || r.issued.Before(started.Truncate(time.Second))
+}
+
+func (d *delivery) storeNotice(ctx context.Context, node string, r report) error {
+	err := d.store.UpdateNotices(ctx, node, fleet.QueueNotices, func(n *fleet.Node, old []fleet.Notice) []fleet.Notice {
+		if n.InstanceID != r.instance { // another machine has taken the name
+			return old
+		}
+		return withNotice(n, old, *r.notice, d.now)
+	})
+	if err != nil && !errors.Is(err, fleet.ErrGone) {
+		return fmt.Errorf("store a notice on node %s: %w", node, err)
+	}
+	return nil
+}
+
+func (d *delivery) storeHook(ctx context.Context, n *fleet.Node, hook fleet.Hook) error {
+	hook.Region, hook.Seen = d.region.name, d.now
+	if n != nil {
+		hook.Node = n.Name
+	}
+	var kept bool
+	err := d.store.UpdateLedger(ctx, func(l *fleet.Ledger) {
+		if kept = owes(l, hook); !kept && len(l.Hooks) < maxHooks {
+			l.Hooks, kept = append(l.Hooks, hook), true
+		}
+	})
+	if err == nil && !kept {
+		err = fmt.Errorf("the limit of %d owed actions is reached", maxHooks)
+	}
+	if err != nil {
+		return fmt.Errorf("store the lifecycle action of instance %s: %w", hook.Instance, err)
+	}
+	return nil
+}

@@ -1,0 +1,132 @@
+package aws
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	metadataTimeout = 2 * time.Second
+	maxMetadata     = 1 << 20
+)
+
+// Feeds returns the sources of the instance metadata service. They use IMDSv2
+// only, need no credentials, and contact nothing until they are watched.
+func Feeds() []fleet.Feed {
+	m := metadata{client: sync.OnceValues(newMetadataClient)}
+	return []fleet.Feed{m.feed(spotKey()), m.feed(rebalanceKey()), m.feed(scheduledKey()), m.feed(lifecycleKey())}
+}
+
+// key is one path of the metadata service that can hold notices.
+type key struct {
+	name  string // of its feed
+	path  string // under /latest/meta-data/
+	every time.Duration
+	// parse is given the notices that stood before, and the key's content.
+	parse func(before []fleet.Notice, body []byte) ([]fleet.Notice, error)
+}
+
+type metadata struct {
+	client func() (*imds.Client, error)
+}
+
+func newMetadataClient() (*imds.Client, error) {
+	env, err := config.NewEnvConfig()
+	if err != nil {
+		return nil, fmt.Errorf("read the AWS SDK's variables: %w", err)
+	}
+	cfg := sdk.Config{
+		ConfigSources: []any{env},
+		Retryer:       retryOnce, // which also renews a token that was turned down
+		// A transport of its own, because HTTP_PROXY must not apply.
+		HTTPClient: &http.Client{
+			Transport:     &http.Transport{},
+			Timeout:       metadataTimeout,
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	}
+	return imds.NewFromConfig(cfg, func(o *imds.Options) { o.EnableFallback = sdk.FalseTernary }), nil
+}
+
+func (m metadata) feed(k key) fleet.Feed {
+	return fleet.Feed{Name: k.name, Watch: func(ctx context.Context, report func([]fleet.Notice, error)) {
+		ticker := time.NewTicker(k.every)
+		defer ticker.Stop()
+		p := poller{metadata: m, key: k}
+		for {
+			notices, err := p.poll(ctx)
+			if ctx.Err() != nil {
+				return
+			}
+			report(notices, err)
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticker.C:
+			}
+		}
+	}}
+}
+
+// poller reads one key again and again.
+type poller struct {
+	metadata
+	key
+	standing []fleet.Notice
+	absent   bool // the last poll found that the key does not exist
+}
+
+func (p *poller) poll(ctx context.Context) ([]fleet.Notice, error) {
+	wasAbsent := p.absent
+	p.absent = false
+	body, err := p.get(ctx, p.path)
+	if statusOf(err) == http.StatusNotFound {
+		// 404 means "no notice" only from a server that has the instance's other keys.
+		if !wasAbsent {
+			if _, err := p.get(ctx, "instance-id"); err != nil {
+				return nil, err
+			}
+		}
+		p.standing, p.absent = nil, true
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	notices, err := p.parse(p.standing, body)
+	if err != nil {
+		return nil, fmt.Errorf("make sense of instance metadata %s: %w", p.path, err)
+	}
+	p.standing = notices
+	return notices, nil
+}
+
+func (m metadata) get(ctx context.Context, path string) ([]byte, error) {
+	client, err := m.client()
+	if err != nil {
+		return nil, err
+	}
+	out, err := client.GetMetadata(ctx, &imds.GetMetadataInput{Path: path})
+	if err != nil {
+		return nil, fmt.Errorf("read instance metadata %s (the agent needs the host's network, and IMDSv2 enabled): %w", path, err)
+	}
+	defer func() { _ = out.Content.Close() }()
+	body, err := io.ReadAll(io.LimitReader(out.Content, maxMetadata+1))
+	if err != nil {
+		return nil, fmt.Errorf("read instance metadata %s: %w", path, err)
+	}
+	if len(body) > maxMetadata {
+		return nil, fmt.Errorf("instance metadata %s is over the limit of %d bytes", path, maxMetadata)
+	}
+	return body, nil
+}

@@ -1,0 +1,160 @@
+package aws
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	// batchSize is the most ids that DescribeAutoScalingInstances takes.
+	batchSize = 50
+	// groupTag is set and removed by Auto Scaling; nobody else can write it.
+	groupTag = "aws:autoscaling:groupName"
+)
+
+// instance is what we keep of EC2's and Auto Scaling's words on one machine.
+type instance struct {
+	id       string
+	state    ec2types.InstanceStateName
+	launched time.Time // its last start
+	spot     bool
+	tags     []string // keys only
+	group    string
+	// lifecycle is its state in the group, or "" if that is not known.
+	lifecycle string
+}
+
+func (i instance) terminated() bool { return i.state == ec2types.InstanceStateNameTerminated }
+
+// leaving reports whether a termination has begun. An instance that waits on a
+// hook is still "running" to EC2.
+func (i instance) leaving() bool {
+	switch i.lifecycle {
+	case "Terminating", "Terminating:Wait", "Terminating:Proceed", "Terminated":
+		return true
+	}
+	return i.terminated() || i.state == ec2types.InstanceStateNameShuttingDown
+}
+
+// counted reports whether its group would miss it: one on standby, in a warm
+// pool, retained or being detached is not replaced.
+func (i instance) counted() bool {
+	inService := i.lifecycle == "" || i.lifecycle == "InService" || strings.HasPrefix(i.lifecycle, "Pending")
+	return i.group != "" && (inService || i.leaving())
+}
+
+// describe asks EC2 about instances. Those that it does not know are left out:
+// a filter, unlike a list of ids, does not fail on them.
+func (r *region) describe(ctx context.Context, ids []string) (map[string]instance, error) {
+	found := make(map[string]instance, len(ids))
+	for batch := range slices.Chunk(ids, batchSize) {
+		in := &ec2.DescribeInstancesInput{Filters: []ec2types.Filter{{Name: sdk.String("instance-id"), Values: batch}}}
+		for more := true; more; more = sdk.ToString(in.NextToken) != "" {
+			out, err := call(ctx, r, r.ec2.DescribeInstances, in)
+			if err != nil {
+				return nil, fmt.Errorf("look up instances in %s: %w", r.name, err)
+			}
+			for _, reservation := range out.Reservations {
+				for k := range reservation.Instances {
+					i := trimInstance(&reservation.Instances[k])
+					found[i.id] = i
+				}
+			}
+			in.NextToken = out.NextToken
+		}
+	}
+	return found, nil
+}
+
+func trimInstance(full *ec2types.Instance) instance {
+	i := instance{
+		id:       sdk.ToString(full.InstanceId),
+		launched: sdk.ToTime(full.LaunchTime).UTC(),
+		spot:     full.InstanceLifecycle == ec2types.InstanceLifecycleTypeSpot,
+	}
+	if full.State != nil {
+		i.state = full.State.Name
+	}
+	for _, tag := range full.Tags {
+		i.tags = append(i.tags, sdk.ToString(tag.Key))
+		if sdk.ToString(tag.Key) == groupTag {
+			i.group = sdk.ToString(tag.Value)
+		}
+	}
+	return i
+}
+
+// inspect is describe for one batch, with each instance's state in its group.
+// A role that may not read that still has the group's tag to go by.
+func (r *region) inspect(ctx context.Context, ids []string) (map[string]instance, error) {
+	found, err := r.describe(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.addLifecycles(ctx, found); err != nil && !errors.Is(err, fleet.ErrDenied) {
+		return nil, err
+	}
+	return found, nil
+}
+
+func (r *region) addLifecycles(ctx context.Context, instances map[string]instance) error {
+	in := &autoscaling.DescribeAutoScalingInstancesInput{}
+	for id, i := range instances {
+		if i.group != "" && !i.terminated() {
+			in.InstanceIds = append(in.InstanceIds, id)
+		}
+	}
+	for more := len(in.InstanceIds) > 0; more; more = sdk.ToString(in.NextToken) != "" {
+		out, err := call(ctx, r, r.scaling.DescribeAutoScalingInstances, in)
+		if err != nil {
+			return fmt.Errorf("look up Auto Scaling instances in %s: %w", r.name, err)
+		}
+		for _, member := range out.AutoScalingInstances {
+			if i, ok := instances[sdk.ToString(member.InstanceId)]; ok {
+				i.lifecycle = sdk.ToString(member.LifecycleState)
+				instances[i.id] = i
+			}
+		}
+		in.NextToken = out.NextToken
+	}
+	return nil
+}
+
+// pick returns a node's instance from those found, or says why there is none.
+// EC2 lists a terminated instance for about an hour, so one that is missing
+// while its kubelet answers is not gone: we are looking in the wrong place.
+func (r *region) pick(found map[string]instance, n *fleet.Node, at place) (instance, error) {
+	i, listed := found[at.instance]
+	switch {
+	case listed && i.terminated():
+		return i, fmt.Errorf("instance %s is terminated: %w", at.instance, fleet.ErrGone)
+	case listed:
+		return i, nil
+	case at.region != "" && at.region != r.name:
+		return i, fmt.Errorf("%w: instance %s is in %s, but AWS_REGION is %s", fleet.ErrRefused, at.instance, at.region, r.name)
+	case n.Ready:
+		return i, fmt.Errorf("%w: node %s is Ready, but EC2 knows no instance %s in %s: are the credentials for another account?",
+			fleet.ErrRefused, n.Name, at.instance, r.name)
+	}
+	return i, fmt.Errorf("instance %s: %w", at.instance, fleet.ErrGone)
+}
+
+// instanceAt is inspect and pick for one node.
+func (r *region) instanceAt(ctx context.Context, n *fleet.Node, at place) (instance, error) {
+	found, err := r.inspect(ctx, []string{at.instance})
+	if err != nil {
+		return instance{}, err
+	}
+	return r.pick(found, n, at)
+}

@@ -1,0 +1,201 @@
+package aws
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// A queue never says that a notice has ended, so each has a stated life.
+const (
+	rebalanceLife   = 24 * time.Hour
+	stateChangeLife = time.Hour
+	hookLife        = 48 * time.Hour // the longest that Auto Scaling waits
+	// maxRetention is the longest that SQS keeps a message, and so how long an
+	// earlier word on an event can still turn up.
+	maxRetention = 14 * 24 * time.Hour
+)
+
+// maxName bounds the identifiers that are stored.
+const maxName = 512
+
+// report is what a message says about one instance: a notice, a lifecycle
+// action, or both.
+type report struct {
+	instance string
+	issued   time.Time
+	notice   *fleet.Notice
+	hook     *fleet.Hook
+}
+
+// envelope has the top-level fields of every form of message.
+type envelope struct {
+	// EventBridge
+	DetailType string `json:"detail-type"`
+	Source     string
+	Resources  []string
+	Detail     json.RawMessage
+	// SNS
+	Type    string
+	Message string
+	// Straight from Auto Scaling
+	lifecycleAction
+	Event string
+
+	Time string
+}
+
+// parseMessage reads the body of a message that reached the queue at sent. One
+// that is well formed but asks nothing of us yields no reports.
+func parseMessage(body string, sent time.Time) ([]report, error) {
+	e, err := unwrap(body)
+	if err != nil {
+		return nil, err
+	}
+	issued := sent
+	if e.Time != "" {
+		if issued, err = parseTime(e.Time); err != nil {
+			return nil, err
+		}
+	}
+	reports, err := e.reports(issued)
+	if err != nil {
+		return nil, err
+	}
+	for k := range reports {
+		r := &reports[k]
+		if !isInstanceID(r.instance) {
+			return nil, fmt.Errorf("%q is not an instance id", clip(r.instance))
+		}
+		r.issued = issued
+		if r.notice != nil {
+			r.notice.Source, r.notice.Issued = fleet.SourceSQS, issued
+		}
+	}
+	return reports, nil
+}
+
+// unwrap decodes a body, and takes it out of an SNS notification.
+func unwrap(body string) (envelope, error) {
+	var outer, inner envelope
+	if err := json.Unmarshal([]byte(body), &outer); err != nil {
+		return outer, fmt.Errorf("not the JSON of an event: %w", err)
+	}
+	if outer.Type != "Notification" {
+		return outer, nil
+	}
+	if err := json.Unmarshal([]byte(outer.Message), &inner); err != nil {
+		return inner, fmt.Errorf("an SNS notification without the JSON of an event: %w", err)
+	}
+	return inner, nil
+}
+
+func (e *envelope) reports(issued time.Time) ([]report, error) {
+	switch {
+	case e.Source == "aws.ec2":
+		return ec2Reports(e, issued)
+	case e.Source == "aws.health" && e.DetailType == "AWS Health Event":
+		return healthReports(e, issued)
+	case e.Source == "aws.autoscaling" && strings.HasSuffix(e.DetailType, "Lifecycle Action"):
+		var action lifecycleAction
+		if err := e.decodeDetail(&action); err != nil {
+			return nil, err
+		}
+		return action.reports(issued)
+	case e.LifecycleTransition != "":
+		return e.lifecycleAction.reports(issued)
+	case e.Source != "" && e.DetailType != "", // another rule's event
+		strings.HasPrefix(e.Event, "autoscaling:"), // a test, or a group's own notification
+		strings.HasSuffix(e.Type, "Confirmation"):
+		return nil, nil
+	}
+	return nil, errors.New("neither an EventBridge event, an SNS notification nor a lifecycle action")
+}
+
+func (e *envelope) decodeDetail(into any) error {
+	if err := json.Unmarshal(e.Detail, into); err != nil {
+		return fmt.Errorf("the detail of %q: %w", clip(e.DetailType), err)
+	}
+	return nil
+}
+
+func ec2Reports(e *envelope, issued time.Time) ([]report, error) {
+	const (
+		spot        = "EC2 Spot Instance Interruption Warning"
+		rebalance   = "EC2 Instance Rebalance Recommendation"
+		stateChange = "EC2 Instance State-change Notification"
+	)
+	if e.DetailType != spot && e.DetailType != rebalance && e.DetailType != stateChange {
+		return nil, nil
+	}
+	var detail struct {
+		Instance string `json:"instance-id"`
+		Action   string `json:"instance-action"`
+		State    string `json:"state"`
+	}
+	if err := e.decodeDetail(&detail); err != nil {
+		return nil, err
+	}
+	// Duplicates share their time; the next stop of a restarted instance does not.
+	at := "/" + strconv.FormatInt(issued.Unix(), 10)
+	var c fleet.Notice
+	switch e.DetailType {
+	case spot:
+		deadline := issued.Add(spotWarning)
+		if detail.Action == "hibernate" { // which begins at once
+			deadline = issued
+		}
+		c = spotNotice("spot"+at, fleet.SourceSQS, detail.Action, deadline)
+	case rebalance:
+		c = fleet.Notice{ID: "rebalance" + at, Kind: fleet.Rebalance, Ends: issued.Add(rebalanceLife)}
+	default:
+		switch detail.State {
+		case "pending", "running":
+			return nil, nil
+		case "stopping", "stopped", "shutting-down", "terminated":
+			c = fleet.Notice{ID: detail.State + at, Kind: fleet.StateChange, Detail: detail.State, Ends: issued.Add(stateChangeLife)}
+		default:
+			return nil, fmt.Errorf("%q is not a state of an instance", clip(detail.State))
+		}
+	}
+	return []report{{instance: detail.Instance, notice: &c}}, nil
+}
+
+type lifecycleAction struct {
+	AutoScalingGroupName string
+	EC2InstanceID        string
+	LifecycleActionToken string
+	LifecycleHookName    string
+	LifecycleTransition  string
+}
+
+func (a lifecycleAction) reports(issued time.Time) ([]report, error) {
+	hook := fleet.Hook{Instance: a.EC2InstanceID, Group: a.AutoScalingGroupName, Name: a.LifecycleHookName, Token: a.LifecycleActionToken}
+	r := report{instance: hook.Instance, hook: &hook}
+	switch a.LifecycleTransition {
+	case "autoscaling:TEST_NOTIFICATION":
+		return nil, nil
+	case "autoscaling:EC2_INSTANCE_LAUNCHING":
+		hook.Launch = true
+	case "autoscaling:EC2_INSTANCE_TERMINATING":
+		r.notice = &fleet.Notice{
+			ID: "hook/" + cmp.Or(hook.Token, hook.Name), Kind: fleet.ASGLifecycle,
+			Detail: clip("hook " + hook.Name + " of group " + hook.Group), Ends: issued.Add(hookLife),
+		}
+	default:
+		return nil, fmt.Errorf("%q is not a lifecycle transition", clip(a.LifecycleTransition))
+	}
+	if hook.Group == "" || hook.Name == "" {
+		return nil, errors.New("a lifecycle action lacks its group or its hook")
+	}
+	if max(len(hook.Group), len(hook.Name), len(hook.Token)) > maxName {
+		return nil, fmt.Errorf("a lifecycle action has a name or token over the limit of %d bytes", maxName)
+	}
+	return []report{r}, nil
+}

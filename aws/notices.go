@@ -1,0 +1,59 @@
+package aws
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	// spotWarning is how long before an interruption EC2 announces it.
+	spotWarning = 2 * time.Minute
+	// spotOverdue is how long past its deadline an interruption is still expected.
+	spotOverdue = 10 * time.Minute
+	// eventLength stands in for the end of a scheduled event that states none.
+	eventLength = 6 * time.Hour
+	// maxDetail keeps a notice small, whatever a source writes.
+	maxDetail = 200
+)
+
+// spotNotice and scheduledNotice make both sources say the same of one event.
+func spotNotice(id string, source fleet.Source, action string, deadline time.Time) fleet.Notice {
+	return fleet.Notice{
+		ID: id, Kind: fleet.SpotITN, Source: source, Detail: clip(action),
+		Deadline: deadline, Ends: deadline.Add(spotOverdue),
+	}
+}
+
+func scheduledNotice(id string, source fleet.Source, code, start, end string) (fleet.Notice, error) {
+	c := fleet.Notice{ID: id, Kind: fleet.ScheduledEvent, Source: source, Detail: clip(code)}
+	var err error
+	if c.Deadline, err = parseTime(start); err != nil {
+		return c, fmt.Errorf("its start: %w", err)
+	}
+	// An end that cannot be read is no reason to miss the start.
+	if c.Ends, err = parseTime(end); err != nil || !c.Ends.After(c.Deadline) {
+		c.Ends = c.Deadline.Add(eventLength)
+	}
+	return c, nil
+}
+
+// parseTime reads each of the ways in which AWS writes a time.
+func parseTime(text string) (time.Time, error) {
+	for _, layout := range []string{time.RFC3339, "2 Jan 2006 15:04:05 GMT", "Mon, 2 Jan 2006 15:04:05 GMT"} {
+		// The range keeps every sum with a duration fit to store.
+		if t, err := time.Parse(layout, strings.TrimSpace(text)); err == nil && t.Year() >= 1970 && t.Year() < 9000 {
+			return t.UTC(), nil
+		}
+	}
+	return time.Time{}, fmt.Errorf("%q is not a time", clip(text))
+}
+
+func clip(text string) string {
+	if len(text) <= maxDetail {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxDetail], "") + "..."
+}

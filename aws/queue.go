@@ -1,0 +1,170 @@
+package aws
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	sqstypes "github.com/aws/aws-sdk-go-v2/service/sqs/types"
+	"github.com/sirupsen/logrus"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	longPoll = 20 * time.Second
+	// maxInFlight messages are handled at once, so that a slow one holds up no other.
+	maxInFlight = 30
+	// maxPause is the longest wait after a failed receive: a small part of a spot warning.
+	maxPause = 15 * time.Second
+	// repeatAfter is how often a queue that keeps failing is logged.
+	repeatAfter = 10 * time.Minute
+)
+
+// Store is where the queue puts what it reads. It is safe for concurrent use.
+type Store interface {
+	Snapshot() fleet.Snapshot
+	UpdateLedger(ctx context.Context, change func(*fleet.Ledger)) error
+	UpdateNotices(ctx context.Context, node, annotation string, change func(n *fleet.Node, old []fleet.Notice) []fleet.Notice) error
+}
+
+// QueueOptions configure a Queue. Only URL is needed.
+type QueueOptions struct {
+	URL string
+	// CheckTag counts an instance as ours only if it has a tag with the key ManagedTag.
+	CheckTag   bool
+	ManagedTag string
+	// DeleteIfNodeNotFound deletes messages about instances that are not ours.
+	DeleteIfNodeNotFound bool
+	// VisibilityTimeout is how soon a message that stays on the queue comes back.
+	VisibilityTimeout time.Duration
+
+	Log logrus.FieldLogger
+	// Count is called, concurrently, for each delivery of a message, with
+	// "stored", "ignored", "left", "dropped", "malformed" or "error".
+	Count func(result string)
+}
+
+// result is what became of one delivery of a message.
+type result string
+
+const (
+	stored    result = "stored"    // and deleted
+	ignored   result = "ignored"   // deleted: a test, another kind of event, or out of date
+	left      result = "left"      // on the queue: not ours, or not yet
+	dropped   result = "dropped"   // deleted although not ours
+	malformed result = "malformed" // deleted
+	failed    result = "error"     // on the queue, to be tried again
+)
+
+// Queue turns the messages of an SQS queue into stored notices and lifecycle actions.
+type Queue struct {
+	cloud *Cloud
+	opts  QueueOptions
+	store Store
+}
+
+// Queue returns a reader of the queue, which does nothing until it is run.
+func (c *Cloud) Queue(opts QueueOptions, store Store) *Queue {
+	opts.ManagedTag = cmp.Or(opts.ManagedTag, "aws-node-termination-handler/managed")
+	opts.VisibilityTimeout = max(cmp.Or(opts.VisibilityTimeout, 20*time.Second), time.Second)
+	if opts.Log == nil {
+		opts.Log = logrus.StandardLogger()
+	}
+	opts.Log = opts.Log.WithField("source", fleet.SourceSQS)
+	if opts.Count == nil {
+		opts.Count = func(string) {}
+	}
+	return &Queue{cloud: c, opts: opts, store: store}
+}
+
+// Run reads the queue until ctx ends, retrying whatever fails. Only the leader
+// may run it.
+func (q *Queue) Run(ctx context.Context) {
+	var handlers sync.WaitGroup
+	defer handlers.Wait()
+	slots := make(chan struct{}, maxInFlight)
+
+	var pause time.Duration
+	var complained time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		r, messages, err := q.receive(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return
+		case err != nil:
+			if time.Since(complained) > repeatAfter {
+				complained = time.Now()
+				q.opts.Log.WithError(err).Error("Cannot read the queue, so its notices are being missed: check QUEUE_URL and the IAM role")
+			}
+			pause = min(max(2*pause, time.Second), maxPause)
+			continue
+		case pause > 0:
+			q.opts.Log.Info("The queue can be read again")
+			pause, complained = 0, time.Time{}
+		}
+		for _, m := range messages {
+			slots <- struct{}{}
+			handlers.Go(func() {
+				defer func() { <-slots }()
+				q.handle(ctx, r, m)
+			})
+		}
+	}
+}
+
+func (q *Queue) receive(ctx context.Context) (*region, []sqstypes.Message, error) {
+	r, err := q.cloud.region(ctx, queueRegion(q.opts.URL))
+	if err != nil {
+		return nil, nil, err
+	}
+	out, err := call(ctx, r, r.sqs.ReceiveMessage, &sqs.ReceiveMessageInput{
+		QueueUrl:            &q.opts.URL,
+		MaxNumberOfMessages: 10,
+		WaitTimeSeconds:     int32(longPoll / time.Second),
+		VisibilityTimeout:   int32(q.opts.VisibilityTimeout / time.Second),
+		MessageSystemAttributeNames: []sqstypes.MessageSystemAttributeName{
+			sqstypes.MessageSystemAttributeNameSentTimestamp, sqstypes.MessageSystemAttributeNameApproximateReceiveCount,
+		},
+	})
+	if err != nil {
+		return nil, nil, fmt.Errorf("receive from %s in %s: %w", q.opts.URL, r.name, err)
+	}
+	return r, out.Messages, nil
+}
+
+// handle deletes a message only once all that it says to us has been stored.
+func (q *Queue) handle(ctx context.Context, r *region, m sqstypes.Message) {
+	d := delivery{
+		Queue: q, region: r, now: time.Now().UTC(),
+		log:   q.opts.Log.WithField("messageID", sdk.ToString(m.MessageId)),
+		again: cmp.Or(m.Attributes[string(sqstypes.MessageSystemAttributeNameApproximateReceiveCount)], "1") != "1",
+	}
+	sent := d.now
+	if ms, err := strconv.ParseInt(m.Attributes[string(sqstypes.MessageSystemAttributeNameSentTimestamp)], 10, 64); err == nil {
+		sent = time.UnixMilli(ms).UTC()
+	}
+
+	outcome, err := d.take(ctx, sdk.ToString(m.Body), sent)
+	if err == nil && outcome != left {
+		_, err = call(ctx, r, r.sqs.DeleteMessage, &sqs.DeleteMessageInput{QueueUrl: &q.opts.URL, ReceiptHandle: m.ReceiptHandle})
+	}
+	if err != nil {
+		if ctx.Err() != nil {
+			return
+		}
+		outcome = failed
+		d.log.WithError(err).Warn("A message stays on the queue, to be tried again")
+	}
+	q.opts.Count(string(outcome))
+}

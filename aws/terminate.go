@@ -1,0 +1,81 @@
+package aws
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+
+	"node-recycler/internal/fleet"
+)
+
+// takesEffectWithin is how long an accepted termination may leave no trace on
+// the instance before it counts as failed. AWS's reads lag its writes.
+const takesEffectWithin = 5 * time.Minute
+
+// Delete has the instance's group terminate and replace it. AWS takes no request
+// id, so the instance's own state tells whether an earlier request got through.
+func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, id, _ string) (operation string, err error) {
+	r, at, err := c.regionOf(ctx, n)
+	if err != nil {
+		return "", err
+	}
+	if id != at.instance {
+		return "", fmt.Errorf("%w: node %s runs on instance %s, not %q", fleet.ErrRefused, n.Name, at.instance, id)
+	}
+	onItsWay := func() bool {
+		i, err := r.instanceAt(ctx, n, at)
+		return errors.Is(err, fleet.ErrGone) || err == nil && i.leaving()
+	}
+	if !onItsWay() {
+		_, err := call(ctx, r, r.scaling.TerminateInstanceInAutoScalingGroup, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
+			InstanceId:                     &id,
+			ShouldDecrementDesiredCapacity: sdk.Bool(false),
+		})
+		if err != nil && !onItsWay() {
+			if errors.Is(err, fleet.ErrGone) { // said of its group: the instance may well run on
+				err = fmt.Errorf("%w: %s", fleet.ErrRefused, err.Error())
+			}
+			return "", fmt.Errorf("terminate instance %s: %w", id, err)
+		}
+	}
+	return id + "@" + time.Now().UTC().Format(time.RFC3339), nil
+}
+
+// Poll reports whether the instance is terminated. A terminate hook can put that
+// off for as long as it waits.
+func (c *Cloud) Poll(ctx context.Context, n *fleet.Node, operation string) (done bool, err error) {
+	r, at, err := c.regionOf(ctx, n)
+	if err != nil {
+		return false, err
+	}
+	id, stamp, _ := strings.Cut(operation, "@")
+	accepted, err := time.Parse(time.RFC3339, stamp)
+	if err != nil || id != at.instance {
+		return false, fmt.Errorf("operation %q on instance %s: %w", operation, at.instance, fleet.ErrGone)
+	}
+	i, err := r.instanceAt(ctx, n, at)
+	switch {
+	case errors.Is(err, fleet.ErrGone):
+		return true, nil
+	case err != nil:
+		return false, err
+	case i.lifecycle != "" && !i.leaving() && time.Since(accepted) > takesEffectWithin:
+		return false, fmt.Errorf("%w: instance %s is %s although its termination was accepted at %s: see the activity history of group %q",
+			fleet.ErrRefused, id, i.lifecycle, stamp, i.group)
+	}
+	return false, nil
+}
+
+func (c *Cloud) regionOf(ctx context.Context, n *fleet.Node) (*region, place, error) {
+	at, err := locate(n)
+	if err != nil {
+		return nil, at, err
+	}
+	r, err := c.region(ctx, at.region)
+	return r, at, err
+}

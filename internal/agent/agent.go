@@ -1,0 +1,233 @@
+// Package agent mirrors what a machine's metadata server announces onto that
+// machine's own Node, and does nothing else. It knows no cloud SDK and no
+// Kubernetes client, and leaves every decision to the controller.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	firstPause = 250 * time.Millisecond
+	// maxPause between failed writes leaves several tries within a 30 s warning.
+	maxPause = 5 * time.Second
+	// recheckEvery is how often the Node is read while a notice stands, in case
+	// it has been made anew, or has only now reported its boot.
+	recheckEvery = time.Minute
+)
+
+// Store reaches the agent's Node. It calls change with the Node as it is now,
+// perhaps more than once, and writes only if the notices come back different.
+type Store interface {
+	UpdateNotices(ctx context.Context, node, annotation string, change func(n *fleet.Node, old []fleet.Notice) []fleet.Notice) error
+}
+
+// Options configure Run.
+type Options struct {
+	Node string
+	// Feeds returns the feeds of a cloud, named as by fleet.Node.Cloud. It is
+	// called for the Node's own cloud alone.
+	Feeds func(cloud string) []fleet.Feed
+	Store Store
+	Log   logrus.FieldLogger
+	// DryRun logs notices without storing them.
+	DryRun bool
+	// Health, if set, is kept up to date.
+	Health *Health
+}
+
+type agent struct {
+	Options
+	changed chan struct{}
+
+	mu    sync.Mutex
+	words []word // one for each feed
+
+	// The Node and its notices as they were last read or written.
+	node   *fleet.Node
+	stored []fleet.Notice
+}
+
+// Run mirrors notices until ctx ends, and then returns nil. It fails only at the
+// start, for what no retry would mend.
+func Run(ctx context.Context, opts Options) error {
+	if opts.Log == nil {
+		opts.Log = logrus.StandardLogger()
+	}
+	opts.Log = opts.Log.WithField("node", opts.Node)
+	if opts.Health == nil {
+		opts.Health = &Health{}
+	}
+	a := &agent{Options: opts, changed: make(chan struct{}, 1)}
+	if err := a.findNode(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
+	feeds := a.Feeds(a.node.Cloud())
+	if len(feeds) == 0 {
+		return fmt.Errorf("node %s has providerID %q, of a cloud whose notices cannot be read: keep the agent off it with a node selector",
+			a.Node, a.node.ProviderID)
+	}
+
+	for _, feed := range feeds {
+		a.words = append(a.words, word{feed: feed.Name})
+		a.Health.expect(feedPart(feed.Name))
+	}
+	a.note(nodePart, nil)
+	a.Log.WithField("cloud", a.node.Cloud()).Info("Watching the metadata server for notices")
+
+	var watchers sync.WaitGroup
+	defer watchers.Wait()
+	for k, feed := range feeds {
+		watchers.Go(func() {
+			feed.Watch(ctx, func(notices []fleet.Notice, err error) { a.hear(k, feed.Name, notices, err) })
+		})
+	}
+	a.keepInStep(ctx)
+	return nil
+}
+
+// findNode waits until the Node says which cloud it is in.
+func (a *agent) findNode(ctx context.Context) error {
+	for pause := firstPause; ; pause = min(2*pause, maxPause) {
+		err := a.update(ctx, func(_ *fleet.Node, old []fleet.Notice) []fleet.Notice { return old })
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, fleet.ErrGone):
+			return fmt.Errorf("there is no node %q: set NODE_NAME to the pod's spec.nodeName: %w", a.Node, err)
+		case errors.Is(err, fleet.ErrDenied):
+			return fmt.Errorf("the agent needs get and patch on nodes: %w", err)
+		case err == nil && a.node.ProviderID != "":
+			return nil
+		case err == nil:
+			err = errors.New("it has no providerID yet, so its cloud is not known")
+		}
+		a.note(nodePart, err)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(pause):
+		}
+	}
+}
+
+// hear takes a feed's report. It never waits for the API server.
+func (a *agent) hear(k int, feed string, notices []fleet.Notice, err error) {
+	defer a.note(feedPart(feed), err)
+	if err != nil {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if w := &a.words[k]; !w.heard || !slices.Equal(w.notices, notices) {
+		w.heard, w.notices = true, slices.Clone(notices)
+		select {
+		case a.changed <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// keepInStep writes the Node whenever it differs from what the feeds say.
+func (a *agent) keepInStep(ctx context.Context) {
+	var pause time.Duration // 0 unless the last write failed, and so may or may not have landed
+	recheck := false
+	for {
+		a.mu.Lock()
+		words := slices.Clone(a.words)
+		a.mu.Unlock()
+		want := func(n *fleet.Node, old []fleet.Notice) []fleet.Notice { return mirror(n, old, words, time.Now().UTC()) }
+
+		if before := a.stored; recheck || pause > 0 || !slices.Equal(want(a.node, before), before) {
+			err := a.write(ctx, want)
+			if ctx.Err() != nil {
+				return
+			}
+			a.note(nodePart, err)
+			if pause = min(max(2*pause, firstPause), maxPause); err == nil {
+				pause = 0
+				a.logChanges(before)
+			}
+		}
+
+		var timer <-chan time.Time
+		if pause > 0 {
+			timer = time.After(pause)
+		} else if len(a.stored) > 0 {
+			timer = time.After(recheckEvery)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-a.changed:
+			recheck = false
+		case <-timer:
+			recheck = true
+		}
+	}
+}
+
+type change = func(*fleet.Node, []fleet.Notice) []fleet.Notice
+
+func (a *agent) write(ctx context.Context, want change) error {
+	if a.DryRun {
+		a.stored = want(a.node, a.stored)
+		return nil
+	}
+	return a.update(ctx, want)
+}
+
+// update changes the stored notices, and remembers how it left the Node.
+func (a *agent) update(ctx context.Context, want change) error {
+	node, stored := a.node, a.stored
+	err := a.Store.UpdateNotices(ctx, a.Node, fleet.AgentNotices, func(n *fleet.Node, old []fleet.Notice) []fleet.Notice {
+		node, stored = n, want(n, old)
+		return stored
+	})
+	if err == nil {
+		a.node, a.stored = node, stored
+	}
+	return err
+}
+
+func (a *agent) logChanges(before []fleet.Notice) {
+	say := func(c fleet.Notice, message string) {
+		fields := logrus.Fields{"kind": c.Kind, "source": c.Source, "notice": c.ID}
+		if !c.Deadline.IsZero() {
+			fields["deadline"] = c.Deadline.Format(time.RFC3339)
+		}
+		if a.DryRun {
+			message += " (dry run: the Node is not changed)"
+		}
+		a.Log.WithFields(fields).Info(message)
+	}
+	for _, c := range a.stored {
+		if !slices.Contains(before, c) {
+			say(c, "Notice reported")
+		}
+	}
+	for _, c := range before {
+		if _, stands := find(a.stored, c.ID); !stands {
+			say(c, "Notice ended")
+		}
+	}
+}
+
+// note records how a part is doing, and logs what is news.
+func (a *agent) note(part string, err error) {
+	switch news := a.Health.set(part, err, time.Now()); {
+	case news && err != nil:
+		a.Log.WithError(err).Errorf("Notices may be missed: %s is failing", part)
+	case news:
+		a.Log.Infof("No longer failing: %s", part)
+	}
+}
