@@ -1,0 +1,167 @@
+package report
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	kubernetesAPI = "kubernetes"
+	// forgetFailure is longer than any backoff. An API that has not been tried
+	// again by then is no longer in use, and will never have a success to show.
+	forgetFailure = 30 * time.Minute
+	maxErrorText  = 500
+)
+
+// Health answers the probes. Its methods are safe for concurrent use, and the
+// functions that it is given must be too, and quick.
+type Health struct {
+	now func() time.Time
+
+	mu      sync.Mutex
+	stuck   func() error
+	checks  []check
+	apis    map[string]lastCall
+	standby bool
+}
+
+type check struct {
+	name string
+	run  func() error
+}
+
+type lastCall struct {
+	err error
+	at  time.Time
+}
+
+// part is one line of /readyz.
+type part struct {
+	name    string
+	verdict fleet.Verdict
+	detail  string
+}
+
+// NewHealth returns a Health that is live and ready until told otherwise.
+func NewHealth() *Health {
+	return &Health{now: time.Now, stuck: func() error { return nil }, apis: map[string]lastCall{}}
+}
+
+// SetLiveness makes /healthz fail for as long as stuck does. Nothing else can,
+// because a restart mends no outage.
+func (h *Health) SetLiveness(stuck func() error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.stuck = stuck
+}
+
+// Require makes /readyz fail for as long as run does.
+func (h *Health) Require(name string, run func() error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.checks = append(h.checks, check{name, run})
+}
+
+// RequireCache makes /readyz fail for as long as the cache is not synced.
+func (h *Health) RequireCache(synced func() bool) {
+	h.Require("cache", func() error {
+		if !synced() {
+			return errors.New("not synced with the API server")
+		}
+		return nil
+	})
+}
+
+// SetStandby says whether this replica waits for the lease. A standby calls no
+// cloud, so it could not recover from a failed call and is not held to one.
+func (h *Health) SetStandby(standby bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.standby = standby
+}
+
+// Observe notes whether an API can be reached with our credentials. One that
+// turns a request down, or asks us to slow down, can.
+func (h *Health) Observe(c fleet.Call) {
+	if errors.Is(c.Err, context.Canceled) {
+		return
+	}
+	answered := errors.Is(c.Err, fleet.ErrDenied) || errors.Is(c.Err, fleet.ErrRateLimited) || errors.Is(c.Err, fleet.ErrRefused)
+	if answered && !errors.Is(c.Err, fleet.ErrCredentials) {
+		c.Err = nil
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.apis[c.API] = lastCall{c.Err, h.now()}
+}
+
+func (h *Health) liveness() part {
+	h.mu.Lock()
+	stuck := h.stuck
+	h.mu.Unlock()
+	return newPart("loop", stuck())
+}
+
+func (h *Health) readiness() []part {
+	// Checks run unlocked, as they may wait for someone who is calling Observe.
+	h.mu.Lock()
+	checks, apis, standby := h.checks, maps.Clone(h.apis), h.standby
+	h.mu.Unlock()
+
+	var parts []part
+	for _, c := range checks {
+		parts = append(parts, newPart(c.name, c.run()))
+	}
+	for _, api := range slices.Sorted(maps.Keys(apis)) {
+		last := apis[api]
+		p := newPart(api+" API", last.err)
+		unused := standby && api != kubernetesAPI || h.now().Sub(last.at) > forgetFailure
+		if last.err != nil && unused {
+			p.verdict = fleet.Warning
+		}
+		parts = append(parts, p)
+	}
+	if standby {
+		parts = append(parts, part{"role", fleet.OK, "standby"})
+	}
+	return parts
+}
+
+// failures returns the parts of either probe that fail.
+func (h *Health) failures() []part {
+	return slices.DeleteFunc(append(h.readiness(), h.liveness()), func(p part) bool { return p.verdict != fleet.Failure })
+}
+
+func newPart(name string, err error) part {
+	if err != nil {
+		return part{name, fleet.Failure, oneLine(clip(err.Error(), maxErrorText))}
+	}
+	return part{name: name, verdict: fleet.OK}
+}
+
+func (h *Health) serveLive(w http.ResponseWriter, _ *http.Request)  { writeParts(w, h.liveness()) }
+func (h *Health) serveReady(w http.ResponseWriter, _ *http.Request) { writeParts(w, h.readiness()...) }
+
+func writeParts(w http.ResponseWriter, parts ...part) {
+	status := http.StatusOK
+	var body strings.Builder
+	for _, p := range parts {
+		if p.verdict == fleet.Failure {
+			status = http.StatusServiceUnavailable
+		}
+		fmt.Fprintf(&body, "%-4s  %s\n", p.verdict, strings.TrimSuffix(p.name+": "+p.detail, ": "))
+	}
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.WriteHeader(status)
+	_, _ = io.WriteString(w, body.String())
+}

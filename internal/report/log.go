@@ -1,0 +1,113 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"node-recycler/internal/fleet"
+)
+
+// NewLogger returns a logger that writes one line an entry, as JSON or as text.
+func NewLogger(w io.Writer, json bool, level logrus.Level, version string) *logrus.Entry {
+	log := logrus.New()
+	log.SetOutput(w)
+	log.SetLevel(level)
+	if !json {
+		log.SetFormatter(textFormatter{})
+		return logrus.NewEntry(log)
+	}
+	log.SetFormatter(inUTC{&logrus.JSONFormatter{
+		TimestampFormat:   "2006-01-02T15:04:05.000Z07:00",
+		DisableHTMLEscape: true,
+		FieldMap:          logrus.FieldMap{logrus.FieldKeyLevel: "severity", logrus.FieldKeyMsg: "message"},
+	}})
+	return log.WithFields(logrus.Fields{"app": app, "version": version})
+}
+
+type inUTC struct{ logrus.Formatter }
+
+func (f inUTC) Format(e *logrus.Entry) ([]byte, error) {
+	e.Time = e.Time.UTC()
+	return f.Formatter.Format(e)
+}
+
+// textFormatter writes the time, the level, the message and then the fields.
+type textFormatter struct{}
+
+func (textFormatter) Format(e *logrus.Entry) ([]byte, error) {
+	level := strings.ToUpper(e.Level.String())
+	if e.Level == logrus.WarnLevel {
+		level = "WARN"
+	}
+	line := fmt.Appendf(nil, "%s %-5s %s", stamp(e.Time), level, oneLine(strings.TrimRight(e.Message, "\n")))
+
+	keys := slices.Sorted(maps.Keys(e.Data))
+	if i := slices.Index(keys, "host"); i > 0 { // it is what the eye looks for
+		keys = slices.Insert(slices.Delete(keys, i, i+1), 0, "host")
+	}
+	gap := "  "
+	for _, key := range keys {
+		line = fmt.Appendf(line, "%s%s=%s", gap, word(key), word(fmt.Sprint(e.Data[key])))
+		gap = " "
+	}
+	return append(line, '\n'), nil
+}
+
+// word quotes text that could not be told from its neighbours.
+func word(s string) string {
+	quoted := strconv.Quote(s)
+	if s == "" || len(quoted) != len(s)+2 || strings.ContainsAny(s, " =") {
+		return quoted
+	}
+	return s
+}
+
+// EventLog logs Events.
+type EventLog struct{ log *logrus.Entry }
+
+// NewEventLog returns a sink that writes each Event to log.
+func NewEventLog(log *logrus.Entry) *EventLog { return &EventLog{log} }
+
+// Record logs the Event's message as it is, with all else in fields.
+func (l *EventLog) Record(e fleet.Event) {
+	level := logrus.InfoLevel
+	switch {
+	case e.Warning:
+		level = logrus.WarnLevel
+	case e.Reason == fleet.ReasonSkipped:
+		level = logrus.DebugLevel
+	}
+	if !l.log.Logger.IsLevelEnabled(level) {
+		return
+	}
+
+	fields := logrus.Fields{}
+	set := func(key, value string) {
+		if value != "" {
+			fields[key] = value
+		}
+	}
+	set("host", nameOf(e.Node))
+	set("pool", poolOf(&e))
+	set("kind", string(e.Kind))
+	set("source", string(e.Source))
+	set("reason", string(e.Reason))
+	set("result", string(e.Result))
+	set("notice", e.NoticeID)
+	set("start", stamp(e.Start))
+	set("deadline", stamp(e.Deadline))
+	if e.Took > 0 {
+		fields["seconds"] = e.Took.Round(time.Millisecond).Seconds()
+	}
+	if len(e.Pods) > 0 {
+		fields["pods"] = len(e.Pods)
+	}
+	l.log.WithFields(fields).WithTime(e.Time).Log(level, e.Message)
+}

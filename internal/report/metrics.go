@@ -1,0 +1,219 @@
+package report
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/common/expfmt"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+const metricPrefix = "node_recycler_"
+
+// The values that labels may have. Kinds and sources are read back from
+// annotations, so anything else there becomes "other" and not a new series.
+var (
+	kinds = []fleet.Kind{
+		fleet.Expiry, fleet.Manual, fleet.Unhealthy, fleet.ScheduledEvent,
+		fleet.Rebalance, fleet.SpotITN, fleet.StateChange, fleet.ASGLifecycle,
+	}
+	sources = []fleet.Source{
+		fleet.SourceAge, fleet.SourceOperator, fleet.SourceCondition, fleet.SourceCompute,
+		fleet.SourceGKELabel, fleet.SourceGCEMetadata, fleet.SourceIMDS, fleet.SourceSQS,
+	}
+	results = []fleet.Result{
+		fleet.Recycled, fleet.Drained, fleet.Cordoned, fleet.Cancelled, fleet.Failed, fleet.Vanished,
+	}
+	phases = [...]fleet.Phase{
+		fleet.Idle, fleet.Planned, fleet.Draining, fleet.Detaching, fleet.Releasing, fleet.Waiting,
+	}
+	warningReasons = []fleet.Reason{
+		fleet.ReasonRetrying, fleet.ReasonDrainBlocked, fleet.ReasonPodDeleted, fleet.ReasonMissedWindow,
+		fleet.ReasonReplacementLate, fleet.ReasonRepairBlocked, fleet.ReasonPoolOverbooked, fleet.ReasonNodeProblem,
+		fleet.ReasonLedgerDamaged, fleet.ReasonLimitedRole, fleet.ReasonEstafetteRunning,
+	}
+)
+
+func oneOf[T ~string](known []T, value T) string {
+	if value == "" || slices.Contains(known, value) {
+		return string(value)
+	}
+	return "other"
+}
+
+// usualSources are those whose series exist before their first retirement.
+func usualSources(k fleet.Kind) []fleet.Source {
+	switch k {
+	case fleet.Expiry:
+		return []fleet.Source{fleet.SourceAge}
+	case fleet.Manual:
+		return []fleet.Source{fleet.SourceOperator}
+	case fleet.Unhealthy:
+		return []fleet.Source{fleet.SourceCondition}
+	case fleet.ScheduledEvent:
+		return []fleet.Source{fleet.SourceCompute, fleet.SourceGKELabel, fleet.SourceGCEMetadata, fleet.SourceIMDS, fleet.SourceSQS}
+	case fleet.SpotITN:
+		return []fleet.Source{fleet.SourceGCEMetadata, fleet.SourceIMDS, fleet.SourceSQS}
+	case fleet.StateChange:
+		return []fleet.Source{fleet.SourceSQS}
+	}
+	return []fleet.Source{fleet.SourceIMDS, fleet.SourceSQS}
+}
+
+// Metrics counts what happens and serves it to Prometheus. Its methods are safe
+// for concurrent use.
+type Metrics struct {
+	registry *prometheus.Registry
+	latest   func() *plan.Result
+	leading  atomic.Bool
+
+	retirements, warnings, requests, messages, deliveries, estafette *prometheus.CounterVec
+	drains                                                           *prometheus.HistogramVec
+}
+
+// NewAgentMetrics returns metrics in which no series of the controller's starts
+// at zero, as there is an agent on every node.
+func NewAgentMetrics(version string) *Metrics {
+	m := &Metrics{registry: prometheus.NewRegistry()}
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		c := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+		m.registry.MustRegister(c)
+		return c
+	}
+	m.retirements = counter(metricPrefix+"retirements_total", "Retirements that have ended.", "kind", "source", "result")
+	m.warnings = counter(metricPrefix+"warnings_total", "Events that a person may have to look at.", "reason")
+	m.requests = counter(metricPrefix+"api_requests_total", "Requests to Kubernetes and to the clouds.", "api", "result")
+	m.messages = counter(metricPrefix+"queue_messages_total", "Messages taken from the SQS queue.", "result")
+	m.deliveries = counter(metricPrefix+"webhook_deliveries_total", "Webhook messages, by how they ended.", "result")
+	m.estafette = counter("estafette_gke_preemptible_killer_node_totals", "Nodes processed, as estafette counted them.", "status")
+	m.drains = prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: metricPrefix + "drain_duration_seconds", Help: "Time from the cordon until the last pod has left.",
+		Buckets: []float64{5, 15, 30, 60, 120, 300, 600, 1800, 3600},
+	}, []string{"kind"})
+
+	m.registry.MustRegister(m.drains,
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: metricPrefix + "build_info", Help: "Always 1; the version is in the label.",
+			ConstLabels: prometheus.Labels{"version": clip(version, maxLabel)},
+		}, func() float64 { return 1 }),
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return m
+}
+
+// NewMetrics returns the controller's metrics. latest returns the current plan,
+// or nil; its gauges are served only after SetLeader(true).
+func NewMetrics(version string, latest func() *plan.Result) *Metrics {
+	m := NewAgentMetrics(version)
+	m.latest = latest
+	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: metricPrefix + "leader", Help: "1 on the replica that acts, 0 on a standby.",
+	}, func() float64 { return float64(bit(m.leading.Load())) }))
+
+	// increase() cannot see the first step of a series that begins at 1.
+	for _, kind := range kinds {
+		m.drains.WithLabelValues(string(kind))
+		for _, source := range usualSources(kind) {
+			startAtZero(m.retirements.MustCurryWith(prometheus.Labels{"kind": string(kind), "source": string(source)}), results...)
+		}
+	}
+	for _, api := range []string{kubernetesAPI, "gce", "aws"} {
+		startAtZero(m.requests.MustCurryWith(prometheus.Labels{"api": api}), "ok", "denied", "rate_limited", "error")
+	}
+	startAtZero(m.warnings, warningReasons...)
+	startAtZero(m.deliveries, delivered, failed, dropped)
+	startAtZero(m.estafette, "annotated", "skipped", "killed", "failed")
+	return m
+}
+
+func startAtZero[T ~string](c *prometheus.CounterVec, values ...T) {
+	for _, value := range values {
+		c.WithLabelValues(string(value))
+	}
+}
+
+// Record counts an Event.
+func (m *Metrics) Record(e fleet.Event) {
+	if e.Warning {
+		m.warnings.WithLabelValues(string(e.Reason)).Inc()
+	}
+	switch e.Reason {
+	case fleet.ReasonDrained:
+		m.drains.WithLabelValues(oneOf(kinds, e.Kind)).Observe(e.Took.Seconds())
+	case fleet.ReasonEnded:
+		m.retirements.WithLabelValues(oneOf(kinds, e.Kind), oneOf(sources, e.Source), oneOf(results, e.Result)).Inc()
+	}
+	if status := estafetteStatus(&e); status != "" {
+		m.estafette.WithLabelValues(status).Inc()
+	}
+}
+
+func estafetteStatus(e *fleet.Event) string {
+	ended := e.Reason == fleet.ReasonEnded
+	switch {
+	case e.Reason == fleet.ReasonPlanned:
+		return "annotated"
+	case e.Reason == fleet.ReasonSkipped:
+		return "skipped"
+	case ended && e.Result == fleet.Recycled:
+		return "killed"
+	case ended && e.Result == fleet.Failed, e.Reason == fleet.ReasonRetrying:
+		return "failed"
+	}
+	return ""
+}
+
+// Observe counts a request to an API, unless we called it off ourselves.
+func (m *Metrics) Observe(c fleet.Call) {
+	result := "error"
+	switch {
+	case c.Err == nil:
+		result = "ok"
+	case errors.Is(c.Err, context.Canceled):
+		return
+	case errors.Is(c.Err, fleet.ErrDenied):
+		result = "denied"
+	case errors.Is(c.Err, fleet.ErrRateLimited):
+		result = "rate_limited"
+	}
+	m.requests.WithLabelValues(c.API, result).Inc()
+}
+
+// SetLeader says whether this replica is the one that acts.
+func (m *Metrics) SetLeader(leading bool) { m.leading.Store(leading) }
+
+// CountQueueMessage counts a message from the queue. result is one of a few fixed words.
+func (m *Metrics) CountQueueMessage(result string) { m.messages.WithLabelValues(result).Inc() }
+
+// CountDelivery counts a webhook message. It fits WebhookOptions.Count.
+func (m *Metrics) CountDelivery(result string) { m.deliveries.WithLabelValues(result).Inc() }
+
+// ServeHTTP answers a scrape in the text format, which every scraper takes and
+// which lets the plan's gauges follow the registry's as a stream.
+func (m *Metrics) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	families, err := m.registry.Gather()
+	if err != nil {
+		http.Error(w, "gather metrics: "+err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", string(expfmt.NewFormat(expfmt.TypeTextPlain)))
+	out := bufio.NewWriterSize(w, writeBuffer)
+	for _, family := range families {
+		if _, err := expfmt.MetricFamilyToText(out, family); err != nil {
+			return // the scraper has hung up
+		}
+	}
+	if m.latest != nil && m.leading.Load() {
+		if r := m.latest(); r != nil {
+			writeGauges(out, r)
+		}
+	}
+	_ = out.Flush()
+}

@@ -1,0 +1,80 @@
+package report
+
+import (
+	"bufio"
+	"cmp"
+	"embed"
+	"html/template"
+	"net/http"
+	"sync"
+	"time"
+
+	"node-recycler/internal/plan"
+)
+
+//go:embed page
+var pageFiles embed.FS
+
+// PageOptions configure the status page.
+type PageOptions struct {
+	// Latest returns the current plan, or nil before the first. The page takes
+	// its Now for the time, and looks at no other clock.
+	Latest  func() *plan.Result
+	Refresh time.Duration // 0 for every 5 s
+	Banner  string        // shown above all else, as for a dry run
+	Version string
+}
+
+type page struct {
+	PageOptions
+	health *Health
+	// template is parsed for the first visitor: most replicas never have one.
+	template func() (*template.Template, error)
+}
+
+func newPage(o PageOptions, health *Health) *page {
+	o.Refresh = cmp.Or(o.Refresh, 5*time.Second)
+	return &page{o, health, sync.OnceValues(func() (*template.Template, error) {
+		return template.New("page.html").Funcs(template.FuncMap{"number": number}).ParseFS(pageFiles, "page/*.html")
+	})}
+}
+
+func (p *page) addRoutes(routes map[string]http.HandlerFunc) {
+	routes["/"] = p.serveHTML
+	routes["/api/v1/plan"] = p.serveJSON
+	// Types are stated, as guessing them would load the system's MIME tables.
+	for name, contentType := range map[string]string{
+		"page.css": "text/css; charset=utf-8", "page.js": "text/javascript; charset=utf-8", "icon.svg": "image/svg+xml",
+	} {
+		routes["/static/"+name] = func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Type", contentType)
+			http.ServeFileFS(w, r, pageFiles, "page/"+name)
+		}
+	}
+}
+
+func (p *page) serveJSON(w http.ResponseWriter, _ *http.Request) {
+	r := p.Latest()
+	if r == nil {
+		w.Header().Set("Retry-After", "1")
+		http.Error(w, "there is no plan yet; /readyz says what it waits for", http.StatusServiceUnavailable)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = WritePlanJSON(w, r) // fails only if the reader has hung up
+}
+
+func (p *page) serveHTML(w http.ResponseWriter, r *http.Request) {
+	t, err := p.template()
+	if err != nil {
+		http.Error(w, "the page is broken: "+err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	out := bufio.NewWriterSize(w, writeBuffer)
+	if err := t.Execute(out, p.view(parseFilter(r.URL.Query()))); err != nil {
+		// Cut the connection, so that half a page cannot pass for a whole one.
+		panic(http.ErrAbortHandler)
+	}
+	_ = out.Flush()
+}

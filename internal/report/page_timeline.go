@@ -1,0 +1,204 @@
+package report
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/windows"
+)
+
+const (
+	lookAhead = 48 * time.Hour
+	// The scale begins on the hour, one to two hours ago, so that the picture
+	// holds still between refreshes and what is under way has room.
+	scaleLength = lookAhead + 2*time.Hour
+
+	rowsPerPage = 150
+	minPoolRows = 5
+)
+
+// timeline is drawn in SVG, whose positions are attributes: the page's
+// Content-Security-Policy allows no inline style.
+type timeline struct {
+	Now       string
+	Ticks     []tick
+	Calendars [][]bar // the allowed time of each calendar that a row refers to
+	Pools     []poolRows
+
+	Matches        int
+	Page, Pages    int
+	Previous, Next string
+}
+
+type tick struct {
+	X, Label, Class string
+}
+
+type bar struct{ X, Width string }
+
+type poolRows struct {
+	plan.Pool
+	Link string
+	Rows []row
+	More bool // the pool has further nodes, behind Link
+}
+
+type row struct {
+	Node              *nodeLink
+	Class, Tag, Note  string
+	Start, Deadline   *moment
+	Calendar          int
+	Life, Slack       *bar
+	StartX, DeadlineX string
+	Later             bool // its next mark is beyond the scale
+}
+
+// scale places times across the timeline's width.
+type scale struct{ from, to time.Time }
+
+func newScale(now time.Time) scale {
+	from := now.Truncate(time.Hour).Add(-time.Hour)
+	return scale{from, from.Add(scaleLength)}
+}
+
+func (s scale) fraction(t time.Time) float64 {
+	return min(max(t.Sub(s.from).Seconds()/scaleLength.Seconds(), 0), 1)
+}
+
+// x is empty for a time that is zero or too far ahead. The past stays at the edge.
+func (s scale) x(t time.Time) string {
+	if t.IsZero() || t.After(s.to) {
+		return ""
+	}
+	return percent(s.fraction(t))
+}
+
+// bar is nil if nothing of it would show.
+func (s scale) bar(from, to time.Time) *bar {
+	left, right := s.fraction(from), s.fraction(to)
+	if right <= left {
+		return nil
+	}
+	return &bar{percent(left), percent(right - left)}
+}
+
+func percent(fraction float64) string { return strconv.FormatFloat(100*fraction, 'f', 2, 64) + "%" }
+
+// ticks follow the wall clock, which may be off UTC by quarters of an hour.
+func (s scale) ticks() []tick {
+	var ticks []tick
+	for t := s.from.Add(time.Hour); t.Before(s.to.Add(-time.Hour)); t = t.Add(15 * time.Minute) {
+		switch {
+		case t.Day() != t.Add(-time.Second).Day():
+			ticks = append(ticks, tick{s.x(t), t.Format("Mon 2"), "day"})
+		case t.Minute() == 0 && t.Hour() == 12:
+			ticks = append(ticks, tick{s.x(t), "12:00", "noon"})
+		case t.Minute() == 0 && t.Hour()%12 == 6:
+			ticks = append(ticks, tick{s.x(t), t.Format("15:04"), "minor"})
+		}
+	}
+	return ticks
+}
+
+func (s scale) allowed(calendar *windows.Calendar) []bar {
+	var bars []bar
+	for _, span := range calendar.Spans(s.from, s.to) {
+		if b := s.bar(span.Start, span.End); b != nil {
+			bars = append(bars, *b)
+		}
+	}
+	return bars
+}
+
+func timelineOf(r *plan.Result, entries []*plan.Entry, f filter, c clock) timeline {
+	s := newScale(c.now)
+	t := timeline{Now: s.x(c.now), Ticks: s.ticks(), Matches: len(entries)}
+	pools := make(map[string]*plan.Pool, len(r.Pools))
+	for i := range r.Pools {
+		pools[r.Pools[i].Name] = &r.Pools[i]
+	}
+	entries, shortened := arrange(entries, pools, f)
+
+	var calendars []*windows.Calendar
+	for _, e := range t.turnTo(entries, f) {
+		if name := e.Node.Pool; len(t.Pools) == 0 || t.Pools[len(t.Pools)-1].Name != name {
+			pool := cmp.Or(pools[name], &plan.Pool{Name: name})
+			t.Pools = append(t.Pools, poolRows{Pool: *pool, Link: filter{Pool: name, ByPool: true}.link(), More: shortened[name]})
+		}
+		calendar := r.Settings.For(e.Node).Calendar
+		if !slices.Contains(calendars, calendar) {
+			calendars, t.Calendars = append(calendars, calendar), append(t.Calendars, s.allowed(calendar))
+		}
+		pool := &t.Pools[len(t.Pools)-1]
+		pool.Rows = append(pool.Rows, rowOf(e, slices.Index(calendars, calendar), s, c))
+	}
+	return t
+}
+
+// arrange groups entries by pool, those with nothing managed last. In the view
+// of a whole large fleet it keeps only each pool's soonest, so that one pool
+// cannot push the others off the page.
+func arrange(entries []*plan.Entry, pools map[string]*plan.Pool, f filter) (kept []*plan.Entry, shortened map[string]bool) {
+	unmanaged := func(e *plan.Entry) int { p := pools[e.Node.Pool]; return bit(p == nil || p.Managed == 0) }
+	slices.SortFunc(entries, func(a, b *plan.Entry) int {
+		if a.Node.Pool == b.Node.Pool {
+			return soonest(a, b)
+		}
+		return cmp.Or(unmanaged(a)-unmanaged(b), strings.Compare(a.Node.Pool, b.Node.Pool))
+	})
+	if f.Active() || len(entries) <= rowsPerPage {
+		return entries, nil
+	}
+	limit := max(minPoolRows, rowsPerPage/max(len(pools), 1))
+	seen, shortened := map[string]int{}, map[string]bool{}
+	return slices.DeleteFunc(entries, func(e *plan.Entry) bool {
+		pool := e.Node.Pool
+		seen[pool]++
+		shortened[pool] = seen[pool] > limit
+		return shortened[pool]
+	}), shortened
+}
+
+// turnTo returns the entries on the filter's page, or on the last if there are fewer.
+func (t *timeline) turnTo(entries []*plan.Entry, f filter) []*plan.Entry {
+	t.Pages = max(1, (len(entries)+rowsPerPage-1)/rowsPerPage)
+	at := min(f.page, t.Pages-1)
+	t.Page = at + 1
+	if f.page = at - 1; f.page >= 0 {
+		t.Previous = f.link()
+	}
+	if f.page = at + 1; f.page < t.Pages {
+		t.Next = f.link()
+	}
+	return entries[at*rowsPerPage : min(len(entries), (at+1)*rowsPerPage)]
+}
+
+func rowOf(e *plan.Entry, calendar int, s scale, c clock) row {
+	end := fleet.Earliest(e.Start, e.Deadline)
+	r := row{
+		Node: linkTo(e.Node), Note: clip(e.Note, maxText), Calendar: calendar,
+		Start: c.moment(e.Start), Deadline: c.moment(e.Deadline), StartX: s.x(e.Start), DeadlineX: s.x(e.Deadline),
+		Life: s.bar(e.Born(), cmp.Or(end, s.to)), Later: end.After(s.to),
+	}
+	if !e.Start.IsZero() && !e.Deadline.IsZero() {
+		r.Slack = s.bar(e.Start, e.Deadline)
+	}
+	switch {
+	case blocked(e):
+		r.Class, r.Tag = "blocked", "Blocked"
+	case e.Node.Retiring():
+		r.Class, r.Tag = "retiring", string(e.Node.Phase())
+	case e.Missed:
+		r.Class, r.Tag = "missed", "Missed"
+	case end.IsZero():
+		r.Class = "idle"
+	case e.Kind != fleet.Expiry: // the usual kind needs no tag
+		r.Class, r.Tag = "notice", kindTitle(e.Kind)
+	}
+	return r
+}

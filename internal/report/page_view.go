@@ -1,0 +1,238 @@
+package report
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/windows"
+)
+
+// Limits that keep the page small, whatever the size of the fleet. Links lead
+// to what they leave out.
+const (
+	maxAlertsOfReason = 3
+	maxRetirements    = 12
+	maxBlocks         = 5
+	maxOutcomes       = 15
+	maxText           = 600
+)
+
+// view is all that the template shows.
+type view struct {
+	Banner, Version string
+	RefreshMillis   int64
+	Filter          filter
+	Failures        []alert
+
+	// The rest is empty before the first plan.
+	Now, Zone string
+	Pause     *pause
+	Warnings  []alert
+	Summary   overview
+
+	Retirements     []retirement
+	MoreRetirements int
+	Timeline        timeline
+	Recent          []outcome
+	Rules           []windows.Rule
+}
+
+type alert struct {
+	Title, Pool, Message string
+	Node                 *nodeLink
+	More                 int // of the same reason, not shown
+}
+
+type pause struct {
+	Since, Until *moment
+	Reason       string
+	Expiring     int // nodes that reach their deadline meanwhile
+}
+
+type overview struct {
+	Nodes, Managed, Pools      int
+	Retiring, Blocked, Planned int
+	Next                       *moment
+	NextNode                   *nodeLink
+	Open                       bool
+	Changes                    *moment // when the default calendar next opens or closes
+}
+
+type retirement struct {
+	Node              *nodeLink
+	Pool, Kind        string
+	Source            fleet.Source
+	Urgent            bool
+	Steps             []step
+	Started, Deadline *moment
+	Blocked           []fleet.Block
+	MoreBlocked       int
+}
+
+type step struct{ Name, Class string }
+
+type outcome struct {
+	Node, Pool, Kind, Took, Message string
+	Result                          fleet.Result
+	Ended                           *moment
+}
+
+func (p *page) view(f filter) *view {
+	v := &view{Banner: p.Banner, Version: p.Version, RefreshMillis: p.Refresh.Milliseconds(), Filter: f}
+	for _, part := range p.health.failures() {
+		v.Failures = append(v.Failures, alert{Title: part.name, Message: part.detail})
+	}
+	r := p.Latest()
+	if r == nil {
+		return v
+	}
+	calendar := r.Settings.Default.Calendar
+	c := clock{r.Now.In(calendar.Location())}
+	entries := f.entries(r)
+
+	v.Now, v.Zone, v.Rules = c.now.Format("Mon 2 Jan 15:04:05"), calendar.Location().String(), calendar.Rules()
+	v.Pause, v.Warnings, v.Summary = pauseOf(r, c), warningsOf(r, f), overviewOf(r, c)
+	v.Retirements, v.MoreRetirements = retirementsOf(entries, c)
+	v.Timeline = timelineOf(r, entries, f, c)
+	v.Recent = outcomesOf(r, f, c)
+	return v
+}
+
+func pauseOf(r *plan.Result, c clock) *pause {
+	s := r.Ledger.Steering
+	if !s.PausedAt(r.Now) {
+		return nil
+	}
+	p := &pause{Since: c.moment(pausedSince(&r.Ledger)), Until: c.moment(s.Until), Reason: clip(s.Reason, maxText)}
+	for i := range r.Entries {
+		if e := &r.Entries[i]; e.Kind.Voluntary() && compareTimes(e.Deadline, s.Until) < 0 {
+			p.Expiring++
+		}
+	}
+	return p
+}
+
+// warningsOf shows the first few of each reason, so that a thousand of one
+// cannot hide another. No filter hides what is about a pool or the cluster.
+func warningsOf(r *plan.Result, f filter) []alert {
+	var reasons []fleet.Reason
+	groups := map[fleet.Reason][]alert{}
+	for _, w := range r.Warnings {
+		if w.Node != nil && !f.names(w.Node.Name, w.Node.Pool) {
+			continue
+		}
+		group := groups[w.Reason]
+		if group == nil {
+			reasons = append(reasons, w.Reason)
+		}
+		if len(group) == maxAlertsOfReason {
+			group[len(group)-1].More++
+			continue
+		}
+		groups[w.Reason] = append(group, alert{Title: reasonTitle(w.Reason), Node: linkTo(w.Node), Pool: w.Pool, Message: clip(w.Message, maxText)})
+	}
+	var alerts []alert
+	for _, reason := range reasons {
+		alerts = append(alerts, groups[reason]...)
+	}
+	return alerts
+}
+
+func overviewOf(r *plan.Result, c clock) overview {
+	o := overview{Nodes: len(r.Entries), Pools: len(r.Pools)}
+	var next *plan.Entry
+	for i := range r.Entries {
+		e := &r.Entries[i]
+		o.Managed += bit(e.Node.Scope.Managed)
+		switch {
+		case e.Node.Retiring():
+			o.Retiring++
+			o.Blocked += bit(blocked(e))
+		case !e.Start.IsZero():
+			o.Planned += bit(e.Start.Sub(r.Now) < lookAhead)
+			if next == nil || soonest(e, next) < 0 {
+				next = e
+			}
+		}
+	}
+	if next != nil {
+		o.Next, o.NextNode = c.moment(next.Start), linkTo(next.Node)
+		if !next.Start.After(r.Now) {
+			o.Next.Relative = "due"
+		}
+	}
+
+	horizon := r.Now.Add(8 * 24 * time.Hour)
+	if spans := r.Settings.Default.Calendar.Spans(r.Now, horizon); len(spans) > 0 {
+		o.Open = !spans[0].Start.After(r.Now)
+		if !o.Open {
+			o.Changes = c.moment(spans[0].Start)
+		} else if spans[0].End.Before(horizon) {
+			o.Changes = c.moment(spans[0].End)
+		}
+	}
+	return o
+}
+
+func blocked(e *plan.Entry) bool {
+	return e.Node.Retiring() && len(e.Node.State.Retirement.Blocked) > 0
+}
+
+// retirementsOf puts those that are held up first, and then the oldest.
+func retirementsOf(entries []*plan.Entry, c clock) (shown []retirement, more int) {
+	var active []*plan.Entry
+	for _, e := range entries {
+		if e.Node.Retiring() {
+			active = append(active, e)
+		}
+	}
+	slices.SortStableFunc(active, func(a, b *plan.Entry) int {
+		return cmp.Or(bit(blocked(b))-bit(blocked(a)), a.Node.State.Retirement.Started.Compare(b.Node.State.Retirement.Started))
+	})
+	for _, e := range active[:min(len(active), maxRetirements)] {
+		ret := e.Node.State.Retirement
+		blocks := ret.Blocked
+		if len(entries) > 1 && len(active) > 1 {
+			blocks = blocks[:min(len(blocks), maxBlocks)]
+		}
+		shown = append(shown, retirement{
+			Node: linkTo(e.Node), Pool: e.Node.Pool, Kind: kindTitle(ret.Kind), Source: ret.Source, Urgent: ret.Kind.Immediate(),
+			Steps: stepsOf(ret), Started: c.moment(ret.Started), Deadline: c.moment(e.Deadline),
+			Blocked: blocks, MoreBlocked: len(ret.Blocked) - len(blocks),
+		})
+	}
+	return shown, len(active) - len(shown)
+}
+
+func stepsOf(ret *fleet.Retirement) []step {
+	path := []fleet.Phase{fleet.Draining, fleet.Detaching, fleet.Releasing}
+	if ret.Phase == fleet.Waiting || ret.Phase != fleet.Releasing && (ret.Kind.Immediate() || ret.Kind == fleet.Rebalance) {
+		path[2] = fleet.Waiting
+	}
+	steps := make([]step, len(path))
+	for i, phase := range path {
+		steps[i].Name = string(phase)
+		if phase == ret.Phase {
+			steps[i].Class = "current"
+		} else if i < slices.Index(path, ret.Phase) {
+			steps[i].Class = "done"
+		}
+	}
+	return steps
+}
+
+func outcomesOf(r *plan.Result, f filter, c clock) []outcome {
+	var outcomes []outcome
+	for _, o := range slices.Backward(r.Ledger.Recent) {
+		if len(outcomes) < maxOutcomes && f.names(o.Node, o.Pool) {
+			outcomes = append(outcomes, outcome{
+				Node: clip(o.Node, maxLabel), Pool: o.Pool, Kind: kindTitle(o.Kind), Result: o.Result,
+				Ended: c.moment(o.Ended), Took: length(o.Ended.Sub(o.Started)), Message: clip(o.Message, maxText),
+			})
+		}
+	}
+	return outcomes
+}

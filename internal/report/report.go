@@ -1,0 +1,109 @@
+// Package report tells people and monitoring what the controller does: logs,
+// metrics, health, the status page and the webhook. All of it is made from the
+// stream of fleet.Events and the latest plan.Result. It decides nothing, changes
+// nothing, and knows no cloud SDK and no Kubernetes client.
+package report
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/windows"
+)
+
+const app = "node-recycler"
+
+// phaseOf goes by the plan in hand, as a preview or a dry run stores none.
+func phaseOf(e *plan.Entry) fleet.Phase {
+	switch {
+	case e.Node.Retiring():
+		return e.Node.Phase()
+	case !e.Start.IsZero():
+		return fleet.Planned
+	}
+	return fleet.Idle
+}
+
+// entriesOf points into the result, which must be neither sorted nor copied.
+func entriesOf(r *plan.Result) []*plan.Entry {
+	entries := make([]*plan.Entry, len(r.Entries))
+	for i := range r.Entries {
+		entries[i] = &r.Entries[i]
+	}
+	return entries
+}
+
+// soonest orders entries by start, then by deadline, then by name.
+func soonest(a, b *plan.Entry) int {
+	if c := compareTimes(a.Start, b.Start); c != 0 {
+		return c
+	}
+	return cmp.Or(compareTimes(a.Deadline, b.Deadline), strings.Compare(a.Node.Name, b.Node.Name))
+}
+
+// compareTimes takes the zero time for never.
+func compareTimes(a, b time.Time) int {
+	if a.IsZero() != b.IsZero() {
+		return b.Compare(a)
+	}
+	return a.Compare(b)
+}
+
+func calendarOf(r *plan.Result, p *plan.Pool) *windows.Calendar {
+	if p.Policy == nil {
+		return r.Settings.Default.Calendar
+	}
+	return p.Policy.Calendar
+}
+
+func nameOf(n *fleet.Node) string {
+	if n == nil {
+		return ""
+	}
+	return n.Name
+}
+
+func poolOf(e *fleet.Event) string {
+	if e.Pool == "" && e.Node != nil {
+		return e.Node.Pool
+	}
+	return e.Pool
+}
+
+// stamp is RFC 3339 in UTC, and empty for the zero time.
+func stamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(time.RFC3339)
+}
+
+// clip returns valid UTF-8: at most limit bytes of s, and an ellipsis if there were more.
+func clip(s string, limit int) string {
+	if len(s) > limit {
+		for limit > 0 && !utf8.RuneStart(s[limit]) {
+			limit--
+		}
+		s = s[:limit] + "…"
+	}
+	return strings.ToValidUTF8(s, "\uFFFD")
+}
+
+// oneLine spells out whatever could break a line, move a cursor or reorder text.
+func oneLine(s string) string {
+	var b strings.Builder
+	for _, r := range s {
+		if unicode.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}

@@ -1,0 +1,121 @@
+package report
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+)
+
+const (
+	writeBuffer = 16 << 10
+	// stopGrace is how long requests, or webhook messages, may hold up an exit.
+	stopGrace = 2 * time.Second
+
+	contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
+		"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+// ServerOptions say what to serve, and where.
+type ServerOptions struct {
+	Address     string
+	MetricsPath string   // "" for /metrics
+	Metrics     *Metrics // nil for none
+	Health      *Health  // nil for always healthy
+	// Page adds the status page and /api/v1/plan. An agent has none.
+	Page *PageOptions
+}
+
+// Server serves health, metrics and the status page. No route changes anything.
+type Server struct {
+	listener net.Listener
+	routes   map[string]http.HandlerFunc
+}
+
+// Listen opens the port at once, so that a busy one stops the start.
+func Listen(o ServerOptions) (*Server, error) {
+	s, err := newServer(o)
+	if err != nil {
+		return nil, err
+	}
+	if s.listener, err = net.Listen("tcp", o.Address); err != nil {
+		return nil, fmt.Errorf("cannot serve on %q; choose another METRICS_LISTEN_ADDRESS: %w", o.Address, err)
+	}
+	return s, nil
+}
+
+func newServer(o ServerOptions) (*Server, error) {
+	health := cmp.Or(o.Health, NewHealth())
+	routes := map[string]http.HandlerFunc{
+		"/healthz":  health.serveLive,
+		"/liveness": health.serveLive, // estafette's name for it
+		"/readyz":   health.serveReady,
+	}
+	if o.Page != nil {
+		newPage(*o.Page, health).addRoutes(routes)
+	}
+	if o.Metrics != nil {
+		path := cmp.Or(o.MetricsPath, "/metrics")
+		if routes[path] != nil || !strings.HasPrefix(path, "/") {
+			return nil, fmt.Errorf("METRICS_PATH %q must begin with a slash and not be a path that is already served; try /metrics", path)
+		}
+		routes[path] = o.Metrics.ServeHTTP
+	}
+	return &Server{routes: routes}, nil
+}
+
+// Addr is where the server listens, with the port that it was given.
+func (s *Server) Addr() net.Addr { return s.listener.Addr() }
+
+// Close frees the port of a server that will not Serve after all.
+func (s *Server) Close() error { return s.listener.Close() }
+
+// Serve answers requests until ctx ends, lets those under way finish briefly,
+// and returns nil.
+func (s *Server) Serve(ctx context.Context) error {
+	server := &http.Server{
+		Handler:           http.HandlerFunc(s.route),
+		ReadHeaderTimeout: 5 * time.Second,
+		ReadTimeout:       10 * time.Second,
+		WriteTimeout:      30 * time.Second,
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    64 << 10,
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- server.Serve(s.listener) }()
+	select {
+	case err := <-ended:
+		return fmt.Errorf("serve on %s: %w", s.Addr(), err)
+	case <-ctx.Done():
+	}
+
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		_ = server.Close()
+	}
+	<-ended
+	return nil
+}
+
+func (s *Server) route(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Security-Policy", contentSecurityPolicy)
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Referrer-Policy", "no-referrer")
+	header.Set("Cache-Control", "no-store")
+
+	handler := s.routes[r.URL.Path]
+	switch {
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		header.Set("Allow", "GET, HEAD")
+		http.Error(w, "this server is read-only", http.StatusMethodNotAllowed)
+	case handler == nil:
+		http.NotFound(w, r)
+	default:
+		handler(w, r)
+	}
+}

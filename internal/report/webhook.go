@@ -1,0 +1,263 @@
+package report
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"node-recycler/internal/fleet"
+)
+
+// How a message can end.
+const (
+	delivered = "delivered"
+	failed    = "failed"
+	dropped   = "dropped" // never tried: the queue was full, or the process ended
+)
+
+const (
+	webhookQueue    = 1000
+	webhookAttempts = 7
+	webhookTimeout  = 10 * time.Second
+	maxRetryAfter   = 5 * time.Minute
+)
+
+// WebhookOptions say where messages go and what they look like. URL, Headers
+// and Proxy may hold secrets: no part of them is ever logged or put in an error.
+type WebhookOptions struct {
+	URL      string
+	Headers  map[string]string
+	Template string // "" for a body that suits Slack
+	Proxy    string // "" for HTTPS_PROXY and the like
+	Log      *logrus.Entry
+	// Count, if not nil, is told once how each message ended.
+	Count func(result string)
+}
+
+// Webhook posts a message when a retirement starts, ends or needs a person.
+type Webhook struct {
+	url    string
+	header http.Header
+	render func(*fleet.Event) ([]byte, error)
+	client *http.Client
+	log    *logrus.Entry
+	count  func(result string)
+	// wait is how retries pass time.
+	wait func(time.Duration) <-chan time.Time
+
+	queue    chan *fleet.Event
+	overflow atomic.Int64 // dropped, and not yet logged
+}
+
+// NewWebhook checks the options, and contacts nothing.
+func NewWebhook(o WebhookOptions) (*Webhook, error) {
+	target, ok := parseURL(o.URL, "http", "https")
+	if !ok {
+		return nil, errors.New("WEBHOOK_URL is not a URL such as https://example.com/hook")
+	}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: 30 * time.Second}
+	if o.Proxy != "" {
+		proxy, ok := parseURL(o.Proxy, "http", "https", "socks5", "socks5h")
+		if !ok {
+			return nil, errors.New("WEBHOOK_PROXY is not a URL such as http://proxy.example.com:3128")
+		}
+		transport.Proxy = http.ProxyURL(proxy)
+	}
+	header, err := webhookHeader(o.Headers)
+	if err != nil {
+		return nil, err
+	}
+
+	w := &Webhook{
+		url: target.String(), header: header, render: defaultBody, log: o.Log, count: o.Count, wait: time.After,
+		queue: make(chan *fleet.Event, webhookQueue),
+		client: &http.Client{
+			Transport: transport, Timeout: webhookTimeout,
+			// A redirect would lose the body, or take our headers to a stranger.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	}
+	if w.count == nil {
+		w.count = func(string) {}
+	}
+	if strings.TrimSpace(o.Template) != "" {
+		t, err := parseBodyTemplate(o.Template, strings.Contains(strings.ToLower(header.Get("Content-Type")), "json"))
+		if err != nil {
+			return nil, fmt.Errorf("WEBHOOK_TEMPLATE: %w", err)
+		}
+		w.render = t.render
+	}
+	return w, nil
+}
+
+// parseURL gives no reason, as url.Parse's would quote the secret.
+func parseURL(text string, schemes ...string) (*url.URL, bool) {
+	u, err := url.Parse(strings.TrimSpace(text))
+	return u, err == nil && u.Hostname() != "" && slices.Contains(schemes, u.Scheme)
+}
+
+func webhookHeader(extra map[string]string) (http.Header, error) {
+	header := http.Header{"Content-Type": {"application/json"}, "User-Agent": {app}}
+	badInName := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }
+	badInValue := func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }
+	for name, value := range extra {
+		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
+		if name == "" || strings.ContainsFunc(name, badInName) || strings.ContainsFunc(value, badInValue) {
+			return nil, errors.New(`WEBHOOK_HEADERS has a name or a value that HTTP does not allow; write it like {"Authorization":"Bearer abc"}`)
+		}
+		header.Set(name, value)
+	}
+	return header, nil
+}
+
+// Record queues a message, if the Event is worth one. It never waits.
+func (w *Webhook) Record(e fleet.Event) {
+	if headline(&e) == "" {
+		return
+	}
+	queued := e
+	queued.Pods = slices.Clone(e.Pods)
+	select {
+	case w.queue <- &queued:
+	default:
+		w.overflow.Add(1)
+		w.count(dropped)
+	}
+}
+
+// Run delivers messages in order until ctx ends, and then those that it still
+// can within two seconds. Call it once.
+func (w *Webhook) Run(ctx context.Context) {
+	defer w.client.CloseIdleConnections()
+	sending, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, cancel) })()
+
+	for ctx.Err() == nil || len(w.queue) > 0 && sending.Err() == nil {
+		select {
+		case e := <-w.queue:
+			w.deliver(sending, e)
+		case <-ctx.Done():
+		}
+		if n := w.overflow.Swap(0); n > 0 {
+			w.log.WithField("messages", n).Warn("The webhook's queue was full, so messages were dropped")
+		}
+	}
+	if left := len(w.queue); left > 0 {
+		for range left {
+			w.count(dropped)
+		}
+		w.log.WithField("messages", left).Warn("Stopping with webhook messages unsent")
+	}
+}
+
+func (w *Webhook) deliver(ctx context.Context, e *fleet.Event) {
+	body, err := w.render(e)
+	if err != nil {
+		err = fmt.Errorf("WEBHOOK_TEMPLATE: %w", err)
+	} else {
+		err = w.send(ctx, body)
+	}
+	if err != nil {
+		w.log.WithError(err).WithFields(logrus.Fields{"host": nameOf(e.Node), "event": string(e.Reason)}).Warn("A webhook message was not delivered")
+		w.count(failed)
+		return
+	}
+	w.count(delivered)
+}
+
+func (w *Webhook) send(ctx context.Context, body []byte) error {
+	backoff := time.Second
+	for attempt := 1; ; attempt++ {
+		status, after, err := w.post(ctx, body)
+		if err == nil {
+			if status/100 == 2 {
+				return nil
+			}
+			// The answer's own text is left out: it may echo the request.
+			err = fmt.Errorf("the answer was %d %s", status, http.StatusText(status))
+			if status != http.StatusTooManyRequests && status < 500 {
+				return err
+			}
+		}
+		if attempt == webhookAttempts {
+			return fmt.Errorf("after %d attempts: %w", attempt, err)
+		}
+		w.log.WithError(err).Debug("A webhook message will be tried again")
+		select {
+		case <-w.wait(max(backoff, after)):
+			backoff *= 2
+		case <-ctx.Done():
+			return fmt.Errorf("stopping: %w", err)
+		}
+	}
+}
+
+func (w *Webhook) post(ctx context.Context, body []byte) (status int, after time.Duration, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, w.url, bytes.NewReader(body))
+	if err != nil {
+		return 0, 0, withoutAddress(err)
+	}
+	request.Header = w.header.Clone()
+	if host := w.header.Get("Host"); host != "" {
+		request.Host = host
+	}
+	response, err := w.client.Do(request)
+	if err != nil {
+		return 0, 0, withoutAddress(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	_, _ = io.CopyN(io.Discard, response.Body, 4<<10) // so that the connection can be used again
+	return response.StatusCode, retryAfter(response.Header.Get("Retry-After"), time.Now()), nil
+}
+
+func retryAfter(value string, now time.Time) time.Duration {
+	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil {
+		return min(time.Duration(seconds)*time.Second, maxRetryAfter)
+	}
+	if at, err := http.ParseTime(value); err == nil {
+		return min(at.Sub(now), maxRetryAfter)
+	}
+	return 0
+}
+
+// withoutAddress says what went wrong in words of our own. Those of net/http
+// hold the URL, the errors inside them hold the host, and with some services
+// the host is the secret.
+func withoutAddress(err error) error {
+	var (
+		dns         *net.DNSError
+		certificate *tls.CertificateVerificationError
+		errno       syscall.Errno
+		network     net.Error
+	)
+	switch {
+	case errors.Is(err, context.Canceled):
+		return context.Canceled
+	case errors.As(err, &dns):
+		return errors.New("the host name could not be resolved")
+	case errors.As(err, &certificate):
+		return errors.New("the TLS certificate is not trusted, has expired or is for another host")
+	case errors.Is(err, http.ErrSchemeMismatch):
+		return http.ErrSchemeMismatch
+	case errors.As(err, &errno):
+		return errno
+	case errors.As(err, &network) && network.Timeout():
+		return errors.New("no answer in time")
+	}
+	return errors.New("the connection failed before there was an answer")
+}

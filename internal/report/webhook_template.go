@@ -1,0 +1,152 @@
+package report
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"text/template"
+	"text/template/parse"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	maxTemplate = 64 << 10
+	maxBody     = 1 << 20
+	escapeFunc  = "_escape"
+)
+
+// bodyTemplate is WEBHOOK_TEMPLATE. In a JSON body every action is piped through
+// an escaper last, as html/template does for HTML, so that no value can break
+// the document. It renders one body at a time.
+type bodyTemplate struct {
+	template *template.Template
+	json     bool
+	out      bodyWriter
+}
+
+func parseBodyTemplate(text string, isJSON bool) (*bodyTemplate, error) {
+	if len(text) > maxTemplate {
+		return nil, fmt.Errorf("%d bytes are more than the limit of %d", len(text), maxTemplate)
+	}
+	b := &bodyTemplate{json: isJSON}
+	funcs := templateFuncs()
+	funcs[escapeFunc] = b.out.escape
+	var err error
+	if b.template, err = template.New("body").Option("missingkey=zero").Funcs(funcs).Parse(text); err != nil {
+		return nil, err
+	}
+	if isJSON {
+		for _, t := range b.template.Templates() {
+			escapeActions(t.Root)
+		}
+	}
+	for _, e := range sampleEvents() {
+		if _, err := b.render(&e); err != nil {
+			return nil, fmt.Errorf("for a %s message: %w", e.Reason, err)
+		}
+	}
+	return b, nil
+}
+
+// sampleEvents have all fields or none, so that a mistake shows at the start.
+func sampleEvents() []fleet.Event {
+	at := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
+	started := fleet.Event{
+		Time: at, Reason: fleet.ReasonStarted, Message: `A "sample"`, Node: &fleet.Node{Name: "node"}, Pool: "pool",
+		Kind: fleet.Expiry, Source: fleet.SourceAge, Start: at, Deadline: at, Pods: []string{"a/b", "c/d"},
+	}
+	ended := started
+	ended.Reason, ended.Result, ended.Took = fleet.ReasonEnded, fleet.Recycled, time.Minute
+	return []fleet.Event{started, ended, {Time: at, Reason: fleet.ReasonLedgerDamaged, Warning: true}}
+}
+
+func (b *bodyTemplate) render(e *fleet.Event) ([]byte, error) {
+	b.out = bodyWriter{}
+	if err := b.template.Execute(&b.out, fieldsOf(e)); err != nil {
+		return nil, err
+	}
+	body := b.out.body
+	if b.json {
+		if err := json.Unmarshal(body, new(json.RawMessage)); err != nil {
+			return nil, fmt.Errorf("the body is not JSON (%w); mend it, or set another Content-Type in WEBHOOK_HEADERS", err)
+		}
+	}
+	return body, nil
+}
+
+func escapeActions(list *parse.ListNode) {
+	if list == nil {
+		return
+	}
+	for _, node := range list.Nodes {
+		var branch parse.BranchNode
+		switch n := node.(type) {
+		case *parse.ActionNode:
+			if len(n.Pipe.Decl) == 0 { // an assignment prints nothing
+				n.Pipe.Cmds = append(n.Pipe.Cmds, &parse.CommandNode{
+					NodeType: parse.NodeCommand, Pos: n.Pos, Args: []parse.Node{parse.NewIdentifier(escapeFunc).SetPos(n.Pos)},
+				})
+			}
+		case *parse.IfNode:
+			branch = n.BranchNode
+		case *parse.RangeNode:
+			branch = n.BranchNode
+		case *parse.WithNode:
+			branch = n.BranchNode
+		}
+		escapeActions(branch.List)
+		escapeActions(branch.ElseList)
+	}
+}
+
+// bodyWriter collects a body, and knows whether it stands inside a JSON string.
+type bodyWriter struct {
+	body                []byte
+	inString, backslash bool
+}
+
+func (w *bodyWriter) Write(p []byte) (int, error) {
+	if len(w.body)+len(p) > maxBody {
+		return 0, fmt.Errorf("the body is longer than the limit of %d bytes", maxBody)
+	}
+	for _, c := range p {
+		if c == '"' && !w.backslash {
+			w.inString = !w.inString
+		}
+		w.backslash = c == '\\' && !w.backslash
+	}
+	w.body = append(w.body, p...)
+	return len(p), nil
+}
+
+// escape makes a value fit where it lands: as text in a string, else as JSON.
+func (w *bodyWriter) escape(value any) (jsonText, error) {
+	if w.inString {
+		quoted, err := quote(value)
+		if err != nil {
+			return "", err
+		}
+		return quoted[1 : len(quoted)-1], nil
+	}
+	if text, ok := value.(jsonText); ok {
+		return text, nil
+	}
+	return toJSON(value)
+}
+
+// jsonText is JSON already.
+type jsonText string
+
+func quote(value any) (jsonText, error) { return toJSON(fmt.Sprint(value)) }
+
+func toJSON(value any) (jsonText, error) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return "", fmt.Errorf("encode as JSON: %w", err)
+	}
+	return jsonText(bytes.TrimSpace(text.Bytes())), nil
+}
