@@ -28,11 +28,19 @@ const (
 type parser struct {
 	shape shape
 	parse func(string) error
+	// bounds is the range of a duration, in words.
+	bounds string
+}
+
+// with returns p with another way to parse.
+func (p parser) with(parse func(string) error) parser {
+	p.parse = parse
+	return p
 }
 
 // into makes a parser out of a function that returns the value.
 func into[T any](target *T, s shape, read func(string) (T, error)) parser {
-	return parser{s, func(text string) (err error) {
+	return parser{shape: s, parse: func(text string) (err error) {
 		*target, err = read(text)
 		return err
 	}}
@@ -55,24 +63,26 @@ func tristate(target **bool) parser {
 }
 
 func duration(target *time.Duration, least, most time.Duration) parser {
-	return into(target, "duration", func(text string) (time.Duration, error) {
+	bounds := typed.FormatDuration(least) + " to " + typed.FormatDuration(most)
+	p := into(target, "duration", func(text string) (time.Duration, error) {
 		d, err := typed.Duration(text)
 		if err == nil && (d < least || d > most) {
-			err = fmt.Errorf("%s is out of range; write a duration from %s to %s",
-				typed.Quote(text), typed.FormatDuration(least), typed.FormatDuration(most))
+			err = fmt.Errorf("%s is out of range; write a duration from %s", typed.Quote(text), bounds)
 		}
 		return d, err
 	})
+	p.bounds = bounds
+	return p
 }
 
 // grace is never 0, which would drop a pod's object while it may still run.
 func grace(target *time.Duration) parser {
 	p := duration(target, 0, week)
-	return parser{p.shape, func(text string) error {
+	return p.with(func(text string) error {
 		err := p.parse(text)
 		*target = max(*target, time.Second)
 		return err
-	}}
+	})
 }
 
 // errUnset is how a parser asks for the default.
@@ -80,12 +90,12 @@ var errUnset = errors.New("unset")
 
 // optional lets a word stand for "unset", as -1 does in aws-node-termination-handler.
 func optional(p parser) parser {
-	return parser{p.shape, func(text string) error {
+	return p.with(func(text string) error {
 		if slices.Contains([]string{"-1", "none", "never", "off"}, strings.ToLower(text)) {
 			return errUnset
 		}
 		return p.parse(text)
-	}}
+	})
 }
 
 func share(target *plan.Share) parser {
@@ -123,12 +133,12 @@ func choice[T ~string](target *T, choices ...T) parser {
 
 // alias lets other words stand for a parser's choices.
 func alias(p parser, meanings map[string]string) parser {
-	return parser{p.shape, func(text string) error {
+	return p.with(func(text string) error {
 		if meaning, ok := meanings[strings.ToLower(text)]; ok {
 			text = meaning
 		}
 		return p.parse(text)
-	}}
+	})
 }
 
 func logFormat(target *string) parser {

@@ -1,0 +1,156 @@
+package config
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"node-recycler/internal/plan"
+)
+
+const poolsFile = `
+whitelistHours: Mon-Fri 22:00-06:00
+blacklistHours: 2027-12-24..2028-01-02
+repair: yes
+repairConditions:
+  - {condition: KernelDeadlock, status: true, after: 5m}
+pools:
+  - name: batch
+    selector: pool in (batch, gpu)
+    whitelistHours: Sat, Sun
+    blacklistHours: ""
+    maxUnavailable: 50%
+  - name: gpu
+    selector: {matchLabels: {accelerator: t4}}
+    drainTimeout: 1h
+    repairConditions:
+      - {condition: GPUReady, status: "False", after: 10m}
+`
+
+func TestTheFileMeansWhatTheVariablesWould(t *testing.T) {
+	for file, variables := range map[string]env{
+		"# nothing yet\n---\n":                                  nil,
+		"leaderElect: no\nrepair: on":                           {"LEADER_ELECT": "false", "REPAIR": "true"},
+		"drainTimeout: 010":                                     {"DRAIN_TIMEOUT": "10"},
+		"DRAIN_TIMEOUT: 9\nmin-age: 8\n--min-gap: 7":            {"DRAIN_TIMEOUT": "9", "MIN_AGE": "8", "MIN_GAP": "7"},
+		"whitelistHours: 22:00 - 02:00 # nights":                {"WHITELIST_HOURS": "22:00-02:00"},
+		"blacklistHours: 2027-12-24":                            {"BLACKLIST_HOURS": "2027-12-24"},
+		"whitelistHours:\n- Sat\n- Mon, Wed 09:00-12:00":        {"WHITELIST_HOURS": "Sat; Mon, Wed 09:00-12:00"},
+		"whitelistHours:\n\t- Sat\n\t- Mon 09:00-12:00":         {"WHITELIST_HOURS": "Sat; Mon 09:00-12:00"},
+		"whitelistHours: |\n  Sat\n  Mon 09:00-12:00":           {"WHITELIST_HOURS": "Sat; Mon 09:00-12:00"},
+		"whitelistHours: ['Sat', 'Mon 09:00-12:00']":            {"WHITELIST_HOURS": "Sat; Mon 09:00-12:00"},
+		"whitelistHours: [Sat, Sun]":                            {"WHITELIST_HOURS": "Sat; Sun"},
+		"minAge: &age 1h\nminGap: *age":                         {"MIN_AGE": "1h", "MIN_GAP": "1h"},
+		"\ufeffminAge: 1h\r\nminGap: 2h\r\n":                    {"MIN_AGE": "1h", "MIN_GAP": "2h"},
+		"\xff\xfer\x00e\x00p\x00a\x00i\x00r\x00:\x00 \x00y\x00": {"REPAIR": "true"},
+		"metricsListenAddress: :9101":                           {"METRICS_LISTEN_ADDRESS": ":9101"},
+		"webhookHeaders: {A: 010, B: '{x}'}":                    {"WEBHOOK_HEADERS": `{"A": "010", "B": "{x}"}`},
+	} {
+		if d := diff(input{env: variables}.must(t), input{file: file}.must(t)); d != "" {
+			t.Errorf("%q:\n%s", file, d)
+		}
+	}
+}
+
+func TestLabelsInTheFile(t *testing.T) {
+	for _, file := range []string{
+		"filters: 'a: x, y; b: true'\nnodeSelector: c=z",
+		"filters: {a: [x, y], b: true}\nnodeSelector: {c: z}",
+		"filters:\n- a: x, y\n- 'b: true'\nnodeSelector: [c, '!d']",
+	} {
+		c := input{file: file}.must(t)
+		if !c.Scope(env{"a": "y", "b": "true", "c": "z"}).Managed || c.Scope(env{"a": "y", "b": "true"}).Managed || c.Scope(env{"a": "y", "c": "z"}).Filtered {
+			t.Errorf("%q selects the wrong nodes", file)
+		}
+	}
+}
+
+func TestAPoolOverridesTheFinalValues(t *testing.T) {
+	c := input{file: poolsFile, env: env{"DRAIN_TIMEOUT": "10m", "MAX_UNAVAILABLE": "3"}}.must(t)
+	for want, labels := range map[string]env{"batch": {"pool": "gpu", "accelerator": "t4"}, "gpu": {"accelerator": "t4"}, "": {"pool": "web"}} {
+		if got := c.Scope(labels).Override; got != want {
+			t.Errorf("%v gets override %q, want %q", labels, got, want)
+		}
+	}
+	batch, gpu := c.Plan.Overrides["batch"], c.Plan.Overrides["gpu"]
+	if batch.DrainTimeout != 10*time.Minute || batch.MaxUnavailable.String() != "50%" || gpu.DrainTimeout != time.Hour || gpu.MaxUnavailable.String() != "3" {
+		t.Errorf("batch is %+v and gpu is %+v", batch, gpu)
+	}
+	frozenSunday := time.Date(2027, 12, 26, 12, 0, 0, 0, time.UTC)
+	if !batch.Calendar.Allowed(frozenSunday) || gpu.Calendar.Allowed(frozenSunday) || len(gpu.Calendar.Rules()) != 2 {
+		t.Error("batch should have its own hours and no blacklist, and gpu the top-level ones")
+	}
+	want := []plan.Toleration{{Condition: "KernelDeadlock", Status: "True", After: 5 * time.Minute}, {Condition: "GPUReady", Status: "False", After: 10 * time.Minute}}
+	if d := cmp.Diff([][]plan.Toleration{want, want[:1], want[1:]}, [][]plan.Toleration{c.Conditions(), batch.Repair.Conditions, gpu.Repair.Conditions}); d != "" {
+		t.Error(d)
+	}
+}
+
+func TestABadFileNamesTheLineAndTheFix(t *testing.T) {
+	for file, want := range map[string]string{
+		"minAge: 1h\nwhitelist: Sat":                                      `config.yaml line 2: unknown key "whitelist"; did you mean "whitelistHours"?`,
+		"minAge: 1h\nMIN_AGE: 2h":                                         "line 2: minAge is already set on line 1",
+		"\nminAge: soon":                                                  `MIN_AGE (config.yaml line 2): "soon"`,
+		"minAge: [1h]":                                                    "write one value",
+		"minAge: 1h\n---\nminGap: 1h":                                     "second document",
+		"MIN_AGE=1h":                                                      `expected "key: value"`,
+		"filters: a: b":                                                   "put quotes around",
+		"nodeSelector: !gpu":                                              `"!" needs quotes`,
+		"nodeSelector: {matchExpressions: [{key: a}]}":                    "kubectl -l",
+		"whitelistHours: [Mon, Wed 09:00-12:00]":                          "quotes around each rule",
+		"whitelistHours: [Mon 09:00-12:00, 13:00-14:00]":                  "quotes around each rule",
+		"namespace: ops":                                                  "use --namespace",
+		"pools: {batch: {}}":                                              "pools is a list",
+		"pools: [{name: a}]":                                              "has no selector",
+		"pools: [{name: a, selector: ''}]":                                "not a label selector",
+		"pools: [{selector: a}]":                                          "has no name",
+		"pools: [{name: a, nodeSelector: a}]":                             `did you mean "selector"?`,
+		"pools: [{name: a, selector: a, dryRun: true}]":                   "dryRun cannot differ from pool to pool",
+		"pools: [{name: a, selector: a, maxAge: 5m}]":                     "pool a: MAX_AGE (config.yaml line 1): 5m is not above MIN_AGE",
+		"pools: [&a {name: a, selector: a}, *a]":                          "pools has a twice",
+		"pools: [&a {name: a, selector: a}, {<<: *a}]":                    `"<<" is not supported`,
+		"filters: &a [*a]":                                                "write one value",
+		"repairConditions: [{condition: A, status: 7}]":                   "True, False or Unknown",
+		"repairConditions: [{type: A}]":                                   "condition, status, after",
+		"repairConditions: [{condition: ready, status: true, after: 1m}]": "how a healthy node looks",
+		strings.Repeat("#\n", maxFile):                                    "limit of 256 KiB",
+	} {
+		input{file: file}.refused(t, want)
+	}
+}
+
+func TestPublishedSettingsPlanTheSameAndHoldNoSecret(t *testing.T) {
+	shared := env{"TIMEZONE": "Asia/Tokyo", "FILTERS": "a: b", "BLACKLIST_HOURS": "Mon\u00a009:00–10:00\nTue", "HEARTBEAT_INTERVAL": "-1", "QUEUE_URL": "https://sqs.example/1/q"}
+	want := input{file: poolsFile, env: shared}.must(t)
+	published := input{file: poolsFile, env: shared, args: []string{
+		"--webhook-url=https://h.example/s3cret", "--webhook-proxy=http://s3cret", `--webhook-headers={"A":"s3cret"}`,
+		"--webhook-template=s3cret", "--gcp-endpoint=https://s3cret", "--kubeconfig=s3cret", "--dry-run",
+	}}.must(t).Publish()
+	if strings.Contains(published, "s3cret") {
+		t.Errorf("published:\n%s", published)
+	}
+	laptop, err := input{}.must(t).Over(published)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, got := range []*Config{laptop, input{file: published}.must(t)} {
+		if d := diff(want, got); d != "" {
+			t.Error(d)
+		}
+		if labels := (env{"a": "c", "accelerator": "t4"}); got.Scope(labels) != want.Scope(labels) {
+			t.Errorf("scope is %+v, want %+v", got.Scope(labels), want.Scope(labels))
+		}
+	}
+}
+
+func TestPublishedKeysThatDoNotBelongOnlyWarn(t *testing.T) {
+	c, err := input{}.must(t).Over("minAge: 1h\nfromTheFuture: [1]\ngcpEndpoint: https://elsewhere.example\npools: [{name: a, selector: a, alsoNew: 1}]")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if c.Plan.Overrides["a"].MinAge != time.Hour || c.GCPEndpoint != "" || len(c.Warnings) != 3 {
+		t.Errorf("got %+v", c)
+	}
+}
