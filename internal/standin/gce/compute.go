@@ -1,0 +1,254 @@
+// Package gce stands in for Google Compute Engine's API and for a VM's metadata
+// server, on loopback, for tests and benchmarks. It speaks the wire format by
+// itself: it must know neither Google's SDK nor the code that it tests.
+package gce
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Where a VM is, unless it says otherwise.
+const (
+	Project       = "shop"
+	ProjectNumber = "123456789012"
+	Zone          = "europe-west1-b"
+)
+
+// VM is one instance. Only Name is needed, and it is unique across zones.
+type VM struct {
+	Name, Project, Zone string
+	ID                  uint64
+	Status              string    // RUNNING by default
+	Created             time.Time // Started by default, or else now
+	Started             time.Time // zero leaves out lastStartTimestamp
+	Terminates          time.Time
+
+	// A Spot VM reports preemptible too, as real ones may.
+	Preemptible, Spot bool
+	Protected         bool
+	// Migrates means onHostMaintenance is MIGRATE, and not TERMINATE.
+	Migrates    bool
+	Maintenance Maintenance
+
+	// Group names the group that owns the VM, and is "" if it stands alone.
+	Group string
+	// CreatedBy is the created-by item, if that is not to follow from Group.
+	CreatedBy string
+	// ScriptBytes is the size of its start-up script: large on GKE.
+	ScriptBytes int
+}
+
+// ProviderID is what the VM's Node would say. Use it on what Add returns.
+func (vm VM) ProviderID() string { return fmt.Sprintf("gce://%s/%s/%s", vm.Project, vm.Zone, vm.Name) }
+
+// Maintenance is an announced window, or none if Start is zero.
+type Maintenance struct{ Start, End time.Time }
+
+// Group is a managed instance group. Adding its first VM creates it.
+type Group struct {
+	TargetSize int
+	// RebuildAfter is the time from a VM's deletion to its replacement.
+	RebuildAfter time.Duration
+	// Stockout keeps replacements from coming, until it is cleared.
+	Stockout bool
+
+	owed []VM
+}
+
+// Deletion is a VM that was really deleted through the API.
+type Deletion struct {
+	VM              VM
+	RequestID       string
+	Requested, Done time.Time
+}
+
+// Compute is the API. Its methods are safe for concurrent use, from hooks too.
+type Compute struct {
+	// URL is the value for GCP_ENDPOINT.
+	URL string
+
+	server *httptest.Server
+	routes *http.ServeMux
+	closed chan struct{}
+	hooks  sync.WaitGroup
+
+	mu         sync.Mutex
+	stopped    bool
+	serial     uint64
+	vms        map[string]*VM
+	groups     map[string]*Group
+	operations map[string]*operation
+	role       []string
+	faults     []*Fault
+	requests   []Request
+	deletions  []Deletion
+
+	operationTime time.Duration
+	held          bool
+	failure       *operationError
+	namesOnly     bool
+	onDelete      func(VM)
+	onReplace     func(old, replacement VM)
+}
+
+// NewCompute starts an API with no VMs, that grants FullRole and whose
+// operations take 50 ms. Close it when done.
+func NewCompute() *Compute {
+	c := &Compute{
+		closed: make(chan struct{}), role: FullRole(), operationTime: 50 * time.Millisecond,
+		vms: map[string]*VM{}, groups: map[string]*Group{}, operations: map[string]*operation{},
+	}
+	c.routes = c.newRoutes()
+	c.server = httptest.NewServer(c)
+	c.URL = c.server.URL
+	return c
+}
+
+// Close stops the server and waits for running hooks. No hook starts after it.
+func (c *Compute) Close() {
+	c.locked(func() {
+		if !c.stopped {
+			c.stopped = true
+			close(c.closed)
+		}
+	})
+	c.server.Close()
+	c.hooks.Wait()
+}
+
+func (c *Compute) locked(do func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	do()
+}
+
+// Add creates a VM, or replaces the one of that name, and returns it with its
+// defaults and id filled in. A new name raises its group's target size.
+func (c *Compute) Add(vm VM) VM {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if vm.Group != "" && c.vms[vm.Name] == nil {
+		c.group(vm.Group).TargetSize++
+	}
+	return c.create(vm)
+}
+
+func (c *Compute) create(vm VM) VM {
+	c.serial++
+	// Real ids are too large for a float64, and this one is for an int64 too.
+	vm.ID = cmp.Or(vm.ID, 9_300_000_000_000_000_000+c.serial)
+	vm.Project, vm.Zone, vm.Status = cmp.Or(vm.Project, Project), cmp.Or(vm.Zone, Zone), cmp.Or(vm.Status, "RUNNING")
+	vm.Created = cmp.Or(vm.Created, vm.Started, time.Now())
+	c.vms[vm.Name] = &vm
+	return vm
+}
+
+func (c *Compute) group(name string) *Group {
+	if c.groups[name] == nil {
+		c.groups[name] = &Group{}
+	}
+	return c.groups[name]
+}
+
+// VM returns the VM that has this name now.
+func (c *Compute) VM(name string) (vm VM, ok bool) {
+	ok = c.Update(name, func(found *VM) { vm = *found })
+	return vm, ok
+}
+
+// Update changes a VM, if there is one. change must not call c.
+func (c *Compute) Update(name string, change func(*VM)) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	vm, ok := c.vms[name]
+	if ok {
+		change(vm)
+	}
+	return ok
+}
+
+// Remove takes a VM away as the autoscaler does: its group shrinks, nothing is
+// rebuilt, and neither hooks nor Deletions hear of it.
+func (c *Compute) Remove(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if vm := c.vms[name]; vm != nil && vm.Group != "" {
+		c.group(vm.Group).TargetSize--
+	}
+	delete(c.vms, name)
+}
+
+// UpdateGroup changes a group, and creates it if need be. Replacements that a
+// Stockout held up come when that is cleared. change must not call c.
+func (c *Compute) UpdateGroup(name string, change func(*Group)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	g := c.group(name)
+	change(g)
+	for _, old := range g.owed {
+		c.after(0, func() { c.rebuild(old) })
+	}
+	g.owed = nil
+}
+
+// OnDelete calls hook once a VM is gone, and before its replacement comes.
+func (c *Compute) OnDelete(hook func(VM)) { c.locked(func() { c.onDelete = hook }) }
+
+// OnReplace calls hook once a group has rebuilt a VM.
+func (c *Compute) OnReplace(hook func(old, replacement VM)) { c.locked(func() { c.onReplace = hook }) }
+
+// Deletions returns the VMs that were really deleted, in the order they went.
+func (c *Compute) Deletions() []Deletion {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.deletions)
+}
+
+// after runs do later and unlocked, unless c is closed first. Hold the lock.
+func (c *Compute) after(d time.Duration, do func()) {
+	if c.stopped {
+		return
+	}
+	c.hooks.Go(func() {
+		select {
+		case <-c.closed:
+		case <-time.After(d):
+			do()
+		}
+	})
+}
+
+// rebuild brings a VM back under its name with a new id, if its group wants it.
+func (c *Compute) rebuild(old VM) {
+	var hook func(old, replacement VM)
+	vm := old
+	c.locked(func() {
+		g := c.group(old.Group)
+		if g.Stockout {
+			g.owed = append(g.owed, old)
+			return
+		}
+		size := 0
+		for _, member := range c.vms {
+			if member.Group == old.Group {
+				size++
+			}
+		}
+		if size >= g.TargetSize || c.vms[old.Name] != nil {
+			return
+		}
+		now := time.Now()
+		vm.ID, vm.Status, vm.Created, vm.Started = 0, "", now, now
+		vm.Terminates, vm.Maintenance = time.Time{}, Maintenance{}
+		vm, hook = c.create(vm), c.onReplace
+	})
+	if hook != nil {
+		hook(old, vm)
+	}
+}
