@@ -1,6 +1,7 @@
 package gcp
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -9,7 +10,6 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/googleapis/gax-go/v2/apierror"
 	"google.golang.org/api/googleapi"
 
 	"node-recycler/internal/fleet"
@@ -53,13 +53,7 @@ func classify(err error) error {
 	if !ok {
 		return err
 	}
-	e := &apiError{status: google.Code, message: oneLine(google.Message)}
-	for _, item := range google.Errors {
-		e.reasons = append(e.reasons, item.Reason)
-	}
-	if detailed, ok := errors.AsType[*apierror.APIError](err); ok && detailed.Reason() != "" {
-		e.reasons = append(e.reasons, detailed.Reason())
-	}
+	e := &apiError{status: google.Code, reasons: reasonsOf(google), message: oneLine(google.Message)}
 	switch {
 	case e.status == http.StatusTooManyRequests:
 		e.kind = fleet.ErrRateLimited
@@ -70,6 +64,22 @@ func classify(err error) error {
 		e.message = "not an answer of the Compute API; is a proxy in the way, or GCP_ENDPOINT wrong?"
 	}
 	return e
+}
+
+// reasonsOf collects reasons from both places where Google puts them. The SDK
+// loses those in the details when an answer has both.
+func reasonsOf(google *googleapi.Error) []string {
+	var body struct {
+		Error struct{ Details []googleapi.ErrorItem }
+	}
+	_ = json.Unmarshal([]byte(google.Body), &body) // a body of another shape has no details
+	var reasons []string
+	for _, item := range slices.Concat(google.Errors, body.Error.Details) {
+		if item.Reason != "" {
+			reasons = append(reasons, item.Reason)
+		}
+	}
+	return reasons
 }
 
 // meaning reads an answer that is known to be Google's. Gone and denied make

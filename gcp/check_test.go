@@ -1,0 +1,76 @@
+package gcp
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/standin/gce"
+)
+
+func TestCheck(t *testing.T) {
+	role := func(permissions []string) func(*gce.Compute) {
+		return func(api *gce.Compute) { api.SetRole(permissions) }
+	}
+	fault := func(f gce.Fault) func(*gce.Compute) { return func(api *gce.Compute) { api.Inject(f) } }
+	const grant = "gcloud projects add-iam-policy-binding shop --role projects/shop/roles/nodeRecycler"
+	for name, c := range map[string]struct {
+		prepare func(*gce.Compute)
+		lines   int
+		want    []string // the findings that are not OK
+		fix     string
+	}{
+		"full role":     {role(gce.FullRole()), 6, nil, ""},
+		"no delete":     {role(gce.RoleWithout(gce.Delete)), 6, []string{"FAIL gce: " + mayDelete}, grant},
+		"no polling":    {role(gce.RoleWithout(gce.GetOperation)), 6, []string{"warn gce: " + mayPoll}, grant},
+		"no groups":     {role(gce.RoleWithout(gce.GetGroup)), 6, []string{"warn gce: " + mayGetGroup}, grant},
+		"no list":       {role(gce.RoleWithout(gce.List)), 6, []string{"warn gce: " + mayDelete, "warn gce: " + mayList}, grant},
+		"no get":        {role(gce.RoleWithout(gce.Get)), 6, []string{"warn gce: delete-only role"}, grant},
+		"neither":       {role(gce.RoleWithout(gce.Get, gce.Delete)), 6, []string{"FAIL gce: " + mayDelete, "warn gce: " + mayGet}, grant},
+		"delete-only":   {role(gce.DeleteOnlyRole()), 2, []string{"warn gce: delete-only role"}, grant},
+		"VM gone":       {func(api *gce.Compute) { api.Remove("web") }, 6, []string{"warn gce: " + mayDelete}, "again"},
+		"cannot test":   {fault(gce.Fault{Verb: gce.TestPermissions, Status: 404, Body: "no"}), 6, []string{"warn gce: " + mayDelete}, "again"},
+		"rate limited":  {fault(gce.RateLimited(gce.Get)), 6, []string{"warn gce: " + mayGet}, "again"},
+		"bad token":     {fault(gce.Fault{Status: 401}), 1, []string{"FAIL gce: credentials"}, "roles/iam.workloadIdentityUser"},
+		"narrow scopes": {fault(gce.Fault{Status: 403, Reason: "insufficientPermissions", Message: "Request had insufficient authentication scopes."}), 1, []string{"FAIL gce: credentials"}, "scopes"},
+		"API disabled":  {fault(gce.Fault{Status: 403, Reason: "accessNotConfigured"}), 1, []string{"FAIL gce: API"}, "gcloud services enable compute.googleapis.com --project shop"},
+		"unreachable":   {fault(gce.Fault{Drop: true}), 1, []string{"FAIL gce: API"}, "GCP_ENDPOINT"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := setUp(t)
+			n := f.add(gce.VM{Name: "web", Group: "pool"})
+			c.prepare(f.api)
+			findings := f.Check(t.Context(), n)
+			var got []string
+			for _, finding := range findings {
+				if (finding.Stops == fleet.ReleaseWork) != (finding.Verdict == fleet.Failure) {
+					t.Errorf("failures, and only they, stop releases: %+v", finding)
+				}
+				if finding.Verdict == fleet.OK {
+					continue
+				}
+				got = append(got, string(finding.Verdict)+" "+finding.Subject)
+				if !strings.Contains(finding.Fix, c.fix) {
+					t.Errorf("fix = %q, want %q in it", finding.Fix, c.fix)
+				}
+			}
+			if diff := cmp.Diff(c.want, got); diff != "" || len(findings) != c.lines {
+				t.Errorf("%d findings, want %d (-want +got):\n%s", len(findings), c.lines, diff)
+			}
+			f.wantDeletes(t)
+		})
+	}
+}
+
+func TestTheDocumentedRoleIsTheOneThatIsChecked(t *testing.T) {
+	page, err := os.ReadFile("../docs/gke.md")
+	wantError(t, err, nil)
+	_, rest, _ := strings.Cut((&probes{}).grantRole(), "--permissions ")
+	permissions, _, _ := strings.Cut(rest, " ")
+	if want := "--permissions " + permissions + "\n"; !strings.Contains(string(page), want) {
+		t.Errorf("docs/gke.md lacks %q", want)
+	}
+}

@@ -1,0 +1,154 @@
+package gcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/standin/gce"
+)
+
+type sighted struct {
+	vm  fleet.VM
+	err error
+}
+
+// survey checks that every node is reported exactly once.
+func (f *fixture) survey(t *testing.T, nodes []*fleet.Node) map[string]sighted {
+	t.Helper()
+	got := map[string]sighted{}
+	f.Survey(t.Context(), nodes, func(n *fleet.Node, vm fleet.VM, err error) {
+		if _, again := got[n.Name]; again {
+			t.Errorf("%s was reported twice", n.Name)
+		}
+		got[n.Name] = sighted{vm, err}
+	})
+	if len(got) != len(nodes) {
+		t.Fatalf("%d of %d nodes were reported", len(got), len(nodes))
+	}
+	return got
+}
+
+func (f *fixture) addMany(zone string, count int) []*fleet.Node {
+	nodes := make([]*fleet.Node, count)
+	for i := range nodes {
+		nodes[i] = f.add(gce.VM{Name: fmt.Sprintf("%s-%04d", zone, i), Zone: zone, Group: zone})
+	}
+	return nodes
+}
+
+func wantSighted(t *testing.T, got map[string]sighted, nodes []*fleet.Node, want error) {
+	t.Helper()
+	for _, n := range nodes {
+		wantError(t, got[n.Name].err, want)
+		if want == nil && got[n.Name].vm.ID != n.InstanceID {
+			t.Fatalf("%s has VM %q, want %q", n.Name, got[n.Name].vm.ID, n.InstanceID)
+		}
+	}
+}
+
+func (f *fixture) wantRequests(t *testing.T, verb gce.Verb, want int) {
+	t.Helper()
+	if got := len(f.api.Requests(verb)); got != want {
+		t.Errorf("%d requests for %s, want %d", got, verb, want)
+	}
+}
+
+func TestSurveyOfALargeClusterTakesTensOfRequests(t *testing.T) {
+	f := setUp(t)
+	var nodes []*fleet.Node
+	for _, zone := range []string{"a", "b", "c", "d"} {
+		nodes = append(nodes, f.addMany(zone, 1250)...)
+	}
+	wantSighted(t, f.survey(t, nodes), nodes, nil)
+	f.wantRequests(t, gce.List, 20)
+	f.wantRequests(t, gce.Get, 0)
+	if len(f.calls) != 20 {
+		t.Errorf("%d calls were observed, want 20", len(f.calls))
+	}
+}
+
+func TestSurveyOfAFewNodesDoesNotListTheirZone(t *testing.T) {
+	f := setUp(t)
+	nodes := f.addMany("a", 50)[:2]
+	twin := *nodes[0]
+	twin.Name = "same-provider-id"
+	nodes = append(nodes, &twin)
+	wantSighted(t, f.survey(t, nodes), nodes, nil)
+	f.wantRequests(t, gce.List, 0)
+	f.wantRequests(t, gce.Get, 2)
+}
+
+func TestSurveyFailuresAffectOnlyTheirNodes(t *testing.T) {
+	f := setUp(t)
+	well, down, torn := f.addMany("well", 30), f.addMany("down", 30), f.addMany("torn", pageSize+30)
+	emptied, odd := f.addMany("emptied", 30), []*fleet.Node{{Name: "odd", ProviderID: "gce://odd"}}
+	for _, n := range append(well[:1:1], emptied...) {
+		f.api.Remove(n.Name)
+	}
+	f.api.Inject(gce.Fault{Zone: "down", Status: 503})
+	f.api.Inject(gce.Fault{Zone: "torn", Skip: 1, Status: 429})
+
+	var nodes []*fleet.Node
+	for _, part := range [][]*fleet.Node{odd, well, down, torn, emptied} {
+		nodes = append(nodes, part...)
+	}
+	got := f.survey(t, nodes)
+	wantSighted(t, got, odd, fleet.ErrRefused)
+	wantSighted(t, got, well[:1], fleet.ErrGone)
+	wantSighted(t, got, well[1:], nil)
+	wantSighted(t, got, down, errTransient)
+	wantSighted(t, got, torn[:pageSize], nil)
+	wantSighted(t, got, torn[pageSize:], fleet.ErrRateLimited)
+	wantSighted(t, got, emptied, fleet.ErrGone)
+	f.wantRequests(t, gce.Get, 1)
+}
+
+func TestSurveyFallsBackToGets(t *testing.T) {
+	for name, spoil := range map[string]func(*gce.Compute){
+		"list denied":     func(api *gce.Compute) { api.SetRole(gce.RoleWithout(gce.List)) },
+		"list not served": func(api *gce.Compute) { api.Inject(gce.Fault{Verb: gce.List, Status: 404, Body: "not found"}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := setUp(t)
+			nodes := f.addMany("a", 21)
+			spoil(f.api)
+			f.api.Inject(gce.Fault{VM: nodes[0].Name, Status: 403, Reason: "forbidden"})
+			got := f.survey(t, nodes)
+			wantSighted(t, got, nodes[:1], fleet.ErrDenied)
+			wantSighted(t, got, nodes[1:], nil)
+		})
+	}
+}
+
+func TestSurveyUnderADeleteOnlyRoleSoonStopsAsking(t *testing.T) {
+	f := setUp(t)
+	nodes := f.addMany("a", 1000)
+	f.api.SetRole(gce.DeleteOnlyRole())
+	wantSighted(t, f.survey(t, nodes), nodes, fleet.ErrDenied)
+	f.wantRequests(t, gce.List, 1)
+	f.wantRequests(t, gce.Get, few)
+}
+
+func TestAHangingListEndsWithItsContext(t *testing.T) {
+	f := setUp(t)
+	f.timeout = time.Hour
+	nodes := f.addMany("a", 10)
+	f.api.Inject(gce.Fault{Hang: true})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	errs := make(chan error, len(nodes))
+	go f.Survey(ctx, nodes, func(_ *fleet.Node, _ fleet.VM, err error) { errs <- err })
+	eventually(t, "the list", func() bool { return len(f.api.Requests(gce.List)) == 1 })
+	cancel()
+	eventually(t, "the survey to end", func() bool { return len(errs) == len(nodes) })
+	if err := <-errs; !errors.Is(err, context.Canceled) {
+		t.Errorf("error = %v, want a cancellation", err)
+	}
+	if len(f.calls) > 0 {
+		t.Errorf("our own cancellation was held against the API: %v", f.calls)
+	}
+}
