@@ -1,0 +1,49 @@
+{{/* Mistakes that the schema cannot see, or cannot explain. */}}
+{{- define "recycler.checks" -}}
+{{- $repository := .Values.image.repository | default "" }}
+{{- if not $repository }}
+{{- fail "image.repository is empty. No image is published: build and push your own (docs/install.md), and set image.repository to it." }}
+{{- end }}
+{{- if contains "estafette-gke-preemptible-killer" (base $repository) }}
+{{- fail (printf "image.repository is %s, which is estafette's image and not node-recycler. Build and push your own (docs/install.md), then add --set image.repository=REPOSITORY --set-string image.tag=TAG. Your other values can stay." $repository) }}
+{{- end }}
+{{- if regexMatch "[:@]" (base $repository) }}
+{{- fail (printf "image.repository %s has a tag or a digest in it. Move that to image.tag or image.digest." $repository) }}
+{{- end }}
+{{- if kindIs "float64" .Values.image.tag }}
+{{- fail "image.tag was read as a number, which makes 1.1 of 1.10. Put it in quotes." }}
+{{- end }}
+
+{{- range $name, $value := dict "WEBHOOK_URL" "url" "WEBHOOK_HEADERS" "headers" "WEBHOOK_PROXY" "proxy" }}
+{{- if include "recycler.setting" (list $ $name) }}
+{{- fail (printf "%s is a secret, and config, extraEnv and extraArgs are not. Set webhook.%s or webhook.existingSecret instead." $name $value) }}
+{{- end }}
+{{- end }}
+{{- with .Values.webhook }}
+{{- if and .existingSecret (or .url .headers .proxy) }}
+{{- fail "webhook.existingSecret is set, and so is webhook.url, webhook.headers or webhook.proxy. Put those in the Secret, or unset it." }}
+{{- end }}
+{{- if and (or .headers .proxy) (not .url) }}
+{{- fail "webhook.headers and webhook.proxy do nothing without webhook.url. Set it." }}
+{{- end }}
+{{- end }}
+
+{{- range $name, $value := dict "WHITELIST_HOURS" "whitelistHours" "BLACKLIST_HOURS" "blacklistHours" "TIMEZONE" "timezone" "DRY_RUN" "dryRun" "QUEUE_URL" "queueURL" }}
+{{- if and (get $.Values $value) (include "recycler.setting" (list $ $name)) }}
+{{- fail (printf "%s is set, and so is %s in config, extraEnv or extraArgs. One would silently replace the other: keep one." $value $name) }}
+{{- end }}
+{{- end }}
+
+{{- if and (gt (int .Values.replicaCount) 1) (include "recycler.leaseless" .) }}
+{{- fail "With LEADER_ELECT false, every replica would retire nodes. Remove it, or set replicaCount to 1." }}
+{{- end }}
+
+{{- if and (include "recycler.keySecret" . | fromYaml).ours (not .Values.secret.useGcpServiceAccountAnnotation) }}
+{{- if not (include "recycler.keyFile" . | fromJson).type }}
+{{- fail "secret.googleServiceAccountKeyfileJson is not a JSON key file. Give its content with --set-file, and set secret.valuesAreBase64Encoded only if that is in base64." }}
+{{- end }}
+{{- end }}
+{{- if and .Values.serviceAccount.annotations (not .Values.serviceAccount.create) }}
+{{- fail "serviceAccount.annotations do nothing while serviceAccount.create is false. Annotate your own ServiceAccount instead." }}
+{{- end }}
+{{- end }}

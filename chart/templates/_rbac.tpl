@@ -1,0 +1,24 @@
+{{/*
+A role and its binding, which the caller follows with "rules:". It takes a dict: root,
+component, kind (Role or ClusterRole), name, account, the account's namespace,
+and perhaps annotations.
+*/}}
+{{- define "recycler.grant" -}}
+{{- $name := ternary .name (include "recycler.global" (list .root .name)) (eq .kind "Role") }}
+{{- $metadata := dict "name" $name "labels" (include "recycler.labels" (list .root .component) | fromYaml) }}
+{{- if eq .kind "Role" }}{{ $_ := set $metadata "namespace" .namespace }}{{ end }}
+{{- with .annotations }}{{ $_ := set $metadata "annotations" . }}{{ end -}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ quote $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ quote .account }}, namespace: {{ quote .namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+{{- end }}

@@ -1,0 +1,52 @@
+{{- if .Values.agent.enabled }}
+{{- $account := include "recycler.part" (list . "agent") }}
+{{- $name := include "recycler.global" (list . $account) }}
+# An agent's token lies on every node, and RBAC can only let it patch all Nodes
+# or none. This keeps one node from cordoning, labelling or draining another.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ quote $name }}
+  labels:
+    {{- include "recycler.labels" (list . "agent") | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+  matchConditions:
+    - name: is-the-agent
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Values.agent.namespace | default .Release.Namespace }}:{{ $account }}"
+  variables:
+    - name: ownNode
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+  validations:
+    - expression: object.metadata.name in variables.ownNode
+      reason: Forbidden
+      message: an agent may change only the Node that its pod runs on, with that pod's token
+    - expression: >-
+        object.?spec == oldObject.?spec &&
+        object.?status == oldObject.?status &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?generateName == oldObject.metadata.?generateName &&
+        [variables.before, variables.after].all(annotations, annotations.all(key,
+          key == "node-recycler/notices-agent" || variables.before[?key] == variables.after[?key]))
+      reason: Forbidden
+      message: an agent may change only the annotation node-recycler/notices-agent
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ quote $name }}
+  labels:
+    {{- include "recycler.labels" (list . "agent") | nindent 4 }}
+spec:
+  policyName: {{ quote $name }}
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,72 @@
+{{- /*
+Before an uninstall, a Job stops the controller and undoes its marks. Agents are
+still running then, and may write again: so with agents a second Job runs after
+the uninstall, when they have lost their account. The Jobs' own rights are hooks
+too, and exist only while they run.
+*/}}
+{{- if and .Values.cleanup.enabled .Values.rbac.enable }}
+{{- $name := include "recycler.part" (list . "cleanup") }}
+{{- $deployment := include "recycler.fullname" . }}
+{{- $jobs := dict "pre-delete" (dict "name" $name "args" (list "cleanup" "--stop-deployment" $deployment)) }}
+{{- if .Values.agent.enabled }}
+{{- $_ := set $jobs "post-delete" (dict "name" (include "recycler.part" (list . "sweep")) "args" (list "cleanup")) }}
+{{- end }}
+{{- $policy := "before-hook-creation,hook-succeeded" }}
+{{- $hook := dict "helm.sh/hook" (keys $jobs | sortAlpha | join ",") "helm.sh/hook-weight" "-1" "helm.sh/hook-delete-policy" $policy }}
+{{- $grant := dict "root" . "component" "cleanup" "name" $name "account" $name "namespace" .Release.Namespace "annotations" $hook }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ quote $name }}
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "recycler.labels" (list . "cleanup") | nindent 4 }}
+  annotations:
+    {{- toYaml $hook | nindent 4 }}
+{{ include "recycler.grant" (set $grant "kind" "ClusterRole") }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+{{ include "recycler.grant" (set $grant "kind" "Role") }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [node-recycler], verbs: [delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [node-recycler], verbs: [delete]}
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ quote $deployment }}], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [{{ quote $deployment }}], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+{{- range $event, $job := $jobs }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ quote $job.name }}
+  namespace: {{ quote $.Release.Namespace }}
+  labels:
+    {{- include "recycler.labels" (list $ "cleanup") | nindent 4 }}
+  annotations:
+    helm.sh/hook: {{ $event }}
+    helm.sh/hook-delete-policy: {{ $policy }}
+spec:
+  backoffLimit: 3
+  template:
+    metadata:
+      labels:
+        {{- include "recycler.podLabels" (list $ "cleanup") | nindent 8 }}
+      annotations:
+        # A mesh's sidecar would keep the Job from ending.
+        sidecar.istio.io/inject: "false"
+        linkerd.io/inject: disabled
+    spec:
+      serviceAccountName: {{ quote $name }}
+      restartPolicy: Never
+      {{- /* The only room left may be on a node that we have cordoned. */}}
+      {{- $tolerations := append ($.Values.tolerations | default list) (dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists") }}
+      {{- include "recycler.pod" (list $ (dict "nodeSelector" $.Values.nodeSelector "tolerations" $tolerations)) | nindent 6 }}
+      containers:
+        - name: cleanup
+          {{- include "recycler.container" (list $ $.Values.resources) | nindent 10 }}
+          args: {{ toJson $job.args }}
+          env:
+            {{- include "recycler.env" (list dict dict $.Values.resources) | nindent 12 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,149 @@
+# An empty value leaves a setting to `config`, or else to its default.
+# Quote anything that YAML could take for a number or a boolean.
+
+# When nodes may be retired, and when they may not. The blacklist wins.
+# Try rules out first with `node-recycler windows`.
+whitelistHours: "" # "Mon-Fri 22:00-06:00; Sat, Sun"; empty is always
+blacklistHours: "" # "2026-12-24..2027-01-02"
+timezone: "" # "Europe/Amsterdam"; empty is UTC
+
+# Plan and log, and change nothing.
+dryRun: false
+
+drainTimeout: "" # seconds, or such as "5m"
+interval: ""
+logFormat: "" # text or json
+
+# The content of the settings file: every other setting, pool overrides and
+# repair conditions. A map, or the file's text (--set-file config=FILE).
+config:
+#   maxUnavailable: 20%
+#   pools:
+#     - name: batch
+#       selector: cloud.google.com/gke-nodepool=batch
+#       whitelistHours: Sat, Sun
+
+# No image is published. Build and push your own, and name it here.
+image:
+  repository: node-recycler
+  tag: "" # empty is the chart's appVersion
+  digest: "" # "sha256:..."
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Google credentials: set at most one. With none, the pod's own identity is used.
+secret:
+  # The Google service account to act as, through Workload Identity.
+  workloadIdentityServiceAccount: ""
+  # A Secret of yours that holds a key file, and the key that it is under.
+  existingSecret: ""
+  existingSecretKey: service-account-key.json
+  # A key file's content (--set-file), and whether it is in base64.
+  googleServiceAccountKeyfileJson: ""
+  valuesAreBase64Encoded: false
+  # An empty Secret, for estafette-gcp-service-account to fill.
+  useGcpServiceAccountAnnotation: false
+
+serviceAccount:
+  create: true
+  name: ""
+  # For IRSA: eks.amazonaws.com/role-arn.
+  annotations: {}
+
+rbac:
+  enable: true
+
+# The SQS queue to read AWS notices from.
+queueURL: ""
+
+# Notifications. The URL, headers and proxy reach the pod only through a Secret:
+# one that the chart makes, or yours, with the keys url, headers and proxy.
+webhook:
+  url: ""
+  headers: {}
+  proxy: ""
+  existingSecret: ""
+  template: "" # a Go template of the body; empty suits Slack
+
+# A pod on every node that reports its metadata server's notices: preemption,
+# spot interruption, maintenance. It needs Kubernetes 1.30.
+agent:
+  enabled: false
+  # It uses the host's network, which the baseline and restricted Pod Security
+  # levels forbid. Name a namespace that allows it; empty is the release's.
+  namespace: ""
+  # A free port on each node's loopback, for its health checks.
+  port: 19001
+  resources:
+    requests: {cpu: 5m, memory: 24Mi}
+    limits: {memory: 64Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
+  affinity: {} # empty keeps it off Fargate
+  extraEnv: {}
+
+# On uninstall, stop the controller and undo every mark on every node.
+cleanup:
+  enabled: true
+
+# These two need the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  alertLabels: {} # added to every alert
+  disabled: [] # names of alerts to leave out
+  stuckAfterMinutes: 30 # keep it well above drainTimeout
+  pauseForgottenAfterMinutes: 360
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+# One leads and the others stand by.
+replicaCount: 2
+podDisruptionBudget:
+  enabled: true
+priorityClass:
+  create: true
+  name: "" # with create false, an existing class; empty for none
+  value: 1000000
+
+# GOMEMLIMIT is set to three quarters of the memory limit. A CPU limit would
+# slow evictions just when there are seconds left.
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+  limits: {memory: 128Mi}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {} # without a nodeAffinity, on-demand nodes are preferred
+topologySpreadConstraints: [] # empty spreads replicas over nodes and zones
+
+nameOverride: ""
+fullnameOverride: ""
+extraArgs: []
+extraEnv: {} # NAME: value
+extraLabels: {}
+extraPodLabels: {}
+extraPodAnnotations: {}
