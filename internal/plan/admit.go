@@ -53,7 +53,7 @@ func (p *pass) admit(pool *pool) {
 		}
 		c.expected = 0
 		c.show(c.note)
-		e.Go, e.Unbound = true, c.unbound
+		e.Go, e.Unbound = true, c.unbound || c.last <= p.now
 		if !p.out(pool, e.Node) {
 			pool.Out++
 		}
@@ -102,7 +102,8 @@ func (c *claim) show(note string) {
 // hold says why a claim that is due cannot begin.
 func (p *pass) hold(pool *pool, c *claim) string {
 	n, kind := c.entry.Node, c.kind()
-	if t, ok := p.Troubles[n.Name]; ok && t.Kind == kind {
+	if t, ok := p.Troubles[n.Name]; ok && t.Kind == kind && p.Now.Before(t.Until) {
+		p.wakeAt(t.Until)
 		return t.Why
 	}
 	if kind.Immediate() || c.last <= p.now {

@@ -67,7 +67,7 @@ func (p *pass) warn(reason fleet.Reason, n *fleet.Node, pool, message string) {
 
 func (p *pass) warnNode(n *fleet.Node) {
 	problem := n.Damage
-	if t, ok := p.Troubles[n.Name]; ok && problem == "" {
+	if t, ok := p.Troubles[n.Name]; ok && t.Lasting && problem == "" {
 		problem = t.Why
 	}
 	if problem == "" && n.Scope.Managed {

@@ -36,10 +36,13 @@ type Input struct {
 }
 
 // Trouble is a failure to start a retirement of some kind, which holds that
-// kind back; or, with no kind, a failure to learn about the VM.
+// kind back for a while; or, with no kind, a failure to learn about the VM.
 type Trouble struct {
-	Kind fleet.Kind
-	Why  string
+	Kind  fleet.Kind
+	Until time.Time
+	Why   string
+	// Lasting means that trying again is unlikely to help.
+	Lasting bool
 }
 
 // New returns a Planner.

@@ -98,6 +98,8 @@ func (s *Settings) forbids(n *fleet.Node, kind fleet.Kind, steering fleet.Steeri
 		return why
 	}
 	switch {
+	case !kind.FromCloud() && !n.KnowsVM():
+		return "the VM has restarted"
 	case !kind.Voluntary() && kind != fleet.Unhealthy, r.Phase == fleet.Waiting && r.Kind == kind:
 		return ""
 	case steering.PausedAt(now):
@@ -113,7 +115,7 @@ func (s *Settings) forbids(n *fleet.Node, kind fleet.Kind, steering fleet.Steeri
 func releases(n *fleet.Node, kind fleet.Kind) bool {
 	if kind == fleet.ScheduledEvent {
 		vm := n.State.VM
-		return n.Scope.Managed && vm.ID != "" && vm.Group != "" && !vm.Protected
+		return n.Scope.Managed && n.KnowsVM() && vm.ID != "" && vm.Group != "" && !vm.Protected
 	}
 	return !kind.FromCloud()
 }

@@ -1,0 +1,59 @@
+package killer
+
+import (
+	"slices"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+// pass plans for the whole fleet, hands out the work, and returns when it next
+// has to run. It does no I/O.
+func (k *Killer) pass(now time.Time) time.Time {
+	tick := !now.Before(k.nextTick)
+	if tick {
+		k.nextTick = now.Add(k.Interval)
+	}
+
+	// In this order, so that a cordon which lands meanwhile shows in one or both.
+	starting, troubles := k.starts.state(now)
+	snapshot := k.Cluster.Snapshot()
+	stored := slices.Clone(snapshot.Nodes)
+	nextSurvey := k.survey(snapshot.Nodes, troubles, tick, now)
+
+	res := k.planner.Plan(plan.Input{Snapshot: snapshot, Now: now, Starting: starting, Troubles: troubles})
+	k.latest.Store(res)
+	k.announce(res, tick)
+	next := fleet.Earliest(k.nextTick, res.Next, nextSurvey)
+	if k.DryRun {
+		k.announceDryRun(res)
+		return next
+	}
+
+	k.dispatch(res, stored)
+	k.keepLedger(snapshot.Ledger, res.Ledger)
+	return fleet.Earliest(next, k.storePlans(res, stored, starting))
+}
+
+// dispatch gives a task to each node that may begin or is retiring already,
+// whoever began it.
+func (k *Killer) dispatch(res *plan.Result, stored []*fleet.Node) {
+	steered := res.Ledger.Steering.ID != k.steering
+	k.steering = res.Ledger.Steering.ID
+	for i := range res.Entries {
+		e := &res.Entries[i]
+		if !e.Go && (!e.Node.Retiring() || e.Node.Foreign) {
+			continue
+		}
+		name := e.Node.Name
+		key := taskKey{retireJob, name}
+		if e.Go {
+			k.starts.order(order{*e, stored[i]})
+		}
+		k.tasks.ensure(key, func() stepFunc { return (&retirement{Killer: k, name: name}).step })
+		if e.Go || steered {
+			k.tasks.hurry(key)
+		}
+	}
+}
