@@ -1,0 +1,60 @@
+# Run "make help" for the targets.
+
+VERSION   ?= $(shell sed -n 's/^appVersion: "\(.*\)"/\1/p' chart/Chart.yaml)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+IMAGE     ?= node-recycler
+ENGINE    ?= $(firstword $(foreach engine,docker podman buildah,$(shell command -v $(engine))) docker)
+FUZZTIME  ?= 1m
+
+# Each new combination of flags compiles the cloud SDKs again, so every target
+# and the Dockerfile share this one. Only the race detector needs another.
+export CGO_ENABLED := 0
+export GOFLAGS := $(strip $(filter-out -trimpath,$(GOFLAGS) $(if $(GOFLAGS),,$(shell go env GOFLAGS 2>/dev/null))) -trimpath)
+
+# Left alone, cloud SDKs look for a real metadata server.
+export GCE_METADATA_HOST := 127.0.0.1:1
+export AWS_EC2_METADATA_DISABLED := true
+
+export PATH := $(PATH):$(CURDIR)/.tools/bin
+
+.PHONY: build test lint bench soak fuzz dist dist-test image image-test help
+
+build: ## Build ./node-recycler
+	go build -o node-recycler .
+
+test: ## Run every test with the race detector, first installing what they need into .tools/
+	@hack/tools.sh install test
+	@CGO_ENABLED=1 go test -race -timeout 30m ./...; status=$$?; hack/tools.sh report test && exit $$status
+
+lint: ## Run gofmt, go vet and golangci-lint
+	@hack/tools.sh require lint
+	@files=$$(find . -name '.?*' -prune -o -name '*.go' -exec gofmt -l {} +) && test -z "$$files" || { echo "Run gofmt -w on:" $$files; exit 1; }
+	go vet ./...
+	env golangci-lint run
+
+bench: ## Measure the built binary against a real API server
+	@hack/tools.sh require bench
+	go test -count=1 -timeout 40m -run '^$$' -bench . -benchtime 1x ./e2e/bench
+
+soak: ## Check the promises in 10,000 simulated worlds
+	go test ./internal/sim -run TestPromises -seeds 10000 -timeout 60m
+
+fuzz: ## Fuzz the window parser for FUZZTIME
+	go test ./windows -run '^$$' -fuzz . -fuzztime $(FUZZTIME)
+
+dist: ## Put archives for PLATFORMS, the chart and checksums in dist/
+	@hack/tools.sh require dist
+	hack/dist.sh $(VERSION) $(PLATFORMS)
+
+dist-test: override PLATFORMS = $(shell go env GOHOSTOS)/$(shell go env GOHOSTARCH)
+dist-test: dist ## Run the demo from this machine's archive, and from go install in a fresh clone
+	hack/dist-test.sh $(VERSION)
+
+image: ## Build IMAGE:VERSION with docker, podman or buildah, for IMAGE_PLATFORM if that is set
+	$(ENGINE) build $(if $(IMAGE_PLATFORM),--platform $(IMAGE_PLATFORM)) --build-arg VERSION=$(VERSION) -t $(IMAGE):$(VERSION) .
+
+image-test: ## Build the Dockerfile offline with buildah, as root, and run the result
+	hack/image-test.sh $(VERSION)
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-11s %s\n", $$1, $$2 }' Makefile

@@ -1,0 +1,100 @@
+#!/usr/bin/env bash
+# Finds the programs that a make target needs, and installs the missing ones
+# into .tools/. A program on PATH is always preferred.
+#
+#   tools.sh install TARGET   install what can be installed
+#   tools.sh report TARGET    say in one line which tests could not run
+#   tools.sh require TARGET   install, and fail if anything is still missing
+set -euo pipefail
+
+tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
+PATH=$PATH:$tools/bin
+
+control_plane="etcd kube-apiserver kube-controller-manager kube-scheduler"
+case ${2-} in
+test) programs="$control_plane kubectl helm moto_server ec2-metadata-mock promtool chromium" ;;
+bench) programs="$control_plane helm" ;;
+lint) programs=golangci-lint ;;
+dist) programs=helm ;;
+*) echo "usage: $0 install|report|require test|bench|lint|dist" >&2 && exit 2 ;;
+esac
+
+# Sets from and packages to where a program comes from, and tests to what needs it.
+describe() {
+	from=conda-forge
+	case $1 in
+	etcd) tests="cluster" packages="etcd=3.4.16" ;;
+	kube-*) tests="cluster" packages="kubernetes-server=1.34.3" ;;
+	kubectl) tests="kubectl" packages="kubernetes-client=1.34.3" ;;
+	helm) tests="chart" packages="kubernetes-helm=4.2.0" ;;
+	moto_server) tests="SQS/EC2" packages="moto=5.1.22 flask=3.1.3 flask-cors=6.0.2" ;;
+	golangci-lint) tests="lint" packages="golangci-lint=2.12.2" ;;
+	ec2-metadata-mock)
+		tests="IMDS" from=go packages="github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@v1.13.0"
+		;;
+	promtool) tests="alert" from=debian packages="prometheus" ;;
+	chromium) tests="browser" from=debian packages="chromium" ;;
+	esac
+}
+
+have() { command -v "$1" >/dev/null; }
+
+missing() {
+	for program in $programs; do have "$program" || echo "$program"; done
+}
+
+# Each package gets an environment of its own, and only the wanted programs are
+# linked into .tools/bin: so one failure spoils no other, and no python leaks out.
+from_conda_forge() {
+	local program=$1 prefix=$tools/${packages%%=*} installer
+	if [ ! -x "$prefix/bin/$program" ]; then
+		installer=$(command -v micromamba || command -v mamba || command -v conda) || return 0
+		echo "Installing $packages into .tools/" >&2
+		rm -rf "$prefix"
+		# shellcheck disable=SC2086 # packages is a list
+		"$installer" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge $packages >&2 || return
+	fi
+	ln -sf "$prefix/bin/$program" "$tools/bin/"
+}
+
+install() {
+	local failed=""
+	for program in $(missing); do
+		describe "$program"
+		[ "$packages" != "$failed" ] || continue
+		mkdir -p "$tools/bin"
+		case $from in
+		conda-forge) from_conda_forge "$program" ;;
+		go) echo "Installing $packages into .tools/" >&2 && GOBIN=$tools/bin go install "$packages" ;;
+		esac || { failed=$packages && echo "Could not install $packages" >&2; }
+	done
+}
+
+join() { awk 'NF && !seen[$0]++ { printf "%s%s", (n++ ? separator : ""), $0 }' separator="$1"; }
+
+remedies() {
+	for program in $(missing); do
+		describe "$program"
+		case $from in
+		conda-forge) echo "with micromamba, mamba or conda on PATH and conda-forge in reach, run make again" ;;
+		go) echo "go install $packages" ;;
+		debian) echo "apt-get install $packages" ;;
+		esac
+	done | join "; "
+}
+
+lack() { echo "$(missing | join ", ") not found. To get what is missing: $(remedies)."; }
+
+case $1 in
+install) install ;;
+require)
+	install
+	[ -z "$(missing)" ] || { lack >&2 && exit 1; }
+	;;
+report)
+	[ -n "$(missing)" ] || exit 0
+	echo "NOT RUN: the $(for program in $(missing); do describe "$program" && echo "$tests"; done | join ", ") tests, with $(lack)"
+	[ -z "${NODE_RECYCLER_REQUIRE_TOOLS-}" ]
+	;;
+*) echo "$0: unknown action $1" >&2 && exit 2 ;;
+esac
