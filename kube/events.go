@@ -1,0 +1,191 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	// eventQueue holds all the Events of 200 retirements at once.
+	eventQueue   = 2048
+	eventWriters = 2
+	// eventFlush is how long shutdown waits for the queue.
+	eventFlush = 2 * time.Second
+	// retryingEvery is the least time between two Retrying Events on one node.
+	retryingEvery = 5 * time.Minute
+	maxEventText  = 1024
+)
+
+// Recorder writes Kubernetes Events, as well as it can without holding anyone up.
+type Recorder struct {
+	client  *Client
+	queue   chan *corev1.Event
+	abandon context.CancelFunc
+	writers sync.WaitGroup
+
+	mu       sync.Mutex
+	closed   bool
+	dropping bool
+	retrying map[string]time.Time // by node
+}
+
+// Events returns a Recorder, which closes itself when ctx ends.
+func (c *Client) Events(ctx context.Context) *Recorder {
+	writing, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	r := &Recorder{client: c, queue: make(chan *corev1.Event, eventQueue), abandon: abandon, retrying: map[string]time.Time{}}
+	for range eventWriters {
+		r.writers.Go(func() {
+			for event := range r.queue {
+				if writing.Err() == nil {
+					r.write(writing, event)
+				}
+			}
+		})
+	}
+	context.AfterFunc(ctx, r.Close)
+	return r
+}
+
+// Record queues an Event, if it is one that an operator would look for on the
+// Node or on our ConfigMap. It never blocks.
+func (r *Recorder) Record(e fleet.Event) {
+	if !worthRecording(e) {
+		return
+	}
+	e.Time = cmp.Or(e.Time, time.Now())
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed || r.repeats(e) {
+		return
+	}
+	select {
+	case r.queue <- r.client.kubernetesEvent(e):
+		r.dropping = r.dropping && len(r.queue) > eventQueue/2
+	default:
+		if !r.dropping {
+			r.client.log.Warn("Dropping Kubernetes Events: the API server is not keeping up")
+		}
+		r.dropping = true
+	}
+}
+
+// Close returns once what is queued has been written, or after two seconds.
+func (r *Recorder) Close() {
+	r.mu.Lock()
+	if !r.closed {
+		r.closed = true
+		close(r.queue)
+	}
+	r.mu.Unlock()
+	late := time.AfterFunc(eventFlush, r.abandon)
+	defer late.Stop()
+	r.writers.Wait()
+	r.abandon()
+}
+
+func worthRecording(e fleet.Event) bool {
+	switch e.Reason {
+	case fleet.ReasonPlanned, fleet.ReasonSkipped, fleet.ReasonDryRun:
+		return false
+	case fleet.ReasonPaused, fleet.ReasonResumed:
+		return true
+	default:
+		return e.Node != nil || e.Warning
+	}
+}
+
+func (r *Recorder) repeats(e fleet.Event) bool {
+	if e.Reason != fleet.ReasonRetrying {
+		return false
+	}
+	var node string
+	if e.Node != nil {
+		node = e.Node.Name
+	}
+	recent := func(at time.Time) bool { return e.Time.Sub(at) < retryingEvery }
+	if at, ok := r.retrying[node]; ok && recent(at) {
+		return true
+	}
+	maps.DeleteFunc(r.retrying, func(_ string, at time.Time) bool { return !recent(at) })
+	r.retrying[node] = e.Time
+	return false
+}
+
+func (c *Client) kubernetesEvent(e fleet.Event) *corev1.Event {
+	event := &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Namespace: c.namespace, Annotations: map[string]string{}},
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: c.namespace, Name: Name},
+		Type:           corev1.EventTypeNormal,
+		Reason:         string(e.Reason),
+		Source:         corev1.EventSource{Component: Name},
+		FirstTimestamp: metav1.NewTime(e.Time),
+		LastTimestamp:  metav1.NewTime(e.Time),
+		Count:          1,
+
+		ReportingController: Name,
+		ReportingInstance:   c.podName,
+	}
+	if e.Node != nil {
+		event.Namespace = metav1.NamespaceDefault // where the Events of Nodes must go
+		event.InvolvedObject = corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: e.Node.Name, UID: types.UID(e.Node.UID)}
+	}
+	// A generated name has too few digits for an hour's Events on one object.
+	event.Name = fmt.Sprintf("%s.%016x", strings.TrimRight(shorten(event.InvolvedObject.Name, 200), ".-"), rand.Uint64())
+	if e.Warning {
+		event.Type = corev1.EventTypeWarning
+	}
+	if e.Reason == fleet.ReasonStarted {
+		event.Reason = e.Kind.Reason()
+	}
+
+	var facts []string
+	fact := func(name, value string) {
+		if value != "" {
+			event.Annotations[fleet.Prefix+name] = value
+			facts = append(facts, name+" "+value)
+		}
+	}
+	fact("kind", string(e.Kind))
+	fact("source", string(e.Source))
+	if e.Node == nil {
+		fact("pool", e.Pool)
+	}
+	event.Message = shorten(e.Message, maxEventText)
+	if len(facts) > 0 {
+		event.Message += " (" + strings.Join(facts, ", ") + ")"
+	}
+	return event
+}
+
+func shorten(text string, limit int) string {
+	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
+}
+
+func (r *Recorder) write(ctx context.Context, event *corev1.Event) {
+	c := r.client
+	if event.InvolvedObject.Kind == "ConfigMap" {
+		// "kubectl describe" finds Events by UID.
+		if cm, err := c.getConfigMap(ctx); err == nil {
+			event.InvolvedObject.UID = cm.UID
+		}
+	}
+	err := c.do(ctx, "create event", func(ctx context.Context) error {
+		_, err := c.core.Events(event.Namespace).Create(ctx, event, metav1.CreateOptions{})
+		return err
+	})
+	if err != nil {
+		c.log.WithError(err).Debugf("Event %s on %s was not recorded", event.Reason, event.InvolvedObject.Name)
+	}
+}

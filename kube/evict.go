@@ -1,0 +1,118 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"node-recycler/internal/fleet"
+)
+
+const severalBudgets = "several disruption budgets"
+
+// Evict asks, once, for the pod with this UID to leave. A grace of 0 leaves the
+// pod its own. It fails with *fleet.BlockedError if a budget says no, and with
+// fleet.ErrGone if the pod is gone or another has its name.
+func (c *Client) Evict(ctx context.Context, pod fleet.Pod, grace time.Duration) error {
+	opts := metav1.NewPreconditionDeleteOptions(pod.UID)
+	if grace != 0 {
+		opts.GracePeriodSeconds = graceSeconds(grace)
+	}
+	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: opts}
+
+	var namespaceEnding bool
+	err := c.do(ctx, "evict pod "+pod.Key(), func(ctx context.Context) error {
+		// Left to itself, client-go would wait out a budget's Retry-After ten times.
+		err := c.core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+			MaxRetries(0).Body(eviction).Do(ctx).Error()
+		if namespaceEnding = apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause); namespaceEnding {
+			return nil
+		}
+		return evictionError(err)
+	})
+	if namespaceEnding {
+		// Nothing can be created there, evictions included, and the pod is doomed.
+		return c.deletePod(ctx, pod, opts)
+	}
+	return err
+}
+
+// DeletePod deletes the pod with this UID, whatever its budget says. A grace of
+// 0 drops the object without waiting for the kubelet.
+func (c *Client) DeletePod(ctx context.Context, pod fleet.Pod, grace time.Duration) error {
+	opts := metav1.NewPreconditionDeleteOptions(pod.UID)
+	opts.GracePeriodSeconds = graceSeconds(grace)
+	return c.deletePod(ctx, pod, opts)
+}
+
+func (c *Client) deletePod(ctx context.Context, pod fleet.Pod, opts *metav1.DeleteOptions) error {
+	return c.do(ctx, "delete pod "+pod.Key(), func(ctx context.Context) error {
+		err := c.core.Pods(pod.Namespace).Delete(ctx, pod.Name, *opts)
+		if replaced(err) {
+			return fleet.ErrGone
+		}
+		return err
+	})
+}
+
+// graceSeconds rounds down, to keep a deadline, but never to 0.
+func graceSeconds(grace time.Duration) *int64 {
+	if grace == 0 {
+		return new(int64)
+	}
+	return new(max(1, int64(grace/time.Second)))
+}
+
+// replaced tells a failed UID precondition from other conflicts, such as one
+// over the budget's own status, after which the pod is still there.
+func replaced(err error) bool {
+	return apierrors.IsConflict(err) && strings.Contains(err.Error(), "UID in ")
+}
+
+// evictionError reads the statuses that mean something else for an eviction.
+func evictionError(err error) error {
+	var failure *apierrors.StatusError
+	if !errors.As(err, &failure) {
+		return err
+	}
+	if replaced(err) {
+		return fleet.ErrGone
+	}
+	if by := blockedBy(failure); by != "" {
+		return &fleet.BlockedError{By: by}
+	}
+	return err
+}
+
+func blockedBy(failure *apierrors.StatusError) string {
+	status := failure.Status()
+	if cause, ok := apierrors.StatusCause(failure, policyv1.DisruptionBudgetCause); ok {
+		if name := wordAfter(cause.Message, "The disruption budget "); name != "" {
+			return "disruption budget " + name
+		}
+		return "a disruption budget"
+	}
+	switch d := status.Details; {
+	case status.Code == http.StatusForbidden && d != nil && d.Kind == "poddisruptionbudget":
+		return "disruption budget " + d.Name // it is negative, or has too many evictions pending
+	case strings.Contains(status.Message, "more than one PodDisruptionBudget"):
+		return severalBudgets
+	case strings.HasPrefix(status.Message, "admission webhook ") && strings.Contains(status.Message, " denied the request"):
+		// Some operators guard their pods so, and move them in their own time.
+		return "admission webhook " + strings.Trim(wordAfter(status.Message, "admission webhook "), `"`)
+	}
+	return ""
+}
+
+func wordAfter(text, prefix string) string {
+	_, after, _ := strings.Cut(text, prefix)
+	word, _, _ := strings.Cut(after, " ")
+	return word
+}

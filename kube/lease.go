@@ -1,0 +1,178 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"node-recycler/internal/fleet"
+)
+
+// ErrLeaseLost means that the lease could not be renewed, or that another has it.
+var ErrLeaseLost = errors.New("lost the lease")
+
+// releaseTimeout keeps a dead API server from holding up shutdown.
+const releaseTimeout = 2 * time.Second
+
+// A leader that cannot renew stops after retry+renew, before duration is up.
+type leaseTiming struct{ duration, renew, retry time.Duration }
+
+func defaultLeaseTiming() leaseTiming {
+	return leaseTiming{duration: 15 * time.Second, renew: 10 * time.Second, retry: 2 * time.Second}
+}
+
+// Lead waits for the lease, writing nothing, and then calls lead, whose context
+// ends when ctx does or the lease is lost. The lease is kept until lead returns,
+// and then released. Lead returns ErrLeaseLost if it was lost, and may then be
+// called again to stand by.
+func (c *Client) Lead(ctx context.Context, lead func(context.Context)) error {
+	leading, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	lock := c.newLock(func() { stop(ErrLeaseLost) })
+
+	won := make(chan struct{})
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Lock: lock, LeaseDuration: c.lease.duration, RenewDeadline: c.lease.renew, RetryPeriod: c.lease.retry,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(context.Context) { close(won) },
+			OnStoppedLeading: lock.lost,
+		},
+		// ReleaseOnCancel is not used: it releases before it says that it has stopped.
+	})
+	if err != nil {
+		return fmt.Errorf("set up leader election: %w", err)
+	}
+
+	detached := context.WithoutCancel(ctx)
+	electing, resign := context.WithCancel(detached)
+	defer resign()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		elector.Run(electing)
+	}()
+
+	select {
+	case <-won:
+		lead(leading)
+	case <-leading.Done():
+	}
+	lost := errors.Is(context.Cause(leading), ErrLeaseLost)
+	resign()
+	<-ended
+	if lock.held {
+		lock.release(detached)
+	}
+	if lost {
+		return ErrLeaseLost
+	}
+	return nil
+}
+
+// leaseLock is client-go's lock, with requests that are bounded and observed.
+// One goroutine uses it at a time.
+type leaseLock struct {
+	*resourcelock.LeaseLock
+	client *Client
+	lost   func()
+
+	held    bool
+	failing bool
+}
+
+func (c *Client) newLock(lost func()) *leaseLock {
+	host, _ := os.Hostname()
+	return &leaseLock{client: c, lost: lost, LeaseLock: &resourcelock.LeaseLock{
+		LeaseMeta:  metav1.ObjectMeta{Namespace: c.namespace, Name: Name},
+		Client:     c.coordination,
+		LockConfig: resourcelock.ResourceLockConfig{Identity: cmp.Or(c.podName, host) + "_" + strings.ToLower(rand.Text()[:8])},
+	}}
+}
+
+// Get also ends our lead on sight of another holder, where the elector would go
+// on trying to renew for its whole deadline.
+func (l *leaseLock) Get(ctx context.Context) (record *resourcelock.LeaderElectionRecord, raw []byte, err error) {
+	err = l.request(ctx, "get", func(ctx context.Context) error {
+		record, raw, err = l.LeaseLock.Get(ctx)
+		return err
+	})
+	if err == nil && record.HolderIdentity != l.Identity() {
+		l.failing = l.failing && record.HolderIdentity == ""
+		if l.held {
+			l.held = false
+			l.lost()
+		}
+	}
+	return record, raw, err
+}
+
+func (l *leaseLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.write(ctx, "create", func(ctx context.Context) error { return l.client.needsNamespace(l.LeaseLock.Create(ctx, record)) })
+}
+
+func (l *leaseLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.write(ctx, "update", func(ctx context.Context) error { return l.LeaseLock.Update(ctx, record) })
+}
+
+func (l *leaseLock) write(ctx context.Context, verb string, send func(context.Context) error) error {
+	err := l.request(ctx, verb, send)
+	if err == nil {
+		l.held, l.failing = true, false
+	}
+	return err
+}
+
+// request warns of the first failure in a row, which the elector keeps to itself.
+func (l *leaseLock) request(ctx context.Context, verb string, send func(context.Context) error) error {
+	err := l.client.do(ctx, verb+" lease "+l.Describe(), send)
+	routine := ignoreGone(err) == nil || errors.Is(err, fleet.ErrConflict) || errors.Is(ctx.Err(), context.Canceled)
+	if !routine && !l.failing {
+		l.failing = true
+		l.client.log.WithError(err).Warn("Cannot use the lease; trying again")
+	}
+	return err
+}
+
+// release lets a standby take over without waiting for the lease to run out.
+func (l *leaseLock) release(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
+	defer cancel()
+	l.failing = true // there is no trying again to warn of
+	err := onConflict(ctx, func() error {
+		record, _, err := l.Get(ctx)
+		if err != nil || !l.held {
+			return err
+		}
+		record.HolderIdentity, record.LeaseDurationSeconds = "", 1
+		return l.Update(ctx, *record)
+	})
+	if ignoreGone(err) != nil {
+		l.client.log.WithError(err).Warn("The lease was not released; it will run out by itself")
+	}
+}
+
+// leader returns who holds the lease, if anyone has renewed it lately.
+func (c *Client) leader(ctx context.Context) (string, error) {
+	lease, err := fetch(ctx, c, "get lease "+c.ledgerKey(), func(ctx context.Context) (*coordinationv1.Lease, error) {
+		return c.coordination.Leases(c.namespace).Get(ctx, Name, metav1.GetOptions{})
+	})
+	if err != nil {
+		return "", err
+	}
+	record := resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
+	// Twice the duration allows for a laptop's clock.
+	if time.Since(record.RenewTime.Time) > 2*seconds(int64(record.LeaseDurationSeconds)) {
+		return "", nil
+	}
+	return record.HolderIdentity, nil
+}

@@ -1,0 +1,158 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"node-recycler/internal/fleet"
+)
+
+// ReadSnapshot reads the Nodes and the ledger once, without watching.
+func (c *Client) ReadSnapshot(ctx context.Context) (fleet.Snapshot, error) {
+	nodes, err := c.ListNodes(ctx)
+	if err != nil {
+		return fleet.Snapshot{}, err
+	}
+	ledger, err := c.ReadLedger(ctx)
+	if err != nil {
+		return fleet.Snapshot{}, err
+	}
+	return fleet.Snapshot{Nodes: nodes, Ledger: ledger}, nil
+}
+
+// ListNodes reads every Node, sorted by name.
+func (c *Client) ListNodes(ctx context.Context) ([]*fleet.Node, error) {
+	var nodes []*fleet.Node
+	if err := c.eachNode(ctx, func(full *corev1.Node) { nodes = append(nodes, c.reader.Node(full)) }); err != nil {
+		return nil, err
+	}
+	sortNodes(nodes)
+	return nodes, nil
+}
+
+// GetNode reads one Node. It may fail with fleet.ErrGone.
+func (c *Client) GetNode(ctx context.Context, name string) (*fleet.Node, error) {
+	full, err := c.getNode(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return c.reader.Node(full), nil
+}
+
+// SetRequest stores text, from fleet.EncodeRequest, as the wish to recycle a
+// node. An empty text withdraws it.
+func (c *Client) SetRequest(ctx context.Context, node, text string) error {
+	if err := checkNodeName(node); err != nil {
+		return err
+	}
+	_, err := c.patchNode(ctx, node, patch{Metadata: patchMetadata{Annotations: edits{fleet.RequestAnnotation: orRemove(text)}}})
+	return err
+}
+
+// UpdateNotices changes one writer's notices annotation on a Node, and nothing
+// else. change may be called more than once. Nothing is written if it changes
+// nothing, and an annotation left without notices is removed.
+func (c *Client) UpdateNotices(ctx context.Context, node, annotation string, change func(n *fleet.Node, old []fleet.Notice) []fleet.Notice) error {
+	_, err := c.updateNotices(ctx, c.getNode, node, annotation, change)
+	return err
+}
+
+func (c *Client) updateNotices(ctx context.Context, get func(context.Context, string) (*corev1.Node, error),
+	node, annotation string, change func(*fleet.Node, []fleet.Notice) []fleet.Notice,
+) (full *corev1.Node, err error) {
+	if !strings.HasPrefix(annotation, fleet.NoticesPrefix) {
+		return nil, fmt.Errorf("%w: annotation %q is not for notices", fleet.ErrRefused, annotation)
+	}
+	refuse := func(err error) error {
+		return fmt.Errorf("annotation %s of node %q: %w: %w", annotation, node, fleet.ErrRefused, err)
+	}
+	err = onConflict(ctx, func() error {
+		if full, err = get(ctx, node); err != nil {
+			return err
+		}
+		// Damaged text is the writer's own to replace.
+		old, damage := fleet.DecodeNotices(full.Annotations[annotation])
+		if errors.Is(damage, fleet.ErrNewerFormat) {
+			return refuse(damage)
+		}
+		var text string
+		if notices := change(c.reader.Node(full), old); len(notices) > 0 {
+			if text, err = fleet.EncodeNotices(notices); err != nil {
+				return refuse(err)
+			}
+		}
+		if stored, ok := full.Annotations[annotation]; text == stored && ok == (text != "") {
+			return nil
+		}
+		full, err = c.patchNode(ctx, node, patch{Metadata: patchMetadata{
+			Version: full.ResourceVersion, Annotations: edits{annotation: orRemove(text)},
+		}})
+		return err
+	})
+	return full, err
+}
+
+func marksPatch(n *fleet.Node, want fleet.Marks) (patch, error) {
+	annotations := edits{fleet.StateAnnotation: nil}
+	if !want.State.Empty() {
+		text, err := fleet.EncodeState(want.State)
+		if err != nil {
+			return patch{}, fmt.Errorf("node %q: %w", n.Name, err)
+		}
+		annotations[fleet.StateAnnotation] = &text
+	}
+	if want.Request.ID == "" {
+		annotations[fleet.RequestAnnotation] = nil
+	}
+	if want.Legacy == "" {
+		annotations[fleet.LegacyAnnotation] = nil
+	}
+
+	p := patch{Metadata: patchMetadata{Version: n.Version, Annotations: annotations}}
+	if want.Cordoned != n.Cordoned {
+		p.Spec = &patchSpec{Unschedulable: want.Cordoned}
+	}
+	switch {
+	case want.Excluded && !n.Excluded:
+		p.Metadata.Labels = edits{corev1.LabelNodeExcludeBalancers: new("true")}
+	case !want.Excluded && n.Excluded:
+		p.Metadata.Labels = edits{corev1.LabelNodeExcludeBalancers: nil}
+	}
+	return p, nil
+}
+
+func (c *Client) eachNode(ctx context.Context, visit func(*corev1.Node)) error {
+	return eachPage(ctx, c, "list nodes", metav1.ListOptions{}, c.core.Nodes().List, func(page *corev1.NodeList) {
+		for i := range page.Items {
+			visit(&page.Items[i])
+		}
+	})
+}
+
+func (c *Client) getNode(ctx context.Context, name string) (*corev1.Node, error) {
+	if err := checkNodeName(name); err != nil {
+		return nil, err
+	}
+	return fetch(ctx, c, fmt.Sprintf("get node %q", name), func(ctx context.Context) (*corev1.Node, error) {
+		return c.core.Nodes().Get(ctx, name, metav1.GetOptions{})
+	})
+}
+
+func (c *Client) patchNode(ctx context.Context, name string, p patch) (*corev1.Node, error) {
+	return sendPatch[*corev1.Node](ctx, c, c.core.Nodes(), "node", name, p)
+}
+
+// checkNodeName keeps a name that no Node can have out of URLs and selectors.
+// An empty one would select the pods that are not scheduled.
+func checkNodeName(name string) error {
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return fmt.Errorf("node %q: %w: no Node can have such a name", name, fleet.ErrGone)
+	}
+	return nil
+}

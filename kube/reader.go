@@ -1,0 +1,173 @@
+package kube
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unique"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	gkePoolLabel         = "cloud.google.com/gke-nodepool"
+	gkeSpotLabel         = "cloud.google.com/gke-spot"
+	gkePreemptibleLabel  = "cloud.google.com/gke-preemptible"
+	gkeProvisioningLabel = "cloud.google.com/gke-provisioning"
+	gkeInstanceID        = "container.googleapis.com/instance_id"
+	gkeTermination       = "node.gke.io/machine-termination-datetime"
+
+	eksPoolLabel          = "eks.amazonaws.com/nodegroup"
+	karpenterPoolLabel    = "karpenter.sh/nodepool"
+	karpenterDoNotDisrupt = "karpenter.sh/do-not-disrupt"
+	autoscalerTaint       = "ToBeDeletedByClusterAutoscaler"
+	autoscalerSafeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+)
+
+// Reader trims Nodes to what the settings make of them.
+type Reader struct {
+	// Scope must not keep the labels. Without it, no node is in scope.
+	Scope func(labels map[string]string) fleet.Scope
+	// Conditions are those that repair watches besides Ready.
+	Conditions []string
+}
+
+// Node trims a Node. The result keeps nothing large alive.
+func (r Reader) Node(full *corev1.Node) *fleet.Node {
+	labels, annotations := full.Labels, full.Annotations
+	n := &fleet.Node{
+		Name:       full.Name,
+		UID:        string(full.UID),
+		Version:    full.ResourceVersion,
+		Created:    full.CreationTimestamp.UTC(),
+		ProviderID: full.Spec.ProviderID,
+		InstanceID: instanceID(full),
+		BootID:     full.Status.NodeInfo.BootID,
+		Pool:       intern(cmp.Or(labels[gkePoolLabel], labels[eksPoolLabel], labels[karpenterPoolLabel])),
+		Zone:       intern(cmp.Or(labels[corev1.LabelTopologyZone], labels[corev1.LabelFailureDomainBetaZone])),
+		Class:      class(labels),
+		Removing:   full.DeletionTimestamp != nil || tainted(full, autoscalerTaint),
+		Notices:    gkeNotices(full),
+	}
+	if at, err := time.Parse(time.RFC3339, annotations[gkeTermination]); err == nil {
+		n.Terminates = at.UTC()
+	}
+	if r.Scope != nil {
+		n.Scope = r.Scope(labels)
+	}
+	for _, key := range [...]string{fleet.DoNotDisrupt, karpenterDoNotDisrupt} {
+		n.DoNotDisrupt = n.DoNotDisrupt || isTrue(annotations[key]) || isTrue(labels[key])
+	}
+	n.Cordoned = full.Spec.Unschedulable
+	_, n.Excluded = labels[corev1.LabelNodeExcludeBalancers]
+	r.readConditions(n, full.Status.Conditions)
+	readAnnotations(n, annotations)
+	return n
+}
+
+func (r Reader) readConditions(n *fleet.Node, conditions []corev1.NodeCondition) {
+	for _, c := range conditions {
+		fault := slices.Contains(r.Conditions, string(c.Type))
+		if c.Type == corev1.NodeReady {
+			n.Ready, n.Unreachable = c.Status == corev1.ConditionTrue, c.Status == corev1.ConditionUnknown
+			fault = !n.Ready
+		}
+		if fault {
+			// A missing time must not read as "since the year 1".
+			since := cmp.Or(c.LastTransitionTime.UTC(), c.LastHeartbeatTime.UTC(), n.Created)
+			n.Faults = append(n.Faults, fleet.Fault{Condition: intern(string(c.Type)), Status: intern(string(c.Status)), Since: since})
+		}
+	}
+}
+
+// readAnnotations reads what we, our agents and operators have stored. One that
+// cannot be read is ignored and named in n.Damage.
+func readAnnotations(n *fleet.Node, annotations map[string]string) {
+	var damage []string
+	note := func(key string, err error) {
+		if err != nil {
+			damage = append(damage, fmt.Sprintf("annotation %s: %v", key, err))
+		}
+	}
+
+	var err error
+	if text, ok := annotations[fleet.StateAnnotation]; ok {
+		n.State, err = fleet.DecodeState(text)
+		n.Foreign = errors.Is(err, fleet.ErrNewerFormat)
+		note(fleet.StateAnnotation, err)
+		shareStrings(n)
+	}
+	n.Request, err = fleet.DecodeRequest(annotations[fleet.RequestAnnotation])
+	note(fleet.RequestAnnotation, err)
+	n.Legacy = annotations[fleet.LegacyAnnotation]
+
+	var stored []fleet.Notice
+	for _, key := range keysWithPrefix(annotations, fleet.NoticesPrefix) {
+		notices, err := fleet.DecodeNotices(annotations[key])
+		note(key, err)
+		stored = append(stored, notices...)
+	}
+	n.Notices = append(stored, n.Notices...)
+	n.Damage = strings.Join(damage, "; ")
+}
+
+// shareStrings drops the copies that decoding the state has made.
+func shareStrings(n *fleet.Node) {
+	s := &n.State
+	s.VM.Group, s.VM.Class, s.Plan.Kind = intern(s.VM.Group), intern(s.VM.Class), intern(s.Plan.Kind)
+	if s.BootID == n.BootID {
+		s.BootID = n.BootID
+	}
+	if s.VM.ID == n.InstanceID {
+		s.VM.ID = n.InstanceID
+	}
+}
+
+func instanceID(full *corev1.Node) string {
+	if path, ok := strings.CutPrefix(full.Spec.ProviderID, "aws://"); ok {
+		if id := path[strings.LastIndex(path, "/")+1:]; strings.HasPrefix(id, "i-") {
+			return id
+		}
+		return "" // Fargate has no instance
+	}
+	return full.Annotations[gkeInstanceID]
+}
+
+// class tests for Spot first, as a Spot VM may be called preemptible too.
+func class(labels map[string]string) fleet.Class {
+	switch provisioning := labels[gkeProvisioningLabel]; {
+	case isTrue(labels[gkeSpotLabel]), provisioning == "spot":
+		return fleet.Spot
+	case isTrue(labels[gkePreemptibleLabel]), provisioning == "preemptible":
+		return fleet.Preemptible
+	}
+	return fleet.Standard
+}
+
+func tainted(full *corev1.Node, key string) bool {
+	return slices.ContainsFunc(full.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
+}
+
+func keysWithPrefix(m map[string]string, prefix string) []string {
+	var keys []string
+	for key := range m {
+		if strings.HasPrefix(key, prefix) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+func isTrue(text string) bool { return strings.EqualFold(strings.TrimSpace(text), "true") }
+
+func intern[S ~string](s S) S { return S(unique.Make(string(s)).Value()) }
+
+func sortNodes(nodes []*fleet.Node) {
+	slices.SortFunc(nodes, func(a, b *fleet.Node) int { return strings.Compare(a.Name, b.Name) })
+}

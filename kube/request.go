@@ -1,0 +1,131 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	// requestTimeout bounds a request, with any waits that Retry-After asks for.
+	requestTimeout = 15 * time.Second
+	// pageSize keeps about a megabyte of full Nodes or pods in memory at a time.
+	pageSize = 100
+	// conflictTries is how often a read-change-write is tried.
+	conflictTries = 10
+)
+
+// do makes one request: bounded in time, observed, and with a typed error that
+// begins with what.
+func (c *Client) do(ctx context.Context, what string, send func(context.Context) error) error {
+	bounded, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return c.settle(ctx, what, send(bounded))
+}
+
+// fetch is do for a request with a result.
+func fetch[T any](ctx context.Context, c *Client, what string, send func(context.Context) (T, error)) (T, error) {
+	var result T
+	err := c.do(ctx, what, func(ctx context.Context) (err error) {
+		result, err = send(ctx)
+		return err
+	})
+	return result, err
+}
+
+// settle types and observes the outcome of a request made under ctx.
+func (c *Client) settle(ctx context.Context, what string, err error) error {
+	if err != nil {
+		if kind := errorKind(err); kind != nil {
+			err = fmt.Errorf("%w: %w", kind, err)
+		}
+		err = fmt.Errorf("%s: %w", what, err)
+	}
+	var blocked *fleet.BlockedError
+	switch {
+	case err == nil, errors.Is(err, fleet.ErrGone), errors.Is(err, fleet.ErrConflict), errors.As(err, &blocked), expired(err):
+		c.observe(fleet.Call{API: "kubernetes"})
+	case errors.Is(ctx.Err(), context.Canceled):
+		// We hung up, which says nothing about the server.
+	default:
+		c.observe(fleet.Call{API: "kubernetes", Err: err})
+	}
+	return err
+}
+
+func errorKind(err error) error {
+	switch {
+	case apierrors.IsNotFound(err):
+		return fleet.ErrGone
+	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
+		return fleet.ErrConflict
+	case apierrors.IsForbidden(err):
+		return fleet.ErrDenied
+	case apierrors.IsUnauthorized(err):
+		return fleet.ErrCredentials
+	case apierrors.IsTooManyRequests(err):
+		return fleet.ErrRateLimited
+	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsRequestEntityTooLargeError(err):
+		return fleet.ErrRefused
+	}
+	return nil
+}
+
+// expired reports whether the server no longer has the version we asked for.
+func expired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
+
+// eachPage reads one consistent list, a page at a time.
+func eachPage[L metav1.ListInterface](ctx context.Context, c *Client, what string, opts metav1.ListOptions,
+	list func(context.Context, metav1.ListOptions) (L, error), visit func(L),
+) error {
+	if opts.Limit == 0 {
+		opts.Limit = pageSize
+	}
+	for {
+		page, err := fetch(ctx, c, what, func(ctx context.Context) (L, error) { return list(ctx, opts) })
+		if err != nil {
+			return err
+		}
+		visit(page)
+		if opts.Continue = page.GetContinue(); opts.Continue == "" {
+			return nil
+		}
+	}
+}
+
+// onConflict repeats a read-change-write for as long as it loses races.
+func onConflict(ctx context.Context, try func() error) error {
+	for n := 1; ; n++ {
+		err := try()
+		if !errors.Is(err, fleet.ErrConflict) || n == conflictTries {
+			return err
+		}
+		if !sleep(ctx, rand.N(time.Duration(n*n)*5*time.Millisecond)) {
+			return err
+		}
+	}
+}
+
+// sleep reports false if ctx ended first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+func ignoreGone(err error) error {
+	if errors.Is(err, fleet.ErrGone) {
+		return nil
+	}
+	return err
+}

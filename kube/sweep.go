@@ -1,0 +1,59 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"node-recycler/internal/fleet"
+)
+
+// SweepShutdownPods deletes the dead pod objects that node shutdowns have left
+// behind, and returns their namespace/names, even if it then fails.
+func (c *Client) SweepShutdownPods(ctx context.Context) ([]string, error) {
+	var dead []fleet.Pod
+	failed := metav1.ListOptions{FieldSelector: "status.phase=" + string(corev1.PodFailed)}
+	err := c.eachPod(ctx, "list failed pods", metav1.NamespaceAll, failed, func(pod *corev1.Pod) {
+		if leftByShutdown(pod) {
+			dead = append(dead, fleet.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)})
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	var swept []string
+	for _, pod := range dead {
+		switch err := c.deletePod(ctx, pod, metav1.NewPreconditionDeleteOptions(pod.UID)); {
+		case err == nil:
+			swept = append(swept, pod.Key())
+		case !errors.Is(err, fleet.ErrGone):
+			return swept, err
+		}
+	}
+	return swept, nil
+}
+
+func leftByShutdown(pod *corev1.Pod) bool {
+	// A Job holds a finalizer on a pod until it has counted it, and other
+	// controllers may do likewise.
+	if pod.Status.Phase != corev1.PodFailed || pod.DeletionTimestamp != nil || len(pod.Finalizers) > 0 {
+		return false
+	}
+	// With restartPolicy OnFailure, or a back-off for each index, a Job goes on
+	// reading its failed pods after that. They go when the Job does.
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "Job" {
+		return false
+	}
+	switch pod.Status.Reason {
+	case "NodeShutdown": // the kubelet turned it away while shutting down
+		return true
+	case "Shutdown": // Kubernetes 1.21 and before
+		return strings.Contains(pod.Status.Message, "shutting")
+	case "Terminated":
+		return strings.Contains(pod.Status.Message, "imminent node shutdown")
+	}
+	return false
+}

@@ -1,0 +1,128 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"node-recycler/internal/fleet"
+)
+
+// CheckWorkloads names the disruption budgets that can never allow an eviction,
+// and the workloads whose only pod is on a managed node. It changes nothing.
+func (c *Client) CheckWorkloads(ctx context.Context, nodes []*fleet.Node) []fleet.Finding {
+	s := workloadSurvey{managed: map[string]bool{}, workloads: map[string]workload{}, barred: map[string]fleet.Finding{}}
+	for _, n := range nodes {
+		s.managed[n.Name] = n.Scope.Managed
+	}
+	var err error
+	if s.budgets, err = c.listBudgets(ctx); err == nil {
+		err = c.eachPod(ctx, "list pods", metav1.NamespaceAll, metav1.ListOptions{Limit: 500}, s.add)
+	}
+	if err != nil {
+		return []fleet.Finding{{
+			Verdict: fleet.Warning, Subject: "workloads", Detail: "not checked: " + err.Error(),
+			Fix: "run the check as someone who may list pods and poddisruptionbudgets in all namespaces",
+		}}
+	}
+	return append(s.budgetFindings(), s.replicaFindings()...)
+}
+
+type workloadSurvey struct {
+	managed   map[string]bool
+	budgets   disruptionBudgets
+	workloads map[string]workload
+	barred    map[string]fleet.Finding // by subject
+}
+
+type workload struct {
+	pods int
+	node string // a managed node that one of them is on
+	bare bool
+}
+
+func (s *workloadSurvey) add(pod *corev1.Pod) {
+	if resident(pod) || finished(pod) || pod.DeletionTimestamp != nil {
+		return
+	}
+	if name, ok := workloadName(pod); ok {
+		w := s.workloads[name]
+		w.pods++
+		w.bare = metav1.GetControllerOfNoCopy(pod) == nil
+		if s.managed[pod.Spec.NodeName] {
+			w.node = pod.Spec.NodeName
+		}
+		s.workloads[name] = w
+	}
+	if barring := s.budgets.barring(pod); len(barring) > 1 {
+		subject := "disruption budgets: " + pod.Namespace + "/" + budgetNames(barring)
+		s.barred[subject] = fleet.Finding{
+			Verdict: fleet.Warning, Subject: subject,
+			Detail: "they all select pod " + pod.Name + ", and a pod under several budgets can never be evicted",
+			Fix:    "change their selectors so that each pod has one budget",
+		}
+	}
+}
+
+// workloadName reports false for a Job's pod, which is not there to stay up.
+func workloadName(pod *corev1.Pod) (string, bool) {
+	kind, name := "Pod", pod.Name
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		kind, name = owner.Kind, owner.Name
+	}
+	// In a rollout, a Deployment's pods belong to several ReplicaSets.
+	if deployment, ok := strings.CutSuffix(name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok && kind == "ReplicaSet" {
+		kind, name = "Deployment", deployment
+	}
+	return kind + " " + pod.Namespace + "/" + name, kind != "Job"
+}
+
+func (s *workloadSurvey) budgetFindings() []fleet.Finding {
+	for namespace, budgets := range s.budgets {
+		for _, b := range budgets {
+			if b.never == "" {
+				continue
+			}
+			subject := "disruption budget: " + namespace + "/" + b.name
+			s.barred[subject] = fleet.Finding{
+				Verdict: fleet.Warning, Subject: subject,
+				Detail: "it can never allow an eviction: " + b.never,
+				Fix:    fmt.Sprintf("add a replica, or allow one pod to be unavailable: kubectl -n %s edit pdb %s", namespace, b.name),
+			}
+		}
+	}
+	if len(s.barred) == 0 {
+		return []fleet.Finding{{Verdict: fleet.OK, Subject: "disruption budgets", Detail: "none rules out eviction for good"}}
+	}
+	return slices.SortedFunc(maps.Values(s.barred), func(a, b fleet.Finding) int { return strings.Compare(a.Subject, b.Subject) })
+}
+
+func (s *workloadSurvey) replicaFindings() []fleet.Finding {
+	var findings []fleet.Finding
+	for _, name := range slices.Sorted(maps.Keys(s.workloads)) {
+		w := s.workloads[name]
+		if w.pods > 1 || w.node == "" {
+			continue
+		}
+		f := fleet.Finding{
+			Verdict: fleet.Warning, Subject: "single replica: " + name,
+			Detail: "its only pod is on managed node " + w.node + ", so it is down for a while when that node goes",
+			Fix:    "run two replicas with a disruption budget, or keep it on on-demand nodes",
+		}
+		if w.bare {
+			f.Detail = "it is on managed node " + w.node + ", and nothing will recreate it when that node goes"
+			f.Fix = "run it from a Deployment, or keep it on on-demand nodes"
+		}
+		findings = append(findings, f)
+	}
+	if len(findings) == 0 {
+		return []fleet.Finding{{Verdict: fleet.OK, Subject: "single replicas", Detail: "none on managed nodes"}}
+	}
+	return findings
+}
