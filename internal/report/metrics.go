@@ -129,6 +129,7 @@ func NewMetrics(version string, latest func() *plan.Result) *Metrics {
 	}
 	startAtZero(m.warnings, warningReasons...)
 	startAtZero(m.deliveries, delivered, failed, dropped)
+	startAtZero(m.messages, "stored", "ignored", "left", "dropped", "malformed", "error")
 	startAtZero(m.estafette, "annotated", "skipped", "killed", "failed")
 	return m
 }

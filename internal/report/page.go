@@ -46,7 +46,7 @@ func (p *page) addRoutes(routes map[string]http.HandlerFunc) {
 	for name, contentType := range map[string]string{
 		"page.css": "text/css; charset=utf-8", "page.js": "text/javascript; charset=utf-8", "icon.svg": "image/svg+xml",
 	} {
-		routes["/static/"+name] = func(w http.ResponseWriter, r *http.Request) {
+		routes["/assets/"+name] = func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", contentType)
 			http.ServeFileFS(w, r, pageFiles, "page/"+name)
 		}

@@ -57,7 +57,7 @@ type overview struct {
 	Retiring, Blocked, Planned int
 	Next                       *moment
 	NextNode                   *nodeLink
-	Open                       bool
+	Open, Overrides            bool
 	Changes                    *moment // when the default calendar next opens or closes
 }
 
@@ -142,7 +142,7 @@ func warningsOf(r *plan.Result, f filter) []alert {
 }
 
 func overviewOf(r *plan.Result, c clock) overview {
-	o := overview{Nodes: len(r.Entries), Pools: len(r.Pools)}
+	o := overview{Nodes: len(r.Entries), Pools: len(r.Pools), Overrides: len(r.Settings.Overrides) > 0}
 	var next *plan.Entry
 	for i := range r.Entries {
 		e := &r.Entries[i]
@@ -195,7 +195,7 @@ func retirementsOf(entries []*plan.Entry, c clock) (shown []retirement, more int
 	for _, e := range active[:min(len(active), maxRetirements)] {
 		ret := e.Node.State.Retirement
 		blocks := ret.Blocked
-		if len(entries) > 1 && len(active) > 1 {
+		if len(active) > 1 { // alone on the page, it has room for all
 			blocks = blocks[:min(len(blocks), maxBlocks)]
 		}
 		shown = append(shown, retirement{

@@ -1,0 +1,173 @@
+package report
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/windows"
+)
+
+// hostile is text that would break out of HTML, JSON, a log line or a label.
+const hostile = "\"'><script>window.pwned=1</script><img src=x onerror=\"window.pwned=1\"><!channel>&\\\n{{.}}\x1b[2J\u202e"
+
+// now is a Tuesday, 22:40 in Berlin, and far from the day that the tests run on.
+var now = time.Date(2025, 3, 11, 21, 40, 0, 0, time.UTC)
+
+func in(text string) time.Time {
+	d, err := time.ParseDuration(text)
+	if err != nil {
+		panic(err)
+	}
+	return now.Add(d)
+}
+
+func calendar(t testing.TB, whitelist, blacklist, zone string) *windows.Calendar {
+	t.Helper()
+	c, err := windows.Parse(whitelist, blacklist, zone)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+// resultOf makes a plan of these entries, with their pools in order of appearance.
+func resultOf(t testing.TB, entries ...plan.Entry) *plan.Result {
+	t.Helper()
+	r := &plan.Result{Now: now, Entries: entries, Settings: &plan.Settings{
+		Default:   plan.Policy{Calendar: calendar(t, "Mon-Fri 21:00-06:00; Sat, Sun", "03:00-04:00", "Europe/Berlin")},
+		Overrides: map[string]*plan.Policy{"batch": {Calendar: calendar(t, "09:00-17:00", "", "Europe/Berlin")}},
+	}}
+	index := map[string]int{}
+	for _, e := range entries {
+		if _, ok := index[e.Node.Pool]; !ok {
+			index[e.Node.Pool] = len(r.Pools)
+			r.Pools = append(r.Pools, plan.Pool{Name: e.Node.Pool, Policy: r.Settings.For(e.Node)})
+		}
+		p := &r.Pools[index[e.Node.Pool]]
+		p.Size++
+		p.Managed += bit(e.Node.Scope.Managed)
+		p.Out += bit(e.Node.Retiring())
+		p.Budget = (p.Size + 3) / 4
+	}
+	return r
+}
+
+// expiring is a preemptible node with a start and a deadline this far from now.
+func expiring(name, pool, start, deadline string) plan.Entry {
+	e := plan.Entry{Kind: fleet.Expiry, Source: fleet.SourceAge, Deadline: in(deadline), Node: &fleet.Node{
+		Name: name, Pool: pool, Created: in(deadline).Add(-fleet.PreemptibleLife),
+		Scope: fleet.Scope{Filtered: true, Managed: true, Override: pool},
+	}}
+	if start != "" {
+		e.Start = in(start)
+	}
+	return e
+}
+
+func idle(name, pool, note string) plan.Entry {
+	return plan.Entry{Node: &fleet.Node{Name: name, Pool: pool, Created: in("-300h")}, Note: note}
+}
+
+func retiring(e plan.Entry, phase fleet.Phase, blocks ...fleet.Block) plan.Entry {
+	e.Node.State.Retirement = &fleet.Retirement{Phase: phase, Kind: e.Kind, Source: e.Source, Started: e.Start, Blocked: blocks}
+	return e
+}
+
+// busyEvening has some of everything that the page can show.
+func busyEvening(t testing.TB) *plan.Result {
+	t.Helper()
+	preempted := expiring("gke-prod-batch-91c4e7aa-m2vd", "batch", "-12s", "18s")
+	preempted.Kind, preempted.Source = fleet.SpotITN, fleet.SourceGCEMetadata
+	missed := expiring("gke-prod-batch-91c4e7aa-x0fr", "batch", "", "7h20m")
+	missed.Missed, missed.Note = true, "left to the cloud: no allowed start"
+	maintained := idle("gke-prod-system-0be3d2f1-7hqk", "system", "planned late, in allowed time")
+	maintained.Kind, maintained.Source, maintained.Start, maintained.Deadline = fleet.ScheduledEvent, fleet.SourceCompute, in("31h5m"), in("37h20m")
+	later := idle("gke-prod-system-0be3d2f1-c5wn", "system", "planned late, in allowed time")
+	later.Kind, later.Source, later.Start, later.Deadline = fleet.ScheduledEvent, fleet.SourceCompute, in("199h"), in("204h")
+
+	r := resultOf(t,
+		retiring(preempted, fleet.Draining), missed,
+		expiring("gke-prod-batch-91c4e7aa-a8tz", "batch", "13h10m", "13h25m"),
+		expiring("gke-prod-batch-91c4e7aa-k41p", "batch", "18h10m", "21h40m"),
+		maintained, later,
+		idle("gke-prod-system-0be3d2f1-p9ds", "system", "not managed: does not match NODE_SELECTOR"),
+		retiring(expiring("gke-prod-web-5d8f1c2b-4kx9", "web", "-3m20s", "2h10m"), fleet.Draining,
+			fleet.Block{Pod: "shop/checkout-7d9c6b5f4-x2lqp", By: "disruption budget checkout"},
+			fleet.Block{Pod: "data/redis-1", By: "disruption budget redis"}),
+		retiring(expiring("gke-prod-web-5d8f1c2b-9wzt", "web", "-1m35s", "40m"), fleet.Releasing),
+		expiring("gke-prod-web-5d8f1c2b-b7rn", "web", "42m", "1h"),
+		expiring("gke-prod-web-5d8f1c2b-h3mc", "web", "3h", "3h15m"),
+		expiring("gke-prod-web-5d8f1c2b-q6jd", "web", "6h35m", "10h"),
+		expiring("gke-prod-web-5d8f1c2b-t1vf", "web", "7h10m", "16h30m"),
+		expiring("gke-prod-web-5d8f1c2b-z8ge", "web", "23h10m", "23h25m"),
+	)
+	r.Pools[0].Missed = 1
+	r.Warnings = []plan.Warning{{
+		Reason: fleet.ReasonMissedWindow, Node: missed.Node, Pool: "batch",
+		Message: "The cloud takes this node before the next window. Widen the allowed hours, or set ON_MISSED_WINDOW=recycle",
+	}}
+	r.Ledger.Recent = []fleet.Outcome{
+		{Node: "gke-prod-batch-91c4e7aa-k41p", Pool: "batch", Kind: fleet.SpotITN, Result: fleet.Drained, Started: in("-2h22m"), Ended: in("-2h21m39s")},
+		{Node: "gke-prod-web-5d8f1c2b-4kx9", Pool: "web", Kind: fleet.Expiry, Result: fleet.Failed, Started: in("-80m"), Ended: in("-75m"), Message: "the drain timed out"},
+		{Node: "gke-prod-web-5d8f1c2b-z8ge", Pool: "web", Kind: fleet.Expiry, Result: fleet.Recycled, Started: in("-39m"), Ended: in("-37m12s")},
+	}
+	return r
+}
+
+func largeFleet(t testing.TB, nodes, pools int) *plan.Result {
+	t.Helper()
+	entries := make([]plan.Entry, nodes)
+	for i := range entries {
+		pool, minutes := fmt.Sprintf("pool-%03d", i%pools), i*7919%1400
+		entries[i] = expiring(fmt.Sprintf("gke-prod-%s-5d8f1c2b-%04d", pool, i), pool, fmt.Sprint(minutes, "m"), fmt.Sprint(minutes+30, "m"))
+	}
+	return resultOf(t, entries...)
+}
+
+// hostileFleet has hostile text wherever a cluster or an operator can put any.
+func hostileFleet(t testing.TB) *plan.Result {
+	t.Helper()
+	e := expiring(hostile, hostile, "-1m", "1h")
+	e.Note, e.Kind, e.Source = hostile, hostile, hostile
+	r := resultOf(t, retiring(e, fleet.Draining, fleet.Block{Pod: hostile, By: hostile}))
+	r.Warnings = []plan.Warning{{Reason: hostile, Node: e.Node, Message: hostile}, {Reason: fleet.ReasonRepairBlocked, Pool: hostile, Message: hostile}}
+	r.Ledger.Steering = fleet.Steering{Paused: true, Reason: hostile}
+	r.Ledger.Recent = []fleet.Outcome{{Node: hostile, Pool: hostile, Kind: hostile, Result: hostile, Message: hostile}}
+	return r
+}
+
+func always(r *plan.Result) func() *plan.Result { return func() *plan.Result { return r } }
+
+func handlerOf(t testing.TB, o ServerOptions) http.Handler {
+	t.Helper()
+	s, err := newServer(o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return http.HandlerFunc(s.route)
+}
+
+func pageOf(t testing.TB, r *plan.Result) http.Handler {
+	t.Helper()
+	return handlerOf(t, ServerOptions{Page: &PageOptions{Latest: always(r)}})
+}
+
+func get(h http.Handler, target string) (status int, body string) {
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, httptest.NewRequest(http.MethodGet, target, http.NoBody))
+	return w.Code, w.Body.String()
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for limit := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(limit) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}

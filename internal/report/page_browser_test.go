@@ -1,0 +1,102 @@
+package report
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+func TestThePageInABrowser(t *testing.T) {
+	browser := startChromium(t)
+	var latest atomic.Pointer[plan.Result]
+	var down atomic.Bool
+	h := handlerOf(t, ServerOptions{Page: &PageOptions{Latest: latest.Load, Refresh: 200 * time.Millisecond, Banner: hostile}})
+	// Under a prefix, as with kubectl proxy.
+	server := httptest.NewServer(http.StripPrefix("/proxy", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if down.Load() {
+			http.Error(w, "no endpoints", http.StatusBadGateway)
+			return
+		}
+		h.ServeHTTP(w, r)
+	})))
+	defer server.Close()
+	address := server.URL + "/proxy/"
+
+	// A policy violation, a script error or a failed load is a complaint.
+	run := func(name string, r *plan.Result, test func(t *testing.T)) {
+		t.Run(name, func(t *testing.T) {
+			browser.t, browser.complaints = t, nil
+			latest.Store(r)
+			test(t)
+			if len(browser.complaints) > 0 {
+				t.Errorf("the browser complained: %q", browser.complaints)
+			}
+		})
+	}
+	const fitsTheScreen = "document.documentElement.scrollWidth <= innerWidth"
+
+	run("a start is drawn in allowed time, in light and dark and on a phone", busyEvening(t), func(*testing.T) {
+		for _, look := range []struct {
+			width              int
+			scheme, background string
+		}{{1360, "light", "rgb(245, 246, 248)"}, {360, "dark", "rgb(14, 17, 22)"}} {
+			browser.open(address+"?q=a8tz", look.width, look.scheme)
+			browser.expect("getComputedStyle(document.body).backgroundColor", look.background)
+			browser.expect(fitsTheScreen, "true")
+			// 11:50 is 14 h 50 min into the 50 hours.
+			browser.expect(`(() => {
+				const track = document.querySelector(".node > svg").getBoundingClientRect();
+				const start = document.querySelector(".node .start").getBoundingClientRect();
+				const shade = document.querySelector(".node use").getBoundingClientRect();
+				return [(50 * (start.x + start.width / 2 - track.x) / track.width).toFixed(1), shade.height > 15];
+			})()`, "14.8,true")
+		}
+	})
+
+	run("hostile text stays text, on loading and on a refresh", nil, func(*testing.T) {
+		check := func() {
+			browser.await(`document.querySelector(".blocks code")?.textContent === ` + strconv.Quote(hostile))
+			browser.expect(`[window.pwned, document.scripts.length, document.images.length]`, ",1,1")
+			browser.expect(fitsTheScreen, "true")
+		}
+		browser.open(address, 360, "light")
+		latest.Store(hostileFleet(t))
+		check()
+		browser.open(address+"?q="+url.QueryEscape(hostile), 360, "light")
+		check()
+	})
+
+	run("a refresh keeps the reader's place in 5,000 nodes", largeFleet(t, 5000, 10), func(t *testing.T) {
+		browser.open(address, 1360, "light")
+		browser.expect(`document.querySelectorAll(".node").length`, "150")
+		browser.eval(`(window.row = document.querySelectorAll(".node .name")[80]).focus()`)
+		top := browser.eval("Math.round(row.getBoundingClientRect().top / 5)")
+
+		next := largeFleet(t, 5000, 10)
+		next.Now = in("1m")
+		next.Warnings = []plan.Warning{{Reason: fleet.ReasonLedgerDamaged, Message: "pushes all else down"}}
+		latest.Store(next)
+		browser.await(`document.getElementById("clock").textContent.includes("22:41:00")`)
+		browser.expect(`[scrollY > 1000, document.activeElement === row, document.title]`, "true,true,⚠ node-recycler")
+		browser.expect("Math.round(row.getBoundingClientRect().top / 5)", top)
+	})
+
+	run("it says when it is out of date, and recovers", busyEvening(t), func(*testing.T) {
+		browser.open(address, 1360, "light")
+		const shown = `document.getElementById("stale").checkVisibility()`
+		browser.expect(shown, "false")
+		down.Store(true)
+		browser.await(shown)
+		browser.expect(`document.querySelectorAll(".node").length`, "14")
+		down.Store(false)
+		browser.await("!" + shown)
+		browser.complaints = nil // about the 502s
+	})
+}

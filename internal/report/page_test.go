@@ -1,0 +1,176 @@
+package report
+
+import (
+	"errors"
+	"html"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+// expectText checks that the page's words hold these pieces, in this order.
+func expectText(t *testing.T, h http.Handler, target string, pieces ...string) {
+	t.Helper()
+	_, body := get(h, target)
+	text := html.UnescapeString(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(body, " "))
+	text = strings.Join(strings.Fields(text), " ")
+	rest := text
+	for _, piece := range pieces {
+		var found bool
+		if _, rest, found = strings.Cut(rest, piece); !found {
+			t.Errorf("%s: %q is missing or out of order in\n%.3000s", target, piece, text)
+			return
+		}
+	}
+}
+
+func TestThePageLeadsWithWhatNeedsAPerson(t *testing.T) {
+	r := busyEvening(t)
+	r.Ledger.Steering = fleet.Steering{Paused: true, At: in("-10m"), Until: in("2h30m"), Reason: "incident"}
+	health := NewHealth()
+	health.SetLiveness(func() error { return errors.New("no pass for 20m") })
+	h := handlerOf(t, ServerOptions{Health: health, Page: &PageOptions{Latest: always(r), Banner: "Dry run"}})
+	expectText(t, h, "/",
+		"Dry run", "Tue 11 Mar 22:40:00 Europe/Berlin",
+		"Paused incident Since 22:30", "Wed 01:10", "3 nodes reach their deadline",
+		"Failing: loop no pass for 20m", "Missed window gke-prod-batch-91c4e7aa-x0fr",
+		"Next retirement in 42 min gke-prod-web-5d8f1c2b-b7rn", "Open until Wed 03:00", "3 1 blocked 8 planned",
+		"Under way gke-prod-web-5d8f1c2b-4kx9", "data/redis-1 blocked by disruption budget redis",
+		"Next 48 hours", "batch 4 nodes", "web 7 nodes 2 out · budget 2", "b7rn 23:22 23:40", "system 3 nodes, none managed",
+		"Recent results 22:02 recycled", "21:25 failed")
+}
+
+func TestAnEmptyPageSaysWhy(t *testing.T) {
+	expectText(t, pageOf(t, nil), "/", "Waiting for the first plan")
+	expectText(t, pageOf(t, resultOf(t)), "/", "No nodes", "node-recycler check")
+	expectText(t, pageOf(t, resultOf(t, idle("a", "", ""))), "/", "No node is managed", "NODE_SELECTOR", "No pool")
+	expectText(t, pageOf(t, busyEvening(t)), "/?q=nothing", "Showing 0 of 14", "No node matches")
+	if status, _ := get(pageOf(t, nil), "/api/v1/plan"); status != http.StatusServiceUnavailable {
+		t.Errorf("the API gave %d before the first plan", status)
+	}
+}
+
+func TestFilters(t *testing.T) {
+	r := busyEvening(t)
+	r.Entries = append(r.Entries, idle("stray", "", ""))
+	for target, want := range map[string]string{
+		"/?q=+B7RN+":                     "Showing 1 of 15",
+		"/?pool=web":                     "Showing 7 of 15",
+		"/?pool=":                        "Showing 1 of 15 nodes in no pool",
+		"/?only=retiring":                "Showing 3 of 15",
+		"/?only=retiring&pool=batch":     "Showing 1 of 15",
+		"/?only=warned":                  "Showing 1 of 15",
+		"/?page=9223372036854775807":     "stray",
+		"/?page=-1&only=nonsense&q=%zz;": "stray",
+	} {
+		expectText(t, pageOf(t, r), target, want)
+	}
+}
+
+func TestOneKindOfWarningCannotHideAnother(t *testing.T) {
+	r := largeFleet(t, 2000, 1)
+	for _, e := range r.Entries {
+		r.Warnings = append(r.Warnings, plan.Warning{Reason: fleet.ReasonMissedWindow, Node: e.Node, Message: "late"})
+	}
+	r.Warnings = append(r.Warnings, plan.Warning{Reason: fleet.ReasonLedgerDamaged, Message: "unreadable"})
+	expectText(t, pageOf(t, r), "/", "and 1,997 more like this", "Ledger damaged unreadable")
+	expectText(t, pageOf(t, r), "/?q=1999", "Missed window gke-prod-pool-000-5d8f1c2b-1999", "Ledger damaged")
+}
+
+func TestEveryNodeOfALargeFleetIsOnASmallPageThatLinksLeadTo(t *testing.T) {
+	rows := regexp.MustCompile(`class="who"><a [^>]*>([^<]*)`)
+	links := regexp.MustCompile(`href="(\?[^"#]*)[^"]*">(?:Show all of this pool|Next)`)
+	for _, size := range [][2]int{{5000, 3}, {900, 60}, {400, 400}} {
+		h := pageOf(t, largeFleet(t, size[0], size[1]))
+		seen := map[string]bool{}
+		for queue := []string{""}; len(queue) > 0; queue = queue[1:] {
+			_, body := get(h, "/"+queue[0])
+			if len(body) > 250<<10 {
+				t.Fatalf("%q is %d bytes", queue[0], len(body))
+			}
+			for _, m := range rows.FindAllStringSubmatch(body, -1) {
+				seen[m[1]] = true
+			}
+			for _, m := range links.FindAllStringSubmatch(body, -1) {
+				queue = append(queue, html.UnescapeString(m[1]))
+			}
+		}
+		if len(seen) != size[0] {
+			t.Errorf("%d nodes in %d pools: reached %d", size[0], size[1], len(seen))
+		}
+	}
+}
+
+func TestEachRowIsShadedByItsOwnCalendar(t *testing.T) {
+	r := resultOf(t, expiring("a", "batch", "11h20m", "12h20m"), expiring("b", "web", "60h", "61h"))
+	got := newPage(PageOptions{Latest: always(r)}, NewHealth()).view(filter{}).Timeline
+	a, b := got.Pools[0].Rows[0], got.Pools[1].Rows[0]
+
+	// The scale begins at 21:00, and an hour is 2%.
+	if diff := cmp.Diff([]bar{{"24.00%", "16.00%"}, {"72.00%", "16.00%"}}, got.Calendars[a.Calendar]); diff != "" {
+		t.Errorf("09:00-17:00: %s", diff)
+	}
+	if diff := cmp.Diff([]bar{{"0.00%", "12.00%"}, {"14.00%", "4.00%"}}, got.Calendars[b.Calendar][:2]); diff != "" {
+		t.Errorf("21:00-06:00 without 03:00-04:00: %s", diff)
+	}
+	if got.Now != "3.33%" || a.StartX != "26.00%" || a.DeadlineX != "28.00%" || a.Later {
+		t.Errorf("now at %s, and %+v", got.Now, a)
+	}
+	if b.StartX != "" || !b.Later {
+		t.Errorf("a start beyond the scale: %+v", b)
+	}
+}
+
+func TestTicksFollowTheWallClock(t *testing.T) {
+	for _, c := range []struct{ zone, now, want string }{
+		{"Europe/Berlin", "2025-03-29T21:00:00Z", "Sun 30 at 6.00%, Mon 31 at 52.00%"},   // a day of 23 hours
+		{"America/Santiago", "2025-09-07T01:00:00Z", "Sun 7 at 8.00%, Mon 8 at 54.00%"},  // a day without a midnight
+		{"Asia/Kathmandu", "2025-03-11T12:00:00Z", "Wed 12 at 14.50%, Thu 13 at 62.50%"}, // 5:45 off UTC
+	} {
+		at, err := time.Parse(time.RFC3339, c.now)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var days []string
+		for _, tick := range newScale(at.In(calendar(t, "", "", c.zone).Location())).ticks() {
+			if tick.Class == "day" {
+				days = append(days, tick.Label+" at "+tick.X)
+			}
+		}
+		if got := strings.Join(days, ", "); got != c.want {
+			t.Errorf("%s: got %s, want %s", c.zone, got, c.want)
+		}
+	}
+}
+
+// counter is a response that keeps only its size.
+type counter struct {
+	httptest.ResponseRecorder
+	size int
+}
+
+func (c *counter) Write(p []byte) (int, error) { c.size += len(p); return len(p), nil }
+
+func BenchmarkServe5000Nodes(b *testing.B) {
+	latest := always(largeFleet(b, 5000, 10))
+	h := handlerOf(b, ServerOptions{Metrics: leading(latest), Page: &PageOptions{Latest: latest}})
+	for name, path := range map[string]string{"page": "/", "plan": "/api/v1/plan", "metrics": "/metrics"} {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			var w counter
+			for b.Loop() {
+				w = counter{}
+				h.ServeHTTP(&w, httptest.NewRequest(http.MethodGet, path, http.NoBody))
+			}
+			b.ReportMetric(float64(w.size), "B/response")
+		})
+	}
+}
