@@ -14,7 +14,8 @@ import (
 )
 
 // Delete asks for the VM with this id to be deleted, and returns the operation.
-// It fails with fleet.ErrGone only if that VM is seen to exist no more.
+// It fails with fleet.ErrGone if there is no VM with that id. Under a delete-only
+// role that is unconfirmed: the id may be out of date, and the node's VM running.
 //
 // Compute's delete takes no precondition, so the id stands in the place of the
 // name: that cannot hit a replacement. Should Compute not take the id, the name
@@ -29,7 +30,7 @@ func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, id, requestID string)
 	}
 	operation, err = c.sendDelete(ctx, ref.zoneRef, id, requestID)
 	if rejectsID(err) {
-		operation, err = c.deleteByName(ctx, ref, id, requestID)
+		operation, err = c.deleteByName(ctx, ref, id, requestID, err)
 	}
 	if err != nil {
 		return "", fmt.Errorf("delete VM %s (id %s): %w", ref, id, err)
@@ -45,12 +46,11 @@ func rejectsID(err error) bool {
 	return invalid || errors.Is(err, fleet.ErrGone)
 }
 
-func (c *Cloud) deleteByName(ctx context.Context, ref vmRef, id, requestID string) (string, error) {
+func (c *Cloud) deleteByName(ctx context.Context, ref vmRef, id, requestID string, rejection error) (string, error) {
 	vm, err := c.get(ctx, ref)
 	switch {
 	case errors.Is(err, fleet.ErrDenied):
-		// Not ErrGone: the Node's id may be out of date, and its VM running.
-		return "", fmt.Errorf("%w: Compute knows no such id, and without %s we cannot see what runs under that name", fleet.ErrRefused, mayGet)
+		return "", fmt.Errorf("%w; without %s we cannot see what runs under its name", rejection, mayGet)
 	case err != nil:
 		return "", err
 	case vm.ID != id:

@@ -106,7 +106,7 @@ func TestAReplacementUnderTheSameNameIsSpared(t *testing.T) {
 	}{
 		"ids work":        {func(*gce.Compute) {}, fleet.ErrGone},
 		"ids are unknown": {(*gce.Compute).IgnoreIDs, fleet.ErrGone},
-		"delete-only":     {func(api *gce.Compute) { api.SetRole(gce.DeleteOnlyRole()) }, fleet.ErrRefused},
+		"delete-only":     {func(api *gce.Compute) { api.SetRole(gce.DeleteOnlyRole()) }, fleet.ErrGone},
 		"get fails":       {func(api *gce.Compute) { api.Inject(gce.Fault{Verb: gce.Get, Status: 503}) }, errTransient},
 	} {
 		t.Run(name, func(t *testing.T) {
