@@ -115,7 +115,7 @@ func (d *delivery) apply(ctx context.Context, r report) (result, error) {
 		return ignored, nil
 	}
 
-	// The notice goes first: a hook without one would look like a finished drain.
+	// The notice goes first, so that trouble with the ledger never delays a drain.
 	if n != nil && r.notice != nil {
 		log = log.WithField("node", n.Name)
 		if err := d.storeNotice(ctx, n.Name, r); err != nil {

@@ -64,9 +64,10 @@ func (c *Cloud) Poll(ctx context.Context, n *fleet.Node, operation string) (done
 		return true, nil
 	case err != nil:
 		return false, err
-	case i.lifecycle != "" && !i.leaving() && time.Since(accepted) > takesEffectWithin:
-		return false, fmt.Errorf("%w: instance %s is %s although its termination was accepted at %s: see the activity history of group %q",
-			fleet.ErrRefused, id, i.lifecycle, stamp, i.group)
+	case i.leaving(), i.group != "" && i.lifecycle == "": // with its state unknown, it may be waiting on a hook
+	case time.Since(accepted) > takesEffectWithin:
+		return false, fmt.Errorf("%w: instance %s is still %s, although its termination was accepted at %s: see its group's activity history",
+			fleet.ErrRefused, id, i.state, stamp)
 	}
 	return false, nil
 }

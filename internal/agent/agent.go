@@ -25,9 +25,11 @@ const (
 	recheckEvery = time.Minute
 )
 
-// Store reaches the agent's Node. It calls change with the Node as it is now,
-// perhaps more than once, and writes only if the notices come back different.
+// Store reaches the agent's Node.
 type Store interface {
+	GetNode(ctx context.Context, name string) (*fleet.Node, error)
+	// UpdateNotices calls change with the Node as it is now, perhaps more than
+	// once, and writes only if the notices come back different.
 	UpdateNotices(ctx context.Context, node, annotation string, change func(n *fleet.Node, old []fleet.Notice) []fleet.Notice) error
 }
 
@@ -98,7 +100,7 @@ func Run(ctx context.Context, opts Options) error {
 // findNode waits until the Node says which cloud it is in.
 func (a *agent) findNode(ctx context.Context) error {
 	for pause := firstPause; ; pause = min(2*pause, maxPause) {
-		err := a.update(ctx, func(_ *fleet.Node, old []fleet.Notice) []fleet.Notice { return old })
+		n, err := a.Store.GetNode(ctx, a.Node)
 		switch {
 		case ctx.Err() != nil:
 			return nil
@@ -106,7 +108,8 @@ func (a *agent) findNode(ctx context.Context) error {
 			return fmt.Errorf("there is no node %q: set NODE_NAME to the pod's spec.nodeName: %w", a.Node, err)
 		case errors.Is(err, fleet.ErrDenied):
 			return fmt.Errorf("the agent needs get and patch on nodes: %w", err)
-		case err == nil && a.node.ProviderID != "":
+		case err == nil && n.ProviderID != "":
+			a.node = n
 			return nil
 		case err == nil:
 			err = errors.New("it has no providerID yet, so its cloud is not known")
@@ -140,7 +143,7 @@ func (a *agent) hear(k int, feed string, notices []fleet.Notice, err error) {
 // keepInStep writes the Node whenever it differs from what the feeds say.
 func (a *agent) keepInStep(ctx context.Context) {
 	var pause time.Duration // 0 unless the last write failed, and so may or may not have landed
-	recheck := false
+	recheck := true         // an earlier agent may have stored notices
 	for {
 		a.mu.Lock()
 		words := slices.Clone(a.words)
@@ -176,18 +179,12 @@ func (a *agent) keepInStep(ctx context.Context) {
 	}
 }
 
-type change = func(*fleet.Node, []fleet.Notice) []fleet.Notice
-
-func (a *agent) write(ctx context.Context, want change) error {
+// write changes the stored notices, and remembers how it left the Node.
+func (a *agent) write(ctx context.Context, want func(*fleet.Node, []fleet.Notice) []fleet.Notice) error {
 	if a.DryRun {
 		a.stored = want(a.node, a.stored)
 		return nil
 	}
-	return a.update(ctx, want)
-}
-
-// update changes the stored notices, and remembers how it left the Node.
-func (a *agent) update(ctx context.Context, want change) error {
 	node, stored := a.node, a.stored
 	err := a.Store.UpdateNotices(ctx, a.Node, fleet.AgentNotices, func(n *fleet.Node, old []fleet.Notice) []fleet.Notice {
 		node, stored = n, want(n, old)

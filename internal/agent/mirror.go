@@ -28,9 +28,10 @@ func mirror(n *fleet.Node, old []fleet.Notice, words []word, now time.Time) []fl
 			}
 			continue
 		}
-		// Silence ends nothing: what an earlier agent stored stays, unless a reboot has ended it.
+		// Silence ends nothing: what an earlier agent stored stays, unless a reboot has
+		// ended it. Only a scheduled event can outlast one, and Notice.Live says if it has.
 		for _, c := range old {
-			if w.owns(c) && (ofThisBoot(n, c) || c.Live(n, now)) {
+			if w.owns(c) && (ofThisBoot(n, c) || c.Kind == fleet.ScheduledEvent && c.Instance == n.InstanceID) {
 				notices = append(notices, c)
 			}
 		}
