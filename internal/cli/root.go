@@ -44,6 +44,12 @@ type app struct {
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		a.windowsCommand(),
+		a.planCommand(),
+		a.checkCommand(),
+		a.recycleCommand(),
+		a.pauseCommand(),
+		a.resumeCommand(),
+		a.cleanupCommand(),
 		a.versionCommand(),
 	}
 }

@@ -29,7 +29,7 @@ func safe(text string) string {
 
 // safeLines is safe for a message of several lines, and indents all but the first.
 func safeLines(text string) string {
-	lines := strings.Split(strings.TrimSpace(text), "\n")
+	lines := strings.FieldsFunc(text, func(r rune) bool { return r == '\n' })
 	for i, line := range lines {
 		lines[i] = safe(strings.ReplaceAll(line, "\t", "  "))
 	}

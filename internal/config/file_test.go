@@ -33,6 +33,7 @@ func TestTheFileMeansWhatTheVariablesWould(t *testing.T) {
 	for file, variables := range map[string]env{
 		"# nothing yet\n---\n":                                  nil,
 		"leaderElect: no\nrepair: on":                           {"LEADER_ELECT": "false", "REPAIR": "true"},
+		"```yaml\nminAge:\u00a01h\n```":                         {"MIN_AGE": "1h"},
 		"drainTimeout: 010":                                     {"DRAIN_TIMEOUT": "10"},
 		"DRAIN_TIMEOUT: 9\nmin-age: 8\n--min-gap: 7":            {"DRAIN_TIMEOUT": "9", "MIN_AGE": "8", "MIN_GAP": "7"},
 		"whitelistHours: 22:00 - 02:00 # nights":                {"WHITELIST_HOURS": "22:00-02:00"},

@@ -20,11 +20,13 @@ import (
 
 // parseYAML returns the one document in data, or nil if there is none.
 func parseYAML(data []byte) (*yaml.Node, error) {
+	// Text copied from a web page has no-break spaces, which YAML takes for letters.
+	data = bytes.ReplaceAll(data, []byte("\u00a0"), []byte(" "))
 	root, err := onlyDocument(data)
 	if err == nil {
 		return root, nil
 	}
-	if root, retry := onlyDocument(spaceIndents(data)); retry == nil {
+	if root, retry := onlyDocument(mended(data)); retry == nil {
 		return root, nil
 	}
 	return nil, err
@@ -51,13 +53,16 @@ func onlyDocument(data []byte) (*yaml.Node, error) {
 	}
 }
 
-// spaceIndents turns the tabs and no-break spaces that indent lines into spaces.
-func spaceIndents(data []byte) []byte {
+// mended indents with spaces instead of tabs, and comments out Markdown fences.
+func mended(data []byte) []byte {
 	var out []byte
-	spaces := strings.NewReplacer("\t", "  ", "\u00a0", " ")
 	for line := range bytes.Lines(data) {
-		rest := bytes.TrimLeft(line, " \t\u00a0")
-		out = append(append(out, spaces.Replace(string(line[:len(line)-len(rest)]))...), rest...)
+		if bytes.HasPrefix(line, []byte("```")) {
+			out = append(out, '#')
+		}
+		rest := bytes.TrimLeft(line, " \t")
+		out = append(out, bytes.ReplaceAll(line[:len(line)-len(rest)], []byte("\t"), []byte("  "))...)
+		out = append(out, rest...)
 	}
 	return out
 }

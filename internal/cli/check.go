@@ -1,0 +1,196 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"node-recycler/internal/config"
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/report"
+	"node-recycler/kube"
+)
+
+// maxSubject is the widest that the column of subjects gets.
+const maxSubject = 44
+
+func (a *app) checkCommand() *cobra.Command {
+	return a.build(command{
+		use: "check", heading: lookCommands,
+		short: "Check settings, RBAC, cloud permissions and workloads, before they matter",
+		long: `Check settings, RBAC, cloud permissions and workloads, before they matter.
+This changes nothing, and exits 1 if a check fails.
+
+It checks the credentials that it runs with. For the controller's, run it in that pod.`,
+		example: `  node-recycler check
+  kubectl -n node-recycler exec deploy/node-recycler -- /node-recycler check`,
+		groups: []config.Group{config.General, config.Nodes, config.Clouds, config.Cluster}, also: []string{"queue-url"},
+		run: func(ctx context.Context, cfg *config.Config, _ []string) error { return a.check(ctx, cfg) },
+	})
+}
+
+func (a *app) check(ctx context.Context, cfg *config.Config) error {
+	if cfg.Webhook.URL != "" {
+		if _, err := report.NewWebhook(webhookOptions(cfg)); err != nil {
+			return inputError{err}
+		}
+	}
+	var findings []fleet.Finding
+	switch r, err := a.connect(ctx, cfg); {
+	case errors.As(err, new(inputError)):
+		return err
+	case err != nil:
+		findings = append(checkSettings(cfg, a.now()), fleet.Finding{Verdict: fleet.Failure, Subject: "kubernetes api", Detail: err.Error()})
+	default:
+		findings = slices.Concat(checkSettings(r.cfg, a.now()), []fleet.Finding{r.checkController(), a.identity(r)}, r.checkCluster(ctx))
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return a.printFindings(findings)
+}
+
+func checkSettings(cfg *config.Config, now time.Time) []fleet.Finding {
+	findings := []fleet.Finding{{Verdict: fleet.OK, Subject: "settings", Detail: "valid"}}
+	for _, w := range cfg.Warnings {
+		findings = append(findings, fleet.Finding{Verdict: fleet.Warning, Subject: "settings", Detail: w})
+	}
+	for _, w := range cfg.CalendarWarnings(now) {
+		findings = append(findings, fleet.Finding{Verdict: fleet.Warning, Subject: "calendar", Detail: w})
+	}
+	return findings
+}
+
+func (r *remote) checkController() fleet.Finding {
+	f := fleet.Finding{Verdict: fleet.OK, Subject: "controller", Detail: "in namespace " + r.Namespace()}
+	switch {
+	case r.absent != nil:
+		f.Verdict, f.Detail = fleet.Warning, r.absent.Error()
+	case r.leaderless():
+		f.Verdict, f.Detail = fleet.Warning, f.Detail+", but nobody holds the lease"
+		f.Fix = "see why it is not running: kubectl -n " + r.Namespace() + " get pods"
+	case r.controller.Live:
+		f.Detail += ", led by " + r.controller.Leader
+	}
+	return f
+}
+
+// identity says whose permissions the other findings are about.
+func (a *app) identity(r *remote) fleet.Finding {
+	f := fleet.Finding{Verdict: fleet.OK, Subject: "identity", Detail: "checking this pod's ServiceAccount and cloud credentials"}
+	if a.getenv("KUBERNETES_SERVICE_HOST") != "" && r.cfg.Kubeconfig == "" && r.cfg.Context == "" {
+		return f
+	}
+	user := "your kubeconfig's current context"
+	if r.cfg.Context != "" {
+		user = "context " + r.cfg.Context
+	}
+	f.Detail = "checking the user of " + user + ", and this machine's cloud credentials"
+	if r.absent == nil {
+		f.Verdict, f.Detail = fleet.Warning, f.Detail+", which may not be the controller's"
+		f.Fix = "to check its own: kubectl -n " + r.Namespace() + " exec deploy/node-recycler -- /node-recycler check"
+	}
+	return f
+}
+
+func (r *remote) checkCluster(ctx context.Context) []fleet.Finding {
+	nodes, err := r.ListNodes(ctx)
+	findings := checkPermissions(ctx, r.cfg, r.Client, newClouds(r.cfg, nil), nodes)
+	if err != nil {
+		return append(findings, fleet.Finding{
+			Verdict: fleet.Failure, Subject: "nodes", Detail: err.Error(),
+			Fix: "mend that, and check again: without the nodes, clouds and workloads cannot be checked",
+		})
+	}
+	return slices.Concat(findings, checkSelection(r.cfg, nodes), r.CheckWorkloads(ctx, nodes))
+}
+
+// checkPermissions tries all that retiring these nodes would need: Kubernetes,
+// each cloud that a managed node is on, and the queue. It changes nothing.
+func checkPermissions(ctx context.Context, cfg *config.Config, client *kube.Client, c clouds, nodes []*fleet.Node) []fleet.Finding {
+	var access, gce, ec2, queue []fleet.Finding
+	var checks sync.WaitGroup
+	checks.Go(func() { access = client.CheckAccess(ctx) })
+	if n := sampleNode(nodes, "gce"); n != nil {
+		checks.Go(func() { gce = c.gce.Check(ctx, n) })
+	}
+	if n := sampleNode(nodes, "aws"); n != nil {
+		checks.Go(func() { ec2 = c.aws.Check(ctx, n) })
+	}
+	if cfg.Queue.URL != "" {
+		checks.Go(func() { queue = c.aws.CheckQueue(ctx, queueOptions(cfg)) })
+	}
+	checks.Wait()
+	return slices.Concat(access, gce, ec2, queue)
+}
+
+// sampleNode picks a managed node on a cloud: if possible, one whose VM is staying.
+func sampleNode(nodes []*fleet.Node, cloud string) (sample *fleet.Node) {
+	for _, n := range nodes {
+		if n.Scope.Managed && n.Cloud() == cloud {
+			if sample = n; n.Ready && !n.Cordoned && !n.Removing {
+				break
+			}
+		}
+	}
+	return sample
+}
+
+// checkSelection finds selectors that select nothing, or what we cannot retire.
+func checkSelection(cfg *config.Config, nodes []*fleet.Node) []fleet.Finding {
+	var managed, cloudless []string
+	for _, n := range nodes {
+		if n.Scope.Managed {
+			managed = append(managed, n.Name)
+			if n.Cloud() != "gce" && n.Cloud() != "aws" {
+				cloudless = append(cloudless, n.Name)
+			}
+		}
+	}
+	f := fleet.Finding{Verdict: fleet.OK, Subject: "nodes", Detail: fmt.Sprintf("%d of %d are managed", len(managed), len(nodes))}
+	switch {
+	case len(managed) == 0:
+		f.Verdict, f.Detail = fleet.Warning, f.Detail+", so no VM would be deleted and the right to do so was not checked"
+		f.Fix = "unless cloud notices are all you want, set NODE_SELECTOR and FILTERS to match your nodes"
+	case len(cloudless) > 0:
+		f.Verdict = fleet.Warning
+		f.Detail += fmt.Sprintf(", but the providerID of %d (such as %s) names neither gce nor aws", len(cloudless), cloudless[0])
+		f.Fix = "leave those out with NODE_SELECTOR or FILTERS"
+	}
+	findings := []fleet.Finding{f}
+	for _, name := range cfg.Overrides() {
+		if !slices.ContainsFunc(nodes, func(n *fleet.Node) bool { return n.Scope.Override == name }) {
+			findings = append(findings, fleet.Finding{
+				Verdict: fleet.Warning, Subject: "pool " + name, Detail: "this override applies to no node",
+				Fix: "check its selector, and that no earlier one takes its nodes",
+			})
+		}
+	}
+	return findings
+}
+
+// printFindings fails if any finding is a failure.
+func (a *app) printFindings(findings []fleet.Finding) error {
+	width, verdicts := 0, map[fleet.Verdict]int{}
+	for _, f := range findings {
+		width = max(width, min(len(f.Subject), maxSubject))
+		verdicts[f.Verdict]++
+	}
+	for _, f := range findings {
+		printf(a.stdout, "%s\n", strings.TrimSpace(fmt.Sprintf("%-4s  %-*s  %s", f.Verdict, width, safe(f.Subject), safe(f.Detail))))
+		if f.Fix != "" {
+			printf(a.stdout, "      fix: %s\n", safe(f.Fix))
+		}
+	}
+	printf(a.stdout, "\n%d ok, %s, %d failed\n", verdicts[fleet.OK], counted(verdicts[fleet.Warning], "warning"), verdicts[fleet.Failure])
+	if failed := verdicts[fleet.Failure]; failed > 0 {
+		return fmt.Errorf("%s failed", counted(failed, "check"))
+	}
+	return nil
+}

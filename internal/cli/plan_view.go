@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+// maxAlike is how many warnings of one reason go above the table. The table's
+// last column tells of the rest.
+const maxAlike = 5
+
+// printPlan shows a plan to a person: what needs attention, then who goes when.
+func printPlan(w io.Writer, res *plan.Result, zone *time.Location) error {
+	var out strings.Builder
+	for _, line := range planHeadlines(res, zone) {
+		out.WriteString(safe(line) + "\n")
+	}
+	if out.Len() > 0 {
+		out.WriteString("\n")
+	}
+
+	entries := slices.Clone(res.Entries)
+	slices.SortStableFunc(entries, func(a, b plan.Entry) int {
+		return cmp.Or(compareSet(a.Start, b.Start), compareSet(a.Deadline, b.Deadline))
+	})
+	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	if len(entries) > 0 {
+		printf(table, "NODE\tPOOL\tAGE\tKIND\tSOURCE\tSTART\tDEADLINE\tWHY\n")
+	}
+	for _, e := range entries {
+		cells := []string{
+			e.Node.Name, e.Node.Pool, roughly(res.Now.Sub(e.Born())), string(e.Kind), string(e.Source),
+			timeCell(e.Start, zone), timeCell(e.Deadline, zone), e.Note,
+		}
+		for i, cell := range cells {
+			cells[i] = cmp.Or(safe(cell), "-")
+		}
+		printf(table, "%s\n", strings.Join(cells, "\t"))
+	}
+	if err := table.Flush(); err != nil {
+		return fmt.Errorf("lay out the plan: %w", err)
+	}
+	out.WriteString(planSummary(res, zone))
+	if _, err := io.WriteString(w, out.String()); err != nil {
+		return fmt.Errorf("write the plan: %w", err)
+	}
+	return nil
+}
+
+// compareSet orders times, with those that are not set last.
+func compareSet(a, b time.Time) int {
+	if a.IsZero() || b.IsZero() {
+		return b.Compare(a)
+	}
+	return a.Compare(b)
+}
+
+func timeCell(t time.Time, zone *time.Location) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.In(zone).Format("Mon _2 Jan 15:04")
+}
+
+func planHeadlines(res *plan.Result, zone *time.Location) []string {
+	var lines []string
+	if s := res.Ledger.Steering; s.PausedAt(res.Now) {
+		lines = append(lines, "PAUSED "+describePause(s, zone)+". Only cloud notices are acted on.")
+	}
+	seen := map[fleet.Reason]int{}
+	for _, w := range res.Warnings {
+		if seen[w.Reason]++; seen[w.Reason] > maxAlike {
+			continue
+		}
+		subject := string(w.Reason)
+		if w.Node != nil {
+			subject += " on " + w.Node.Name
+		}
+		lines = append(lines, subject+": "+w.Message)
+	}
+	for _, w := range res.Warnings {
+		if more := seen[w.Reason] - maxAlike; more > 0 {
+			lines = append(lines, fmt.Sprintf("%s: and %d more, which -o json lists", w.Reason, more))
+			delete(seen, w.Reason)
+		}
+	}
+	return lines
+}
+
+// describePause completes "paused ...".
+func describePause(s fleet.Steering, zone *time.Location) string {
+	text := "until resumed"
+	if !s.Until.IsZero() {
+		text = "until " + moment(s.Until, zone)
+	}
+	if s.Reason != "" {
+		text += " (" + s.Reason + ")"
+	}
+	return text
+}
+
+func planSummary(res *plan.Result, zone *time.Location) string {
+	if len(res.Entries) == 0 {
+		return "There are no nodes.\n"
+	}
+	var managed, planned, missed int
+	for _, e := range res.Entries {
+		if e.Node.Scope.Managed {
+			managed++
+		}
+		if e.Missed {
+			missed++
+		} else if !e.Start.IsZero() {
+			planned++
+		}
+	}
+	text := fmt.Sprintf("\n%s: %d managed, %d with a start", counted(len(res.Entries), "node"), managed, planned)
+	if missed > 0 {
+		text += fmt.Sprintf(", %d left to the cloud", missed)
+	}
+	return fmt.Sprintf("%s. Times are in %s, as of %s.\n", text, zone, moment(res.Now, zone))
+}
