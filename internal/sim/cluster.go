@@ -1,0 +1,148 @@
+package sim
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/killer"
+)
+
+// controller is one process's connection to the world: its cache and clients.
+type controller struct {
+	*World
+	killer *killer.Killer
+	dead   bool
+	// deaf is set while a reply is being lost.
+	deaf bool
+
+	nodes    []*fleet.Node
+	versions map[string]int
+	ledger   fleet.Ledger
+	watched  map[string]bool
+}
+
+func (c *controller) find(name string) (int, bool) {
+	return slices.BinarySearchFunc(c.nodes, name, func(n *fleet.Node, name string) int { return cmp.Compare(n.Name, name) })
+}
+
+// cache takes in a version of a Node, unless it has a later one, and reports
+// whether that is news.
+func (c *controller) cache(name string, n *fleet.Node, version int) bool {
+	if c.deaf || version <= c.versions[name] {
+		return false
+	}
+	c.versions[name] = version
+	switch i, found := c.find(name); {
+	case found && n != nil:
+		c.nodes[i] = n
+	case found:
+		c.nodes = slices.Delete(c.nodes, i, i+1)
+	case n != nil:
+		c.nodes = slices.Insert(c.nodes, i, n)
+	}
+	return true
+}
+
+func (c *controller) Snapshot() fleet.Snapshot {
+	stale := c.now.Before(c.faults.outageUntil.Add(c.faults.lag))
+	return fleet.Snapshot{Nodes: slices.Clone(c.nodes), Ledger: c.ledger, Stale: stale}
+}
+
+func (c *controller) Ledger() fleet.Ledger { return c.ledger }
+
+func (c *controller) Node(name string) *fleet.Node {
+	if i, found := c.find(name); found {
+		return c.nodes[i]
+	}
+	return nil
+}
+
+func (c *controller) Refresh(_ context.Context, name string) (*fleet.Node, error) {
+	s := c.slots[name]
+	err := c.call(request{name: "get Node"}, func() error {
+		if c.cache(name, s.node, s.version) {
+			c.killer.Changed(name)
+		}
+		if s.node == nil {
+			return fleet.ErrGone
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s.node, nil
+}
+
+// writeNode replaces a Node with what change returns, on the API server's conditions.
+func (c *controller) writeNode(name string, n *fleet.Node, change func(*slot) *fleet.Node) error {
+	s := c.slots[n.Name]
+	return c.call(request{name: name, write: true}, func() error {
+		switch {
+		case s.node == nil:
+			c.cache(s.name, nil, s.version)
+			return fleet.ErrGone
+		case s.node.Version != n.Version:
+			return fleet.ErrConflict
+		}
+		c.publish(s, change(s))
+		c.cache(s.name, s.node, s.version)
+		return nil
+	})
+}
+
+func (c *controller) Mark(_ context.Context, n *fleet.Node, want fleet.Marks) (*fleet.Node, error) {
+	marked := *n
+	if c.faults.persist != nil {
+		want.State = c.faults.persist(want.State)
+	}
+	marked.Marks, marked.Damage = want, ""
+	err := c.writeNode("patch Node", n, func(s *slot) *fleet.Node {
+		if want.Cordoned && !n.Cordoned {
+			c.observe(act{what: actCordon, slot: s, marks: want})
+		} else if n.Cordoned && !want.Cordoned {
+			c.observe(act{what: actUncordon, slot: s, marks: want})
+			c.refill(s)
+		}
+		if marked.Retiring() && !n.Retiring() && s.vm != nil {
+			s.vm.life.Start = c.now
+		}
+		return &marked
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &marked, nil
+}
+
+func (c *controller) DeleteNode(_ context.Context, n *fleet.Node) error {
+	return c.writeNode("delete Node", n, func(s *slot) *fleet.Node {
+		c.observe(act{what: actDeleteNode, slot: s, marks: n.Marks})
+		s.pods = nil
+		return nil
+	})
+}
+
+func (c *controller) UpdateLedger(_ context.Context, change func(*fleet.Ledger)) error {
+	return c.call(request{name: "update ledger", write: true}, func() error {
+		ledger := c.World.ledger.Clone()
+		change(&ledger)
+		c.World.ledger = ledger
+		if c.deaf {
+			c.publishLedger()
+		} else {
+			c.ledger = ledger
+			c.killer.Changed("")
+		}
+		return nil
+	})
+}
+
+func (w *World) publishLedger() {
+	w.deliver(func(c *controller) {
+		c.ledger = w.ledger
+		c.killer.Changed("")
+	})
+}

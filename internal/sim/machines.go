@@ -1,0 +1,165 @@
+package sim
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// How long the world takes over things.
+const (
+	deletionTime = 20 * time.Second
+	rebuildTime  = 2 * time.Minute // from a VM's deletion to the start of the next
+	bootTime     = 30 * time.Second
+	silenceTime  = 50 * time.Second // until a node without a kubelet is marked
+	warningTime  = 30 * time.Second // from a preemption notice to the end
+
+	quickestDrain = 30 * time.Second
+	slowestDrain  = 90 * time.Second
+)
+
+// Pool describes nodes that were born together.
+type Pool struct {
+	Name  string
+	Size  int
+	Zones []string
+	Class fleet.Class
+	Scope fleet.Scope
+	Age   time.Duration
+	// KeepsNodes makes a replacement take over the old Node, if that is still
+	// there. Otherwise it registers a new one.
+	KeepsNodes bool
+}
+
+// slot is a name in a group, which one VM after another fills.
+type slot struct {
+	name, zone string
+	pool       *Pool
+	vm         *machine    // nil while there is none
+	node       *fleet.Node // nil while there is none
+	version    int
+	pods       []*pod
+	// attachedUntil is how long a volume stays attached.
+	attachedUntil time.Time
+	// vacant keeps the group from filling the slot again.
+	vacant bool
+}
+
+type machine struct {
+	fleet.VM
+	life     *Life
+	deleting bool
+	// silent means that the kubelet has died.
+	silent bool
+	// strayed means that it was disrupted outside its calendar.
+	strayed bool
+}
+
+// AddPool adds nodes, and returns their names.
+func (w *World) AddPool(p Pool) []string {
+	names := make([]string, p.Size)
+	digits := len(strconv.Itoa(p.Size))
+	for i := range names {
+		s := &slot{name: fmt.Sprintf("%s-%0*d", p.Name, digits, i+1), zone: p.Zones[i%len(p.Zones)], pool: &p}
+		names[i], w.slots[s.name] = s.name, s
+		w.groups[s.group()]++
+		w.startVM(s, w.now.Add(-p.Age))
+		w.register(s, s.vm.Started)
+	}
+	return names
+}
+
+func (s *slot) group() string { return s.pool.Name + "/" + s.zone }
+
+// kubelet reports whether anything on the node can still stop a pod.
+func (s *slot) kubelet() bool { return s.vm != nil && !s.vm.silent && s.vm.ID == s.node.InstanceID }
+
+func (w *World) startVM(s *slot, born time.Time) {
+	born = born.Truncate(time.Second)
+	vm := &machine{
+		VM:   fleet.VM{ID: w.newID("vm"), Started: born, Class: s.pool.Class, Group: s.group(), Running: true},
+		life: &Life{Node: s.name, Born: born},
+	}
+	s.vm, w.lives = vm, append(w.lives, vm.life)
+	if deadline := vm.Deadline(); !deadline.IsZero() {
+		w.At(deadline, func() { w.reclaim(s, vm, Expired) })
+	}
+}
+
+// register is a kubelet coming up.
+func (w *World) register(s *slot, created time.Time) {
+	n := fleet.Node{
+		Name: s.name, UID: w.newID("node"), Created: created.Truncate(time.Second), ProviderID: "gce://sim/" + s.zone + "/" + s.name,
+		Pool: s.pool.Name, Zone: s.zone, Class: s.pool.Class, Scope: s.pool.Scope,
+	}
+	if s.node != nil && s.pool.KeepsNodes {
+		n = *s.node
+	}
+	n.InstanceID, n.BootID = s.vm.ID, w.newID("boot")
+	n.Ready, n.Unreachable, n.Faults = true, false, nil
+	s.pods = nil
+	w.publish(s, &n)
+	w.addPod(s, fleet.Pod{Name: "app", Grace: 2 * time.Minute})
+}
+
+// reclaim is the cloud taking a VM of its own accord.
+func (w *World) reclaim(s *slot, vm *machine, fate Fate) {
+	if s.vm == vm && !vm.deleting {
+		vm.life.Fate, vm.life.End = fate, w.now
+		w.stopVM(s, rebuildTime)
+	}
+}
+
+// stopVM ends a slot's VM, and has its group build the next.
+func (w *World) stopVM(s *slot, rebuild time.Duration) {
+	id := s.vm.ID
+	s.vm = nil
+	w.in(silenceTime, func() { w.markSilent(s, id) })
+	w.in(rebuild, func() {
+		if s.vacant {
+			return
+		}
+		w.startVM(s, w.now)
+		vm := s.vm
+		w.in(bootTime, func() {
+			if s.vm == vm {
+				w.register(s, w.now)
+			}
+		})
+	})
+}
+
+func (w *World) markSilent(s *slot, id string) {
+	if s.node == nil || s.node.InstanceID != id || s.node.Unreachable {
+		return
+	}
+	w.edit(s, func(n *fleet.Node) {
+		n.Ready, n.Unreachable = false, true
+		n.Faults = []fleet.Fault{{Condition: "Ready", Status: "Unknown", Since: w.now}}
+	})
+}
+
+// edit is someone else changing a Node.
+func (w *World) edit(s *slot, change func(*fleet.Node)) {
+	if s.node != nil {
+		n := *s.node
+		change(&n)
+		w.publish(s, &n)
+	}
+}
+
+// publish stores a Node, or with nil its absence, and lets the watch report it.
+func (w *World) publish(s *slot, n *fleet.Node) {
+	s.version++
+	version := s.version
+	if s.node = n; n != nil {
+		n.Version = strconv.Itoa(version)
+	}
+	w.deliver(func(c *controller) {
+		if c.cache(s.name, n, version) {
+			c.killer.Changed(s.name)
+		}
+	})
+}

@@ -1,0 +1,152 @@
+package sim
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+type pod struct {
+	fleet.Pod
+	// exit is how long it takes to stop, if its grace lets it.
+	exit time.Duration
+	// budget refuses its eviction until guardedUntil: for good if that is zero.
+	budget       string
+	guardedUntil time.Time
+}
+
+func (p *pod) guarded(now time.Time) bool {
+	return p.budget != "" && (p.guardedUntil.IsZero() || now.Before(p.guardedUntil))
+}
+
+func (w *World) addPod(s *slot, spec fleet.Pod) *pod {
+	spec.Namespace, spec.UID, spec.Created = "default", w.newID(s.name+"/pod"), w.now
+	p := &pod{Pod: spec, exit: w.between(quickestDrain, slowestDrain)}
+	s.pods = append(s.pods, p)
+	w.podsChanged(s)
+	return p
+}
+
+// refill is the scheduler putting a node that is schedulable again to work.
+func (w *World) refill(s *slot) {
+	if len(s.pods) == 0 {
+		w.addPod(s, fleet.Pod{Name: "app", Grace: 2 * time.Minute})
+	}
+}
+
+func (w *World) podsChanged(s *slot) {
+	if w.controller != nil && w.controller.watched[s.name] {
+		w.deliver(func(c *controller) { c.killer.PodsChanged(s.name) })
+	}
+}
+
+func (w *World) removePod(s *slot, p *pod) {
+	s.pods = slices.DeleteFunc(s.pods, func(other *pod) bool { return other == p })
+	w.podsChanged(s)
+}
+
+// terminate deletes a pod as the API server does: again, only ever to shorten it.
+func (w *World) terminate(s *slot, p *pod, grace time.Duration) {
+	since := w.now
+	switch {
+	case grace == 0:
+		w.removePod(s, p)
+		return
+	case p.Terminating() && grace >= p.DeletionGrace:
+		return
+	case p.Terminating():
+		since = p.Deletion.Add(-p.DeletionGrace)
+	default:
+		// A stop that is under way is not cut short, so only the first grace counts.
+		w.in(min(p.exit, grace), func() {
+			if s.node != nil && s.kubelet() {
+				w.removePod(s, p)
+			}
+		})
+	}
+	if p.Deletion, p.DeletionGrace = since.Add(grace).Truncate(time.Second), grace; p.Deletion.Before(w.now) {
+		p.Deletion, p.DeletionGrace = w.now.Truncate(time.Second), time.Second
+	}
+	w.podsChanged(s)
+}
+
+func (c *controller) ListPods(_ context.Context, node string) (pods []fleet.Pod, err error) {
+	err = c.call(request{name: "list pods"}, func() error { return nil })
+	if err != nil {
+		return nil, err
+	}
+	return c.podsOn(node), nil
+}
+
+func (c *controller) podsOn(node string) []fleet.Pod {
+	var pods []fleet.Pod
+	for _, p := range c.slots[node].pods {
+		pods = append(pods, p.Pod)
+	}
+	return pods
+}
+
+func (c *controller) WatchPods(ctx context.Context, node string) ([]fleet.Pod, error) {
+	if c.watched[node] {
+		return c.podsOn(node), nil
+	}
+	pods, err := c.ListPods(ctx, node)
+	c.watched[node] = err == nil
+	return pods, err
+}
+
+func (c *controller) UnwatchPods(node string) { delete(c.watched, node) }
+
+// withPod makes a request of the pod with this UID, which begins with its node's name.
+func (c *controller) withPod(name string, target fleet.Pod, do func(*slot, *pod) error) error {
+	return c.call(request{name: name, write: true}, func() error {
+		node, _, _ := strings.Cut(target.UID, "/")
+		if s := c.slots[node]; s.node != nil {
+			if i := slices.IndexFunc(s.pods, func(p *pod) bool { return p.UID == target.UID }); i >= 0 {
+				return do(s, s.pods[i])
+			}
+		}
+		return fleet.ErrGone
+	})
+}
+
+func (c *controller) Evict(_ context.Context, target fleet.Pod, grace time.Duration) error {
+	return c.withPod("evict pod", target, func(s *slot, p *pod) error {
+		if grace == 0 {
+			grace = p.Grace
+		}
+		c.observe(act{what: actEvict, slot: s, marks: s.node.Marks, pod: p, grace: grace})
+		if p.guarded(c.now) && !p.Terminating() {
+			return &fleet.BlockedError{By: "disruption budget " + p.budget}
+		}
+		c.terminate(s, p, grace)
+		return nil
+	})
+}
+
+func (c *controller) DeletePod(_ context.Context, target fleet.Pod, grace time.Duration) error {
+	return c.withPod("delete pod", target, func(s *slot, p *pod) error {
+		c.observe(act{what: actDeletePod, slot: s, marks: s.node.Marks, pod: p, grace: grace})
+		c.terminate(s, p, grace)
+		return nil
+	})
+}
+
+func (c *controller) Unevictable(_ context.Context, node string) (blocks []fleet.Block, err error) {
+	for _, p := range c.slots[node].pods {
+		if p.budget != "" && p.guardedUntil.IsZero() && !p.Terminating() {
+			blocks = append(blocks, fleet.Block{Pod: p.Key(), By: "disruption budget " + p.budget})
+		}
+	}
+	return blocks, c.call(request{name: "list budgets"}, func() error { return nil })
+}
+
+func (c *controller) Attached(_ context.Context, node string) (volumes []string, err error) {
+	if c.now.Before(c.slots[node].attachedUntil) {
+		volumes = []string{"disk"}
+	}
+	return volumes, c.call(request{name: "list attachments"}, func() error { return nil })
+}

@@ -1,0 +1,357 @@
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"testing"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+var (
+	seeds    = flag.Uint64("seeds", 300, "how many random worlds TestPromises plays")
+	onlySeed = flag.Uint64("seed", 0, "play only this one, and print its story")
+)
+
+// excuses are the world's own notes, which the judge reads in place of anything
+// that the controller claims.
+type excuses struct {
+	// unwell is since when each node has been out through no act of ours.
+	unwell map[string]time.Time
+	// theirs holds the UIDs of Nodes that a person has cordoned.
+	theirs map[string]bool
+	// urgent holds the VMs that the cloud or a person has called for.
+	urgent map[string]bool
+	// doomed is the VM that each cordon was meant for.
+	doomed map[string]string
+	// steered is when the pause was last changed.
+	steered time.Time
+}
+
+// judge returns the promise that an act would break, if any.
+func (s *stage) judge(a act) string {
+	slot, vm, n := a.slot, a.slot.vm, a.slot.node
+	policy := s.Settings.For(&fleet.Node{Scope: slot.pool.Scope})
+	ours := vm != nil && n != nil && vm.ID == n.InstanceID
+	// A node whose VM has gone is only being cleared up after.
+	voluntary := vm != nil && (ours || a.what == actDeleteVM) && !s.urgent[vm.ID] && !vm.silent && len(vm.Notices) == 0
+	nearDeadline := vm != nil && !vm.Deadline().IsZero() && vm.Deadline().Sub(s.now) <= policy.ForceWithin
+	inWindow := policy.Calendar.Allowed(s.now) || policy.RecycleOnMissedWindow && vm != nil && !vm.Deadline().IsZero()
+	paused := s.ledger.Steering.PausedAt(s.now) && s.now.Sub(s.steered) > s.blindness()
+	disrupts := a.what != actUncordon && a.what != actDeleteNode && (a.what != actDeletePod || a.grace > 0)
+	if disrupts && voluntary && !inWindow {
+		return "windows hold"
+	}
+	if disrupts && voluntary && paused {
+		return "a pause holds"
+	}
+
+	switch a.what {
+	case actCordon:
+		if s.doomed == nil {
+			s.doomed = map[string]string{}
+		}
+		s.doomed[slot.name] = n.InstanceID
+		switch {
+		case !voluntary:
+		case !policy.Calendar.Allowed(s.now.Add(policy.DrainTimeout)) && !policy.RecycleOnMissedWindow:
+			return "a retirement starts only with time to drain"
+		case s.now.Sub(vm.Started) < policy.MinAge:
+			return "no node goes before MIN_AGE"
+		case s.out(slot) > policy.MaxUnavailable.Of(slot.pool.Size):
+			return fmt.Sprintf("the pool stays up, but %d would be out", s.out(slot))
+		}
+	case actUncordon:
+		if s.theirs[n.UID] {
+			return "only our own cordon is lifted"
+		}
+	case actEvict, actDeletePod:
+		mayForce := !voluntary || policy.OnDrainTimeout == plan.Force || nearDeadline && policy.OnDrainTimeout == plan.Auto
+		switch {
+		case a.grace == 0 && ours:
+			return "no pod gets grace 0 while its VM may run"
+		case a.pod.Resident:
+			return "resident pods stay"
+		case !mayForce && (a.what == actDeletePod || a.grace != a.pod.Grace || a.pod.Protected != ""):
+			return "workloads get their say"
+		}
+	case actDeleteVM:
+		switch {
+		case !slot.pool.Scope.Managed:
+			return "only managed VMs are deleted"
+		case vm.deleting:
+			return "each VM is deleted once"
+		case vm.ID != s.doomed[slot.name] && !s.urgent[vm.ID] && len(vm.Notices) == 0:
+			return "a replacement is never deleted in the old VM's place"
+		case voluntary && n != nil && s.theirs[n.UID]:
+			return "a node that someone else cordoned is theirs"
+		}
+	case actDeleteNode:
+		if vm != nil && (ours || vm.Running) && !s.faults.deleteOnly {
+			return "a Node is deleted only when no VM runs in its place"
+		}
+		if ours && vm.Running {
+			return "a Node is deleted only after its VM"
+		}
+	}
+	return ""
+}
+
+// blindness is how long the controller can be unaware of another's change.
+func (s *stage) blindness() time.Duration { return s.faults.lag + 4*callTimeout }
+
+// out counts a pool's nodes that would be out with one more cordoned. It leaves
+// out what others did so recently that the controller cannot have seen it.
+func (s *stage) out(next *slot) int {
+	if n := next.node; !n.Ready {
+		return 0
+	}
+	out := 1
+	for _, slot := range s.slots {
+		n, vm := slot.node, slot.vm
+		switch {
+		case slot.pool != next.pool || slot == next:
+		case n != nil && n.Retiring() && n.State.Retirement.Kind.Voluntary():
+			out++
+		case n == nil || vm == nil || vm.ID != n.InstanceID || vm.deleting:
+			if s.lastFate(slot) == Recycled && s.awaitable(slot) {
+				out++
+			}
+		case (n.Cordoned || !n.Ready) && s.now.Sub(s.unwell[slot.name]) > s.blindness()+silenceTime && !n.Retiring():
+			out++
+		}
+	}
+	return out
+}
+
+func (s *stage) lastFate(slot *slot) Fate {
+	for i := len(s.lives) - 1; i >= 0; i-- {
+		if life := s.lives[i]; life.Node == slot.name && life.Fate != "" {
+			return life.Fate
+		}
+	}
+	return ""
+}
+
+// awaitable reports whether a deleted VM's pool must still be waiting for it: no
+// other new node of its zone can have been taken for its replacement.
+func (s *stage) awaitable(deleted *slot) bool {
+	var end time.Time
+	for _, life := range s.lives {
+		if life.Node == deleted.name && life.Fate == Recycled {
+			end = life.End
+		}
+	}
+	for _, life := range s.lives {
+		other := s.slots[life.Node]
+		if other.group() == deleted.group() && life.Fate != Recycled && life.Fate != "" && life.End.After(end.Add(-time.Hour)) {
+			return false
+		}
+	}
+	return true
+}
+
+var calendars = [][2]string{
+	{"", ""}, {"22:00 - 02:00", ""}, {"", "08:00 - 18:00"}, {"Mon-Fri 09:00-17:00", ""},
+	{"02:30 - 03:30, 17:30 - 23:59", "00:00 - 01:30, 04:00 - 16:30"}, {"cron(0 */3 * * *) for 7m", ""},
+	{"", "2026-03-03"}, {"06:00-06:20; Tue", "12:00-13:00"},
+}
+
+func pick[T comparable](r *rand.Rand, options ...T) T { return options[r.IntN(len(options))] }
+
+// TestPromises plays random fleets, calendars and misfortunes, and has the world
+// judge every act of the controller's.
+func TestPromises(t *testing.T) {
+	for seed := uint64(1); seed <= *seeds || seed <= *onlySeed; seed++ {
+		if *onlySeed != 0 && seed != *onlySeed {
+			continue
+		}
+		if !t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) { play(t, seed) }) {
+			t.Fatalf("replay with: go test ./internal/sim -run TestPromises -v -seed %d", seed)
+		}
+	}
+}
+
+func play(t *testing.T, seed uint64) {
+	r := rand.New(rand.NewPCG(seed, 1))
+	hours := pick(r, calendars...)
+	settings := defaults(t, hours[0], hours[1])
+	policy := &settings.Default
+	policy.MaxUnavailable = pick(r, plan.Share{Value: 1}, plan.Share{Value: 2}, plan.Share{Value: 34, Percent: true})
+	policy.OnDrainTimeout = pick(r, plan.Auto, plan.Auto, plan.Force, plan.Abort)
+	policy.MaxAge = pick(r, 0, 0, 7*time.Hour, 30*time.Hour)
+	policy.MinGap = pick(r, 0, 30*time.Minute)
+	policy.RecycleOnMissedWindow = r.IntN(6) == 0
+	policy.LoadBalancerDelay = pick(r, 0, 20*time.Second)
+	policy.Repair.Enabled = r.IntN(2) == 0
+
+	s := newStage(t, settings, seed)
+	s.unwell, s.theirs, s.urgent = map[string]time.Time{}, map[string]bool{}, map[string]bool{}
+	s.faults.deleteOnly = r.IntN(10) == 0
+	var names []string
+	for i := range 1 + r.IntN(2) {
+		names = append(names, s.AddPool(Pool{
+			Name: "p" + strconv.Itoa(i), Size: 1 + r.IntN(7), Zones: []string{"a", "b"}[:1+r.IntN(2)],
+			Class: pick(r, fleet.Preemptible, fleet.Preemptible, fleet.Spot), Age: time.Duration(r.IntN(23*60)) * time.Minute,
+			Scope: fleet.Scope{Filtered: true, Managed: r.IntN(8) > 0}, KeepsNodes: r.IntN(2) == 0,
+		})...)
+	}
+	const storm = 2 * day
+	calm := r.IntN(4) == 0
+	if !calm {
+		s.brew(r, names, storm)
+	}
+	s.runTo(storm)
+
+	// Once the weather clears, whatever was begun is finished.
+	s.faults.choose, s.faults.failDeletions = nil, 0
+	s.runTo(storm + 3*time.Hour)
+	if *onlySeed != 0 {
+		for _, e := range s.events {
+			t.Log(e.Time.Format(time.DateTime), e.Pool, e.Node != nil && e.Node.Retiring(), nameOf(e.Node), e.Kind, e.Message, e.Start.Format(time.DateTime))
+		}
+	}
+	s.checkNothingIsLeftHanging()
+	if calm {
+		s.checkWeGotThereFirst()
+	}
+}
+
+func nameOf(n *fleet.Node) string {
+	if n == nil {
+		return ""
+	}
+	return n.Name
+}
+
+// brew arranges a run of misfortunes.
+func (s *stage) brew(r *rand.Rand, names []string, length time.Duration) {
+	s.faults.lag = pick(r, 0, time.Second, 20*time.Second)
+	s.faults.downtime = pick(r, 0, 15*time.Second, 20*time.Minute)
+	odds := pick(r, 8, 40, 1000)
+	s.faults.choose = func(req request) fault {
+		if r.IntN(odds) > 0 {
+			return noFault
+		}
+		if req.write {
+			return pick(r, failure, timeout, lostReply, lostReply, crashBefore, crashAfter)
+		}
+		return pick(r, failure, timeout)
+	}
+	// Misfortunes that strike at random seldom hit a retirement, so some lie in wait.
+	ambushes, witness := r.IntN(12), s.faults.witness
+	s.faults.witness = func(a act) {
+		witness(a)
+		if ambushes > 0 && s.now.Before(monday.Add(length-time.Hour)) && r.IntN(4) == 0 {
+			ambushes--
+			s.in(time.Duration(r.IntN(40))*time.Second, func() { s.strike(r, a.slot) })
+		}
+	}
+	for range r.IntN(20) {
+		slot := s.slots[pick(r, names...)]
+		s.in(time.Duration(r.Int64N(int64(length))), func() { s.strike(r, slot) })
+	}
+}
+
+func (s *stage) strike(r *rand.Rand, slot *slot) {
+	vm, n := slot.vm, slot.node
+	if vm == nil || n == nil || vm.ID != n.InstanceID {
+		return
+	}
+	minutes := func(most int) time.Duration { return time.Duration(1+r.IntN(most)) * time.Minute }
+	if n.Ready && !n.Cordoned {
+		s.unwell[slot.name] = s.now
+	}
+	switch r.IntN(14) {
+	case 0:
+		s.urgent[vm.ID] = true
+		s.Preempt(slot.name)
+	case 1:
+		s.reclaim(slot, vm, Preempted) // with no warning
+	case 2:
+		s.AddGuardedPod(slot.name, "guarded", "db", pick(r, time.Time{}, s.now.Add(minutes(24*60))))
+	case 3:
+		spec := pick(r, fleet.Pod{Protected: "do-not-disrupt"}, fleet.Pod{Critical: true}, fleet.Pod{Resident: true})
+		spec.Name, spec.Grace = "odd", pick(r, time.Second, 7*day)
+		s.addPod(slot, spec).exit = minutes(20)
+	case 4:
+		s.unwell[slot.name] = s.now
+		s.KillKubelet(slot.name)
+	case 5:
+		s.outage(minutes(30))
+	case 6:
+		s.crash()
+	case 7:
+		if !s.faults.deleteOnly { // such a role takes an accepted deletion as done
+			s.faults.failDeletions += 1 + r.IntN(3)
+		}
+	case 8:
+		if !n.Cordoned {
+			s.theirs[n.UID] = true
+			s.edit(slot, func(n *fleet.Node) { n.Cordoned = true })
+		} else if n.Retiring() && n.State.Retirement.Phase == fleet.Draining {
+			delete(s.theirs, n.UID)
+			s.edit(slot, func(n *fleet.Node) { n.Cordoned = false })
+		}
+	case 9:
+		if !s.now.Before(s.faults.outageUntil) {
+			s.steered = s.now
+			s.steer(fleet.Steering{Paused: true, Until: s.now.Add(minutes(120))})
+		}
+	case 10:
+		s.urgent[vm.ID] = true
+		s.ScheduleMaintenance(slot.name, s.now.Add(minutes(100)))
+	case 11:
+		s.urgent[vm.ID] = true
+		s.edit(slot, func(n *fleet.Node) { n.Request = fleet.Request{ID: s.newID("wish"), Now: true, At: s.now} })
+	case 12:
+		slot.attachedUntil = s.now.Add(minutes(3))
+	case 13:
+		s.edit(slot, func(*fleet.Node) {}) // a heartbeat
+	}
+}
+
+// checkNothingIsLeftHanging is the promise that a successor finishes the job.
+func (s *stage) checkNothingIsLeftHanging() {
+	s.t.Helper()
+	for name, slot := range s.slots {
+		switch n := slot.node; {
+		case n == nil:
+		case n.Retiring() && s.now.Sub(n.State.Retirement.Started) > 90*time.Minute:
+			s.t.Fatalf("%s is stuck: %+v\n%s", name, n.State.Retirement, s.tail(name))
+		case !n.Retiring() && (n.Excluded || n.Cordoned && !s.theirs[n.UID]):
+			s.t.Fatalf("%s is left with our marks\n%s", name, s.tail(name))
+		}
+	}
+	for _, r := range s.ledger.Replacements {
+		slot := s.slots[r.Node]
+		// A role that cannot see a deletion fail waits for the replacement in vain.
+		if r.By == "" && s.now.Sub(r.Since) > 90*time.Minute && !s.faults.deleteOnly {
+			s.t.Fatalf("still awaiting %+v, though there is %+v\n%s", r, slot.node, s.tail(r.Node))
+		}
+	}
+}
+
+// checkWeGotThereFirst wants a warning ahead of each VM that the cloud took.
+func (s *stage) checkWeGotThereFirst() {
+	s.t.Helper()
+	for _, life := range s.lives {
+		slot := s.slots[life.Node]
+		if life.Fate != Expired || !slot.pool.Scope.Managed {
+			continue
+		}
+		warned := false
+		for _, e := range s.events {
+			inLife := !e.Time.Before(life.Born) && e.Time.Before(life.End)
+			warned = warned || inLife && e.Reason == fleet.ReasonMissedWindow && e.Node.Name == life.Node ||
+				e.Reason == fleet.ReasonPoolOverbooked && e.Pool == slot.pool.Name && e.Time.Before(life.End)
+		}
+		if !warned {
+			s.t.Fatalf("%s was lost at %s without a warning\n%s", life.Node, life.End, s.tail(life.Node))
+		}
+	}
+}

@@ -1,0 +1,189 @@
+// Package sim runs the real controller against an in-memory cluster and cloud
+// on a virtual clock. The world keeps its own record of what happened to it, and
+// never asks the planner. The same options give the same history.
+package sim
+
+import (
+	"container/heap"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/killer"
+)
+
+// maxSpins is how often the controller may step at one instant, per node.
+const maxSpins = 1000
+
+// Options describe a world.
+type Options struct {
+	Settings *plan.Settings
+	Interval time.Duration
+	Start    time.Time
+	Seed     uint64
+	// Record, if set, takes the controller's events.
+	Record func(fleet.Event)
+}
+
+// World is a cluster, a cloud and one controller. It is not safe for concurrent use.
+type World struct {
+	Options
+	now    time.Time
+	agenda agenda
+	rand   *rand.Rand
+	serial int
+
+	slots      map[string]*slot
+	groups     map[string]int // target sizes
+	operations map[string]*operation
+	ledger     fleet.Ledger
+	lives      []*Life
+	outside    int
+
+	controller *controller
+	faults     faults
+}
+
+// New returns a world with no nodes.
+func New(o Options) *World {
+	if o.Record == nil {
+		o.Record = func(fleet.Event) {}
+	}
+	return &World{
+		Options: o, now: o.Start.UTC(),
+		rand:  rand.New(rand.NewPCG(o.Seed, 0)), //nolint:gosec // a simulation must be repeatable
+		slots: map[string]*slot{}, groups: map[string]int{}, operations: map[string]*operation{},
+	}
+}
+
+// Now is the virtual time.
+func (w *World) Now() time.Time { return w.now }
+
+// After is only there to make the world a killer.Clock: RunUntil calls Step
+// itself, and so nothing ever waits.
+func (w *World) After(time.Duration) <-chan time.Time { return nil }
+
+// At has something happen at a virtual time.
+func (w *World) At(t time.Time, happen func()) {
+	w.serial++
+	heap.Push(&w.agenda, appointment{t, w.serial, happen})
+}
+
+func (w *World) in(d time.Duration, happen func()) { w.At(w.now.Add(d), happen) }
+
+// Plan returns the controller's plan as of now.
+func (w *World) Plan() *plan.Result {
+	if w.controller == nil {
+		return nil
+	}
+	return w.controller.killer.Plan()
+}
+
+// RunUntil lets the time pass.
+func (w *World) RunUntil(ctx context.Context, end time.Time) error {
+	for spins := 0; ctx.Err() == nil; spins++ {
+		next := w.stepController(ctx)
+		if !next.After(w.now) {
+			if spins > maxSpins*(len(w.slots)+1) {
+				return errors.New("the controller never comes to rest at " + w.now.Format(time.RFC3339))
+			}
+			continue
+		}
+		if !w.now.Before(end) {
+			return nil
+		}
+		if len(w.agenda) > 0 {
+			next = fleet.Earliest(next, w.agenda[0].at)
+		}
+		w.advance(fleet.Earliest(next, end))
+		spins = 0
+	}
+	return ctx.Err()
+}
+
+// stepController starts a controller if one is due, and lets it work.
+func (w *World) stepController(ctx context.Context) time.Time {
+	if w.controller == nil {
+		// A new controller has to list the cluster before it can act.
+		if ready := later(w.faults.downUntil, w.faults.outageUntil); w.now.Before(ready) {
+			return ready
+		}
+		w.controller = w.newController()
+	}
+	c := w.controller
+	if next := c.killer.Step(ctx); !c.dead {
+		return next
+	}
+	return w.now
+}
+
+func (w *World) newController() *controller {
+	c := &controller{World: w, ledger: w.ledger, watched: map[string]bool{}, versions: map[string]int{}}
+	for _, s := range w.slots {
+		c.cache(s.name, s.node, s.version)
+	}
+	c.killer = killer.New(killer.Options{
+		Settings: w.Settings, Interval: w.Interval, Sequential: true,
+		Cluster: c, Clouds: map[string]killer.Cloud{"gce": c}, Clock: w,
+		Preflight:    func(context.Context, *fleet.Node, bool) error { return nil },
+		NewRequestID: func() string { return w.newID("request") },
+		Record: func(e fleet.Event) {
+			if !c.dead {
+				w.Record(e)
+			}
+		},
+	})
+	return c
+}
+
+// advance moves the clock to t, through all that happens on the way.
+func (w *World) advance(t time.Time) {
+	for len(w.agenda) > 0 && !w.agenda[0].at.After(t) {
+		a := w.agenda[0]
+		heap.Pop(&w.agenda)
+		w.now = later(w.now, a.at)
+		a.happen()
+	}
+	w.now = later(w.now, t)
+}
+
+func (w *World) newID(prefix string) string {
+	w.serial++
+	return prefix + "-" + strconv.Itoa(w.serial)
+}
+
+func (w *World) between(least, most time.Duration) time.Duration {
+	return least + time.Duration(w.rand.Int64N(int64((most-least)/time.Second)+1))*time.Second
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+type appointment struct {
+	at     time.Time
+	serial int
+	happen func()
+}
+
+// agenda is a heap of what is yet to happen.
+type agenda []appointment
+
+func (a agenda) Len() int      { return len(a) }
+func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
+func (a agenda) Less(i, j int) bool {
+	return a[i].at.Before(a[j].at) || a[i].at.Equal(a[j].at) && a[i].serial < a[j].serial
+}
+func (a *agenda) Push(x any) { *a = append(*a, x.(appointment)) } //nolint:errcheck // only At pushes
+func (a *agenda) Pop() any {
+	(*a)[len(*a)-1] = appointment{}
+	*a = (*a)[:len(*a)-1]
+	return nil
+}

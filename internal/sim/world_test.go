@@ -1,0 +1,134 @@
+package sim
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/windows"
+)
+
+const day = 24 * time.Hour
+
+// monday is when every story starts.
+var monday = time.Date(2026, 3, 2, 0, 0, 0, 0, time.UTC)
+
+var managed = fleet.Scope{Filtered: true, Managed: true}
+
+// defaults are the documented default settings, with these hours.
+func defaults(t testing.TB, whitelist, blacklist string) *plan.Settings {
+	t.Helper()
+	calendar, err := windows.Parse(whitelist, blacklist, "UTC")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &plan.Settings{
+		Default: plan.Policy{
+			Calendar: calendar, MinAge: 10 * time.Minute, SafetyMargin: 5 * time.Minute, MinGap: 30 * time.Minute,
+			MaxUnavailable: plan.Share{Value: 10, Percent: true}, ReplacementTimeout: 15 * time.Minute,
+			DrainTimeout: 5 * time.Minute, OnDrainTimeout: plan.Auto, ForceWithin: time.Hour,
+			ExcludeFromLoadBalancers: true, VolumeDetachTimeout: time.Minute,
+			Repair: plan.RepairPolicy{After: 30 * time.Minute, MaxUnhealthy: plan.Share{Value: 20, Percent: true}},
+		},
+		Notices: plan.NoticePolicy{Spot: true, Scheduled: true, Lifecycle: true},
+	}
+}
+
+// stage is a world under watch: any broken promise fails the test.
+type stage struct {
+	*World
+	t      testing.TB
+	events []fleet.Event
+	acts   []timedAct
+	// What the world has done to excuse the controller: see promises_test.go.
+	excuses
+}
+
+type timedAct struct {
+	at    time.Duration // since monday
+	what  string
+	node  string
+	pod   string
+	grace time.Duration
+}
+
+func newStage(t testing.TB, settings *plan.Settings, seed uint64) *stage {
+	s := &stage{t: t}
+	s.World = New(Options{Settings: settings, Interval: 10 * time.Minute, Start: monday, Seed: seed, Record: func(e fleet.Event) {
+		if e.Reason != fleet.ReasonSkipped {
+			s.events = append(s.events, e)
+		}
+	}})
+	s.faults.persist = func(state fleet.State) fleet.State {
+		text, err := fleet.EncodeState(state)
+		if err == nil {
+			state, err = fleet.DecodeState(text)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		return state
+	}
+	s.faults.witness = func(a act) {
+		timed := timedAct{at: s.now.Sub(monday), what: a.what, node: a.slot.name, grace: a.grace}
+		if a.pod != nil {
+			timed.pod = a.pod.Name
+		}
+		s.acts = append(s.acts, timed)
+		if broken := s.judge(a); broken != "" {
+			t.Fatalf("%s: %s of %s: %s\n%s", s.now.Format(time.DateTime), a.what, a.slot.name, broken, s.tail(a.slot.name))
+		}
+	}
+	return s
+}
+
+// pool adds preemptible nodes of an age.
+func (s *stage) pool(size int, age time.Duration) []string {
+	return s.AddPool(Pool{Name: "n", Size: size, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Age: age})
+}
+
+// runTo lets the time pass until so long after monday's start.
+func (s *stage) runTo(d time.Duration) {
+	s.t.Helper()
+	if err := s.RunUntil(s.t.Context(), monday.Add(d)); err != nil {
+		s.t.Fatalf("%v\n%s", err, s.tail(""))
+	}
+}
+
+func (s *stage) did(what string) []timedAct {
+	return slices.DeleteFunc(slices.Clone(s.acts), func(a timedAct) bool { return a.what != what })
+}
+
+func (s *stage) said(reason fleet.Reason) []fleet.Event {
+	return slices.DeleteFunc(slices.Clone(s.events), func(e fleet.Event) bool { return e.Reason != reason })
+}
+
+// tail returns the last events about a node, or with "" about anything.
+func (s *stage) tail(node string) string {
+	var lines []string
+	for _, e := range s.events {
+		if name := e.Pool; node == "" || e.Node == nil || e.Node.Name == node {
+			if e.Node != nil {
+				name = e.Node.Name
+			}
+			lines = append(lines, e.Time.Format(time.DateTime)+" "+name+" "+string(e.Kind)+" "+e.Message+" "+e.Start.Format(time.DateTime))
+		}
+	}
+	return strings.Join(lines[max(len(lines)-25, 0):], "\n")
+}
+
+// steer is an operator's pause or resume.
+func (w *World) steer(steering fleet.Steering) {
+	steering.ID = w.newID("steering")
+	w.ledger.Steering = steering
+	w.publishLedger()
+}
+
+// outage makes the API server unreachable for a while.
+func (w *World) outage(d time.Duration) {
+	w.faults.outageUntil = later(w.faults.outageUntil, w.now.Add(d))
+	w.publishLedger()
+}
