@@ -1,0 +1,8 @@
+//go:build !linux
+
+package testbed
+
+import "os/exec"
+
+// Only Linux can do this. Elsewhere, children outlive a test process that is killed.
+func dieWithParent(*exec.Cmd) {}

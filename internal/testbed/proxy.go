@@ -1,0 +1,71 @@
+package testbed
+
+import (
+	"encoding/pem"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// Interceptor answers a request itself, or has server answer it.
+type Interceptor func(w http.ResponseWriter, r *http.Request, server http.Handler)
+
+// Proxy stands between one client and the API server, to make trouble for it.
+type Proxy struct {
+	Kubeconfig string
+
+	front       *httptest.Server
+	interceptor atomic.Pointer[Interceptor]
+}
+
+// Proxy returns a Proxy whose Kubeconfig has the credentials of the given one.
+func (c *Cluster) Proxy(t testing.TB, kubeconfig string) *Proxy {
+	t.Helper()
+	quiet := log.New(io.Discard, "", 0)
+	server := httputil.NewSingleHostReverseProxy(Must(url.Parse(c.URL))(t))
+	server.Transport = Must(rest.TransportFor(&rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: c.ca}}))(t)
+	server.FlushInterval, server.ErrorLog = -1, quiet
+
+	p := &Proxy{Kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
+	p.Intercept(nil)
+	p.front = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		(*p.interceptor.Load())(w, r, server)
+	}))
+	p.front.EnableHTTP2, p.front.Config.ErrorLog = true, quiet
+	p.front.StartTLS()
+	t.Cleanup(func() {
+		p.Cut()
+		p.front.Close()
+	})
+
+	config := Must(clientcmd.LoadFromFile(kubeconfig))(t)
+	for _, cluster := range config.Clusters {
+		cluster.Server = p.front.URL
+		cluster.CertificateAuthorityData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.front.Certificate().Raw})
+	}
+	check(t, clientcmd.WriteToFile(*config, p.Kubeconfig))
+	return p
+}
+
+// Intercept passes each new request to i. With nil, all go straight through.
+func (p *Proxy) Intercept(i Interceptor) {
+	if i == nil {
+		i = func(w http.ResponseWriter, r *http.Request, server http.Handler) { server.ServeHTTP(w, r) }
+	}
+	p.interceptor.Store(&i)
+}
+
+// Cut breaks all connections and drops all requests, until the next Intercept.
+func (p *Proxy) Cut() {
+	p.Intercept(func(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) })
+	p.front.CloseClientConnections()
+}

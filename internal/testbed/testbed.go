@@ -1,0 +1,120 @@
+// Package testbed runs a real Kubernetes control plane on loopback for tests,
+// with a stand-in for the kubelets. It knows nothing of node-recycler.
+package testbed
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"sync"
+	"testing"
+	"time"
+)
+
+// Patience is how long a wait may take before it fails, on a crowded machine.
+const Patience = 90 * time.Second
+
+// Need skips the test if one of the programs is not on PATH. With
+// NODE_RECYCLER_REQUIRE_TOOLS set, it fails the test instead.
+func Need(t testing.TB, programs ...string) {
+	t.Helper()
+	for _, program := range programs {
+		if _, err := exec.LookPath(program); err == nil {
+			continue
+		}
+		if os.Getenv("NODE_RECYCLER_REQUIRE_TOOLS") != "" {
+			t.Fatalf("%s is not on PATH, and NODE_RECYCLER_REQUIRE_TOOLS is set", program)
+		}
+		t.Skipf("%s is not on PATH", program)
+	}
+}
+
+// Eventually waits for a condition, and fails the test if it does not come.
+func Eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	if !await(done) {
+		t.Fatalf("waited %s in vain for %s", Patience, what)
+	}
+}
+
+func await(done func() bool) bool {
+	giveUp := time.Now().Add(Patience)
+	for pause := 2 * time.Millisecond; !done(); pause = min(2*pause, 100*time.Millisecond) {
+		if time.Now().After(giveUp) {
+			return false
+		}
+		time.Sleep(pause)
+	}
+	return true
+}
+
+// idle are the shared clusters that no test is using.
+var idle struct {
+	sync.Mutex
+	clusters []*Cluster
+}
+
+// Shared lends the test a clean cluster of its own, and starts one only if none
+// with these options is idle. The package's TestMain must call Main.
+func Shared(t testing.TB, o Options) *Cluster {
+	t.Helper()
+	c := takeIdle(o)
+	if c == nil {
+		c = launch(t, o)
+	}
+	t.Cleanup(func() {
+		if err := c.reset(); err != nil {
+			c.stop()
+			t.Errorf("reset the cluster: %v", err)
+			return
+		}
+		idle.Lock()
+		defer idle.Unlock()
+		idle.clusters = append(idle.clusters, c)
+	})
+	return c
+}
+
+func takeIdle(o Options) *Cluster {
+	idle.Lock()
+	defer idle.Unlock()
+	for i, c := range idle.clusters {
+		if c.options == o {
+			idle.clusters = append(idle.clusters[:i], idle.clusters[i+1:]...)
+			return c
+		}
+	}
+	return nil
+}
+
+// Main runs a package's tests, stops the shared clusters, and returns the exit code.
+func Main(m *testing.M) int {
+	code := m.Run()
+	idle.Lock()
+	defer idle.Unlock()
+	for _, c := range idle.clusters {
+		c.stop()
+	}
+	idle.clusters = nil
+	return code
+}
+
+// Must returns a function that gives the value, or fails the test with the error:
+//
+//	node := testbed.Must(nodes.Get(ctx, name, opts))(t)
+func Must[T any](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		check(t, err)
+		return value
+	}
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func loopback(scheme string, port int) string { return fmt.Sprintf("%s://127.0.0.1:%d", scheme, port) }
