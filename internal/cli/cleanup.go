@@ -70,11 +70,17 @@ func (a *app) cleanup(ctx context.Context, cfg *config.Config, deployment string
 
 // stopController fails if a controller is seen to be acting afterwards.
 func (a *app) stopController(ctx context.Context, r *remote, deployment string) error {
+	if errors.Is(r.absent, kube.ErrNoController) {
+		// A mistyped -n must not clean the nodes from under a controller elsewhere.
+		if other, err := r.FindController(ctx, ""); other.Live || errors.Is(err, kube.ErrSeveralControllers) {
+			return fmt.Errorf("the controller is not in namespace %s but in another, so nothing was cleaned; leave out -n to find it", r.Namespace())
+		}
+	}
 	if deployment != "" {
 		if err := r.StopDeployment(ctx, deployment); err != nil {
 			return err
 		}
-		printf(a.stdout, "No pod of a Deployment %s/%s is running.\n", r.Namespace(), safe(deployment))
+		printf(a.stdout, "Deployment %s/%s has no pods left.\n", r.Namespace(), safe(deployment))
 	} else if errors.Is(r.absent, fleet.ErrDenied) || r.controller.NoLease {
 		a.warn("no lease can be read, so a controller may still be running, and would mark the nodes again")
 	}

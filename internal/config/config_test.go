@@ -282,6 +282,7 @@ func TestWarnings(t *testing.T) {
 	for want, in := range map[string]input{
 		"TAINT_NODE is aws-node-termination-handler's": {env: env{"TAINT_NODE": "true"}},
 		"MAX_AGE is only 12m":                          {env: env{"MAX_AGE": "720"}},
+		"nothing in config.yaml":                       {file: "# minAge: 1h"},
 		"add up to 24h":                                {env: env{"MIN_AGE": "1d"}},
 		"WEBHOOK_URL is unset":                         {env: env{"WEBHOOK_TEMPLATE": "x"}},
 		"HEARTBEAT_UNTIL is shorter":                   {env: env{"HEARTBEAT_UNTIL": "5"}},

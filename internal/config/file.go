@@ -54,7 +54,8 @@ func (r *reader) read(data []byte) (layer, error) {
 		return layer{}, fmt.Errorf("%s: %w", r.source, err)
 	}
 	if root == nil {
-		return layer{}, nil
+		// Perhaps a failed export, and the default hours are all hours.
+		return layer{warnings: []string{"there is nothing in " + r.source + ", so the defaults apply"}}, nil
 	}
 	r.settings = declared()
 	keys := r.keys(func(s setting) bool {

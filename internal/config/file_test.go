@@ -31,7 +31,7 @@ pools:
 
 func TestTheFileMeansWhatTheVariablesWould(t *testing.T) {
 	for file, variables := range map[string]env{
-		"# nothing yet\n---\n":                                  nil,
+		"---\n{}\n---\n":                                        nil,
 		"leaderElect: no\nrepair: on":                           {"LEADER_ELECT": "false", "REPAIR": "true"},
 		"```yaml\nminAge:\u00a01h\n```":                         {"MIN_AGE": "1h"},
 		"drainTimeout: 010":                                     {"DRAIN_TIMEOUT": "10"},
