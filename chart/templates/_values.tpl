@@ -54,11 +54,12 @@ As in the program, a flag beats a variable, which beats the file.
 {{- end }}
 {{- $found = include "recycler.text" (get ($.Values.extraEnv | default dict) $name) | default $found }}
 {{- $flag := print "--" (replace "_" "-" $name | lower) }}
+{{- $short := get (dict "WHITELIST_HOURS" "-w" "BLACKLIST_HOURS" "-b") $name | default $flag }}
 {{- $next := false }}
 {{- range $.Values.extraArgs }}
 {{- $arg := include "recycler.text" . }}
 {{- if and $next (not (hasPrefix "-" $arg)) }}{{ $found = $arg }}{{ end }}
-{{- $next = eq $arg $flag }}
+{{- $next = eq $arg $flag $short }}
 {{- if $next }}{{ $found = "true" }}{{ end }}
 {{- if hasPrefix (print $flag "=") $arg }}{{ $found = trimPrefix (print $flag "=") $arg }}{{ end }}
 {{- end }}

@@ -29,8 +29,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
 {{ include "recycler.grant" (set $grant "kind" "Role") }}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [node-recycler], verbs: [delete]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [node-recycler], verbs: [delete]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [node-recycler], verbs: [get, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [node-recycler], verbs: [get, delete]}
   - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ quote $deployment }}], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [{{ quote $deployment }}], verbs: [get, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}

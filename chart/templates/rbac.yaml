@@ -8,12 +8,12 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
-  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
 {{ include "recycler.grant" (set $grant "kind" "Role") }}
 rules:
   # RBAC cannot limit create to a name.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [node-recycler], verbs: [get, list, watch, update, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [node-recycler], verbs: [get, list, watch, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [node-recycler], verbs: [get, update]}
 {{- end }}

@@ -1,0 +1,64 @@
+package charttest
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"node-recycler/kube"
+)
+
+func permission(verb, group, resource, name string, local bool) string {
+	words := []string{verb, strings.TrimSuffix(resource+"."+group, "."), name}
+	if local {
+		words = append(words, "(local)")
+	}
+	return strings.Join(strings.Fields(strings.Join(words, " ")), " ")
+}
+
+// granted lists all that the manifest's bindings give a ServiceAccount.
+func (m manifest) granted(t *testing.T, account string) []string {
+	t.Helper()
+	var permissions []string
+	for _, kind := range []string{"Role", "ClusterRole"} {
+		rules := map[string][]rbacv1.PolicyRule{}
+		for _, role := range all[rbacv1.Role](t, m, kind) {
+			rules[role.Name] = role.Rules
+		}
+		for _, binding := range all[rbacv1.RoleBinding](t, m, kind+"Binding") {
+			if !slices.Contains(binding.Subjects, rbacv1.Subject{Kind: "ServiceAccount", Name: account, Namespace: "ops"}) {
+				continue
+			}
+			for _, rule := range rules[binding.RoleRef.Name] {
+				for _, verb := range rule.Verbs {
+					permissions = append(permissions, permission(verb,
+						strings.Join(rule.APIGroups, ","), strings.Join(rule.Resources, ","), strings.Join(rule.ResourceNames, ","), kind == "Role"))
+				}
+			}
+		}
+	}
+	return slices.Sorted(slices.Values(permissions))
+}
+
+func TestEachAccountHasWhatItNeedsAndNoMore(t *testing.T) {
+	t.Parallel()
+	m := render(t, "agent: {enabled: true}")
+	var needed []string
+	for _, r := range kube.Rules() {
+		needed = append(needed, permission(r.Verb, r.Group, r.Resource, r.Name, r.Local))
+	}
+	slices.Sort(needed)
+	equal(t, "controller", m.granted(t, "node-recycler"), needed)
+	equal(t, "agent", m.granted(t, "node-recycler-agent"), []string{"get nodes", "patch nodes"})
+}
+
+func TestWithoutRBACThereAreNoRolesAndNoHookThatWouldFail(t *testing.T) {
+	t.Parallel()
+	for _, object := range render(t, "{rbac: {enable: false}, agent: {enabled: true}}") {
+		if kind := object.GetKind(); strings.Contains(kind, "Role") || kind == "Job" {
+			t.Errorf("the chart has the %s %s", kind, object.GetName())
+		}
+	}
+}

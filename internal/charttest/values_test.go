@@ -1,0 +1,263 @@
+package charttest
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/spf13/pflag"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"node-recycler/internal/config"
+)
+
+func TestTheChartPassesHelmLint(t *testing.T) {
+	t.Parallel()
+	_, err := helm(t, os.DevNull, "lint", "--strict", chartDir(t))
+	must(t, err)
+}
+
+func TestMistakesAreRefusedByName(t *testing.T) {
+	t.Parallel()
+	for values, want := range map[string]string{
+		`whitelistHour: Sat`:                                         "whitelistHour",
+		`dryrun: true`:                                               "dryrun",
+		`dryRun: "false"`:                                            "dryRun",
+		`agent: {enable: true}`:                                      "enable",
+		`secret: {existingsecret: mine}`:                             "existingsecret",
+		`resources: {limit: {memory: 1Gi}}`:                          "limit",
+		`resources: {limits: {memory: 128MB}}`:                       "memory",
+		`securityContext: {runAsUsr: 1}`:                             "runAsUsr",
+		`config: {maxUnavailible: 1}`:                                "maxUnavailible",
+		`config: {pools: [{name: a, selector: b, dryRun: true}]}`:    "dryRun",
+		`prometheusRule: {disabled: [NoLeader]}`:                     "disabled",
+		`extraEnv: {RATIO: 1.10}`:                                    "RATIO",
+		`extraEnv: {POD_NAME: a}`:                                    "POD_NAME",
+		`image: {tag: 1.10}`:                                         "Put it in quotes",
+		`image: {repository: ""}`:                                    "No image is published",
+		`image: {repository: "example.com/a:1"}`:                     "Move that to image.tag",
+		`{dryRun: true, extraEnv: {DRY_RUN: false}}`:                 "keep one",
+		`{blacklistHours: Sat, config: {blacklistHours: Sun}}`:       "keep one",
+		`{blacklistHours: Sat, extraArgs: [--blacklist-hours, Sun]}`: "keep one",
+		`{whitelistHours: Sat, extraArgs: [-w, Sun]}`:                "keep one",
+		`extraArgs: [--leader-elect=false]`:                          "every replica would retire nodes",
+		`extraEnv: {WEBHOOK_URL: "https://example.com"}`:             "Set webhook.url",
+		`config: "WEBHOOK_HEADERS: {a: b}"`:                          "Set webhook.headers",
+		`webhook: {url: "https://example.com", existingSecret: a}`:   "Put those in the Secret",
+		`webhook: {headers: {a: b}}`:                                 "without webhook.url",
+		`secret: {googleServiceAccountKeyfileJson: key.json}`:        "--set-file",
+		`serviceAccount: {create: false, annotations: {a: b}}`:       "Annotate your own",
+	} {
+		t.Run(values, func(t *testing.T) {
+			t.Parallel()
+			_, err := template(t, values)
+			if err == nil {
+				t.Fatal("accepted")
+			}
+			mentions(t, err.Error(), want)
+		})
+	}
+}
+
+func TestNoValueIsReinterpreted(t *testing.T) {
+	t.Parallel()
+	m := render(t, `
+whitelistHours: 22:00 - 02:00
+blacklistHours: |
+  2026-12-24
+  cron(0 2 1 * *) for 4h
+drainTimeout: 1000000
+webhook: {template: '{"text": "{{ $n := .NodeName }}$(POD_NAME) $$ #1"}'}
+extraArgs: [--min-age, 10000000, "--filters=a: b"]
+extraEnv: {REPAIR: true, "NO": false, ZERO: 0, BIG: 12345678901, SHARE: 10%, OCTAL: "010", MAP: "a: {b}", WORD: "null", GONE: ~}
+extraPodLabels: {billed: true, centre: 12345678, app.kubernetes.io/name: other}
+nodeSelector: {on-demand: true}
+`, "--set", "image.tag=12345678")
+
+	p := m.controller(t)
+	equal(t, "arguments", p.Args, []string{"run", "--min-age", "10000000", "--filters=a: b"})
+	equal(t, "variables", p.Env, map[string]string{
+		"POD_NAME": "pod-0", "POD_NAMESPACE": "ops", "GOMEMLIMIT": p.Env["GOMEMLIMIT"],
+		"WHITELIST_HOURS":  "22:00 - 02:00",
+		"BLACKLIST_HOURS":  "2026-12-24\ncron(0 2 1 * *) for 4h\n",
+		"DRAIN_TIMEOUT":    "1000000",
+		"WEBHOOK_TEMPLATE": `{"text": "{{ $n := .NodeName }}$(POD_NAME) $$ #1"}`,
+		"REPAIR":           "true", "NO": "false", "ZERO": "0", "BIG": "12345678901",
+		"SHARE": "10%", "OCTAL": "010", "MAP": "a: {b}", "WORD": "null",
+	})
+	pod := m.controllerPod(t)
+	equal(t, "labels", []string{pod.Labels["billed"], pod.Labels["centre"], pod.Labels["app.kubernetes.io/name"]}, []string{"true", "12345678", "node-recycler"})
+	equal(t, "node selector", pod.Spec.NodeSelector["on-demand"], "true")
+	equal(t, "image", pod.Spec.Containers[0].Image, "node-recycler:12345678")
+}
+
+func TestTheProgramReadsWhatTheChartWrites(t *testing.T) {
+	t.Parallel()
+	const file = `
+maxUnavailable: 20%
+maxAge: 2592000
+drainTimeout: 7m
+repair: true
+repairConditions: [{condition: KernelDeadlock, status: True, after: 10m}]
+pools: [{name: batch, selector: pool=batch, whitelistHours: "Sat, Sun"}]
+`
+	const values = `
+whitelistHours: 22:00 - 02:00
+timezone: Asia/Tokyo
+dryRun: true
+logFormat: json
+queueURL: https://sqs.eu-west-1.amazonaws.com/123456789012/notices
+webhook: {url: "https://example.com/hook", headers: {X-Retry: 3}}
+agent: {enabled: true, port: 2000}
+`
+	for form, m := range map[string]manifest{
+		"a map":  render(t, values+"config:"+strings.ReplaceAll(file, "\n", "\n  ")),
+		"a file": render(t, values, "--set-file", "config="+writeFile(t, "config.yaml", file)),
+	} {
+		t.Run(form, func(t *testing.T) {
+			c := settings(t, m.controller(t))
+			policy := c.Plan.Default
+			equal(t, "23:00 and 12:00 in Tokyo allowed", []bool{
+				policy.Calendar.Allowed(time.Date(2030, 1, 1, 14, 0, 0, 0, time.UTC)),
+				policy.Calendar.Allowed(time.Date(2030, 1, 1, 3, 0, 0, 0, time.UTC)),
+			}, []bool{true, false})
+			equal(t, "durations", []time.Duration{policy.MaxAge, policy.DrainTimeout}, []time.Duration{720 * time.Hour, 7 * time.Minute})
+			equal(t, "repair conditions", len(c.Conditions()), 1)
+			equal(t, "pools", c.Overrides(), []string{"batch"})
+			equal(t, "dry run and leader election", c.DryRun && c.LeaderElect, true)
+			equal(t, "log format", c.LogFormat, "json")
+			mentions(t, c.Queue.URL, "/notices")
+			equal(t, "webhook", c.Webhook, config.Webhook{URL: "https://example.com/hook", Headers: map[string]string{"X-Retry": "3"}})
+
+			agent := settings(t, m.process(t, one[appsv1.DaemonSet](t, m, "DaemonSet").Spec.Template))
+			equal(t, "the agent's address", agent.MetricsAddress, "127.0.0.1:2000")
+			equal(t, "the agent's dry run", agent.DryRun, true)
+		})
+	}
+}
+
+func TestTheSchemaKnowsTheKeysOfTheSettingsFile(t *testing.T) {
+	t.Parallel()
+	type schema struct {
+		Properties map[string]*schema
+		Items      *schema
+	}
+	var root schema
+	must(t, json.Unmarshal([]byte(readFile(t, filepath.Join(chartDir(t), "values.schema.json"))), &root))
+	top := root.Properties["config"].Properties
+
+	// An empty key is refused where it does not belong, and is otherwise as if absent.
+	takes := func(file string) bool {
+		path := writeFile(t, "config.yaml", file)
+		_, err := config.Load(pflag.NewFlagSet("", pflag.ContinueOnError), func(name string) string {
+			return map[string]string{"CONFIG_FILE": path}[name]
+		})
+		return err == nil
+	}
+	wantTop, wantPool := []string{"pools", "repairConditions"}, []string{"name", "repairConditions", "selector"}
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	config.AddFlags(flags)
+	flags.VisitAll(func(f *pflag.Flag) {
+		key := regexp.MustCompile("-.").ReplaceAllStringFunc(f.Name, func(s string) string { return strings.ToUpper(s[1:]) })
+		if takes(key + ": ~") {
+			wantTop = append(wantTop, key)
+		}
+		if takes("pools: [{name: a, selector: b, " + key + ": ~}]") {
+			wantPool = append(wantPool, key)
+		}
+	})
+	equal(t, "keys of config", slices.Sorted(maps.Keys(top)), slices.Sorted(slices.Values(wantTop)))
+	equal(t, "keys of a pool", slices.Sorted(maps.Keys(top["pools"].Items.Properties)), slices.Sorted(slices.Values(wantPool)))
+}
+
+func TestGOMEMLIMITIsThreeQuartersOfTheLimit(t *testing.T) {
+	t.Parallel()
+	for values, want := range map[string]string{
+		`resources: {limits: {memory: 64Mi}}`:      "50331648",
+		`resources: {limits: {memory: 1.5Gi}}`:     "1207959552",
+		`resources: {limits: {memory: 200M}}`:      "150000000",
+		`resources: {limits: {memory: 400000000}}`: "300000000",
+		`resources: {limits: ~}`:                   "",
+		`resources: ~`:                             "",
+		`extraEnv: {GOMEMLIMIT: 20MiB}`:            "20MiB",
+	} {
+		equal(t, values, render(t, values).controller(t).Env["GOMEMLIMIT"], want)
+	}
+}
+
+func TestProbesAndScrapesFollowTheMetricsAddress(t *testing.T) {
+	t.Parallel()
+	for values, want := range map[string]int32{
+		``: 9001,
+		`extraEnv: {METRICS_LISTEN_ADDRESS: '":9101"'}`:  9101,
+		`extraArgs: [--metrics-listen-address, ":9102"]`: 9102,
+		`config: {metricsListenAddress: "0.0.0.0:9103"}`: 9103,
+	} {
+		m := render(t, values)
+		pod := m.controllerPod(t)
+		equal(t, values, pod.Spec.Containers[0].Ports[0].ContainerPort, want)
+		mentions(t, settings(t, m.controller(t)).MetricsAddress, ":"+pod.Annotations["prometheus.io/port"])
+		equal(t, "served when not ready", one[corev1.Service](t, m, "Service").Spec.PublishNotReadyAddresses, true)
+	}
+}
+
+func TestEachWayToGiveGoogleCredentials(t *testing.T) {
+	t.Parallel()
+	encoded := base64.StdEncoding.EncodeToString([]byte(keyFile))
+	for secret, want := range map[string]string{
+		`{}`: "",
+		`{googleServiceAccountKeyfileJson: '` + keyFile + `'}`:                             keyFile,
+		`{googleServiceAccountKeyfileJson: ` + encoded + `, valuesAreBase64Encoded: true}`: keyFile,
+		`{googleServiceAccountKeyfileJson: {type: external_account}}`:                      `{"type":"external_account"}`,
+		`{existingSecret: mine}`:                                     "usual key",
+		`{existingSecret: mine, existingSecretKey: other}`:           "other key",
+		`{googleServiceAccountSecret: {name: mine, key: other}}`:     "other key",
+		`{existingSecret: mine, workloadIdentityServiceAccount: sa}`: "",
+	} {
+		got := render(t, "secret: "+secret).controller(t).Env["GOOGLE_APPLICATION_CREDENTIALS"]
+		if got != "" {
+			got = readFile(t, got)
+		}
+		equal(t, secret, got, want)
+	}
+}
+
+func TestOnlyTheControllerHasCredentials(t *testing.T) {
+	t.Parallel()
+	for _, secret := range []string{"{existingSecret: mine}", "{workloadIdentityServiceAccount: a@example.com}"} {
+		m := render(t, "{agent: {enabled: true}, serviceAccount: {annotations: {eks.amazonaws.com/role-arn: role}}, secret: "+secret+"}")
+		for _, account := range all[corev1.ServiceAccount](t, m, "ServiceAccount") {
+			own := account.Name == m.controller(t).ServiceAccount
+			equal(t, account.Name+" has IRSA", account.Annotations["eks.amazonaws.com/role-arn"] == "role", own)
+			equal(t, account.Name+" has Workload Identity", account.Annotations["iam.gke.io/gcp-service-account"] == "a@example.com", own && strings.Contains(secret, "@"))
+		}
+		equal(t, "the agent's volumes", len(one[appsv1.DaemonSet](t, m, "DaemonSet").Spec.Template.Spec.Volumes), 0)
+	}
+}
+
+func TestTheWebhookIsOnlyEverInASecret(t *testing.T) {
+	t.Parallel()
+	text, err := template(t, `webhook: {url: "https://example.com/s3cret", headers: {Authorization: s3cret}, proxy: "http://u:s3cret@example.com"}`)
+	must(t, err)
+	equal(t, "in plain text", strings.Contains(text, "s3cret"), false)
+	equal(t, "proxy", settings(t, parseManifest(t, text).controller(t)).Webhook.Proxy, "http://u:s3cret@example.com")
+	equal(t, "from an existing Secret", settings(t, render(t, `webhook: {existingSecret: mine}`).controller(t)).Webhook.URL, "https://example.com/mine")
+}
+
+func TestAChangeOutsideThePodRestartsIt(t *testing.T) {
+	t.Parallel()
+	for _, values := range []string{`config: {maxAge: Nd}`, `webhook: {url: "https://example.com/N"}`, `secret: {googleServiceAccountKeyfileJson: {type: tN}}`} {
+		annotations := func(n string) map[string]string {
+			return render(t, strings.ReplaceAll(values, "N", n)).controllerPod(t).Annotations
+		}
+		equal(t, values+": same pod", maps.Equal(annotations("1"), annotations("2")), false)
+	}
+}
