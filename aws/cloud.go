@@ -32,7 +32,7 @@ type Options struct {
 	// Region, if neither it nor the SDK's settings name one, is taken from each
 	// node's zone and from the queue's URL.
 	Region string
-	// Endpoint replaces the address of every service.
+	// Endpoint replaces the address of EC2, Auto Scaling and SQS.
 	Endpoint string
 	// Observe, if set, is told of each call.
 	Observe func(fleet.Call)

@@ -13,9 +13,13 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// takesEffectWithin is how long an accepted termination may leave no trace on
-// the instance before it counts as failed. AWS's reads lag its writes.
-const takesEffectWithin = 5 * time.Minute
+const (
+	// takesEffectWithin is how long an accepted termination may leave no trace on
+	// the instance before it counts as failed. AWS's reads lag its writes.
+	takesEffectWithin = 5 * time.Minute
+	// glance bounds the look before a termination, which must not push it out of its window.
+	glance = 5 * time.Second
+)
 
 // Delete has the instance's group terminate and replace it. AWS takes no request
 // id, so the instance's own state tells whether an earlier request got through.
@@ -28,6 +32,8 @@ func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, id, _ string) (operat
 		return "", fmt.Errorf("%w: node %s runs on instance %s, not %q", fleet.ErrRefused, n.Name, at.instance, id)
 	}
 	onItsWay := func() bool {
+		ctx, cancel := context.WithTimeout(ctx, glance)
+		defer cancel()
 		i, err := r.instanceAt(ctx, n, at)
 		return errors.Is(err, fleet.ErrGone) || err == nil && i.leaving()
 	}

@@ -1,0 +1,291 @@
+package aws_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/sirupsen/logrus"
+	logtest "github.com/sirupsen/logrus/hooks/test"
+
+	"node-recycler/aws"
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/standin/asg"
+	"node-recycler/internal/testbed"
+)
+
+// reader is a queue, a group of two tagged instances, and their cluster.
+type reader struct {
+	*asg.AWS
+	*store
+	t      *testing.T
+	cloud  *aws.Cloud
+	queue  asg.Queue
+	group  string
+	ids    []string
+	logs   *logtest.Hook
+	counts map[string]int // under the store's lock
+}
+
+func newReader(t *testing.T) *reader {
+	t.Helper()
+	a, cloud := start(t)
+	group := a.Group(2, asg.ManagedTag)
+	r := &reader{AWS: a, store: &store{}, t: t, cloud: cloud, queue: a.Queue(), group: group.Name, ids: group.Instances(), counts: map[string]int{}}
+	r.nodes = []*fleet.Node{nodeOn(r.ids[0]), nodeOn(r.ids[1])}
+	return r
+}
+
+func (r *reader) run(opts aws.QueueOptions) {
+	opts.URL, opts.VisibilityTimeout = r.queue.URL, time.Second
+	opts.Log, r.logs = logtest.NewNullLogger()
+	opts.Count = func(result string) { r.with(func() { r.counts[result]++ }) }
+	ctx, cancel := context.WithCancel(r.t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { r.cloud.Queue(opts, r.store).Run(ctx) })
+	r.t.Cleanup(func() {
+		cancel()
+		running.Wait()
+	})
+}
+
+// await waits for this many more deliveries with a result.
+func (r *reader) await(result string, count int) {
+	r.t.Helper()
+	testbed.Eventually(r.t, fmt.Sprintf("%d deliveries are %q", count, result), func() (reached bool) {
+		r.with(func() {
+			if reached = r.counts[result] >= count; reached {
+				r.counts[result] -= count
+			}
+		})
+		return reached
+	})
+}
+
+func (r *reader) awaitLen(want int) {
+	r.t.Helper()
+	testbed.Eventually(r.t, fmt.Sprintf("%d messages are left", want), func() bool { return r.queue.Len() == want })
+}
+
+func (r *reader) wantKinds(instance string, want ...fleet.Kind) {
+	r.t.Helper()
+	var got []fleet.Kind
+	for _, c := range r.notices(instance) {
+		if c.Live(nodeOn(instance), time.Now()) {
+			got = append(got, c.Kind)
+		}
+	}
+	if slices.Sort(got); !slices.Equal(got, want) {
+		r.t.Errorf("instance %s has live notices %v, want %v", instance, got, want)
+	}
+}
+
+func (r *reader) logged(level logrus.Level) (count int) {
+	for _, entry := range r.logs.AllEntries() {
+		if entry.Level == level {
+			count++
+		}
+	}
+	return count
+}
+
+func TestEachKindIsStoredOnceHoweverItArrives(t *testing.T) {
+	r := newReader(t)
+	id, now := r.ids[0], time.Now()
+	action := r.Terminating(r.group, id)
+	r.queue.Send(
+		"{not json", asg.Trial(r.group), asg.StateChange("i-0f", "running", now),
+		asg.Spot(id, now), asg.SNS(asg.Spot(id, now)), asg.Rebalance(id, now), asg.StateChange(id, "stopping", now),
+		action.Event(now), action.Direct(now), asg.SNS(action.Direct(now)),
+		asg.Health{Name: "e", Instances: r.ids, Start: now.Add(500 * time.Hour)}.Event(now),
+	)
+	r.run(aws.QueueOptions{CheckTag: true})
+	r.await("stored", 8)
+	r.await("ignored", 2)
+	r.await("malformed", 1)
+	r.awaitLen(0)
+
+	r.wantKinds(id, fleet.ASGLifecycle, fleet.Rebalance, fleet.ScheduledEvent, fleet.SpotITN, fleet.StateChange)
+	r.wantKinds(r.ids[1], fleet.ScheduledEvent)
+	for _, c := range r.notices(id) {
+		if c.Source != fleet.SourceSQS || c.Instance != id || c.BootID != "boot" || c.Seen.IsZero() || c.Ends.IsZero() {
+			t.Errorf("stored %+v", c)
+		}
+	}
+	want := []fleet.Hook{{Instance: id, Node: "node-" + id, Region: asg.Region, Group: r.group, Name: action.Hook, Token: action.Token, Seen: now}}
+	if diff := cmp.Diff(want, r.hooks(), cmpopts.EquateApproxTime(time.Hour)); diff != "" {
+		t.Fatal(diff)
+	}
+	must(t, r.cloud.Complete(t.Context(), r.hooks()[0]))
+	if r.logged(logrus.WarnLevel) == 0 {
+		t.Error("the malformed message was not logged")
+	}
+}
+
+func TestAMessageStaysUntilItsNoticeAndItsHookAreStored(t *testing.T) {
+	r := newReader(t)
+	r.noticeErr = errors.New("the API server is down")
+	r.queue.Send(r.Terminating(r.group, r.ids[0]).Event(time.Now()))
+	r.run(aws.QueueOptions{})
+
+	r.await("error", 1)
+	if r.queue.Len() != 1 || len(r.hooks()) != 0 {
+		t.Fatalf("without a notice: %d messages, hooks %v", r.queue.Len(), r.hooks())
+	}
+	r.with(func() { r.noticeErr, r.ledgerErr = nil, errors.New("the ledger is damaged") })
+	testbed.Eventually(t, "the notice is stored", func() bool { return len(r.notices(r.ids[0])) == 1 })
+	r.with(func() { r.counts["error"] = 0 })
+	r.await("error", 1)
+
+	r.with(func() { r.ledgerErr, r.ledger.Hooks, r.counts["error"] = nil, make([]fleet.Hook, 1000), 0 })
+	r.await("error", 1)
+	if r.queue.Len() != 1 {
+		t.Fatal("the message was deleted without its hook")
+	}
+	r.with(func() { r.ledger.Hooks = nil })
+	r.awaitLen(0)
+	if len(r.hooks()) != 1 {
+		t.Errorf("hooks: %v", r.hooks())
+	}
+}
+
+func TestMaintenanceMovesAndIsCalledOff(t *testing.T) {
+	r := newReader(t)
+	r.run(aws.QueueOptions{})
+	now := time.Now()
+	event := asg.Health{Name: "e", Instances: r.ids[:1], Start: now.Add(500 * time.Hour).Truncate(time.Second)}
+	original := event.Event(now)
+	send := func(bodies ...string) fleet.Notice {
+		for _, body := range bodies {
+			r.queue.Send(body)
+			r.awaitLen(0)
+		}
+		return r.notices(r.ids[0])[0]
+	}
+
+	first := send(original)
+	event.Start = event.Start.Add(-100 * time.Hour)
+	if moved := send(event.Event(now.Add(time.Second)), original); !moved.Deadline.Equal(event.Start) || !moved.Seen.Equal(first.Seen) {
+		t.Errorf("moved from %+v to %+v", first, moved)
+	}
+	event.Closed = true
+	send(event.Event(now.Add(2*time.Second)), original)
+	r.wantKinds(r.ids[0])
+}
+
+func TestWhatIsNotOursStaysOnTheQueue(t *testing.T) {
+	r := newReader(t)
+	untagged, now := r.LoneInstance(), time.Now()
+	r.nodes[1].Scope = fleet.Scope{}
+	r.nodes = append(r.nodes, nodeOn(untagged))
+	r.queue.Send(
+		r.Terminating("theirs", "i-0f").Event(now), r.Terminating(r.group, r.ids[1]).Event(now), r.Terminating(r.group, untagged).Event(now),
+		asg.Health{Name: "e", Instances: []string{"i-0f", r.ids[0]}, Start: now.Add(time.Hour)}.Event(now),
+	)
+	r.run(aws.QueueOptions{CheckTag: true})
+	r.await("left", 8)
+
+	if r.queue.Len() != 4 || len(r.hooks()) != 0 {
+		t.Errorf("%d messages are left; hooks: %v", r.queue.Len(), r.hooks())
+	}
+	r.wantKinds(r.ids[0], fleet.ScheduledEvent)
+	r.wantKinds(r.ids[1])
+	r.wantKinds(untagged)
+	if lines := r.logged(logrus.InfoLevel); lines != 5 {
+		t.Errorf("5 instances took %d lines of the log", lines)
+	}
+}
+
+func TestDroppingWhatIsNotOursWaitsForAFreshCacheAndSparesALaunch(t *testing.T) {
+	r := newReader(t)
+	now, joining := time.Now(), r.nodes[1]
+	r.nodes, r.stale = r.nodes[:1], true
+	r.queue.Send(asg.Spot("i-0f", now), r.Launching(r.group, "i-0e").Event(now.Add(-3*time.Hour)), r.Launching(r.group, r.ids[1]).Event(now))
+	r.run(aws.QueueOptions{DeleteIfNodeNotFound: true})
+	r.await("left", 3)
+	if r.queue.Len() != 3 {
+		t.Fatal("a message was judged by a stale cache")
+	}
+
+	r.with(func() { r.stale = false })
+	r.await("dropped", 2)
+	r.awaitLen(1)
+	r.with(func() { r.nodes = append(r.nodes, joining) })
+	r.awaitLen(0)
+	if hooks := r.hooks(); len(hooks) != 1 || !hooks[0].Launch || hooks[0].Node != joining.Name {
+		t.Errorf("hooks: %+v", hooks)
+	}
+	r.wantKinds(r.ids[1])
+}
+
+func TestTheHookThatOurOwnTerminationFiresIsOursWithoutANode(t *testing.T) {
+	r := newReader(t)
+	n := r.nodes[0]
+	r.nodes, r.ledger.Replacements = nil, []fleet.Replacement{{Instance: n.InstanceID}}
+	r.HookTerminations(r.group, r.queue)
+	r.run(aws.QueueOptions{CheckTag: true, ManagedTag: "absent"})
+	_, err := r.cloud.Delete(t.Context(), n, n.InstanceID, "request")
+	must(t, err)
+
+	r.await("stored", 1)
+	must(t, r.cloud.Complete(t.Context(), r.hooks()[0]))
+	if state := r.State(n.InstanceID); state != "terminated" {
+		t.Errorf("the instance is %s", state)
+	}
+}
+
+func TestAMessageFromBeforeTheLastStartIsNoNotice(t *testing.T) {
+	r := newReader(t)
+	before := time.Now().Add(-30 * time.Minute)
+	r.nodes[1].State.VM.Started = time.Now()
+	r.queue.Send(asg.StateChange(r.ids[0], "stopping", before), r.Terminating(r.group, r.ids[0]).Event(before))
+	// With tags to read, the lookup is waited for however slow it is.
+	r.run(aws.QueueOptions{CheckTag: true})
+	r.await("ignored", 2)
+	r.wantKinds(r.ids[0])
+	if len(r.hooks()) != 0 {
+		t.Errorf("hooks: %v", r.hooks())
+	}
+}
+
+func TestWithoutEC2OnlyTheTagCheckHoldsANoticeUp(t *testing.T) {
+	for checkTag, result := range map[bool]string{true: "error", false: "stored"} {
+		t.Run(result, func(t *testing.T) {
+			r := newReader(t)
+			r.Fail(asg.Describe, asg.Denied())
+			r.nodes[1].State.VM.Started = time.Now()
+			r.queue.Send(asg.Spot(r.ids[0], time.Now()), asg.Spot(r.ids[1], time.Now().Add(-time.Minute)))
+			r.run(aws.QueueOptions{CheckTag: checkTag, DeleteIfNodeNotFound: true})
+			r.await(result, 1)
+			if checkTag {
+				r.awaitLen(2)
+				r.wantKinds(r.ids[0])
+				return
+			}
+			r.awaitLen(0)
+			r.wantKinds(r.ids[0], fleet.SpotITN)
+			r.wantKinds(r.ids[1])
+		})
+	}
+}
+
+func TestNeitherAnOutageNorASlowMessageStopsTheQueue(t *testing.T) {
+	r := newReader(t)
+	r.hang = r.nodes[0].Name
+	outage := asg.Denied()
+	outage.Times = 2
+	r.Fail("ReceiveMessage", outage)
+	r.queue.Send(asg.Spot(r.ids[0], time.Now()), asg.Spot(r.ids[1], time.Now()))
+	r.run(aws.QueueOptions{})
+	r.await("stored", 1)
+	r.wantKinds(r.ids[1], fleet.SpotITN)
+	if lines := r.logged(logrus.ErrorLevel); lines != 1 {
+		t.Errorf("one outage was logged %d times", lines)
+	}
+}

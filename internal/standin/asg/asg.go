@@ -1,0 +1,139 @@
+// Package asg stands in for AWS in tests, on loopback: moto for EC2, Auto Scaling
+// and SQS, AWS's own mock for instance metadata, and a front that answers the
+// lifecycle calls, which moto lacks. It knows nothing of the controller.
+package asg
+
+import (
+	"fmt"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+
+	"node-recycler/internal/testbed"
+)
+
+// Where everything is made.
+const (
+	Region = "eu-west-1"
+	Zone   = Region + "a"
+)
+
+// moto is slow to start, so the tests of one binary share it.
+var moto struct {
+	sync.Mutex
+	server
+	names atomic.Int64
+}
+
+// AWS is one test's view of AWS. Its methods are safe for concurrent use.
+type AWS struct {
+	// URL is the front's: the endpoint for the code under test.
+	URL string
+	// These clients go straight to moto: unrecorded, and never made to fail.
+	EC2     *ec2.Client
+	Scaling *autoscaling.Client
+	SQS     *sqs.Client
+
+	t testing.TB
+
+	mu       sync.Mutex
+	calls    []Call
+	failures map[string]*Failure
+	hooks    map[string]Queue   // by group: where its terminate hook is sent
+	actions  map[string]*action // by token
+}
+
+// Start returns a new front to the shared moto, which it starts if need be. It
+// skips the test if moto_server is missing. Call Stop from TestMain.
+func Start(t testing.TB) *AWS {
+	t.Helper()
+	motoURL := startMoto(t)
+	cfg := sdk.Config{
+		Region: Region, BaseEndpoint: &motoURL, RetryMaxAttempts: 1,
+		Credentials: credentials.NewStaticCredentialsProvider("test", "test", ""),
+	}
+	a := &AWS{
+		EC2: ec2.NewFromConfig(cfg), Scaling: autoscaling.NewFromConfig(cfg), SQS: sqs.NewFromConfig(cfg),
+		t: t, failures: map[string]*Failure{}, hooks: map[string]Queue{}, actions: map[string]*action{},
+	}
+	front := httptest.NewServer(a.front(motoURL))
+	t.Cleanup(func() {
+		front.CloseClientConnections() // or a long poll would hold up Close
+		front.Close()
+	})
+	a.URL = front.URL
+	return a
+}
+
+func startMoto(t testing.TB) string {
+	t.Helper()
+	const program = "moto_server"
+	testbed.Need(t, program)
+	moto.Lock()
+	defer moto.Unlock()
+	if moto.url == "" {
+		env := []string{"AWS_EC2_METADATA_DISABLED=true", "MOTO_EC2_LOAD_DEFAULT_AMIS=false"}
+		s, err := serve(program, env, func(port string) []string { return []string{"--host", "127.0.0.1", "--port", port} })
+		if err != nil {
+			t.Fatal(err)
+		}
+		moto.server = s
+	}
+	return moto.url
+}
+
+// Stop ends the shared moto, if it was started.
+func Stop() {
+	moto.Lock()
+	defer moto.Unlock()
+	if moto.url != "" {
+		moto.stop()
+		moto.server = server{}
+	}
+}
+
+// Env is the environment that points the SDK here, and nowhere else.
+func (a *AWS) Env() []string {
+	return append(Fence(),
+		// The SDK makes its client for credentials before it reads the general endpoint.
+		"AWS_ENDPOINT_URL="+a.URL, "AWS_ENDPOINT_URL_STS="+a.URL, "AWS_REGION="+Region,
+		"AWS_WEB_IDENTITY_TOKEN_FILE=", "AWS_CONTAINER_CREDENTIALS_FULL_URI=", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI=",
+		"AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test", "AWS_SESSION_TOKEN=", "AWS_PROFILE=",
+		"AWS_CONFIG_FILE="+os.DevNull, "AWS_SHARED_CREDENTIALS_FILE="+os.DevNull,
+	)
+}
+
+// Fence is an environment in which a request to any address but loopback fails
+// before it is looked up. Go reads it once, so set it in TestMain too.
+func Fence() []string {
+	const nowhere = "http://127.0.0.1:1"
+	return []string{"HTTPS_PROXY=" + nowhere, "HTTP_PROXY=" + nowhere, "NO_PROXY=", "no_proxy=", "AWS_EC2_METADATA_DISABLED=true"}
+}
+
+// Setenv applies an environment to this process for the length of a test.
+func Setenv(t testing.TB, env []string) {
+	t.Helper()
+	for _, pair := range env {
+		name, value, _ := strings.Cut(pair, "=")
+		t.Setenv(name, value)
+	}
+}
+
+// unique returns a name that no other test of this binary has.
+func unique(prefix string) string { return fmt.Sprintf("%s-%d", prefix, moto.names.Add(1)) }
+
+func (a *AWS) must(err error) {
+	a.t.Helper()
+	if err != nil {
+		a.t.Fatalf("AWS stand-in: %v", err)
+	}
+}

@@ -1,0 +1,29 @@
+package asg
+
+import (
+	"testing"
+
+	"node-recycler/internal/testbed"
+)
+
+// Metadata starts AWS's ec2-metadata-mock, with IMDSv2 only, for the length of a
+// test, and returns its URL. args are the mock's own: "spot", "--mock-delay-sec=2".
+// Without a subcommand it announces every kind of notice at once.
+func Metadata(t testing.TB, args ...string) string {
+	t.Helper()
+	const program = "ec2-metadata-mock"
+	testbed.Need(t, program)
+	s, err := serve(program, []string{"HOME=" + t.TempDir()}, func(port string) []string {
+		return append(args[:len(args):len(args)], "--hostname", "127.0.0.1", "--port", port, "--imdsv2", "--mock-ip-count=-1")
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(s.stop)
+	return s.url
+}
+
+// MetadataEnv is the environment that points an agent at a metadata server.
+func MetadataEnv(url string) []string {
+	return []string{"AWS_EC2_METADATA_DISABLED=false", "AWS_EC2_METADATA_SERVICE_ENDPOINT=" + url}
+}

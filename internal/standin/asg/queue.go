@@ -1,0 +1,54 @@
+package asg
+
+import (
+	"context"
+	"strconv"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+)
+
+// Queue is an SQS queue.
+type Queue struct {
+	URL string
+	aws *AWS
+}
+
+// Queue makes an empty queue.
+func (a *AWS) Queue() Queue {
+	a.t.Helper()
+	out, err := a.SQS.CreateQueue(a.t.Context(), &sqs.CreateQueueInput{QueueName: sdk.String(unique("queue"))})
+	a.must(err)
+	return Queue{URL: sdk.ToString(out.QueueUrl), aws: a}
+}
+
+// Send puts messages on the queue, in order.
+func (q Queue) Send(bodies ...string) {
+	q.aws.t.Helper()
+	for _, body := range bodies {
+		q.aws.must(q.send(q.aws.t.Context(), body))
+	}
+}
+
+func (q Queue) send(ctx context.Context, body string) error {
+	_, err := q.aws.SQS.SendMessage(ctx, &sqs.SendMessageInput{QueueUrl: &q.URL, MessageBody: &body})
+	return err
+}
+
+// Len counts the messages that have not been deleted, hidden ones too.
+func (q Queue) Len() int {
+	q.aws.t.Helper()
+	names := []types.QueueAttributeName{
+		types.QueueAttributeNameApproximateNumberOfMessages, types.QueueAttributeNameApproximateNumberOfMessagesNotVisible,
+	}
+	out, err := q.aws.SQS.GetQueueAttributes(q.aws.t.Context(), &sqs.GetQueueAttributesInput{QueueUrl: &q.URL, AttributeNames: names})
+	q.aws.must(err)
+	total := 0
+	for _, name := range names {
+		count, err := strconv.Atoi(out.Attributes[string(name)])
+		q.aws.must(err)
+		total += count
+	}
+	return total
+}
