@@ -43,12 +43,16 @@ type app struct {
 
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
+		a.demoCommand(),
 		a.windowsCommand(),
+		a.simulateCommand(),
 		a.planCommand(),
 		a.checkCommand(),
 		a.recycleCommand(),
 		a.pauseCommand(),
 		a.resumeCommand(),
+		a.runCommand(),
+		a.agentCommand(),
 		a.cleanupCommand(),
 		a.versionCommand(),
 	}

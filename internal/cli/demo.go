@@ -1,0 +1,201 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"node-recycler/internal/config"
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/internal/report"
+	"node-recycler/internal/sim"
+	"node-recycler/internal/typed"
+)
+
+const (
+	demoHours = "09:00 - 12:00, 20:00 - 24:00"
+	demoZone  = "Europe/Amsterdam"
+	demoDays  = 3
+
+	// A served demo moves on at each frame: slowly while a node is retiring.
+	demoFrame      = 250 * time.Millisecond
+	demoSlowStride = 4 * time.Second
+	demoFastStride = 5 * time.Minute
+)
+
+func (a *app) demoCommand() *cobra.Command {
+	var serve bool
+	var address string
+	cmd := &cobra.Command{
+		Use: "demo", GroupID: lookCommands, Args: noArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Short: "Play a few days of a small cluster; needs no cluster, credentials or network",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			a.started = true
+			if serve {
+				return a.serveDemo(cmd.Context(), address)
+			}
+			return a.playDemo(cmd.Context())
+		},
+	}
+	cmd.Flags().BoolVar(&serve, "serve", false, "show it live on the status page")
+	cmd.Flags().StringVar(&address, "listen", "", "loopback `address` to serve on (default METRICS_LISTEN_ADDRESS's port, or 127.0.0.1:9001)")
+	return cmd
+}
+
+// demo is a simulated cluster with a story, which it tells as it happens.
+type demo struct {
+	*sim.World
+	app *app
+	cfg *config.Config
+	day string
+}
+
+// newDemo takes none of the user's settings, so that the story is always the same.
+func (a *app) newDemo() (*demo, error) {
+	flags := pflag.NewFlagSet("demo", pflag.ContinueOnError)
+	config.AddFlags(flags)
+	if err := flags.Parse([]string{"--whitelist-hours", demoHours, "--timezone", demoZone}); err != nil {
+		return nil, err
+	}
+	cfg, err := config.Load(flags, func(string) string { return "" })
+	if err != nil {
+		return nil, err
+	}
+	year, month, day := a.now().In(cfg.Location()).Date()
+	on := func(days, hour, minute int) time.Time {
+		return time.Date(year, month, day+days, hour, minute, 0, 0, cfg.Location()).UTC()
+	}
+
+	d := &demo{app: a, cfg: cfg}
+	d.World = sim.New(sim.Options{Settings: &cfg.Plan, Interval: cfg.Interval, Start: on(0, 8, 30), Seed: 1, Record: d.tell})
+	zones, managed := []string{"zone-a", "zone-b"}, fleet.Scope{Filtered: true, Managed: true}
+	web := d.AddPool(sim.Pool{Name: "web", Size: 4, Zones: zones, Class: fleet.Preemptible, Scope: managed, Age: 20 * time.Hour})
+	batch := d.AddPool(sim.Pool{Name: "batch", Size: 3, Zones: zones, Class: fleet.Preemptible, Scope: managed, Age: 9 * time.Hour})
+	gpu := d.AddPool(sim.Pool{Name: "gpu", Size: 1, Zones: zones, Scope: fleet.Scope{Filtered: true}, Age: 12 * typed.Day})
+
+	d.ScheduleMaintenance(gpu[0], on(1, 13, 0))
+	d.At(on(0, 8, 31), func() {
+		for _, e := range d.Plan().Entries {
+			if e.Node.Name == web[0] {
+				d.AddGuardedPod(web[0], "checkout-0", "checkout", e.Start.Add(3*time.Minute))
+			}
+		}
+	})
+	d.At(on(0, 15, 40), func() { d.Preempt(batch[1]) })
+
+	printf(a.stdout, `Google stops a preemptible VM after 24 hours, and nodes born together die together.
+This is the real controller getting there first, in a simulated cluster:
+
+  web     4 preemptible nodes, born together 20 hours ago
+  batch   3 preemptible nodes, born together 9 hours ago
+  gpu     1 ordinary node, with host maintenance tomorrow at 13:00
+  WHITELIST_HOURS=%q  TIMEZONE=%s
+`, demoHours, demoZone)
+	return d, nil
+}
+
+// tell prints an event: every step on the first day, and then only the news.
+func (d *demo) tell(e fleet.Event) {
+	if e.Node == nil {
+		return
+	}
+	detailed := e.Time.Sub(d.Start) < 4*time.Hour || e.Kind != fleet.Expiry
+	text := e.Message
+	switch {
+	case e.Reason == fleet.ReasonPlanned && e.Time.Equal(d.Start):
+		text = "planned for " + moment(e.Start, d.cfg.Location()) + "; the cloud's deadline is " + moment(e.Deadline, d.cfg.Location())
+	case e.Reason == fleet.ReasonStarted && detailed:
+		text = "cordoned for " + string(e.Kind) + ", and draining"
+	case e.Reason == fleet.ReasonEnded && e.Result == fleet.Recycled:
+		text = "recycled at " + roughly(e.Start.Sub(e.Node.State.VM.Started)) + " old: drained, VM deleted, Node deleted"
+	case e.Reason == fleet.ReasonEnded && e.Result == fleet.Drained:
+		text = "drained in " + roughly(e.Took) + ", ahead of the cloud"
+	case e.Reason == fleet.ReasonUncordoned, e.Reason == fleet.ReasonDrainBlocked && e.Passing, e.Reason == fleet.ReasonMissedWindow:
+	default:
+		return
+	}
+	local := e.Time.In(d.cfg.Location())
+	if day := local.Format("Monday 2 January"); day != d.day {
+		d.day = day
+		printf(d.app.stdout, "\n%s\n", day)
+	}
+	printf(d.app.stdout, "  %s  %-8s %s\n", local.Format("15:04"), e.Node.Name, text)
+}
+
+func (a *app) playDemo(ctx context.Context) error {
+	d, err := a.newDemo()
+	if err != nil {
+		return err
+	}
+	if err := d.RunUntil(ctx, d.Start.Add(demoDays*typed.Day)); err != nil {
+		return err
+	}
+	printf(a.stdout, "\n")
+	printSimulation(a.stdout, d.Report(), d.cfg.Plan.Default.Calendar)
+	printf(a.stdout, `
+Next:
+  node-recycler demo --serve                              watch this on the status page
+  node-recycler simulate --nodes 50 -w "22:00 - 06:00"    try your own hours
+  kubectl get nodes -o json | node-recycler plan -f -     plan for your own nodes
+`)
+	return nil
+}
+
+// demoAddress keeps the demo on loopback, whatever a controller would listen on.
+func (a *app) demoAddress(given string) (string, error) {
+	if given == "" {
+		if _, port, err := net.SplitHostPort(a.getenv("METRICS_LISTEN_ADDRESS")); err == nil {
+			return net.JoinHostPort("127.0.0.1", port), nil
+		}
+		return "127.0.0.1:9001", nil
+	}
+	host, port, err := net.SplitHostPort(given)
+	if host == "" || host == "localhost" {
+		host = "127.0.0.1"
+	}
+	if err != nil || !net.ParseIP(host).IsLoopback() {
+		return "", badInput("--listen: %s is not a loopback address; write one such as 127.0.0.1:9001", typed.Quote(given))
+	}
+	return net.JoinHostPort(host, port), nil
+}
+
+func (a *app) serveDemo(ctx context.Context, address string) error {
+	address, err := a.demoAddress(address)
+	if err != nil {
+		return err
+	}
+	var shown atomic.Pointer[plan.Result]
+	metrics := report.NewMetrics(buildVersion(), shown.Load)
+	metrics.SetLeader(true)
+	server, err := report.Listen(report.ServerOptions{Address: address, Metrics: metrics, Page: &report.PageOptions{
+		Latest: shown.Load, Refresh: time.Second, Version: buildVersion(), Banner: "Demo: a simulated cluster on a fast clock.",
+	}})
+	if err != nil {
+		return err
+	}
+	d, err := a.newDemo()
+	if err != nil {
+		return errors.Join(err, server.Close())
+	}
+	printf(a.stdout, "\nThe status page is at http://%s/ until you press Ctrl-C.\n", server.Addr())
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(ctx) }()
+	for next := d.Start; d.RunUntil(ctx, next) == nil; pause(ctx, demoFrame) {
+		res := d.Plan()
+		shown.Store(res)
+		next = d.Now().Add(demoFastStride)
+		for _, e := range res.Entries {
+			if phase := e.Node.Phase(); phase == fleet.Draining || phase == fleet.Releasing {
+				next = d.Now().Add(demoSlowStride)
+			}
+		}
+		next = fleet.Earliest(next, res.Next)
+	}
+	return <-served
+}

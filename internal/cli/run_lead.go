@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/report"
+	"node-recycler/killer"
+	"node-recycler/kube"
+)
+
+// longestRetry is the longest pause between attempts at what a leader must do.
+const longestRetry = 30 * time.Second
+
+type wallClock struct{}
+
+func (wallClock) Now() time.Time                         { return time.Now() }
+func (wallClock) After(d time.Duration) <-chan time.Time { return time.After(d) }
+
+// lead runs the killer, and all else that only one replica may, until ctx ends.
+func (c *controller) lead(ctx context.Context, cluster *kube.Cluster) {
+	if ctx.Err() != nil {
+		return
+	}
+	c.health.SetStandby(false)
+	c.metrics.SetLeader(true)
+	defer c.health.SetStandby(true)
+	defer c.metrics.SetLeader(false)
+
+	sinks := []func(fleet.Event){report.NewEventLog(c.log).Record, c.metrics.Record}
+	gate := newGate(c.client, c.clouds, c.log)
+	var side sync.WaitGroup
+	defer side.Wait()
+	if c.cfg.DryRun {
+		c.log.Info("Dry run: planning only")
+	} else {
+		c.log.WithField("namespace", c.client.Namespace()).Info("Leading")
+		events := c.client.Events(ctx)
+		defer events.Close()
+		if sinks = append(sinks, events.Record); c.webhook != nil {
+			sinks = append(sinks, c.webhook.Record)
+		}
+		c.gate.Store(gate)
+		defer c.gate.Store(nil)
+		c.startSideWork(ctx, &side, cluster, gate)
+	}
+
+	k := killer.New(killer.Options{
+		Settings: &c.cfg.Plan, Interval: c.cfg.Interval, DryRun: c.cfg.DryRun,
+		Cluster: cluster, Clouds: map[string]killer.Cloud{"gce": c.clouds.gce, "aws": c.clouds.aws}, Hooks: c.clouds.aws,
+		Clock: wallClock{}, Preflight: gate.preflight, NewRequestID: uuid.NewString,
+		Record: func(e fleet.Event) {
+			for _, record := range sinks {
+				record(e)
+			}
+		},
+	})
+	c.killer.Store(k)
+	defer c.killer.Store(nil)
+	c.preview.Store(nil)
+	k.Run(ctx)
+}
+
+// startSideWork starts what a leader does besides planning and retiring.
+func (c *controller) startSideWork(ctx context.Context, side *sync.WaitGroup, cluster *kube.Cluster, gate *gate) {
+	side.Go(func() { gate.watch(ctx, cluster) })
+	side.Go(func() {
+		c.insist(ctx, "publish the settings", func(ctx context.Context) error { return c.client.PublishSettings(ctx, c.cfg.Publish()) })
+	})
+	side.Go(func() {
+		nodes := cluster.Snapshot().Nodes
+		logFindings(ctx, c.log, checkSelection(c.cfg, nodes))
+		logFindings(ctx, c.log, c.client.CheckWorkloads(ctx, nodes))
+	})
+	if c.cfg.Queue.URL != "" {
+		options := queueOptions(c.cfg)
+		options.Log, options.Count = c.log, c.metrics.CountQueueMessage
+		side.Go(func() { c.clouds.aws.Queue(options, cluster).Run(ctx) })
+	}
+	if c.cfg.CleanShutdownPods {
+		side.Go(func() { c.sweep(ctx) })
+	}
+}
+
+func (c *controller) sweep(ctx context.Context) {
+	for ok := true; ok; ok = pause(ctx, c.cfg.Interval) {
+		pods, err := c.client.SweepShutdownPods(ctx)
+		for _, pod := range pods {
+			c.log.WithField("pod", pod).Info("Deleted a dead pod that a node shutdown left behind")
+		}
+		if err != nil && ctx.Err() == nil {
+			c.log.WithError(err).Warn("Could not clean up after node shutdowns, and will try again")
+		}
+	}
+}
+
+// insist does something, with backoff, until it succeeds or ctx ends.
+func (c *controller) insist(ctx context.Context, doing string, do func(context.Context) error) {
+	for wait := time.Second; ; wait = min(2*wait, longestRetry) {
+		err := do(ctx)
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		c.log.WithError(err).Warn("Could not " + doing + ", and will try again")
+		pause(ctx, wait)
+	}
+}
+
+// pause waits, and reports whether ctx is still live.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
