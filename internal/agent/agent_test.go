@@ -196,6 +196,26 @@ func TestAMovedEventKeepsItsFirstSighting(t *testing.T) {
 	})
 }
 
+func TestARestartDoesNotPutOffAWarningThatStatesNoTime(t *testing.T) {
+	scenario(t, func(_ *testing.T, m *machine) {
+		warning := func(in time.Duration) fleet.Notice {
+			return fleet.Notice{ID: "scheduled", Kind: fleet.ScheduledEvent, Deadline: time.Now().Add(in)}
+		}
+		m.start(false)
+		want := seenNow(warning(time.Hour), "first")
+		m.say("scheduled", warning(time.Hour))
+		pass(40 * time.Minute)
+		m.restart("first")
+		m.say("scheduled", warning(time.Hour))
+		m.want(want)
+
+		// An event that is put off by more than a warning's length has really moved.
+		want.Deadline = warning(2 * time.Hour).Deadline
+		m.say("scheduled", warning(2*time.Hour))
+		m.want(want)
+	})
+}
+
 func TestAFailingFeedKeepsItsNoticesAcrossARestart(t *testing.T) {
 	scenario(t, func(t *testing.T, m *machine) {
 		m.start(false)

@@ -9,6 +9,10 @@ import (
 	"node-recycler/internal/fleet"
 )
 
+// longestWarning is the most that a cloud gives without stating a time: Google's
+// hour before it stops a VM with its host.
+const longestWarning = time.Hour
+
 // word is the last good report of one feed.
 type word struct {
 	feed    string
@@ -52,11 +56,16 @@ func stamp(n *fleet.Node, old []fleet.Notice, c fleet.Notice, now time.Time) fle
 		return c
 	}
 	c.Seen, c.Instance, c.BootID = first.Seen, first.Instance, first.BootID
-	// A feed may count such a deadline from when it first looked, which a restart resets.
-	if c.Kind.Immediate() && !first.Deadline.IsZero() && !c.Deadline.Before(first.Deadline) {
+	if countsDown(c, now) && !first.Deadline.IsZero() && !c.Deadline.Before(first.Deadline) {
 		c.Deadline, c.Ends, c.Issued = first.Deadline, first.Ends, first.Issued
 	}
 	return c
+}
+
+// countsDown recognises a last warning. It states no time, so a feed may count
+// its deadline from when it first looked, which a restart of the agent resets.
+func countsDown(c fleet.Notice, now time.Time) bool {
+	return c.Kind.Immediate() || c.Ends.IsZero() && c.Deadline.Sub(now) <= longestWarning
 }
 
 // tookPlace recognises a scheduled event that has rebooted the machine and is
