@@ -7,6 +7,8 @@ import (
 	"os/exec"
 	"testing"
 	"time"
+
+	"node-recycler/internal/testbed"
 )
 
 // chromium drives a headless browser through the DevTools protocol, on a pipe.
@@ -25,10 +27,7 @@ type params = map[string]any
 
 func startChromium(t *testing.T) *chromium {
 	t.Helper()
-	program, err := exec.LookPath("chromium")
-	if err != nil {
-		t.Skip(err)
-	}
+	testbed.Need(t, "chromium")
 	profile, err := os.MkdirTemp("", "chromium")
 	if err != nil {
 		t.Fatal(err)
@@ -43,7 +42,7 @@ func startChromium(t *testing.T) *chromium {
 	}
 	theirIn, commands := newPipe(t)
 	answers, theirOut := newPipe(t)
-	cmd := exec.Command(program, append(args, "about:blank")...)
+	cmd := exec.Command("chromium", append(args, "about:blank")...)
 	cmd.ExtraFiles = []*os.File{theirIn, theirOut}
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
@@ -131,7 +130,7 @@ func (c *chromium) eval(script string) string {
 
 func (c *chromium) await(condition string) {
 	c.t.Helper()
-	eventually(c.t, condition, func() bool { return c.eval(condition) == "true" })
+	testbed.Eventually(c.t, condition, func() bool { return c.eval(condition) == "true" })
 }
 
 func (c *chromium) expect(script, want string) {

@@ -162,12 +162,3 @@ func get(h http.Handler, target string) (status int, body string) {
 	h.ServeHTTP(w, httptest.NewRequest(http.MethodGet, target, http.NoBody))
 	return w.Code, w.Body.String()
 }
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for limit := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(limit) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}

@@ -193,6 +193,9 @@ func rowOf(e *plan.Entry, calendar int, s scale, c clock) row {
 		r.Class, r.Tag = "blocked", "Blocked"
 	case e.Node.Retiring():
 		r.Class, r.Tag = "retiring", string(e.Node.Phase())
+		if r.Note == r.Tag {
+			r.Note = ""
+		}
 	case e.Missed:
 		r.Class, r.Tag = "missed", "Missed"
 	case end.IsZero():

@@ -24,8 +24,8 @@ func planJSON(t *testing.T, r *plan.Result) string {
 }
 
 func TestPlanJSONIsSoonestFirstWithNullForNone(t *testing.T) {
-	r := resultOf(t, idle("a", "", "not managed"), expiring("b", "web", "", "3h"), expiring("c", "web", "1h0.5s", "2h"),
-		retiring(expiring("d", "web", "-1m", "5h"), fleet.Draining))
+	r := resultOf(t, idle("a", "", "not managed"), retiring(expiring("d", "web", "-1m", "5h"), fleet.Draining),
+		expiring("c", "web", "1h0.5s", "2h"), expiring("b", "web", "", "3h"))
 	r.Entries[2].Start = r.Entries[2].Start.In(time.FixedZone("east", 3600))
 	r.Ledger.Steering.Paused = true
 	r.Warnings = []plan.Warning{{Reason: fleet.ReasonLedgerDamaged, Message: "unreadable"}}

@@ -156,8 +156,8 @@ func TestAStopLetsARequestFinish(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = response.Body.Close() }()
-	if body, _ := io.ReadAll(response.Body); string(body) != "ok    loop\n" {
-		t.Errorf("got %q", body)
+	if body, _ := io.ReadAll(response.Body); string(body) != "ok    loop\n" || ctx.Err() == nil {
+		t.Fatalf("got %q, with the stop at %v", body, ctx.Err())
 	}
 	if err := <-ended; err != nil {
 		t.Error(err)

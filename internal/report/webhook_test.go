@@ -15,6 +15,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/testbed"
 )
 
 // rig is a Webhook whose retries take no time. Read its fields after flush.
@@ -54,7 +55,7 @@ func (r *rig) flush(t *testing.T, messages int) {
 	running.Go(func() { r.Run(ctx) })
 	defer running.Wait()
 	defer stop()
-	eventually(t, "every message has ended", func() bool {
+	testbed.Eventually(t, "every message to end", func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		return r.counts[delivered]+r.counts[failed]+r.counts[dropped] >= messages
@@ -93,6 +94,7 @@ func TestOnlyStartsEndsAndCallsForAPersonArePosted(t *testing.T) {
 	}, warningReasons...) {
 		r.Record(fleet.Event{Reason: reason})
 	}
+	r.Record(fleet.Event{Reason: fleet.ReasonDrainBlocked, Warning: true, Passing: true})
 	r.flush(t, 10)
 
 	var got []string
