@@ -37,13 +37,12 @@ func (c *Client) SweepShutdownPods(ctx context.Context) ([]string, error) {
 }
 
 func leftByShutdown(pod *corev1.Pod) bool {
-	// A Job holds a finalizer on a pod until it has counted it, and other
-	// controllers may do likewise.
+	// A finalizer means that some controller has yet to take note of the pod.
 	if pod.Status.Phase != corev1.PodFailed || pod.DeletionTimestamp != nil || len(pod.Finalizers) > 0 {
 		return false
 	}
-	// With restartPolicy OnFailure, or a back-off for each index, a Job goes on
-	// reading its failed pods after that. They go when the Job does.
+	// A Job counts its failed pods, and backs off by them. We may not read Jobs to
+	// see which have ended, so their pods are left to go with them.
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "Job" {
 		return false
 	}

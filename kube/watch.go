@@ -126,6 +126,9 @@ func (w *watcher[T, L]) follow(ctx context.Context, from string, synced func()) 
 
 	stream, err := w.open(bounded, cancel, from, life)
 	if err = w.client.settle(ctx, what, err); err != nil {
+		if apierrors.IsTooManyRequests(err) {
+			return from, err // a list would only add to its load
+		}
 		// The server may have lost its history, or been restored, while it was away.
 		return "", err
 	}

@@ -1,0 +1,293 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testbed"
+)
+
+// lag makes the watches that are opened from now on deliver nothing until the
+// returned function is called.
+func (w *world) lag() (catchUp func()) {
+	held, catchUp := context.WithCancel(w.t.Context())
+	w.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
+		if r.URL.Query().Has("watch") {
+			rw = heldWriter{rw, held.Done()}
+		}
+		server.ServeHTTP(rw, r)
+	})
+	return catchUp
+}
+
+type heldWriter struct {
+	http.ResponseWriter
+	until <-chan struct{}
+}
+
+func (h heldWriter) Unwrap() http.ResponseWriter { return h.ResponseWriter }
+
+func (h heldWriter) Write(data []byte) (int, error) {
+	<-h.until
+	return h.ResponseWriter.Write(data)
+}
+
+func TestOnlyRealChangesAreReported(t *testing.T) {
+	w := newWorld(t, "a", "b", "c")
+	k := w.watch()
+
+	heartbeat := w.edit("a", `{"status":{"images":[{"names":["x"]}]}}`, "status")
+	w.edit("b", `{"spec":{"unschedulable":true}}`)
+	ok(t, w.Admin.CoreV1().Nodes().Delete(t.Context(), "c", metav1.DeleteOptions{}))
+	equal(t, "changes", w.changes(), []string{"b", "c"})
+	equal(t, "the version after a heartbeat", k.Node("a").Version, heartbeat.ResourceVersion)
+	equal(t, "requests", len(w.Requests(t)), 4) // a list and a watch each
+}
+
+func TestTheFirstReadIsPaged(t *testing.T) {
+	w := newWorld(t)
+	var nodes []*corev1.Node
+	var want []string
+	for i := range pageSize + 1 {
+		want = append(want, fmt.Sprintf("n%03d", i))
+		nodes = append(nodes, testbed.Node(want[i]))
+	}
+	w.AddNodes(t, nodes...)
+	equal(t, "nodes", names(w.watch().Snapshot().Nodes), want)
+	equal(t, "lists", w.count("list", "nodes"), 2)
+	equal(t, "nodes read once", names(must(w.client.ReadSnapshot(t.Context()))(t).Nodes), want)
+}
+
+func TestMarkIsOneConditionalPatch(t *testing.T) {
+	w, ctx := newWorld(t, "a"), t.Context()
+	w.edit("a", `{"metadata":{"annotations":{"node-recycler/recycle":"true","`+fleet.LegacyAnnotation+`":"x"}}}`)
+	k := w.watch()
+	before := k.Node("a")
+
+	marked := must(k.Mark(ctx, before, draining(before)))(t)
+	equal(t, "stored marks", Reader{}.Node(w.node("a")).Marks, draining(before))
+	equal(t, "writes", w.writes(), []string{"patch nodes"})
+	fails(t, errorOf(k.Mark(ctx, before, fleet.Marks{})), fleet.ErrConflict)
+
+	must(k.Mark(ctx, marked, fleet.Marks{}))(t)
+	full, fresh := w.node("a"), testbed.Node("a")
+	equal(t, "annotations", full.Annotations, fresh.Annotations)
+	equal(t, "labels", full.Labels, fresh.Labels)
+	equal(t, "spec", full.Spec, fresh.Spec)
+	equal(t, "changes", w.changes(), nil)
+	equal(t, "failed calls", len(w.failedCalls()), 0)
+}
+
+func TestAnEchoThatOvertakesItsReplyIsNoChange(t *testing.T) {
+	w := newWorld(t, "a")
+	k := w.watch()
+	for _, meddle := range []bool{false, true} {
+		before, reply, done := k.Node("a"), make(chan struct{}), make(chan error)
+		w.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
+			server.ServeHTTP(heldWriter{rw, reply}, r)
+		})
+		go func() { done <- errorOf(k.Mark(t.Context(), before, fleet.Marks{Cordoned: !before.Cordoned})) }()
+		w.eventually("the echo", func() bool { return k.Node("a").Cordoned != before.Cordoned })
+		var want []string
+		if meddle {
+			w.edit("a", `{"metadata":{"annotations":{"node-recycler/recycle":"now"}}}`)
+			w.eventually("the other's change", func() bool { return k.Node("a").Request.Now })
+			want = []string{"a"}
+		}
+		close(reply)
+		ok(t, <-done)
+		equal(t, "changes", w.changes(), want)
+	}
+}
+
+func TestOurWritesShowAtOnceBehindALaggingWatch(t *testing.T) {
+	w, ctx := newWorld(t, "a", "b", "c", "d"), t.Context()
+	catchUp := w.lag()
+	k := w.watch()
+	w.edit("a", `{"metadata":{"annotations":{"node-recycler/recycle":"now"}}}`)
+	w.edit("b", `{"spec":{"unschedulable":true}}`)
+	ok(t, w.Admin.CoreV1().Nodes().Delete(ctx, "c", metav1.DeleteOptions{}))
+
+	fails(t, k.DeleteNode(ctx, k.Node("b")), fleet.ErrConflict)
+	ok(t, k.DeleteNode(ctx, must(k.Refresh(ctx, "b"))(t)))
+	a := must(k.Refresh(ctx, "a"))(t)
+	must(k.Mark(ctx, a, draining(a)))(t)
+	fails(t, errorOf(k.Refresh(ctx, "c")), fleet.ErrGone)
+	equal(t, "nodes", names(k.Snapshot().Nodes), []string{"a", "d"})
+	equal(t, "retiring", k.Node("a").Retiring(), true)
+	equal(t, "changes", w.changed.take(), []string{"b", "a", "c"})
+
+	w.edit("d", `{"spec":{"unschedulable":true}}`)
+	must(w.Admin.CoreV1().ConfigMaps(home).Create(ctx, configMap("steering", "pause"), metav1.CreateOptions{}))(t)
+	ok(t, k.CatchUp(ctx))
+	equal(t, "changes from catching up", w.changed.take(), []string{"d", ""})
+	equal(t, "paused", k.Ledger().Steering.Paused, true)
+
+	catchUp()
+	equal(t, "changes from the old events", w.changes(), nil)
+}
+
+func TestDeletingANode(t *testing.T) {
+	w, ctx := newWorld(t, "replaced", "held", "foreign"), t.Context()
+	w.edit("held", `{"metadata":{"finalizers":["example.com/hold"]}}`)
+	w.edit("foreign", `{"metadata":{"annotations":{"node-recycler/state":"{\"v\":2}"}}}`)
+	w.lag()
+	k := w.watch()
+
+	ok(t, w.Admin.CoreV1().Nodes().Delete(ctx, "replaced", metav1.DeleteOptions{}))
+	old := *k.Node("replaced")
+	old.Version = w.AddNodes(t, testbed.Node("replaced"))[0].ResourceVersion
+	fails(t, k.DeleteNode(ctx, &old), fleet.ErrConflict)
+	ok(t, k.DeleteNode(ctx, k.Node("held")))
+	equal(t, "removing", k.Node("held").Removing, true)
+	fails(t, k.DeleteNode(ctx, k.Node("foreign")), fleet.ErrRefused)
+}
+
+func TestAnOutageIsStaleObservedAndMended(t *testing.T) {
+	w := newWorld(t, "a", "b")
+	k := w.watch()
+	w.proxy.Cut()
+	w.eventually("a stale cache", func() bool { return k.Snapshot().Stale && slices.Contains(w.changed.all(), "") })
+	w.eventually("a failed call", func() bool { return len(w.failedCalls()) > 0 })
+
+	ok(t, w.Admin.CoreV1().Nodes().Delete(t.Context(), "a", metav1.DeleteOptions{}))
+	w.AddNodes(t, testbed.Node("c"))
+	w.proxy.Intercept(nil)
+	w.eventually("a fresh cache", func() bool {
+		s := k.Snapshot()
+		return !s.Stale && slices.Equal(names(s.Nodes), []string{"b", "c"})
+	})
+}
+
+func TestWaitSyncedSaysWhatIsInTheWay(t *testing.T) {
+	w := newWorld(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	k := w.connect(w.account("nobody", nil)).Watch(t.Context(), func(string) { cancel() }, nil)
+	fails(t, k.WaitSynced(ctx), fleet.ErrDenied)
+	equal(t, "stale", k.Snapshot().Stale, true)
+}
+
+func TestARequestIsRepeatedWhenTheServerSaysLater(t *testing.T) {
+	w := newWorld(t, "a")
+	var asked atomic.Int32
+	w.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
+		if asked.Add(1) > 1 {
+			server.ServeHTTP(rw, r)
+			return
+		}
+		rw.Header().Set("Retry-After", "1")
+		rw.WriteHeader(http.StatusTooManyRequests)
+	})
+	began := time.Now()
+	must(w.client.GetNode(t.Context(), "a"))(t)
+	equal(t, "waited", time.Since(began) >= time.Second, true)
+}
+
+func TestUpdateNoticesTouchesOneAnnotation(t *testing.T) {
+	w, ctx := newWorld(t, "a"), t.Context()
+	notice := fleet.Notice{ID: "spot", Kind: fleet.SpotITN, Source: fleet.SourceIMDS}
+	set := func(notices ...fleet.Notice) func(*fleet.Node, []fleet.Notice) []fleet.Notice {
+		return func(*fleet.Node, []fleet.Notice) []fleet.Notice { return notices }
+	}
+	agent := w.connect(w.account("agent", []Rule{{Verb: "get", Resource: "nodes"}, {Verb: "patch", Resource: "nodes"}}))
+	tries := 0
+	ok(t, agent.UpdateNotices(ctx, "a", fleet.AgentNotices, func(_ *fleet.Node, old []fleet.Notice) []fleet.Notice {
+		if tries++; tries == 1 {
+			w.edit("a", `{"spec":{"unschedulable":true}}`)
+		}
+		return append(old, notice)
+	}))
+	ok(t, agent.UpdateNotices(ctx, "a", fleet.AgentNotices, set(notice)))
+	equal(t, "patches: one that lost, one that won", w.count("patch", "nodes"), 2)
+
+	w.lag()
+	k := w.watch()
+	ok(t, k.UpdateNotices(ctx, "a", fleet.QueueNotices, set(notice)))
+	equal(t, "notices", k.Node("a").Notices, []fleet.Notice{notice, notice})
+	equal(t, "changes", w.changed.take(), []string{"a"})
+	ok(t, k.UpdateNotices(ctx, "a", fleet.AgentNotices, set()))
+	equal(t, "annotations", keysWithPrefix(w.node("a").Annotations, fleet.Prefix), []string{fleet.QueueNotices})
+	fails(t, k.UpdateNotices(ctx, "a", fleet.QueueNotices, set(fleet.Notice{Kind: fleet.Manual})), fleet.ErrRefused)
+	fails(t, k.UpdateNotices(ctx, "b", fleet.QueueNotices, set(notice)), fleet.ErrGone)
+}
+
+func configMap(key, text string) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: Name}, Data: map[string]string{key: text}}
+}
+
+func addHook(name string) func(*fleet.Ledger) {
+	return func(l *fleet.Ledger) { l.Hooks = append(l.Hooks, fleet.Hook{Name: name}) }
+}
+
+func TestConcurrentLedgerUpdatesShareWrites(t *testing.T) {
+	w, ctx := newWorld(t), t.Context()
+	k := w.watch()
+	ok(t, k.UpdateLedger(ctx, func(*fleet.Ledger) {}))
+	equal(t, "writes for no change", w.writes(), nil)
+
+	k.ledgerQueue.turn <- struct{}{} // as if a write were under way
+	errs := make(chan error)
+	for i := range 201 {
+		name := fmt.Sprint(i)
+		go func() { errs <- k.UpdateLedger(ctx, addHook(name)) }()
+	}
+	w.eventually("all to queue", func() bool {
+		k.ledgerQueue.mu.Lock()
+		defer k.ledgerQueue.mu.Unlock()
+		return len(k.ledgerQueue.waiting) == 201
+	})
+	cancelled, cancel := context.WithCancel(ctx)
+	cancel()
+	fails(t, k.UpdateLedger(cancelled, addHook("withdrawn")), context.Canceled)
+	<-k.ledgerQueue.turn
+	for range 201 {
+		ok(t, <-errs)
+	}
+	equal(t, "hooks", len(k.Ledger().Hooks), 201)
+	equal(t, "writes", w.writes(), []string{"create configmaps"})
+	w.eventually("the change to be reported", func() bool { return slices.Equal(w.changed.all(), []string{""}) })
+}
+
+func TestTheLedgerSurvivesOtherWritersAndLostReplies(t *testing.T) {
+	w, ctx := newWorld(t), t.Context()
+	maps := w.Admin.CoreV1().ConfigMaps(home)
+	w.lag()
+	k := w.watch()
+
+	ok(t, k.PublishSettings(ctx, "interval: 5m"))
+	ok(t, k.UpdateLedger(ctx, addHook("a")))
+	id := must(k.Steer(ctx, fleet.Steering{Paused: true}))(t)
+	ok(t, k.UpdateLedger(ctx, func(l *fleet.Ledger) { l.Heeded = l.Steering.ID + "!" }))
+	equal(t, "heeded", must(k.ReadLedger(ctx))(t).Heeded, id+"!")
+	equal(t, "settings", must(maps.Get(ctx, Name, metav1.GetOptions{}))(t).Data["settings"], "interval: 5m")
+
+	w.proxy.Intercept(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
+		server.ServeHTTP(httptest.NewRecorder(), r)
+		panic(http.ErrAbortHandler)
+	})
+	says(t, k.UpdateLedger(ctx, addHook("lost")), "patch configmap")
+	w.proxy.Intercept(nil)
+	ok(t, k.UpdateLedger(ctx, func(l *fleet.Ledger) { l.Hooks = l.Hooks[:1] }))
+	equal(t, "hooks", must(k.ReadLedger(ctx))(t).Hooks, []fleet.Hook{{Name: "a"}})
+
+	fails(t, k.UpdateLedger(ctx, addHook(strings.Repeat("x", MaxLedger))), fleet.ErrRefused)
+	ok(t, maps.Delete(ctx, Name, metav1.DeleteOptions{}))
+	ok(t, k.UpdateLedger(ctx, addHook("b")))
+	equal(t, "hooks after a deletion", k.Ledger().Hooks, []fleet.Hook{{Name: "b"}})
+
+	must(maps.Update(ctx, configMap("state", "{"), metav1.UpdateOptions{}))(t)
+	fails(t, k.UpdateLedger(ctx, addHook("c")), fleet.ErrRefused)
+	equal(t, "damaged text", must(maps.Get(ctx, Name, metav1.GetOptions{}))(t).Data["state"], "{")
+}

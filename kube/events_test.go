@@ -1,0 +1,63 @@
+package kube
+
+import (
+	"net/http"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testbed"
+)
+
+func TestEventsShowWhereAnOperatorLooks(t *testing.T) {
+	w, ctx := newWorld(t, "a"), t.Context()
+	ok(t, w.client.PublishSettings(ctx, "{}"))
+	n, r := must(w.client.GetNode(ctx, "a"))(t), w.client.Events(ctx)
+	r.Record(fleet.Event{Node: n, Reason: fleet.ReasonPlanned})
+	r.Record(fleet.Event{Node: n, Reason: fleet.ReasonStarted, Kind: fleet.SpotITN, Source: fleet.SourceSQS, Message: "Draining"})
+	for _, after := range []time.Duration{0, time.Minute, retryingEvery} {
+		r.Record(fleet.Event{Node: n, Reason: fleet.ReasonRetrying, Warning: true, Time: noon.Add(after), Message: after.String()})
+	}
+	r.Record(fleet.Event{Reason: fleet.ReasonReplacementLate, Warning: true, Pool: "p", Message: "Late"})
+	r.Close()
+	r.Record(fleet.Event{Node: n, Reason: fleet.ReasonEnded})
+
+	var got []string
+	for _, e := range must(w.Admin.CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: "source=" + Name}))(t).Items {
+		got = append(got, strings.Join([]string{e.InvolvedObject.Kind, e.Type, e.Reason, e.Annotations["node-recycler/kind"], e.Message}, "|"))
+	}
+	slices.Sort(got)
+	equal(t, "events", got, []string{
+		"ConfigMap|Warning|ReplacementLate||Late (pool p)",
+		"Node|Normal|SpotInterruption|SPOT_ITN|Draining (kind SPOT_ITN, source sqs)",
+		"Node|Warning|Retrying||0s",
+		"Node|Warning|Retrying||5m0s",
+	})
+
+	t.Run("kubectl describe", func(t *testing.T) {
+		testbed.Need(t, "kubectl")
+		out := string(must(exec.CommandContext(ctx, "kubectl", "--kubeconfig", w.Kubeconfig, "--cache-dir", t.TempDir(), "-n", home, "describe", "node/a", "configmap/"+Name).Output())(t))
+		if !strings.Contains(out, "SpotInterruption") || !strings.Contains(out, "ReplacementLate") {
+			t.Errorf("an Event is missing from:\n%s", out)
+		}
+	})
+}
+
+func TestRecordingNeverWaitsForTheServer(t *testing.T) {
+	w := newWorld(t)
+	w.proxy.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
+	r, done := w.client.Events(t.Context()), make(chan struct{})
+	go func() {
+		defer close(done)
+		for range 2 * eventQueue {
+			r.Record(fleet.Event{Node: &fleet.Node{Name: "a"}, Reason: fleet.ReasonDrained})
+		}
+		r.Close()
+	}()
+	w.await("recording and closing to end", done)
+}

@@ -1,0 +1,90 @@
+package kube
+
+import (
+	"strconv"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"pgregory.net/rapid"
+)
+
+func object(uid string, v int) metav1.Object {
+	return &metav1.ObjectMeta{Name: "a", UID: types.UID(uid), ResourceVersion: strconv.Itoa(v)}
+}
+
+func versionMirror() *mirror[version] {
+	trim := func(o metav1.Object) *version { return new(parseVersion(o.GetResourceVersion())) }
+	return newMirror(trim, func(a, b *version) bool { return *a == *b }, func(string) {})
+}
+
+// One name is created, changed and deleted again and again, while a watch lags
+// and replies and lists arrive late.
+func TestTheCacheNeverGoesBackInTime(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		type event struct {
+			uid     string
+			deleted bool
+		}
+		history := []event{{deleted: true}}
+		for v, remove := range rapid.SliceOfN(rapid.Bool(), 1, 12).Draw(t, "deletions") {
+			if last := history[v]; last.deleted {
+				history = append(history, event{uid: strconv.Itoa(v)})
+			} else {
+				history = append(history, event{last.uid, remove})
+			}
+		}
+		m, watched, newest, end := versionMirror(), 0, version(0), len(history)-1
+		gone := map[string]bool{}
+		watch := func() {
+			watched++
+			m.watched(object(history[watched].uid, watched), history[watched].deleted)
+		}
+		shown := func() string {
+			if v := m.get("a"); v != nil {
+				return history[*v].uid
+			}
+			return ""
+		}
+		for range 30 {
+			v, before := rapid.IntRange(1, end).Draw(t, "version"), shown()
+			switch step, e := rapid.IntRange(0, 3).Draw(t, "step"), history[v]; {
+			case step == 0 && watched < end:
+				watch()
+			case step == 1 && !e.deleted:
+				m.put(object(e.uid, v))
+			case step == 1:
+				m.bury("a", e.uid)
+			case step == 2:
+				if !e.deleted {
+					m.put(object(e.uid, v))
+				}
+				m.listed(map[string]bool{"a": !e.deleted}, version(v))
+			}
+			if before != "" && shown() != before {
+				gone[before] = true
+			}
+			if now := m.get("a"); now != nil {
+				if *now < newest || gone[shown()] {
+					t.Fatalf("version %d is back, after %d and the end of %v", *now, newest, gone)
+				}
+				newest = *now
+			}
+		}
+		for watched < end {
+			watch()
+		}
+		if got := m.get("a"); history[end].deleted && len(m.entries) > 0 || !history[end].deleted && (got == nil || *got != version(end)) {
+			t.Fatalf("the cache ends with %v, and the history with %+v", m.entries, history[end])
+		}
+	})
+}
+
+func TestARestoredEtcdReplacesTheCache(t *testing.T) {
+	m := versionMirror()
+	m.watched(object("u", 900), false)
+	m.rewind(m.known(), 50)
+	m.put(object("u", 40))
+	m.listed(map[string]bool{"a": true}, 50)
+	equal(t, "version", *m.get("a"), 40)
+}
