@@ -9,39 +9,46 @@ import (
 	"runtime"
 )
 
-// process is a child that ends no later than the test process does.
 type process struct {
 	name  string
 	log   string
 	cmd   *exec.Cmd
-	ended chan struct{}
+	ended <-chan struct{}
 }
 
 func spawn(dir, name string, args ...string) (*process, error) {
-	p := &process{name: name, log: filepath.Join(dir, name+".log"), cmd: exec.Command(name, args...), ended: make(chan struct{})}
+	p := &process{name: name, log: filepath.Join(dir, name+".log"), cmd: exec.Command(name, args...)}
 	log, err := os.Create(p.log)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = log.Close() }()
 	p.cmd.Stdout, p.cmd.Stderr = log, log
-	dieWithParent(p.cmd)
+	if p.ended, err = Spawn(p.cmd); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
 
-	started := make(chan error)
+// Spawn starts a child that ends no later than the test process does. The
+// channel is closed once it has been waited for.
+func Spawn(cmd *exec.Cmd) (<-chan struct{}, error) {
+	dieWithParent(cmd)
+	started, ended := make(chan error), make(chan struct{})
 	go func() {
 		// To the kernel the parent is this thread, so it must last.
 		runtime.LockOSThread()
-		defer close(p.ended)
-		err := p.cmd.Start()
+		defer close(ended)
+		err := cmd.Start()
 		started <- err
 		if err == nil {
-			_ = p.cmd.Wait()
+			_ = cmd.Wait()
 		}
 	}()
 	if err := <-started; err != nil {
-		return nil, fmt.Errorf("start %s: %w", name, err)
+		return nil, fmt.Errorf("start %s: %w", filepath.Base(cmd.Path), err)
 	}
-	return p, nil
+	return ended, nil
 }
 
 func (p *process) kill() {

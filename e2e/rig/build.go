@@ -1,0 +1,74 @@
+package rig
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"node-recycler/internal/testbed"
+)
+
+// Binary returns the path of node-recycler, built once for all tests, with the
+// race detector if they have it. NODE_RECYCLER_BINARY names one to use instead.
+func Binary(t testing.TB) string {
+	t.Helper()
+	return testbed.Must(build())(t)
+}
+
+var buildDir string
+
+var build = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv("NODE_RECYCLER_BINARY"); path != "" {
+		_, err := os.Stat(path)
+		return path, err
+	}
+	root, err := moduleRoot()
+	if err != nil {
+		return "", err
+	}
+	if err := dependOnSources(root); err != nil {
+		return "", err
+	}
+	if buildDir, err = os.MkdirTemp("", "rig-"); err != nil {
+		return "", err
+	}
+	path := filepath.Join(buildDir, "node-recycler")
+	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", raced()), "-ldflags=-w", "-o", path, ".")
+	cmd.Dir = root
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("go build: %w\n%s", err, out)
+	}
+	return path, nil
+})
+
+var moduleRoot = sync.OnceValues(func() (string, error) {
+	out, err := exec.Command("go", "env", "GOMOD").Output()
+	return filepath.Dir(strings.TrimSpace(string(out))), err
+})
+
+// dependOnSources shows "go test" the files that only children read, or it would
+// reuse a result from before they changed.
+func dependOnSources(root string) error {
+	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && path != root && strings.HasPrefix(entry.Name(), "."):
+			return fs.SkipDir
+		}
+		_, _ = os.Stat(path)
+		return nil
+	})
+}
+
+func raced() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}

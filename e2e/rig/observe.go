@@ -1,0 +1,140 @@
+package rig
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testbed"
+)
+
+// Entry is one line of the log.
+type Entry struct {
+	Time                       time.Time
+	Severity, Message, Error   string
+	App, Version               string
+	Host, Pool, Address, Check string
+	Reason                     fleet.Reason
+	Kind                       fleet.Kind
+	Source                     fleet.Source
+	Result                     fleet.Result
+	Start, Deadline            time.Time
+}
+
+// matches compares the fields that are set in want, and part of the message.
+func (e Entry) matches(want Entry) bool {
+	return strings.Contains(e.Message, want.Message) && strings.Contains(e.Error, want.Error) &&
+		cmp.Or(want.Severity, e.Severity) == e.Severity && cmp.Or(want.Reason, e.Reason) == e.Reason &&
+		cmp.Or(want.Host, e.Host) == e.Host && cmp.Or(want.Pool, e.Pool) == e.Pool && cmp.Or(want.Kind, e.Kind) == e.Kind &&
+		cmp.Or(want.Source, e.Source) == e.Source && cmp.Or(want.Result, e.Result) == e.Result
+}
+
+// Logs returns the entries so far that agree with what is set in want. For
+// Message and Error, a part is enough. A line that is not JSON fails the test.
+func (p *Process) Logs(want Entry) []Entry {
+	p.t.Helper()
+	var found []Entry
+	for line := range bytes.Lines(p.read(p.stdout)) {
+		if !bytes.HasSuffix(line, []byte("\n")) {
+			break // half written
+		}
+		var e Entry
+		if err := json.Unmarshal(line, &e); err != nil {
+			p.t.Fatalf("the log has %q: %v", line, err)
+		}
+		if e.matches(want) {
+			found = append(found, e)
+		}
+	}
+	return found
+}
+
+// AwaitLog waits for the first entry that Logs would return.
+func (p *Process) AwaitLog(want Entry) Entry {
+	p.t.Helper()
+	what := strings.Join(strings.Fields(strings.Join([]string{
+		"a log entry:", want.Severity, string(want.Reason), want.Host, string(want.Kind), string(want.Result), want.Message, want.Error,
+	}, " ")), " ")
+	p.Eventually(what, func() bool { return len(p.Logs(want)) > 0 })
+	return p.Logs(want)[0]
+}
+
+// URL is where the process serves, once it does.
+func (p *Process) URL() string {
+	p.t.Helper()
+	if p.address == "" {
+		p.address = p.AwaitLog(Entry{Message: "Started"}).Address
+	}
+	return "http://" + p.address
+}
+
+// Get fetches a path, such as /readyz.
+func (p *Process) Get(path string) (status int, body string) {
+	p.t.Helper()
+	request := testbed.Must(http.NewRequestWithContext(p.t.Context(), http.MethodGet, p.URL()+path, nil))(p.t)
+	response := testbed.Must((&http.Client{Timeout: testbed.Patience}).Do(request))(p.t)
+	defer func() { _ = response.Body.Close() }()
+	return response.StatusCode, string(testbed.Must(io.ReadAll(response.Body))(p.t))
+}
+
+// Ready reports whether /readyz passes.
+func (p *Process) Ready() bool {
+	p.t.Helper()
+	status, _ := p.Get("/readyz")
+	return status == http.StatusOK
+}
+
+// AwaitLead waits until the process holds the lease, and returns it.
+func (p *Process) AwaitLead() *Process {
+	p.t.Helper()
+	p.AwaitLog(Entry{Message: "Leading"})
+	return p
+}
+
+// Series returns the values of a metric's series that have all of the labels,
+// each written as name=value.
+func (p *Process) Series(name string, labels ...string) []float64 {
+	p.t.Helper()
+	_, body := p.Get("/metrics")
+	var values []float64
+	for line := range strings.Lines(body) {
+		rest, ok := strings.CutPrefix(line, name)
+		if !ok || !strings.ContainsAny(rest[:1], "{ ") {
+			continue
+		}
+		have := strings.FieldsFunc(strings.ReplaceAll(rest, `"`, ""), func(c rune) bool { return strings.ContainsRune("{,} \n", c) })
+		if !slices.ContainsFunc(labels, func(label string) bool { return !slices.Contains(have, label) }) {
+			values = append(values, testbed.Must(strconv.ParseFloat(have[len(have)-1], 64))(p.t))
+		}
+	}
+	return values
+}
+
+// Metric is the sum of Series.
+func (p *Process) Metric(name string, labels ...string) (sum float64) {
+	p.t.Helper()
+	for _, value := range p.Series(name, labels...) {
+		sum += value
+	}
+	return sum
+}
+
+// AwaitPasses waits until the controller has gone all the way round, which
+// proves that what it has not done by then it has chosen not to do. It needs a
+// planned node that is not due, such as one from AddBystander.
+func (p *Process) AwaitPasses() {
+	p.t.Helper()
+	// The first may have been under way, and the second ends when the third begins.
+	for range 3 {
+		skipped := func() float64 { return p.Metric("estafette_gke_preemptible_killer_node_totals", "status=skipped") }
+		before := skipped()
+		p.Eventually("a pass of the controller", func() bool { return skipped() > before })
+	}
+}
