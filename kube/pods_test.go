@@ -106,7 +106,7 @@ func TestOnlyBudgetsThatCanNeverAllowAreNamed(t *testing.T) {
 	lenient, second := none("unready"), testbed.Budget("twice", 0)
 	lenient.Spec.UnhealthyPodEvictionPolicy, second.Name = new(policyv1.AlwaysAllow), "again"
 	w.addBudget(none("zero"), 2, 2, 0)
-	w.addBudget(none("pending"), 1, 1, 0)
+	w.addBudget(none("pending"), 1, 2, 0)
 	w.addBudget(lenient, 1, 1, 0)
 	w.addBudget(testbed.Budget("all", 2), 2, 2, 0)
 	w.addBudget(testbed.Budget("spent", 1), 2, 1, 0)
