@@ -40,7 +40,7 @@ func (k *Killer) emit(n *fleet.Node, e fleet.Event) {
 			Node: n.Name, Pool: n.Pool, Kind: e.Kind, Source: e.Source, Result: e.Result,
 			Started: e.Start, Ended: e.Time, Message: e.Message,
 		})
-		k.replan()
+		k.updateLedger()
 	}
 }
 

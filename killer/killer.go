@@ -23,8 +23,10 @@ const (
 	// pulse is the longest that the loop waits, so that silence means trouble.
 	pulse      = 30 * time.Second
 	stuckAfter = 4 * pulse
-	// maxQuiet bounds the rest between passes while changes keep coming.
-	maxQuiet = 250 * time.Millisecond
+	// Changes come in bursts, so a pass waits a moment for the rest: longer if
+	// passes are slow, so that on a large fleet they leave time for the work.
+	leastGather = 10 * time.Millisecond
+	mostGather  = 200 * time.Millisecond
 )
 
 // Options are what a Killer works with.
@@ -72,7 +74,7 @@ type Killer struct {
 	announced          announced
 	steering           string
 	nextPass, nextTick time.Time
-	quietUntil         time.Time
+	gather             time.Duration
 }
 
 // New returns a Killer that has not done anything yet.
@@ -103,22 +105,16 @@ func (k *Killer) Run(ctx context.Context) {
 func (k *Killer) Step(ctx context.Context) time.Time {
 	now := k.now()
 	k.lastStep.Store(now.Unix())
-	if !now.Before(k.passDue()) {
+	if !now.Before(k.nextPass) {
 		k.dirty.Store(false)
 		k.nextPass = k.pass(now)
-		// On a large fleet in upheaval, planning must leave time for the work.
-		done := k.now()
-		k.quietUntil = done.Add(min(4*done.Sub(now), maxQuiet))
+		k.gather = min(max(4*k.now().Sub(now), leastGather), mostGather)
 	}
 	k.tasks.launch(ctx)
-	return fleet.Earliest(k.passDue(), k.tasks.nextDue())
-}
-
-func (k *Killer) passDue() time.Time {
 	if k.dirty.Load() {
-		return k.quietUntil
+		k.nextPass = fleet.Earliest(k.nextPass, k.now().Add(k.gather))
 	}
-	return k.nextPass
+	return fleet.Earliest(k.nextPass, k.tasks.nextDue())
 }
 
 // Changed tells the loop that a Node has changed, or with "" the ledger.

@@ -51,7 +51,7 @@ func (k *Killer) keepLedger(stored, settled fleet.Ledger) {
 	}
 	same := slices.EqualFunc(stored.Replacements, settled.Replacements, func(a, b fleet.Replacement) bool { return a.By == b.By })
 	if !same || stored.Heeded != stored.Steering.ID || len(k.outcomes.peek()) > 0 {
-		k.tasks.ensure(taskKey{job: ledgerJob}, func() stepFunc { return k.ledgerStep })
+		k.updateLedger()
 	}
 	if slices.ContainsFunc(settled.Replacements, mayShrink) {
 		k.tasks.ensure(taskKey{job: groupsJob}, func() stepFunc { return k.groupsStep })
@@ -63,9 +63,16 @@ func (k *Killer) keepLedger(stored, settled fleet.Ledger) {
 	}
 }
 
+func (k *Killer) updateLedger() {
+	k.tasks.ensure(taskKey{job: ledgerJob}, func() stepFunc { return k.ledgerStep })
+}
+
 // ledgerStep records replacements that have come and retirements that have
 // ended, and acknowledges a pause or a resume.
 func (k *Killer) ledgerStep(ctx context.Context) (time.Time, error) {
+	if k.Cluster.Ledger().Damage != "" {
+		return finished, nil // the plan warns of that
+	}
 	now, nodes, outcomes := k.now(), k.Cluster.Snapshot().Nodes, k.outcomes.peek()
 	err := k.Cluster.UpdateLedger(ctx, func(l *fleet.Ledger) {
 		if l.Heeded != l.Steering.ID {

@@ -44,9 +44,8 @@ func (s *sightings) of(n *fleet.Node) *sighting {
 	return nil
 }
 
-// due reports whether the cloud should be asked about n. The caller locks.
-func (s *sightings) due(n *fleet.Node, now time.Time) bool {
-	seen := s.of(n)
+// due reports whether the cloud should be asked about n again. The caller locks.
+func (s *sightings) due(n *fleet.Node, seen *sighting, now time.Time) bool {
 	return n.Scope.Filtered && (seen == nil || seen.asked.Before(s.since) || !seen.retry.IsZero() && !now.Before(seen.retry))
 }
 
@@ -75,7 +74,7 @@ func (k *Killer) survey(nodes []*fleet.Node, troubles map[string]plan.Trouble, t
 	if tick {
 		s.since = now
 	}
-	if tick || len(s.byName) > 2*len(nodes) {
+	if s.byName == nil || len(s.byName) > len(nodes)+len(nodes)/8 {
 		kept := make(map[string]*sighting, len(nodes))
 		for _, n := range nodes {
 			if seen := s.of(n); seen != nil {
@@ -86,12 +85,12 @@ func (k *Killer) survey(nodes []*fleet.Node, troubles map[string]plan.Trouble, t
 	}
 	for i, n := range nodes {
 		seen := s.of(n)
-		if s.due(n, now) {
+		if s.due(n, seen, now) {
 			k.tasks.ensure(taskKey{surveyJob, n.Cloud()}, func() stepFunc { return k.surveyStep(n.Cloud()) })
 		} else if seen != nil {
 			next = fleet.Earliest(next, seen.retry)
 		}
-		if _, worse := troubles[n.Name]; seen != nil && seen.err != nil && n.Scope.Managed && !worse {
+		if seen != nil && seen.err != nil && n.Scope.Managed && troubles[n.Name].Why == "" {
 			troubles[n.Name] = plan.Trouble{Why: "its VM cannot be looked up: " + seen.err.Error(), Lasting: lasting(seen.err)}
 		}
 		if !n.Retiring() {
@@ -108,7 +107,7 @@ func (k *Killer) surveyStep(name string) stepFunc {
 		nodes := all[:0]
 		k.sightings.mu.Lock()
 		for _, n := range all {
-			if n.Cloud() == name && k.sightings.due(n, now) {
+			if n.Cloud() == name && k.sightings.due(n, k.sightings.of(n), now) {
 				nodes = append(nodes, n)
 			}
 		}

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -74,6 +75,8 @@ func (a *app) simulate(ctx context.Context, cfg *config.Config, o simulateOption
 	a.warn(cfg.Warnings...)
 	a.warn(policy.Calendar.Warnings(from, policy.DrainTimeout)...)
 
+	// A run makes much garbage and keeps little, so collecting it often is a waste.
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	warned := map[fleet.Reason]bool{}
 	world := sim.New(sim.Options{
 		Settings: &cfg.Plan, Interval: max(cfg.Interval, leastSimulatedInterval), Start: from, Seed: o.seed,

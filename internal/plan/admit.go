@@ -28,10 +28,9 @@ func (p *pass) admit(pool *pool) {
 		if c.start <= p.now {
 			due = append(due, c)
 		}
-		p.wakeAt(c.start.time())
-		p.wakeAt(c.last.time())
-		if c.missed {
-			p.wakeAt(c.deadline.time())
+		p.wakeAt(c.happens().time())
+		if c.last != never {
+			p.wakeAt(c.last.time())
 		}
 	}
 	slices.SortStableFunc(due, func(a, b *claim) int {

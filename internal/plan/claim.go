@@ -82,12 +82,13 @@ func (p *pass) collect(pool *pool, e *Entry) {
 			continue
 		}
 		p.wakeAt(notice.Ends)
-		c := p.claim(e, notice)
+		pool.claims = append(pool.claims, claim{entry: e, notice: notice})
+		c := &pool.claims[len(pool.claims)-1]
+		p.stake(c)
 		spaced := notice.Kind == fleet.Expiry || notice.Kind == fleet.ScheduledEvent
 		if spaced && c.start != never && (slot < 0 || c.start < pool.claims[slot].start) {
-			slot = len(pool.claims)
+			slot = len(pool.claims) - 1
 		}
-		pool.claims = append(pool.claims, c)
 	}
 	if slot >= 0 {
 		pool.claims[slot].slotted = true
@@ -97,23 +98,22 @@ func (p *pass) collect(pool *pool, e *Entry) {
 	}
 }
 
-func (p *pass) claim(e *Entry, notice *fleet.Notice) claim {
-	n, kind := e.Node, notice.Kind
-	c := claim{
-		entry: e, notice: notice, policy: p.settings.For(n), open: always,
-		start: never, earliest: p.now, latest: never, deadline: never, target: never, last: never,
-	}
-	if deadline := notice.Deadline; !deadline.IsZero() {
+// stake works out the best start for a notice, as if the node were alone.
+func (p *pass) stake(c *claim) {
+	n, kind := c.entry.Node, c.kind()
+	c.policy, c.open = p.settings.For(n), always
+	c.start, c.latest, c.deadline, c.target, c.last = never, never, never, never, never
+	if deadline := c.notice.Deadline; !deadline.IsZero() {
 		c.deadline = at(deadline)
 	} else if deadline := n.State.VM.Deadline(); !kind.FromCloud() && !deadline.IsZero() {
 		c.deadline = at(deadline)
 	}
 	if c.note = exemption(n, kind); c.note != "" {
-		return c
+		return
 	}
 	if !kind.FromCloud() && !n.KnowsVM() {
 		c.note = p.unknownVM(n)
-		return c
+		return
 	}
 	if bound(n, kind, c.policy) || kind == fleet.ScheduledEvent {
 		c.open = p.openingsFor(c.policy.Calendar, p.settings.DrainTimeout(n, kind))
@@ -124,9 +124,9 @@ func (p *pass) claim(e *Entry, notice *fleet.Notice) claim {
 
 	switch kind {
 	case fleet.Expiry:
-		p.claimExpiry(&c)
+		p.claimExpiry(c)
 	case fleet.ScheduledEvent:
-		p.claimScheduled(&c)
+		p.claimScheduled(c)
 	case fleet.Unhealthy:
 		fault, when, _ := c.policy.Repair.due(n)
 		c.earliest = max(c.earliest, notBefore(when))
@@ -141,7 +141,6 @@ func (p *pass) claim(e *Entry, notice *fleet.Notice) claim {
 	if s := n.State.Setback; s != nil && s.Kind == kind {
 		c.note += "; the last attempt was given up: " + s.Why
 	}
-	return c
 }
 
 // soonest claims the first allowed start.

@@ -11,12 +11,13 @@ func (p *pass) claimExpiry(c *claim) {
 		c.beforeMaxAge(born)
 		return
 	}
-	byAge := *c
-	c.beforeDeadline(born, p.now)
 	if c.policy.MaxAge == 0 || failedBefore(n, fleet.Expiry) {
+		c.beforeDeadline(born, p.now)
 		return
 	}
 	// MAX_AGE may bring the start forward, but never put the deadline at risk.
+	byAge := *c
+	c.beforeDeadline(born, p.now)
 	byAge.beforeMaxAge(born)
 	if limit := min(c.start, c.deadline); byAge.start < limit {
 		byAge.latest = min(byAge.latest, limit)

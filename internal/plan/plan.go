@@ -90,7 +90,8 @@ func (pl *Planner) Plan(in Input) *Result {
 
 	pools := p.census()
 	for _, pool := range pools {
-		pool.claims = pl.claims[:0]
+		pool.claims = slices.Grow(pl.claims[:0], len(pool.members))
+		pool.taken = slices.Grow(pool.taken, len(pool.members))
 		for _, e := range pool.members {
 			p.collect(pool, e)
 		}
@@ -116,12 +117,15 @@ func (p *pass) census() []*pool {
 		}
 		return byName[name]
 	}
+	var last *pool
 	for i, n := range p.Nodes {
 		p.res.Entries[i].Node = n
-		pool := find(n.Pool, p.settings.For(n))
-		pool.members = append(pool.members, &p.res.Entries[i])
-		if until := n.State.Rival.Add(rivalHold); !n.State.Rival.IsZero() && until.After(p.rival) {
-			p.rival = until
+		if last == nil || last.Name != n.Pool {
+			last = find(n.Pool, p.settings.For(n))
+		}
+		last.members = append(last.members, &p.res.Entries[i])
+		if seen := n.State.Rival; !seen.IsZero() && seen.Add(rivalHold).After(p.rival) {
+			p.rival = seen.Add(rivalHold)
 		}
 	}
 	for _, r := range p.Ledger.Replacements {
@@ -189,8 +193,8 @@ func (p *pass) out(pool *pool, n *fleet.Node) bool {
 
 // wakeAt notes an instant at which the plan changes by itself.
 func (p *pass) wakeAt(t time.Time) {
-	if t.After(p.Now) {
-		p.res.Next = fleet.Earliest(p.res.Next, t)
+	if t.After(p.Now) && (p.res.Next.IsZero() || t.Before(p.res.Next)) {
+		p.res.Next = t
 	}
 }
 

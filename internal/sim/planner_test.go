@@ -10,7 +10,7 @@ import (
 
 func month(t testing.TB, whitelist, blacklist string, nodes int, length time.Duration) Report {
 	t.Helper()
-	w := New(Options{Settings: defaults(t, whitelist, blacklist), Interval: 10 * time.Minute, Start: monday, Seed: 1})
+	w := New(Options{Settings: defaults(t, whitelist, blacklist), Interval: time.Hour, Start: monday, Seed: 1})
 	w.AddPool(Pool{Name: "n", Size: nodes, Zones: []string{"a", "b", "c"}, Class: fleet.Preemptible, Scope: managed})
 	if err := w.RunUntil(t.Context(), monday.Add(length)); err != nil {
 		t.Fatal(err)

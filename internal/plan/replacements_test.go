@@ -1,0 +1,111 @@
+package plan
+
+import (
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"node-recycler/internal/fleet"
+)
+
+func TestWhatCountsAsAReplacement(t *testing.T) {
+	s, now := settingsWith(t, "", ""), on("Mon 12:00")
+	leaving := func(name string) *fleet.Node {
+		n := node(name, on("Sun 12:10"))
+		n.State.Retirement = &fleet.Retirement{Phase: fleet.Releasing}
+		return n
+	}
+	with := func(n *fleet.Node, change func(*fleet.Node)) *fleet.Node { change(n); return n }
+	peer := node("peer", now)
+	for _, c := range []struct {
+		name  string
+		nodes []*fleet.Node
+		open  []string
+	}{
+		{"nothing", nil, []string{"a", "b"}},
+		{"a node that was there already", []*fleet.Node{node("old", on("Mon 11:00")), peer}, []string{"a", "b"}},
+		{"one new node stands in for one", []*fleet.Node{node("new", on("Mon 12:02"))}, []string{"b"}},
+		{"two for two", []*fleet.Node{node("new1", now), node("new2", on("Mon 12:02"))}, nil},
+		{"one that is not Ready", []*fleet.Node{with(node("new", on("Mon 12:02")), func(n *fleet.Node) { n.Ready = false })}, []string{"a", "b"}},
+		{"one in another zone", []*fleet.Node{with(node("new", on("Mon 12:02")), func(n *fleet.Node) { n.Zone = "z" })}, []string{"a", "b"}},
+		{"the old name on a new Node", []*fleet.Node{with(node("b", on("Mon 12:02")), func(n *fleet.Node) { n.UID, n.BootID = "2", "2" })}, []string{"a"}},
+		{"the old Node with a new boot", []*fleet.Node{with(node("b", on("Sun 12:10")), func(n *fleet.Node) { n.BootID = "2" })}, []string{"a"}},
+		{"the old Node, still showing Ready", []*fleet.Node{node("b", on("Sun 12:10"))}, []string{"a", "b"}},
+		{"a new node while the old is still leaving", []*fleet.Node{leaving("a"), node("new", on("Mon 12:02"))}, []string{"a"}},
+	} {
+		records := []fleet.Replacement{s.Await(leaving("a"), []*fleet.Node{peer}, 0, now), s.Await(leaving("b"), []*fleet.Node{peer}, 0, now)}
+		// Settling again must not let a node count twice.
+		records = Settle(Settle(records, c.nodes), c.nodes)
+		var open []string
+		for _, r := range records {
+			if r.By == "" {
+				open = append(open, r.Node)
+			}
+		}
+		if diff := cmp.Diff(c.open, open); diff != "" || open == nil && len(records) > 0 {
+			t.Errorf("%s: %d records, open (-want +got):\n%s", c.name, len(records), diff)
+		}
+	}
+}
+
+func TestAGroupThatShrinksByOneForgivesOne(t *testing.T) {
+	records := []fleet.Replacement{{Node: "a", Group: "g", Size: 5}, {Node: "b", Group: "g", Size: 5}, {Node: "c", Group: "other", Size: 5}}
+	want := []fleet.Replacement{{Node: "b", Group: "g", Size: 4}, {Node: "c", Group: "other", Size: 5}}
+	if diff := cmp.Diff(want, Shrunk(Shrunk(records, "g", 4), "g", 4)); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestTheTermsOfARetirement(t *testing.T) {
+	mode := func(m OnDrainTimeout) change {
+		return func(s *Settings, _ *fleet.Node) { s.Default.OnDrainTimeout = m }
+	}
+	type terms struct {
+		Kind                       fleet.Kind
+		Stop                       string
+		Release, Force, CordonOnly bool
+		Length                     time.Duration
+	}
+	const full = 5 * time.Minute
+	for _, c := range []struct {
+		name, born, now string
+		kind            fleet.Kind
+		changes         []change
+		want            terms
+	}{
+		{"far from the deadline", "Mon 10:00", "Mon 12:00", fleet.Expiry, nil, terms{Kind: fleet.Expiry, Release: true, Length: full}},
+		{"within FORCE_WITHIN", "Sun 13:00", "Mon 12:00", fleet.Expiry, nil, terms{Kind: fleet.Expiry, Release: true, Force: true, Length: full}},
+		{"coming within it mid-drain", "Sun 13:02", "Mon 12:04", fleet.Expiry, nil, terms{Kind: fleet.Expiry, Release: true, Length: full}},
+		{"with the time that it has", "Sun 12:03", "Mon 12:00", fleet.Expiry, nil, terms{Kind: fleet.Expiry, Release: true, Force: true, Length: 3 * time.Minute}},
+		{"force", "Mon 10:00", "Mon 12:00", fleet.Expiry, []change{mode(Force)}, terms{Kind: fleet.Expiry, Release: true, Force: true, Length: full}},
+		{"abort", "Sun 12:10", "Mon 12:00", fleet.Expiry, []change{mode(Abort)}, terms{Kind: fleet.Expiry, Release: true, Length: full}},
+		{"a guess at the age does not force", "Sun 01:00", "Mon 12:00", fleet.Expiry, []change{func(_ *Settings, n *fleet.Node) { n.State.VM.Assumed = true }},
+			terms{Kind: fleet.Expiry, Release: true, Length: full}},
+		{"a closed window", "Mon 10:00", "Mon 12:06", fleet.Expiry, nil, terms{Stop: "the window has closed"}},
+		{"which a request for now outlasts", "Mon 10:00", "Mon 12:06", fleet.Manual, []change{asked(true)}, terms{Kind: fleet.Manual, Release: true, Length: full}},
+		{"a withdrawn request", "Mon 10:00", "Mon 12:00", fleet.Manual, nil, terms{Stop: "its notice has ended"}},
+		{"a node that recovers", "Mon 10:00", "Mon 12:00", fleet.Unhealthy, nil, terms{Stop: "its notice has ended"}},
+		{"a spot notice takes over", "Mon 10:00", "Mon 12:00", fleet.Expiry, []change{mode(Abort), noticed(fleet.SpotITN, "Mon 12:02")},
+			terms{Kind: fleet.SpotITN, Force: true, Length: 2 * time.Minute}},
+		{"an event on a managed node", "Mon 10:00", "Mon 12:00", fleet.ScheduledEvent, []change{noticed(fleet.ScheduledEvent, "Mon 15:00")},
+			terms{Kind: fleet.ScheduledEvent, Release: true, Length: full}},
+		{"an event on any other", "Mon 10:00", "Mon 12:00", fleet.ScheduledEvent, []change{unmanaged, noticed(fleet.ScheduledEvent, "Mon 15:00")},
+			terms{Kind: fleet.ScheduledEvent, Length: full}},
+		{"an event that is postponed", "Mon 10:00", "Mon 12:00", fleet.ScheduledEvent, []change{noticed(fleet.ScheduledEvent, "Fri 15:00")}, terms{Stop: "its notice has ended"}},
+		{"CORDON_ONLY", "Mon 10:00", "Mon 12:00", fleet.ScheduledEvent,
+			[]change{noticed(fleet.ScheduledEvent, "Mon 15:00"), func(s *Settings, _ *fleet.Node) { s.Notices.CordonOnly = true }},
+			terms{Kind: fleet.ScheduledEvent, CordonOnly: true, Length: full}},
+	} {
+		s, n := settingsWith(t, "12:00-12:06", ""), node("n", on(c.born))
+		n.Cordoned, n.State.Retirement = true, &fleet.Retirement{Phase: fleet.Draining, Kind: c.kind, Started: on("Mon 12:00"), For: on("Mon 15:00"), OwnsCordon: true}
+		for _, change := range c.changes {
+			change(s, n)
+		}
+		full := s.Terms(n, fleet.Steering{}, on(c.now))
+		got := terms{full.Notice.Kind, full.Stop, full.Release, full.Force, full.CordonOnly, full.Deadline.Sub(full.Evict)}
+		if diff := cmp.Diff(c.want, got); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", c.name, diff)
+		}
+	}
+}

@@ -1,0 +1,199 @@
+package sim
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+// due is the age at which a node's retirement starts at once.
+const due = 23*time.Hour + 50*time.Minute
+
+// lone sets a stage with one node, and with no pods but those that a test adds.
+func lone(t *testing.T, hours string, age time.Duration) (*stage, *slot) {
+	s := newStage(t, defaults(t, hours, ""), 1)
+	slot := s.slots[s.pool(1, age)[0]]
+	slot.pods = nil
+	return s, slot
+}
+
+func (s *stage) place(slot *slot, spec fleet.Pod, exit time.Duration) *pod {
+	p := s.addPod(slot, spec)
+	p.exit = exit
+	return p
+}
+
+// want compares the acts of some sorts, to the second, with those expected.
+func (s *stage) want(sorts []string, want ...timedAct) {
+	s.t.Helper()
+	var got []timedAct
+	for _, a := range s.acts {
+		if a.at, a.node = a.at.Truncate(time.Second), ""; slices.Contains(sorts, a.what) {
+			got = append(got, a)
+		}
+	}
+	if diff := cmp.Diff(want, got, cmp.AllowUnexported(timedAct{})); diff != "" {
+		s.t.Errorf("acts (-want +got):\n%s\n%s", diff, s.tail(""))
+	}
+}
+
+var (
+	podActs  = []string{actEvict, actDeletePod, actDeleteVM}
+	nodeActs = []string{actCordon, actUncordon, actDeleteVM}
+)
+
+func TestCriticalPodsLeaveAfterOrdinaryOnesAndOurOwnLast(t *testing.T) {
+	s, slot := lone(t, "", due)
+	s.place(slot, fleet.Pod{Name: "us", Grace: 30 * time.Second, Self: true}, time.Second)
+	s.place(slot, fleet.Pod{Name: "dns", Grace: 30 * time.Second, Critical: true}, 10*time.Second)
+	s.place(slot, fleet.Pod{Name: "web", Grace: 30 * time.Second}, 20*time.Second)
+	s.place(slot, fleet.Pod{Name: "agent", Grace: 30 * time.Second, Resident: true}, time.Second)
+	s.place(slot, fleet.Pod{Name: "done", Grace: 30 * time.Second, Finished: true}, time.Second)
+	s.runTo(10 * time.Minute)
+	s.want(podActs,
+		timedAct{what: actEvict, pod: "web", grace: 30 * time.Second},
+		timedAct{at: 20 * time.Second, what: actEvict, pod: "dns", grace: 30 * time.Second},
+		timedAct{at: 30 * time.Second, what: actEvict, pod: "us", grace: 30 * time.Second},
+		timedAct{at: 31 * time.Second, what: actDeleteVM})
+}
+
+func TestABlockedPodIsDeletedWithItsOwnGraceOrHalfTheDrainLeft(t *testing.T) {
+	for _, c := range []struct{ notice, grace, left time.Duration }{
+		{120 * time.Second, 60 * time.Second, 60 * time.Second},
+		{120 * time.Second, 10 * time.Second, 10 * time.Second},
+		{120 * time.Second, time.Hour, 60 * time.Second},
+	} {
+		s, slot := lone(t, "", time.Hour)
+		s.urgent = map[string]bool{slot.vm.ID: true}
+		s.place(slot, fleet.Pod{Name: "db", Grace: c.grace}, time.Hour).budget = "db"
+		s.edit(slot, func(n *fleet.Node) {
+			n.Notices = []fleet.Notice{{Kind: fleet.SpotITN, Source: fleet.SourceIMDS, Deadline: monday.Add(c.notice)}}
+		})
+		s.runTo(5 * time.Minute)
+		s.want([]string{actDeletePod, actDeleteVM}, timedAct{at: c.notice - c.left, what: actDeletePod, pod: "db", grace: c.left})
+		if blocked := s.said(fleet.ReasonDrainBlocked); len(blocked) == 0 || !strings.Contains(blocked[0].Message, "default/db is blocked by disruption budget db") {
+			t.Errorf("the block was told as %v", blocked)
+		}
+	}
+}
+
+func TestAForcingDrainCapsGraceAndShortensWhatIsTerminating(t *testing.T) {
+	s, slot := lone(t, "", due-time.Minute)
+	s.place(slot, fleet.Pod{Name: "slow", Grace: time.Hour}, time.Hour)
+	s.terminate(slot, s.place(slot, fleet.Pod{Name: "leaving", Grace: 7 * day}, 7*day), 7*day)
+	s.runTo(6*time.Minute + time.Second)
+	s.want(podActs,
+		timedAct{at: time.Minute, what: actEvict, pod: "slow", grace: 5 * time.Minute},
+		timedAct{at: time.Minute, what: actDeletePod, pod: "leaving", grace: 6 * time.Minute},
+		timedAct{at: 6 * time.Minute, what: actDeleteVM})
+}
+
+func TestADrainThatTimesOutUncordonsAndTakesTheLastAllowedStart(t *testing.T) {
+	s, slot := lone(t, "", 12*time.Hour)
+	s.Settings.Default.MaxAge = 12 * time.Hour
+	s.AddGuardedPod(slot.name, "db", "db", monday.Add(2*day))
+	s.runTo(12 * time.Hour)
+	last := 11*time.Hour + 50*time.Minute
+	s.want(nodeActs,
+		timedAct{what: actCordon}, timedAct{at: 5 * time.Minute, what: actUncordon},
+		timedAct{at: last, what: actCordon}, timedAct{at: last + 5*time.Minute, what: actDeleteVM})
+}
+
+func TestWithoutADeadlineAFailedDrainBacksOff(t *testing.T) {
+	s := newStage(t, defaults(t, "", ""), 1)
+	s.Settings.Default.MaxAge = time.Hour
+	s.AddPool(Pool{Name: "n", Size: 1, Zones: []string{"a"}, Class: fleet.Spot, Scope: managed, Age: day})
+	s.AddGuardedPod("n-1", "db", "db", monday.Add(day))
+	s.runTo(90 * time.Minute)
+	s.want([]string{actCordon, actDeleteVM},
+		timedAct{what: actCordon}, timedAct{at: 15 * time.Minute, what: actCordon},
+		timedAct{at: 40 * time.Minute, what: actCordon}, timedAct{at: 85 * time.Minute, what: actCordon})
+}
+
+func TestADrainThatIsSureToBlockLeavesTheOtherPodsAlone(t *testing.T) {
+	for name, block := range map[string]func(*pod){
+		"a budget that never allows": func(p *pod) { p.budget = "db" },
+		"do-not-disrupt":             func(p *pod) { p.Protected = fleet.DoNotDisrupt },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, slot := lone(t, "", due)
+			s.Settings.Default.OnDrainTimeout = plan.Abort
+			s.place(slot, fleet.Pod{Name: "web", Grace: time.Minute}, time.Second)
+			block(s.place(slot, fleet.Pod{Name: "db", Grace: time.Minute}, time.Second))
+			s.runTo(time.Hour)
+			if len(s.acts) > 0 || len(s.said(fleet.ReasonDrainBlocked)) != 1 {
+				t.Errorf("want no act and one warning, got %v\n%s", s.acts, s.tail(""))
+			}
+		})
+	}
+}
+
+func TestLoadBalancersAndVolumesAreWaitedForWithinBounds(t *testing.T) {
+	for attached, deleted := range map[time.Duration]time.Duration{50 * time.Second: 50 * time.Second, time.Hour: 100 * time.Second} {
+		s, slot := lone(t, "", due)
+		s.Settings.Default.LoadBalancerDelay = 30 * time.Second
+		s.place(slot, fleet.Pod{Name: "db", Grace: time.Minute}, 10*time.Second)
+		slot.attachedUntil = monday.Add(attached)
+		s.runTo(time.Second)
+		if !slot.node.Excluded {
+			t.Error("the node is not excluded from load balancers")
+		}
+		s.runTo(10 * time.Minute)
+		s.want(podActs, timedAct{at: 30 * time.Second, what: actEvict, pod: "db", grace: time.Minute}, timedAct{at: deleted, what: actDeleteVM})
+	}
+}
+
+func TestAPersonCanStopAVoluntaryDrain(t *testing.T) {
+	for name, stop := range map[string]func(*stage, *slot){
+		"by uncordoning": func(s *stage, slot *slot) { s.edit(slot, func(n *fleet.Node) { n.Cordoned = false }) },
+		"by annotating":  func(s *stage, slot *slot) { s.edit(slot, func(n *fleet.Node) { n.DoNotDisrupt = true }) },
+		"by pausing":     func(s *stage, _ *slot) { s.steer(fleet.Steering{Paused: true}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, slot := lone(t, "", due)
+			s.place(slot, fleet.Pod{Name: "web", Grace: time.Minute}, time.Minute)
+			s.runTo(10 * time.Second)
+			stop(s, slot)
+			s.runTo(9 * time.Minute)
+			s.want([]string{actCordon, actDeleteVM}, timedAct{what: actCordon})
+			if n := slot.node; n.Cordoned || n.Excluded || n.Retiring() {
+				t.Errorf("marks are left: %+v", n.Marks)
+			}
+		})
+	}
+}
+
+func TestAnOutageOfOursDoesNotCostPodsTheirGrace(t *testing.T) {
+	s, slot := lone(t, "", 12*time.Hour)
+	s.Settings.Default.MaxAge, s.Settings.Default.OnDrainTimeout = 12*time.Hour, plan.Force
+	s.Settings.Default.LoadBalancerDelay, s.faults.downtime = 10*time.Second, 20*time.Minute
+	s.place(slot, fleet.Pod{Name: "db", Grace: time.Minute}, time.Second)
+	s.runTo(5 * time.Second)
+	s.crash()
+	s.runTo(time.Hour)
+	if evictions := s.did(actEvict); len(evictions) != 1 || evictions[0].grace != time.Minute {
+		t.Errorf("evictions: %v", evictions)
+	}
+}
+
+func TestARepairWaitsForNothingThatOnlyTheKubeletCanDo(t *testing.T) {
+	s := newStage(t, defaults(t, "12:00-13:00", ""), 1)
+	s.Settings.Default.Repair.Enabled = true
+	s.pool(3, time.Hour)
+	slot := s.slots["n-1"]
+	slot.pods, slot.attachedUntil = nil, monday.Add(day)
+	s.KillKubelet("n-1")
+	s.terminate(slot, s.place(slot, fleet.Pod{Name: "db-0", Grace: 7 * day}, day), 7*day)
+	s.runTo(time.Hour)
+	end := silenceTime + 30*time.Minute
+	s.want(podActs,
+		timedAct{at: end, what: actDeletePod, pod: "db-0", grace: end},
+		timedAct{at: end, what: actDeleteVM},
+		timedAct{at: end + 21*time.Second, what: actDeletePod, pod: "db-0"})
+}
