@@ -108,7 +108,7 @@ func (r *retirement) putOff(ctx context.Context, current *fleet.Node, o order, b
 		blocked.Warning = true
 		events = append(events, blocked)
 	}
-	marks.State.Heard, marks.State.Setback = marks.Request.ID, r.setback(marks.State, o.Kind, why)
+	marks.State.Heard, marks.State.Setback = marks.Request.ID, r.setback(marks, o.Kind, why)
 	return r.write(ctx, current, marks, events...)
 }
 

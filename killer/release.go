@@ -14,6 +14,9 @@ const (
 	// settleTime is how long a VM must run on before a deletion whose outcome is
 	// unknown counts as never having arrived.
 	settleTime = 30 * time.Second
+	// blindSettleTime is the same for a role that sees only the Node, which stays
+	// Ready for a while after its VM has gone.
+	blindSettleTime = 5 * time.Minute
 	// patience is how long a drained node waits for a deletion that keeps
 	// failing, before it is put back to work.
 	patience = 30 * time.Minute
@@ -27,6 +30,7 @@ type releaseNotes struct {
 	polls    int
 	failures int
 	failure  error
+	since    time.Time // of the first failure
 	retryAt  time.Time
 	// gone is set once the VM is known, or has to be taken, to be deleted.
 	gone, confirmed bool
@@ -64,7 +68,7 @@ func (r *retirement) release(ctx context.Context) (time.Time, error) {
 func (r *retirement) mayDelete() bool { return r.terms().Release && !r.outOfPatience() }
 
 func (r *retirement) outOfPatience() bool {
-	return r.failure != nil && r.now().Sub(r.progress().Drained) > patience
+	return r.failure != nil && r.now().Sub(r.since) > patience
 }
 
 // fate finds out what has become of the VM: it sets r.gone, or says that the
@@ -156,6 +160,7 @@ func (r *retirement) deleteVM(ctx context.Context, vm fleet.VM) (time.Time, erro
 func (r *retirement) failed(ctx context.Context, err error) (time.Time, error) {
 	r.retrying(ctx, r.node, "release it", err)
 	r.failures++
+	r.since = fleet.Earliest(r.since, r.now())
 	r.failure, r.retryAt = err, r.now().Add(backoff(r.failures, err))
 	return r.now(), nil
 }
@@ -174,6 +179,8 @@ func (r *retirement) watch(ctx context.Context, vm fleet.VM) (time.Time, error) 
 	progress, limit := r.progress(), settleTime
 	if !vm.Running {
 		limit = patience
+	} else if vm.Assumed {
+		limit = blindSettleTime
 	}
 	switch {
 	case progress.Halted.IsZero():

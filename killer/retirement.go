@@ -158,7 +158,7 @@ func (r *retirement) undo(ctx context.Context, result fleet.Result, why string) 
 	}
 	marks := n.Unmarked()
 	if result == fleet.Failed || why == overruled {
-		marks.State.Setback = r.setback(marks.State, progress.Kind, why)
+		marks.State.Setback = r.setback(marks, progress.Kind, why)
 	}
 	if why == overruled {
 		marks.State.Setback.Overruled, marks.Request = true, fleet.Request{}
@@ -173,9 +173,9 @@ func (r *retirement) undo(ctx context.Context, result fleet.Result, why string) 
 	return r.now(), r.write(ctx, n, marks, events...)
 }
 
-func (r *retirement) setback(state fleet.State, kind fleet.Kind, why string) *fleet.Setback {
-	s := &fleet.Setback{Count: 1, Kind: kind, At: r.now(), Why: why}
-	if last := state.Setback; last != nil && last.Kind == kind {
+func (r *retirement) setback(marks fleet.Marks, kind fleet.Kind, why string) *fleet.Setback {
+	s := &fleet.Setback{Count: 1, Kind: kind, At: r.now(), Why: why, Request: marks.Request.ID}
+	if last := marks.State.Setback; last != nil && last.Request == s.Request {
 		s.Count += last.Count
 	}
 	return s

@@ -77,6 +77,8 @@ type Setback struct {
 	Kind  Kind      `json:"kind"`
 	At    time.Time `json:"at"`
 	Why   string    `json:"why"`
+	// Request is the ID of the Request that stood then. Another starts afresh.
+	Request string `json:"request,omitempty"`
 	// Overruled means that a person lifted our cordon.
 	Overruled bool `json:"overruled,omitempty"`
 }

@@ -120,7 +120,7 @@ func (p *pass) stake(c *claim) {
 	} else {
 		c.unbound = true
 	}
-	c.earliest = max(p.now, restUntil(n, kind, c.deadline != never))
+	c.earliest = max(p.now, restUntil(n, kind, c.deadline != never && c.deadline > p.now))
 
 	switch kind {
 	case fleet.Expiry:
@@ -138,7 +138,7 @@ func (p *pass) stake(c *claim) {
 	default:
 		c.soonest("the cloud is taking it")
 	}
-	if s := n.State.Setback; s != nil && s.Kind == kind {
+	if s := n.State.Setback; s != nil && (s.Kind == kind || c.start > p.now && c.start == c.earliest) {
 		c.note += "; the last attempt was given up: " + s.Why
 	}
 }
@@ -161,19 +161,18 @@ func bound(n *fleet.Node, kind fleet.Kind, policy *Policy) bool {
 	return kind.Voluntary()
 }
 
-// restUntil is how long a setback keeps a kind of retirement off a node.
+// restUntil is how long a setback keeps a kind of retirement off a node. What
+// stopped one kind would stop the others too, unless they force.
 func restUntil(n *fleet.Node, kind fleet.Kind, hasDeadline bool) instant {
 	s := n.State.Setback
 	switch {
-	case s == nil, kind.Immediate():
+	case s == nil, kind.Immediate(), kind == fleet.Unhealthy && s.Kind != kind:
 		return longAgo
-	case kind == fleet.Manual && (s.Kind != kind || s.Overruled || !n.Request.At.Before(s.At)):
+	case kind == fleet.Manual && (s.Overruled || s.Request != n.Request.ID):
 		return longAgo // asked for since
 	case s.Overruled && kind.Voluntary():
 		return at(s.At.Add(overruledPause))
-	case s.Kind != kind:
-		return longAgo
-	case hasDeadline && (kind == fleet.Expiry || kind == fleet.ScheduledEvent):
+	case kind == fleet.ScheduledEvent, kind == fleet.Expiry && hasDeadline:
 		return at(s.At.Add(retryPause))
 	}
 	return at(s.At.Add(min(firstBackoff<<min(max(s.Count-1, 0), 10), maxBackoff)))

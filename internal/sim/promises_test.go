@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -171,7 +172,7 @@ func TestPromises(t *testing.T) {
 			continue
 		}
 		if !t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) { play(t, seed) }) {
-			t.Fatalf("replay with: go test ./internal/sim -run TestPromises -v -seed %d", seed)
+			t.Errorf("replay with: go test ./internal/sim -run TestPromises -v -seed %d", seed)
 		}
 	}
 }
@@ -191,6 +192,9 @@ func play(t *testing.T, seed uint64) {
 
 	s := newStage(t, settings, seed)
 	s.unwell, s.theirs, s.urgent = map[string]time.Time{}, map[string]bool{}, map[string]bool{}
+	if *onlySeed != 0 {
+		t.Cleanup(func() { t.Logf("%q, %+v\n%s", hours, *policy, strings.Join(s.story(""), "\n")) })
+	}
 	s.faults.deleteOnly = r.IntN(10) == 0
 	var names []string
 	for i := range 1 + r.IntN(2) {
@@ -210,22 +214,10 @@ func play(t *testing.T, seed uint64) {
 	// Once the weather clears, whatever was begun is finished.
 	s.faults.choose, s.faults.failDeletions = nil, 0
 	s.runTo(storm + 3*time.Hour)
-	if *onlySeed != 0 {
-		for _, e := range s.events {
-			t.Log(e.Time.Format(time.DateTime), e.Pool, e.Node != nil && e.Node.Retiring(), nameOf(e.Node), e.Kind, e.Message, e.Start.Format(time.DateTime))
-		}
-	}
 	s.checkNothingIsLeftHanging()
 	if calm {
 		s.checkWeGotThereFirst()
 	}
-}
-
-func nameOf(n *fleet.Node) string {
-	if n == nil {
-		return ""
-	}
-	return n.Name
 }
 
 // brew arranges a run of misfortunes.
@@ -266,7 +258,9 @@ func (s *stage) strike(r *rand.Rand, slot *slot) {
 	if n.Ready && !n.Cordoned {
 		s.unwell[slot.name] = s.now
 	}
-	switch r.IntN(14) {
+	blow := r.IntN(14)
+	s.Record(fleet.Event{Time: s.now, Node: n, Message: "(misfortune " + strconv.Itoa(blow) + ")"})
+	switch blow {
 	case 0:
 		s.urgent[vm.ID] = true
 		s.Preempt(slot.name)

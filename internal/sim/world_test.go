@@ -11,7 +11,11 @@ import (
 	"node-recycler/windows"
 )
 
-const day = 24 * time.Hour
+const (
+	day = 24 * time.Hour
+	// maxWrites is far more than any story gives cause for.
+	maxWrites = 5000
+)
 
 // monday is when every story starts.
 var monday = time.Date(2026, 3, 2, 0, 0, 0, 0, time.UTC)
@@ -43,6 +47,7 @@ type stage struct {
 	t      testing.TB
 	events []fleet.Event
 	acts   []timedAct
+	writes int
 	// What the world has done to excuse the controller: see promises_test.go.
 	excuses
 }
@@ -63,6 +68,9 @@ func newStage(t testing.TB, settings *plan.Settings, seed uint64) *stage {
 		}
 	}})
 	s.faults.persist = func(state fleet.State) fleet.State {
+		if s.writes++; s.writes > maxWrites {
+			t.Fatalf("%s: so many writes are a loop: %+v %+v %+v\n%s", s.now, state.Plan, state.Retirement, state.Setback, s.tail(""))
+		}
 		text, err := fleet.EncodeState(state)
 		if err == nil {
 			state, err = fleet.DecodeState(text)
@@ -106,18 +114,22 @@ func (s *stage) said(reason fleet.Reason) []fleet.Event {
 	return slices.DeleteFunc(slices.Clone(s.events), func(e fleet.Event) bool { return e.Reason != reason })
 }
 
-// tail returns the last events about a node, or with "" about anything.
 func (s *stage) tail(node string) string {
-	var lines []string
+	lines := s.story(node)
+	return strings.Join(lines[max(len(lines)-25, 0):], "\n")
+}
+
+// story returns the events about a node, or with "" about anything.
+func (s *stage) story(node string) (lines []string) {
 	for _, e := range s.events {
 		if name := e.Pool; node == "" || e.Node == nil || e.Node.Name == node {
 			if e.Node != nil {
 				name = e.Node.Name
 			}
-			lines = append(lines, e.Time.Format(time.DateTime)+" "+name+" "+string(e.Kind)+" "+e.Message+" "+e.Start.Format(time.DateTime))
+			lines = append(lines, e.Time.Format(time.DateTime)+" "+name+" "+string(e.Kind)+" "+e.Message)
 		}
 	}
-	return strings.Join(lines[max(len(lines)-25, 0):], "\n")
+	return lines
 }
 
 // steer is an operator's pause or resume.
