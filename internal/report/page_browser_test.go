@@ -11,10 +11,11 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
+	"node-recycler/internal/report/browser"
 )
 
 func TestThePageInABrowser(t *testing.T) {
-	browser := startChromium(t)
+	tab := browser.Start(t)
 	var latest atomic.Pointer[plan.Result]
 	var down atomic.Bool
 	h := handlerOf(t, ServerOptions{Page: &PageOptions{Latest: latest.Load, Refresh: 200 * time.Millisecond, Banner: hostile}})
@@ -32,11 +33,11 @@ func TestThePageInABrowser(t *testing.T) {
 	// A policy violation, a script error or a failed load is a complaint.
 	run := func(name string, r *plan.Result, test func(t *testing.T)) {
 		t.Run(name, func(t *testing.T) {
-			browser.t, browser.complaints = t, nil
+			tab.T, tab.Complaints = t, nil
 			latest.Store(r)
 			test(t)
-			if len(browser.complaints) > 0 {
-				t.Errorf("the browser complained: %q", browser.complaints)
+			if len(tab.Complaints) > 0 {
+				t.Errorf("the browser complained: %q", tab.Complaints)
 			}
 		})
 	}
@@ -47,11 +48,11 @@ func TestThePageInABrowser(t *testing.T) {
 			width              int
 			scheme, background string
 		}{{1360, "light", "rgb(245, 246, 248)"}, {360, "dark", "rgb(14, 17, 22)"}} {
-			browser.open(address+"?q=a8tz", look.width, look.scheme)
-			browser.expect("getComputedStyle(document.body).backgroundColor", look.background)
-			browser.expect(fitsTheScreen, "true")
+			tab.Open(address+"?q=a8tz", look.width, look.scheme)
+			tab.Expect("getComputedStyle(document.body).backgroundColor", look.background)
+			tab.Expect(fitsTheScreen, "true")
 			// 11:50 is 14 h 50 min into the 50 hours.
-			browser.expect(`(() => {
+			tab.Expect(`(() => {
 				const track = document.querySelector(".node > svg").getBoundingClientRect();
 				const start = document.querySelector(".node .start").getBoundingClientRect();
 				const shade = document.querySelector(".node use").getBoundingClientRect();
@@ -62,41 +63,41 @@ func TestThePageInABrowser(t *testing.T) {
 
 	run("hostile text stays text, on loading and on a refresh", nil, func(*testing.T) {
 		check := func() {
-			browser.await(`document.querySelector(".blocks code")?.textContent === ` + strconv.Quote(hostile))
-			browser.expect(`[window.pwned, document.scripts.length, document.images.length]`, ",1,1")
-			browser.expect(fitsTheScreen, "true")
+			tab.Await(`document.querySelector(".blocks code")?.textContent === ` + strconv.Quote(hostile))
+			tab.Expect(`[window.pwned, document.scripts.length, document.images.length]`, ",1,1")
+			tab.Expect(fitsTheScreen, "true")
 		}
-		browser.open(address, 360, "light")
+		tab.Open(address, 360, "light")
 		latest.Store(hostileFleet(t))
 		check()
-		browser.open(address+"?q="+url.QueryEscape(hostile), 360, "light")
+		tab.Open(address+"?q="+url.QueryEscape(hostile), 360, "light")
 		check()
 	})
 
 	run("a refresh keeps the reader's place in 5,000 nodes", largeFleet(t, 5000, 10), func(t *testing.T) {
-		browser.open(address, 1360, "light")
-		browser.expect(`document.querySelectorAll(".node").length`, "150")
-		browser.eval(`(window.row = document.querySelectorAll(".node .name")[80]).focus()`)
-		top := browser.eval("Math.round(row.getBoundingClientRect().top / 5)")
+		tab.Open(address, 1360, "light")
+		tab.Expect(`document.querySelectorAll(".node").length`, "150")
+		tab.Eval(`(window.row = document.querySelectorAll(".node .name")[80]).focus()`)
+		top := tab.Eval("Math.round(row.getBoundingClientRect().top / 5)")
 
 		next := largeFleet(t, 5000, 10)
 		next.Now = in("1m")
 		next.Warnings = []plan.Warning{{Reason: fleet.ReasonLedgerDamaged, Message: "pushes all else down"}}
 		latest.Store(next)
-		browser.await(`document.getElementById("clock").textContent.includes("22:41:00")`)
-		browser.expect(`[scrollY > 1000, document.activeElement === row, document.title]`, "true,true,⚠ node-recycler")
-		browser.expect("Math.round(row.getBoundingClientRect().top / 5)", top)
+		tab.Await(`document.getElementById("clock").textContent.includes("22:41:00")`)
+		tab.Expect(`[scrollY > 1000, document.activeElement === row, document.title]`, "true,true,⚠ node-recycler")
+		tab.Expect("Math.round(row.getBoundingClientRect().top / 5)", top)
 	})
 
 	run("it says when it is out of date, and recovers", busyEvening(t), func(*testing.T) {
-		browser.open(address, 1360, "light")
+		tab.Open(address, 1360, "light")
 		const shown = `document.getElementById("stale").checkVisibility()`
-		browser.expect(shown, "false")
+		tab.Expect(shown, "false")
 		down.Store(true)
-		browser.await(shown)
-		browser.expect(`document.querySelectorAll(".node").length`, "14")
+		tab.Await(shown)
+		tab.Expect(`document.querySelectorAll(".node").length`, "14")
 		down.Store(false)
-		browser.await("!" + shown)
-		browser.complaints = nil // about the 502s
+		tab.Await("!" + shown)
+		tab.Complaints = nil // about the 502s
 	})
 }

@@ -1,4 +1,6 @@
-package report
+// Package browser drives real headless Chromium, for tests of the status page.
+// It resolves no name, reaches only 127.0.0.1, and knows nothing of the page.
+package browser
 
 import (
 	"bufio"
@@ -11,21 +13,24 @@ import (
 	"node-recycler/internal/testbed"
 )
 
-// chromium drives a headless browser through the DevTools protocol, on a pipe.
-type chromium struct {
-	t        *testing.T
+// Chromium is one tab, driven through the DevTools protocol, on a pipe.
+type Chromium struct {
+	// T is the test that fails; a subtest sets its own.
+	T *testing.T
+
 	commands *os.File
 	pipe     *os.File
 	answers  *bufio.Reader
 	session  string
 	id       int
-	// complaints are what the browser logged: policy violations, errors, failed loads.
-	complaints []string
+	// Complaints are what the browser logged: policy violations, errors, failed loads.
+	Complaints []string
 }
 
 type params = map[string]any
 
-func startChromium(t *testing.T) *chromium {
+// Start starts a browser for the length of a test, or skips it as testbed.Need does.
+func Start(t *testing.T) *Chromium {
 	t.Helper()
 	testbed.Need(t, "chromium")
 	profile, err := os.MkdirTemp("", "chromium")
@@ -55,7 +60,7 @@ func startChromium(t *testing.T) *chromium {
 		_ = os.RemoveAll(profile) // not t.TempDir, which fails if a child process still writes
 	})
 
-	c := &chromium{t: t, commands: commands, pipe: answers, answers: bufio.NewReader(answers)}
+	c := &Chromium{T: t, commands: commands, pipe: answers, answers: bufio.NewReader(answers)}
 	var tab struct{ TargetID, SessionID string }
 	c.call("Target.createTarget", params{"url": "about:blank"}, &tab)
 	c.call("Target.attachToTarget", params{"targetId": tab.TargetID, "flatten": true}, &tab)
@@ -75,18 +80,18 @@ func newPipe(t *testing.T) (r, w *os.File) {
 	return r, w
 }
 
-func (c *chromium) call(method string, with params, result any) {
-	c.t.Helper()
+func (c *Chromium) call(method string, with params, result any) {
+	c.T.Helper()
 	if failure := c.try(method, with, result); failure != "" {
-		c.t.Fatalf("%s: %s", method, failure)
+		c.T.Fatalf("%s: %s", method, failure)
 	}
 }
 
-func (c *chromium) try(method string, with params, result any) (failure string) {
-	c.t.Helper()
+func (c *Chromium) try(method string, with params, result any) (failure string) {
+	c.T.Helper()
 	must := func(err error) {
 		if err != nil {
-			c.t.Fatalf("%s: %v", method, err)
+			c.T.Fatalf("%s: %v", method, err)
 		}
 	}
 	c.id++
@@ -109,7 +114,7 @@ func (c *chromium) try(method string, with params, result any) (failure string) 
 		}
 		must(json.Unmarshal(text[:len(text)-1], &message))
 		if message.Method == "Log.entryAdded" || message.Method == "Runtime.exceptionThrown" {
-			c.complaints = append(c.complaints, string(message.Params))
+			c.Complaints = append(c.Complaints, string(message.Params))
 		}
 		if message.ID == c.id {
 			if result != nil && message.Error == nil {
@@ -120,31 +125,34 @@ func (c *chromium) try(method string, with params, result any) (failure string) 
 	}
 }
 
-// eval returns a script's value as text: empty if it throws, or the page is changing.
-func (c *chromium) eval(script string) string {
-	c.t.Helper()
+// Eval returns a script's value as text: empty if it throws, or the page is changing.
+func (c *Chromium) Eval(script string) string {
+	c.T.Helper()
 	var answer struct{ Result struct{ Value string } }
 	c.try("Runtime.evaluate", params{"expression": "String(" + script + ")"}, &answer)
 	return answer.Result.Value
 }
 
-func (c *chromium) await(condition string) {
-	c.t.Helper()
-	testbed.Eventually(c.t, condition, func() bool { return c.eval(condition) == "true" })
+// Await waits for a script to be true.
+func (c *Chromium) Await(condition string) {
+	c.T.Helper()
+	testbed.Eventually(c.T, condition, func() bool { return c.Eval(condition) == "true" })
 }
 
-func (c *chromium) expect(script, want string) {
-	c.t.Helper()
-	if got := c.eval(script); got != want {
-		c.t.Errorf("%s\n got %q\nwant %q", script, got, want)
+// Expect compares a script's value, as text.
+func (c *Chromium) Expect(script, want string) {
+	c.T.Helper()
+	if got := c.Eval(script); got != want {
+		c.T.Errorf("%s\n got %q\nwant %q", script, got, want)
 	}
 }
 
-func (c *chromium) open(url string, width int, scheme string) {
-	c.t.Helper()
+// Open loads a page at a width, with the colour scheme "light" or "dark".
+func (c *Chromium) Open(url string, width int, scheme string) {
+	c.T.Helper()
 	c.call("Emulation.setDeviceMetricsOverride", params{"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false}, nil)
 	c.call("Emulation.setEmulatedMedia", params{"features": []params{{"name": "prefers-color-scheme", "value": scheme}}}, nil)
-	c.eval("window.left = true")
+	c.Eval("window.left = true")
 	c.call("Page.navigate", params{"url": url}, nil)
-	c.await(`!window.left && document.readyState == "complete"`)
+	c.Await(`!window.left && document.readyState == "complete"`)
 }
