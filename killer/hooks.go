@@ -39,7 +39,7 @@ func (a *answer) step(ctx context.Context) (time.Time, error) {
 	if n != nil && n.InstanceID != a.hook.Instance {
 		n = nil
 	}
-	due, expires := a.due(n), a.hook.Seen.Add(hookLife)
+	due, expires := a.due(n, now), a.hook.Seen.Add(hookLife)
 	var err error
 	switch {
 	case !now.Before(expires):
@@ -71,13 +71,13 @@ func (a *answer) step(ctx context.Context) (time.Time, error) {
 func (a *answer) is(hook fleet.Hook) bool { return hook.Key() == a.hook.Key() }
 
 // due is when to send CONTINUE, or zero if that cannot be said yet.
-func (a *answer) due(n *fleet.Node) time.Time {
+func (a *answer) due(n *fleet.Node, now time.Time) time.Time {
 	policy := &a.Settings.Notices
 	switch {
 	case a.hook.Launch && (n == nil || !n.Ready):
 		return time.Time{}
 	case a.hook.Launch, n == nil, !n.Scope.Filtered, !policy.Heeds(fleet.ASGLifecycle, fleet.SourceSQS):
-		return a.now()
+		return now
 	}
 	switch r := n.State.Retirement; {
 	case r == nil, r.Phase != fleet.Waiting && r.Phase != fleet.Releasing:

@@ -1,6 +1,7 @@
 package killer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -216,7 +217,7 @@ func (r *retirement) wrote(ctx context.Context, n *fleet.Node, events []fleet.Ev
 			r.drainNotes, r.releaseNotes = drainNotes{}, releaseNotes{}
 			e.Pods = r.podNames(ctx)
 		}
-		r.emit(n, e)
+		r.emit(cmp.Or(e.Node, n), e)
 	}
 	if n.Retiring() {
 		r.node = n
@@ -257,6 +258,7 @@ func (r *retirement) event(reason fleet.Reason, message string) fleet.Event {
 
 func (r *retirement) ended(result fleet.Result, message string) fleet.Event {
 	e := r.event(fleet.ReasonEnded, message)
+	e.Node = r.node // with the VM that was retired, and not its replacement
 	e.Result, e.Took, e.Warning = result, r.now().Sub(e.Start), result == fleet.Failed
 	return e
 }
