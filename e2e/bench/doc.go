@@ -1,0 +1,9 @@
+// Package bench measures the built binary, as the chart runs it, against a real
+// API server, and prints one table of figures and targets. It sees the product
+// from outside only: through /proc, the audit log and the cloud stand-ins.
+//
+//	go test -run '^$' -bench . -benchtime 1x ./e2e/bench
+//
+// It needs Linux. A missed target is printed and fails nothing, as a busy machine
+// misses them too. docs/performance.md has the method.
+package bench

@@ -1,0 +1,151 @@
+package bench
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"node-recycler/internal/charttest"
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/standin/gce"
+	"node-recycler/internal/testbed"
+)
+
+const (
+	// poolSize is the most nodes in one pool. Each pool spans all zones.
+	poolSize = 1000
+	// scriptBytes of start-up script come with each VM that Compute lists.
+	scriptBytes = 16 << 10
+)
+
+var zones = [...]string{"europe-west1-b", "europe-west1-c", "europe-west1-d"}
+
+// world is a new control plane with the chart installed, and a Compute API.
+type world struct {
+	*testbed.Cluster
+	compute *gce.Compute
+	release *charttest.Release
+	pod     charttest.Process // the controller's
+	pods    int               // made so far
+}
+
+func newWorld(b *testing.B) *world {
+	b.Helper()
+	if runtime.GOOS != "linux" {
+		b.Skip("memory and CPU are read from Linux's /proc")
+	}
+	testbed.Need(b, "helm")
+	binary(b)
+	w := &world{Cluster: testbed.Start(b, testbed.Options{Audit: true}), compute: gce.NewCompute()}
+	b.Cleanup(w.compute.Close)
+	w.release = charttest.Install(b, w.Kubeconfig, "node-recycler", "agent: {enabled: true, namespace: kube-system}")
+	w.pod = w.release.Controller(b, "controller")
+	return w
+}
+
+func (w *world) startController(b *testing.B, env ...string) *process {
+	b.Helper()
+	return start(b, w.pod, append(env, "GCP_ENDPOINT="+w.compute.URL)...)
+}
+
+// addFleet makes preemptible VMs of one age, and their Nodes. None that is new
+// can be retired before MIN_AGE, so a new fleet rests for ten minutes.
+func (w *world) addFleet(b *testing.B, size int, age time.Duration) []string {
+	b.Helper()
+	names, nodes := make([]string, size), make([]*corev1.Node, size)
+	for i := range size {
+		pool, zone := fmt.Sprintf("preemptible-%d", i/poolSize), zones[i%len(zones)]
+		group := fmt.Sprintf("gke-production-%s-5f1c9a0%d", pool, i%len(zones))
+		vm := w.compute.Add(gce.VM{
+			Name: fmt.Sprintf("%s-%04d", group, i), Zone: zone, Group: group + "-grp",
+			Preemptible: true, Started: time.Now().Add(-age), ScriptBytes: scriptBytes,
+		})
+		n := testbed.BigNode(vm.Name)
+		n.Spec.ProviderID, n.Annotations[testbed.InstanceAnnotation] = vm.ProviderID(), strconv.FormatUint(vm.ID, 10)
+		n.Labels["cloud.google.com/gke-nodepool"], n.Labels[corev1.LabelTopologyZone] = pool, zone
+		names[i], nodes[i] = n.Name, n
+	}
+	w.AddNodes(b, nodes...)
+	return names
+}
+
+// addPods puts running pods on each of the nodes.
+func (w *world) addPods(b *testing.B, each int, nodes ...string) []*corev1.Pod {
+	b.Helper()
+	var pods []*corev1.Pod
+	for _, node := range nodes {
+		for range each {
+			w.pods++
+			pods = append(pods, testbed.Running(testbed.Pod(fmt.Sprintf("web-%d", w.pods), node)))
+		}
+	}
+	return w.AddPods(b, pods...)
+}
+
+// requests returns what the API server has had from the controller since then.
+func (w *world) requests(b *testing.B, since time.Time) []testbed.Request {
+	b.Helper()
+	controller := "system:serviceaccount:" + w.pod.Namespace + ":" + w.pod.ServiceAccount
+	return slices.DeleteFunc(w.Requests(b), func(r testbed.Request) bool { return r.User != controller || r.Time.Before(since) })
+}
+
+func countOf(requests []testbed.Request, match func(testbed.Request) bool) (n float64) {
+	for _, r := range requests {
+		if match(r) {
+			n++
+		}
+	}
+	return n
+}
+
+func writesNode(r testbed.Request) bool { return r.Resource == "nodes" && r.Writes() }
+
+// planned yields the moments at which so many Nodes have come to show a plan.
+func (w *world) planned(b *testing.B, counts ...int) <-chan time.Time {
+	b.Helper()
+	api := w.Admin.CoreV1().Nodes()
+	from := testbed.Must(api.List(b.Context(), metav1.ListOptions{Limit: 1}))(b).ResourceVersion
+	return milestones(testbed.Must(api.Watch(b.Context(), metav1.ListOptions{ResourceVersion: from}))(b), counts, func(o metav1.Object) bool {
+		state, err := fleet.DecodeState(o.GetAnnotations()[fleet.StateAnnotation])
+		return err == nil && (!state.Plan.Start.IsZero() || state.Retirement != nil)
+	})
+}
+
+// evicted yields the moments at which so many more pods have been told to leave.
+func (w *world) evicted(b *testing.B, counts ...int) <-chan time.Time {
+	b.Helper()
+	api := w.Admin.CoreV1().Pods(metav1.NamespaceDefault)
+	from := testbed.Must(api.List(b.Context(), metav1.ListOptions{Limit: 1}))(b).ResourceVersion
+	return milestones(testbed.Must(api.Watch(b.Context(), metav1.ListOptions{ResourceVersion: from}))(b), counts, func(o metav1.Object) bool {
+		return o.GetDeletionTimestamp() != nil
+	})
+}
+
+// milestones yields a time as each of the rising counts of objects has matched.
+func milestones(events watch.Interface, counts []int, match func(metav1.Object) bool) <-chan time.Time {
+	moments := make(chan time.Time, len(counts))
+	go func() {
+		defer close(moments)
+		defer events.Stop()
+		matched := map[string]bool{}
+		for event := range events.ResultChan() {
+			if o, ok := event.Object.(metav1.Object); ok && match(o) {
+				matched[o.GetName()] = true
+			}
+			if len(matched) == counts[0] {
+				moments <- time.Now()
+				if counts = counts[1:]; len(counts) == 0 {
+					return
+				}
+			}
+		}
+	}()
+	return moments
+}
