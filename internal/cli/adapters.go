@@ -1,11 +1,16 @@
 package cli
 
 import (
+	"context"
+	"maps"
+	"slices"
+
 	"node-recycler/aws"
 	"node-recycler/gcp"
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/report"
+	"node-recycler/killer"
 	"node-recycler/kube"
 )
 
@@ -40,15 +45,41 @@ func webhookOptions(cfg *config.Config) report.WebhookOptions {
 	return report.WebhookOptions{URL: w.URL, Headers: w.Headers, Template: w.Template, Proxy: w.Proxy}
 }
 
+// cloud is all that is asked of one cloud.
+type cloud struct {
+	killer.Cloud
+	check func(context.Context, *fleet.Node) []fleet.Finding
+	feeds func() []fleet.Feed
+}
+
 // clouds contact nothing until they are used.
 type clouds struct {
-	gce *gcp.Cloud
-	aws *aws.Cloud
+	byScheme map[string]cloud // of a Node's providerID
+	aws      *aws.Cloud       // for the queue and its hooks
 }
 
 func newClouds(cfg *config.Config, observe func(fleet.Call)) clouds {
-	return clouds{
-		gce: gcp.New(gcp.Options{Endpoint: cfg.GCPEndpoint, Observe: observe}),
-		aws: aws.New(aws.Options{Region: cfg.AWSRegion, Endpoint: cfg.AWSEndpoint, Observe: observe}),
+	gce := gcp.New(gcp.Options{Endpoint: cfg.GCPEndpoint, Observe: observe})
+	ec2 := aws.New(aws.Options{Region: cfg.AWSRegion, Endpoint: cfg.AWSEndpoint, Observe: observe})
+	return clouds{aws: ec2, byScheme: map[string]cloud{
+		"gce": {gce, gce.Check, gcp.Feeds},
+		"aws": {ec2, ec2.Check, aws.Feeds},
+	}}
+}
+
+func (c clouds) schemes() []string { return slices.Sorted(maps.Keys(c.byScheme)) }
+
+func (c clouds) forKiller() map[string]killer.Cloud {
+	all := map[string]killer.Cloud{}
+	for scheme, cloud := range c.byScheme {
+		all[scheme] = cloud.Cloud
 	}
+	return all
+}
+
+func (c clouds) feeds(scheme string) []fleet.Feed {
+	if cloud, ok := c.byScheme[scheme]; ok {
+		return cloud.feeds()
+	}
+	return nil
 }

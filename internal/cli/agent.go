@@ -5,11 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"node-recycler/aws"
-	"node-recycler/gcp"
 	"node-recycler/internal/agent"
 	"node-recycler/internal/config"
-	"node-recycler/internal/fleet"
 	"node-recycler/internal/report"
 )
 
@@ -34,16 +31,8 @@ func (a *app) agent(ctx context.Context, cfg *config.Config) error {
 	health := &agent.Health{}
 	p.health.Require("notices", health.Err)
 	return p.serve(ctx, nil, func(ctx context.Context) error {
-		return agent.Run(ctx, agent.Options{Node: cfg.NodeName, Feeds: feeds, Store: p.client, Log: p.log, DryRun: cfg.DryRun, Health: health})
+		return agent.Run(ctx, agent.Options{
+			Node: cfg.NodeName, Feeds: newClouds(cfg, nil).feeds, Store: p.client, Log: p.log, DryRun: cfg.DryRun, Health: health,
+		})
 	})
-}
-
-func feeds(cloud string) []fleet.Feed {
-	switch cloud {
-	case "gce":
-		return gcp.Feeds()
-	case "aws":
-		return aws.Feeds()
-	}
-	return nil
 }

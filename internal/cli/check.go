@@ -101,33 +101,34 @@ func (a *app) identity(r *remote) fleet.Finding {
 
 func (r *remote) checkCluster(ctx context.Context) []fleet.Finding {
 	nodes, err := r.ListNodes(ctx)
-	findings := checkPermissions(ctx, r.cfg, r.Client, newClouds(r.cfg, nil), nodes)
+	clouds := newClouds(r.cfg, nil)
+	findings := checkPermissions(ctx, r.cfg, r.Client, clouds, nodes)
 	if err != nil {
 		return append(findings, fleet.Finding{
 			Verdict: fleet.Failure, Subject: "nodes", Detail: err.Error(),
 			Fix: "mend that, and check again: without the nodes, clouds and workloads cannot be checked",
 		})
 	}
-	return slices.Concat(findings, checkSelection(r.cfg, nodes), r.CheckWorkloads(ctx, nodes))
+	return slices.Concat(findings, checkSelection(r.cfg, clouds, nodes), r.CheckWorkloads(ctx, nodes))
 }
 
 // checkPermissions tries all that retiring these nodes would need: Kubernetes,
 // each cloud that a managed node is on, and the queue. It changes nothing.
 func checkPermissions(ctx context.Context, cfg *config.Config, client *kube.Client, c clouds, nodes []*fleet.Node) []fleet.Finding {
-	var access, gce, ec2, queue []fleet.Finding
+	var access, queue []fleet.Finding
+	perCloud := make([][]fleet.Finding, len(c.byScheme))
 	var checks sync.WaitGroup
 	checks.Go(func() { access = client.CheckAccess(ctx) })
-	if n := sampleNode(nodes, "gce"); n != nil {
-		checks.Go(func() { gce = c.gce.Check(ctx, n) })
-	}
-	if n := sampleNode(nodes, "aws"); n != nil {
-		checks.Go(func() { ec2 = c.aws.Check(ctx, n) })
+	for i, scheme := range c.schemes() {
+		if n := sampleNode(nodes, scheme); n != nil {
+			checks.Go(func() { perCloud[i] = c.byScheme[scheme].check(ctx, n) })
+		}
 	}
 	if cfg.Queue.URL != "" {
 		checks.Go(func() { queue = c.aws.CheckQueue(ctx, queueOptions(cfg)) })
 	}
 	checks.Wait()
-	return slices.Concat(access, gce, ec2, queue)
+	return slices.Concat(access, slices.Concat(perCloud...), queue)
 }
 
 // sampleNode picks a managed node on a cloud: if possible, one whose VM is staying.
@@ -143,12 +144,12 @@ func sampleNode(nodes []*fleet.Node, cloud string) (sample *fleet.Node) {
 }
 
 // checkSelection finds selectors that select nothing, or what we cannot retire.
-func checkSelection(cfg *config.Config, nodes []*fleet.Node) []fleet.Finding {
+func checkSelection(cfg *config.Config, c clouds, nodes []*fleet.Node) []fleet.Finding {
 	var managed, cloudless []string
 	for _, n := range nodes {
 		if n.Scope.Managed {
 			managed = append(managed, n.Name)
-			if n.Cloud() != "gce" && n.Cloud() != "aws" {
+			if _, known := c.byScheme[n.Cloud()]; !known {
 				cloudless = append(cloudless, n.Name)
 			}
 		}
@@ -160,7 +161,8 @@ func checkSelection(cfg *config.Config, nodes []*fleet.Node) []fleet.Finding {
 		f.Fix = "unless cloud notices are all you want, set NODE_SELECTOR and FILTERS to match your nodes"
 	case len(cloudless) > 0:
 		f.Verdict = fleet.Warning
-		f.Detail += fmt.Sprintf(", but the providerID of %d (such as %s) names neither gce nor aws", len(cloudless), cloudless[0])
+		f.Detail += fmt.Sprintf(", but the providerID of %d (such as %s) names neither %s",
+			len(cloudless), cloudless[0], strings.Join(c.schemes(), " nor "))
 		f.Fix = "leave those out with NODE_SELECTOR or FILTERS"
 	}
 	findings := []fleet.Finding{f}

@@ -31,10 +31,11 @@ type gate struct {
 
 func newGate(client *kube.Client, c clouds, log *logrus.Entry) *gate {
 	access := func(ctx context.Context, _ *fleet.Node) []fleet.Finding { return client.CheckAccess(ctx) }
-	return &gate{
-		access: newChecked(access, log),
-		clouds: map[string]*checked{"gce": newChecked(c.gce.Check, log), "aws": newChecked(c.aws.Check, log)},
+	g := &gate{access: &checked{run: access, log: log}, clouds: map[string]*checked{}}
+	for scheme, cloud := range c.byScheme {
+		g.clouds[scheme] = &checked{run: cloud.check, log: log}
 	}
+	return g
 }
 
 // watch checks at once, and again for as long as something fails.
@@ -84,7 +85,11 @@ func (g *gate) failure() error {
 	if g == nil {
 		return nil
 	}
-	return errors.Join(g.access.stops(fleet.ReleaseWork), g.clouds["gce"].stops(fleet.ReleaseWork), g.clouds["aws"].stops(fleet.ReleaseWork))
+	err := g.access.stops(fleet.ReleaseWork)
+	for _, cloud := range g.clouds {
+		err = errors.Join(err, cloud.stops(fleet.ReleaseWork))
+	}
+	return err
 }
 
 // checked is one check and its latest failures.
@@ -97,10 +102,6 @@ type checked struct {
 	mu       sync.Mutex
 	at       time.Time
 	failures []fleet.Finding
-}
-
-func newChecked(run func(context.Context, *fleet.Node) []fleet.Finding, log *logrus.Entry) *checked {
-	return &checked{run: run, log: log}
 }
 
 func (c *checked) latest() (time.Time, []fleet.Finding) {

@@ -51,7 +51,7 @@ func (c *controller) lead(ctx context.Context, cluster *kube.Cluster) {
 
 	k := killer.New(killer.Options{
 		Settings: &c.cfg.Plan, Interval: c.cfg.Interval, DryRun: c.cfg.DryRun,
-		Cluster: cluster, Clouds: map[string]killer.Cloud{"gce": c.clouds.gce, "aws": c.clouds.aws}, Hooks: c.clouds.aws,
+		Cluster: cluster, Clouds: c.clouds.forKiller(), Hooks: c.clouds.aws,
 		Clock: wallClock{}, Preflight: gate.preflight, NewRequestID: uuid.NewString,
 		Record: func(e fleet.Event) {
 			for _, record := range sinks {
@@ -73,7 +73,7 @@ func (c *controller) startSideWork(ctx context.Context, side *sync.WaitGroup, cl
 	})
 	side.Go(func() {
 		nodes := cluster.Snapshot().Nodes
-		logFindings(ctx, c.log, checkSelection(c.cfg, nodes))
+		logFindings(ctx, c.log, checkSelection(c.cfg, c.clouds, nodes))
 		logFindings(ctx, c.log, c.client.CheckWorkloads(ctx, nodes))
 	})
 	if c.cfg.Queue.URL != "" {

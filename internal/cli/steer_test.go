@@ -157,7 +157,7 @@ func TestCheckNoticesSelectorsThatSelectNothing(t *testing.T) {
 	cfg := settingsFrom(t, map[string]string{"CONFIG_FILE": writeTemp(t, "pools: [{name: batch, selector: a}]")})
 	var out strings.Builder
 	a := &app{stdout: &out}
-	findings := checkSelection(cfg, []*fleet.Node{{Name: "a"}})
+	findings := checkSelection(cfg, newClouds(cfg, nil), []*fleet.Node{{Name: "a"}})
 	if err := a.printFindings(findings); err != nil {
 		t.Errorf("warnings alone fail the check: %v", err)
 	}

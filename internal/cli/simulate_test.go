@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"encoding/json"
+	"testing"
+	"time"
+)
+
+func TestSimulateCountsWhatHappened(t *testing.T) {
+	simulate := func(args ...string) (got simulationJSON, stderr string) {
+		t.Helper()
+		out := invoke(append([]string{"simulate", "--nodes", "6", "--days", "3", "-o", "json"}, args...)...).run(t)
+		if err := json.Unmarshal([]byte(out.stdout), &got); err != nil || out.code != 0 {
+			t.Fatalf("%v: %v\n%+v", args, err, out)
+		}
+		return got, out.stderr
+	}
+
+	nights, _ := simulate("-w", "22:00 - 02:00")
+	if nights.Recycled < 18 || nights.Recycled != len(nights.Retirements) || nights.Reclaimed != 0 || nights.OutsideWindow != 0 {
+		t.Errorf("nights: %+v", nights)
+	}
+	for _, r := range nights.Retirements {
+		if took, hour := r.End.Sub(r.Start), r.Start.Hour(); took < 30*time.Second || took > 91*time.Second || hour >= 2 && hour < 22 {
+			t.Errorf("nights: %+v", r)
+		}
+	}
+
+	weekends, warnings := simulate("-w", "Sat, Sun")
+	if weekends.Recycled != 0 || weekends.Reclaimed != 12 || weekends.MeanLifeHours != 24 || weekends.Retirements == nil {
+		t.Errorf("weekends: %+v", weekends)
+	}
+	wantIn(t, warnings, "MissedWindow")
+
+	if anyway, _ := simulate("-w", "Sat, Sun", "--on-missed-window", "recycle"); anyway.Reclaimed != 0 || anyway.OutsideWindow < 12 {
+		t.Errorf("ON_MISSED_WINDOW=recycle: %+v", anyway)
+	}
+}
+
+func TestSimulateDrawsEachDay(t *testing.T) {
+	out := invoke("simulate", "--nodes", "2", "--days", "2", "--from", "2027-03-01", "-w", "Mon 06:00-08:00").run(t)
+	wantIn(t, out.stdout, "Mon  1 Mar             ....  ", "Tue  2 Mar x  ", "Lost to the 24 h limit            2")
+}
+
+func TestSimulateAndDemoRefuseWhatIsOutOfRange(t *testing.T) {
+	for flag, args := range map[string][]string{
+		"--nodes":  {"simulate", "--nodes", "0"},
+		"--days":   {"simulate", "--days", "100000"},
+		"--listen": {"demo", "--serve", "--listen", "0.0.0.0:9001"},
+	} {
+		out := invoke(args...).run(t)
+		if wantIn(t, out.stderr, flag); out.code != exitBadInput {
+			t.Errorf("%v exits %d", args, out.code)
+		}
+	}
+}
+
+func TestTheDemoTellsItsStoryWhateverTheSettings(t *testing.T) {
+	out := invocation{args: []string{"demo"}, env: map[string]string{"WHITELIST_HOURS": "nonsense"}}.run(t)
+	wantIn(t, out.stdout, "blocked by disruption budget checkout", "SPOT_ITN", "SCHEDULED_EVENT", "Uncordoned", "Lost to the 24 h limit            0")
+}
