@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -24,9 +25,9 @@ const (
 	demoDays  = 3
 
 	// A served demo moves on at each frame: slowly while a node is retiring.
-	demoFrame      = 250 * time.Millisecond
-	demoSlowStride = 4 * time.Second
-	demoFastStride = 5 * time.Minute
+	demoFrame = 250 * time.Millisecond
+	demoStep  = 4 * time.Second
+	demoLeap  = 5 * time.Minute
 )
 
 func (a *app) demoCommand() *cobra.Command {
@@ -186,16 +187,20 @@ func (a *app) serveDemo(ctx context.Context, address string) error {
 	printf(a.stdout, "\nThe status page is at http://%s/ until you press Ctrl-C.\n", server.Addr())
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(ctx) }()
-	for next := d.Start; d.RunUntil(ctx, next) == nil; pause(ctx, demoFrame) {
-		res := d.Plan()
-		shown.Store(res)
-		next = d.Now().Add(demoFastStride)
-		for _, e := range res.Entries {
-			if phase := e.Node.Phase(); phase == fleet.Draining || phase == fleet.Releasing {
-				next = d.Now().Add(demoSlowStride)
-			}
-		}
-		next = fleet.Earliest(next, res.Next)
+	for d.nextFrame(ctx) == nil {
+		shown.Store(d.Plan())
+		pause(ctx, demoFrame)
 	}
 	return <-served
+}
+
+// nextFrame moves on by a leap, but stops at any step that shows a node leaving.
+func (d *demo) nextFrame(ctx context.Context) error {
+	leaving := func(e plan.Entry) bool { return e.Node.Retiring() && e.Node.Phase() != fleet.Waiting }
+	for range demoLeap / demoStep {
+		if err := d.RunUntil(ctx, d.Now().Add(demoStep)); err != nil || slices.ContainsFunc(d.Plan().Entries, leaving) {
+			return err
+		}
+	}
+	return nil
 }

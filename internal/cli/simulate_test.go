@@ -39,7 +39,7 @@ func TestSimulateCountsWhatHappened(t *testing.T) {
 
 func TestSimulateDrawsEachDay(t *testing.T) {
 	out := invoke("simulate", "--nodes", "2", "--days", "2", "--from", "2027-03-01", "-w", "Mon 06:00-08:00").run(t)
-	wantIn(t, out.stdout, "Mon  1 Mar             ....  ", "Tue  2 Mar x  ", "Lost to the 24 h limit            2")
+	wantIn(t, out.stdout, "Mon  1 Mar             ..11  ", "Tue  2 Mar               xx  ", "Lost to the 24 h limit            2")
 }
 
 func TestSimulateAndDemoRefuseWhatIsOutOfRange(t *testing.T) {
