@@ -61,6 +61,7 @@ func (c *Client) Watch(ctx context.Context, changed, podsChanged func(node strin
 		ledgerQueue:  ledgerQueue{turn: make(chan struct{}, 1)},
 		pods:         podWatches{ctx: ctx, changed: podsChanged, byNode: map[string]*podWatch{}},
 	}
+	k.nodes.steady = true // or a plan would soon pin a second copy of every Node
 	go k.nodes.run(ctx, "", sync.OnceFunc(func() { close(k.nodesSynced) }))
 	go k.ledger.run(ctx, "", sync.OnceFunc(func() { close(k.ledgerSynced) }))
 	return k
@@ -103,7 +104,8 @@ func closed(c <-chan struct{}) bool {
 	}
 }
 
-// Snapshot is the cluster as the cache knows it, our own writes included.
+// Snapshot is the cluster as the cache knows it, our own writes included. A
+// Version in it may be that of the last change in what we keep: to write, use Node.
 func (k *Cluster) Snapshot() fleet.Snapshot {
 	stale := k.broken() != nil || !closed(k.nodesSynced) || !closed(k.ledgerSynced)
 	nodes := k.nodes.values()
@@ -112,7 +114,15 @@ func (k *Cluster) Snapshot() fleet.Snapshot {
 }
 
 // Node returns nil if the cache has none of that name.
-func (k *Cluster) Node(name string) *fleet.Node { return k.nodes.get(name) }
+func (k *Cluster) Node(name string) *fleet.Node {
+	e := k.nodes.entry(name)
+	if e.value == nil || e.version == 0 || e.version == parseVersion(e.value.Version) {
+		return e.value
+	}
+	latest := *e.value
+	latest.Version = e.version.String()
+	return &latest
+}
 
 // Refresh reads a Node from the API server into the cache.
 func (k *Cluster) Refresh(ctx context.Context, name string) (*fleet.Node, error) {

@@ -55,6 +55,19 @@ func TestOnlyRealChangesAreReported(t *testing.T) {
 	equal(t, "requests", len(w.Requests(t)), 4) // a list and a watch each
 }
 
+func TestAHeartbeatLeavesNoSecondCopyOfANode(t *testing.T) {
+	w := newWorld(t, "a")
+	k := w.watch()
+	before := k.Snapshot().Nodes[0]
+
+	heartbeat := w.edit("a", `{"status":{"images":[{"names":["x"]}]}}`, "status")
+	testbed.Eventually(t, "the heartbeat", func() bool { return k.Node("a").Version == heartbeat.ResourceVersion })
+	if k.Snapshot().Nodes[0] != before {
+		t.Error("the cache holds a new copy")
+	}
+	must(k.Mark(t.Context(), k.Node("a"), fleet.Marks{Cordoned: true}))(t)
+}
+
 func TestTheFirstReadIsPaged(t *testing.T) {
 	w := newWorld(t)
 	var nodes []*corev1.Node

@@ -16,6 +16,8 @@ func parseVersion(text string) version {
 	return version(v)
 }
 
+func (v version) String() string { return strconv.FormatUint(uint64(v), 10) }
+
 // mirror holds trimmed copies of one kind of object. A watch, lists and the
 // replies to our own requests all feed it, in any order, and it never goes back
 // in time: client-go's own caches hear the watch alone, and so lag our writes.
@@ -23,6 +25,9 @@ type mirror[T any] struct {
 	trim    func(metav1.Object) *T
 	same    func(a, b *T) bool
 	changed func(key string) // called with no lock held
+	// steady keeps the value that it has when the new one is the same, so that
+	// whoever holds the old one holds no second copy.
+	steady bool
 
 	mu      sync.RWMutex
 	entries map[string]entry[T]
@@ -58,10 +63,12 @@ func keyOf(o metav1.Object) string {
 	return o.GetNamespace() + "/" + o.GetName()
 }
 
-func (m *mirror[T]) get(key string) *T {
+func (m *mirror[T]) get(key string) *T { return m.entry(key).value }
+
+func (m *mirror[T]) entry(key string) entry[T] {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.entries[key].value
+	return m.entries[key]
 }
 
 func (m *mirror[T]) values() []*T {
@@ -110,6 +117,9 @@ func (m *mirror[T]) store(key string, e entry[T]) {
 	old := m.entries[key]
 	buried := old.value == nil && old.uid == e.uid
 	if e.version > m.through && e.version > old.version && !buried {
+		if m.steady && m.equal(old.value, e.value) {
+			e.value = old.value
+		}
 		m.entries[key] = e
 	}
 }
