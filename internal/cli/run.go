@@ -61,6 +61,7 @@ func (p *process) observe(call fleet.Call) {
 
 // serve answers probes and scrapes for as long as work runs.
 func (p *process) serve(ctx context.Context, page *report.PageOptions, work func(context.Context) error) error {
+	keepMemoryLean()
 	server, err := report.Listen(report.ServerOptions{
 		Address: p.cfg.MetricsAddress, MetricsPath: p.cfg.MetricsPath, Metrics: p.metrics, Health: p.health, Page: page,
 	})
@@ -128,7 +129,6 @@ func (a *app) run(ctx context.Context, cfg *config.Config) (err error) {
 }
 
 func (c *controller) work(ctx context.Context) error {
-	defer keepMemoryLean(ctx)()
 	for _, warning := range c.cfg.CalendarWarnings(time.Now()) {
 		c.log.Warn(warning)
 	}

@@ -1,18 +1,18 @@
 package cli
 
 import (
-	"context"
 	"os"
 	"runtime/debug"
 )
 
-// leanGC is how far, in percent, the heap may outgrow what is live. Most of
-// that is SDK tables and the Node cache, so Go's 100 would waste a third of the pod.
-const leanGC = 25
+// leanGC is how far, in percent, the heap may outgrow what is live. Nearly all
+// that is live stays so (the SDKs' tables and the Node cache), and Go's own 100
+// would keep as much again in garbage. docs/performance.md has the price in CPU.
+const leanGC = 15
 
-func keepMemoryLean(context.Context) func() {
+// keepMemoryLean suits the collector to a small pod, unless GOGC says otherwise.
+func keepMemoryLean() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(leanGC)
 	}
-	return func() {}
 }
