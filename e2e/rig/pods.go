@@ -59,8 +59,8 @@ func (r *Rig) RemovePod(name string) {
 	r.check(r.Admin.CoreV1().Pods(metav1.NamespaceDefault).Delete(r.t.Context(), name, metav1.DeleteOptions{GracePeriodSeconds: new(int64)}))
 }
 
-// SetBudget gives the one pod labelled app=app a disruption budget that allows
-// so many disruptions, in place of the controller that Options.Workloads runs.
+// SetBudget gives the pods labelled app=app a disruption budget that allows so
+// many disruptions for now, in place of the controller of Options.Workloads.
 func (r *Rig) SetBudget(app string, allowed int32) {
 	r.t.Helper()
 	ctx, budgets := r.t.Context(), r.Admin.PolicyV1().PodDisruptionBudgets(metav1.NamespaceDefault)
@@ -70,7 +70,7 @@ func (r *Rig) SetBudget(app string, allowed int32) {
 	}
 	r.check(err)
 	budget.Status = policyv1.PodDisruptionBudgetStatus{
-		ObservedGeneration: budget.Generation, DisruptionsAllowed: allowed, DesiredHealthy: 1, CurrentHealthy: 1 + allowed, ExpectedPods: 1 + allowed,
+		ObservedGeneration: budget.Generation, DisruptionsAllowed: allowed, DesiredHealthy: 1, CurrentHealthy: 1 + allowed, ExpectedPods: 2 + allowed,
 	}
 	testbed.Must(budgets.UpdateStatus(ctx, budget, metav1.UpdateOptions{}))(r.t)
 }

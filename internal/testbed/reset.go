@@ -117,7 +117,7 @@ func (c *Cluster) deleteKeys(keys [][]byte) error {
 	return nil
 }
 
-func askEtcd[T etcdRange | etcdTransaction](url string, question T) (reply etcdReply, err error) {
+func askEtcd[T etcdRange | etcdTransaction | etcdPut](url string, question T) (reply etcdReply, err error) {
 	body, err := json.Marshal(question)
 	if err != nil {
 		return reply, err

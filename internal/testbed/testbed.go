@@ -60,7 +60,7 @@ func Shared(t testing.TB, o Options) *Cluster {
 	t.Helper()
 	c := takeIdle(o)
 	if c == nil {
-		c = launch(t, o)
+		c = takeOrLaunch(t, o)
 	}
 	t.Cleanup(func() {
 		if err := c.reset(); err != nil {
@@ -73,6 +73,20 @@ func Shared(t testing.TB, o Options) *Cluster {
 		idle.clusters = append(idle.clusters, c)
 	})
 	return c
+}
+
+// launching lets one cluster start at a time. Several would starve each other,
+// and one may fall idle in the meantime.
+var launching sync.Mutex
+
+func takeOrLaunch(t testing.TB, o Options) *Cluster {
+	t.Helper()
+	launching.Lock()
+	defer launching.Unlock()
+	if c := takeIdle(o); c != nil {
+		return c
+	}
+	return launch(t, o)
 }
 
 func takeIdle(o Options) *Cluster {

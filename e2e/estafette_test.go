@@ -1,0 +1,66 @@
+package e2e
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"node-recycler/e2e/rig"
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/standin/gce"
+)
+
+func TestEstafettesVariablesCounterAndProbeWork(t *testing.T) {
+	s := stage(t, rig.Options{})
+	s.Add(due("old"), due("filtered-out"))
+	s.stockout("old", true)
+	s.AddBystander()
+	s.Compute.Inject(gce.Fault{Verb: gce.Delete, Status: http.StatusServiceUnavailable, Times: 1})
+	p := s.Start(
+		"WHITELIST_HOURS="+hours(-time.Hour, time.Hour)+", "+hours(3*time.Hour, 6*time.Hour), "BLACKLIST_HOURS="+hours(4*time.Hour, 5*time.Hour),
+		"DRAIN_TIMEOUT=300", "FILTERS=cloud.google.com/gke-nodepool: old, bystanders; kubernetes.io/os: linux",
+		"LOG_FORMAT=", "ESTAFETTE_LOG_FORMAT=stackdriver", "METRICS_PATH=/prometheus",
+	)
+
+	awaitEnd(p, "old", fleet.Recycled)
+	p.AwaitLog(rig.Entry{Reason: fleet.ReasonPlanned, Host: "bystander"})
+	const counter = "estafette_gke_preemptible_killer_node_totals"
+	_, metrics := p.Get("/prometheus")
+	mentions(t, metrics, counter+`{status="killed"} 1`, counter+`{status="failed"} 1`, counter+`{status="annotated"} 1`, counter+`{status="skipped"}`)
+	status, _ := p.Get("/liveness")
+	equal(t, "/liveness", status, http.StatusOK)
+	s.wantCordons("old")
+}
+
+func TestEstafettesAnnotationIsAdoptedOrReplacedAndItsReturnHoldsUs(t *testing.T) {
+	s := stage(t, rig.Options{})
+	now := time.Now().UTC().Truncate(time.Second)
+	inherited := func(name, start string) rig.Machine {
+		return rig.Machine{Name: name, Age: time.Hour, Pool: name, Node: annotated(fleet.LegacyAnnotation, start)}
+	}
+	allowed := now.Add(15 * time.Hour)
+	vms := s.Add(
+		inherited("allowed", allowed.Format(time.RFC3339)),
+		inherited("blacklisted", now.Add(3*time.Hour).Format(time.RFC3339)),
+		inherited("too-late", now.Add(day).Format(time.RFC3339)),
+		inherited("unreadable", "tomorrow"),
+	)
+	p := s.Start("BLACKLIST_HOURS=" + hours(2*time.Hour, 4*time.Hour))
+
+	for _, vm := range vms {
+		want := vm.Started.Add(day - lead)
+		if vm.Name == "allowed" {
+			want = allowed
+		}
+		equal(t, vm.Name+"'s start", s.AwaitPhase(vm.Name, fleet.Planned).Plan.Start, want)
+		equal(t, vm.Name+"'s old annotation", s.Node(vm.Name).Annotations[fleet.LegacyAnnotation], "")
+	}
+	equal(t, "warnings so far", p.Logs(rig.Entry{Reason: fleet.ReasonEstafetteRunning}), nil)
+
+	s.Annotate("allowed", fleet.LegacyAnnotation, now.Add(13*time.Hour).Format(time.RFC3339))
+	p.AwaitLog(rig.Entry{Severity: "warning", Reason: fleet.ReasonEstafetteRunning})
+	s.Add(due("old"))
+	s.awaitNote(p, "waiting: estafette-gke-preemptible-killer is still running")
+	p.AwaitPasses()
+	s.wantNoHarm()
+}
