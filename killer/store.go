@@ -30,6 +30,7 @@ type backlog struct {
 	mu      sync.Mutex
 	waiting []unstored
 	failed  map[string]stumble
+	bulky   bool // more than one batch is being written
 }
 
 // marksFor returns the marks that store an entry, and whether they are news.
@@ -85,7 +86,10 @@ func (k *Killer) storeStep(ctx context.Context) (time.Time, error) {
 	batch := b.waiting[:size]
 	b.waiting = b.waiting[size:]
 	more := len(b.waiting) > 0
+	bulky := more || b.bulky
+	b.bulky = more
 	b.mu.Unlock()
+	defer clear(batch) // or the backlog would keep the Nodes' old versions alive
 
 	errs := make([]error, size)
 	k.bulk.each(size, func(i int) { errs[i] = k.store(ctx, batch[i]) })
@@ -109,6 +113,8 @@ func (k *Killer) storeStep(ctx context.Context) (time.Time, error) {
 		return finished, errs[0] // the trouble is not with the nodes
 	case more:
 		return k.now(), nil
+	case bulky:
+		k.replan() // the latest plan holds a copy of every Node that was to be written
 	}
 	return finished, nil
 }

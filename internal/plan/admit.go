@@ -34,7 +34,7 @@ func (p *pass) admit(pool *pool) {
 		}
 	}
 	slices.SortStableFunc(due, func(a, b *claim) int {
-		return cmp.Or(cmp.Compare(rank(b.kind()), rank(a.kind())), cmp.Compare(a.deadline, b.deadline), cmp.Compare(a.start, b.start))
+		return cmp.Or(cmp.Compare(p.urgency(b), p.urgency(a)), cmp.Compare(a.deadline, b.deadline), cmp.Compare(a.start, b.start))
 	})
 	for _, c := range due {
 		e := c.entry
@@ -57,6 +57,15 @@ func (p *pass) admit(pool *pool) {
 			pool.Out++
 		}
 	}
+}
+
+// urgency puts the claims that take no heed of the budget first, so that the
+// others find out what is really left of it.
+func (p *pass) urgency(c *claim) int {
+	if c.last <= p.now || c.kind() == fleet.Manual && c.unbound {
+		return 1
+	}
+	return 2 * rank(c.kind())
 }
 
 // rank orders the kinds by how little they can wait.

@@ -44,6 +44,9 @@ func (s *stage) judge(a act) string {
 	inWindow := policy.Calendar.Allowed(s.now) || policy.RecycleOnMissedWindow && vm != nil && !vm.Deadline().IsZero()
 	paused := s.ledger.Steering.PausedAt(s.now) && s.now.Sub(s.steered) > s.blindness()
 	disrupts := a.what != actUncordon && a.what != actDeleteNode && (a.what != actDeletePod || a.grace > 0)
+	if a.pod != nil && ours && vm.ID != s.doomed[slot.name] && s.now.Sub(vm.Started) <= bootTime+s.faults.lag {
+		return "" // a replacement has just taken over a Node that was being drained
+	}
 	if disrupts && voluntary && !inWindow {
 		return "windows hold"
 	}
@@ -284,7 +287,8 @@ func (s *stage) strike(r *rand.Rand, slot *slot) {
 			s.faults.failDeletions += 1 + r.IntN(3)
 		}
 	case 8:
-		if !n.Cordoned {
+		// An uncordon that is undone before the controller sees it leaves no trace.
+		if !n.Cordoned && !n.Retiring() {
 			s.theirs[n.UID] = true
 			s.edit(slot, func(n *fleet.Node) { n.Cordoned = true })
 		} else if n.Retiring() && n.State.Retirement.Phase == fleet.Draining {
