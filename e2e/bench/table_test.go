@@ -35,8 +35,9 @@ type unit struct {
 
 var (
 	megabytes    = unit{"MB", 1}
+	kilobytes    = unit{"kB", 0}
 	seconds      = unit{"s", 2}
-	milliseconds = unit{"ms", 0}
+	milliseconds = unit{"ms", 1}
 	millicores   = unit{"millicores", 1}
 	times        = unit{"times", 2}
 	count        = unit{"", 0}

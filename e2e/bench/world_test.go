@@ -10,7 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/watch"
 
 	"node-recycler/internal/charttest"
 	"node-recycler/internal/fleet"
@@ -110,9 +112,7 @@ func writesNode(r testbed.Request) bool { return r.Resource == "nodes" && r.Writ
 // planned yields the moments at which so many Nodes have come to show a plan.
 func (w *world) planned(b *testing.B, counts ...int) <-chan time.Time {
 	b.Helper()
-	api := w.Admin.CoreV1().Nodes()
-	from := testbed.Must(api.List(b.Context(), metav1.ListOptions{Limit: 1}))(b).ResourceVersion
-	return milestones(testbed.Must(api.Watch(b.Context(), metav1.ListOptions{ResourceVersion: from}))(b), counts, func(o metav1.Object) bool {
+	return w.milestones(b, "nodes", counts, func(o metav1.Object) bool {
 		state, err := fleet.DecodeState(o.GetAnnotations()[fleet.StateAnnotation])
 		return err == nil && (!state.Plan.Start.IsZero() || state.Retirement != nil)
 	})
@@ -121,15 +121,16 @@ func (w *world) planned(b *testing.B, counts ...int) <-chan time.Time {
 // evicted yields the moments at which so many more pods have been told to leave.
 func (w *world) evicted(b *testing.B, counts ...int) <-chan time.Time {
 	b.Helper()
-	api := w.Admin.CoreV1().Pods(metav1.NamespaceDefault)
-	from := testbed.Must(api.List(b.Context(), metav1.ListOptions{Limit: 1}))(b).ResourceVersion
-	return milestones(testbed.Must(api.Watch(b.Context(), metav1.ListOptions{ResourceVersion: from}))(b), counts, func(o metav1.Object) bool {
-		return o.GetDeletionTimestamp() != nil
-	})
+	return w.milestones(b, "pods", counts, func(o metav1.Object) bool { return o.GetDeletionTimestamp() != nil })
 }
 
-// milestones yields a time as each of the rising counts of objects has matched.
-func milestones(events watch.Interface, counts []int, match func(metav1.Object) bool) <-chan time.Time {
+// milestones yields a time as each of the rising counts of objects has changed to match.
+func (w *world) milestones(b *testing.B, resource string, counts []int, match func(metav1.Object) bool) <-chan time.Time {
+	b.Helper()
+	api := cache.NewListWatchFromClient(w.Admin.CoreV1().RESTClient(), resource, metav1.NamespaceAll, fields.Everything())
+	list := testbed.Must(api.ListWithContext(b.Context(), metav1.ListOptions{Limit: 1}))(b)
+	// A busy API server hangs up on a watch that falls behind.
+	events := testbed.Must(watch.NewRetryWatcherWithContext(b.Context(), list.(metav1.ListInterface).GetResourceVersion(), api))(b)
 	moments := make(chan time.Time, len(counts))
 	go func() {
 		defer close(moments)
