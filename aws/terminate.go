@@ -68,6 +68,9 @@ func (c *Cloud) Poll(ctx context.Context, n *fleet.Node, operation string) (done
 	switch {
 	case errors.Is(err, fleet.ErrGone):
 		return true, nil
+	case errors.Is(err, fleet.ErrRefused):
+		// From Poll, that would say that the termination itself has failed.
+		return false, errors.New(err.Error())
 	case err != nil:
 		return false, err
 	case i.leaving(), i.group != "" && i.lifecycle == "": // with its state unknown, it may be waiting on a hook

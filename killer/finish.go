@@ -33,12 +33,16 @@ func (r *retirement) finish(ctx context.Context) (time.Time, error) {
 		return r.now(), r.write(ctx, n, marks, r.outcome("its replacement has taken over the Node"))
 	}
 
+	if r.nodeDeleted {
+		return r.now().Add(pulse), nil // a finalizer holds it
+	}
 	if err := ignoreGone(r.Cluster.DeleteNode(ctx, n)); err != nil {
 		r.doubt = &doubt{retirement: n.State.Retirement}
 		return finished, fmt.Errorf("delete the Node: %w", err)
 	}
+	r.nodeDeleted = true
 	r.replan()
-	return r.outlive(ctx)
+	return r.now(), nil
 }
 
 // clearPods drops the pod objects that a dead kubelet can never finish, so that

@@ -31,14 +31,22 @@ func (k *Killer) pass(now time.Time) time.Time {
 		return next
 	}
 
-	k.dispatch(res, stored)
+	k.dispatch(res, stored, starting)
 	k.keepLedger(snapshot.Ledger, res.Ledger)
 	return fleet.Earliest(next, k.storePlans(res, stored, starting))
 }
 
-// dispatch gives a task to each node that may begin or is retiring already,
-// whoever began it.
-func (k *Killer) dispatch(res *plan.Result, stored []*fleet.Node) {
+// dispatch gives a task to each node that may begin, is beginning, or is retiring
+// already, whoever began it.
+func (k *Killer) dispatch(res *plan.Result, stored []*fleet.Node, starting map[string]bool) {
+	ensure := func(name string) taskKey {
+		key := taskKey{retireJob, name}
+		k.tasks.ensure(key, func() stepFunc { return (&retirement{Killer: k, name: name}).step })
+		return key
+	}
+	for name := range starting {
+		ensure(name)
+	}
 	steered := res.Ledger.Steering.ID != k.steering
 	k.steering = res.Ledger.Steering.ID
 	for i := range res.Entries {
@@ -46,13 +54,10 @@ func (k *Killer) dispatch(res *plan.Result, stored []*fleet.Node) {
 		if !e.Go && (!e.Node.Retiring() || e.Node.Foreign) {
 			continue
 		}
-		name := e.Node.Name
-		key := taskKey{retireJob, name}
 		if e.Go {
 			k.starts.order(order{*e, stored[i]})
 		}
-		k.tasks.ensure(key, func() stepFunc { return (&retirement{Killer: k, name: name}).step })
-		if e.Go || steered {
+		if key := ensure(e.Node.Name); e.Go || steered {
 			k.tasks.hurry(key)
 		}
 	}

@@ -25,6 +25,9 @@ const (
 	longestPoll = 5 * time.Second
 )
 
+// errDeletionFailed is the verdict of a deletion's own operation.
+var errDeletionFailed = errors.New("the deletion of its VM failed")
+
 // releaseNotes pace the calls to the cloud. Losing them costs a request.
 type releaseNotes struct {
 	polls    int
@@ -34,6 +37,7 @@ type releaseNotes struct {
 	retryAt  time.Time
 	// gone is set once the VM is known, or has to be taken, to be deleted.
 	gone, confirmed bool
+	nodeDeleted     bool
 }
 
 // release deletes the VM, and once that is true the Node.
@@ -50,7 +54,7 @@ func (r *retirement) release(ctx context.Context) (time.Time, error) {
 	vm, underWay, err := r.fate(ctx)
 	progress := r.progress()
 	switch {
-	case errors.Is(err, fleet.ErrRefused):
+	case errors.Is(err, errDeletionFailed):
 		return r.refused(ctx, err)
 	case err != nil:
 		return r.failed(ctx, err)
@@ -65,10 +69,13 @@ func (r *retirement) release(ctx context.Context) (time.Time, error) {
 }
 
 // mayDelete reports whether a deletion may be sent at this instant.
-func (r *retirement) mayDelete() bool { return r.terms().Release && !r.outOfPatience() }
+func (r *retirement) mayDelete() bool {
+	return r.terms().Release && r.node.Cordoned && !r.outOfPatience()
+}
 
+// outOfPatience never holds for a node that the cloud is about to disturb anyway.
 func (r *retirement) outOfPatience() bool {
-	return r.failure != nil && r.now().Sub(r.since) > patience
+	return r.failure != nil && !r.progress().Kind.FromCloud() && r.now().Sub(r.since) > patience
 }
 
 // fate finds out what has become of the VM: it sets r.gone, or says that the
@@ -83,8 +90,10 @@ func (r *retirement) fate(ctx context.Context) (vm fleet.VM, underWay bool, err 
 			return vm, false, nil
 		case err == nil:
 			return vm, true, nil
+		case errors.Is(err, fleet.ErrRefused):
+			return vm, false, fmt.Errorf("%w: %w", errDeletionFailed, err)
 		case !errors.Is(err, fleet.ErrGone) && !errors.Is(err, fleet.ErrDenied):
-			return vm, false, fmt.Errorf("delete its VM: %w", err)
+			return vm, false, fmt.Errorf("follow the deletion of its VM: %w", err)
 		}
 		// The operation cannot be read, so the VM itself must tell.
 	}
@@ -133,7 +142,12 @@ func (r *retirement) deleteVM(ctx context.Context, vm fleet.VM) (time.Time, erro
 	}
 	awaited := r.Settings.Await(r.node, r.Cluster.Snapshot().Nodes, size, r.now())
 	err := r.Cluster.UpdateLedger(ctx, func(l *fleet.Ledger) {
-		l.Replacements = append(slices.DeleteFunc(l.Replacements, r.awaits), awaited)
+		// An earlier attempt may have got through, and its replacement have come.
+		if i := slices.IndexFunc(l.Replacements, r.awaits); i >= 0 {
+			l.Replacements[i].Due = awaited.Due
+		} else {
+			l.Replacements = append(l.Replacements, awaited)
+		}
 	})
 	if err != nil {
 		return r.failed(ctx, fmt.Errorf("record the awaited replacement: %w", err))
@@ -202,8 +216,12 @@ func (r *retirement) stopRelease(ctx context.Context) (time.Time, error) {
 	switch terms := r.terms(); {
 	case terms.Stop != "":
 		return r.undo(ctx, fleet.Cancelled, terms.Stop)
-	case terms.Release:
+	case !r.node.Cordoned:
+		return r.recordon(ctx)
+	case terms.Release && r.outOfPatience():
 		return r.undo(ctx, fleet.Failed, r.failure.Error())
+	case terms.Release:
+		return r.now(), nil // what stood in the way has just gone
 	}
 	return r.park(ctx, r.progress(), fleet.Drained, "Drained; the VM is the cloud's to deal with")
 }

@@ -66,6 +66,8 @@ func TestWhenOneNodeGoes(t *testing.T) {
 		{name: "a request waits for the window", whitelist: "22:00-02:00", born: "Mon 10:00", now: "Mon 12:00", changes: []change{asked(false)}, kind: fleet.Manual, start: "Mon 22:00"},
 		{name: "a request for now does not", whitelist: "22:00-02:00", born: "Mon 11:59", now: "Mon 12:00", changes: []change{asked(true)}, kind: fleet.Manual, start: "Mon 12:00", begins: true},
 		{name: "repair waits out the toleration", born: "Mon 10:00", now: "Mon 12:00", changes: []change{silentSince("Mon 11:40")}, kind: fleet.Unhealthy, start: "Mon 12:10"},
+		{name: "a VM that has started anew is tolerated anew", born: "Mon 11:59", now: "Mon 12:00", kind: fleet.Unhealthy, start: "Mon 12:29",
+			changes: []change{silentSince("Mon 11:00"), func(_ *Settings, n *fleet.Node) { n.Created = on("Sun 12:00") }}},
 		{name: "repair ignores windows", whitelist: "22:00-02:00", born: "Mon 10:00", now: "Mon 12:00", changes: []change{silentSince("Mon 11:00")}, kind: fleet.Unhealthy, start: "Mon 12:00", begins: true},
 		{name: "repair can keep them", whitelist: "22:00-02:00", born: "Mon 10:00", now: "Mon 12:00", kind: fleet.Unhealthy, start: "Mon 22:00",
 			changes: []change{silentSince("Mon 11:00"), func(s *Settings, _ *fleet.Node) { s.Default.Repair.KeepWindows = true }}},

@@ -81,7 +81,11 @@ func (r *RepairPolicy) due(n *fleet.Node) (fault fleet.Fault, when time.Time, fo
 				after, watched = t.After, true
 			}
 		}
-		if end := f.Since.Add(after); watched && (!found || end.Before(when)) {
+		since := f.Since
+		if started := n.State.VM.Started; started.After(since) && started.After(n.Created) {
+			since = started // a VM that has started anew gets a chance of its own
+		}
+		if end := since.Add(after); watched && (!found || end.Before(when)) {
 			fault, when, found = f, end, true
 		}
 	}

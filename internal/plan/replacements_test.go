@@ -88,6 +88,8 @@ func TestTheTermsOfARetirement(t *testing.T) {
 		{"a node that recovers", "Mon 10:00", "Mon 12:00", fleet.Unhealthy, nil, terms{Stop: "its notice has ended"}},
 		{"a spot notice takes over", "Mon 10:00", "Mon 12:00", fleet.Expiry, []change{mode(Abort), noticed(fleet.SpotITN, "Mon 12:02")},
 			terms{Kind: fleet.SpotITN, Force: true, Length: 2 * time.Minute}},
+		{"a preemption just after 24 hours", "Sun 11:59:58", "Mon 12:00", fleet.SpotITN, []change{noticed(fleet.SpotITN, "Mon 12:00:30")},
+			terms{Kind: fleet.SpotITN, Force: true, Length: 30 * time.Second}},
 		{"an event on a managed node", "Mon 10:00", "Mon 12:00", fleet.ScheduledEvent, []change{noticed(fleet.ScheduledEvent, "Mon 15:00")},
 			terms{Kind: fleet.ScheduledEvent, Release: true, Length: full}},
 		{"an event on any other", "Mon 10:00", "Mon 12:00", fleet.ScheduledEvent, []change{unmanaged, noticed(fleet.ScheduledEvent, "Mon 15:00")},

@@ -35,6 +35,14 @@ func (s *Settings) Terms(n *fleet.Node, steering fleet.Steering, now time.Time) 
 	if vm.Assumed && cloudActs.Before(r.Started) {
 		cloudActs = time.Time{} // the Node has outlived the VM that it was born on
 	}
+	// A deadline that has passed makes a drain force, but cannot cut it short.
+	ahead := func(deadline time.Time) time.Time {
+		if deadline.After(r.Started) {
+			return deadline
+		}
+		return time.Time{}
+	}
+	limit := ahead(cloudActs)
 	var governing *fleet.Notice
 	for c := range s.notices(n, now) {
 		if !s.drives(n, c, now) {
@@ -47,12 +55,12 @@ func (s *Settings) Terms(n *fleet.Node, steering fleet.Steering, now time.Time) 
 		if governing == nil || rank(c.Kind) > rank(governing.Kind) || rank(c.Kind) == rank(governing.Kind) && c.Kind == r.Kind {
 			governing = c
 		}
-		cloudActs = fleet.Earliest(cloudActs, c.Deadline)
+		cloudActs, limit = fleet.Earliest(cloudActs, c.Deadline), fleet.Earliest(limit, ahead(c.Deadline))
 		immediate = immediate || c.Kind.Immediate()
 		cordonOnly := c.Kind.FromCloud() && s.Notices.CordonOnly || c.Kind == fleet.Rebalance && !s.Notices.Rebalance
 		t.CordonOnly = t.CordonOnly && cordonOnly
 		t.Release = t.Release || !cordonOnly && releases(n, c.Kind)
-		t.Force = t.Force || policy.forces(c, fleet.Earliest(cloudActs, c.Deadline), r.Started)
+		t.Force = t.Force || policy.forces(c, cloudActs, r.Started)
 	}
 	if governing == nil {
 		return Terms{Stop: t.Stop}
@@ -63,10 +71,7 @@ func (s *Settings) Terms(n *fleet.Node, steering fleet.Steering, now time.Time) 
 		t.PodGrace = s.Notices.PodGrace
 	}
 
-	t.Evict, t.Deadline = r.Started, r.Started.Add(s.DrainTimeout(n, governing.Kind))
-	if cloudActs.After(r.Started) {
-		t.Deadline = fleet.Earliest(t.Deadline, cloudActs)
-	}
+	t.Evict, t.Deadline = r.Started, fleet.Earliest(r.Started.Add(s.DrainTimeout(n, governing.Kind)), limit)
 	if n.Excluded && !n.Unreachable && (!immediate || governing.Kind == fleet.ASGLifecycle) {
 		t.Evict = r.Started.Add(min(policy.LoadBalancerDelay, t.Deadline.Sub(r.Started)/2))
 	}

@@ -15,6 +15,8 @@ type operation struct{ done, failed bool }
 
 func (c *controller) vmOf(n *fleet.Node) (fleet.VM, error) {
 	switch vm := c.slots[n.Name].vm; {
+	case c.faults.lookupError != nil:
+		return fleet.VM{}, c.faults.lookupError
 	case c.faults.deleteOnly:
 		return fleet.VM{}, fleet.ErrDenied
 	case vm == nil:

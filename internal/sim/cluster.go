@@ -120,6 +120,11 @@ func (c *controller) Mark(_ context.Context, n *fleet.Node, want fleet.Marks) (*
 func (c *controller) DeleteNode(_ context.Context, n *fleet.Node) error {
 	return c.writeNode("delete Node", n, func(s *slot) *fleet.Node {
 		c.observe(act{what: actDeleteNode, slot: s, marks: n.Marks})
+		if s.finalizer {
+			held := *n
+			held.Removing = true
+			return &held
+		}
 		s.pods = nil
 		return nil
 	})

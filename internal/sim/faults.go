@@ -45,6 +45,8 @@ type faults struct {
 	// failDeletions is how many of the next deletions end in an error.
 	failDeletions int
 	deleteOnly    bool
+	// lookupError, if set, is the answer to every lookup.
+	lookupError error
 
 	// witness is shown each act of the controller's before it takes effect.
 	witness func(act)

@@ -45,6 +45,8 @@ type slot struct {
 	attachedUntil time.Time
 	// vacant keeps the group from filling the slot again.
 	vacant bool
+	// finalizer keeps the Node from going when it is deleted.
+	finalizer bool
 }
 
 type machine struct {
