@@ -73,3 +73,19 @@ func TestANodeAheadOfMaintenanceStaysDrainedWhileItsDeletionFails(t *testing.T) 
 		t.Errorf("the acts are %v\n%s", s.acts, s.tail(""))
 	}
 }
+
+func TestAReplacementIsSparedBeforeItsNodeShowsAnySignOfIt(t *testing.T) {
+	s, slot := lone(t, "", due)
+	s.edit(slot, func(n *fleet.Node) { n.InstanceID = "" })
+	s.faults.witness = nil // the judge goes by the Node's instance id
+	s.faults.choose = func(r request) fault {
+		if r.name == "list attachments" {
+			s.startVM(slot, s.now)
+		}
+		return noFault
+	}
+	s.runTo(time.Minute)
+	if n := slot.node; s.Report().Recycled > 0 || n == nil || n.Cordoned || n.State.VM.ID != slot.vm.ID {
+		t.Errorf("the story is\n%s", s.tail(""))
+	}
+}
