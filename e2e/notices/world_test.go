@@ -45,10 +45,15 @@ type world struct {
 	release *charttest.Release // nil until the first agent
 }
 
+// clusters limits the worlds at once: starting an API server costs more than most of these tests.
+var clusters = make(chan struct{}, 4)
+
 // newWorld makes the test parallel.
 func newWorld(t *testing.T, o rig.Options) *world {
 	t.Helper()
 	t.Parallel()
+	clusters <- struct{}{}
+	t.Cleanup(func() { <-clusters })
 	return &world{Rig: rig.New(t, o), t: t}
 }
 

@@ -34,11 +34,16 @@ func TestTheServedDemoShowsItsStoryInABrowser(t *testing.T) {
 	// The page is loaded once: all else comes by its own refreshing.
 	tab.Open(address.FindString(printed()), 1360, "light")
 	tab.Eval("window.first = true")
+	defer func() {
+		if t.Failed() {
+			t.Logf("the page reads:\n%s\nthe demo printed:\n%s", tab.Eval("document.body.innerText"), printed())
+		}
+	}()
 	shows := func(selector string, parts ...string) {
 		t.Helper()
 		condition := "true"
 		for _, part := range parts {
-			condition += fmt.Sprintf(" && e.innerText.includes(%q)", part)
+			condition += fmt.Sprintf(" && e.textContent.includes(%q)", part)
 		}
 		tab.Await(fmt.Sprintf("[...document.querySelectorAll(%q)].some(e => e.checkVisibility() && %s)", selector, condition))
 	}

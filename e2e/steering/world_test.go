@@ -26,10 +26,15 @@ type world struct {
 	laptop string
 }
 
+// clusters limits the worlds at once: starting an API server costs more than most of these tests.
+var clusters = make(chan struct{}, 2)
+
 // newWorld makes the test parallel.
 func newWorld(t *testing.T, o rig.Options) *world {
 	t.Helper()
 	t.Parallel()
+	clusters <- struct{}{}
+	t.Cleanup(func() { <-clusters })
 	w := &world{Rig: rig.New(t, o), t: t}
 	core := []string{""}
 	w.Grant(t, "shop", "on-call", []rbacv1.PolicyRule{
