@@ -24,7 +24,7 @@ build: ## Build ./node-recycler
 
 test: ## Run every test with the race detector, first installing what they need into .tools/
 	@hack/tools.sh install test
-	@CGO_ENABLED=1 go test -race -timeout 30m ./...; status=$$?; hack/tools.sh report test && exit $$status
+	@hack/test.sh; status=$$?; hack/tools.sh report test && exit $$status
 
 lint: ## Run gofmt, go vet and golangci-lint
 	@hack/tools.sh require lint

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
+	"node-recycler/internal/report"
 	"node-recycler/internal/typed"
 )
 
@@ -15,17 +15,7 @@ import (
 func printf(w io.Writer, format string, args ...any) { _, _ = fmt.Fprintf(w, format, args...) }
 
 // safe escapes what could move a terminal's cursor or break a line or a table.
-func safe(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
-}
+func safe(text string) string { return report.OneLine(text) }
 
 // safeLines is safe for a message of several lines, and indents all but the first.
 func safeLines(text string) string {

@@ -144,7 +144,7 @@ func (h *Health) failures() []part {
 
 func newPart(name string, err error) part {
 	if err != nil {
-		return part{name, fleet.Failure, oneLine(clip(err.Error(), maxErrorText))}
+		return part{name, fleet.Failure, OneLine(clip(err.Error(), maxErrorText))}
 	}
 	return part{name: name, verdict: fleet.OK}
 }

@@ -46,7 +46,7 @@ func (textFormatter) Format(e *logrus.Entry) ([]byte, error) {
 	if e.Level == logrus.WarnLevel {
 		level = "WARN"
 	}
-	line := fmt.Appendf(nil, "%s %-5s %s", stamp(e.Time), level, oneLine(strings.TrimRight(e.Message, "\n")))
+	line := fmt.Appendf(nil, "%s %-5s %s", stamp(e.Time), level, OneLine(strings.TrimRight(e.Message, "\n")))
 
 	keys := slices.Sorted(maps.Keys(e.Data))
 	if i := slices.Index(keys, "host"); i > 0 { // it is what the eye looks for

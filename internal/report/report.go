@@ -95,8 +95,8 @@ func clip(s string, limit int) string {
 	return strings.ToValidUTF8(s, "\uFFFD")
 }
 
-// oneLine spells out whatever could break a line, move a cursor or reorder text.
-func oneLine(s string) string {
+// OneLine spells out whatever could break a line, move a cursor or reorder text.
+func OneLine(s string) string {
 	var b strings.Builder
 	for _, r := range s {
 		if unicode.IsPrint(r) {

@@ -54,7 +54,7 @@ func summary(e *fleet.Event) string {
 	if e.Message != "" {
 		text += ": " + e.Message
 	}
-	return oneLine(clip(text, maxMessage))
+	return OneLine(clip(text, maxMessage))
 }
 
 // slackText keeps text from being read as a mention or a disguised link.
