@@ -1,5 +1,5 @@
 # Any image with Go, a shell and CA roots will do.
-ARG BUILDER=docker.io/library/golang:1.26
+ARG BUILDER=golang:1.26
 
 # Go cross-compiles, so the builder never runs under emulation.
 FROM --platform=$BUILDPLATFORM $BUILDER AS build

@@ -15,9 +15,6 @@ import (
 const (
 	// maxHooks keeps the ledger well within a ConfigMap. More wait on the queue.
 	maxHooks = 1000
-	// joinWithin is how long a launching instance has to bring its Node: the
-	// longest that a hook waits without a heartbeat.
-	joinWithin = 2 * time.Hour
 	// optionalWait is how long a notice waits for a lookup that it can do without.
 	optionalWait = 2 * time.Second
 )
@@ -134,7 +131,7 @@ func (d *delivery) apply(ctx context.Context, r report) (result, error) {
 
 func (d *delivery) notOurs(log *logrus.Entry, r report, why string) result {
 	unsure := d.cluster.Stale || r.hook != nil && d.cluster.Ledger.Damage != ""
-	joining := r.hook != nil && r.hook.Launch && d.now.Sub(r.issued) < joinWithin
+	joining := r.hook != nil && r.hook.Launch && d.now.Sub(r.issued) < fleet.LaunchHookLife
 	if d.opts.DeleteIfNodeNotFound && !unsure && !joining {
 		log.Info("Dropping a message: " + why)
 		return dropped

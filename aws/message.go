@@ -16,7 +16,6 @@ import (
 const (
 	rebalanceLife   = 24 * time.Hour
 	stateChangeLife = time.Hour
-	hookLife        = 48 * time.Hour // the longest that Auto Scaling waits
 	// maxRetention is the longest that SQS keeps a message, and so how long an
 	// earlier word on an event can still turn up.
 	maxRetention = 14 * 24 * time.Hour
@@ -186,7 +185,7 @@ func (a lifecycleAction) reports(issued time.Time) ([]report, error) {
 	case "autoscaling:EC2_INSTANCE_TERMINATING":
 		r.notice = &fleet.Notice{
 			ID: "hook/" + cmp.Or(hook.Token, hook.Name), Kind: fleet.ASGLifecycle,
-			Detail: clip("hook " + hook.Name + " of group " + hook.Group), Ends: issued.Add(hookLife),
+			Detail: clip("hook " + hook.Name + " of group " + hook.Group), Ends: issued.Add(fleet.HookLife),
 		}
 	default:
 		return nil, fmt.Errorf("%q is not a lifecycle transition", clip(a.LifecycleTransition))

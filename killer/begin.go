@@ -87,7 +87,7 @@ func (r *retirement) sureBlocks(ctx context.Context, node string) ([]fleet.Block
 		return nil, nil
 	}
 	blocks, err := r.Cluster.Unevictable(ctx, node)
-	if err != nil {
+	if err != nil && !lasting(err) { // without the right to look, the drain finds out
 		return nil, fmt.Errorf("read its pods' disruption budgets: %w", err)
 	}
 	for _, pod := range pods {

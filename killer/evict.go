@@ -36,6 +36,7 @@ type attempt struct {
 	next      time.Time
 	accepted  bool
 	forced    bool
+	throttled int
 	blockedBy string
 	since     time.Time
 }
@@ -196,6 +197,9 @@ func (r *retirement) note(a ask, terms plan.Terms) time.Time {
 	switch {
 	case last.accepted:
 		last.blockedBy, last.next = "", now.Add(askSettled)
+	case errors.Is(a.err, fleet.ErrRateLimited):
+		last.throttled++
+		last.next = now.Add(backoff(last.throttled+1, a.err))
 	case a.err != nil && terms.Force:
 		last.next = now.Add(time.Second)
 	default:

@@ -10,8 +10,6 @@ import (
 )
 
 const (
-	// hookLife is the longest that Auto Scaling waits for a lifecycle action.
-	hookLife = 48 * time.Hour
 	// hookOvertime is how long past a drain's time heartbeats go on, so that a
 	// drain which cannot even start does not hold an instance for two days.
 	hookOvertime = 15 * time.Minute
@@ -39,7 +37,7 @@ func (a *answer) step(ctx context.Context) (time.Time, error) {
 	if n != nil && n.InstanceID != a.hook.Instance {
 		n = nil
 	}
-	due, expires := a.due(n, now), a.hook.Seen.Add(hookLife)
+	due, expires := a.due(n, now), a.hook.Expires()
 	var err error
 	switch {
 	case !now.Before(expires):

@@ -5,7 +5,8 @@
 //
 // The loop (pass.go) decides and never waits for I/O. All I/O happens in tasks
 // (tasks.go): step functions that say when they next want to run. To follow a
-// node on its way out, read begin.go, retirement.go, drain.go and release.go.
+// node on its way out, read begin.go, retirement.go, drain.go, evict.go,
+// release.go and finish.go.
 package killer
 
 import (
@@ -84,6 +85,7 @@ func New(o Options) *Killer {
 	if !o.Sequential {
 		k.urgent, k.routine, k.bulk = make(lane, 256), make(lane, 64), make(lane, 8)
 	}
+	k.sightings.maintenance = o.Settings.Notices.Scheduled
 	k.lastStep.Store(o.Clock.Now().Unix())
 	return k
 }

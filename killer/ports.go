@@ -21,6 +21,7 @@ type Cluster interface {
 // Nodes is a cache of Nodes in which the result of every call below shows at
 // once, and which never goes back in time.
 type Nodes interface {
+	// Snapshot's Nodes may lag in their Version alone: write from Node's.
 	Snapshot() fleet.Snapshot
 	// Ledger is Snapshot().Ledger, without the cost of listing the nodes.
 	Ledger() fleet.Ledger

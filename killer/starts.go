@@ -12,6 +12,12 @@ import (
 // forgetStumble is how long a failure counts against the next attempt.
 const forgetStumble = 10 * time.Minute
 
+// order is a plan's entry, and the Node as it was stored when that was made.
+type order struct {
+	plan.Entry
+	stored *fleet.Node
+}
+
 // stumble is a run of failures on one node.
 type stumble struct {
 	plan.Trouble

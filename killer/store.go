@@ -13,12 +13,6 @@ import (
 // storeBatch is how many plans are written before the latest pass is consulted.
 const storeBatch = 64
 
-// order is a plan's entry, and the Node as it was stored when that was made.
-type order struct {
-	plan.Entry
-	stored *fleet.Node
-}
-
 // unstored is an entry that its Node does not show yet.
 type unstored struct {
 	entry  *plan.Entry
@@ -122,7 +116,8 @@ func (k *Killer) storeStep(ctx context.Context) (time.Time, error) {
 func (k *Killer) store(ctx context.Context, u unstored) error {
 	n, e := k.Cluster.Node(u.stored.Name), u.entry
 	if n == nil || !n.Same(u.stored) {
-		return nil // the pass that sees the change decides again
+		k.replan()
+		return nil
 	}
 	marks, _ := marksFor(e, u.stored)
 	if _, err := k.Cluster.Mark(ctx, n, marks); err != nil {
@@ -136,11 +131,4 @@ func (k *Killer) store(ctx context.Context, u unstored) error {
 		k.emit(e.Node, event)
 	}
 	return nil
-}
-
-func ignoreGone(err error) error {
-	if errors.Is(err, fleet.ErrGone) {
-		return nil
-	}
-	return err
 }

@@ -32,6 +32,8 @@ type sightings struct {
 	byName map[string]*sighting
 	// since is the last tick: what was asked before it is asked again.
 	since time.Time
+	// maintenance is the only reason to ask about a node that is not managed.
+	maintenance bool
 	// warned is set once the limits of a delete-only role have been told.
 	warned bool
 }
@@ -46,7 +48,8 @@ func (s *sightings) of(n *fleet.Node) *sighting {
 
 // due reports whether the cloud should be asked about n again. The caller locks.
 func (s *sightings) due(n *fleet.Node, seen *sighting, now time.Time) bool {
-	return n.Scope.Filtered && (seen == nil || seen.asked.Before(s.since) || !seen.retry.IsZero() && !now.Before(seen.retry))
+	wanted := n.Scope.Managed || n.Scope.Filtered && s.maintenance
+	return wanted && (seen == nil || seen.asked.Before(s.since) || !seen.retry.IsZero() && !now.Before(seen.retry))
 }
 
 // apply returns n with what was seen of its VM. A node that is not managed
@@ -182,8 +185,11 @@ func assume(n *fleet.Node, now time.Time) fleet.VM {
 	case !old.Known():
 	case n.InstanceID != "" && old.ID != "" && n.InstanceID != old.ID:
 		vm.Started = now.Truncate(time.Second) // a new VM on an old Node
-	default:
+	case old.ID == "":
 		vm.Started = old.Started
+	default:
+		vm = old // a role that is being edited unsays nothing
+		vm.Assumed, vm.Terminates = true, fleet.Earliest(old.Terminates, n.Terminates)
 	}
 	vm.Running = n.Ready
 	return vm

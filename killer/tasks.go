@@ -160,3 +160,10 @@ func backoff(failures int, err error) time.Duration {
 func lasting(err error) bool {
 	return errors.Is(err, fleet.ErrRefused) || errors.Is(err, fleet.ErrDenied)
 }
+
+func ignoreGone(err error) error {
+	if errors.Is(err, fleet.ErrGone) {
+		return nil
+	}
+	return err
+}

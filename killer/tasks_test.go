@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
 )
 
 // The retirement itself is tested in internal/sim and e2e.
@@ -18,7 +19,7 @@ func (c *stoppedClock) Now() time.Time                       { return c.now }
 func (c *stoppedClock) After(time.Duration) <-chan time.Time { return nil }
 
 func TestATaskThatHangsDelaysNoOtherAndIsNotRunTwice(t *testing.T) {
-	k := New(Options{Clock: &stoppedClock{time.Unix(0, 0)}})
+	k := New(Options{Settings: &plan.Settings{}, Clock: &stoppedClock{time.Unix(0, 0)}})
 	hang, done := make(chan struct{}), make(chan struct{})
 	runs := 0
 	k.tasks.ensure(taskKey{retireJob, "a"}, func() stepFunc {
@@ -56,7 +57,7 @@ func TestBackoff(t *testing.T) {
 
 func TestALoopThatStopsTurningIsStuck(t *testing.T) {
 	clock := &stoppedClock{time.Unix(0, 0)}
-	k := New(Options{Clock: clock})
+	k := New(Options{Settings: &plan.Settings{}, Clock: clock})
 	if clock.now = clock.now.Add(2 * pulse); k.Stuck() != nil {
 		t.Errorf("after two pulses: %v", k.Stuck())
 	}

@@ -70,6 +70,7 @@ type Client struct {
 	observe      func(fleet.Call)
 	log          logrus.FieldLogger
 	lease        leaseTiming
+	podScans     chan struct{}
 }
 
 // Connect reads the credentials and returns a Client. It contacts nothing.
@@ -81,6 +82,7 @@ func Connect(o Options) (*Client, error) {
 		observe:      o.Observe,
 		log:          o.Log,
 		lease:        defaultLeaseTiming(),
+		podScans:     make(chan struct{}, podScans),
 	}
 	if c.observe == nil {
 		c.observe = func(fleet.Call) {}

@@ -18,6 +18,7 @@ import (
 // Cluster is a Client with a watched cache. It implements killer.Cluster.
 type Cluster struct {
 	*Client
+	attachments attachments
 
 	nodes        *watcher[fleet.Node, *corev1.NodeList]
 	ledger       *watcher[storedLedger, *corev1.ConfigMapList]

@@ -21,6 +21,10 @@ import (
 // criticalPriority is that of system-cluster-critical; no user class reaches it.
 const criticalPriority = 2_000_000_000
 
+// podScans bounds the up-to-date lists of a node's pods in flight. For each, an
+// API server may have to read every pod of the cluster from etcd.
+const podScans = 4
+
 // trimmedPod is a fleet.Pod whose protection may run out.
 type trimmedPod struct {
 	pod            fleet.Pod
@@ -133,6 +137,12 @@ func (c *Client) eachPodOn(ctx context.Context, node string, visit func(*corev1.
 	if err := checkNodeName(node); err != nil {
 		return err
 	}
+	select {
+	case c.podScans <- struct{}{}:
+		defer func() { <-c.podScans }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	return c.eachPod(ctx, fmt.Sprintf("list pods of node %q", node), metav1.NamespaceAll, onNode(node), visit)
 }
 
@@ -198,10 +208,14 @@ func (k *Cluster) startPodWatch(ctx context.Context, node string) (*podWatch, er
 	// The first list is the call's result, and no change.
 	w.mirror = newMirror(trim, func(a, b *trimmedPod) bool { return *a == *b }, func(string) {})
 	w.client, w.what, w.api, w.opts = k.Client, fmt.Sprintf("pods of node %q", node), k.core.Pods(metav1.NamespaceAll), onNode(node)
+	// Any version will do, as the watch brings the rest. That lets every API server
+	// answer from its index by node, so many drains can begin at once.
+	w.opts.ResourceVersion = "0"
 	from, err := w.list(ctx)
 	if err != nil {
 		return nil, err
 	}
+	w.opts.ResourceVersion = ""
 	w.turned = func() { k.pods.changed(node) }
 	w.changed = func(string) { k.pods.changed(node) }
 

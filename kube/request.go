@@ -97,6 +97,7 @@ func eachPage[L metav1.ListInterface](ctx context.Context, c *Client, what strin
 		if opts.Continue = page.GetContinue(); opts.Continue == "" {
 			return nil
 		}
+		opts.ResourceVersion = "" // the token has it, and both at once are refused
 	}
 }
 

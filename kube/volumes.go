@@ -3,6 +3,8 @@ package kube
 import (
 	"context"
 	"slices"
+	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -25,15 +27,7 @@ func (k *Cluster) Attached(ctx context.Context, node string) ([]string, error) {
 		}
 	}
 
-	var volumes []string
-	err := eachPage(ctx, k.Client, "list volumeattachments", metav1.ListOptions{Limit: 500}, k.storage.VolumeAttachments().List,
-		func(page *storagev1.VolumeAttachmentList) {
-			for i := range page.Items {
-				if spec := &page.Items[i].Spec; spec.NodeName == node && spec.Source.PersistentVolumeName != nil {
-					volumes = append(volumes, *spec.Source.PersistentVolumeName)
-				}
-			}
-		})
+	volumes, err := k.attachedTo(ctx, node)
 	if err != nil || len(volumes) == 0 {
 		return nil, err
 	}
@@ -43,6 +37,37 @@ func (k *Cluster) Attached(ctx context.Context, node string) ([]string, error) {
 	}
 	slices.Sort(volumes)
 	return slices.DeleteFunc(volumes, func(name string) bool { return staying[name] }), nil
+}
+
+// attachments is the latest listing of the whole cluster's, by node.
+type attachments struct {
+	mu     sync.Mutex
+	begun  time.Time
+	byNode map[string][]string
+}
+
+// attachedTo makes one listing at a time, which serves all who asked before it began.
+func (k *Cluster) attachedTo(ctx context.Context, node string) ([]string, error) {
+	asked, a := time.Now(), &k.attachments
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.begun.Before(asked) {
+		begun, byNode := time.Now(), map[string][]string{}
+		err := eachPage(ctx, k.Client, "list volumeattachments", metav1.ListOptions{Limit: 500}, k.storage.VolumeAttachments().List,
+			func(page *storagev1.VolumeAttachmentList) {
+				for i := range page.Items {
+					spec := &page.Items[i].Spec
+					if volume := spec.Source.PersistentVolumeName; volume != nil {
+						byNode[spec.NodeName] = append(byNode[spec.NodeName], *volume)
+					}
+				}
+			})
+		if err != nil {
+			return nil, err
+		}
+		a.begun, a.byNode = begun, byNode
+	}
+	return slices.Clone(a.byNode[node]), nil
 }
 
 // stayingVolumes are those of pods that no drain gets off the node.

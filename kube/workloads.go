@@ -23,7 +23,7 @@ func (c *Client) CheckWorkloads(ctx context.Context, nodes []*fleet.Node) []flee
 	}
 	var err error
 	if s.budgets, err = c.listBudgets(ctx); err == nil {
-		err = c.eachPod(ctx, "list pods", metav1.NamespaceAll, metav1.ListOptions{Limit: 500}, s.add)
+		err = c.eachPod(ctx, "list pods", metav1.NamespaceAll, metav1.ListOptions{}, s.add)
 	}
 	if err != nil {
 		return []fleet.Finding{{

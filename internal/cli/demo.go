@@ -189,7 +189,7 @@ func (a *app) serveDemo(ctx context.Context, address string) error {
 	go func() { served <- server.Serve(ctx) }()
 	for d.nextFrame(ctx) == nil {
 		shown.Store(d.Plan())
-		pause(ctx, demoFrame)
+		sleep(ctx, demoFrame)
 	}
 	return <-served
 }

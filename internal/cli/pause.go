@@ -68,15 +68,7 @@ func (a *app) pause(ctx context.Context, cfg *config.Config, o pauseOptions) err
 
 // pauseCost says how many VMs the cloud will take before a pause ends.
 func pauseCost(res *plan.Result, until time.Time, zone *time.Location) string {
-	var count int
-	var first time.Time
-	for _, e := range res.Entries {
-		deadline := e.Node.State.VM.Deadline()
-		leaving := e.Node.Phase() == fleet.Releasing
-		if e.Node.Scope.Managed && !leaving && !deadline.IsZero() && (until.IsZero() || !deadline.After(until)) {
-			count, first = count+1, fleet.Earliest(first, deadline)
-		}
-	}
+	count, first := res.Expiring(until)
 	if count == 0 {
 		return "No node will expire meanwhile."
 	}

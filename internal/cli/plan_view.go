@@ -29,7 +29,7 @@ func printPlan(w io.Writer, res *plan.Result, zone *time.Location) error {
 
 	entries := slices.Clone(res.Entries)
 	slices.SortStableFunc(entries, func(a, b plan.Entry) int {
-		return cmp.Or(compareSet(a.Start, b.Start), compareSet(a.Deadline, b.Deadline))
+		return cmp.Or(fleet.CompareTimes(a.Start, b.Start), fleet.CompareTimes(a.Deadline, b.Deadline))
 	})
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	if len(entries) > 0 {
@@ -53,14 +53,6 @@ func printPlan(w io.Writer, res *plan.Result, zone *time.Location) error {
 		return fmt.Errorf("write the plan: %w", err)
 	}
 	return nil
-}
-
-// compareSet orders times, with those that are not set last.
-func compareSet(a, b time.Time) int {
-	if a.IsZero() || b.IsZero() {
-		return b.Compare(a)
-	}
-	return a.Compare(b)
 }
 
 func timeCell(t time.Time, zone *time.Location) string {

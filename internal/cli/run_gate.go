@@ -26,12 +26,29 @@ const (
 // while nothing is being retired.
 type gate struct {
 	access *checked
-	clouds map[string]*checked
+	clouds map[string]*checked // each on a sample node
+
+	mu sync.Mutex
+	// places are checked apart, as a role can be confined to some pools or zones.
+	places map[place]*checked
+}
+
+type place struct{ cloud, pool, zone string }
+
+// at returns the cloud's check for where a node is, or nil for an unknown cloud.
+func (g *gate) at(n *fleet.Node) *checked {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	key := place{n.Cloud(), n.Pool, n.Zone}
+	if cloud := g.clouds[key.cloud]; cloud != nil && g.places[key] == nil {
+		g.places[key] = &checked{run: cloud.run, log: cloud.log}
+	}
+	return g.places[key]
 }
 
 func newGate(client *kube.Client, c clouds, log *logrus.Entry) *gate {
 	access := func(ctx context.Context, _ *fleet.Node) []fleet.Finding { return client.CheckAccess(ctx) }
-	g := &gate{access: &checked{run: access, log: log}, clouds: map[string]*checked{}}
+	g := &gate{access: &checked{run: access, log: log}, clouds: map[string]*checked{}, places: map[place]*checked{}}
 	for scheme, cloud := range c.byScheme {
 		g.clouds[scheme] = &checked{run: cloud.check, log: log}
 	}
@@ -40,7 +57,7 @@ func newGate(client *kube.Client, c clouds, log *logrus.Entry) *gate {
 
 // watch checks at once, and again for as long as something fails.
 func (g *gate) watch(ctx context.Context, cluster *kube.Cluster) {
-	for ok := true; ok; ok = pause(ctx, recheck) {
+	for ok := true; ok; ok = sleep(ctx, recheck) {
 		if !g.access.passed() {
 			g.access.refresh(ctx, nil, recheck)
 		}
@@ -64,7 +81,7 @@ func (g *gate) preflight(ctx context.Context, n *fleet.Node, release bool) error
 		}
 		return g.access.stops(fleet.AllWork)
 	}
-	for _, check := range []*checked{g.access, g.clouds[n.Cloud()]} {
+	for _, check := range []*checked{g.access, g.at(n)} {
 		if check == nil {
 			continue
 		}
@@ -74,7 +91,7 @@ func (g *gate) preflight(ctx context.Context, n *fleet.Node, release bool) error
 		}
 		check.refresh(ctx, n, trust)
 		if err := check.stops(fleet.ReleaseWork); err != nil {
-			return err
+			return fmt.Errorf("%w to start, as %w", fleet.ErrRefused, err)
 		}
 	}
 	return nil
@@ -111,8 +128,8 @@ func (c *checked) latest() (time.Time, []fleet.Finding) {
 }
 
 func (c *checked) passed() bool {
-	at, failures := c.latest()
-	return !at.IsZero() && len(failures) == 0
+	at, _ := c.latest()
+	return !at.IsZero() && c.stops(fleet.ReleaseWork) == nil
 }
 
 // refresh runs the check, unless it has finished within trust.
@@ -124,7 +141,7 @@ func (c *checked) refresh(ctx context.Context, n *fleet.Node, trust time.Duratio
 	if at.After(since) {
 		return
 	}
-	failures := slices.DeleteFunc(c.run(ctx, n), func(f fleet.Finding) bool { return f.Verdict != fleet.Failure })
+	failures := slices.DeleteFunc(c.run(ctx, n), noFailure)
 	if !slices.EqualFunc(old, failures, func(a, b fleet.Finding) bool { return a.Subject == b.Subject }) {
 		logFindings(ctx, c.log, failures)
 	}
@@ -142,6 +159,8 @@ func (c *checked) stops(work fleet.Work) error {
 	}
 	return nil
 }
+
+func noFailure(f fleet.Finding) bool { return f.Verdict != fleet.Failure }
 
 func logFindings(ctx context.Context, log *logrus.Entry, findings []fleet.Finding) {
 	for _, f := range findings {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,8 +14,11 @@ import (
 	"node-recycler/kube"
 )
 
-// longestRetry is the longest pause between attempts at what a leader must do.
-const longestRetry = 30 * time.Second
+const (
+	// longestRetry is the longest wait between attempts at what a leader must do.
+	longestRetry       = 30 * time.Second
+	maxLoggedWorkloads = 20
+)
 
 type wallClock struct{}
 
@@ -74,11 +78,18 @@ func (c *controller) startSideWork(ctx context.Context, side *sync.WaitGroup, cl
 	side.Go(func() {
 		nodes := cluster.Snapshot().Nodes
 		logFindings(ctx, c.log, checkSelection(c.cfg, c.clouds, nodes))
-		logFindings(ctx, c.log, c.client.CheckWorkloads(ctx, nodes))
+		findings := c.client.CheckWorkloads(ctx, nodes)
+		logFindings(ctx, c.log, findings[:min(len(findings), maxLoggedWorkloads)])
+		if len(findings) > maxLoggedWorkloads {
+			c.log.Warn("More workloads need a look: `node-recycler check` lists them all")
+		}
 	})
 	if c.cfg.Queue.URL != "" {
 		options := queueOptions(c.cfg)
 		options.Log, options.Count = c.log, c.metrics.CountQueueMessage
+		side.Go(func() {
+			logFindings(ctx, c.log, slices.DeleteFunc(c.clouds.aws.CheckQueue(ctx, options), noFailure))
+		})
 		side.Go(func() { c.clouds.aws.Queue(options, cluster).Run(ctx) })
 	}
 	if c.cfg.CleanShutdownPods {
@@ -87,7 +98,7 @@ func (c *controller) startSideWork(ctx context.Context, side *sync.WaitGroup, cl
 }
 
 func (c *controller) sweep(ctx context.Context) {
-	for ok := true; ok; ok = pause(ctx, c.cfg.Interval) {
+	for ok := true; ok; ok = sleep(ctx, c.cfg.Interval) {
 		pods, err := c.client.SweepShutdownPods(ctx)
 		for _, pod := range pods {
 			c.log.WithField("pod", pod).Info("Deleted a dead pod that a node shutdown left behind")
@@ -106,12 +117,12 @@ func (c *controller) insist(ctx context.Context, doing string, do func(context.C
 			return
 		}
 		c.log.WithError(err).Warn("Could not " + doing + ", and will try again")
-		pause(ctx, wait)
+		sleep(ctx, wait)
 	}
 }
 
-// pause waits, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
+// sleep waits, and reports whether ctx is still live.
+func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false

@@ -186,7 +186,7 @@ func (d *draft) settings() []setting {
 		{"HEARTBEAT_INTERVAL", "", SQS, global, "20s", optional(duration(&n.HeartbeatInterval, time.Second, time.Hour)),
 			"time between heartbeats for a lifecycle action"},
 		{"HEARTBEAT_UNTIL", "", SQS, global, "", optional(duration(&n.HeartbeatUntil, time.Second, 2*day)),
-			"stop heartbeats after this long; unset is when the action is completed"},
+			"stop heartbeats after this long; unset is 15 minutes past the time for the drain"},
 
 		// Endpoints are local, or whoever can write the controller's ConfigMap
 		// could choose where an operator's credentials are sent.
@@ -195,7 +195,7 @@ func (d *draft) settings() []setting {
 		{"AWS_ENDPOINT", "", Clouds, local, "", awsEndpoint(&d.AWSEndpoint),
 			"URL of the AWS APIs"},
 		{"AWS_REGION", "", Clouds, global, "", region(&d.AWSRegion),
-			"AWS region, where a node's zone or the queue's URL does not give it"},
+			"AWS region; unset is that of each node's zone, and of the queue's URL"},
 
 		{"WEBHOOK_URL", "", Webhooks, secret, "", secretURL(&d.Webhook.URL, "https", "http"),
 			"where to post when a retirement starts, ends or needs a person"},

@@ -15,7 +15,7 @@ const (
 	ReasonVMDeleted     Reason = "VMDeleted"   // the cloud has confirmed it
 	ReasonNodeDeleted   Reason = "NodeDeleted" // the message is "Node deleted"
 	ReasonUncordoned    Reason = "Uncordoned"
-	ReasonEnded         Reason = "Ended" // has Result and Took; once for each Started
+	ReasonEnded         Reason = "Ended" // has Result and Took
 	ReasonHookCompleted Reason = "LifecycleActionCompleted"
 	ReasonPaused        Reason = "Paused"
 	ReasonResumed       Reason = "Resumed"

@@ -82,6 +82,21 @@ type Hook struct {
 	Seen     time.Time `json:"seen"`
 }
 
+// How long Auto Scaling can wait for a lifecycle action.
+const (
+	HookLife = 48 * time.Hour
+	// LaunchHookLife is the longest without heartbeats, which a launch does not get.
+	LaunchHookLife = 2 * time.Hour
+)
+
+// Expires is when the action is sure to have timed out.
+func (h Hook) Expires() time.Time {
+	if h.Launch {
+		return h.Seen.Add(LaunchHookLife)
+	}
+	return h.Seen.Add(HookLife)
+}
+
 // Key is the same for every message about one lifecycle action.
 func (h Hook) Key() string { return h.Instance + "/" + h.Name + "/" + h.Token }
 

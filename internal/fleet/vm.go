@@ -79,14 +79,3 @@ func (n *Node) WithVM(vm VM) *Node {
 	c.State.VM, c.State.BootID = vm, n.BootID
 	return &c
 }
-
-// Earliest returns the earliest of the times that are not zero.
-func Earliest(times ...time.Time) time.Time {
-	var first time.Time
-	for _, t := range times {
-		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
-			first = t
-		}
-	}
-	return first
-}

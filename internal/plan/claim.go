@@ -138,6 +138,9 @@ func (p *pass) stake(c *claim) {
 	default:
 		c.soonest("the cloud is taking it")
 	}
+	if c.notice.Detail != "" {
+		c.note += " (" + c.notice.Detail + ")"
+	}
 	if s := n.State.Setback; s != nil && (s.Kind == kind || c.start > p.now && c.start == c.earliest) {
 		c.note += "; the last attempt was given up: " + s.Why
 	}

@@ -93,7 +93,7 @@ type NoticePolicy struct {
 
 	HookDelay         time.Duration // between a drain's end and CONTINUE
 	HeartbeatInterval time.Duration
-	HeartbeatUntil    time.Duration // 0 for as long as it takes
+	HeartbeatUntil    time.Duration // 0 for a while longer than a drain
 }
 
 // Share is a count of nodes, or a percentage of a pool.

@@ -20,6 +20,19 @@ type Result struct {
 	Next time.Time
 }
 
+// Expiring counts the managed nodes that the cloud takes by a time, or with the
+// zero time at all, unless we get there first. It also returns the first deadline.
+func (r *Result) Expiring(until time.Time) (count int, first time.Time) {
+	for i := range r.Entries {
+		n := r.Entries[i].Node
+		deadline := n.State.VM.Deadline()
+		if n.Scope.Managed && n.Phase() != fleet.Releasing && !deadline.IsZero() && fleet.CompareTimes(deadline, until) <= 0 {
+			count, first = count+1, fleet.Earliest(first, deadline)
+		}
+	}
+	return count, first
+}
+
 // Entry says what will happen to one node, and why.
 type Entry struct {
 	Node *fleet.Node

@@ -63,6 +63,7 @@ func expiring(name, pool, start, deadline string) plan.Entry {
 		Name: name, Pool: pool, Created: in(deadline).Add(-fleet.PreemptibleLife),
 		Scope: fleet.Scope{Filtered: true, Managed: true, Override: pool},
 	}}
+	e.Node.State.VM = fleet.VM{Started: e.Node.Created, Class: fleet.Preemptible}
 	if start != "" {
 		e.Start = in(start)
 	}
@@ -83,6 +84,7 @@ func busyEvening(t testing.TB) *plan.Result {
 	t.Helper()
 	preempted := expiring("gke-prod-batch-91c4e7aa-m2vd", "batch", "-12s", "18s")
 	preempted.Kind, preempted.Source = fleet.SpotITN, fleet.SourceGCEMetadata
+	preempted.Node.State.VM.Class = fleet.Spot
 	missed := expiring("gke-prod-batch-91c4e7aa-x0fr", "batch", "", "7h20m")
 	missed.Missed, missed.Note = true, "left to the cloud: no allowed start"
 	maintained := idle("gke-prod-system-0be3d2f1-7hqk", "system", "planned late, in allowed time")

@@ -40,7 +40,7 @@ func TestThePageLeadsWithWhatNeedsAPerson(t *testing.T) {
 	h := handlerOf(t, ServerOptions{Health: health, Page: &PageOptions{Latest: always(r), Banner: "Dry run"}})
 	expectText(t, h, "/",
 		"Dry run", "Tue 11 Mar 22:40:00 Europe/Berlin",
-		"Paused incident Since 22:30", "Wed 01:10", "3 nodes reach their deadline",
+		"Paused incident Since 22:30", "Wed 01:10", "2 nodes reach their deadline",
 		"Failing: loop no pass for 20m", "Missed window gke-prod-batch-91c4e7aa-x0fr",
 		"Next retirement in 42 min gke-prod-web-5d8f1c2b-b7rn", "Open until Wed 03:00", "3 1 blocked 8 planned",
 		"Under way gke-prod-web-5d8f1c2b-4kx9", "data/redis-1 blocked by disruption budget redis",

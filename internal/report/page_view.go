@@ -107,11 +107,7 @@ func pauseOf(r *plan.Result, c clock) *pause {
 		return nil
 	}
 	p := &pause{Since: c.moment(pausedSince(&r.Ledger)), Until: c.moment(s.Until), Reason: clip(s.Reason, maxText)}
-	for i := range r.Entries {
-		if e := &r.Entries[i]; e.Kind.Voluntary() && compareTimes(e.Deadline, s.Until) < 0 {
-			p.Expiring++
-		}
-	}
+	p.Expiring, _ = r.Expiring(s.Until)
 	return p
 }
 

@@ -41,18 +41,10 @@ func entriesOf(r *plan.Result) []*plan.Entry {
 
 // soonest orders entries by start, then by deadline, then by name.
 func soonest(a, b *plan.Entry) int {
-	if c := compareTimes(a.Start, b.Start); c != 0 {
+	if c := fleet.CompareTimes(a.Start, b.Start); c != 0 {
 		return c
 	}
-	return cmp.Or(compareTimes(a.Deadline, b.Deadline), strings.Compare(a.Node.Name, b.Node.Name))
-}
-
-// compareTimes takes the zero time for never.
-func compareTimes(a, b time.Time) int {
-	if a.IsZero() != b.IsZero() {
-		return b.Compare(a)
-	}
-	return a.Compare(b)
+	return cmp.Or(fleet.CompareTimes(a.Deadline, b.Deadline), strings.Compare(a.Node.Name, b.Node.Name))
 }
 
 func calendarOf(r *plan.Result, p *plan.Pool) *windows.Calendar {

@@ -89,3 +89,14 @@ func TestAReplacementIsSparedBeforeItsNodeShowsAnySignOfIt(t *testing.T) {
 		t.Errorf("the story is\n%s", s.tail(""))
 	}
 }
+
+func TestARoleThatIsDeniedForAWhileUnsaysNothing(t *testing.T) {
+	s, slot := lone(t, "", time.Hour)
+	s.ScheduleMaintenance(slot.name, monday.Add(2*time.Hour))
+	s.runTo(time.Minute)
+	s.faults.lookupError = fleet.ErrDenied
+	s.runTo(time.Hour)
+	if plan := slot.node.State.Plan; plan.Kind != fleet.ScheduledEvent {
+		t.Errorf("the plan is now %+v", plan)
+	}
+}
