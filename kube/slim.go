@@ -22,8 +22,8 @@ func newCoreClient(config rest.Config, shared *http.Client) (*coreclient.CoreV1C
 	return coreclient.New(client), err
 }
 
-// slimCodecs decode a Node without its images and managed fields. Those are
-// three quarters of it, and decoding them only to drop them would be most of
+// slimCodecs decode a Node without its images, resources and managed fields:
+// most of its bytes. Decoding them only to drop them would be much of
 // what a quiet controller does. It is safe because Nodes are only ever patched.
 type slimCodecs struct{ runtime.NegotiatedSerializer }
 
@@ -49,9 +49,10 @@ type cuts map[protowire.Number]cuts
 
 // Field numbers from the API's .proto files, where they never change.
 const (
-	envelopeObject, listItems   = 2, 2
-	nodeMetadata, nodeStatus    = 1, 3
-	managedFields, statusImages = 17, 8
+	envelopeObject, listItems         = 2, 2
+	nodeMetadata, nodeStatus          = 1, 3
+	statusCapacity, statusAllocatable = 1, 2
+	managedFields, statusImages       = 17, 8
 )
 
 // slim returns data as it is, unless that is a well-formed Node or list of them.
@@ -60,7 +61,7 @@ func slim(data []byte) []byte {
 	if !isList && !bytes.HasPrefix(data, []byte(wireNode)) {
 		return data
 	}
-	object := cuts{nodeMetadata: {managedFields: nil}, nodeStatus: {statusImages: nil}}
+	object := cuts{nodeMetadata: {managedFields: nil}, nodeStatus: {statusCapacity: nil, statusAllocatable: nil, statusImages: nil}}
 	if isList {
 		object = cuts{listItems: object}
 	}

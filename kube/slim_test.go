@@ -14,13 +14,13 @@ import (
 	"node-recycler/internal/testbed"
 )
 
-func TestNodesArriveWithAllButImagesAndManagedFields(t *testing.T) {
+func TestNodesArriveWithoutTheirBulk(t *testing.T) {
 	w := newWorld(t)
 	want := w.AddNodes(t, testbed.BigNode("a"))[0]
 	if len(want.Status.Images) == 0 || len(want.ManagedFields) == 0 {
 		t.Fatal("the stored Node has nothing to leave out")
 	}
-	want.Status.Images, want.ManagedFields = nil, nil
+	want.Status.Images, want.Status.Capacity, want.Status.Allocatable, want.ManagedFields = nil, nil, nil, nil
 
 	api := w.client.core.Nodes()
 	events := must(api.Watch(t.Context(), metav1.ListOptions{}))(t)
