@@ -2,7 +2,9 @@ package kube
 
 import (
 	"errors"
+	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -128,6 +130,7 @@ func TestPodsAreWatchedOnlyWhileAsked(t *testing.T) {
 	k := w.watch()
 	pod := w.addPod(running("here", "a"))
 	w.addPod(running("elsewhere", "b"))
+	w.awaitServerCache()
 	equal(t, "pods", must(k.WatchPods(ctx, "a"))(t), []fleet.Pod{pod})
 
 	ok(t, k.DeletePod(ctx, pod, 0))
@@ -141,6 +144,33 @@ func TestPodsAreWatchedOnlyWhileAsked(t *testing.T) {
 
 	w.proxy.Cut()
 	w.eventually("a broken watch to be an error, not an empty node", func() bool { return errorOf(k.WatchPods(ctx, "a")) != nil })
+}
+
+// awaitServerCache waits until the API server's own cache has every pod.
+func (w *world) awaitServerCache() {
+	pods := func(version string) []corev1.Pod {
+		list := must(w.Admin.CoreV1().Pods("").List(w.t.Context(), metav1.ListOptions{ResourceVersion: version}))(w.t).Items
+		slices.SortFunc(list, func(a, b corev1.Pod) int { return strings.Compare(string(a.UID), string(b.UID)) })
+		return list
+	}
+	w.eventually("the server's cache", func() bool {
+		return slices.EqualFunc(pods("0"), pods(""), func(a, b corev1.Pod) bool { return a.ResourceVersion == b.ResourceVersion })
+	})
+}
+
+func TestADrainBeginsFromTheServersCacheAndAVerdictDoesNot(t *testing.T) {
+	w := newWorld(t, "a")
+	k := w.watch()
+	var versions record[string]
+	w.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
+		if query := r.URL.Query(); strings.HasSuffix(r.URL.Path, "/pods") && !query.Has("watch") {
+			versions.add(query.Get("resourceVersion"))
+		}
+		server.ServeHTTP(rw, r)
+	})
+	must(k.WatchPods(t.Context(), "a"))(t)
+	must(k.ListPods(t.Context(), "a"))(t)
+	equal(t, "versions asked for", versions.all(), []string{"0", ""})
 }
 
 func TestAttachedLeavesOutVolumesThatGoWithTheNode(t *testing.T) {
@@ -165,6 +195,7 @@ func TestAttachedLeavesOutVolumesThatGoWithTheNode(t *testing.T) {
 
 	equal(t, "volumes of a bare node", must(k.Attached(ctx, "bare"))(t), nil)
 	equal(t, "lists for a bare node", w.count("list", "volumeattachments"), 0)
+	w.awaitServerCache()
 	must(k.WatchPods(ctx, "a"))(t)
 	equal(t, "volumes, going by the pods", must(k.Attached(ctx, "a"))(t), []string{"data"})
 	k.UnwatchPods("a")
