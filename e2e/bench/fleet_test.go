@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"node-recycler/internal/standin/gce"
 	"node-recycler/internal/testbed"
 )
 
@@ -73,26 +72,32 @@ func BenchmarkLargeFleet(b *testing.B) {
 		record(b, "Memory, 5,000 nodes: peak, with scrapes and the status page", controller.peakMB(), 40, megabytes)
 	})
 
-	b.Run("Ticks", func(b *testing.B) {
-		const interval, ticks = 10 * time.Second, 2
+	b.Run("Tick", func(b *testing.B) {
+		const interval, quiet = 20 * time.Second, 3 * time.Second
 		controller.stop()
+		before := len(w.compute.Requests())
 		controller := w.startController(b, "INTERVAL="+interval.String())
-		reads := func() int { return len(w.compute.Requests()) }
-		before := reads()
-		testbed.Eventually(b, "the first survey", func() bool { return reads() > before })
+		testbed.Eventually(b, "the first survey", func() bool { return len(w.compute.Requests()) > before })
+		readsSoFar := func() int {
+			reads := w.compute.Requests()
+			if time.Since(reads[len(reads)-1].Time) < quiet {
+				b.Fatal("this machine is too busy to tell one tick from the next")
+			}
+			return len(reads)
+		}
 
-		// From just before one tick to just before another.
-		time.Sleep(interval - time.Second)
-		began, used, before := time.Now(), controller.cpu(b), reads()
-		time.Sleep(ticks * interval)
-		used = controller.cpu(b) - used
-		if len(w.compute.Requests(gce.List)) == 0 || reads() == before {
+		// From just before one tick to just before the next.
+		time.Sleep(interval - quiet)
+		began, used, before := time.Now(), controller.cpu(b), readsSoFar()
+		time.Sleep(interval)
+		used, reads := controller.cpu(b)-used, readsSoFar()-before
+		if reads == 0 {
 			b.Fatal("no tick was seen")
 		}
-		record(b, "A tick at 5,000 nodes: Compute reads", float64(reads()-before)/ticks, 99, count)
-		record(b, "A tick at 5,000 nodes: Kubernetes requests, besides watches and the lease", countOf(w.requests(b, began), restless)/ticks, 0, count)
-		record(b, "A tick at 5,000 nodes: CPU time", used.Seconds()/ticks, noTarget, seconds)
-		record(b, "Memory, 5,000 nodes: peak over a restart and three ticks", controller.peakMB(), 40, megabytes)
+		record(b, "A tick at 5,000 nodes: Compute reads", float64(reads), 99, count)
+		record(b, "A tick at 5,000 nodes: Kubernetes requests, besides watches and the lease", countOf(w.requests(b, began), restless), 0, count)
+		record(b, "A tick at 5,000 nodes: CPU time", used.Seconds(), noTarget, seconds)
+		record(b, "Memory, 5,000 nodes: peak over a restart and a tick", controller.peakMB(), 40, megabytes)
 	})
 }
 
