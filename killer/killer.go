@@ -27,7 +27,7 @@ const (
 	// Changes come in bursts, so a pass waits a moment for the rest: longer if
 	// passes are slow, so that on a large fleet they leave time for the work.
 	leastGather = 10 * time.Millisecond
-	mostGather  = 200 * time.Millisecond
+	mostGather  = 100 * time.Millisecond
 )
 
 // Options are what a Killer works with.

@@ -56,6 +56,9 @@ func (k *Killer) dispatch(res *plan.Result, stored []*fleet.Node, starting map[s
 		}
 		if e.Go {
 			k.starts.order(order{*e, stored[i]})
+			if e.Kind.Immediate() {
+				k.backlog.giveWay(res.Now)
+			}
 		}
 		if key := ensure(e.Node.Name); e.Go || steered {
 			k.tasks.hurry(key)

@@ -10,8 +10,12 @@ import (
 	"node-recycler/internal/plan"
 )
 
-// storeBatch is how many plans are written before the latest pass is consulted.
-const storeBatch = 64
+const (
+	// storeBatch is how many plans are written before the latest pass is consulted.
+	storeBatch = 64
+	// rightOfWay is how long plans leave the API server to a notice that cannot wait.
+	rightOfWay = 2 * time.Second
+)
 
 // unstored is an entry that its Node does not show yet.
 type unstored struct {
@@ -24,7 +28,20 @@ type backlog struct {
 	mu      sync.Mutex
 	waiting []unstored
 	failed  map[string]stumble
+	resume  time.Time
 	bulky   bool // more than one batch is being written
+}
+
+func (b *backlog) giveWay(now time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.resume = now.Add(rightOfWay)
+}
+
+func (b *backlog) resumesAt() time.Time {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.resume
 }
 
 // marksFor returns the marks that store an entry, and whether they are news.
@@ -75,6 +92,9 @@ func (k *Killer) storePlans(res *plan.Result, stored []*fleet.Node, starting map
 
 func (k *Killer) storeStep(ctx context.Context) (time.Time, error) {
 	b := &k.backlog
+	if resume := b.resumesAt(); k.now().Before(resume) {
+		return resume, nil
+	}
 	b.mu.Lock()
 	size := min(len(b.waiting), storeBatch)
 	batch := b.waiting[:size]
@@ -115,8 +135,8 @@ func (k *Killer) storeStep(ctx context.Context) (time.Time, error) {
 
 func (k *Killer) store(ctx context.Context, u unstored) error {
 	n, e := k.Cluster.Node(u.stored.Name), u.entry
-	if n == nil || !n.Same(u.stored) {
-		k.replan()
+	if n == nil || !n.Same(u.stored) || k.now().Before(k.backlog.resumesAt()) {
+		k.replan() // which hands it out again, if it still stands
 		return nil
 	}
 	marks, _ := marksFor(e, u.stored)
