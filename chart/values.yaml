@@ -75,7 +75,7 @@ agent:
   # A free port on each node's loopback, for its health checks.
   port: 19001
   resources:
-    requests: {cpu: 5m, memory: 24Mi}
+    requests: {cpu: 5m, memory: 16Mi}
     limits: {memory: 64Mi}
   nodeSelector:
     kubernetes.io/os: linux
@@ -116,10 +116,11 @@ priorityClass:
   name: "" # with create false, an existing class; empty for none
   value: 1000000
 
+# Enough for 5,000 nodes: see docs/performance.md.
 # GOMEMLIMIT is set to three quarters of the memory limit. A CPU limit would
 # slow evictions just when there are seconds left.
 resources:
-  requests: {cpu: 10m, memory: 32Mi}
+  requests: {cpu: 20m, memory: 48Mi}
   limits: {memory: 128Mi}
 
 podSecurityContext:

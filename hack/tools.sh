@@ -13,7 +13,7 @@ PATH=$PATH:$tools/bin
 control_plane="etcd kube-apiserver kube-controller-manager kube-scheduler"
 case ${2-} in
 test) programs="$control_plane kubectl helm moto_server ec2-metadata-mock promtool chromium" ;;
-bench) programs="$control_plane helm" ;;
+bench) programs="$control_plane helm moto_server ec2-metadata-mock" ;;
 lint) programs=golangci-lint ;;
 dist) programs=helm ;;
 *) echo "usage: $0 install|report|require test|bench|lint|dist" >&2 && exit 2 ;;

@@ -24,8 +24,9 @@ func (r *retirement) drain(ctx context.Context, terms plan.Terms) (time.Time, er
 		return terms.Evict, nil // load balancers are still sending
 	}
 	pods, err := r.remaining(ctx, terms, r.Cluster.WatchPods)
-	if err == nil && (len(pods) == 0 || !r.now().Before(terms.Deadline)) {
-		// A verdict is not taken from a cache.
+	if err == nil && !terms.Notice.Kind.Immediate() && (len(pods) == 0 || !r.now().Before(terms.Deadline)) {
+		// A verdict is not taken from a cache, unless the VM is going anyway: on
+		// older clusters this read scans every pod, and notices come by the hundred.
 		pods, err = r.remaining(ctx, terms, r.Cluster.ListPods)
 	}
 	if err != nil {

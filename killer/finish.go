@@ -52,7 +52,7 @@ func (r *retirement) clearPods(ctx context.Context) error {
 	pods = slices.DeleteFunc(pods, func(p fleet.Pod) bool { return !p.Terminating() })
 	errs := make([]error, len(pods))
 	r.routine.each(len(pods), func(i int) { errs[i] = ignoreGone(r.Cluster.DeletePod(ctx, pods[i], 0)) })
-	if err = errors.Join(append(errs, err)...); lasting(err) {
+	if err = errors.Join(err, errors.Join(errs...)); lasting(err) {
 		return nil // Kubernetes collects them a minute after the Node
 	}
 	return err

@@ -62,7 +62,8 @@ type Killer struct {
 	starts    starts
 	backlog   backlog
 	outcomes  outcomes
-	// Evictions for a notice that cannot wait never queue behind other work.
+	// Evictions for a notice that cannot wait never queue behind other work. Wider
+	// lanes would only queue at the API server, ahead of our own lease.
 	urgent, routine, bulk lane
 
 	wake     chan struct{}
@@ -83,7 +84,7 @@ func New(o Options) *Killer {
 	k := &Killer{Options: o, planner: plan.New(o.Settings), wake: make(chan struct{}, 1)}
 	k.tasks = &tasks{clock: o.Clock, sequential: o.Sequential, stepped: k.signal, missed: k.replan, all: map[taskKey]*task{}}
 	if !o.Sequential {
-		k.urgent, k.routine, k.bulk = make(lane, 256), make(lane, 64), make(lane, 8)
+		k.urgent, k.routine, k.bulk = make(lane, 128), make(lane, 32), make(lane, 8)
 	}
 	k.sightings.maintenance = o.Settings.Notices.Scheduled
 	k.lastStep.Store(o.Clock.Now().Unix())

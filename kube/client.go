@@ -70,6 +70,7 @@ type Client struct {
 	observe      func(fleet.Call)
 	log          logrus.FieldLogger
 	lease        leaseTiming
+	inFlight     chan struct{}
 	podScans     chan struct{}
 }
 
@@ -82,6 +83,7 @@ func Connect(o Options) (*Client, error) {
 		observe:      o.Observe,
 		log:          o.Log,
 		lease:        defaultLeaseTiming(),
+		inFlight:     make(chan struct{}, maxInFlight),
 		podScans:     make(chan struct{}, podScans),
 	}
 	if c.observe == nil {
@@ -106,8 +108,8 @@ func Connect(o Options) (*Client, error) {
 	config.UserAgent = Name
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	// A client-side limit would queue a preemption's evictions behind bulk work.
-	// Callers bound their concurrency, and client-go obeys Retry-After.
+	// A rate limit would queue a preemption's evictions behind bulk work.
+	// Concurrency is bounded instead, and client-go obeys Retry-After.
 	config.QPS = -1
 	if err := c.buildClients(config); err != nil {
 		return nil, fmt.Errorf("the credentials for %s cannot be used: %w", c.host, err)

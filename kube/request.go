@@ -20,11 +20,29 @@ const (
 	pageSize = 100
 	// conflictTries is how often a read-change-write is tried.
 	conflictTries = 10
+	// maxInFlight bounds all requests but watches and the lease's. The API server
+	// queues one account's requests together, so more would make the lease wait
+	// until it is lost. It is above what the killer allows work that can wait.
+	maxInFlight = 96
 )
 
-// do makes one request: bounded in time, observed, and with a typed error that
-// begins with what.
+// do is doNow in its turn. The wait counts against the request's time, so that
+// nothing is sent long after it was decided on.
 func (c *Client) do(ctx context.Context, what string, send func(context.Context) error) error {
+	return c.doNow(ctx, what, func(ctx context.Context) error {
+		select {
+		case c.inFlight <- struct{}{}:
+			defer func() { <-c.inFlight }()
+			return send(ctx)
+		case <-ctx.Done():
+			return fmt.Errorf("wait for earlier requests: %w", ctx.Err())
+		}
+	})
+}
+
+// doNow makes one request: bounded in time, observed, and with a typed error
+// that begins with what.
+func (c *Client) doNow(ctx context.Context, what string, send func(context.Context) error) error {
 	bounded, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return c.settle(ctx, what, send(bounded))

@@ -2,6 +2,7 @@ package windows
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -135,7 +136,7 @@ func unknownWord(src source) error {
 		return src.refuse(`has a quote or bracket in the way; write plain rules with ";" between them, such as "Mon-Fri 22:00-06:00; Sat"`)
 	case word == "except" || word == "not" || word == "but":
 		return src.refuse("is not part of a rule; put exceptions in BLACKLIST_HOURS")
-	case word == "z" || strings.Contains(" utc gmt cet cest bst ist jst est edt cst cdt mst mdt pst pdt ", " "+word+" ") || findZone(word) != nil:
+	case slices.Contains(strings.Fields("z utc gmt cet cest bst ist jst est edt cst cdt mst mdt pst pdt"), word) || findZone(word) != nil:
 		return src.refuse("is a time zone; leave it out of the rule and set TIMEZONE")
 	}
 	return src.refuse(`is not a day, a date or a time; write rules such as "Mon-Fri 22:00-06:00; Sat, Sun; 2026-12-24"`)

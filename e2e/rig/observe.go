@@ -79,7 +79,10 @@ func (p *Process) URL() string {
 func (p *Process) Get(path string) (status int, body string) {
 	p.t.Helper()
 	request := testbed.Must(http.NewRequestWithContext(p.t.Context(), http.MethodGet, p.URL()+path, nil))(p.t)
-	response := testbed.Must((&http.Client{Timeout: testbed.Patience}).Do(request))(p.t)
+	response, err := (&http.Client{Timeout: testbed.Patience}).Do(request)
+	if err != nil {
+		p.t.Fatal(err)
+	}
 	defer func() { _ = response.Body.Close() }()
 	return response.StatusCode, string(testbed.Must(io.ReadAll(response.Body))(p.t))
 }

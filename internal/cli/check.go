@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -94,7 +95,8 @@ func (a *app) identity(r *remote) fleet.Finding {
 	f.Detail = "checking the user of " + user + ", and this machine's cloud credentials"
 	if r.absent == nil {
 		f.Verdict, f.Detail = fleet.Warning, f.Detail+", which may not be the controller's"
-		f.Fix = "to check its own: kubectl -n " + r.Namespace() + " exec deploy/node-recycler -- /node-recycler check"
+		pod, _, _ := strings.Cut(r.controller.Leader, "_")
+		f.Fix = "to check its own: kubectl -n " + r.Namespace() + " exec " + cmp.Or(pod, "POD") + " -- /node-recycler check"
 	}
 	return f
 }

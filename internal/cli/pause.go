@@ -27,7 +27,8 @@ func (a *app) pauseCommand() *cobra.Command {
 		use: "pause", heading: steerCommands,
 		short: "Stop voluntary retirements and repair, drains under way included",
 		long: `Stop voluntary retirements and repair, drains under way included. Cloud notices
-are still acted on, and the cloud still takes preemptible VMs at 24 hours.`,
+are still acted on, so scheduled maintenance still deletes a managed VM, and the
+cloud still takes preemptible VMs at 24 hours.`,
 		example: `  node-recycler pause --for 2h --reason "database failover"`,
 		flags: func(f *pflag.FlagSet) {
 			f.Var((*durationFlag)(&o.length), "for", "end the pause by itself after this long (default until resumed)")

@@ -107,7 +107,7 @@ func TestPrecedence(t *testing.T) {
 	for name, c := range map[string]struct {
 		input
 		published string
-		want      time.Duration
+		want      int
 	}{
 		"flag":           {input{env{"DRAIN_TIMEOUT": "2"}, []string{"--drain-timeout=1"}, file}, published, 1},
 		"variable":       {input{env: env{"DRAIN_TIMEOUT": "2"}, file: file}, published, 2},
@@ -121,7 +121,7 @@ func TestPrecedence(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if got := cfg.Plan.Default.DrainTimeout; got != c.want*time.Second {
+			if got := cfg.Plan.Default.DrainTimeout; got != time.Duration(c.want)*time.Second {
 				t.Errorf("got %v, want %d s", got, c.want)
 			}
 		})

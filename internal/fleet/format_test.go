@@ -94,7 +94,7 @@ func TestAStoredNoticeCannotAskForADeletion(t *testing.T) {
 func TestWhatOperatorsWriteByHand(t *testing.T) {
 	const byCommand = `{"v":1,"now":true,"at":"2026-03-02T01:00:00Z"}`
 	for text, want := range map[string]Request{
-		"": {}, "false": {}, "True": {ID: "True"}, " now\n": {ID: " now\n", Now: true}, byCommand: {ID: byCommand, Now: true, At: hour(1)},
+		"": {}, "false": {}, "True": {ID: "True"}, "now\n": {ID: "now\n", Now: true}, byCommand: {ID: byCommand, Now: true, At: hour(1)},
 	} {
 		if got, err := DecodeRequest(text); got != want || err != nil {
 			t.Errorf("request %q: got %+v, %v", text, got, err)

@@ -110,7 +110,7 @@ func TestWhenOneNodeGoes(t *testing.T) {
 func TestEstafettesAnnotation(t *testing.T) {
 	for annotation, start := range map[string]string{
 		"2026-03-02T23:00:00Z":        "Mon 23:00",
-		" 2026-03-03T00:00:00+01:00 ": "Mon 23:00",
+		"2026-03-03T00:00:00+01:00\n": "Mon 23:00",
 		"2026-03-02T15:00:00Z":        "Tue 01:53:55", // outside the window
 		"2026-03-03T23:00:00Z":        "Tue 01:53:55", // after the deadline
 		"soon":                        "Tue 01:53:55",

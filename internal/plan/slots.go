@@ -38,7 +38,7 @@ func (s *slots) place(claims []*claim, gap, pace instant) {
 
 func (s *slots) placeOne(c *claim, gap, pace instant) instant {
 	for gap = max(gap, pace); gap > 0; {
-		start := never
+		var start instant
 		// Below pace, starts queue for the budget, so the sooner the better.
 		if c.drift == later || gap < pace {
 			start = s.firstFree(c, gap)

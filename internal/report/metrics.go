@@ -38,7 +38,7 @@ var (
 	warningReasons = []fleet.Reason{
 		fleet.ReasonRetrying, fleet.ReasonDrainBlocked, fleet.ReasonPodDeleted, fleet.ReasonMissedWindow,
 		fleet.ReasonReplacementLate, fleet.ReasonRepairBlocked, fleet.ReasonPoolOverbooked, fleet.ReasonNodeProblem,
-		fleet.ReasonLedgerDamaged, fleet.ReasonLimitedRole, fleet.ReasonEstafetteRunning,
+		fleet.ReasonLedgerDamaged, fleet.ReasonLimitedRole, fleet.ReasonEstafetteRunning, fleet.ReasonEnded,
 	}
 )
 

@@ -118,7 +118,7 @@ type templateFields struct {
 	NodeLabels                                       map[string]string
 	InstanceType                                     string
 	PublicHostname, PublicIP, LocalHostname, LocalIP string
-	AccountId                                        string //nolint:revive,staticcheck // templates spell it so
+	AccountId                                        string //nolint:revive // templates spell it so
 }
 
 // TimeUntilEvent is how long after the message the cloud acts.

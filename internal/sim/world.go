@@ -55,7 +55,7 @@ func New(o Options) *World {
 	}
 	return &World{
 		Options: o, now: o.Start.UTC(),
-		rand:  rand.New(rand.NewPCG(o.Seed, 0)), //nolint:gosec // a simulation must be repeatable
+		rand:  rand.New(rand.NewPCG(o.Seed, 0)),
 		slots: map[string]*slot{}, groups: map[string]int{}, operations: map[string]*operation{},
 	}
 }
@@ -181,7 +181,7 @@ func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
 func (a agenda) Less(i, j int) bool {
 	return a[i].at.Before(a[j].at) || a[i].at.Equal(a[j].at) && a[i].serial < a[j].serial
 }
-func (a *agenda) Push(x any) { *a = append(*a, x.(appointment)) } //nolint:errcheck // only At pushes
+func (a *agenda) Push(x any) { *a = append(*a, x.(appointment)) }
 func (a *agenda) Pop() any {
 	(*a)[len(*a)-1] = appointment{}
 	*a = (*a)[:len(*a)-1]
