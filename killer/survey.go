@@ -20,6 +20,8 @@ type sighting struct {
 	failures int
 	// retry is when to ask again ahead of the next tick.
 	retry time.Time
+	// shown is the Node with vm, for as long as the Node itself lacks that.
+	shown *fleet.Node
 }
 
 // machine is all that a Node shows of which VM it runs on.
@@ -61,6 +63,21 @@ func (seen *sighting) apply(n *fleet.Node) *fleet.Node {
 	return n.WithVM(seen.vm)
 }
 
+// show returns n as the planner should see it. Passes share one copy, or two of
+// every new Node would be alive during each. The caller locks.
+func (seen *sighting) show(n *fleet.Node, now time.Time) *fleet.Node {
+	if seen == nil || n.Legacy != "" {
+		return seen.apply(plan.Adopt(n, now))
+	}
+	if seen.shown == nil || seen.shown.Version != n.Version {
+		if seen.shown = seen.apply(n); seen.shown == n {
+			seen.shown = nil
+			return n
+		}
+	}
+	return seen.shown
+}
+
 // sighted returns n with what was last seen of its VM.
 func (k *Killer) sighted(n *fleet.Node) *fleet.Node {
 	k.sightings.mu.Lock()
@@ -97,7 +114,7 @@ func (k *Killer) survey(nodes []*fleet.Node, troubles map[string]plan.Trouble, t
 			troubles[n.Name] = plan.Trouble{Why: "its VM cannot be looked up: " + seen.err.Error(), Lasting: lasting(seen.err)}
 		}
 		if !n.Retiring() {
-			nodes[i] = seen.apply(plan.Adopt(n, now))
+			nodes[i] = seen.show(n, now)
 		}
 	}
 	return next

@@ -125,6 +125,8 @@ func (m *machine) fail(feed string) {
 
 func (m *machine) want(notices ...fleet.Notice) {
 	m.t.Helper()
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	if diff := cmp.Diff(notices, m.stored); diff != "" && len(notices)+len(m.stored) > 0 {
 		m.t.Fatalf("the Node's notices (-want +got):\n%s", diff)
 	}
