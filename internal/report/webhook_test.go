@@ -90,7 +90,7 @@ func TestOnlyStartsEndsAndCallsForAPersonArePosted(t *testing.T) {
 	r := newRig(t, WebhookOptions{URL: url + "/hook\n", Template: "{{.Reason}}", Headers: map[string]string{"content-type": "text/plain", "X-Key": "k"}})
 	for _, reason := range append([]fleet.Reason{
 		fleet.ReasonPlanned, fleet.ReasonSkipped, fleet.ReasonDryRun, fleet.ReasonStarted, fleet.ReasonDrained,
-		fleet.ReasonVMDeleted, fleet.ReasonNodeDeleted, fleet.ReasonUncordoned, fleet.ReasonEnded, fleet.ReasonPaused,
+		fleet.ReasonVMDeleted, fleet.ReasonNodeDeleted, fleet.ReasonUncordoned, fleet.ReasonPaused,
 	}, warningReasons...) {
 		r.Record(fleet.Event{Reason: reason})
 	}
@@ -105,7 +105,7 @@ func TestOnlyStartsEndsAndCallsForAPersonArePosted(t *testing.T) {
 			t.Errorf("got a request with %s", head)
 		}
 	}
-	want := "Started Ended DrainBlocked MissedWindow ReplacementLate RepairBlocked PoolOverbooked NodeProblem LedgerDamaged EstafetteRunning"
+	want := "Started DrainBlocked MissedWindow ReplacementLate RepairBlocked PoolOverbooked NodeProblem LedgerDamaged EstafetteRunning Ended"
 	if diff := cmp.Diff(strings.Fields(want), got); diff != "" {
 		t.Error(diff)
 	}
