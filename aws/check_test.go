@@ -8,7 +8,7 @@ import (
 
 	"node-recycler/aws"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/asg"
+	"node-recycler/internal/testenv/asg"
 )
 
 func wantFindings(t *testing.T, findings []fleet.Finding, want ...string) {

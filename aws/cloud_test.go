@@ -17,7 +17,7 @@ import (
 
 	"node-recycler/aws"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/asg"
+	"node-recycler/internal/testenv/asg"
 	"node-recycler/killer"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/asg"
+	"node-recycler/internal/testenv/asg"
 )
 
 // watch returns a function that waits for the next report of a feed.

@@ -16,8 +16,8 @@ import (
 
 	"node-recycler/aws"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/asg"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/asg"
 )
 
 // reader is a queue, a group of two tagged instances, and their cluster.
@@ -58,7 +58,7 @@ func (r *reader) run(opts aws.QueueOptions) {
 // await waits for this many more deliveries with a result.
 func (r *reader) await(result string, count int) {
 	r.t.Helper()
-	testbed.Eventually(r.t, fmt.Sprintf("%d deliveries are %q", count, result), func() (reached bool) {
+	testenv.Eventually(r.t, fmt.Sprintf("%d deliveries are %q", count, result), func() (reached bool) {
 		r.with(func() {
 			if reached = r.counts[result] >= count; reached {
 				r.counts[result] -= count
@@ -70,7 +70,7 @@ func (r *reader) await(result string, count int) {
 
 func (r *reader) awaitLen(want int) {
 	r.t.Helper()
-	testbed.Eventually(r.t, fmt.Sprintf("%d messages are left", want), func() bool { return r.queue.Len() == want })
+	testenv.Eventually(r.t, fmt.Sprintf("%d messages are left", want), func() bool { return r.queue.Len() == want })
 }
 
 func (r *reader) wantKinds(instance string, want ...fleet.Kind) {
@@ -139,7 +139,7 @@ func TestAMessageStaysUntilItsNoticeAndItsHookAreStored(t *testing.T) {
 		t.Fatalf("without a notice: %d messages, hooks %v", r.queue.Len(), r.hooks())
 	}
 	r.with(func() { r.noticeErr, r.ledgerErr = nil, errors.New("the ledger is damaged") })
-	testbed.Eventually(t, "the notice is stored", func() bool { return len(r.notices(r.ids[0])) == 1 })
+	testenv.Eventually(t, "the notice is stored", func() bool { return len(r.notices(r.ids[0])) == 1 })
 	r.with(func() { r.counts["error"] = 0 })
 	r.await("error", 1)
 

@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
 )
 
 // addOverdue adds a node whose stored start passed long ago.
@@ -21,7 +21,7 @@ func (s *scene) addOverdue(name string, age time.Duration) gce.VM {
 		BootID: s.Node(name).Status.NodeInfo.BootID,
 		Plan:   fleet.Plan{Kind: fleet.Expiry, Start: time.Now().Add(-age / 2).Truncate(time.Second), For: vm.Started.Add(day)},
 	}
-	s.Annotate(name, fleet.StateAnnotation, testbed.Must(fleet.EncodeState(state))(s.t))
+	s.Annotate(name, fleet.StateAnnotation, testenv.Must(fleet.EncodeState(state))(s.t))
 	return vm
 }
 
@@ -36,7 +36,7 @@ func TestABlacklistedHourHoldsAgainstAStoredStart(t *testing.T) {
 	s.wantNoHarm()
 	equal(t, "the Event", s.AwaitEvent("old", "MissedWindow").Type, "Warning")
 	equal(t, "nodes that miss their window", p.Metric("node_recycler_missed_window_nodes"), 1)
-	equal(t, "open windows", p.Series("node_recycler_window_open", "pool="+testbed.Pool), []float64{0})
+	equal(t, "open windows", p.Series("node_recycler_window_open", "pool="+testenv.Pool), []float64{0})
 }
 
 func TestAStartThatPassedOutsideTheWindowsIsPlannedAgain(t *testing.T) {
@@ -46,7 +46,7 @@ func TestAStartThatPassedOutsideTheWindowsIsPlannedAgain(t *testing.T) {
 			// The real clock cannot be set, so the rules are turned instead.
 			now := time.Now().UTC()
 			at := func(hour string) time.Time {
-				return now.Add(testbed.Must(time.Parse("15:04", hour))(t).Sub(testbed.Must(time.Parse("15:04", clock))(t))).Truncate(time.Minute)
+				return now.Add(testenv.Must(time.Parse("15:04", hour))(t).Sub(testenv.Must(time.Parse("15:04", clock))(t))).Truncate(time.Minute)
 			}
 			rules := func(a, b, c, d string) string {
 				return fmt.Sprintf("%s - %s, %s - %s ", at(a).Format("15:04"), at(b).Format("15:04"), at(c).Format("15:04"), at(d).Format("15:04"))
@@ -95,7 +95,7 @@ func TestNodesBornTogetherGetSeparateStarts(t *testing.T) {
 func TestOverdueNodesGoEarliestFirstWhenTheWindowOpens(t *testing.T) {
 	s := stage(t, rig.Options{})
 	// Each replacement has a Node of its own.
-	s.stockout(testbed.Pool, true)
+	s.stockout(testenv.Pool, true)
 	var want []string
 	for i := range 10 {
 		name := "node-" + strconv.Itoa(i*7%10)
@@ -122,18 +122,18 @@ func TestALateReplacementHaltsThePoolUntilItComes(t *testing.T) {
 	s.AddNode("first", rig.Due)
 	s.AddNode("second", time.Hour)
 	s.AddNode("third", time.Hour)
-	s.stockout(testbed.Pool, true)
+	s.stockout(testenv.Pool, true)
 	s.Rejoin()
 	p := s.Start("MAX_UNAVAILABLE=3", "REPLACEMENT_TIMEOUT=1s")
 
-	equal(t, "the warning", p.AwaitLog(rig.Entry{Reason: fleet.ReasonReplacementLate, Pool: testbed.Pool}).Severity, "warning")
+	equal(t, "the warning", p.AwaitLog(rig.Entry{Reason: fleet.ReasonReplacementLate, Pool: testenv.Pool}).Severity, "warning")
 	s.Compute.Update("second", func(vm *gce.VM) { vm.Started = time.Now().Add(-rig.Due) })
 	s.awaitNote(p, "halted by a late replacement")
 	p.AwaitPasses()
 	s.wantCordons("first")
-	equal(t, "late replacements", p.Metric("node_recycler_replacements_late", "pool="+testbed.Pool), 1)
+	equal(t, "late replacements", p.Metric("node_recycler_replacements_late", "pool="+testenv.Pool), 1)
 
-	s.stockout(testbed.Pool, false)
+	s.stockout(testenv.Pool, false)
 	awaitEnd(p, "second", fleet.Recycled)
 	s.wantDeletions("first", "second")
 }

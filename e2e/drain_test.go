@@ -9,10 +9,10 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
 )
 
 func ownedBy(kind string) func(*corev1.Pod) {
@@ -24,7 +24,7 @@ func ownedBy(kind string) func(*corev1.Pod) {
 // attach gives a node a volume that stays attached until detach is called.
 func (s *scene) attach(node string) (detach func()) {
 	attachments := s.Admin.StorageV1().VolumeAttachments()
-	testbed.Must(attachments.Create(s.t.Context(), &storagev1.VolumeAttachment{
+	testenv.Must(attachments.Create(s.t.Context(), &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: node},
 		Spec: storagev1.VolumeAttachmentSpec{
 			Attacher: "pd.csi.storage.gke.io", NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("disk-" + node)},
@@ -35,7 +35,7 @@ func (s *scene) attach(node string) (detach func()) {
 }
 
 func (s *scene) notify(node string, notice fleet.Notice) {
-	s.Annotate(node, fleet.AgentNotices, testbed.Must(fleet.EncodeNotices([]fleet.Notice{notice}))(s.t))
+	s.Annotate(node, fleet.AgentNotices, testenv.Must(fleet.EncodeNotices([]fleet.Notice{notice}))(s.t))
 }
 
 func preemption(left time.Duration) fleet.Notice {
@@ -53,7 +53,7 @@ func TestOrdinaryPodsGoFirstThenCriticalOnesThenOurOwn(t *testing.T) {
 	s.AddPod("proxy", "old", func(pod *corev1.Pod) { pod.Annotations[corev1.MirrorPodAnnotationKey] = "hash" })
 	done := s.AddPod("job", "old")
 	done.Status.Phase = corev1.PodSucceeded
-	testbed.Must(s.Admin.CoreV1().Pods("default").UpdateStatus(t.Context(), done, metav1.UpdateOptions{}))(t)
+	testenv.Must(s.Admin.CoreV1().Pods("default").UpdateStatus(t.Context(), done, metav1.UpdateOptions{}))(t)
 	s.AddPod("own", "old", rig.Lingering, func(pod *corev1.Pod) { pod.Namespace = rig.Namespace })
 	p := s.Start("POD_NAME=own")
 
@@ -209,9 +209,9 @@ func TestADrainThatIsSureToBlockIsNotBegun(t *testing.T) {
 
 // addStrictBudget adds a disruption budget that can never allow an eviction.
 func (s *scene) addStrictBudget(app string) {
-	budget := testbed.Budget(app, 0)
+	budget := testenv.Budget(app, 0)
 	budget.Spec.MaxUnavailable, budget.Spec.MinAvailable = budget.Spec.MinAvailable, nil
-	testbed.Must(s.Admin.PolicyV1().PodDisruptionBudgets(budget.Namespace).Create(s.t.Context(), budget, metav1.CreateOptions{}))(s.t)
+	testenv.Must(s.Admin.PolicyV1().PodDisruptionBudgets(budget.Namespace).Create(s.t.Context(), budget, metav1.CreateOptions{}))(s.t)
 }
 
 func TestSomeoneElsesCordonIsTheirsAndUsesUpTheBudget(t *testing.T) {

@@ -9,10 +9,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
 )
 
 func TestABadSettingExitsBeforeAnythingIsContacted(t *testing.T) {
@@ -97,7 +97,7 @@ func TestAFailedDeletionIsRetriedAndTheNodeStays(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := stage(t, rig.Options{})
 			s.AddNode("old", rig.Due)
-			s.stockout(testbed.Pool, true)
+			s.stockout(testenv.Pool, true)
 			mend := test.spoil(s.Compute)
 			p := s.Start()
 
@@ -177,7 +177,7 @@ func TestOnlyTheNodesOwnVMIsDeletedAndOnlyIfItWillComeBack(t *testing.T) {
 	s := stage(t, rig.Options{})
 	s.AddBystander()
 	stranger, alone, protected := due("stranger"), due("alone"), due("protected")
-	stranger.Node = annotated(testbed.InstanceAnnotation, "42")
+	stranger.Node = annotated(testenv.InstanceAnnotation, "42")
 	alone.VM = func(vm *gce.VM) { vm.Group = "" }
 	protected.VM = func(vm *gce.VM) { vm.Protected = true }
 	s.Add(stranger, alone, protected, due("swapped"))

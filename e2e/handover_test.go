@@ -12,10 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
 )
 
 // inEveryPhase are nodes that are named for where holdInEveryPhase holds them.
@@ -79,7 +79,7 @@ func (s *scene) wantEachRecycledOnce(p *rig.Process) {
 
 func (s *scene) lease() *coordinationv1.Lease {
 	s.t.Helper()
-	return testbed.Must(s.Admin.CoordinationV1().Leases(rig.Namespace).Get(s.t.Context(), "node-recycler", metav1.GetOptions{}))(s.t)
+	return testenv.Must(s.Admin.CoordinationV1().Leases(rig.Namespace).Get(s.t.Context(), "node-recycler", metav1.GetOptions{}))(s.t)
 }
 
 func TestAStandbyFinishesWhatAKilledLeaderBeganInEveryPhase(t *testing.T) {
@@ -181,7 +181,7 @@ func TestALeaderThatLosesTheLeaseStops(t *testing.T) {
 		}))
 	}
 	leaseRequests := func(verb string, since time.Time) int {
-		return len(slices.DeleteFunc(s.Asked(), func(q testbed.Request) bool {
+		return len(slices.DeleteFunc(s.Asked(), func(q testenv.Request) bool {
 			return q.Resource != "leases" || q.Verb != verb || q.Time.Before(since)
 		}))
 	}

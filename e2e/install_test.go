@@ -9,11 +9,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/charttest"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
 )
 
 func (s *scene) runPod(p charttest.Process) *rig.Process {
@@ -34,7 +34,7 @@ config:
 	s.AddPod("web", "old")
 
 	// Pod Security only warns of a Deployment, but refuses a pod.
-	d := testbed.Must(s.Admin.AppsV1().Deployments(rig.Namespace).Get(t.Context(), "node-recycler", metav1.GetOptions{}))(t)
+	d := testenv.Must(s.Admin.AppsV1().Deployments(rig.Namespace).Get(t.Context(), "node-recycler", metav1.GetOptions{}))(t)
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: rig.Namespace, Name: "controller"}, Spec: d.Spec.Template.Spec}
 	s.AddPods(t, pod)
 
@@ -70,7 +70,7 @@ func TestAnUninstallInAnyPhaseLeavesNoMarkOfOurs(t *testing.T) {
 	s.Add(rig.Machine{Name: "waiting"}, rig.Machine{Name: "theirs", Node: func(n *corev1.Node) {
 		n.Spec.Unschedulable, n.Labels[corev1.LabelNodeExcludeBalancers] = true, ""
 	}})
-	before := testbed.Must(s.Admin.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{}))(t).Items
+	before := testenv.Must(s.Admin.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{}))(t).Items
 	s.notify("waiting", preemption(time.Hour))
 	s.notify("theirs", preemption(time.Hour))
 	p, _ := s.holdInEveryPhase(func() *rig.Process { return s.runPod(release.Controller(t, "controller")) })
@@ -81,7 +81,7 @@ func TestAnUninstallInAnyPhaseLeavesNoMarkOfOurs(t *testing.T) {
 	release.Uninstall(t, func(hook charttest.Process) {
 		job := s.runPod(hook)
 		job.Eventually("the Deployment to be scaled down", func() bool {
-			return *testbed.Must(s.Admin.AppsV1().Deployments(rig.Namespace).Get(t.Context(), "node-recycler", metav1.GetOptions{}))(t).Spec.Replicas == 0
+			return *testenv.Must(s.Admin.AppsV1().Deployments(rig.Namespace).Get(t.Context(), "node-recycler", metav1.GetOptions{}))(t).Spec.Replicas == 0
 		})
 		equal(t, "cordoned while the controller runs", s.Cordoned("draining"), true)
 		p.Stop()

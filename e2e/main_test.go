@@ -5,7 +5,7 @@ import (
 	"os"
 	"testing"
 
-	"node-recycler/e2e/rig"
+	"node-recycler/internal/testenv/rig"
 )
 
 func TestMain(m *testing.M) { os.Exit(rig.Main(m)) }

@@ -13,25 +13,25 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
 )
 
 func TestReplicasMoveOneAtATimeThenTheVMGoesThenTheNode(t *testing.T) {
 	s := stage(t, rig.Options{Workloads: true})
 	ctx := t.Context()
 	s.AddNode("old", day-4*time.Minute)
-	s.stockout(testbed.Pool, true)
-	web := testbed.Deployment("web", 2)
-	web.Spec.Template.Annotations[testbed.ReadyAfter] = "2s"
+	s.stockout(testenv.Pool, true)
+	web := testenv.Deployment("web", 2)
+	web.Spec.Template.Annotations[testenv.ReadyAfter] = "2s"
 	changes := s.watch("pods")
-	testbed.Must(s.Admin.AppsV1().Deployments("default").Create(ctx, web, metav1.CreateOptions{}))(t)
+	testenv.Must(s.Admin.AppsV1().Deployments("default").Create(ctx, web, metav1.CreateOptions{}))(t)
 	budgets := s.Admin.PolicyV1().PodDisruptionBudgets("default")
-	testbed.Must(budgets.Create(ctx, testbed.Budget("web", 1), metav1.CreateOptions{}))(t)
+	testenv.Must(budgets.Create(ctx, testenv.Budget("web", 1), metav1.CreateOptions{}))(t)
 	s.Eventually("both replicas to be ready", func() bool {
-		return testbed.Must(budgets.Get(ctx, "web", metav1.GetOptions{}))(t).Status.DisruptionsAllowed == 1
+		return testenv.Must(budgets.Get(ctx, "web", metav1.GetOptions{}))(t).Status.DisruptionsAllowed == 1
 	})
 	s.AddNode("spare", time.Hour)
 
@@ -39,7 +39,7 @@ func TestReplicasMoveOneAtATimeThenTheVMGoesThenTheNode(t *testing.T) {
 	awaitEnd(p, "old", fleet.Recycled)
 
 	equal(t, "where replicas were ready", readyReplicas(t, changes), []string{"old", "old old", "old", "old spare", "spare", "spare spare"})
-	var accepted []testbed.Request
+	var accepted []testenv.Request
 	for _, q := range s.Writes("pods/eviction") {
 		if q.Code == 201 {
 			accepted = append(accepted, q)
@@ -59,7 +59,7 @@ func TestReplicasMoveOneAtATimeThenTheVMGoesThenTheNode(t *testing.T) {
 // the nodes of the ready ones at each change.
 func readyReplicas(t *testing.T, changes watch.Interface) []string {
 	t.Helper()
-	defer time.AfterFunc(testbed.Patience, changes.Stop).Stop()
+	defer time.AfterFunc(testenv.Patience, changes.Stop).Stop()
 	ready, steps := map[string]string{}, []string{""}
 	for e := range changes.ResultChan() {
 		pod, ok := e.Object.(*corev1.Pod)
@@ -67,7 +67,7 @@ func readyReplicas(t *testing.T, changes watch.Interface) []string {
 			break
 		}
 		delete(ready, pod.Name)
-		if testbed.PodReady(pod) && pod.DeletionTimestamp == nil && e.Type != watch.Deleted {
+		if testenv.PodReady(pod) && pod.DeletionTimestamp == nil && e.Type != watch.Deleted {
 			ready[pod.Name] = pod.Spec.NodeName
 		}
 		step := strings.Join(slices.Sorted(maps.Values(ready)), " ")
@@ -124,11 +124,11 @@ func TestAReplacementUnderTheSameNameStartsAfresh(t *testing.T) {
 	reboot := func(s *scene, vm gce.VM) {
 		s.EditStatus(vm.Name, func(n *corev1.Node) {
 			n.Status.NodeInfo.BootID = string(uuid.NewUUID())
-			n.Annotations[testbed.InstanceAnnotation] = strconv.FormatUint(vm.ID, 10)
+			n.Annotations[testenv.InstanceAnnotation] = strconv.FormatUint(vm.ID, 10)
 		})
 	}
 	rebuild := func(s *scene) (vm gce.VM) {
-		s.stockout(testbed.Pool, false)
+		s.stockout(testenv.Pool, false)
 		s.Eventually("the replacement", func() (ok bool) {
 			vm, ok = s.Compute.VM("old")
 			return ok && len(s.Deleted()) == 1 && vm.Status == "RUNNING"
@@ -158,7 +158,7 @@ func TestAReplacementUnderTheSameNameStartsAfresh(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := stage(t, rig.Options{})
 			s.AddNode("old", rig.Due)
-			s.stockout(testbed.Pool, true)
+			s.stockout(testenv.Pool, true)
 			s.Compute.HoldOperations()
 			p := s.Start()
 			s.Eventually("the deletion to be accepted", func() bool { return s.retirement("old").Operation != "" })
@@ -198,7 +198,7 @@ func TestADeleteOnlyRoleWorksFromTheNodesOwnWord(t *testing.T) {
 	s := stage(t, rig.Options{})
 	s.Compute.SetRole(gce.DeleteOnlyRole())
 	vm := s.AddNode("old", 0)
-	s.stockout(testbed.Pool, true)
+	s.stockout(testenv.Pool, true)
 	s.Backdate(t, "old", time.Now().Add(-rig.Due))
 	p := s.Start()
 

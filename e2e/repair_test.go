@@ -7,9 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/rig"
 )
 
 // setCondition gives a node a condition that it has had for some time.
@@ -32,7 +32,7 @@ func TestADeadNodesVMGoesBeforeItsPodObjects(t *testing.T) {
 	for _, name := range []string{"a", "b", "c", "d"} {
 		s.AddNode(name, time.Hour)
 	}
-	s.stockout(testbed.Pool, true)
+	s.stockout(testenv.Pool, true)
 	const week = 7 * 24 * 3600
 	s.AddPod("db-0", "dead", grace(week), ownedBy("StatefulSet"))
 	s.Kubelets.SetDead("dead", true)

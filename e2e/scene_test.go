@@ -17,10 +17,10 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
 )
 
 const (
@@ -53,8 +53,8 @@ func stage(t *testing.T, o rig.Options) *scene {
 func (s *scene) watch(resource string) watch.Interface {
 	s.t.Helper()
 	get := func() *rest.Request { return s.Admin.CoreV1().RESTClient().Get().Resource(resource) }
-	list := testbed.Must(meta.ListAccessor(testbed.Must(get().Do(s.t.Context()).Get())(s.t)))(s.t)
-	return testbed.Must(get().Param("watch", "true").Param("resourceVersion", list.GetResourceVersion()).Watch(s.t.Context()))(s.t)
+	list := testenv.Must(meta.ListAccessor(testenv.Must(get().Do(s.t.Context()).Get())(s.t)))(s.t)
+	return testenv.Must(get().Param("watch", "true").Param("resourceVersion", list.GetResourceVersion()).Watch(s.t.Context()))(s.t)
 }
 
 // history returns every change to a Node so far.
@@ -139,9 +139,9 @@ func excluded(n *corev1.Node) bool {
 }
 
 // deletes returns the requests to delete objects of a resource.
-func (s *scene) deletes(resource string) []testbed.Request {
+func (s *scene) deletes(resource string) []testenv.Request {
 	s.t.Helper()
-	return slices.DeleteFunc(s.Writes(resource), func(q testbed.Request) bool { return q.Verb != "delete" })
+	return slices.DeleteFunc(s.Writes(resource), func(q testenv.Request) bool { return q.Verb != "delete" })
 }
 
 func (s *scene) removeNode(name string) {

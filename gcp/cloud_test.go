@@ -16,7 +16,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
+	"node-recycler/internal/testenv/gce"
 )
 
 func TestMain(m *testing.M) {

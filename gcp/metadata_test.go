@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
+	"node-recycler/internal/testenv/gce"
 )
 
 type feedReport struct {

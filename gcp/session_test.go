@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
+	"node-recycler/internal/testenv/gce"
 )
 
 func TestCredentialsAreSoughtAgainUntilTheyWork(t *testing.T) {

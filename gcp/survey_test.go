@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
+	"node-recycler/internal/testenv/gce"
 )
 
 type sighted struct {

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
 // lag makes the watches that are opened from now on deliver nothing until the
@@ -61,7 +61,7 @@ func TestAHeartbeatLeavesNoSecondCopyOfANode(t *testing.T) {
 	before := k.Snapshot().Nodes[0]
 
 	heartbeat := w.edit("a", `{"status":{"images":[{"names":["x"]}]}}`, "status")
-	testbed.Eventually(t, "the heartbeat", func() bool { return k.Node("a").Version == heartbeat.ResourceVersion })
+	testenv.Eventually(t, "the heartbeat", func() bool { return k.Node("a").Version == heartbeat.ResourceVersion })
 	if k.Snapshot().Nodes[0] != before {
 		t.Error("the cache holds a new copy")
 	}
@@ -74,7 +74,7 @@ func TestTheFirstReadIsPaged(t *testing.T) {
 	var want []string
 	for i := range pageSize + 1 {
 		want = append(want, fmt.Sprintf("n%03d", i))
-		nodes = append(nodes, testbed.Node(want[i]))
+		nodes = append(nodes, testenv.Node(want[i]))
 	}
 	w.AddNodes(t, nodes...)
 	equal(t, "nodes", names(w.watch().Snapshot().Nodes), want)
@@ -94,7 +94,7 @@ func TestMarkIsOneConditionalPatch(t *testing.T) {
 	fails(t, errorOf(k.Mark(ctx, before, fleet.Marks{})), fleet.ErrConflict)
 
 	must(k.Mark(ctx, marked, fleet.Marks{}))(t)
-	full, fresh := w.node("a"), testbed.Node("a")
+	full, fresh := w.node("a"), testenv.Node("a")
 	equal(t, "annotations", full.Annotations, fresh.Annotations)
 	equal(t, "labels", full.Labels, fresh.Labels)
 	equal(t, "spec", full.Spec, fresh.Spec)
@@ -160,7 +160,7 @@ func TestDeletingANode(t *testing.T) {
 
 	ok(t, w.Admin.CoreV1().Nodes().Delete(ctx, "replaced", metav1.DeleteOptions{}))
 	old := *k.Node("replaced")
-	old.Version = w.AddNodes(t, testbed.Node("replaced"))[0].ResourceVersion
+	old.Version = w.AddNodes(t, testenv.Node("replaced"))[0].ResourceVersion
 	fails(t, k.DeleteNode(ctx, &old), fleet.ErrConflict)
 	ok(t, k.DeleteNode(ctx, k.Node("held")))
 	equal(t, "removing", k.Node("held").Removing, true)
@@ -175,7 +175,7 @@ func TestAnOutageIsStaleObservedAndMended(t *testing.T) {
 	w.eventually("a failed call", func() bool { return len(w.failedCalls()) > 0 })
 
 	ok(t, w.Admin.CoreV1().Nodes().Delete(t.Context(), "a", metav1.DeleteOptions{}))
-	w.AddNodes(t, testbed.Node("c"))
+	w.AddNodes(t, testenv.Node("c"))
 	w.proxy.Intercept(nil)
 	w.eventually("a fresh cache", func() bool {
 		s := k.Snapshot()

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
 func TestFindingTheController(t *testing.T) {
@@ -65,7 +65,7 @@ func TestCleanupUndoesOurMarksAndNoOthers(t *testing.T) {
 func TestStopDeploymentWaitsForItsPods(t *testing.T) {
 	w, ctx := newWorld(t), t.Context()
 	deployments := w.Admin.AppsV1().Deployments("default")
-	must(deployments.Create(ctx, testbed.Deployment("app", 2), metav1.CreateOptions{}))(t)
+	must(deployments.Create(ctx, testenv.Deployment("app", 2), metav1.CreateOptions{}))(t)
 	pod := w.addPod(running("app", "a"))
 	hook := w.connect(w.account("cleanup", []Rule{
 		{Verb: "get", Group: "apps", Resource: "deployments"}, {Verb: "patch", Group: "apps", Resource: "deployments/scale"}, {Verb: "list", Resource: "pods"},
@@ -110,8 +110,8 @@ func TestCheckWorkloadsNamesWhatWillHurt(t *testing.T) {
 	}
 	w.AddPods(t, replica("alone", "x", "spot"), replica("rolling", "x", "spot"), replica("rolling", "y", "steady"), replica("safe", "x", "steady"),
 		running("bare", "spot"), ownedBy("Job", "job", running("job", "spot")), ownedBy("DaemonSet", "logs", running("logs", "spot")))
-	w.addBudget(testbed.Budget("strict", 1), 1, 1, 0)
-	w.addBudget(testbed.Budget("fine", 1), 2, 1, 1)
+	w.addBudget(testenv.Budget("strict", 1), 1, 1, 0)
+	w.addBudget(testenv.Budget("fine", 1), 2, 1, 1)
 
 	var subjects []string
 	for _, f := range troubles(w.client.CheckWorkloads(t.Context(), []*fleet.Node{{Name: "spot", Scope: fleet.Scope{Managed: true}}, {Name: "steady"}})) {

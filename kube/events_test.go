@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
 func TestEventsShowWhereAnOperatorLooks(t *testing.T) {
@@ -40,7 +40,7 @@ func TestEventsShowWhereAnOperatorLooks(t *testing.T) {
 	})
 
 	t.Run("kubectl describe", func(t *testing.T) {
-		testbed.Need(t, "kubectl")
+		testenv.Need(t, "kubectl")
 		out := string(must(exec.CommandContext(ctx, "kubectl", "--kubeconfig", w.Kubeconfig, "--cache-dir", t.TempDir(), "-n", home, "describe", "node/a", "configmap/"+Name).Output())(t))
 		if !strings.Contains(out, "SpotInterruption") || !strings.Contains(out, "ReplacementLate") {
 			t.Errorf("an Event is missing from:\n%s", out)

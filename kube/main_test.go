@@ -17,13 +17,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 	"node-recycler/killer"
 )
 
 var _ killer.Cluster = (*Cluster)(nil)
 
-func TestMain(m *testing.M) { os.Exit(testbed.Main(m)) }
+func TestMain(m *testing.M) { os.Exit(testenv.Main(m)) }
 
 const home = "ops"
 
@@ -31,9 +31,9 @@ var noon = time.Date(2026, 3, 2, 12, 0, 0, 0, time.UTC)
 
 // world is a real API server, and a Client that may do just what Rules lists.
 type world struct {
-	*testbed.Cluster
+	*testenv.Cluster
 	t      *testing.T
-	proxy  *testbed.Proxy
+	proxy  *testenv.Proxy
 	client *Client
 
 	calls       record[fleet.Call]
@@ -42,11 +42,11 @@ type world struct {
 }
 
 func newWorld(t *testing.T, nodes ...string) *world {
-	w := &world{t: t, Cluster: testbed.Shared(t, testbed.Options{Audit: true})}
+	w := &world{t: t, Cluster: testenv.Shared(t, testenv.Options{Audit: true})}
 	w.proxy = w.Proxy(t, w.account("controller", Rules()))
 	w.client = must(Connect(Options{Kubeconfig: w.proxy.Kubeconfig, Observe: w.calls.add, PodName: "me", PodNamespace: home}))(t)
 	for _, name := range nodes {
-		w.AddNodes(t, testbed.Node(name))
+		w.AddNodes(t, testenv.Node(name))
 	}
 	return w
 }
@@ -79,7 +79,7 @@ func (w *world) watch() *Cluster {
 
 func (w *world) eventually(what string, done func() bool) {
 	w.t.Helper()
-	testbed.Eventually(w.t, what, done)
+	testenv.Eventually(w.t, what, done)
 }
 
 func (w *world) node(name string) *corev1.Node {
@@ -92,7 +92,7 @@ func (w *world) edit(node, patch string, subresource ...string) *corev1.Node {
 
 // changes returns what was reported up to now, by waiting for a later change.
 func (w *world) changes() []string {
-	fence := testbed.Node("")
+	fence := testenv.Node("")
 	fence.GenerateName = "fence-"
 	name := w.AddNodes(w.t, fence)[0].Name
 	w.eventually("the watch to catch up", func() bool { return slices.Contains(w.changed.all(), name) })
@@ -146,7 +146,7 @@ func (r *record[T]) take() []T {
 	return items
 }
 
-func must[T any](value T, err error) func(testing.TB) T { return testbed.Must(value, err) }
+func must[T any](value T, err error) func(testing.TB) T { return testenv.Must(value, err) }
 
 func errorOf[T any](_ T, err error) error { return err }
 

@@ -16,10 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
-func running(name, node string) *corev1.Pod { return testbed.Running(testbed.Pod(name, node)) }
+func running(name, node string) *corev1.Pod { return testenv.Running(testenv.Pod(name, node)) }
 
 func ownedBy(kind, name string, pod *corev1.Pod) *corev1.Pod {
 	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: kind, Name: name, UID: "owner", Controller: new(true)}}
@@ -81,10 +81,10 @@ func TestEvictionAndDeletionGiveTheGraceAskedFor(t *testing.T) {
 
 func TestABlockedEvictionIsAskedOnceAndNamesItsBudget(t *testing.T) {
 	w, ctx := newWorld(t), t.Context()
-	w.addBudget(testbed.Budget("spent", 1), 1, 1, 0)
-	must(w.Admin.PolicyV1().PodDisruptionBudgets("default").Create(ctx, testbed.Budget("unprocessed", 1), metav1.CreateOptions{}))(t)
+	w.addBudget(testenv.Budget("spent", 1), 1, 1, 0)
+	must(w.Admin.PolicyV1().PodDisruptionBudgets("default").Create(ctx, testenv.Budget("unprocessed", 1), metav1.CreateOptions{}))(t)
 	for _, name := range []string{"one", "two"} {
-		pdb := testbed.Budget("twice", 0)
+		pdb := testenv.Budget("twice", 0)
 		pdb.Name = name
 		w.addBudget(pdb, 1, 0, 1)
 	}
@@ -101,22 +101,22 @@ func TestABlockedEvictionIsAskedOnceAndNamesItsBudget(t *testing.T) {
 func TestOnlyBudgetsThatCanNeverAllowAreNamed(t *testing.T) {
 	w := newWorld(t)
 	none := func(app string) *policyv1.PodDisruptionBudget {
-		pdb := testbed.Budget(app, 0)
+		pdb := testenv.Budget(app, 0)
 		pdb.Spec.MinAvailable, pdb.Spec.MaxUnavailable = nil, new(intstr.FromInt32(0))
 		return pdb
 	}
-	lenient, second := none("unready"), testbed.Budget("twice", 0)
+	lenient, second := none("unready"), testenv.Budget("twice", 0)
 	lenient.Spec.UnhealthyPodEvictionPolicy, second.Name = new(policyv1.AlwaysAllow), "again"
 	w.addBudget(none("zero"), 2, 2, 0)
 	w.addBudget(none("pending"), 1, 2, 0)
 	w.addBudget(lenient, 1, 1, 0)
-	w.addBudget(testbed.Budget("all", 2), 2, 2, 0)
-	w.addBudget(testbed.Budget("spent", 1), 2, 1, 0)
-	w.addBudget(testbed.Budget("twice", 0), 1, 0, 1)
+	w.addBudget(testenv.Budget("all", 2), 2, 2, 0)
+	w.addBudget(testenv.Budget("spent", 1), 2, 1, 0)
+	w.addBudget(testenv.Budget("twice", 0), 1, 0, 1)
 	w.addBudget(second, 1, 0, 1)
 	unready := running("unready", "a")
 	unready.Status.Conditions = nil
-	w.AddPods(t, running("zero", "a"), running("all", "a"), running("spent", "a"), running("twice", "a"), running("free", "a"), testbed.Pod("pending", "a"), unready)
+	w.AddPods(t, running("zero", "a"), running("all", "a"), running("spent", "a"), running("twice", "a"), running("free", "a"), testenv.Pod("pending", "a"), unready)
 
 	equal(t, "blocks", must(w.client.Unevictable(t.Context(), "a"))(t), []fleet.Block{
 		{Pod: "default/all", By: "disruption budget all"},
@@ -207,7 +207,7 @@ func TestTheSweepTakesOnlyWhatShutdownsLeft(t *testing.T) {
 	w := newWorld(t)
 	const shutdown = "Pod was terminated in response to imminent node shutdown."
 	failed := func(name, reason, message string) *corev1.Pod {
-		pod := testbed.Pod(name, "a")
+		pod := testenv.Pod(name, "a")
 		pod.Status = corev1.PodStatus{Phase: corev1.PodFailed, Reason: reason, Message: message}
 		return pod
 	}

@@ -11,12 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
 func TestNodesArriveWithoutTheirBulk(t *testing.T) {
 	w := newWorld(t)
-	want := w.AddNodes(t, testbed.BigNode("a"))[0]
+	want := w.AddNodes(t, testenv.BigNode("a"))[0]
 	if len(want.Status.Images) == 0 || len(want.ManagedFields) == 0 {
 		t.Fatal("the stored Node has nothing to leave out")
 	}
@@ -38,11 +38,11 @@ func TestNodesArriveWithoutTheirBulk(t *testing.T) {
 
 func TestSlimLeavesWhatIsNotAWholeNodeAlone(t *testing.T) {
 	codec := scheme.Codecs.EncoderForVersion(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), corev1.SchemeGroupVersion)
-	node := must(runtime.Encode(codec, testbed.BigNode("a")))(t)
+	node := must(runtime.Encode(codec, testenv.BigNode("a")))(t)
 	for name, data := range map[string][]byte{
 		"nothing":     nil,
 		"JSON":        []byte(`{"kind":"Node","status":{"images":[{}]}}`),
-		"a pod":       must(runtime.Encode(codec, testbed.Pod("web", "a")))(t),
+		"a pod":       must(runtime.Encode(codec, testenv.Pod("web", "a")))(t),
 		"half a Node": node[:len(node)/2],
 	} {
 		if !bytes.Equal(slim(data), data) {

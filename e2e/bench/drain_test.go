@@ -23,9 +23,9 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/asg"
-	"node-recycler/internal/standin/gce"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/asg"
+	"node-recycler/internal/testenv/gce"
 )
 
 // fullNode is the most pods that a kubelet runs by default.
@@ -36,7 +36,7 @@ func BenchmarkDueNode(b *testing.B) {
 	w.addPods(b, 30, w.addFleet(b, 1, fleet.PreemptibleLife-9*time.Minute)...)
 	w.Kubelet(b)
 	controller := w.startController(b)
-	testbed.Eventually(b, "the VM to be deleted", func() bool { return len(w.compute.Deletions()) > 0 })
+	testenv.Eventually(b, "the VM to be deleted", func() bool { return len(w.compute.Deletions()) > 0 })
 	took := w.compute.Deletions()[0].Requested.Sub(controller.started)
 	record(b, "One due node with 30 pods: process start to VM deletion", took.Seconds(), 1, seconds)
 }
@@ -67,7 +67,7 @@ func (w *world) startGoogleAgent(b *testing.B, node string) (*gce.Metadata, *pro
 
 func BenchmarkSpotNotice(b *testing.B) {
 	w, cloud := newWorld(b), asg.Start(b)
-	node := testbed.BigNode("ip-10-0-0-1")
+	node := testenv.BigNode("ip-10-0-0-1")
 	node.Labels, node.Annotations = map[string]string{"eks.amazonaws.com/nodegroup": "spot"}, nil
 	node.Spec.ProviderID = asg.ProviderID(cloud.Group(1).Instances()[0])
 	w.AddNodes(b, node)
@@ -93,7 +93,7 @@ func BenchmarkSpotNotice(b *testing.B) {
 // announce, that appears at the worst moment: just as a poll has missed it.
 func heldSpotNotice(b *testing.B) (address string, announce func() <-chan time.Time) {
 	b.Helper()
-	mock := httputil.NewSingleHostReverseProxy(testbed.Must(url.Parse(asg.Metadata(b, "spot")))(b))
+	mock := httputil.NewSingleHostReverseProxy(testenv.Must(url.Parse(asg.Metadata(b, "spot")))(b))
 	var wanted, shown atomic.Bool
 	appeared := make(chan time.Time, 1)
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -142,9 +142,9 @@ func BenchmarkMassNotice(b *testing.B) {
 // evictBarely only evicts, all nodes at once, under the controller's own account.
 func (w *world) evictBarely(b *testing.B, byNode [][]*corev1.Pod) {
 	b.Helper()
-	config := testbed.Must(clientcmd.BuildConfigFromFlags("", w.pod.Env["KUBECONFIG"]))(b)
+	config := testenv.Must(clientcmd.BuildConfigFromFlags("", w.pod.Env["KUBECONFIG"]))(b)
 	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
-	api := testbed.Must(kubernetes.NewForConfig(config))(b).CoreV1().Pods(metav1.NamespaceDefault)
+	api := testenv.Must(kubernetes.NewForConfig(config))(b).CoreV1().Pods(metav1.NamespaceDefault)
 	atOnce(b, byNode, func(pods []*corev1.Pod) error {
 		for _, pod := range pods {
 			if err := api.EvictV1(b.Context(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}); err != nil {
@@ -160,8 +160,8 @@ func (w *world) giveNotice(b *testing.B, nodes []string) {
 	b.Helper()
 	notice := fleet.Notice{ID: "preempted", Kind: fleet.SpotITN, Source: fleet.SourceGCEMetadata, Deadline: time.Now().UTC().Add(2 * time.Minute)}
 	var patch metav1.PartialObjectMetadata
-	patch.Annotations = map[string]string{fleet.AgentNotices: testbed.Must(fleet.EncodeNotices([]fleet.Notice{notice}))(b)}
-	body := testbed.Must(json.Marshal(patch))(b)
+	patch.Annotations = map[string]string{fleet.AgentNotices: testenv.Must(fleet.EncodeNotices([]fleet.Notice{notice}))(b)}
+	body := testenv.Must(json.Marshal(patch))(b)
 	atOnce(b, nodes, func(node string) error {
 		_, err := w.Admin.CoreV1().Nodes().Patch(b.Context(), node, types.MergePatchType, body, metav1.PatchOptions{})
 		return err

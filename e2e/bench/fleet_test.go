@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
 const (
@@ -77,7 +77,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 		controller.stop()
 		before := len(w.compute.Requests())
 		controller := w.startController(b, "INTERVAL="+interval.String())
-		testbed.Eventually(b, "the first survey", func() bool { return len(w.compute.Requests()) > before })
+		testenv.Eventually(b, "the first survey", func() bool { return len(w.compute.Requests()) > before })
 		readsSoFar := func() int {
 			reads := w.compute.Requests()
 			if time.Since(reads[len(reads)-1].Time) < quiet {
@@ -101,7 +101,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 	})
 }
 
-func restless(r testbed.Request) bool { return r.Verb != "watch" && r.Resource != "leases" }
+func restless(r testenv.Request) bool { return r.Verb != "watch" && r.Resource != "leases" }
 
 // rest does to a controller what a quiet cluster does: kubelets report, and it is
 // probed and scraped.
@@ -113,7 +113,7 @@ func (w *world) rest(b *testing.B, controller *process, nodes []string, length t
 		select {
 		case now := <-reports:
 			heartbeat := fmt.Sprintf(`{"status":{"conditions":[{"type":"Ready","lastHeartbeatTime":%q}]}}`, now.UTC().Format(time.RFC3339))
-			testbed.Must(w.Admin.CoreV1().Nodes().Patch(b.Context(), nodes[next], types.StrategicMergePatchType, []byte(heartbeat), metav1.PatchOptions{}, "status"))(b)
+			testenv.Must(w.Admin.CoreV1().Nodes().Patch(b.Context(), nodes[next], types.StrategicMergePatchType, []byte(heartbeat), metav1.PatchOptions{}, "status"))(b)
 			next = (next + 1) % len(nodes)
 		case <-probes:
 			controller.visit(b, "/healthz", "/readyz")

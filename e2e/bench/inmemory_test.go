@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
 // These two need no cluster, so they live beside what they measure. They are run
@@ -40,7 +40,7 @@ func benchmarkIn(b *testing.B, pkg, name, benchtime string) func(sub, unit strin
 		for line := range strings.Lines(string(out)) {
 			words := strings.Fields(line)
 			if at := slices.Index(words, unit); at > 0 && strings.HasPrefix(line, name+sub) {
-				return testbed.Must(strconv.ParseFloat(words[at-1], 64))(b)
+				return testenv.Must(strconv.ParseFloat(words[at-1], 64))(b)
 			}
 		}
 		b.Fatalf("%s%s reports no %s: %s", name, sub, unit, out)

@@ -20,8 +20,8 @@ import (
 	"time"
 
 	"node-recycler/internal/charttest"
-	"node-recycler/internal/standin/asg"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/asg"
 )
 
 // sampleEvery is how often memory is read. Linux keeps no peak of anonymous
@@ -39,7 +39,7 @@ func binary(b *testing.B) string {
 		return *otherBinary
 	}
 	if built.path == "" {
-		built.dir = testbed.Must(os.MkdirTemp("", "bench-"))(b)
+		built.dir = testenv.Must(os.MkdirTemp("", "bench-"))(b)
 		path := filepath.Join(built.dir, "node-recycler")
 		build := exec.Command("go", "build", "-trimpath", "-ldflags", "-s -w", "-o", path, "node-recycler")
 		build.Env = append(os.Environ(), "CGO_ENABLED=0")
@@ -66,7 +66,7 @@ func start(b *testing.B, pod charttest.Process, env ...string) *process {
 	p := &process{address: freeAddress(b)}
 	cmd := exec.Command(binary(b), pod.Args...)
 	cmd.Env = slices.Concat(pod.Environ(), asg.Fence(), []string{"GCE_METADATA_HOST=127.0.0.1:1", "METRICS_LISTEN_ADDRESS=" + p.address}, env)
-	log := testbed.Must(os.Create(filepath.Join(b.TempDir(), "log")))(b)
+	log := testenv.Must(os.Create(filepath.Join(b.TempDir(), "log")))(b)
 	defer func() { _ = log.Close() }()
 	cmd.Stdout, cmd.Stderr = log, log
 
@@ -119,9 +119,9 @@ func (p *process) nowMB() float64  { return float64(p.anonymous()) / 1e6 }
 func (p *process) cpu(b *testing.B) time.Duration {
 	b.Helper()
 	const tick = 10 * time.Millisecond // USER_HZ, which is fixed
-	stat := string(testbed.Must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.pid)))(b))
+	stat := string(testenv.Must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.pid)))(b))
 	afterName := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
-	user, system := testbed.Must(strconv.Atoi(afterName[11]))(b), testbed.Must(strconv.Atoi(afterName[12]))(b)
+	user, system := testenv.Must(strconv.Atoi(afterName[11]))(b), testenv.Must(strconv.Atoi(afterName[12]))(b)
 	return time.Duration(user+system) * tick
 }
 
@@ -147,12 +147,12 @@ func (p *process) visit(b *testing.B, paths ...string) {
 
 func (p *process) awaitReady(b *testing.B) {
 	b.Helper()
-	testbed.Eventually(b, "the process to be ready", func() bool { return p.get("/readyz") })
+	testenv.Eventually(b, "the process to be ready", func() bool { return p.get("/readyz") })
 }
 
 func freeAddress(b *testing.B) string {
 	b.Helper()
-	listener := testbed.Must(net.Listen("tcp", "127.0.0.1:0"))(b)
+	listener := testenv.Must(net.Listen("tcp", "127.0.0.1:0"))(b)
 	defer func() { _ = listener.Close() }()
 	return listener.Addr().String()
 }

@@ -11,8 +11,8 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"node-recycler/internal/standin/asg"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/asg"
 )
 
 func TestMain(m *testing.M) {
@@ -95,7 +95,7 @@ func since(b *testing.B, start time.Time, moment <-chan time.Time) float64 {
 
 func await(b *testing.B, moment <-chan time.Time) time.Time {
 	b.Helper()
-	const patience = 4 * testbed.Patience
+	const patience = 4 * testenv.Patience
 	select {
 	case at, ok := <-moment:
 		if !ok {

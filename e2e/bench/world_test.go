@@ -16,8 +16,8 @@ import (
 
 	"node-recycler/internal/charttest"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/gce"
 )
 
 const (
@@ -31,7 +31,7 @@ var zones = [...]string{"europe-west1-b", "europe-west1-c", "europe-west1-d"}
 
 // world is a new control plane with the chart installed, and a Compute API.
 type world struct {
-	*testbed.Cluster
+	*testenv.Cluster
 	compute *gce.Compute
 	release *charttest.Release
 	pod     charttest.Process // the controller's
@@ -43,9 +43,9 @@ func newWorld(b *testing.B) *world {
 	if runtime.GOOS != "linux" {
 		b.Skip("memory and CPU are read from Linux's /proc")
 	}
-	testbed.Need(b, "helm")
+	testenv.Need(b, "helm")
 	binary(b)
-	w := &world{Cluster: testbed.Start(b, testbed.Options{Audit: true}), compute: gce.NewCompute()}
+	w := &world{Cluster: testenv.Start(b, testenv.Options{Audit: true}), compute: gce.NewCompute()}
 	b.Cleanup(w.compute.Close)
 	w.release = charttest.Install(b, w.Kubeconfig, "node-recycler", "agent: {enabled: true, namespace: kube-system}")
 	w.pod = w.release.Controller(b, "controller")
@@ -69,8 +69,8 @@ func (w *world) addFleet(b *testing.B, size int, age time.Duration) []string {
 			Name: fmt.Sprintf("%s-%04d", group, i), Zone: zone, Group: group + "-grp",
 			Preemptible: true, Started: time.Now().Add(-age), ScriptBytes: scriptBytes,
 		})
-		n := testbed.BigNode(vm.Name)
-		n.Spec.ProviderID, n.Annotations[testbed.InstanceAnnotation] = vm.ProviderID(), strconv.FormatUint(vm.ID, 10)
+		n := testenv.BigNode(vm.Name)
+		n.Spec.ProviderID, n.Annotations[testenv.InstanceAnnotation] = vm.ProviderID(), strconv.FormatUint(vm.ID, 10)
 		n.Labels["cloud.google.com/gke-nodepool"], n.Labels[corev1.LabelTopologyZone] = pool, zone
 		names[i], nodes[i] = n.Name, n
 	}
@@ -85,20 +85,20 @@ func (w *world) addPods(b *testing.B, each int, nodes ...string) []*corev1.Pod {
 	for _, node := range nodes {
 		for range each {
 			w.pods++
-			pods = append(pods, testbed.Running(testbed.Pod(fmt.Sprintf("web-%d", w.pods), node)))
+			pods = append(pods, testenv.Running(testenv.Pod(fmt.Sprintf("web-%d", w.pods), node)))
 		}
 	}
 	return w.AddPods(b, pods...)
 }
 
 // requests returns what the API server has had from the controller since then.
-func (w *world) requests(b *testing.B, since time.Time) []testbed.Request {
+func (w *world) requests(b *testing.B, since time.Time) []testenv.Request {
 	b.Helper()
 	controller := "system:serviceaccount:" + w.pod.Namespace + ":" + w.pod.ServiceAccount
-	return slices.DeleteFunc(w.Requests(b), func(r testbed.Request) bool { return r.User != controller || r.Time.Before(since) })
+	return slices.DeleteFunc(w.Requests(b), func(r testenv.Request) bool { return r.User != controller || r.Time.Before(since) })
 }
 
-func countOf(requests []testbed.Request, match func(testbed.Request) bool) (n float64) {
+func countOf(requests []testenv.Request, match func(testenv.Request) bool) (n float64) {
 	for _, r := range requests {
 		if match(r) {
 			n++
@@ -107,7 +107,7 @@ func countOf(requests []testbed.Request, match func(testbed.Request) bool) (n fl
 	return n
 }
 
-func writesNode(r testbed.Request) bool { return r.Resource == "nodes" && r.Writes() }
+func writesNode(r testenv.Request) bool { return r.Resource == "nodes" && r.Writes() }
 
 // planned yields the moments at which so many Nodes have come to show a plan.
 func (w *world) planned(b *testing.B, counts ...int) <-chan time.Time {
@@ -128,9 +128,9 @@ func (w *world) evicted(b *testing.B, counts ...int) <-chan time.Time {
 func (w *world) milestones(b *testing.B, resource string, counts []int, match func(metav1.Object) bool) <-chan time.Time {
 	b.Helper()
 	api := cache.NewListWatchFromClient(w.Admin.CoreV1().RESTClient(), resource, metav1.NamespaceAll, fields.Everything())
-	list := testbed.Must(api.ListWithContext(b.Context(), metav1.ListOptions{Limit: 1}))(b)
+	list := testenv.Must(api.ListWithContext(b.Context(), metav1.ListOptions{Limit: 1}))(b)
 	// A busy API server hangs up on a watch that falls behind.
-	events := testbed.Must(watch.NewRetryWatcherWithContext(b.Context(), list.(metav1.ListInterface).GetResourceVersion(), api))(b)
+	events := testenv.Must(watch.NewRetryWatcherWithContext(b.Context(), list.(metav1.ListInterface).GetResourceVersion(), api))(b)
 	moments := make(chan time.Time, len(counts))
 	go func() {
 		defer close(moments)

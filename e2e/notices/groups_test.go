@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/asg"
+	"node-recycler/internal/testenv/asg"
+	"node-recycler/internal/testenv/rig"
 )
 
 const onlyOld = "NODE_SELECTOR=" + corev1.LabelHostname + "=old"

@@ -15,11 +15,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/asg"
-	"node-recycler/internal/standin/gce"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/asg"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
 )
 
 // receiver returns a webhook's URL, and its messages as "node reason kind source".
@@ -131,7 +131,7 @@ func TestAPreemptionEvictsAFullNodeAtOnceWhateverTheCalendarSays(t *testing.T) {
 	w.AddNode("full", time.Hour)
 	pods := make([]*corev1.Pod, size)
 	for i := range pods {
-		pods[i] = testbed.Running(testbed.Pod(fmt.Sprint("pod-", i), "full"))
+		pods[i] = testenv.Running(testenv.Pod(fmt.Sprint("pod-", i), "full"))
 		pods[i].Spec.TerminationGracePeriodSeconds = new(int64(600))
 	}
 	w.AddPods(t, pods...)
@@ -149,7 +149,7 @@ func TestAPreemptionEvictsAFullNodeAtOnceWhateverTheCalendarSays(t *testing.T) {
 	metadata.Preempt()
 	var left []corev1.Pod
 	w.Eventually("every pod to be terminating", func() bool {
-		left = testbed.Must(w.Admin.CoreV1().Pods("").List(t.Context(), metav1.ListOptions{}))(t).Items
+		left = testenv.Must(w.Admin.CoreV1().Pods("").List(t.Context(), metav1.ListOptions{}))(t).Items
 		return !slices.ContainsFunc(left, func(p corev1.Pod) bool { return p.DeletionTimestamp == nil })
 	})
 	for _, pod := range left {

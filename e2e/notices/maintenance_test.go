@@ -10,10 +10,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/asg"
-	"node-recycler/internal/standin/gce"
+	"node-recycler/internal/testenv/asg"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
 )
 
 // lead is the default DRAIN_TIMEOUT and SAFETY_MARGIN together.

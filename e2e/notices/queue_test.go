@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/asg"
+	"node-recycler/internal/testenv/asg"
+	"node-recycler/internal/testenv/rig"
 )
 
 func TestTheLatestWordOnAnEventWinsInAnyOrder(t *testing.T) {

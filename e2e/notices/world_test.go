@@ -14,12 +14,12 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/charttest"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/asg"
-	"node-recycler/internal/standin/gce"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/asg"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
 )
 
 const (
@@ -100,7 +100,7 @@ func (w *world) addInstance(name string) instance {
 }
 
 func (i instance) asNode() *corev1.Node {
-	n := testbed.Node(i.node)
+	n := testenv.Node(i.node)
 	n.Annotations, n.Spec.ProviderID = nil, asg.ProviderID(i.id)
 	n.Labels = map[string]string{"eks.amazonaws.com/nodegroup": i.group, corev1.LabelTopologyZone: asg.Zone, corev1.LabelHostname: i.node}
 	return n
@@ -143,8 +143,8 @@ func (w *world) agent(node string, env ...string) *rig.Process {
 		w.release = charttest.Install(w.t, w.Kubeconfig, "agents", "{replicaCount: 0, agent: {enabled: true}}")
 	}
 	pod := w.release.Agent(w.t, node)
-	config := testbed.Must(clientcmd.BuildConfigFromFlags("", pod.Env["KUBECONFIG"]))(w.t)
-	nodes := testbed.Must(kubernetes.NewForConfig(config))(w.t).CoreV1().Nodes()
+	config := testenv.Must(clientcmd.BuildConfigFromFlags("", pod.Env["KUBECONFIG"]))(w.t)
+	nodes := testenv.Must(kubernetes.NewForConfig(config))(w.t).CoreV1().Nodes()
 	w.Eventually("the admission policy to be in force", func() bool {
 		label, dryRun := []byte(`{"metadata":{"labels":{"trial":"true"}}}`), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}
 		_, err := nodes.Patch(w.t.Context(), node, types.MergePatchType, label, dryRun)
@@ -160,7 +160,7 @@ func (w *world) notices(node, annotation string) []fleet.Notice {
 	if text == "" {
 		return nil
 	}
-	return testbed.Must(fleet.DecodeNotices(text))(w.t)
+	return testenv.Must(fleet.DecodeNotices(text))(w.t)
 }
 
 func (w *world) awaitNotice(node, annotation string) fleet.Notice {

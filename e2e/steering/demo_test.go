@@ -9,27 +9,27 @@ import (
 	"testing"
 	"time"
 
-	"node-recycler/e2e/rig"
-	"node-recycler/internal/report/browser"
-	"node-recycler/internal/standin/asg"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/asg"
+	"node-recycler/internal/testenv/browser"
+	"node-recycler/internal/testenv/rig"
 )
 
 func TestTheServedDemoShowsItsStoryInABrowser(t *testing.T) {
 	t.Parallel()
 	// The story does not wait, so the browser starts first.
 	cmd, tab := exec.Command(rig.Binary(t), "demo", "--serve", "--listen", "127.0.0.1:0"), browser.Start(t)
-	output := testbed.Must(os.Create(filepath.Join(t.TempDir(), "output")))(t)
+	output := testenv.Must(os.Create(filepath.Join(t.TempDir(), "output")))(t)
 	defer func() { _ = output.Close() }()
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(asg.Fence(), "GCE_METADATA_HOST=127.0.0.1:1"), output, output
-	ended := testbed.Must(testbed.Spawn(cmd))(t)
+	ended := testenv.Must(testenv.Spawn(cmd))(t)
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill()
 		<-ended
 	})
-	printed := func() string { return string(testbed.Must(os.ReadFile(output.Name()))(t)) }
+	printed := func() string { return string(testenv.Must(os.ReadFile(output.Name()))(t)) }
 	address := regexp.MustCompile(`http://127\.0\.0\.1:\d+/`)
-	testbed.Eventually(t, "the address", func() bool { return address.MatchString(printed()) })
+	testenv.Eventually(t, "the address", func() bool { return address.MatchString(printed()) })
 
 	// The page is loaded once: all else comes by its own refreshing.
 	tab.Open(address.FindString(printed()), 1360, "light")
@@ -62,7 +62,7 @@ func TestTheServedDemoShowsItsStoryInABrowser(t *testing.T) {
 	}
 	select {
 	case <-ended:
-	case <-time.After(testbed.Patience):
+	case <-time.After(testenv.Patience):
 		t.Fatal("Ctrl-C does not end the demo")
 	}
 	if !cmd.ProcessState.Success() {

@@ -8,15 +8,15 @@ import (
 	"testing"
 	"time"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/rig"
 )
 
 // asDocumented runs, in a shell, the manual's kubectl line that has this text.
 func (w *world) asDocumented(text string) {
 	w.t.Helper()
-	manual := string(testbed.Must(os.ReadFile("../../docs/commands.md"))(w.t))
+	manual := string(testenv.Must(os.ReadFile("../../docs/commands.md"))(w.t))
 	for line := range strings.Lines(manual) {
 		if !strings.HasPrefix(line, "kubectl ") || !strings.Contains(line, text) {
 			continue
@@ -32,7 +32,7 @@ func (w *world) asDocumented(text string) {
 }
 
 func TestTheManualsKubectlLinesDoWhatTheCommandsDo(t *testing.T) {
-	testbed.Need(t, "kubectl", "sh")
+	testenv.Need(t, "kubectl", "sh")
 	w := newWorld(t, rig.Options{})
 	w.AddNode("web-1", time.Hour)
 	settings, opens := closedWindow()

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
 )
 
 const paused = "node_recycler_paused"

@@ -5,16 +5,16 @@ import (
 	"testing"
 	"time"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
 )
 
 func TestRecycleWaitsForTheControllersWindowUnlessToldNow(t *testing.T) {
 	w := newWorld(t, rig.Options{})
 	w.AddNode("web-1", time.Hour)
-	w.Compute.UpdateGroup(testbed.Pool, func(g *gce.Group) { g.RebuildAfter = time.Hour })
+	w.Compute.UpdateGroup(testenv.Pool, func(g *gce.Group) { g.RebuildAfter = time.Hour })
 	w.AddPod("shop", "web-1")
 	settings, opens := closedWindow()
 	controller := w.start(settings...)

@@ -6,15 +6,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"node-recycler/e2e/rig"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/rig"
 )
 
 func TestOnlyPodsThatAShutdownLeftAreCleanedUpAndOnlyWhenAsked(t *testing.T) {
 	w := newWorld(t, rig.Options{NoKubelet: true})
 	const shutdown = "Pod was terminated in response to imminent node shutdown."
 	failed := func(name, reason, message string) *corev1.Pod {
-		pod := testbed.Pod(name, "bystander")
+		pod := testenv.Pod(name, "bystander")
 		pod.Status = corev1.PodStatus{Phase: corev1.PodFailed, Reason: reason, Message: message}
 		return pod
 	}
@@ -22,7 +22,7 @@ func TestOnlyPodsThatAShutdownLeftAreCleanedUpAndOnlyWhenAsked(t *testing.T) {
 	ofJob.OwnerReferences = []metav1.OwnerReference{{APIVersion: "batch/v1", Kind: "Job", Name: "report", UID: "1", Controller: new(true)}}
 	kept := w.AddPods(t,
 		ofJob, failed("crashed", "", ""), failed("evicted", "Evicted", "The node was low on resource: memory."),
-		failed("terminated-otherwise", "Terminated", "by a person"), testbed.Running(testbed.Pod("running", "bystander")),
+		failed("terminated-otherwise", "Terminated", "by a person"), testenv.Running(testenv.Pod("running", "bystander")),
 	)
 	w.AddPods(t, failed("shut-down", "Terminated", shutdown))
 

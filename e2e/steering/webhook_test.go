@@ -14,8 +14,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv/rig"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"node-recycler/e2e/rig"
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv/rig"
 )
 
 func TestMain(m *testing.M) { os.Exit(rig.Main(m)) }

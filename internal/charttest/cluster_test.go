@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 	"node-recycler/kube"
 )
 
@@ -29,8 +29,8 @@ var dryRun = []string{metav1.DryRunAll}
 // TestInACluster shares one control plane. Each part has a namespace of its own.
 func TestInACluster(t *testing.T) {
 	t.Parallel()
-	testbed.Need(t, "helm")
-	kubeconfig := testbed.Start(t, testbed.Options{}).Kubeconfig
+	testenv.Need(t, "helm")
+	kubeconfig := testenv.Start(t, testenv.Options{}).Kubeconfig
 	for name, test := range map[string]func(*testing.T, string){
 		"pods pass the restricted level":               testRestricted,
 		"an agent is confined to its own notices":      testAgentConfinement,
@@ -115,7 +115,7 @@ func testAgentConfinement(t *testing.T, kubeconfig string) {
 	denied := func(err error) bool {
 		return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "an agent may change only")
 	}
-	testbed.Eventually(t, "the policy holds", func() bool { return denied(patchNode(t, agent, "bare", reportNotice, dryRun...)) })
+	testenv.Eventually(t, "the policy holds", func() bool { return denied(patchNode(t, agent, "bare", reportNotice, dryRun...)) })
 
 	for _, client := range []struct {
 		kubernetes.Interface

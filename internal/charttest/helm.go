@@ -22,7 +22,7 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
 var findChart = sync.OnceValues(func() (string, error) {
@@ -40,7 +40,7 @@ func chartDir(t testing.TB) string {
 // helmCommand is helm, kept away from the user's own clusters and settings.
 func helmCommand(ctx context.Context, t testing.TB, kubeconfig string, args ...string) *exec.Cmd {
 	t.Helper()
-	testbed.Need(t, "helm")
+	testenv.Need(t, "helm")
 	cmd := exec.CommandContext(ctx, "helm", args...)
 	cmd.Env = []string{"HOME=" + t.TempDir(), "KUBECONFIG=" + kubeconfig}
 	return cmd

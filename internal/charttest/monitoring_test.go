@@ -20,7 +20,7 @@ import (
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
 	"node-recycler/internal/report"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 	"node-recycler/windows"
 )
 
@@ -75,7 +75,7 @@ func (m manifest) panels(t *testing.T) []rule {
 // promtool runs in a folder that has the rules as rules.json, and testdata's alerts.yaml.
 func promtool(t *testing.T, rules []rule, args ...string) {
 	t.Helper()
-	testbed.Need(t, "promtool")
+	testenv.Need(t, "promtool")
 	text, err := json.Marshal(ruleFile{[]ruleGroup{{"node-recycler", rules}}})
 	must(t, err)
 	cmd := exec.CommandContext(t.Context(), "promtool", args...)

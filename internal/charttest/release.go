@@ -73,7 +73,7 @@ func (r *Release) Agent(t testing.TB, nodeName string) Process {
 
 // Uninstall runs "helm uninstall". It calls run for each hook's Job while Helm
 // waits for that Job, and then reports the Job complete, in place of the
-// Job controller, which testbed does not run.
+// Job controller, which testenv does not run.
 func (r *Release) Uninstall(t testing.TB, run func(Process)) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())

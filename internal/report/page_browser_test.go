@@ -11,7 +11,7 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
-	"node-recycler/internal/report/browser"
+	"node-recycler/internal/testenv/browser"
 )
 
 func TestThePageInABrowser(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
 // rig is a Webhook whose retries take no time. Read its fields after flush.
@@ -55,7 +55,7 @@ func (r *rig) flush(t *testing.T, messages int) {
 	running.Go(func() { r.Run(ctx) })
 	defer running.Wait()
 	defer stop()
-	testbed.Eventually(t, "every message to end", func() bool {
+	testenv.Eventually(t, "every message to end", func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		return r.counts[delivered]+r.counts[failed]+r.counts[dropped] >= messages

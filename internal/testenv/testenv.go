@@ -1,6 +1,6 @@
-// Package testbed runs a real Kubernetes control plane on loopback for tests,
+// Package testenv runs a real Kubernetes control plane on loopback for tests,
 // with a stand-in for the kubelets. It knows nothing of node-recycler.
-package testbed
+package testenv
 
 import (
 	"fmt"
@@ -115,7 +115,7 @@ func Main(m *testing.M) int {
 
 // Must returns a function that gives the value, or fails the test with the error:
 //
-//	node := testbed.Must(nodes.Get(ctx, name, opts))(t)
+//	node := testenv.Must(nodes.Get(ctx, name, opts))(t)
 func Must[T any](value T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {
 		t.Helper()

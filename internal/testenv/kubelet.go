@@ -1,4 +1,4 @@
-package testbed
+package testenv
 
 import (
 	"context"
@@ -19,9 +19,9 @@ import (
 // Annotations that tell the Kubelet how a pod behaves. Each takes a duration or
 // Never. Without them, a pod is ready at once and exits at once.
 const (
-	ReadyAfter = "testbed/ready-after"
+	ReadyAfter = "testenv/ready-after"
 	// ExitAfter is cut short by the pod's grace, unless it is Never.
-	ExitAfter = "testbed/exit-after"
+	ExitAfter = "testenv/exit-after"
 	Never     = "never"
 )
 

@@ -8,29 +8,29 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
-// AddPod creates a pod as testbed.Pod builds it, and waits for it to be ready.
+// AddPod creates a pod as testenv.Pod builds it, and waits for it to be ready.
 func (r *Rig) AddPod(name, node string, changes ...func(*corev1.Pod)) *corev1.Pod {
 	r.t.Helper()
-	pod := testbed.Pod(name, node)
+	pod := testenv.Pod(name, node)
 	for _, change := range changes {
 		change(pod)
 	}
 	if r.Kubelets == nil {
-		testbed.Running(pod)
+		testenv.Running(pod)
 	}
 	pod = r.AddPods(r.t, pod)[0]
 	r.Eventually(name+" to be ready", func() bool {
-		pod = testbed.Must(r.Admin.CoreV1().Pods(pod.Namespace).Get(r.t.Context(), name, metav1.GetOptions{}))(r.t)
-		return testbed.PodReady(pod)
+		pod = testenv.Must(r.Admin.CoreV1().Pods(pod.Namespace).Get(r.t.Context(), name, metav1.GetOptions{}))(r.t)
+		return testenv.PodReady(pod)
 	})
 	return pod
 }
 
 // Lingering is for AddPod: once told to go, the pod stays until RemovePod.
-func Lingering(pod *corev1.Pod) { pod.Annotations[testbed.ExitAfter] = testbed.Never }
+func Lingering(pod *corev1.Pod) { pod.Annotations[testenv.ExitAfter] = testenv.Never }
 
 // Pod returns a pod in namespace "default", or nil if there is none.
 func (r *Rig) Pod(name string) *corev1.Pod {
@@ -66,13 +66,13 @@ func (r *Rig) SetBudget(app string, allowed int32) {
 	ctx, budgets := r.t.Context(), r.Admin.PolicyV1().PodDisruptionBudgets(metav1.NamespaceDefault)
 	budget, err := budgets.Get(ctx, app, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		budget, err = budgets.Create(ctx, testbed.Budget(app, 1), metav1.CreateOptions{})
+		budget, err = budgets.Create(ctx, testenv.Budget(app, 1), metav1.CreateOptions{})
 	}
 	r.check(err)
 	budget.Status = policyv1.PodDisruptionBudgetStatus{
 		ObservedGeneration: budget.Generation, DisruptionsAllowed: allowed, DesiredHealthy: 1, CurrentHealthy: 1 + allowed, ExpectedPods: 2 + allowed,
 	}
-	testbed.Must(budgets.UpdateStatus(ctx, budget, metav1.UpdateOptions{}))(r.t)
+	testenv.Must(budgets.UpdateStatus(ctx, budget, metav1.UpdateOptions{}))(r.t)
 }
 
 // Evictions returns "pod status" for each eviction that was asked for, in order.

@@ -12,14 +12,14 @@ import (
 	"sync"
 	"testing"
 
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
 // Binary returns the path of node-recycler, built once for all tests, with the
 // race detector if they have it. NODE_RECYCLER_BINARY names one to use instead.
 func Binary(t testing.TB) string {
 	t.Helper()
-	return testbed.Must(build())(t)
+	return testenv.Must(build())(t)
 }
 
 var buildDir string

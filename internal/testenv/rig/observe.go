@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
 // Entry is one line of the log.
@@ -78,13 +78,13 @@ func (p *Process) URL() string {
 // Get fetches a path, such as /readyz.
 func (p *Process) Get(path string) (status int, body string) {
 	p.t.Helper()
-	request := testbed.Must(http.NewRequestWithContext(p.t.Context(), http.MethodGet, p.URL()+path, nil))(p.t)
-	response, err := (&http.Client{Timeout: testbed.Patience}).Do(request)
+	request := testenv.Must(http.NewRequestWithContext(p.t.Context(), http.MethodGet, p.URL()+path, nil))(p.t)
+	response, err := (&http.Client{Timeout: testenv.Patience}).Do(request)
 	if err != nil {
 		p.t.Fatal(err)
 	}
 	defer func() { _ = response.Body.Close() }()
-	return response.StatusCode, string(testbed.Must(io.ReadAll(response.Body))(p.t))
+	return response.StatusCode, string(testenv.Must(io.ReadAll(response.Body))(p.t))
 }
 
 // Ready reports whether /readyz passes.
@@ -114,7 +114,7 @@ func (p *Process) Series(name string, labels ...string) []float64 {
 		}
 		have := strings.FieldsFunc(strings.ReplaceAll(rest, `"`, ""), func(c rune) bool { return strings.ContainsRune("{,} \n", c) })
 		if !slices.ContainsFunc(labels, func(label string) bool { return !slices.Contains(have, label) }) {
-			values = append(values, testbed.Must(strconv.ParseFloat(have[len(have)-1], 64))(p.t))
+			values = append(values, testenv.Must(strconv.ParseFloat(have[len(have)-1], 64))(p.t))
 		}
 	}
 	return values

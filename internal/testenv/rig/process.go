@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"testing"
 
-	"node-recycler/internal/standin/asg"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/asg"
 )
 
 // logTail is how much of a process's output a failed test shows.
@@ -68,10 +68,10 @@ func (r *Rig) Spawn(env []string, args ...string) *Process {
 			p.Name = name
 		}
 	}
-	stdout, stderr := testbed.Must(os.Create(p.stdout))(r.t), testbed.Must(os.Create(p.stderr))(r.t)
+	stdout, stderr := testenv.Must(os.Create(p.stdout))(r.t), testenv.Must(os.Create(p.stderr))(r.t)
 	defer func() { _, _ = stdout.Close(), stderr.Close() }()
 	p.cmd.Stdout, p.cmd.Stderr = stdout, stderr
-	p.ended = testbed.Must(testbed.Spawn(p.cmd))(r.t)
+	p.ended = testenv.Must(testenv.Spawn(p.cmd))(r.t)
 	r.t.Cleanup(p.finish)
 	return p
 }
@@ -89,7 +89,7 @@ func (p *Process) finish() {
 	}
 }
 
-func (p *Process) read(path string) []byte { return testbed.Must(os.ReadFile(path))(p.t) }
+func (p *Process) read(path string) []byte { return testenv.Must(os.ReadFile(path))(p.t) }
 
 // PID is the process's id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
@@ -107,7 +107,7 @@ func (p *Process) Running() bool {
 // Wait waits for the process to exit.
 func (p *Process) Wait() Result {
 	p.t.Helper()
-	testbed.Eventually(p.t, "the process to exit", func() bool { return !p.Running() })
+	testenv.Eventually(p.t, "the process to exit", func() bool { return !p.Running() })
 	return Result{p.cmd.ProcessState.ExitCode(), string(p.read(p.stdout)), string(p.read(p.stderr))}
 }
 
@@ -127,7 +127,7 @@ func (p *Process) Kill() {
 // Eventually waits for a condition, but fails at once if the process exits first.
 func (p *Process) Eventually(what string, done func() bool) {
 	p.t.Helper()
-	testbed.Eventually(p.t, what, func() bool {
+	testenv.Eventually(p.t, what, func() bool {
 		p.t.Helper()
 		running := p.Running()
 		if done() {

@@ -1,4 +1,4 @@
-package testbed
+package testenv
 
 import (
 	"os/exec"

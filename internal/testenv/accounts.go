@@ -1,4 +1,4 @@
-package testbed
+package testenv
 
 import (
 	"path/filepath"
@@ -52,7 +52,7 @@ func (c *Cluster) Grant(t testing.TB, namespace, account string, everywhere, loc
 	t.Helper()
 	c.Namespace(t, namespace)
 	ctx, api, create := t.Context(), c.Admin.RbacV1(), metav1.CreateOptions{}
-	name := metav1.ObjectMeta{Name: "testbed-" + namespace + "-" + account}
+	name := metav1.ObjectMeta{Name: "testenv-" + namespace + "-" + account}
 	who := []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: namespace, Name: account}}
 	Must(api.ClusterRoles().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: name, Rules: everywhere}, create))(t)
 	Must(api.Roles(namespace).Create(ctx, &rbacv1.Role{ObjectMeta: name, Rules: local}, create))(t)
@@ -88,7 +88,7 @@ func unlessExists(err error) error {
 }
 
 func writeKubeconfig(path, url string, ca []byte, token, namespace string) error {
-	const name = "testbed"
+	const name = "testenv"
 	return clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: url, CertificateAuthorityData: ca}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token}},

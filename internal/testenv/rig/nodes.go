@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/standin/gce"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/gce"
 )
 
 // Due is an age at which a preemptible VM is retired at once with the default
@@ -27,7 +27,7 @@ const poolLabel = "cloud.google.com/gke-nodepool"
 type Machine struct {
 	Name string
 	Age  time.Duration // since the VM's start; the Node is always new
-	Pool string        // testbed.Pool by default; also the name of the VM's group
+	Pool string        // testenv.Pool by default; also the name of the VM's group
 	// VM and Node make any other change, before each is created.
 	VM   func(*gce.VM)
 	Node func(*corev1.Node)
@@ -38,7 +38,7 @@ func (r *Rig) Add(machines ...Machine) []gce.VM {
 	r.t.Helper()
 	vms, nodes := make([]gce.VM, len(machines)), make([]*corev1.Node, len(machines))
 	for i, m := range machines {
-		vm := gce.VM{Name: m.Name, Started: time.Now().Add(-m.Age).Truncate(time.Second), Preemptible: true, Group: cmp.Or(m.Pool, testbed.Pool)}
+		vm := gce.VM{Name: m.Name, Started: time.Now().Add(-m.Age).Truncate(time.Second), Preemptible: true, Group: cmp.Or(m.Pool, testenv.Pool)}
 		if m.VM != nil {
 			m.VM(&vm)
 		}
@@ -67,10 +67,10 @@ func (r *Rig) AddBystander() {
 
 // NodeOf builds the Node that a VM's kubelet would register.
 func NodeOf(vm gce.VM) *corev1.Node {
-	n := testbed.Node(vm.Name)
+	n := testenv.Node(vm.Name)
 	n.Spec.ProviderID = vm.ProviderID()
 	n.Labels[poolLabel], n.Labels[corev1.LabelTopologyZone] = vm.Group, vm.Zone
-	n.Annotations[testbed.InstanceAnnotation] = strconv.FormatUint(vm.ID, 10)
+	n.Annotations[testenv.InstanceAnnotation] = strconv.FormatUint(vm.ID, 10)
 	if vm.Spot || !vm.Preemptible {
 		delete(n.Labels, "cloud.google.com/gke-preemptible")
 		n.Labels["cloud.google.com/gke-provisioning"] = "standard"
@@ -120,7 +120,7 @@ func (r *Rig) State(name string) fleet.State {
 	if n == nil || n.Annotations[fleet.StateAnnotation] == "" {
 		return fleet.State{}
 	}
-	return testbed.Must(fleet.DecodeState(n.Annotations[fleet.StateAnnotation]))(r.t)
+	return testenv.Must(fleet.DecodeState(n.Annotations[fleet.StateAnnotation]))(r.t)
 }
 
 // Phase is how far a node has come. One that is gone is Idle.
@@ -175,7 +175,7 @@ func (r *Rig) Annotate(name, key, value string) {
 func (r *Rig) Events(node string) []corev1.Event {
 	r.t.Helper()
 	about := metav1.ListOptions{FieldSelector: "involvedObject.kind=Node,involvedObject.name=" + node}
-	events := testbed.Must(r.Admin.CoreV1().Events("").List(r.t.Context(), about))(r.t).Items
+	events := testenv.Must(r.Admin.CoreV1().Events("").List(r.t.Context(), about))(r.t).Items
 	slices.SortFunc(events, func(a, b corev1.Event) int {
 		return cmp.Or(cmp.Compare(len(a.ResourceVersion), len(b.ResourceVersion)), cmp.Compare(a.ResourceVersion, b.ResourceVersion))
 	})
@@ -202,5 +202,5 @@ func (r *Rig) Ledger() fleet.Ledger {
 		return fleet.Ledger{}
 	}
 	r.check(err)
-	return testbed.Must(fleet.DecodeLedger(stored.Data["state"]))(r.t)
+	return testenv.Must(fleet.DecodeLedger(stored.Data["state"]))(r.t)
 }

@@ -3,7 +3,7 @@ package asg
 import (
 	"testing"
 
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
 // Metadata starts AWS's ec2-metadata-mock, with IMDSv2 only, for the length of a
@@ -12,7 +12,7 @@ import (
 func Metadata(t testing.TB, args ...string) string {
 	t.Helper()
 	const program = "ec2-metadata-mock"
-	testbed.Need(t, program)
+	testenv.Need(t, program)
 	s, err := serve(program, []string{"HOME=" + t.TempDir()}, func(port string) []string {
 		return append(args[:len(args):len(args)], "--hostname", "127.0.0.1", "--port", port, "--imdsv2", "--mock-ip-count=-1")
 	})

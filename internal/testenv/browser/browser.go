@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
 // Chromium is one tab, driven through the DevTools protocol, on a pipe.
@@ -29,10 +29,10 @@ type Chromium struct {
 
 type params = map[string]any
 
-// Start starts a browser for the length of a test, or skips it as testbed.Need does.
+// Start starts a browser for the length of a test, or skips it as testenv.Need does.
 func Start(t *testing.T) *Chromium {
 	t.Helper()
-	testbed.Need(t, "chromium")
+	testenv.Need(t, "chromium")
 	profile, err := os.MkdirTemp("", "chromium")
 	if err != nil {
 		t.Fatal(err)
@@ -136,7 +136,7 @@ func (c *Chromium) Eval(script string) string {
 // Await waits for a script to be true.
 func (c *Chromium) Await(condition string) {
 	c.T.Helper()
-	testbed.Eventually(c.T, condition, func() bool { return c.Eval(condition) == "true" })
+	testenv.Eventually(c.T, condition, func() bool { return c.Eval(condition) == "true" })
 }
 
 // Expect compares a script's value, as text.

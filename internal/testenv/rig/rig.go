@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"node-recycler/internal/standin/gce"
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/gce"
 )
 
 // Namespace is the controller's.
@@ -26,7 +26,7 @@ func Main(m *testing.M) int {
 	_ = flag.Set("test.parallel", atOnce)
 	flag.Parse()
 	defer func() { _ = os.RemoveAll(buildDir) }()
-	return testbed.Main(m)
+	return testenv.Main(m)
 }
 
 // Options choose what a Rig has.
@@ -43,9 +43,9 @@ type Options struct {
 
 // Rig is one test's cluster and cloud. All that it starts ends with the test.
 type Rig struct {
-	*testbed.Cluster
+	*testenv.Cluster
 	Compute  *gce.Compute
-	Kubelets *testbed.Kubelet
+	Kubelets *testenv.Kubelet
 	// Account is a kubeconfig with the token of the chart's ServiceAccount.
 	Account string
 
@@ -58,9 +58,9 @@ type Rig struct {
 // back, but its Node does not: see Rejoin.
 func New(t testing.TB, o Options) *Rig {
 	t.Helper()
-	testbed.Need(t, "etcd", "kube-apiserver", "helm")
+	testenv.Need(t, "etcd", "kube-apiserver", "helm")
 	r := &Rig{t: t, binary: Binary(t)}
-	r.Cluster = testbed.Shared(t, testbed.Options{Controllers: o.Workloads, Scheduler: o.Workloads, Audit: !o.NoAudit})
+	r.Cluster = testenv.Shared(t, testenv.Options{Controllers: o.Workloads, Scheduler: o.Workloads, Audit: !o.NoAudit})
 	if !o.NoKubelet {
 		r.Kubelets = r.Kubelet(t)
 	}
@@ -75,22 +75,22 @@ func New(t testing.TB, o Options) *Rig {
 // Eventually waits for a condition, and fails the test if it does not come.
 func (r *Rig) Eventually(what string, done func() bool) {
 	r.t.Helper()
-	testbed.Eventually(r.t, what, done)
+	testenv.Eventually(r.t, what, done)
 }
 
 // Asked returns the requests that ServiceAccounts have made of the API server.
-func (r *Rig) Asked() []testbed.Request {
+func (r *Rig) Asked() []testenv.Request {
 	r.t.Helper()
-	return slices.DeleteFunc(r.Requests(r.t), func(q testbed.Request) bool {
+	return slices.DeleteFunc(r.Requests(r.t), func(q testenv.Request) bool {
 		return !strings.HasPrefix(q.User, "system:serviceaccount:")
 	})
 }
 
 // Writes returns those of Asked that ask for a change to one of the resources,
 // or to any if none is given.
-func (r *Rig) Writes(resources ...string) []testbed.Request {
+func (r *Rig) Writes(resources ...string) []testenv.Request {
 	r.t.Helper()
-	return slices.DeleteFunc(r.Asked(), func(q testbed.Request) bool {
+	return slices.DeleteFunc(r.Asked(), func(q testenv.Request) bool {
 		return !q.Writes() || len(resources) > 0 && !slices.Contains(resources, q.Resource)
 	})
 }

@@ -13,14 +13,14 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/yaml"
 
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
 // AccountWithout returns a kubeconfig for a ServiceAccount that has the chart's
 // rights, less one verb on one resource, such as "create" and "pods/eviction".
 func (r *Rig) AccountWithout(verb, resource string) string {
 	r.t.Helper()
-	rules := testbed.Must(chartRules())(r.t)
+	rules := testenv.Must(chartRules())(r.t)
 	name := "node-recycler"
 	if verb != "" {
 		name += "-no-" + verb + "-" + strings.ReplaceAll(resource, "/", "-")

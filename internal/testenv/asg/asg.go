@@ -18,7 +18,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
-	"node-recycler/internal/testbed"
+	"node-recycler/internal/testenv"
 )
 
 // Where everything is made.
@@ -77,7 +77,7 @@ func Start(t testing.TB) *AWS {
 func startMoto(t testing.TB) string {
 	t.Helper()
 	const program = "moto_server"
-	testbed.Need(t, program)
+	testenv.Need(t, program)
 	moto.Lock()
 	defer moto.Unlock()
 	if moto.url == "" {

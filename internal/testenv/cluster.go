@@ -1,4 +1,4 @@
-package testbed
+package testenv
 
 import (
 	"context"
@@ -69,7 +69,7 @@ func launch(t testing.TB, o Options) *Cluster {
 		Need(t, "kube-scheduler")
 	}
 	for try := 1; ; try++ {
-		c := &Cluster{options: o, dir: Must(os.MkdirTemp("", "testbed-"))(t)}
+		c := &Cluster{options: o, dir: Must(os.MkdirTemp("", "testenv-"))(t)}
 		err := c.start()
 		if err == nil {
 			return c
