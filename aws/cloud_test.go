@@ -215,7 +215,7 @@ func TestASurveyAsksInBatchesAboutManagedNodesOnly(t *testing.T) {
 	a, cloud := start(t)
 	odd, unmanaged := nodeOn("fargate"), nodeOn("i-0f")
 	unmanaged.Scope.Managed = false
-	cloud.Survey(t.Context(), []*fleet.Node{unmanaged}, func(*fleet.Node, fleet.VM, error) { t.Error("an unmanaged node was reported") })
+	cloud.LookupAll(t.Context(), []*fleet.Node{unmanaged}, func(*fleet.Node, fleet.VM, error) { t.Error("an unmanaged node was reported") })
 	if calls := a.Calls(""); len(calls) != 0 {
 		t.Errorf("AWS was asked: %v", calls)
 	}
@@ -227,7 +227,7 @@ func TestASurveyAsksInBatchesAboutManagedNodesOnly(t *testing.T) {
 	}
 	nodes = append(nodes, nodeOn(ids[1]))
 	got := map[string]int{}
-	cloud.Survey(t.Context(), nodes, func(n *fleet.Node, vm fleet.VM, err error) {
+	cloud.LookupAll(t.Context(), nodes, func(n *fleet.Node, vm fleet.VM, err error) {
 		switch {
 		case errors.Is(err, fleet.ErrGone):
 			got["gone"]++

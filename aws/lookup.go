@@ -17,9 +17,9 @@ func (c *Cloud) Lookup(ctx context.Context, n *fleet.Node) (vm fleet.VM, err err
 	return vm, err
 }
 
-// Survey looks up the managed nodes, and no others: a cluster without any needs
+// LookupAll looks up the managed nodes, and no others: a cluster without any needs
 // no credentials.
-func (c *Cloud) Survey(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
+func (c *Cloud) LookupAll(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
 	c.survey(ctx, slices.DeleteFunc(slices.Clone(nodes), func(n *fleet.Node) bool { return !n.Scope.Managed }), found)
 }
 

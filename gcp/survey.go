@@ -25,8 +25,8 @@ const (
 	few = 4
 )
 
-// Survey looks up the VMs of all the nodes, managed or not, zone by zone.
-func (c *Cloud) Survey(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
+// LookupAll looks up the VMs of all the nodes, managed or not, zone by zone.
+func (c *Cloud) LookupAll(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
 	var mu sync.Mutex
 	inTurn := func(n *fleet.Node, vm fleet.VM, err error) {
 		mu.Lock()

@@ -20,7 +20,7 @@ type sighted struct {
 func (f *fixture) survey(t *testing.T, nodes []*fleet.Node) map[string]sighted {
 	t.Helper()
 	got := map[string]sighted{}
-	f.Survey(t.Context(), nodes, func(n *fleet.Node, vm fleet.VM, err error) {
+	f.LookupAll(t.Context(), nodes, func(n *fleet.Node, vm fleet.VM, err error) {
 		if _, again := got[n.Name]; again {
 			t.Errorf("%s was reported twice", n.Name)
 		}
@@ -141,7 +141,7 @@ func TestAHangingListEndsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	errs := make(chan error, len(nodes))
-	go f.Survey(ctx, nodes, func(_ *fleet.Node, _ fleet.VM, err error) { errs <- err })
+	go f.LookupAll(ctx, nodes, func(_ *fleet.Node, _ fleet.VM, err error) { errs <- err })
 	eventually(t, "the list", func() bool { return len(f.api.Requests(gce.List)) == 1 })
 	cancel()
 	eventually(t, "the survey to end", func() bool { return len(errs) == len(nodes) })

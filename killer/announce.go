@@ -49,7 +49,7 @@ func (k *Killer) retrying(ctx context.Context, n *fleet.Node, doing string, err 
 	if err == nil || ctx.Err() != nil || errors.Is(err, fleet.ErrConflict) {
 		return
 	}
-	e := fleet.Event{Reason: fleet.ReasonRetrying, Warning: true, Passing: true, Message: fmt.Sprintf("Could not %s, and will try again: %v", doing, err)}
+	e := fleet.Event{Reason: fleet.ReasonRetrying, Warning: true, Transient: true, Message: fmt.Sprintf("Could not %s, and will try again: %v", doing, err)}
 	if n != nil && n.Retiring() {
 		e.Kind, e.Source = n.State.Retirement.Kind, n.State.Retirement.Source
 	}
@@ -110,10 +110,10 @@ func (k *Killer) announceDryRun(res *plan.Result) {
 		if e.Start.IsZero() || e.Node.Retiring() {
 			continue
 		}
-		intent, message := intention{kind: e.Kind, begin: e.Go}, "Dry run: would plan a retirement: "
+		intent, message := intention{kind: e.Kind, begin: e.StartNow}, "Dry run: would plan a retirement: "
 		if e.Start.After(res.Now) {
 			intent.start = e.Start
-		} else if e.Go {
+		} else if e.StartNow {
 			message = "Dry run: would retire it now: "
 		}
 		if intentions[e.Node.UID] = intent; k.announced.dryRun[e.Node.UID] != intent {

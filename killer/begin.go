@@ -54,7 +54,7 @@ func (r *retirement) begin(ctx context.Context, o order) error {
 	if stop := r.termsFor(draft).Stop; stop != "" {
 		return errors.New(stop)
 	}
-	if !o.Unbound && !plan.HasRoom(r.Settings.For(n).Calendar, r.Settings.DrainTimeout(n, o.Kind), r.now()) {
+	if !o.IgnoresCalendar && !plan.HasRoom(r.Settings.For(n).Calendar, r.Settings.DrainTimeout(n, o.Kind), r.now()) {
 		return errors.New("too little of the window is left for a drain")
 	}
 	started := eventFor(&o.Entry, fleet.ReasonStarted, "Retiring: "+o.Note)
@@ -67,9 +67,9 @@ func (r *retirement) draft(o order) *fleet.Node {
 	n := *o.Node
 	n.Marks = n.Unmarked()
 	exclude := r.Settings.For(&n).ExcludeFromLoadBalancers
-	n.State.Heard = n.Request.ID
+	n.State.AckedRequest = n.Request.ID
 	n.State.Retirement = &fleet.Retirement{
-		Phase: fleet.Draining, Kind: o.Kind, Source: o.Source, For: o.Deadline, Started: r.now(), Unbound: o.Unbound,
+		Phase: fleet.Draining, Kind: o.Kind, Source: o.Source, For: o.Deadline, Started: r.now(), IgnoresCalendar: o.IgnoresCalendar,
 		OwnsCordon: !n.Cordoned, OwnsExclusion: exclude && !n.Excluded,
 	}
 	n.Cordoned, n.Excluded = true, n.Excluded || exclude
@@ -82,7 +82,7 @@ func (r *retirement) sureBlocks(ctx context.Context, node string) ([]fleet.Block
 	if err != nil {
 		return nil, fmt.Errorf("list its pods: %w", err)
 	}
-	pods = slices.DeleteFunc(pods, func(p fleet.Pod) bool { return p.Resident || p.Finished || p.Terminating() })
+	pods = slices.DeleteFunc(pods, func(p fleet.Pod) bool { return p.StaysOnNode || p.Finished || p.Terminating() })
 	if len(pods) == 0 {
 		return nil, nil
 	}
@@ -103,12 +103,12 @@ func (r *retirement) sureBlocks(ctx context.Context, node string) ([]fleet.Block
 func (r *retirement) putOff(ctx context.Context, current *fleet.Node, o order, block fleet.Block) error {
 	marks, why := o.Node.Marks, describe(block)
 	var events []fleet.Event
-	if last := marks.State.Setback; last == nil || last.Why != why {
+	if last := marks.State.FailedAttempt; last == nil || last.Why != why {
 		blocked := eventFor(&o.Entry, fleet.ReasonDrainBlocked, "Not cordoned, as the drain could not succeed: "+why)
 		blocked.Warning = true
 		events = append(events, blocked)
 	}
-	marks.State.Heard, marks.State.Setback = marks.Request.ID, r.setback(marks, o.Kind, why)
+	marks.State.AckedRequest, marks.State.FailedAttempt = marks.Request.ID, r.setback(marks, o.Kind, why)
 	return r.write(ctx, current, marks, events...)
 }
 

@@ -38,7 +38,7 @@ func (r *retirement) drain(ctx context.Context, terms plan.Terms) (time.Time, er
 	switch {
 	case len(pods) == 0:
 		return r.detach(ctx, terms)
-	case unasked && now.Sub(terms.Deadline) > lapse && r.progress().Unbound:
+	case unasked && now.Sub(terms.Deadline) > lapse && r.progress().IgnoresCalendar:
 		// Pods must not pay with their grace for an outage of ours.
 		return r.restart(ctx, terms)
 	case unasked && now.Sub(terms.Deadline) > lapse:
@@ -73,7 +73,7 @@ func (r *retirement) remaining(ctx context.Context, terms plan.Terms, read func(
 		returned := p.ToleratesCordon && p.Created.After(started)
 		// Only a kubelet can finish a deletion. A forcing drain still shortens it.
 		abandoned := r.node.Unreachable && p.Terminating() && !terms.Force
-		return p.Resident || p.Finished || returned || abandoned
+		return p.StaysOnNode || p.Finished || returned || abandoned
 	}), err
 }
 
@@ -91,7 +91,7 @@ func (r *retirement) podNames(ctx context.Context) []string {
 	pods, _ := r.Cluster.WatchPods(ctx, r.name) // the drain reports any failure
 	var names []string
 	for _, p := range pods {
-		if !p.Resident && !p.Finished {
+		if !p.StaysOnNode && !p.Finished {
 			names = append(names, p.Key())
 		}
 	}

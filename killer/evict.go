@@ -179,7 +179,7 @@ func (r *retirement) note(a ask, terms plan.Terms) time.Time {
 	block := fleet.Block{Pod: a.pod.Key(), By: a.blockedBy}
 	warn := func(reason fleet.Reason, message string, passing bool) {
 		e := r.event(reason, message)
-		e.Warning, e.Passing = true, passing
+		e.Warning, e.Transient = true, passing
 		r.emit(r.node, e)
 	}
 	switch {

@@ -74,7 +74,7 @@ func (a *answer) due(n *fleet.Node, now time.Time) time.Time {
 	switch {
 	case a.hook.Launch && (n == nil || !n.Ready):
 		return time.Time{}
-	case a.hook.Launch, n == nil, !n.Scope.Filtered, !policy.Heeds(fleet.ASGLifecycle, fleet.SourceSQS):
+	case a.hook.Launch, n == nil, !n.Scope.Filtered, !policy.ActsOn(fleet.ASGLifecycle, fleet.SourceSQS):
 		return now
 	}
 	switch r := n.State.Retirement; {

@@ -50,7 +50,7 @@ func (k *Killer) keepLedger(stored, settled fleet.Ledger) {
 		return
 	}
 	same := slices.EqualFunc(stored.Replacements, settled.Replacements, func(a, b fleet.Replacement) bool { return a.By == b.By })
-	if !same || stored.Heeded != stored.Steering.ID || len(k.outcomes.peek()) > 0 {
+	if !same || stored.AckedSteering != stored.Steering.ID || len(k.outcomes.peek()) > 0 {
 		k.updateLedger()
 	}
 	if slices.ContainsFunc(settled.Replacements, mayShrink) {
@@ -75,13 +75,13 @@ func (k *Killer) ledgerStep(ctx context.Context) (time.Time, error) {
 	}
 	now, nodes, outcomes := k.now(), k.Cluster.Snapshot().Nodes, k.outcomes.peek()
 	err := k.Cluster.UpdateLedger(ctx, func(l *fleet.Ledger) {
-		if l.Heeded != l.Steering.ID {
-			l.Heeded, l.HeededAt = l.Steering.ID, now
+		if l.AckedSteering != l.Steering.ID {
+			l.AckedSteering, l.AckedSteeringAt = l.Steering.ID, now
 			if !l.Steering.Paused {
 				l.Replacements = slices.DeleteFunc(l.Replacements, func(r fleet.Replacement) bool { return r.By == "" && !now.Before(r.Due) })
 			}
 		}
-		l.Replacements = plan.Settle(l.Replacements, nodes)
+		l.Replacements = plan.MatchReplacements(l.Replacements, nodes)
 		for _, outcome := range outcomes {
 			if !slices.Contains(l.Recent, outcome) {
 				l.Recent = lastOf(append(l.Recent, outcome))
@@ -113,7 +113,7 @@ func (k *Killer) groupsStep(ctx context.Context) (time.Time, error) {
 		size, err := k.cloud(r.Cloud).GroupSize(ctx, r.Group)
 		// A group that is gone wants none at all.
 		if err = ignoreGone(err); err == nil && size < r.Size {
-			err = k.Cluster.UpdateLedger(ctx, func(l *fleet.Ledger) { l.Replacements = plan.Shrunk(l.Replacements, r.Group, size) })
+			err = k.Cluster.UpdateLedger(ctx, func(l *fleet.Ledger) { l.Replacements = plan.DropUnwanted(l.Replacements, r.Group, size) })
 		}
 		k.retrying(ctx, nil, "check the size of group "+r.Group, err)
 	}

@@ -22,7 +22,7 @@ func (k *Killer) pass(now time.Time) time.Time {
 	stored := slices.Clone(snapshot.Nodes)
 	nextSurvey := k.survey(snapshot.Nodes, troubles, tick, now)
 
-	res := k.planner.Plan(plan.Input{Snapshot: snapshot, Now: now, Starting: starting, Troubles: troubles})
+	res := k.planner.Plan(plan.Input{Snapshot: snapshot, Now: now, Starting: starting, Holdoffs: troubles})
 	k.latest.Store(res)
 	k.announce(res, tick)
 	next := fleet.Earliest(k.nextTick, res.Next, nextSurvey)
@@ -51,16 +51,16 @@ func (k *Killer) dispatch(res *plan.Result, stored []*fleet.Node, starting map[s
 	k.steering = res.Ledger.Steering.ID
 	for i := range res.Entries {
 		e := &res.Entries[i]
-		if !e.Go && (!e.Node.Retiring() || e.Node.Foreign) {
+		if !e.StartNow && (!e.Node.Retiring() || e.Node.NewerFormat) {
 			continue
 		}
-		if e.Go {
+		if e.StartNow {
 			k.starts.order(order{*e, stored[i]})
 			if e.Kind.Immediate() {
 				k.backlog.giveWay(res.Now)
 			}
 		}
-		if key := ensure(e.Node.Name); e.Go || steered {
+		if key := ensure(e.Node.Name); e.StartNow || steered {
 			k.tasks.hurry(key)
 		}
 	}

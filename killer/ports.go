@@ -65,10 +65,10 @@ type Pods interface {
 // Cloud is one cloud's side, under the same terms as Cluster. It finds a node's
 // VM by the providerID, and fails with fleet.ErrRefused if that makes no sense.
 type Cloud interface {
-	// Survey looks up many VMs in few requests. It calls found, one call at a
+	// LookupAll looks up many VMs in few requests. It calls found, one call at a
 	// time, at most once for each node, with what Lookup would return. It may
 	// leave out nodes that are not managed.
-	Survey(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error))
+	LookupAll(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error))
 	// Lookup returns the VM that stands in the node's place now, which may be a
 	// replacement. It fails with fleet.ErrGone if there is none, and with
 	// fleet.ErrDenied under a role that may only delete.

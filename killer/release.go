@@ -134,13 +134,13 @@ func (r *retirement) deleteVM(ctx context.Context, vm fleet.VM) (time.Time, erro
 	}
 	// This write is also the proof that our view of the Node is current.
 	progress := r.progress()
-	if progress.Halted = (time.Time{}); progress.RequestID == "" {
+	if progress.UnconfirmedSince = (time.Time{}); progress.RequestID == "" {
 		progress.RequestID = r.NewRequestID()
 	}
 	if _, err := r.save(ctx, progress); err != nil {
 		return finished, err
 	}
-	awaited := r.Settings.Await(r.node, r.Cluster.Snapshot().Nodes, size, r.now())
+	awaited := r.Settings.ExpectReplacement(r.node, r.Cluster.Snapshot().Nodes, size, r.now())
 	err := r.Cluster.UpdateLedger(ctx, func(l *fleet.Ledger) {
 		// An earlier attempt may have got through, and its replacement have come.
 		if i := slices.IndexFunc(l.Replacements, r.awaits); i >= 0 {
@@ -184,7 +184,7 @@ func (r *retirement) failed(ctx context.Context, err error) (time.Time, error) {
 func (r *retirement) refused(ctx context.Context, err error) (time.Time, error) {
 	_, _ = r.failed(ctx, err)
 	progress := r.progress()
-	progress.RequestID, progress.Operation, progress.Halted = "", "", time.Time{}
+	progress.RequestID, progress.Operation, progress.UnconfirmedSince = "", "", time.Time{}
 	return r.save(ctx, progress)
 }
 
@@ -197,10 +197,10 @@ func (r *retirement) watch(ctx context.Context, vm fleet.VM) (time.Time, error) 
 		limit = blindSettleTime
 	}
 	switch {
-	case progress.Halted.IsZero():
-		progress.Halted = r.now()
+	case progress.UnconfirmedSince.IsZero():
+		progress.UnconfirmedSince = r.now()
 		return r.save(ctx, progress)
-	case r.now().Sub(progress.Halted) < limit:
+	case r.now().Sub(progress.UnconfirmedSince) < limit:
 		return r.nextPoll(), nil
 	}
 	return r.refused(ctx, errors.New("its VM is still there after the deletion"))

@@ -59,7 +59,7 @@ func (r *retirement) advance(ctx context.Context) (time.Time, error) {
 	if r.node != nil && (n == nil || n.UID != r.node.UID) {
 		return r.outlive(ctx)
 	}
-	if n == nil || !n.Retiring() || n.Foreign {
+	if n == nil || !n.Retiring() || n.NewerFormat {
 		r.forget()
 		return finished, nil
 	}
@@ -73,9 +73,9 @@ func (r *retirement) advance(ctx context.Context) (time.Time, error) {
 	if n.State.VM.Known() && seen.State.VM.ID != n.State.VM.ID {
 		return r.undo(ctx, fleet.Vanished, "its VM has been replaced")
 	}
-	if seen != n || n.State.Heard != n.Request.ID {
+	if seen != n || n.State.AckedRequest != n.Request.ID {
 		marks := seen.Marks
-		marks.State.Heard = marks.Request.ID
+		marks.State.AckedRequest = marks.Request.ID
 		return r.now(), r.write(ctx, n, marks)
 	}
 
@@ -159,10 +159,10 @@ func (r *retirement) undo(ctx context.Context, result fleet.Result, why string) 
 	}
 	marks := n.Unmarked()
 	if result == fleet.Failed || why == overruled {
-		marks.State.Setback = r.setback(marks, progress.Kind, why)
+		marks.State.FailedAttempt = r.setback(marks, progress.Kind, why)
 	}
 	if why == overruled {
-		marks.State.Setback.Overruled, marks.Request = true, fleet.Request{}
+		marks.State.FailedAttempt.Uncordoned, marks.Request = true, fleet.Request{}
 	}
 	var events []fleet.Event
 	if n.Cordoned && !marks.Cordoned {
@@ -174,9 +174,9 @@ func (r *retirement) undo(ctx context.Context, result fleet.Result, why string) 
 	return r.now(), r.write(ctx, n, marks, events...)
 }
 
-func (r *retirement) setback(marks fleet.Marks, kind fleet.Kind, why string) *fleet.Setback {
-	s := &fleet.Setback{Count: 1, Kind: kind, At: r.now(), Why: why, Request: marks.Request.ID}
-	if last := marks.State.Setback; last != nil && last.Request == s.Request {
+func (r *retirement) setback(marks fleet.Marks, kind fleet.Kind, why string) *fleet.FailedAttempt {
+	s := &fleet.FailedAttempt{Count: 1, Kind: kind, At: r.now(), Why: why, Request: marks.Request.ID}
+	if last := marks.State.FailedAttempt; last != nil && last.Request == s.Request {
 		s.Count += last.Count
 	}
 	return s

@@ -20,13 +20,13 @@ type order struct {
 
 // stumble is a run of failures on one node.
 type stumble struct {
-	plan.Trouble
+	plan.Holdoff
 	count int
 }
 
 func (s stumble) again(kind fleet.Kind, err error, now time.Time) stumble {
 	s.count++
-	s.Trouble = plan.Trouble{Kind: kind, Until: now.Add(backoff(s.count, err)), Why: err.Error(), Lasting: lasting(err)}
+	s.Holdoff = plan.Holdoff{Kind: kind, Until: now.Add(backoff(s.count, err)), Why: err.Error(), Permanent: lasting(err)}
 	return s
 }
 
@@ -40,15 +40,15 @@ type starts struct {
 	stumbles map[string]stumble
 }
 
-func (s *starts) state(now time.Time) (starting map[string]bool, troubles map[string]plan.Trouble) {
+func (s *starts) state(now time.Time) (starting map[string]bool, troubles map[string]plan.Holdoff) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	troubles = map[string]plan.Trouble{}
+	troubles = map[string]plan.Holdoff{}
 	for name, stumble := range s.stumbles {
 		if now.Sub(stumble.Until) > forgetStumble {
 			delete(s.stumbles, name)
 		} else {
-			troubles[name] = stumble.Trouble
+			troubles[name] = stumble.Holdoff
 		}
 	}
 	return maps.Clone(s.starting), troubles

@@ -50,12 +50,12 @@ func marksFor(e *plan.Entry, stored *fleet.Node) (fleet.Marks, bool) {
 	if n.Scope.Managed && !n.KnowsVM() {
 		// There is nothing to plan from yet, and an adopted start must not be lost.
 		marks := stored.Marks
-		marks.State.Heard = stored.Request.ID
-		return marks, stored.State.Heard != stored.Request.ID
+		marks.State.AckedRequest = stored.Request.ID
+		return marks, stored.State.AckedRequest != stored.Request.ID
 	}
 	marks := n.Marks
-	marks.State.Plan, marks.State.Heard = e.Plan, n.Request.ID
-	return marks, n != stored || stored.State.Plan != e.Plan || stored.State.Heard != n.Request.ID
+	marks.State.Plan, marks.State.AckedRequest = e.Plan, n.Request.ID
+	return marks, n != stored || stored.State.Plan != e.Plan || stored.State.AckedRequest != n.Request.ID
 }
 
 // storePlans has every changed plan written, and returns when one that could
@@ -69,7 +69,7 @@ func (k *Killer) storePlans(res *plan.Result, stored []*fleet.Node, starting map
 	for i := range res.Entries {
 		e := &res.Entries[i]
 		n := e.Node
-		if e.Go || n.Retiring() || n.Foreign || starting[n.Name] {
+		if e.StartNow || n.Retiring() || n.NewerFormat || starting[n.Name] {
 			continue
 		}
 		if _, news := marksFor(e, stored[i]); !news {

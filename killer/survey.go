@@ -87,7 +87,7 @@ func (k *Killer) sighted(n *fleet.Node) *fleet.Node {
 
 // survey brings the nodes up to date with what has been seen, has the clouds
 // asked about the rest, and returns when a failed lookup is next due.
-func (k *Killer) survey(nodes []*fleet.Node, troubles map[string]plan.Trouble, tick bool, now time.Time) (next time.Time) {
+func (k *Killer) survey(nodes []*fleet.Node, troubles map[string]plan.Holdoff, tick bool, now time.Time) (next time.Time) {
 	s := &k.sightings
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -111,7 +111,7 @@ func (k *Killer) survey(nodes []*fleet.Node, troubles map[string]plan.Trouble, t
 			next = fleet.Earliest(next, seen.retry)
 		}
 		if seen != nil && seen.err != nil && n.Scope.Managed && troubles[n.Name].Why == "" {
-			troubles[n.Name] = plan.Trouble{Why: "its VM cannot be looked up: " + seen.err.Error(), Lasting: lasting(seen.err)}
+			troubles[n.Name] = plan.Holdoff{Why: "its VM cannot be looked up: " + seen.err.Error(), Permanent: lasting(seen.err)}
 		}
 		if !n.Retiring() {
 			nodes[i] = seen.show(n, now)
@@ -135,7 +135,7 @@ func (k *Killer) surveyStep(name string) stepFunc {
 
 		var failure error
 		answered := make(map[*fleet.Node]bool, len(nodes))
-		k.cloud(name).Survey(ctx, nodes, func(n *fleet.Node, vm fleet.VM, err error) {
+		k.cloud(name).LookupAll(ctx, nodes, func(n *fleet.Node, vm fleet.VM, err error) {
 			answered[n] = true
 			if _, err = k.learn(n, vm, err, now); err != nil && !lasting(err) && !errors.Is(err, fleet.ErrGone) {
 				failure = err
@@ -222,7 +222,7 @@ func (k *Killer) cloud(name string) Cloud {
 // noCloud stands for a providerID that names no cloud that we know.
 type noCloud struct{}
 
-func (c noCloud) Survey(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
+func (c noCloud) LookupAll(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
 	for _, n := range nodes {
 		vm, err := c.Lookup(ctx, n)
 		found(n, vm, err)

@@ -199,7 +199,7 @@ func mayWrite(n *fleet.Node) error {
 	switch {
 	case n.Version == "":
 		return fmt.Errorf("node %q: %w: it was not read from the cluster", n.Name, fleet.ErrRefused)
-	case n.Foreign:
+	case n.NewerFormat:
 		return fmt.Errorf("node %q: %w: its state was %w", n.Name, fleet.ErrRefused, fleet.ErrNewerFormat)
 	}
 	return nil

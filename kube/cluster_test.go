@@ -282,8 +282,8 @@ func TestTheLedgerSurvivesOtherWritersAndLostReplies(t *testing.T) {
 	ok(t, k.PublishSettings(ctx, "interval: 5m"))
 	ok(t, k.UpdateLedger(ctx, addHook("a")))
 	id := must(k.Steer(ctx, fleet.Steering{Paused: true}))(t)
-	ok(t, k.UpdateLedger(ctx, func(l *fleet.Ledger) { l.Heeded = l.Steering.ID + "!" }))
-	equal(t, "heeded", must(k.ReadLedger(ctx))(t).Heeded, id+"!")
+	ok(t, k.UpdateLedger(ctx, func(l *fleet.Ledger) { l.AckedSteering = l.Steering.ID + "!" }))
+	equal(t, "heeded", must(k.ReadLedger(ctx))(t).AckedSteering, id+"!")
 	equal(t, "settings", must(maps.Get(ctx, Name, metav1.GetOptions{}))(t).Data["settings"], "interval: 5m")
 
 	w.proxy.Intercept(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {

@@ -63,7 +63,7 @@ func (c *Client) ReadLedger(ctx context.Context) (fleet.Ledger, error) {
 	return readLedger(cm).ledger, nil
 }
 
-// Steer stores a pause or a resume, and returns the ID that Ledger.Heeded will
+// Steer stores a pause or a resume, and returns the ID that Ledger.AckedSteering will
 // echo. It fails with fleet.ErrGone if no controller has made the ConfigMap.
 func (c *Client) Steer(ctx context.Context, s fleet.Steering) (id string, err error) {
 	text, err := fleet.EncodeSteering(s)

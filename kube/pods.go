@@ -38,7 +38,7 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 		UID:             string(full.UID),
 		Created:         full.CreationTimestamp.UTC(),
 		Grace:           corev1.DefaultTerminationGracePeriodSeconds * time.Second,
-		Resident:        resident(full),
+		StaysOnNode:     resident(full),
 		Finished:        finished(full),
 		Critical:        critical(full),
 		Self:            full.Name == c.podName && full.Namespace == c.podNamespace,

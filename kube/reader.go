@@ -98,7 +98,7 @@ func readAnnotations(n *fleet.Node, annotations map[string]string) {
 	var err error
 	if text, ok := annotations[fleet.StateAnnotation]; ok {
 		n.State, err = fleet.DecodeState(text)
-		n.Foreign = errors.Is(err, fleet.ErrNewerFormat)
+		n.NewerFormat = errors.Is(err, fleet.ErrNewerFormat)
 		note(fleet.StateAnnotation, err)
 		shareStrings(n)
 	}

@@ -50,12 +50,12 @@ status: {nodeInfo: {bootID: b}, conditions: [{type: Ready, status: "True"}, {typ
 			want: fleet.Node{Unreachable: true, Faults: []fleet.Fault{{Condition: "Ready", Status: "Unknown", Since: noon}, {Condition: "Watched", Status: "False", Since: noon}}}},
 		"marks": {node: `{spec: {unschedulable: true}, metadata: {labels: {node.kubernetes.io/exclude-from-external-load-balancers: ""},
 			annotations: {node-recycler/recycle: now, estafette.io/gke-preemptible-killer-state: x, node-recycler/state: '{"v":1,"heard":"now"}'}}}`,
-			want: fleet.Node{Marks: fleet.Marks{Cordoned: true, Excluded: true, Legacy: "x", Request: fleet.Request{ID: "now", Now: true}, State: fleet.State{Heard: "now"}}}},
+			want: fleet.Node{Marks: fleet.Marks{Cordoned: true, Excluded: true, Legacy: "x", Request: fleet.Request{ID: "now", Now: true}, State: fleet.State{AckedRequest: "now"}}}},
 		"notices in key order, past a damaged one": {
 			node:   `metadata: {annotations: {node-recycler/notices-z: '` + fmt.Sprintf(spot, "z") + `', node-recycler/notices-m: "{", node-recycler/notices-a: '` + fmt.Sprintf(spot, "a") + `'}}`,
 			want:   fleet.Node{Notices: []fleet.Notice{{ID: "a", Kind: fleet.SpotITN, Source: fleet.SourceIMDS}, {ID: "z", Kind: fleet.SpotITN, Source: fleet.SourceIMDS}}},
 			damage: "annotation node-recycler/notices-m"},
-		"a later release's state": {node: `metadata: {annotations: {node-recycler/state: '{"v":2}'}}`, want: fleet.Node{Foreign: true}, damage: "annotation node-recycler/state"},
+		"a later release's state": {node: `metadata: {annotations: {node-recycler/state: '{"v":2}'}}`, want: fleet.Node{NewerFormat: true}, damage: "annotation node-recycler/state"},
 		"maintenance": {node: `metadata: {labels: {cloud.google.com/scheduled-maintenance-time: "1772452800", cloud.google.com/active-node-maintenance: ONGOING}}`,
 			want: fleet.Node{Notices: []fleet.Notice{
 				{ID: "gke-label/scheduled", Kind: fleet.ScheduledEvent, Source: fleet.SourceGKELabel, Detail: "host maintenance is scheduled", Deadline: noon, Ends: noon.Add(6 * time.Hour)},
@@ -131,8 +131,8 @@ func TestWhatIsNotNodesIsRefusedWithTheFix(t *testing.T) {
 func TestTrimmingAPod(t *testing.T) {
 	for text, want := range map[string]fleet.Pod{
 		`{}`: {},
-		`metadata: {ownerReferences: [{kind: DaemonSet, controller: true}]}`:                   {Resident: true},
-		`metadata: {annotations: {kubernetes.io/config.mirror: x}}`:                            {Resident: true},
+		`metadata: {ownerReferences: [{kind: DaemonSet, controller: true}]}`:                   {StaysOnNode: true},
+		`metadata: {annotations: {kubernetes.io/config.mirror: x}}`:                            {StaysOnNode: true},
 		`status: {phase: Succeeded}`:                                                           {Finished: true},
 		`spec: {priorityClassName: system-node-critical}`:                                      {Critical: true},
 		`metadata: {namespace: ops, name: me}`:                                                 {Namespace: "ops", Name: "me", Self: true},

@@ -39,12 +39,12 @@ func TestTheManualsKubectlLinesDoWhatTheCommandsDo(t *testing.T) {
 	controller := w.start(settings...)
 
 	w.asDocumented("# recycle\n")
-	w.Eventually("the request to be heard", func() bool { return w.State("web-1").Heard != "" })
+	w.Eventually("the request to be heard", func() bool { return w.State("web-1").AckedRequest != "" })
 	if row := w.planOf("web-1"); row.Kind != fleet.Manual || !row.Start.Equal(opens) {
 		t.Errorf("the plan has %+v, want a manual start at %s", row, opens)
 	}
 	w.asDocumented("# recycle --cancel")
-	w.Eventually("the request to be forgotten", func() bool { return w.State("web-1").Heard == "" })
+	w.Eventually("the request to be forgotten", func() bool { return w.State("web-1").AckedRequest == "" })
 
 	w.asDocumented(`"pause `)
 	controller.AwaitLog(rig.Entry{Reason: fleet.ReasonPaused, Message: "(database failover)"})

@@ -128,7 +128,7 @@ func (a *app) previewCleanup(ctx context.Context, r *remote, deployment string) 
 		switch {
 		case n.Cordoned && !n.Unmarked().Cordoned:
 			printf(a.stdout, "%s: would be uncordoned, and lose our marks\n", safe(n.Name))
-		case !n.State.Empty() || n.Request.ID != "" || n.Damage != "" || n.Foreign || noticed:
+		case !n.State.Empty() || n.Request.ID != "" || n.Damage != "" || n.NewerFormat || noticed:
 			printf(a.stdout, "%s: would lose our annotations\n", safe(n.Name))
 		}
 	}

@@ -117,7 +117,7 @@ func (d *demo) tell(e fleet.Event) {
 		text = "recycled at " + roughly(e.Start.Sub(e.Node.State.VM.Started)) + " old: drained, VM deleted, Node deleted"
 	case e.Reason == fleet.ReasonEnded && e.Result == fleet.Drained:
 		text = "drained in " + roughly(e.Took) + ", ahead of the cloud"
-	case e.Reason == fleet.ReasonUncordoned, e.Reason == fleet.ReasonDrainBlocked && e.Passing, e.Reason == fleet.ReasonMissedWindow:
+	case e.Reason == fleet.ReasonUncordoned, e.Reason == fleet.ReasonDrainBlocked && e.Transient, e.Reason == fleet.ReasonMissedWindow:
 	default:
 		return
 	}

@@ -127,7 +127,7 @@ func (r *remote) steer(ctx context.Context, verb string, s fleet.Steering, patie
 	var ledger fleet.Ledger
 	err = await(ctx, patience, func(ctx context.Context) (_ bool, err error) {
 		ledger, err = r.ReadLedger(ctx)
-		return ledger.Heeded == id || ledger.Steering.ID != id || ledger.Damage != "", err
+		return ledger.AckedSteering == id || ledger.Steering.ID != id || ledger.Damage != "", err
 	})
 	switch {
 	case err != nil:

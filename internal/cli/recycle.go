@@ -139,7 +139,7 @@ func recycleOutlook(cfg *config.Config, snapshot fleet.Snapshot, i int, request 
 		return "", fmt.Errorf("%s would not be recycled: %s", n.Name, e.Note)
 	case steering.PausedAt(request.At):
 		return fmt.Sprintf(`%s will be recycled, but not yet: the controller is paused %s. "node-recycler resume" ends that.`, n.Name, describePause(steering, zone)), nil
-	case e.Go:
+	case e.StartNow:
 		return n.Name + " is being recycled now.", nil
 	case e.Start.After(request.At):
 		return fmt.Sprintf("%s will be recycled on %s, in %s (%s). --now would not wait for a window.",
@@ -196,7 +196,7 @@ func (a *app) cancelRecycle(ctx context.Context, r *remote, w *recycling, patien
 	err := await(ctx, patience, func(ctx context.Context) (_ bool, err error) {
 		n, err = r.sameNode(ctx, w.node)
 		draining := n != nil && n.Retiring() && n.State.Retirement.Kind == fleet.Manual
-		return n == nil || n.Phase() == fleet.Releasing || n.State.Heard == "" && !draining, err
+		return n == nil || n.Phase() == fleet.Releasing || n.State.AckedRequest == "" && !draining, err
 	})
 	switch {
 	case err != nil:

@@ -53,7 +53,7 @@ func (w *recycling) outcome(ledger fleet.Ledger) (fleet.Outcome, bool) {
 
 func (w *recycling) acknowledged(n *fleet.Node, ledger fleet.Ledger) bool {
 	o, _ := w.outcome(ledger)
-	return o.Result == fleet.Recycled || n != nil && n.State.Heard == w.request.ID
+	return o.Result == fleet.Recycled || n != nil && n.State.AckedRequest == w.request.ID
 }
 
 // stage is where a request stands.
@@ -80,7 +80,7 @@ func (w *recycling) stage(n *fleet.Node, ledger fleet.Ledger, now time.Time) (st
 	case n == nil, n.Request.ID == "" && w.replaced(n):
 		return stage{text: "the node is gone", gone: true}, nil
 	case w.setBack(n):
-		return stage{}, fmt.Errorf("%s was not recycled: %s%s", name, n.State.Setback.Why, standing)
+		return stage{}, fmt.Errorf("%s was not recycled: %s%s", name, n.State.FailedAttempt.Why, standing)
 	case n.Retiring():
 		return stage{text: describeRetirement(n.State.Retirement)}, nil
 	case n.Request.ID == "":
@@ -98,7 +98,7 @@ func (w *recycling) replaced(n *fleet.Node) bool {
 }
 
 func (w *recycling) setBack(n *fleet.Node) bool {
-	s, old := n.State.Setback, w.node.State.Setback
+	s, old := n.State.FailedAttempt, w.node.State.FailedAttempt
 	return s != nil && s.Kind == fleet.Manual && (old == nil || !s.At.Equal(old.At))
 }
 

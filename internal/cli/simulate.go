@@ -81,7 +81,7 @@ func (a *app) simulate(ctx context.Context, cfg *config.Config, o simulateOption
 	world := sim.New(sim.Options{
 		Settings: &cfg.Plan, Interval: max(cfg.Interval, leastSimulatedInterval), Start: from, Seed: o.seed,
 		Record: func(e fleet.Event) {
-			if e.Warning && !e.Passing && !warned[e.Reason] {
+			if e.Warning && !e.Transient && !warned[e.Reason] {
 				warned[e.Reason] = true
 				a.warn(fmt.Sprintf("%s, first on %s: %s", e.Reason, moment(e.Time, policy.Calendar.Location()), e.Message))
 			}

@@ -67,14 +67,14 @@ func TestFollowingARequest(t *testing.T) {
 	ended := func(node string, kind fleet.Kind, result fleet.Result) fleet.Outcome {
 		return fleet.Outcome{Node: node, Kind: kind, Result: result, Started: testNow, Ended: testNow.Add(time.Minute), Message: "why"}
 	}
-	heard := func(n *fleet.Node) { n.State.Heard = "ours" }
+	heard := func(n *fleet.Node) { n.State.AckedRequest = "ours" }
 	for name, c := range map[string]struct {
 		change       func(*fleet.Node) // nil if the Node is gone
 		outcome      fleet.Outcome
 		acknowledged bool
 		want         string
 	}{
-		"an older request was heard": {change: func(n *fleet.Node) { n.State.Heard = "older" }, want: "waiting to start"},
+		"an older request was heard": {change: func(n *fleet.Node) { n.State.AckedRequest = "older" }, want: "waiting to start"},
 		"another node was recycled":  {heard, ended("b", fleet.Manual, fleet.Recycled), true, "waiting to start"},
 		"an expiry was given up":     {heard, ended("a", fleet.Expiry, fleet.Failed), true, "waiting to start"},
 		"gone, with no word yet":     {want: "gone: the node is gone"},
@@ -85,8 +85,10 @@ func TestFollowingARequest(t *testing.T) {
 		"withdrawn":                  {change: func(n *fleet.Node) { n.Request = fleet.Request{} }, want: "failed: a was not recycled: the request has been withdrawn"},
 		"given up before":            {change: func(*fleet.Node) {}, want: "waiting to start"},
 		"given up again": {
-			change: func(n *fleet.Node) { n.State.Setback = &fleet.Setback{Kind: fleet.Manual, At: testNow, Why: "blocked"} },
-			want:   "failed: a was not recycled: blocked; the request stands",
+			change: func(n *fleet.Node) {
+				n.State.FailedAttempt = &fleet.FailedAttempt{Kind: fleet.Manual, At: testNow, Why: "blocked"}
+			},
+			want: "failed: a was not recycled: blocked; the request stands",
 		},
 		"blocked": {
 			change: func(n *fleet.Node) {
@@ -97,7 +99,7 @@ func TestFollowingARequest(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := &recycling{node: preemptibleNode("a", time.Hour), known: []fleet.Outcome{earlier}, request: fleet.Request{ID: "ours"}}
-			w.node.State.Setback = &fleet.Setback{Kind: fleet.Manual, At: earlier.Ended}
+			w.node.State.FailedAttempt = &fleet.FailedAttempt{Kind: fleet.Manual, At: earlier.Ended}
 			var n *fleet.Node
 			if c.change != nil {
 				n = new(*w.node)

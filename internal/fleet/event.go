@@ -42,9 +42,9 @@ type Event struct {
 	Time    time.Time
 	Reason  Reason
 	Warning bool
-	// Passing marks a warning that usually clears by itself: nobody need be called.
-	Passing bool
-	Message string
+	// Transient marks a warning that usually clears by itself: nobody need be called.
+	Transient bool
+	Message   string
 
 	Node *Node // nil if it is about a pool, the cluster or a Node that is gone
 	Pool string

@@ -39,13 +39,13 @@ func TestFormatOneStaysReadable(t *testing.T) {
 				ID: "7", Started: hour(1), Class: Spot, Terminates: hour(9), Group: "g", Protected: true,
 				Notices: []Notice{{ID: "m", Kind: ScheduledEvent, Source: SourceCompute}}, Assumed: true,
 			},
-			BootID: "b", Plan: Plan{Kind: Expiry, Start: hour(2), For: hour(9), Unbound: true},
+			BootID: "b", Plan: Plan{Kind: Expiry, Start: hour(2), For: hour(9), IgnoresCalendar: true},
 			Retirement: &Retirement{
-				Phase: Releasing, Kind: Expiry, Source: SourceAge, For: hour(9), Started: hour(3), Drained: hour(4), Unbound: true,
-				OwnsCordon: true, OwnsExclusion: true, Blocked: []Block{{"a/b", "c"}}, RequestID: "r", Operation: "o", Halted: hour(5),
+				Phase: Releasing, Kind: Expiry, Source: SourceAge, For: hour(9), Started: hour(3), Drained: hour(4), IgnoresCalendar: true,
+				OwnsCordon: true, OwnsExclusion: true, Blocked: []Block{{"a/b", "c"}}, RequestID: "r", Operation: "o", UnconfirmedSince: hour(5),
 			},
-			Setback: &Setback{Count: 2, Kind: Manual, At: hour(1), Why: "w", Request: "now", Overruled: true},
-			Heard:   "now", Rival: hour(6),
+			FailedAttempt: &FailedAttempt{Count: 2, Kind: Manual, At: hour(1), Why: "w", Request: "now", Uncordoned: true},
+			AckedRequest:  "now", EstafetteSeen: hour(6),
 		}, DecodeState, EncodeState)
 
 	roundTrip(t, `{"v":1,"notices":[{"id":"e","kind":"SPOT_ITN","source":"imds","detail":"d","deadline":"2026-03-02T03:00:00Z",
@@ -62,7 +62,7 @@ func TestFormatOneStaysReadable(t *testing.T) {
 		"recent":[{"node":"n","pool":"p","kind":"MANUAL","source":"operator","result":"recycled","started":"2026-03-02T05:00:00Z",
 			"ended":"2026-03-02T06:00:00Z","message":"m"}]}`,
 		Ledger{
-			Heeded: "pause", HeededAt: hour(1),
+			AckedSteering: "pause", AckedSteeringAt: hour(1),
 			Replacements: []Replacement{{
 				Node: "n", UID: "u", BootID: "b", Instance: "i", Kind: Expiry, Pool: "p", Zone: "z", Since: hour(2), Due: hour(3),
 				Peers: []string{"x"}, Cloud: "gce", Group: "g", Size: 3, By: "y",

@@ -13,9 +13,9 @@ type Ledger struct {
 	// Voluntary work and repair wait, and nothing overwrites it.
 	Damage string `json:"-"`
 
-	// Heeded acknowledges the Steering with this ID, first seen at HeededAt.
-	Heeded   string    `json:"heeded,omitempty"`
-	HeededAt time.Time `json:"heededAt,omitzero"`
+	// AckedSteering acknowledges the Steering with this ID, first seen at AckedSteeringAt.
+	AckedSteering   string    `json:"heeded,omitempty"`
+	AckedSteeringAt time.Time `json:"heededAt,omitzero"`
 
 	Replacements []Replacement `json:"replacements,omitempty"`
 	Hooks        []Hook        `json:"hooks,omitempty"`

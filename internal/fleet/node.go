@@ -45,8 +45,8 @@ type Node struct {
 
 	// Damage says which annotation of ours could not be read and was ignored.
 	Damage string
-	// Foreign means that a later release wrote the state, so hands off.
-	Foreign bool
+	// NewerFormat means that a later release wrote the state, so hands off.
+	NewerFormat bool
 }
 
 // Scope is what the settings' selectors make of a Node's labels. It is worked
@@ -126,7 +126,7 @@ type Pod struct {
 	Deletion      time.Time
 	DeletionGrace time.Duration
 
-	Resident        bool // a DaemonSet or mirror pod: it goes with the node
+	StaysOnNode     bool // a DaemonSet or mirror pod: it goes with the node
 	Finished        bool // Succeeded or Failed
 	Critical        bool // system-cluster-critical or system-node-critical
 	Self            bool // the pod that this process runs in

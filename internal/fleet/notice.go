@@ -107,7 +107,7 @@ func (c Notice) Live(n *Node, now time.Time) bool {
 
 // Request is an operator's wish to recycle a node.
 type Request struct {
-	// ID is the annotation's text, which State.Heard echoes. "" is no request.
+	// ID is the annotation's text, which State.AckedRequest echoes. "" is no request.
 	ID  string
 	Now bool      // whatever the calendar and the budget say
 	At  time.Time // zero if it was written by hand

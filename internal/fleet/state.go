@@ -7,20 +7,20 @@ type State struct {
 	VM     VM     `json:"vm,omitzero"`
 	BootID string `json:"bootID,omitempty"` // the Node's, when VM was learnt
 
-	Plan       Plan        `json:"plan,omitzero"`
-	Retirement *Retirement `json:"retirement,omitempty"`
-	Setback    *Setback    `json:"setback,omitempty"`
+	Plan          Plan           `json:"plan,omitzero"`
+	Retirement    *Retirement    `json:"retirement,omitempty"`
+	FailedAttempt *FailedAttempt `json:"setback,omitempty"`
 
-	// Heard acknowledges the Request with this ID.
-	Heard string `json:"heard,omitempty"`
-	// Rival is when estafette last annotated the node after we had planned it.
-	Rival time.Time `json:"rival,omitzero"`
+	// AckedRequest acknowledges the Request with this ID.
+	AckedRequest string `json:"heard,omitempty"`
+	// EstafetteSeen is when estafette last annotated the node after we had planned it.
+	EstafetteSeen time.Time `json:"rival,omitzero"`
 }
 
 // Empty reports whether there is nothing to store.
 func (s State) Empty() bool {
-	return !s.VM.Known() && s.Plan == Plan{} && s.Retirement == nil && s.Setback == nil &&
-		s.Heard == "" && s.Rival.IsZero()
+	return !s.VM.Known() && s.Plan == Plan{} && s.Retirement == nil && s.FailedAttempt == nil &&
+		s.AckedRequest == "" && s.EstafetteSeen.IsZero()
 }
 
 // Plan is a stored start. It is a preference: every act checks the clock.
@@ -29,8 +29,8 @@ type Plan struct {
 	Start time.Time `json:"start,omitzero"`
 	// For is the deadline or target age that Start was chosen for.
 	For time.Time `json:"for,omitzero"`
-	// Unbound means that Start was chosen without regard to the calendar.
-	Unbound bool `json:"unbound,omitempty"`
+	// IgnoresCalendar means that Start was chosen without regard to the calendar.
+	IgnoresCalendar bool `json:"unbound,omitempty"`
 }
 
 // Phase is how far a node has come.
@@ -55,8 +55,8 @@ type Retirement struct {
 	// Started is the start of the drain, and Drained its end.
 	Started time.Time `json:"started"`
 	Drained time.Time `json:"drained,omitzero"`
-	// Unbound means that it began outside the calendar, as asked for by name.
-	Unbound bool `json:"unbound,omitempty"`
+	// IgnoresCalendar means that it began outside the calendar, as asked for by name.
+	IgnoresCalendar bool `json:"unbound,omitempty"`
 
 	OwnsCordon    bool `json:"ownsCordon,omitempty"`
 	OwnsExclusion bool `json:"ownsExclusion,omitempty"`
@@ -67,18 +67,18 @@ type Retirement struct {
 	// the outcome is unknown. Operation is the cloud's handle once we have it.
 	RequestID string `json:"requestID,omitempty"`
 	Operation string `json:"operation,omitempty"`
-	// Halted is when we stopped sending a deletion whose outcome is unknown.
-	Halted time.Time `json:"halted,omitzero"`
+	// UnconfirmedSince is when we stopped sending a deletion whose outcome is unknown.
+	UnconfirmedSince time.Time `json:"halted,omitzero"`
 }
 
-// Setback records retirements of this VM that had to be given up.
-type Setback struct {
+// FailedAttempt records retirements of this VM that had to be given up.
+type FailedAttempt struct {
 	Count int       `json:"count"`
 	Kind  Kind      `json:"kind"`
 	At    time.Time `json:"at"`
 	Why   string    `json:"why"`
 	// Request is the ID of the Request that stood then. Another starts afresh.
 	Request string `json:"request,omitempty"`
-	// Overruled means that a person lifted our cordon.
-	Overruled bool `json:"overruled,omitempty"`
+	// Uncordoned means that a person lifted our cordon.
+	Uncordoned bool `json:"overruled,omitempty"`
 }

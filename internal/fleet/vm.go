@@ -74,7 +74,7 @@ func (n *Node) WithVM(vm VM) *Node {
 	vm.Running = false
 	c := *n
 	if old.Known() && old.ID != vm.ID {
-		c.State.Plan, c.State.Setback, c.State.Heard, c.Request = Plan{}, nil, "", Request{}
+		c.State.Plan, c.State.FailedAttempt, c.State.AckedRequest, c.Request = Plan{}, nil, "", Request{}
 	}
 	c.State.VM, c.State.BootID = vm, n.BootID
 	return &c

@@ -23,7 +23,7 @@ func (p *pass) admit(pool *pool) {
 			c.show(c.note)
 		}
 		if c.slotted {
-			c.entry.Plan = fleet.Plan{Kind: c.kind(), Start: c.start.time(), For: c.target.time(), Unbound: c.unbound}
+			c.entry.Plan = fleet.Plan{Kind: c.kind(), Start: c.start.time(), For: c.target.time(), IgnoresCalendar: c.unbound}
 		}
 		if c.start <= p.now {
 			due = append(due, c)
@@ -38,7 +38,7 @@ func (p *pass) admit(pool *pool) {
 	})
 	for _, c := range due {
 		e := c.entry
-		if e.Go || p.Starting[e.Node.Name] {
+		if e.StartNow || p.Starting[e.Node.Name] {
 			continue
 		}
 		if why := p.hold(pool, c); why != "" {
@@ -52,7 +52,7 @@ func (p *pass) admit(pool *pool) {
 		}
 		c.expected = 0
 		c.show(c.note)
-		e.Go, e.Unbound = true, c.unbound || c.last <= p.now
+		e.StartNow, e.IgnoresCalendar = true, c.unbound || c.last <= p.now
 		if !p.out(pool, e.Node) {
 			pool.Out++
 		}
@@ -110,7 +110,7 @@ func (c *claim) show(note string) {
 // hold says why a claim that is due cannot begin.
 func (p *pass) hold(pool *pool, c *claim) string {
 	n, kind := c.entry.Node, c.kind()
-	if t, ok := p.Troubles[n.Name]; ok && t.Kind == kind && p.Now.Before(t.Until) {
+	if t, ok := p.Holdoffs[n.Name]; ok && t.Kind == kind && p.Now.Before(t.Until) {
 		p.wakeAt(t.Until)
 		return t.Why
 	}

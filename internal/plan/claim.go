@@ -63,7 +63,7 @@ func (c *claim) allows(t instant) bool {
 func (p *pass) collect(pool *pool, e *Entry) {
 	n := e.Node
 	p.warnNode(n)
-	if n.Foreign {
+	if n.NewerFormat {
 		e.Note = "left alone: a later release of node-recycler wrote its state"
 		return
 	}
@@ -141,7 +141,7 @@ func (p *pass) stake(c *claim) {
 	if c.notice.Detail != "" {
 		c.note += " (" + c.notice.Detail + ")"
 	}
-	if s := n.State.Setback; s != nil && (s.Kind == kind || c.start > p.now && c.start == c.earliest) {
+	if s := n.State.FailedAttempt; s != nil && (s.Kind == kind || c.start > p.now && c.start == c.earliest) {
 		c.note += "; the last attempt was given up: " + s.Why
 	}
 }
@@ -167,13 +167,13 @@ func bound(n *fleet.Node, kind fleet.Kind, policy *Policy) bool {
 // restUntil is how long a setback keeps a kind of retirement off a node. What
 // stopped one kind would stop the others too, unless they force.
 func restUntil(n *fleet.Node, kind fleet.Kind, hasDeadline bool) instant {
-	s := n.State.Setback
+	s := n.State.FailedAttempt
 	switch {
 	case s == nil, kind.Immediate(), kind == fleet.Unhealthy && s.Kind != kind:
 		return longAgo
-	case kind == fleet.Manual && (s.Overruled || s.Request != n.Request.ID):
+	case kind == fleet.Manual && (s.Uncordoned || s.Request != n.Request.ID):
 		return longAgo // asked for since
-	case s.Overruled && kind.Voluntary():
+	case s.Uncordoned && kind.Voluntary():
 		return at(s.At.Add(overruledPause))
 	case kind == fleet.ScheduledEvent, kind == fleet.Expiry && hasDeadline:
 		return at(s.At.Add(retryPause))

@@ -126,5 +126,5 @@ func (c *claim) pin(start instant, note string) {
 }
 
 func failedBefore(n *fleet.Node, kind fleet.Kind) bool {
-	return n.State.Setback != nil && n.State.Setback.Kind == kind
+	return n.State.FailedAttempt != nil && n.State.FailedAttempt.Kind == kind
 }

@@ -21,7 +21,7 @@ func Adopt(n *fleet.Node, now time.Time) *fleet.Node {
 	c := *n
 	c.Legacy = ""
 	if n.State.VM.Known() {
-		c.State.Rival = now.UTC().Truncate(time.Second)
+		c.State.EstafetteSeen = now.UTC().Truncate(time.Second)
 	} else if start, err := time.Parse(time.RFC3339, strings.TrimSpace(n.Legacy)); err == nil {
 		c.State.Plan = fleet.Plan{Kind: fleet.Expiry, Start: start.UTC()}
 	}

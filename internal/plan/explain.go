@@ -37,7 +37,7 @@ func (p *pass) idleNote(n *fleet.Node) string {
 }
 
 func (p *pass) unknownVM(n *fleet.Node) string {
-	if t, ok := p.Troubles[n.Name]; ok {
+	if t, ok := p.Holdoffs[n.Name]; ok {
 		return t.Why
 	}
 	return "its VM has not been looked up yet"
@@ -67,7 +67,7 @@ func (p *pass) warn(reason fleet.Reason, n *fleet.Node, pool, message string) {
 
 func (p *pass) warnNode(n *fleet.Node) {
 	problem := n.Damage
-	if t, ok := p.Troubles[n.Name]; ok && t.Lasting && problem == "" {
+	if t, ok := p.Holdoffs[n.Name]; ok && t.Permanent && problem == "" {
 		problem = t.Why
 	}
 	if problem == "" && n.Scope.Managed {

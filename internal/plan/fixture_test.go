@@ -64,7 +64,7 @@ func planAt(s *Settings, now time.Time, ledger fleet.Ledger, nodes ...*fleet.Nod
 
 func going(res *Result) (names []string) {
 	for _, e := range res.Entries {
-		if e.Go {
+		if e.StartNow {
 			names = append(names, e.Node.Name)
 		}
 	}

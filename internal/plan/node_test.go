@@ -11,7 +11,7 @@ import (
 func TestWhenOneNodeGoes(t *testing.T) {
 	const evenings, notMornings = "02:30 - 03:30, 17:30 - 23:59 ", "00:00 - 01:30, 04:00 - 16:30 "
 	failed := func(_ *Settings, n *fleet.Node) {
-		n.State.Setback = &fleet.Setback{Count: 3, Kind: fleet.Expiry, At: on("Mon 11:50"), Why: "it timed out"}
+		n.State.FailedAttempt = &fleet.FailedAttempt{Count: 3, Kind: fleet.Expiry, At: on("Mon 11:50"), Why: "it timed out"}
 	}
 	for _, c := range []struct {
 		name, whitelist, blacklist string
@@ -58,7 +58,7 @@ func TestWhenOneNodeGoes(t *testing.T) {
 		{name: "do-not-disrupt", born: "Sun 12:04", now: "Mon 12:00", changes: []change{func(_ *Settings, n *fleet.Node) { n.DoNotDisrupt = true }}, kind: fleet.Expiry, note: "do-not-disrupt"},
 		{name: "no group", born: "Sun 12:04", now: "Mon 12:00", changes: []change{func(_ *Settings, n *fleet.Node) { n.State.VM.Group = "" }}, kind: fleet.Expiry, note: "no group"},
 		{name: "a new boot", born: "Sun 12:04", now: "Mon 12:00", changes: []change{func(_ *Settings, n *fleet.Node) { n.BootID = "other" }}, kind: fleet.Expiry, note: "not been looked up"},
-		{name: "a later release's state", born: "Sun 12:04", now: "Mon 12:00", changes: []change{func(_ *Settings, n *fleet.Node) { n.Foreign = true }}, note: "later release"},
+		{name: "a later release's state", born: "Sun 12:04", now: "Mon 12:00", changes: []change{func(_ *Settings, n *fleet.Node) { n.NewerFormat = true }}, note: "later release"},
 		{name: "not managed", born: "Sun 12:04", now: "Mon 12:00", changes: []change{unmanaged, asked(true)}, note: "NODE_SELECTOR"},
 		{name: "filtered out", born: "Sun 12:04", now: "Mon 12:00", note: "FILTERS",
 			changes: []change{noticed(fleet.SpotITN, ""), func(_ *Settings, n *fleet.Node) { n.Scope = fleet.Scope{} }}},
@@ -94,8 +94,8 @@ func TestWhenOneNodeGoes(t *testing.T) {
 			}
 			res := planAt(s, on(c.now), fleet.Ledger{}, n)
 			e := res.Entries[0]
-			if e.Kind != c.kind || !e.Start.Equal(on(c.start)) || e.Go != c.begins || !strings.Contains(e.Note, c.note) {
-				t.Errorf("got %s at %s, go %t: %s\nwant %s at %s, go %t: %s", e.Kind, e.Start, e.Go, e.Note, c.kind, on(c.start), c.begins, c.note)
+			if e.Kind != c.kind || !e.Start.Equal(on(c.start)) || e.StartNow != c.begins || !strings.Contains(e.Note, c.note) {
+				t.Errorf("got %s at %s, go %t: %s\nwant %s at %s, go %t: %s", e.Kind, e.Start, e.StartNow, e.Note, c.kind, on(c.start), c.begins, c.note)
 			}
 			if missed := strings.HasPrefix(e.Note, "left to the cloud"); missed != e.Missed || missed != (warned(res, fleet.ReasonMissedWindow) != "") {
 				t.Errorf("missed is %t, with the note %q and the warnings %v", e.Missed, e.Note, res.Warnings)

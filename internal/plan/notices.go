@@ -20,7 +20,7 @@ func (s *Settings) notices(n *fleet.Node, now time.Time) iter.Seq[*fleet.Notice]
 		}
 		for _, list := range stored {
 			for i := range list {
-				if c := &list[i]; s.Notices.Heeds(c.Kind, c.Source) && c.Live(n, now) && !yield(c) {
+				if c := &list[i]; s.Notices.ActsOn(c.Kind, c.Source) && c.Live(n, now) && !yield(c) {
 					return
 				}
 			}
@@ -48,8 +48,8 @@ var (
 	expiring  = fleet.Notice{Kind: fleet.Expiry, Source: fleet.SourceAge}
 )
 
-// Heeds reports whether notices of a cloud kind are acted on.
-func (p *NoticePolicy) Heeds(kind fleet.Kind, source fleet.Source) bool {
+// ActsOn reports whether notices of a cloud kind are acted on.
+func (p *NoticePolicy) ActsOn(kind fleet.Kind, source fleet.Source) bool {
 	exempt := p.QueueAlways && source == fleet.SourceSQS
 	switch kind {
 	case fleet.SpotITN:

@@ -31,18 +31,18 @@ type Input struct {
 	Now time.Time
 	// Starting names the nodes whose cordon may have been written by now.
 	Starting map[string]bool
-	// Troubles say, by node name, what the controller could not do.
-	Troubles map[string]Trouble
+	// Holdoffs say, by node name, what the controller could not do.
+	Holdoffs map[string]Holdoff
 }
 
-// Trouble is a failure to start a retirement of some kind, which holds that
+// Holdoff is a failure to start a retirement of some kind, which holds that
 // kind back for a while; or, with no kind, a failure to learn about the VM.
-type Trouble struct {
+type Holdoff struct {
 	Kind  fleet.Kind
 	Until time.Time
 	Why   string
-	// Lasting means that trying again is unlikely to help.
-	Lasting bool
+	// Permanent means that trying again is unlikely to help.
+	Permanent bool
 }
 
 // New returns a Planner.
@@ -84,7 +84,7 @@ type pool struct {
 
 // Plan plans for the whole fleet.
 func (pl *Planner) Plan(in Input) *Result {
-	in.Ledger.Replacements = Settle(in.Ledger.Replacements, in.Nodes)
+	in.Ledger.Replacements = MatchReplacements(in.Ledger.Replacements, in.Nodes)
 	p := &pass{Planner: pl, Input: in, now: at(in.Now)}
 	p.res = &Result{Now: in.Now, Settings: pl.settings, Ledger: in.Ledger, Entries: make([]Entry, len(in.Nodes))}
 
@@ -124,7 +124,7 @@ func (p *pass) census() []*pool {
 			last = find(n.Pool, p.settings.For(n))
 		}
 		last.members = append(last.members, &p.res.Entries[i])
-		if seen := n.State.Rival; !seen.IsZero() && seen.Add(rivalHold).After(p.rival) {
+		if seen := n.State.EstafetteSeen; !seen.IsZero() && seen.Add(rivalHold).After(p.rival) {
 			p.rival = seen.Add(rivalHold)
 		}
 	}

@@ -73,7 +73,7 @@ func TestWhoIsAdmitted(t *testing.T) {
 		{name: "a cordon in flight uses budget", input: func(in *Input) { in.Starting = map[string]bool{first: true} }, want: []string{second}},
 		{name: "a node that fails does not", want: []string{second, "n00002"},
 			input: func(in *Input) {
-				in.Troubles = map[string]Trouble{first: {Kind: fleet.Expiry, Until: on("Mon 22:01"), Why: "no"}}
+				in.Holdoffs = map[string]Holdoff{first: {Kind: fleet.Expiry, Until: on("Mon 22:01"), Why: "no"}}
 			}},
 		{name: "an awaited replacement does", ledger: awaited("Mon 22:01"), want: []string{first}},
 		{name: "a late one halts the pool", ledger: awaited("Mon 22:00")},

@@ -10,8 +10,8 @@ import (
 // clockSlack covers the API server's clock, and its whole seconds.
 const clockSlack = 2 * time.Second
 
-// Await returns the record of the replacement that deleting a node's VM calls for.
-func (s *Settings) Await(n *fleet.Node, nodes []*fleet.Node, groupSize int, now time.Time) fleet.Replacement {
+// ExpectReplacement returns the record of the replacement that deleting a node's VM calls for.
+func (s *Settings) ExpectReplacement(n *fleet.Node, nodes []*fleet.Node, groupSize int, now time.Time) fleet.Replacement {
 	r := fleet.Replacement{
 		Node: n.Name, UID: n.UID, BootID: n.State.BootID, Instance: n.State.VM.ID, Kind: n.State.Retirement.Kind,
 		Pool: n.Pool, Zone: n.Zone, Cloud: n.Cloud(), Group: n.State.VM.Group, Size: groupSize,
@@ -25,9 +25,9 @@ func (s *Settings) Await(n *fleet.Node, nodes []*fleet.Node, groupSize int, now 
 	return r
 }
 
-// Settle returns the records without those whose replacement is Ready. Each new
+// MatchReplacements returns the records without those whose replacement is Ready. Each new
 // node stands in for one deleted VM only.
-func Settle(records []fleet.Replacement, nodes []*fleet.Node) []fleet.Replacement {
+func MatchReplacements(records []fleet.Replacement, nodes []*fleet.Node) []fleet.Replacement {
 	if len(records) == 0 {
 		return nil
 	}
@@ -72,9 +72,9 @@ func Settle(records []fleet.Replacement, nodes []*fleet.Node) []fleet.Replacemen
 	})
 }
 
-// Shrunk returns the records without those that a group's new, smaller target
+// DropUnwanted returns the records without those that a group's new, smaller target
 // size accounts for.
-func Shrunk(records []fleet.Replacement, group string, size int) []fleet.Replacement {
+func DropUnwanted(records []fleet.Replacement, group string, size int) []fleet.Replacement {
 	var kept []fleet.Replacement
 	forgiven := 0
 	for _, r := range records {

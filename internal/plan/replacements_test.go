@@ -34,9 +34,9 @@ func TestWhatCountsAsAReplacement(t *testing.T) {
 		{"the old Node, still showing Ready", []*fleet.Node{node("b", on("Sun 12:10"))}, []string{"a", "b"}},
 		{"a new node while the old is still leaving", []*fleet.Node{leaving("a"), node("new", on("Mon 12:02"))}, []string{"a"}},
 	} {
-		records := []fleet.Replacement{s.Await(leaving("a"), []*fleet.Node{peer}, 0, now), s.Await(leaving("b"), []*fleet.Node{peer}, 0, now)}
+		records := []fleet.Replacement{s.ExpectReplacement(leaving("a"), []*fleet.Node{peer}, 0, now), s.Await(leaving("b"), []*fleet.Node{peer}, 0, now)}
 		// Settling again must not let a node count twice.
-		records = Settle(Settle(records, c.nodes), c.nodes)
+		records = MatchReplacements(MatchReplacements(records, c.nodes), c.nodes)
 		var open []string
 		for _, r := range records {
 			if r.By == "" {
@@ -52,7 +52,7 @@ func TestWhatCountsAsAReplacement(t *testing.T) {
 func TestAGroupThatShrinksByOneForgivesOne(t *testing.T) {
 	records := []fleet.Replacement{{Node: "a", Group: "g", Size: 5}, {Node: "b", Group: "g", Size: 5}, {Node: "c", Group: "other", Size: 5}}
 	want := []fleet.Replacement{{Node: "b", Group: "g", Size: 4}, {Node: "c", Group: "other", Size: 5}}
-	if diff := cmp.Diff(want, Shrunk(Shrunk(records, "g", 4), "g", 4)); diff != "" {
+	if diff := cmp.Diff(want, DropUnwanted(DropUnwanted(records, "g", 4), "g", 4)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }

@@ -49,10 +49,10 @@ type Entry struct {
 	// Missed means that no allowed start is left before the deadline.
 	Missed bool
 
-	// Go means that the retirement may begin now.
-	Go bool
-	// Unbound means that it may begin outside the calendar.
-	Unbound bool
+	// StartNow means that the retirement may begin now.
+	StartNow bool
+	// IgnoresCalendar means that it may begin outside the calendar.
+	IgnoresCalendar bool
 	// NoticeID is the ID of the notice that governs, if it has one.
 	NoticeID string
 	// Plan is what to store on the node. Only a start that was spaced among the

@@ -78,7 +78,7 @@ func (p *pass) space(pool *pool) {
 func (p *pass) keepStored(c *claim) bool {
 	stored := c.entry.Node.State.Plan
 	adopted := stored.For.IsZero() && c.kind() == fleet.Expiry
-	if stored.Start.IsZero() || stored.Kind != c.kind() || stored.Unbound != c.unbound ||
+	if stored.Start.IsZero() || stored.Kind != c.kind() || stored.IgnoresCalendar != c.unbound ||
 		!adopted && !stored.For.Equal(c.target.time()) {
 		return false
 	}

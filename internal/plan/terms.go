@@ -109,7 +109,7 @@ func (s *Settings) forbids(n *fleet.Node, kind fleet.Kind, steering fleet.Steeri
 		return ""
 	case steering.PausedAt(now):
 		return "paused"
-	case kind == fleet.Expiry && r.Unbound && policy.RecycleOnMissedWindow:
+	case kind == fleet.Expiry && r.IgnoresCalendar && policy.RecycleOnMissedWindow:
 		return ""
 	case bound(n, kind, policy) && !policy.Calendar.Allowed(now):
 		return "the window has closed"

@@ -39,8 +39,8 @@ func (g *gaugeWriter) pause(r *plan.Result) {
 
 // pausedSince falls back on when the controller first saw a pause written by hand.
 func pausedSince(l *fleet.Ledger) time.Time {
-	if l.Steering.At.IsZero() && l.Heeded == l.Steering.ID {
-		return l.HeededAt
+	if l.Steering.At.IsZero() && l.AckedSteering == l.Steering.ID {
+		return l.AckedSteeringAt
 	}
 	return l.Steering.At
 }

@@ -118,7 +118,7 @@ func TestGaugesDescribeThePlan(t *testing.T) {
 	web := &r.Pools[0]
 	web.Budget, web.Missed, web.Awaited, web.Late, web.Overbooked = 5, 4, 3, 2, true
 	r.Pools[1].RepairBlocked = true
-	r.Ledger = fleet.Ledger{Steering: fleet.Steering{ID: "pause", Paused: true}, Heeded: "pause", HeededAt: in("-1h")}
+	r.Ledger = fleet.Ledger{Steering: fleet.Steering{ID: "pause", Paused: true}, AckedSteering: "pause", AckedSteeringAt: in("-1h")}
 
 	expectSeries(t, leading(always(r)),
 		`window_open{pool="web"} 1`, `window_open{pool="batch"} 0`,

@@ -126,7 +126,7 @@ func webhookHeader(extra map[string]string) (http.Header, error) {
 
 // Record queues a message, if the Event is worth one. It never waits.
 func (w *Webhook) Record(e fleet.Event) {
-	if e.Passing || headline(&e) == "" {
+	if e.Transient || headline(&e) == "" {
 		return
 	}
 	queued := e

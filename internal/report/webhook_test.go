@@ -94,7 +94,7 @@ func TestOnlyStartsEndsAndCallsForAPersonArePosted(t *testing.T) {
 	}, warningReasons...) {
 		r.Record(fleet.Event{Reason: reason})
 	}
-	r.Record(fleet.Event{Reason: fleet.ReasonDrainBlocked, Warning: true, Passing: true})
+	r.Record(fleet.Event{Reason: fleet.ReasonDrainBlocked, Warning: true, Transient: true})
 	r.flush(t, 10)
 
 	var got []string

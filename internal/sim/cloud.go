@@ -26,7 +26,7 @@ func (c *controller) vmOf(n *fleet.Node) (fleet.VM, error) {
 	}
 }
 
-func (c *controller) Survey(_ context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
+func (c *controller) LookupAll(_ context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
 	failure := c.call(request{name: "list VMs", cloud: true}, func() error { return nil })
 	for _, n := range nodes {
 		if vm, err := c.vmOf(n); failure == nil {

@@ -53,7 +53,7 @@ func TestCriticalPodsLeaveAfterOrdinaryOnesAndOurOwnLast(t *testing.T) {
 	s.place(slot, fleet.Pod{Name: "us", Grace: 30 * time.Second, Self: true}, time.Second)
 	s.place(slot, fleet.Pod{Name: "dns", Grace: 30 * time.Second, Critical: true}, 10*time.Second)
 	s.place(slot, fleet.Pod{Name: "web", Grace: 30 * time.Second}, 20*time.Second)
-	s.place(slot, fleet.Pod{Name: "agent", Grace: 30 * time.Second, Resident: true}, time.Second)
+	s.place(slot, fleet.Pod{Name: "agent", Grace: 30 * time.Second, StaysOnNode: true}, time.Second)
 	s.place(slot, fleet.Pod{Name: "done", Grace: 30 * time.Second, Finished: true}, time.Second)
 	s.runTo(10 * time.Minute)
 	s.want(podActs,

@@ -78,7 +78,7 @@ func (s *stage) judge(a act) string {
 		switch {
 		case a.grace == 0 && ours:
 			return "no pod gets grace 0 while its VM may run"
-		case a.pod.Resident:
+		case a.pod.StaysOnNode:
 			return "resident pods stay"
 		case !mayForce && (a.what == actDeletePod || a.grace != a.pod.Grace || a.pod.Protected != ""):
 			return "workloads get their say"
@@ -272,7 +272,7 @@ func (s *stage) strike(r *rand.Rand, slot *slot) {
 	case 2:
 		s.AddGuardedPod(slot.name, "guarded", "db", pick(r, time.Time{}, s.now.Add(minutes(24*60))))
 	case 3:
-		spec := pick(r, fleet.Pod{Protected: "do-not-disrupt"}, fleet.Pod{Critical: true}, fleet.Pod{Resident: true})
+		spec := pick(r, fleet.Pod{Protected: "do-not-disrupt"}, fleet.Pod{Critical: true}, fleet.Pod{StaysOnNode: true})
 		spec.Name, spec.Grace = "odd", pick(r, time.Second, 7*day)
 		s.addPod(slot, spec).exit = minutes(20)
 	case 4:

@@ -69,7 +69,7 @@ func newStage(t testing.TB, settings *plan.Settings, seed uint64) *stage {
 	}})
 	s.faults.persist = func(state fleet.State) fleet.State {
 		if s.writes++; s.writes > maxWrites {
-			t.Fatalf("%s: so many writes are a loop: %+v %+v %+v\n%s", s.now, state.Plan, state.Retirement, state.Setback, s.tail(""))
+			t.Fatalf("%s: so many writes are a loop: %+v %+v %+v\n%s", s.now, state.Plan, state.Retirement, state.FailedAttempt, s.tail(""))
 		}
 		text, err := fleet.EncodeState(state)
 		if err == nil {

@@ -134,7 +134,7 @@ func (c *Chromium) Eval(script string) string {
 }
 
 // Await waits for a script to be true.
-func (c *Chromium) Await(condition string) {
+func (c *Chromium) ExpectReplacement(condition string) {
 	c.T.Helper()
 	testenv.Eventually(c.T, condition, func() bool { return c.Eval(condition) == "true" })
 }
@@ -154,5 +154,5 @@ func (c *Chromium) Open(url string, width int, scheme string) {
 	c.call("Emulation.setEmulatedMedia", params{"features": []params{{"name": "prefers-color-scheme", "value": scheme}}}, nil)
 	c.Eval("window.left = true")
 	c.call("Page.navigate", params{"url": url}, nil)
-	c.Await(`!window.left && document.readyState == "complete"`)
+	c.ExpectReplacement(`!window.left && document.readyState == "complete"`)
 }
