@@ -22,7 +22,7 @@ const (
 
 // Feeds returns the sources of the instance metadata service. They use IMDSv2
 // only, need no credentials, and contact nothing until they are watched.
-func Feeds() []fleet.Feed {
+func (*Cloud) Feeds() []fleet.Feed {
 	m := metadata{client: sync.OnceValues(newMetadataClient)}
 	return []fleet.Feed{m.feed(spotKey()), m.feed(rebalanceKey()), m.feed(scheduledKey()), m.feed(lifecycleKey())}
 }

@@ -23,7 +23,8 @@ const (
 
 // Delete has the instance's group terminate and replace it. AWS takes no request
 // id, so the instance's own state tells whether an earlier request got through.
-func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, id, _ string) (operation string, err error) {
+func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (operation string, err error) {
+	id := d.InstanceID
 	r, at, err := c.regionOf(ctx, n)
 	if err != nil {
 		return "", err

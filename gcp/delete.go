@@ -20,7 +20,8 @@ import (
 // Compute's delete takes no precondition, so the id stands in the place of the
 // name: that cannot hit a replacement. Should Compute not take the id, the name
 // is used only right after it was seen to belong to that very VM.
-func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, id, requestID string) (operation string, err error) {
+func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (operation string, err error) {
+	id, requestID := d.InstanceID, d.RequestID
 	ref, err := parseProviderID(n.ProviderID)
 	if err != nil {
 		return "", err

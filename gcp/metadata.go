@@ -35,7 +35,7 @@ const (
 
 // Feeds returns the notices of the machine's own metadata server, which is at
 // GCE_METADATA_HOST if that is set. Nothing is contacted until one is watched.
-func Feeds() []fleet.Feed {
+func (*Cloud) Feeds() []fleet.Feed {
 	m := &metadataServer{
 		host: cmp.Or(os.Getenv("GCE_METADATA_HOST"), "169.254.169.254"),
 		client: &http.Client{

@@ -70,8 +70,8 @@ func (r *retirement) draft(o order) *fleet.Node {
 	n.State.AckedRequest = n.Request.ID
 	n.State.Retirement = &fleet.Retirement{
 		Phase: fleet.Draining, Kind: o.Kind, Source: o.Source, For: o.Deadline, Started: r.now(), IgnoresCalendar: o.IgnoresCalendar,
-		OwnsCordon: !n.Cordoned, OwnsExclusion: exclude && !n.Excluded,
 	}
+	n.State.Owned = fleet.Owned{Cordon: !n.Cordoned, Exclusion: exclude && !n.Excluded}
 	n.Cordoned, n.Excluded = true, n.Excluded || exclude
 	return &n
 }

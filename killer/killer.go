@@ -38,7 +38,7 @@ type Options struct {
 	DryRun   bool
 
 	Cluster Cluster
-	Clouds  map[string]Cloud // by fleet.Node.Cloud
+	Clouds  map[string]fleet.Cloud // by fleet.Node.Cloud
 	Hooks   Hooks
 	Clock   Clock
 

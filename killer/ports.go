@@ -13,6 +13,13 @@ type Cluster interface {
 	Nodes
 	Pods
 
+	// Parallel calls request for 0 to n-1 concurrently, and returns when all the
+	// calls have. Each call starts only when the limit on requests in flight has
+	// room for it at the priority of ctx. The requests that it makes with the
+	// context that it is given are then sent without any further wait. Once ctx
+	// has ended, the remaining calls start at once, so that they can fail.
+	Parallel(ctx context.Context, n int, request func(ctx context.Context, i int))
+
 	// UpdateLedger applies change to a copy of the latest ledger and stores the
 	// result, if it differs. change may be called more than once.
 	UpdateLedger(ctx context.Context, change func(*fleet.Ledger)) error
@@ -60,28 +67,6 @@ type Pods interface {
 	// Attached returns the volumes that are still attached to the node, except
 	// those of pods that go with it.
 	Attached(ctx context.Context, node string) ([]string, error)
-}
-
-// Cloud is one cloud's side, under the same terms as Cluster. It finds a node's
-// VM by the providerID, and fails with fleet.ErrRefused if that makes no sense.
-type Cloud interface {
-	// LookupAll looks up many VMs in few requests. It calls found, one call at a
-	// time, at most once for each node, with what Lookup would return. It may
-	// leave out nodes that are not managed.
-	LookupAll(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error))
-	// Lookup returns the VM that stands in the node's place now, which may be a
-	// replacement. It fails with fleet.ErrGone if there is none, and with
-	// fleet.ErrDenied under a role that may only delete.
-	Lookup(ctx context.Context, n *fleet.Node) (fleet.VM, error)
-	// Delete asks for the VM with this id, and no other, to be deleted and
-	// rebuilt by its group. Repeating a requestID does nothing twice.
-	Delete(ctx context.Context, n *fleet.Node, id, requestID string) (operation string, err error)
-	// Poll reports whether a deletion has succeeded. It fails with
-	// fleet.ErrRefused if the deletion has failed, and with fleet.ErrGone if the
-	// operation is no longer known.
-	Poll(ctx context.Context, n *fleet.Node, operation string) (done bool, err error)
-	// GroupSize returns the target size of a fleet.VM's Group.
-	GroupSize(ctx context.Context, group string) (int, error)
 }
 
 // Hooks answers lifecycle actions. Both methods fail with fleet.ErrGone if the

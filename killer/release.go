@@ -156,7 +156,7 @@ func (r *retirement) deleteVM(ctx context.Context, vm fleet.VM) (time.Time, erro
 		return r.now(), nil
 	}
 
-	progress.Operation, err = r.cloud(r.node.Cloud()).Delete(ctx, r.node, vm.ID, progress.RequestID)
+	progress.Operation, err = r.cloud(r.node.Cloud()).Delete(ctx, r.node, fleet.Deletion{InstanceID: vm.ID, RequestID: progress.RequestID, Confirm: func() error { return nil }})
 	switch {
 	case err == nil:
 		r.polls = 0

@@ -113,7 +113,7 @@ func (r *retirement) termsFor(n *fleet.Node) plan.Terms {
 
 func (r *retirement) recordon(ctx context.Context) (time.Time, error) {
 	marks, progress := r.node.Marks, r.progress()
-	if progress.OwnsCordon = true; progress.Phase != fleet.Draining {
+	if marks.State.Owned.Cordon = true; progress.Phase != fleet.Draining {
 		progress.Phase, progress.Started, progress.Drained = fleet.Draining, r.now(), time.Time{}
 	}
 	marks.Cordoned, marks.State.Retirement = true, &progress

@@ -212,7 +212,7 @@ func assume(n *fleet.Node, now time.Time) fleet.VM {
 	return vm
 }
 
-func (k *Killer) cloud(name string) Cloud {
+func (k *Killer) cloud(name string) fleet.Cloud {
 	if cloud, ok := k.Clouds[name]; ok {
 		return cloud
 	}
@@ -233,7 +233,7 @@ func (noCloud) Lookup(_ context.Context, n *fleet.Node) (fleet.VM, error) {
 	return fleet.VM{}, fmt.Errorf("%w: providerID %q names neither gce:// nor aws://", fleet.ErrRefused, n.ProviderID)
 }
 
-func (noCloud) Delete(context.Context, *fleet.Node, string, string) (string, error) {
+func (noCloud) Delete(context.Context, *fleet.Node, fleet.Deletion) (string, error) {
 	return "", fleet.ErrRefused
 }
 

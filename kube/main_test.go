@@ -189,8 +189,8 @@ func draining(n *fleet.Node) fleet.Marks {
 	m := n.Marks
 	m.State.Retirement = &fleet.Retirement{
 		Phase: fleet.Draining, Kind: fleet.Expiry, Source: fleet.SourceAge, Started: noon,
-		OwnsCordon: !n.Cordoned, OwnsExclusion: !n.Excluded,
 	}
+	m.State.Owned = fleet.Owned{Cordon: !n.Cordoned, Exclusion: !n.Excluded}
 	m.Cordoned, m.Excluded = true, true
 	return m
 }

@@ -87,7 +87,7 @@ func toleratesCordon(pod *corev1.Pod) bool {
 // that runs out, if it does.
 func protection(pod *corev1.Pod) (string, time.Time) {
 	for _, key := range [...]string{fleet.DoNotDisrupt, karpenterDoNotDisrupt} {
-		if isTrue(pod.Annotations[key]) {
+		if fleet.IsTrue(pod.Annotations[key]) {
 			return key, time.Time{}
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 	"unique"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,15 +14,6 @@ import (
 )
 
 const (
-	gkePoolLabel         = "cloud.google.com/gke-nodepool"
-	gkeSpotLabel         = "cloud.google.com/gke-spot"
-	gkePreemptibleLabel  = "cloud.google.com/gke-preemptible"
-	gkeProvisioningLabel = "cloud.google.com/gke-provisioning"
-	gkeInstanceID        = "container.googleapis.com/instance_id"
-	gkeTermination       = "node.gke.io/machine-termination-datetime"
-
-	eksPoolLabel          = "eks.amazonaws.com/nodegroup"
-	karpenterPoolLabel    = "karpenter.sh/nodepool"
 	karpenterDoNotDisrupt = "karpenter.sh/do-not-disrupt"
 	autoscalerTaint       = "ToBeDeletedByClusterAutoscaler"
 	autoscalerSafeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -35,6 +25,8 @@ type Reader struct {
 	Scope func(labels map[string]string) fleet.Scope
 	// Conditions are those that repair watches besides Ready.
 	Conditions []string
+	// Providers read the labels that are particular to their clouds.
+	Providers []fleet.Provider
 }
 
 // Node trims a Node. The result keeps nothing large alive.
@@ -46,22 +38,25 @@ func (r Reader) Node(full *corev1.Node) *fleet.Node {
 		Version:    full.ResourceVersion,
 		Created:    full.CreationTimestamp.UTC(),
 		ProviderID: full.Spec.ProviderID,
-		InstanceID: instanceID(full),
 		BootID:     full.Status.NodeInfo.BootID,
-		Pool:       intern(cmp.Or(labels[gkePoolLabel], labels[eksPoolLabel], labels[karpenterPoolLabel])),
 		Zone:       intern(cmp.Or(labels[corev1.LabelTopologyZone], labels[corev1.LabelFailureDomainBetaZone])),
-		Class:      class(labels),
 		Removing:   full.DeletionTimestamp != nil || tainted(full, autoscalerTaint),
-		Notices:    gkeNotices(full),
 	}
-	if at, err := time.Parse(time.RFC3339, annotations[gkeTermination]); err == nil {
-		n.Terminates = at.UTC()
+	metadata := fleet.Metadata{Labels: labels, Annotations: annotations}
+	for _, taint := range full.Spec.Taints {
+		metadata.Taints = append(metadata.Taints, taint.Key)
+	}
+	for _, provider := range r.Providers {
+		provider.Describe(n, metadata)
+	}
+	if full.DeletionTimestamp != nil {
+		n.Finalizers = full.Finalizers
 	}
 	if r.Scope != nil {
 		n.Scope = r.Scope(labels)
 	}
 	for _, key := range [...]string{fleet.DoNotDisrupt, karpenterDoNotDisrupt} {
-		n.DoNotDisrupt = n.DoNotDisrupt || isTrue(annotations[key]) || isTrue(labels[key])
+		n.DoNotDisrupt = n.DoNotDisrupt || fleet.IsTrue(annotations[key]) || fleet.IsTrue(labels[key])
 	}
 	n.Cordoned = full.Spec.Unschedulable
 	_, n.Excluded = labels[corev1.LabelNodeExcludeBalancers]
@@ -128,27 +123,6 @@ func shareStrings(n *fleet.Node) {
 	}
 }
 
-func instanceID(full *corev1.Node) string {
-	if path, ok := strings.CutPrefix(full.Spec.ProviderID, "aws://"); ok {
-		if id := path[strings.LastIndex(path, "/")+1:]; strings.HasPrefix(id, "i-") {
-			return id
-		}
-		return "" // Fargate has no instance
-	}
-	return full.Annotations[gkeInstanceID]
-}
-
-// class tests for Spot first, as a Spot VM may be called preemptible too.
-func class(labels map[string]string) fleet.Class {
-	switch provisioning := labels[gkeProvisioningLabel]; {
-	case isTrue(labels[gkeSpotLabel]), provisioning == "spot":
-		return fleet.Spot
-	case isTrue(labels[gkePreemptibleLabel]), provisioning == "preemptible":
-		return fleet.Preemptible
-	}
-	return fleet.Standard
-}
-
 func tainted(full *corev1.Node, key string) bool {
 	return slices.ContainsFunc(full.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
 }
@@ -163,8 +137,6 @@ func keysWithPrefix(m map[string]string, prefix string) []string {
 	slices.Sort(keys)
 	return keys
 }
-
-func isTrue(text string) bool { return strings.EqualFold(strings.TrimSpace(text), "true") }
 
 func intern[S ~string](s S) S { return S(unique.Make(string(s)).Value()) }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -147,4 +148,13 @@ func ignoreGone(err error) error {
 		return nil
 	}
 	return err
+}
+
+// Parallel calls request for 0 to n-1, and returns when all the calls have.
+func (c *Client) Parallel(ctx context.Context, n int, request func(context.Context, int)) {
+	var calls sync.WaitGroup
+	for i := range n {
+		calls.Go(func() { request(ctx, i) })
+	}
+	calls.Wait()
 }

@@ -45,7 +45,7 @@ func TestTheServedDemoShowsItsStoryInABrowser(t *testing.T) {
 		for _, part := range parts {
 			condition += fmt.Sprintf(" && e.textContent.includes(%q)", part)
 		}
-		tab.ExpectReplacement(fmt.Sprintf("[...document.querySelectorAll(%q)].some(e => e.checkVisibility() && %s)", selector, condition))
+		tab.Await(fmt.Sprintf("[...document.querySelectorAll(%q)].some(e => e.checkVisibility() && %s)", selector, condition))
 	}
 	shows("#retirements .blocked", "web-1", "default/checkout-0", "blocked by disruption budget")
 	shows("#banner", "Demo")

@@ -150,7 +150,7 @@ func testAgentConfinement(t *testing.T, kubeconfig string) {
 func testUninstall(t *testing.T, kubeconfig string) {
 	r := Install(t, kubeconfig, "leaving", "agent: {enabled: true}")
 	for _, phase := range []fleet.Phase{fleet.Draining, fleet.Detaching, fleet.Releasing, fleet.Waiting} {
-		state, err := fleet.EncodeState(fleet.State{Retirement: &fleet.Retirement{Phase: phase, Started: time.Now(), OwnsCordon: true}})
+		state, err := fleet.EncodeState(fleet.State{Retirement: &fleet.Retirement{Phase: phase, Started: time.Now()}, Owned: fleet.Owned{Cordon: true}})
 		must(t, err)
 		addNode(t, r.admin, string(phase), map[string]string{fleet.StateAnnotation: state})
 		must(t, patchNode(t, r.admin, string(phase), `{"spec":{"unschedulable":true}}`))

@@ -10,7 +10,6 @@ import (
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/report"
-	"node-recycler/killer"
 	"node-recycler/kube"
 )
 
@@ -18,7 +17,7 @@ import (
 // or metrics adds those.
 
 func nodeReader(cfg *config.Config) kube.Reader {
-	reader := kube.Reader{Scope: cfg.Scope}
+	reader := kube.Reader{Scope: cfg.Scope, Providers: []fleet.Provider{gcp.New(gcp.Options{}), aws.New(aws.Options{})}}
 	for _, t := range cfg.Conditions() {
 		reader.Conditions = append(reader.Conditions, t.Condition)
 	}
@@ -47,7 +46,7 @@ func webhookOptions(cfg *config.Config) report.WebhookOptions {
 
 // cloud is all that is asked of one cloud.
 type cloud struct {
-	killer.Cloud
+	fleet.Cloud
 	check func(context.Context, *fleet.Node) []fleet.Finding
 	feeds func() []fleet.Feed
 }
@@ -62,15 +61,15 @@ func newClouds(cfg *config.Config, observe func(fleet.Call)) clouds {
 	gce := gcp.New(gcp.Options{Endpoint: cfg.GCPEndpoint, Observe: observe})
 	ec2 := aws.New(aws.Options{Region: cfg.AWSRegion, Endpoint: cfg.AWSEndpoint, Observe: observe})
 	return clouds{aws: ec2, byScheme: map[string]cloud{
-		"gce": {gce, gce.Check, gcp.Feeds},
-		"aws": {ec2, ec2.Check, aws.Feeds},
+		"gce": {gce, gce.Check, gce.Feeds},
+		"aws": {ec2, ec2.Check, ec2.Feeds},
 	}}
 }
 
 func (c clouds) schemes() []string { return slices.Sorted(maps.Keys(c.byScheme)) }
 
-func (c clouds) forKiller() map[string]killer.Cloud {
-	all := map[string]killer.Cloud{}
+func (c clouds) forKiller() map[string]fleet.Cloud {
+	all := map[string]fleet.Cloud{}
 	for scheme, cloud := range c.byScheme {
 		all[scheme] = cloud.Cloud
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -23,10 +24,20 @@ const (
 	LegacyAnnotation = "estafette.io/gke-preemptible-killer-state"
 )
 
+// MaxNotices is the most notices that one writer may keep on one Node.
+const MaxNotices = 64
+
+// The latest version of each stored format. Every earlier version is read whole.
+//
+// A release ignores fields that it does not know, and leaves a version that it
+// does not know alone. So a field that an older release can do without needs no
+// new version, and a value is always written in the oldest version that holds it.
 const (
-	formatVersion = 1
-	// MaxNotices is the most notices that one writer may keep on one Node.
-	MaxNotices = 64
+	stateVersion    = 2
+	noticesVersion  = 1
+	ledgerVersion   = 1
+	requestVersion  = 1
+	steeringVersion = 1
 )
 
 // ErrNewerFormat marks stored state that only a later release can read.
@@ -36,9 +47,18 @@ type versioned struct {
 	Version int `json:"v"`
 }
 
+// storedState is State in either version. Version 1 records our marks inside the
+// retirement. Version 2 has State.Owned, so a mark can exist without a retirement.
 type storedState struct {
 	versioned
 	State
+	Retirement *storedRetirement `json:"retirement,omitempty"`
+}
+
+type storedRetirement struct {
+	Retirement
+	OwnsCordon    bool `json:"ownsCordon,omitempty"`
+	OwnsExclusion bool `json:"ownsExclusion,omitempty"`
 }
 
 type storedNotices struct {
@@ -75,17 +95,17 @@ func encode[T stored](value T) (string, error) {
 }
 
 // decode reads the version first, as a later format may not fit T at all.
-func decode[T stored](text string) (T, error) {
+func decode[T stored](text string, latest int) (T, error) {
 	var value, none T
 	var head versioned
 	if err := json.Unmarshal([]byte(text), &head); err != nil {
 		return none, fmt.Errorf("not the JSON that we write: %w", err)
 	}
-	if head.Version > formatVersion {
+	if head.Version > latest {
 		return none, fmt.Errorf("format %d is %w", head.Version, ErrNewerFormat)
 	}
-	if head.Version != formatVersion {
-		return none, fmt.Errorf(`it lacks "v":%d`, formatVersion)
+	if head.Version < 1 {
+		return none, errors.New(`it lacks "v":1`)
 	}
 	if err := json.Unmarshal([]byte(text), &value); err != nil {
 		return none, fmt.Errorf("not the JSON that we write: %w", err)
@@ -93,19 +113,32 @@ func decode[T stored](text string) (T, error) {
 	return value, nil
 }
 
-// EncodeState returns the text of StateAnnotation.
-func EncodeState(s State) (string, error) { return encode(storedState{versioned{formatVersion}, s}) }
+// EncodeState returns the text of StateAnnotation. It writes version 1 wherever
+// that is enough, so that after a rollback the older release can finish a drain.
+func EncodeState(s State) (string, error) {
+	stored := storedState{versioned: versioned{1}, State: s}
+	if s.Retirement != nil {
+		stored.Retirement, stored.Owned = &storedRetirement{*s.Retirement, s.Owned.Cordon, s.Owned.Exclusion}, Owned{}
+	}
+	if stored.Owned != (Owned{}) {
+		stored.Version = 2
+	}
+	return encode(stored)
+}
 
 // DecodeState reads StateAnnotation.
 func DecodeState(text string) (State, error) {
-	s, err := decode[storedState](text)
-	if r := s.Retirement; r != nil {
-		known := r.Phase == Draining || r.Phase == Detaching || r.Phase == Releasing || r.Phase == Waiting
-		if !known || r.Started.IsZero() {
-			return State{}, fmt.Errorf("a retirement in phase %q makes no sense", r.Phase)
-		}
+	stored, err := decode[storedState](text, stateVersion)
+	s, r := stored.State, stored.Retirement
+	if r == nil {
+		return s, err
 	}
-	return s.State, err
+	if !slices.Contains(storedPhases, r.Phase) || r.Started.IsZero() {
+		return State{}, fmt.Errorf("its retirement has the unknown phase %q, or no start", r.Phase)
+	}
+	s.Retirement = &r.Retirement
+	s.Owned.Cordon, s.Owned.Exclusion = s.Owned.Cordon || r.OwnsCordon, s.Owned.Exclusion || r.OwnsExclusion
+	return s, nil
 }
 
 // EncodeNotices returns the text of one writer's notices annotation.
@@ -113,13 +146,13 @@ func EncodeNotices(notices []Notice) (string, error) {
 	if err := checkNotices(notices); err != nil {
 		return "", err
 	}
-	return encode(storedNotices{versioned{formatVersion}, notices})
+	return encode(storedNotices{versioned{noticesVersion}, notices})
 }
 
 // DecodeNotices reads one writer's notices annotation. Agents run on every
 // node, so nothing stored here can ask for an expiry, a repair or a recycle.
 func DecodeNotices(text string) ([]Notice, error) {
-	s, err := decode[storedNotices](text)
+	s, err := decode[storedNotices](text, noticesVersion)
 	if err == nil {
 		err = checkNotices(s.Notices)
 	}
@@ -142,17 +175,17 @@ func checkNotices(notices []Notice) error {
 }
 
 // EncodeLedger returns the text of the controller's key in the ConfigMap.
-func EncodeLedger(l Ledger) (string, error) { return encode(storedLedger{versioned{formatVersion}, l}) }
+func EncodeLedger(l Ledger) (string, error) { return encode(storedLedger{versioned{ledgerVersion}, l}) }
 
 // DecodeLedger reads the controller's key in the ConfigMap.
 func DecodeLedger(text string) (Ledger, error) {
-	l, err := decode[storedLedger](text)
+	l, err := decode[storedLedger](text, ledgerVersion)
 	return l.Ledger, err
 }
 
 // EncodeRequest returns the text of RequestAnnotation.
 func EncodeRequest(now bool, at time.Time) (string, error) {
-	return encode(storedRequest{versioned{formatVersion}, now, at.UTC()})
+	return encode(storedRequest{versioned{requestVersion}, now, at.UTC()})
 }
 
 // DecodeRequest reads RequestAnnotation. By hand, it is "true" or "now".
@@ -165,7 +198,7 @@ func DecodeRequest(text string) (Request, error) {
 	case "now":
 		return Request{ID: text, Now: true}, nil
 	}
-	r, err := decode[storedRequest](text)
+	r, err := decode[storedRequest](text, requestVersion)
 	if err != nil {
 		return Request{}, fmt.Errorf(`write "true" or "now": %w`, err)
 	}
@@ -174,7 +207,7 @@ func DecodeRequest(text string) (Request, error) {
 
 // EncodeSteering returns the text of the operators' key in the ConfigMap.
 func EncodeSteering(s Steering) (string, error) {
-	return encode(storedSteering{versioned{formatVersion}, s})
+	return encode(storedSteering{versioned{steeringVersion}, s})
 }
 
 // DecodeSteering reads the operators' key in the ConfigMap. By hand, it is
@@ -188,7 +221,7 @@ func DecodeSteering(text string) Steering {
 	case "pause":
 		return Steering{ID: text, Paused: true, Reason: reason}
 	}
-	s, err := decode[storedSteering](text)
+	s, err := decode[storedSteering](text, steeringVersion)
 	if err != nil {
 		return Steering{ID: text, Paused: true, Reason: fmt.Sprintf(`the stored steering is unreadable (%v): write "pause" or "resume"`, err)}
 	}

@@ -12,6 +12,9 @@ type Ledger struct {
 	// Damage says why the ledger could not be read, and what to do about it.
 	// Voluntary work and repair wait, and nothing overwrites it.
 	Damage string `json:"-"`
+	// Removed means that someone has deleted the ConfigMap or our key in it. The
+	// ledger is then the last one that was seen, and the next update stores it whole.
+	Removed bool `json:"-"`
 
 	// AckedSteering acknowledges the Steering with this ID, first seen at AckedSteeringAt.
 	AckedSteering   string    `json:"heeded,omitempty"`

@@ -34,7 +34,9 @@ type Node struct {
 	// Faults are Ready False or Unknown, and the other conditions that repair watches.
 	Faults []Fault
 	// Removing means that the autoscaler, or someone else, is deleting the node.
-	Removing     bool
+	Removing bool
+	// Finalizers keep a Node that has been deleted from going. It is empty for any other Node.
+	Finalizers   []string
 	DoNotDisrupt bool
 
 	// Notices come from every writer's annotation and from GKE's labels.
@@ -105,11 +107,9 @@ func (n *Node) Phase() Phase {
 // exclusion that was there before us stays.
 func (n *Node) Unmarked() Marks {
 	m := n.Marks
-	if r := m.State.Retirement; r != nil {
-		m.Cordoned = m.Cordoned && !r.OwnsCordon
-		m.Excluded = m.Excluded && !r.OwnsExclusion
-	}
-	m.State.Retirement, m.State.Plan = nil, Plan{}
+	m.Cordoned = m.Cordoned && !m.State.Owned.Cordon
+	m.Excluded = m.Excluded && !m.State.Owned.Exclusion
+	m.State.Retirement, m.State.Plan, m.State.Owned = nil, Plan{}, Owned{}
 	return m
 }
 
@@ -155,3 +155,6 @@ type Snapshot struct {
 	// Stale means that a watch is broken, so others' changes may be missing.
 	Stale bool
 }
+
+// IsTrue reports whether the value of a label or an annotation means "true".
+func IsTrue(value string) bool { return strings.EqualFold(strings.TrimSpace(value), "true") }

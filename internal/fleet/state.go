@@ -4,6 +4,11 @@ import "time"
 
 // State is what the controller stores on a Node.
 type State struct {
+	// Owner is the installation that wrote the state, named by its namespace. It
+	// is empty if no installation has a plan for the node, or if 0.1.0 wrote it.
+	Owner string `json:"owner,omitempty"`
+	Owned Owned  `json:"owned,omitzero"`
+
 	VM     VM     `json:"vm,omitzero"`
 	BootID string `json:"bootID,omitempty"` // the Node's, when VM was learnt
 
@@ -17,10 +22,16 @@ type State struct {
 	EstafetteSeen time.Time `json:"rival,omitzero"`
 }
 
+// Owned records which of a Node's marks we made. Only these are ever undone.
+type Owned struct {
+	Cordon    bool `json:"cordon,omitempty"`
+	Exclusion bool `json:"exclusion,omitempty"` // from external load balancers
+}
+
 // Empty reports whether there is nothing to store.
 func (s State) Empty() bool {
 	return !s.VM.Known() && s.Plan == Plan{} && s.Retirement == nil && s.FailedAttempt == nil &&
-		s.AckedRequest == "" && s.EstafetteSeen.IsZero()
+		s.Owned == Owned{} && s.AckedRequest == "" && s.EstafetteSeen.IsZero()
 }
 
 // Plan is a stored start. It is a preference: every act checks the clock.
@@ -46,6 +57,8 @@ const (
 	Waiting   Phase = "waiting"   // cordoned until the cloud acts or the notice ends
 )
 
+var storedPhases = []Phase{Draining, Detaching, Releasing, Waiting}
+
 // Retirement is the progress of one node's way out.
 type Retirement struct {
 	Phase  Phase     `json:"phase"`
@@ -58,9 +71,6 @@ type Retirement struct {
 	// IgnoresCalendar means that it began outside the calendar, as asked for by name.
 	IgnoresCalendar bool `json:"unbound,omitempty"`
 
-	OwnsCordon    bool `json:"ownsCordon,omitempty"`
-	OwnsExclusion bool `json:"ownsExclusion,omitempty"`
-
 	Blocked []Block `json:"blocked,omitempty"`
 
 	// RequestID is stored before a deletion is sent, and kept for as long as
@@ -69,6 +79,9 @@ type Retirement struct {
 	Operation string `json:"operation,omitempty"`
 	// UnconfirmedSince is when we stopped sending a deletion whose outcome is unknown.
 	UnconfirmedSince time.Time `json:"halted,omitzero"`
+	// FailingSince is when the release first failed, and Failure is the reason.
+	FailingSince time.Time `json:"failingSince,omitzero"`
+	Failure      string    `json:"failure,omitempty"`
 }
 
 // FailedAttempt records retirements of this VM that had to be given up.

@@ -94,8 +94,7 @@ func (r *RepairPolicy) due(n *fleet.Node) (fault fleet.Fault, when time.Time, fo
 
 // exemption says why a kind of retirement is not for this node, if it is not.
 func exemption(n *fleet.Node, kind fleet.Kind) string {
-	r := n.State.Retirement
-	theirCordon := n.Cordoned && (r == nil || !r.OwnsCordon)
+	theirCordon := n.Cordoned && !n.State.Owned.Cordon
 	switch {
 	case kind.Immediate() || kind == fleet.ScheduledEvent:
 		return ""

@@ -10,6 +10,10 @@ import (
 
 // Settings are the operator's choices that bear on planning and retiring.
 type Settings struct {
+	// Installation is the controller's namespace, which is stored as the owner of
+	// the state that it writes. If it is empty, the owner of a state is ignored.
+	Installation string
+
 	Default Policy
 	// Overrides are whole policies, by the name in fleet.Scope.
 	Overrides map[string]*Policy

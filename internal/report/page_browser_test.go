@@ -63,7 +63,7 @@ func TestThePageInABrowser(t *testing.T) {
 
 	run("hostile text stays text, on loading and on a refresh", nil, func(*testing.T) {
 		check := func() {
-			tab.ExpectReplacement(`document.querySelector(".blocks code")?.textContent === ` + strconv.Quote(hostile))
+			tab.Await(`document.querySelector(".blocks code")?.textContent === ` + strconv.Quote(hostile))
 			tab.Expect(`[window.pwned, document.scripts.length, document.images.length]`, ",1,1")
 			tab.Expect(fitsTheScreen, "true")
 		}
@@ -84,7 +84,7 @@ func TestThePageInABrowser(t *testing.T) {
 		next.Now = in("1m")
 		next.Warnings = []plan.Warning{{Reason: fleet.ReasonLedgerDamaged, Message: "pushes all else down"}}
 		latest.Store(next)
-		tab.ExpectReplacement(`document.getElementById("clock").textContent.includes("22:41:00")`)
+		tab.Await(`document.getElementById("clock").textContent.includes("22:41:00")`)
 		tab.Expect(`[scrollY > 1000, document.activeElement === row, document.title]`, "true,true,⚠ node-recycler")
 		tab.Expect("Math.round(row.getBoundingClientRect().top / 5)", top)
 	})
@@ -94,10 +94,10 @@ func TestThePageInABrowser(t *testing.T) {
 		const shown = `document.getElementById("stale").checkVisibility()`
 		tab.Expect(shown, "false")
 		down.Store(true)
-		tab.ExpectReplacement(shown)
+		tab.Await(shown)
 		tab.Expect(`document.querySelectorAll(".node").length`, "14")
 		down.Store(false)
-		tab.ExpectReplacement("!" + shown)
+		tab.Await("!" + shown)
 		tab.Complaints = nil // about the 502s
 	})
 }

@@ -47,7 +47,8 @@ func (c *controller) Lookup(_ context.Context, n *fleet.Node) (fleet.VM, error) 
 // Delete goes by name alone, the worst that a cloud could do, so that nothing
 // but the controller's own care protects a replacement. Only a role that cannot
 // look first has to rely on the id.
-func (c *controller) Delete(_ context.Context, n *fleet.Node, id, requestID string) (string, error) {
+func (c *controller) Delete(_ context.Context, n *fleet.Node, d fleet.Deletion) (string, error) {
+	id, requestID := d.InstanceID, d.RequestID
 	err := c.call(request{name: "delete VM", write: true, cloud: true}, func() error {
 		s := c.slots[n.Name]
 		switch {

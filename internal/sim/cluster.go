@@ -151,3 +151,10 @@ func (w *World) publishLedger() {
 		c.killer.Changed("")
 	})
 }
+
+// Parallel makes the requests one by one, so that a history can be repeated.
+func (c *controller) Parallel(ctx context.Context, n int, request func(context.Context, int)) {
+	for i := range n {
+		request(ctx, i)
+	}
+}

@@ -128,7 +128,7 @@ func (w *World) newController() *controller {
 	}
 	c.killer = killer.New(killer.Options{
 		Settings: w.Settings, Interval: w.Interval, Sequential: true,
-		Cluster: c, Clouds: map[string]killer.Cloud{"gce": c}, Clock: w,
+		Cluster: c, Clouds: map[string]fleet.Cloud{"gce": c}, Clock: w,
 		Preflight:    func(context.Context, *fleet.Node, bool) error { return nil },
 		NewRequestID: func() string { return w.newID("request") },
 		Record: func(e fleet.Event) {

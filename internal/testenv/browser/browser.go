@@ -134,7 +134,7 @@ func (c *Chromium) Eval(script string) string {
 }
 
 // Await waits for a script to be true.
-func (c *Chromium) ExpectReplacement(condition string) {
+func (c *Chromium) Await(condition string) {
 	c.T.Helper()
 	testenv.Eventually(c.T, condition, func() bool { return c.Eval(condition) == "true" })
 }
@@ -154,5 +154,5 @@ func (c *Chromium) Open(url string, width int, scheme string) {
 	c.call("Emulation.setEmulatedMedia", params{"features": []params{{"name": "prefers-color-scheme", "value": scheme}}}, nil)
 	c.Eval("window.left = true")
 	c.call("Page.navigate", params{"url": url}, nil)
-	c.ExpectReplacement(`!window.left && document.readyState == "complete"`)
+	c.Await(`!window.left && document.readyState == "complete"`)
 }
