@@ -59,7 +59,8 @@ func (c *Client) CheckAccess(ctx context.Context) []fleet.Finding {
 		return err
 	})
 	if err != nil {
-		api.Verdict, api.Detail, api.Stops = fleet.Failure, err.Error(), fleet.AllWork
+		// An outage must not hold up a cloud notice that arrives after it is over.
+		api.Verdict, api.Detail, api.Stops = fleet.Failure, err.Error(), fleet.ReleaseWork
 		api.Fix = `check the address and the network: "kubectl version" must work with the same KUBECONFIG`
 		if errors.Is(err, fleet.ErrCredentials) || errors.Is(err, fleet.ErrDenied) {
 			api.Fix = "log in to the cluster again, or give the pod a valid ServiceAccount token"

@@ -99,6 +99,7 @@ func TestCheckAccessNamesTheMissingRule(t *testing.T) {
 	findings := w.client.CheckAccess(ctx)
 	equal(t, "findings in an outage", len(findings), 1)
 	equal(t, "verdict in an outage", findings[0].Verdict, fleet.Failure)
+	equal(t, "work that an outage stops", findings[0].Stops, fleet.ReleaseWork)
 }
 
 func TestCheckWorkloadsNamesWhatWillHurt(t *testing.T) {

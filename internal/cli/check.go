@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"node-recycler/internal/config"
+	"node-recycler/internal/controller/gate"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/report"
 	"node-recycler/kube"
@@ -122,7 +123,7 @@ func checkPermissions(ctx context.Context, cfg *config.Config, client *kube.Clie
 	var checks sync.WaitGroup
 	checks.Go(func() { access = client.CheckAccess(ctx) })
 	for i, scheme := range c.schemes() {
-		if n := sampleNode(nodes, scheme); n != nil {
+		if n := gate.SampleNode(nodes, scheme); n != nil {
 			checks.Go(func() { perCloud[i] = c.byScheme[scheme].check(ctx, n) })
 		}
 	}
@@ -131,18 +132,6 @@ func checkPermissions(ctx context.Context, cfg *config.Config, client *kube.Clie
 	}
 	checks.Wait()
 	return slices.Concat(access, slices.Concat(perCloud...), queue)
-}
-
-// sampleNode picks a managed node on a cloud: if possible, one whose VM is staying.
-func sampleNode(nodes []*fleet.Node, cloud string) (sample *fleet.Node) {
-	for _, n := range nodes {
-		if n.Scope.Managed && n.Cloud() == cloud {
-			if sample = n; n.Ready && !n.Cordoned && !n.Removing {
-				break
-			}
-		}
-	}
-	return sample
 }
 
 // checkSelection finds selectors that select nothing, or what we cannot retire.

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"node-recycler/internal/config"
+	"node-recycler/internal/controller/gate"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
 	"node-recycler/internal/report"
@@ -95,7 +96,7 @@ type controller struct {
 	// Each is nil until there is one: a filled cache, and while leading the rest.
 	cluster atomic.Pointer[kube.Cluster]
 	killer  atomic.Pointer[killer.Killer]
-	gate    atomic.Pointer[gate]
+	gate    atomic.Pointer[gate.Gate]
 	preview atomic.Pointer[plan.Result]
 }
 
@@ -114,7 +115,12 @@ func (a *app) run(ctx context.Context, cfg *config.Config) (err error) {
 	}
 	c.health.SetStandby(true)
 	c.health.RequireCache(func() bool { return c.cluster.Load() != nil })
-	c.health.Require("permissions", func() error { return c.gate.Load().failure() })
+	c.health.Require("permissions", func() error {
+		if g := c.gate.Load(); g != nil {
+			return g.Ready()
+		}
+		return nil
+	})
 	c.health.SetLiveness(func() error {
 		if k := c.killer.Load(); k != nil {
 			return k.Stuck()

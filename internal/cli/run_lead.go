@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/sirupsen/logrus"
 
+	"node-recycler/internal/controller/gate"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/report"
 	"node-recycler/killer"
@@ -36,7 +38,11 @@ func (c *controller) lead(ctx context.Context, cluster *kube.Cluster) {
 	defer c.metrics.SetLeader(false)
 
 	sinks := []func(fleet.Event){report.NewEventLog(c.log).Record, c.metrics.Record}
-	gate := newGate(c.client, c.clouds, c.log)
+	checks := map[string]func(context.Context, *fleet.Node) []fleet.Finding{}
+	for scheme, cloud := range c.clouds.byScheme {
+		checks[scheme] = cloud.check
+	}
+	gate := gate.New(gate.Options{Access: c.client.CheckAccess, Clouds: checks, Now: time.Now, Report: func(f []fleet.Finding) { logFindings(ctx, c.log, f) }})
 	var side sync.WaitGroup
 	defer side.Wait()
 	if c.cfg.DryRun {
@@ -56,7 +62,7 @@ func (c *controller) lead(ctx context.Context, cluster *kube.Cluster) {
 	k := killer.New(killer.Options{
 		Settings: &c.cfg.Plan, Interval: c.cfg.Interval, DryRun: c.cfg.DryRun,
 		Cluster: cluster, Clouds: c.clouds.forKiller(), Hooks: c.clouds.aws,
-		Clock: wallClock{}, Preflight: gate.preflight, NewRequestID: uuid.NewString,
+		Clock: wallClock{}, Preflight: gate.Preflight, NewRequestID: uuid.NewString,
 		Record: func(e fleet.Event) {
 			for _, record := range sinks {
 				record(e)
@@ -70,8 +76,12 @@ func (c *controller) lead(ctx context.Context, cluster *kube.Cluster) {
 }
 
 // startSideWork starts what a leader does besides planning and retiring.
-func (c *controller) startSideWork(ctx context.Context, side *sync.WaitGroup, cluster *kube.Cluster, gate *gate) {
-	side.Go(func() { gate.watch(ctx, cluster) })
+func (c *controller) startSideWork(ctx context.Context, side *sync.WaitGroup, cluster *kube.Cluster, g *gate.Gate) {
+	side.Go(func() {
+		for ok := true; ok; ok = sleep(ctx, gate.Interval) {
+			g.Check(ctx, func() []*fleet.Node { return cluster.Snapshot().Nodes })
+		}
+	})
 	side.Go(func() {
 		c.insist(ctx, "publish the settings", func(ctx context.Context) error { return c.client.PublishSettings(ctx, c.cfg.Publish()) })
 	})
@@ -128,5 +138,20 @@ func sleep(ctx context.Context, d time.Duration) bool {
 		return false
 	case <-time.After(d):
 		return true
+	}
+}
+
+func noFailure(f fleet.Finding) bool { return f.Verdict != fleet.Failure }
+
+func logFindings(ctx context.Context, log *logrus.Entry, findings []fleet.Finding) {
+	for _, f := range findings {
+		entry := log.WithFields(logrus.Fields{"check": f.Subject, "fix": f.Fix})
+		switch {
+		case ctx.Err() != nil:
+		case f.Verdict == fleet.Failure:
+			entry.Error("Check failed: " + f.Subject + ": " + f.Detail)
+		case f.Verdict == fleet.Warning:
+			entry.Warn(f.Subject + ": " + f.Detail)
+		}
 	}
 }
