@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"node-recycler/internal/config"
-	"node-recycler/internal/typed"
+	"node-recycler/internal/input"
 )
 
 // command describes a command that takes settings.
@@ -69,10 +69,10 @@ func noArgs(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
 	}
-	if _, err := typed.Bool(args[0]); err == nil {
-		return fmt.Errorf("%s stands alone; join it to its flag, as in --dry-run=%s", typed.Quote(args[0]), args[0])
+	if _, err := input.Bool(args[0]); err == nil {
+		return fmt.Errorf("%s stands alone; join it to its flag, as in --dry-run=%s", input.Quote(args[0]), args[0])
 	}
-	return fmt.Errorf("%s takes no arguments, but got %s; put quotes around a value that has spaces", cmd.Name(), typed.Quote(args[0]))
+	return fmt.Errorf("%s takes no arguments, but got %s; put quotes around a value that has spaces", cmd.Name(), input.Quote(args[0]))
 }
 
 // flagError adds a way forward to pflag's message.
@@ -81,7 +81,7 @@ func flagError(cmd *cobra.Command, err error) error {
 	if errors.As(err, &unknown) && unknown.GetSpecifiedShortnames() == "" {
 		var names []string
 		cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
-		if nearest := typed.Nearest(strings.ReplaceAll(unknown.GetSpecifiedName(), "_", "-"), names); nearest != "" {
+		if nearest := input.Nearest(strings.ReplaceAll(unknown.GetSpecifiedName(), "_", "-"), names); nearest != "" {
 			return fmt.Errorf("%w; did you mean --%s?", err, nearest)
 		}
 	} else if unknown != nil {
@@ -108,7 +108,7 @@ func (o *jsonOutput) String() string {
 }
 
 func (o *jsonOutput) Set(text string) error {
-	switch strings.ToLower(typed.Trim(text)) {
+	switch strings.ToLower(input.Trim(text)) {
 	case "json":
 		*o = true
 	case "text", "table", "wide":
@@ -122,10 +122,10 @@ func (o *jsonOutput) Set(text string) error {
 // parseTime reads the value of a flag such as --from on the wall clock of zone. Empty is now.
 func (a *app) parseTime(zone *time.Location, flag, text string) (time.Time, error) {
 	now := a.now().UTC().Truncate(time.Second)
-	if typed.Trim(text) == "" {
+	if input.Trim(text) == "" {
 		return now, nil
 	}
-	t, err := typed.Time(text, now, zone)
+	t, err := input.Time(text, now, zone)
 	if err != nil {
 		return t, badInput("%s: %w", flag, err)
 	}

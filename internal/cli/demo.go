@@ -13,10 +13,10 @@ import (
 
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
 	"node-recycler/internal/report"
 	"node-recycler/internal/sim"
-	"node-recycler/internal/typed"
 )
 
 const (
@@ -78,7 +78,7 @@ func (a *app) newDemo() (*demo, error) {
 	zones, managed := []string{"zone-a", "zone-b"}, fleet.Scope{Filtered: true, Managed: true}
 	web := d.AddPool(sim.Pool{Name: "web", Size: 4, Zones: zones, Class: fleet.Preemptible, Scope: managed, Age: 20 * time.Hour})
 	batch := d.AddPool(sim.Pool{Name: "batch", Size: 3, Zones: zones, Class: fleet.Preemptible, Scope: managed, Age: 9 * time.Hour})
-	gpu := d.AddPool(sim.Pool{Name: "gpu", Size: 1, Zones: zones, Scope: fleet.Scope{Filtered: true}, Age: 12 * typed.Day})
+	gpu := d.AddPool(sim.Pool{Name: "gpu", Size: 1, Zones: zones, Scope: fleet.Scope{Filtered: true}, Age: 12 * input.Day})
 
 	d.ScheduleMaintenance(gpu[0], on(1, 13, 0))
 	d.At(on(0, 8, 31), func() {
@@ -134,7 +134,7 @@ func (a *app) playDemo(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := d.RunUntil(ctx, d.Start.Add(demoDays*typed.Day)); err != nil {
+	if err := d.RunUntil(ctx, d.Start.Add(demoDays*input.Day)); err != nil {
 		return err
 	}
 	printf(a.stdout, "\n")
@@ -161,7 +161,7 @@ func (a *app) demoAddress(given string) (string, error) {
 		host = "127.0.0.1"
 	}
 	if err != nil || !net.ParseIP(host).IsLoopback() {
-		return "", badInput("--listen: %s is not a loopback address; write one such as 127.0.0.1:9001", typed.Quote(given))
+		return "", badInput("--listen: %s is not a loopback address; write one such as 127.0.0.1:9001", input.Quote(given))
 	}
 	return net.JoinHostPort(host, port), nil
 }

@@ -13,8 +13,8 @@ import (
 
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
-	"node-recycler/internal/typed"
 )
 
 type recycleOptions struct {
@@ -57,7 +57,7 @@ Unless the controller acknowledges the request, it is withdrawn.`,
 
 // nodeName also takes what "kubectl get nodes -o name" prints.
 func nodeName(arg string) string {
-	return strings.TrimPrefix(strings.ToLower(typed.Trim(arg)), "node/")
+	return strings.TrimPrefix(strings.ToLower(input.Trim(arg)), "node/")
 }
 
 func (a *app) recycle(ctx context.Context, cfg *config.Config, name string, o recycleOptions) error {
@@ -106,10 +106,10 @@ func findNode(nodes []*fleet.Node, name string) (int, error) {
 	if i := slices.Index(names, name); i >= 0 {
 		return i, nil
 	}
-	if nearest := typed.Nearest(name, names); nearest != "" {
-		return 0, fmt.Errorf("there is no node %s; did you mean %q?", typed.Quote(name), nearest)
+	if nearest := input.Nearest(name, names); nearest != "" {
+		return 0, fmt.Errorf("there is no node %s; did you mean %q?", input.Quote(name), nearest)
 	}
-	return 0, fmt.Errorf(`there is no node %s; "node-recycler plan" lists them`, typed.Quote(name))
+	return 0, fmt.Errorf(`there is no node %s; "node-recycler plan" lists them`, input.Quote(name))
 }
 
 // recycleOutlook says when the request for node i would start, or why never.

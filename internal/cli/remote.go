@@ -11,7 +11,7 @@ import (
 
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/typed"
+	"node-recycler/internal/input"
 	"node-recycler/kube"
 )
 
@@ -92,7 +92,7 @@ func (r *remote) unanswered(err error, patience time.Duration) error {
 		return err
 	}
 	return fmt.Errorf("the controller did not acknowledge it within %s (is it running, and not in a dry run? kubectl -n %s get pods)",
-		typed.FormatDuration(patience), r.Namespace())
+		input.FormatDuration(patience), r.Namespace())
 }
 
 var errTimedOut = errors.New("timed out")
@@ -125,10 +125,10 @@ func await(ctx context.Context, patience time.Duration, ask func(context.Context
 type durationFlag time.Duration
 
 func (d *durationFlag) Type() string   { return "duration" }
-func (d *durationFlag) String() string { return typed.FormatDuration(time.Duration(*d)) }
+func (d *durationFlag) String() string { return input.FormatDuration(time.Duration(*d)) }
 
 func (d *durationFlag) Set(text string) error {
-	value, err := typed.Duration(text)
+	value, err := input.Duration(text)
 	if err == nil && value == 0 {
 		err = errors.New("write more than 0, or leave the flag out")
 	}

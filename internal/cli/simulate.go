@@ -11,8 +11,8 @@ import (
 
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
 	"node-recycler/internal/sim"
-	"node-recycler/internal/typed"
 )
 
 const (
@@ -97,7 +97,7 @@ func (a *app) simulate(ctx context.Context, cfg *config.Config, o simulateOption
 	world.AddPool(pool)
 
 	told := a.now()
-	for end := from.Add(time.Duration(o.days) * typed.Day); world.Now().Before(end); {
+	for end := from.Add(time.Duration(o.days) * input.Day); world.Now().Before(end); {
 		if err := world.RunUntil(ctx, fleet.Earliest(world.Now().Add(time.Minute), end)); err != nil {
 			return err
 		}

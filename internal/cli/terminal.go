@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"node-recycler/internal/input"
 	"node-recycler/internal/report"
-	"node-recycler/internal/typed"
 )
 
 // printf is for messages to a person, where a failed write leaves nobody to tell.
@@ -29,12 +29,12 @@ func safeLines(text string) string {
 // roughly writes a duration in its two largest units.
 func roughly(d time.Duration) string {
 	switch {
-	case d >= 2*typed.Day:
+	case d >= 2*input.Day:
 		d = d.Truncate(time.Hour)
 	case d >= time.Hour:
 		d = d.Truncate(time.Minute)
 	}
-	return typed.FormatDuration(d.Truncate(time.Second))
+	return input.FormatDuration(d.Truncate(time.Second))
 }
 
 // moment writes an instant for a sentence.

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"node-recycler/internal/config"
+	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
-	"node-recycler/internal/typed"
 )
 
 type windowsOptions struct {
@@ -78,5 +78,5 @@ func policyNamed(cfg *config.Config, name string) (*plan.Policy, error) {
 	case len(cfg.Overrides()) == 0:
 		return nil, badInput("--pool: there are no overrides; they are the pools in a --config file")
 	}
-	return nil, badInput("--pool: no override is named %s; the file has %s", typed.Quote(name), strings.Join(cfg.Overrides(), ", "))
+	return nil, badInput("--pool: no override is named %s; the file has %s", input.Quote(name), strings.Join(cfg.Overrides(), ", "))
 }

@@ -17,14 +17,14 @@ import (
 
 type env map[string]string
 
-// input is what a person gives: variables, flags and the text of config.yaml.
-type input struct {
+// sources are what a person gives: variables, flags and the text of config.yaml.
+type sources struct {
 	env  env
 	args []string
 	file string
 }
 
-func (in input) load(t *testing.T) (*Config, error) {
+func (in sources) load(t *testing.T) (*Config, error) {
 	t.Helper()
 	flags := pflag.NewFlagSet("test", pflag.ContinueOnError)
 	AddFlags(flags)
@@ -41,7 +41,7 @@ func (in input) load(t *testing.T) (*Config, error) {
 	return Load(flags, func(name string) string { return in.env[name] })
 }
 
-func (in input) must(t *testing.T) *Config {
+func (in sources) must(t *testing.T) *Config {
 	t.Helper()
 	c, err := in.load(t)
 	if err != nil {
@@ -50,7 +50,7 @@ func (in input) must(t *testing.T) *Config {
 	return c
 }
 
-func (in input) refused(t *testing.T, want ...string) string {
+func (in sources) refused(t *testing.T, want ...string) string {
 	t.Helper()
 	_, err := in.load(t)
 	if err == nil {
@@ -97,7 +97,7 @@ func TestDefaults(t *testing.T) {
 		MetricsAddress: ":9001", MetricsPath: "/metrics", LogFormat: "text", LogLevel: "info",
 		Queue: Queue{Visibility: 20 * time.Second, ManagedTag: "aws-node-termination-handler/managed"},
 	}
-	if d := diff(want, input{}.must(t)); d != "" {
+	if d := diff(want, sources{}.must(t)); d != "" {
 		t.Error(d)
 	}
 }
@@ -105,16 +105,16 @@ func TestDefaults(t *testing.T) {
 func TestPrecedence(t *testing.T) {
 	const file, published = "drainTimeout: 3", "drainTimeout: 4"
 	for name, c := range map[string]struct {
-		input
+		sources
 		published string
 		want      int
 	}{
-		"flag":           {input{env{"DRAIN_TIMEOUT": "2"}, []string{"--drain-timeout=1"}, file}, published, 1},
-		"variable":       {input{env: env{"DRAIN_TIMEOUT": "2"}, file: file}, published, 2},
-		"empty variable": {input{env: env{"DRAIN_TIMEOUT": ` "" `}, file: file}, published, 3},
-		"published":      {input{file: "drainTimeout:"}, published, 4},
-		"empty flag":     {input{env{"DRAIN_TIMEOUT": "2"}, []string{"--drain-timeout="}, file}, published, 300},
-		"default":        {input{}, "", 300},
+		"flag":           {sources{env{"DRAIN_TIMEOUT": "2"}, []string{"--drain-timeout=1"}, file}, published, 1},
+		"variable":       {sources{env: env{"DRAIN_TIMEOUT": "2"}, file: file}, published, 2},
+		"empty variable": {sources{env: env{"DRAIN_TIMEOUT": ` "" `}, file: file}, published, 3},
+		"published":      {sources{file: "drainTimeout:"}, published, 4},
+		"empty flag":     {sources{env{"DRAIN_TIMEOUT": "2"}, []string{"--drain-timeout="}, file}, published, 300},
+		"default":        {sources{}, "", 300},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cfg, err := c.must(t).Over(c.published)
@@ -200,17 +200,17 @@ func TestEachSettingReachesItsField(t *testing.T) {
 			}},
 		{env{"ESTAFETTE_LOG_FORMAT": "v3", "LOG_FORMAT": "console"}, func(*Config, *plan.Policy, *plan.NoticePolicy) {}},
 	} {
-		want := input{}.must(t)
+		want := sources{}.must(t)
 		c.want(want, &want.Plan.Default, &want.Plan.Notices)
-		if d := diff(want, input{env: c.env}.must(t)); d != "" {
+		if d := diff(want, sources{env: c.env}.must(t)); d != "" {
 			t.Errorf("%v:\n%s", c.env, d)
 		}
 	}
 }
 
 func TestEstafettesFlags(t *testing.T) {
-	want := input{env: env{"WHITELIST_HOURS": "09:00 - 12:00", "BLACKLIST_HOURS": "Sat; Sun", "INTERVAL": "60", "DRAIN_TIMEOUT": "100"}}.must(t)
-	got := input{args: []string{"-w", "09:00 - 12:00", "-b", "Sat", "-b", "Sun", "-i", "60", "-f", "a: b", "--drain-timeout", "100"}}.must(t)
+	want := sources{env: env{"WHITELIST_HOURS": "09:00 - 12:00", "BLACKLIST_HOURS": "Sat; Sun", "INTERVAL": "60", "DRAIN_TIMEOUT": "100"}}.must(t)
+	got := sources{args: []string{"-w", "09:00 - 12:00", "-b", "Sat", "-b", "Sun", "-i", "60", "-f", "a: b", "--drain-timeout", "100"}}.must(t)
 	if d := diff(want, got); d != "" {
 		t.Error(d)
 	}
@@ -254,13 +254,13 @@ func TestABadValueNamesTheSettingThePieceAndTheFix(t *testing.T) {
 		{"CONFIG_FILE", "absent.yaml", "absent.yaml", "no such file"},
 		{"MANAGED_TAG", strings.Repeat("x", maxValue+1), "limit", "64 KiB"},
 	} {
-		input{env: env{c[0]: c[1]}}.refused(t, c[0], c[2], c[3])
+		sources{env: env{c[0]: c[1]}}.refused(t, c[0], c[2], c[3])
 	}
-	input{env: env{"MIN_AGE": "x"}, args: []string{"--min-gap=y", "-b", "z"}}.refused(t, "MIN_AGE: ", "MIN_GAP (--min-gap)", "BLACKLIST_HOURS", "(--blacklist-hours)")
+	sources{env: env{"MIN_AGE": "x"}, args: []string{"--min-gap=y", "-b", "z"}}.refused(t, "MIN_AGE: ", "MIN_GAP (--min-gap)", "BLACKLIST_HOURS", "(--blacklist-hours)")
 }
 
 func TestSecretsStayOutOfErrors(t *testing.T) {
-	for _, in := range []input{
+	for _, in := range []sources{
 		{env: env{"WEBHOOK_URL": "hooks.example/s3cret"}},
 		{env: env{"WEBHOOK_URL": "https://hooks.example/%s3cret"}},
 		{env: env{"WEBHOOK_PROXY": "ftp://me:s3cret@proxy"}},
@@ -279,7 +279,7 @@ func TestSecretsStayOutOfErrors(t *testing.T) {
 }
 
 func TestWarnings(t *testing.T) {
-	for want, in := range map[string]input{
+	for want, in := range map[string]sources{
 		"TAINT_NODE is aws-node-termination-handler's": {env: env{"TAINT_NODE": "true"}},
 		"MAX_AGE is only 12m":                          {env: env{"MAX_AGE": "720"}},
 		"nothing in config.yaml":                       {file: "# minAge: 1h"},
@@ -312,7 +312,7 @@ func TestScope(t *testing.T) {
 		{env{"FILTERS": "key: a, b; other: c"}, env{spot: "true", "key": "b"}, fleet.Scope{}},
 		{env{"FILTERS": "key=a"}, env{"key": "a"}, filtered},
 	} {
-		if got := (input{env: c.env}).must(t).Scope(c.labels); got != c.want {
+		if got := (sources{env: c.env}).must(t).Scope(c.labels); got != c.want {
 			t.Errorf("%v makes %+v of %v, want %+v", c.env, got, c.labels, c.want)
 		}
 	}

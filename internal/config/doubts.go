@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
-	"node-recycler/internal/typed"
 )
 
 // conflicts refuses settings that are each valid but cannot hold together.
@@ -16,11 +16,11 @@ func (d *draft) conflicts(l layer) error {
 	var errs []error
 	if p.MaxAge != 0 && p.MaxAge <= p.MinAge {
 		errs = append(errs, fmt.Errorf(`%s: %s is not above MIN_AGE, %s; raise it (a bare number is seconds: write "12h" or "7d") or lower MIN_AGE`,
-			l.label("MAX_AGE"), typed.FormatDuration(p.MaxAge), typed.FormatDuration(p.MinAge)))
+			l.label("MAX_AGE"), input.FormatDuration(p.MaxAge), input.FormatDuration(p.MinAge)))
 	}
 	if p.LoadBalancerDelay >= p.DrainTimeout {
 		errs = append(errs, fmt.Errorf("%s: %s leaves nothing of DRAIN_TIMEOUT, %s, for pods to leave in; lower it or raise DRAIN_TIMEOUT",
-			l.label("LOAD_BALANCER_DELAY"), typed.FormatDuration(p.LoadBalancerDelay), typed.FormatDuration(p.DrainTimeout)))
+			l.label("LOAD_BALANCER_DELAY"), input.FormatDuration(p.LoadBalancerDelay), input.FormatDuration(p.DrainTimeout)))
 	}
 	if d.Plan.Notices.QueueAlways && d.Queue.URL == "" {
 		errs = append(errs, fmt.Errorf("%s: true needs a queue; set QUEUE_URL", l.label("ENABLE_SQS_TERMINATION_DRAINING")))
@@ -45,7 +45,7 @@ func (d *draft) doubts() []string {
 func policyDoubts(p *plan.Policy) []string {
 	var doubts []string
 	if p.MaxAge != 0 && p.MaxAge < time.Hour {
-		doubts = append(doubts, fmt.Sprintf(`MAX_AGE is only %s, so nodes are replaced all the time; a bare number is seconds: write "12h" or "7d"`, typed.FormatDuration(p.MaxAge)))
+		doubts = append(doubts, fmt.Sprintf(`MAX_AGE is only %s, so nodes are replaced all the time; a bare number is seconds: write "12h" or "7d"`, input.FormatDuration(p.MaxAge)))
 	}
 	if p.MinAge+p.DrainTimeout+p.SafetyMargin >= fleet.PreemptibleLife && p.MaxAge == 0 {
 		doubts = append(doubts, "MIN_AGE, DRAIN_TIMEOUT and SAFETY_MARGIN add up to 24h or more, so no preemptible node can be retired as planned")
@@ -62,7 +62,7 @@ func unhonoured(getenv func(string) string) []string {
 	var warnings []string
 	for _, v := range handlerVariables() {
 		for _, name := range v.names {
-			if typed.Trim(getenv(name)) != "" {
+			if input.Trim(getenv(name)) != "" {
 				warnings = append(warnings, name+" is aws-node-termination-handler's and is ignored: "+v.instead)
 			}
 		}

@@ -11,8 +11,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
-	"node-recycler/internal/typed"
 )
 
 const (
@@ -41,7 +41,7 @@ func readFile(path string) (layer, error) {
 		return layer{}, fmt.Errorf("%s (--config): %w", configFile, err)
 	}
 	defer func() { _ = file.Close() }()
-	data, err := typed.ReadText(file, maxFile)
+	data, err := input.ReadText(file, maxFile)
 	if err != nil {
 		return layer{}, fmt.Errorf("%s (--config): %s: %w", configFile, path, err)
 	}
@@ -88,7 +88,7 @@ func (r *reader) keys(allowed func(setting) bool) []string {
 
 // fold makes drainTimeout, DRAIN_TIMEOUT and --drain-timeout the same key.
 func fold(key string) string {
-	return strings.ToLower(strings.NewReplacer("_", "", "-", "", " ", "").Replace(typed.Trim(key)))
+	return strings.ToLower(strings.NewReplacer("_", "", "-", "", " ", "").Replace(input.Trim(key)))
 }
 
 // fields returns a mapping's values by their known keys. Null is as if absent.
@@ -106,7 +106,7 @@ func (r *reader) fields(n *yaml.Node, known []string) (map[string]*yaml.Node, er
 		switch {
 		case !ok && r.published:
 			r.warnings = append(r.warnings, fmt.Sprintf("%s have %s, which this release does not take from there; use the controller's release",
-				r.source, typed.Quote(pair[0].Value)))
+				r.source, input.Quote(pair[0].Value)))
 		case !ok:
 			return nil, fmt.Errorf("%s: %w", r.at(pair[0]), r.unknown(pair[0].Value, known))
 		case lines[key] != 0:
@@ -136,13 +136,13 @@ func (r *reader) unknown(key string, known []string) error {
 	case i >= 0 && slices.Contains(known, selectorKey) && r.settings[i].parser.shape != selectorShape:
 		return fmt.Errorf("%s cannot differ from pool to pool; set it at the top level", key)
 	}
-	if nearest := typed.Nearest(fold(key), known); nearest != "" {
-		return fmt.Errorf("unknown key %s; did you mean %q?", typed.Quote(key), nearest)
+	if nearest := input.Nearest(fold(key), known); nearest != "" {
+		return fmt.Errorf("unknown key %s; did you mean %q?", input.Quote(key), nearest)
 	}
 	if len(known) < 5 {
-		return fmt.Errorf("unknown key %s; the keys here are %s", typed.Quote(key), strings.Join(known, ", "))
+		return fmt.Errorf("unknown key %s; the keys here are %s", input.Quote(key), strings.Join(known, ", "))
 	}
-	return fmt.Errorf(`unknown key %s; check its indentation, or see "node-recycler run --help" for the settings`, typed.Quote(key))
+	return fmt.Errorf(`unknown key %s; check its indentation, or see "node-recycler run --help" for the settings`, input.Quote(key))
 }
 
 func (r *reader) layer(fields map[string]*yaml.Node) (l layer, err error) {
@@ -215,7 +215,7 @@ func (r *reader) pool(n *yaml.Node) (p pool, err error) {
 
 func poolName(text string) (string, error) {
 	if text == "" || len(text) > 63 || strings.ContainsFunc(text, func(c rune) bool { return !unicode.IsPrint(c) }) {
-		return "", fmt.Errorf("%s is not a name; write 1 to 63 characters on one line", typed.Quote(text))
+		return "", fmt.Errorf("%s is not a name; write 1 to 63 characters on one line", input.Quote(text))
 	}
 	return text, nil
 }
@@ -248,7 +248,7 @@ func healthyStatus(condition string) string {
 
 func conditionName(text string) (string, error) {
 	if len(validation.IsQualifiedName(text)) > 0 {
-		return "", fmt.Errorf(`%s is not a node condition; write its type, such as "KernelDeadlock"`, typed.Quote(text))
+		return "", fmt.Errorf(`%s is not a node condition; write its type, such as "KernelDeadlock"`, input.Quote(text))
 	}
 	if strings.EqualFold(text, "Ready") {
 		return "Ready", nil
@@ -257,11 +257,11 @@ func conditionName(text string) (string, error) {
 }
 
 func conditionStatus(text string) (string, error) {
-	switch b, err := typed.Bool(text); {
+	switch b, err := input.Bool(text); {
 	case strings.EqualFold(text, "Unknown"):
 		return "Unknown", nil
 	case err != nil:
-		return "", fmt.Errorf("%s is not a status; write True, False or Unknown", typed.Quote(text))
+		return "", fmt.Errorf("%s is not a status; write True, False or Unknown", input.Quote(text))
 	case b:
 		return "True", nil
 	}

@@ -49,7 +49,7 @@ func TestTheFileMeansWhatTheVariablesWould(t *testing.T) {
 		"metricsListenAddress: :9101":                           {"METRICS_LISTEN_ADDRESS": ":9101"},
 		"webhookHeaders: {A: 010, B: '{x}'}":                    {"WEBHOOK_HEADERS": `{"A": "010", "B": "{x}"}`},
 	} {
-		if d := diff(input{env: variables}.must(t), input{file: file}.must(t)); d != "" {
+		if d := diff(sources{env: variables}.must(t), sources{file: file}.must(t)); d != "" {
 			t.Errorf("%q:\n%s", file, d)
 		}
 	}
@@ -61,7 +61,7 @@ func TestLabelsInTheFile(t *testing.T) {
 		"filters: {a: [x, y], b: true}\nnodeSelector: {c: z}",
 		"filters:\n- a: x, y\n- 'b: true'\nnodeSelector: [c, '!d']",
 	} {
-		c := input{file: file}.must(t)
+		c := sources{file: file}.must(t)
 		if !c.Scope(env{"a": "y", "b": "true", "c": "z"}).Managed || c.Scope(env{"a": "y", "b": "true"}).Managed || c.Scope(env{"a": "y", "c": "z"}).Filtered {
 			t.Errorf("%q selects the wrong nodes", file)
 		}
@@ -69,7 +69,7 @@ func TestLabelsInTheFile(t *testing.T) {
 }
 
 func TestAPoolOverridesTheFinalValues(t *testing.T) {
-	c := input{file: poolsFile, env: env{"DRAIN_TIMEOUT": "10m", "MAX_UNAVAILABLE": "3"}}.must(t)
+	c := sources{file: poolsFile, env: env{"DRAIN_TIMEOUT": "10m", "MAX_UNAVAILABLE": "3"}}.must(t)
 	for want, labels := range map[string]env{"batch": {"pool": "gpu", "accelerator": "t4"}, "gpu": {"accelerator": "t4"}, "": {"pool": "web"}} {
 		if got := c.Scope(labels).Override; got != want {
 			t.Errorf("%v gets override %q, want %q", labels, got, want)
@@ -118,25 +118,25 @@ func TestABadFileNamesTheLineAndTheFix(t *testing.T) {
 		"repairConditions: [{condition: ready, status: true, after: 1m}]": "how a healthy node looks",
 		strings.Repeat("#\n", maxFile):                                    "limit of 256 KiB",
 	} {
-		input{file: file}.refused(t, want)
+		sources{file: file}.refused(t, want)
 	}
 }
 
 func TestPublishedSettingsPlanTheSameAndHoldNoSecret(t *testing.T) {
 	shared := env{"TIMEZONE": "Asia/Tokyo", "FILTERS": "a: b", "BLACKLIST_HOURS": "Mon\u00a009:00–10:00\nTue", "HEARTBEAT_INTERVAL": "-1", "QUEUE_URL": "https://sqs.example/1/q"}
-	want := input{file: poolsFile, env: shared}.must(t)
-	published := input{file: poolsFile, env: shared, args: []string{
+	want := sources{file: poolsFile, env: shared}.must(t)
+	published := sources{file: poolsFile, env: shared, args: []string{
 		"--webhook-url=https://h.example/s3cret", "--webhook-proxy=http://s3cret", `--webhook-headers={"A":"s3cret"}`,
 		"--webhook-template=s3cret", "--gcp-endpoint=https://s3cret", "--kubeconfig=s3cret", "--dry-run",
 	}}.must(t).Publish()
 	if strings.Contains(published, "s3cret") {
 		t.Errorf("published:\n%s", published)
 	}
-	laptop, err := input{}.must(t).Over(published)
+	laptop, err := sources{}.must(t).Over(published)
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, got := range []*Config{laptop, input{file: published}.must(t)} {
+	for _, got := range []*Config{laptop, sources{file: published}.must(t)} {
 		if d := diff(want, got); d != "" {
 			t.Error(d)
 		}
@@ -147,7 +147,7 @@ func TestPublishedSettingsPlanTheSameAndHoldNoSecret(t *testing.T) {
 }
 
 func TestPublishedKeysThatDoNotBelongOnlyWarn(t *testing.T) {
-	c, err := input{}.must(t).Over("minAge: 1h\nfromTheFuture: [1]\ngcpEndpoint: https://elsewhere.example\npools: [{name: a, selector: a, alsoNew: 1}]")
+	c, err := sources{}.must(t).Over("minAge: 1h\nfromTheFuture: [1]\ngcpEndpoint: https://elsewhere.example\npools: [{name: a, selector: a, alsoNew: 1}]")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"node-recycler/internal/typed"
+	"node-recycler/internal/input"
 )
 
 func selector(target *labels.Selector) parser { return into(target, selectorShape, parseSelector) }
@@ -18,7 +18,7 @@ func parseSelector(text string) (labels.Selector, error) {
 	s, err := labels.Parse(text)
 	if err != nil || s.Empty() {
 		// The library's own message is a page of regular expressions.
-		return nil, fmt.Errorf(`%s is not a label selector; write it as for kubectl -l: "pool=batch", "pool in (a, b), !gpu"`, typed.Quote(text))
+		return nil, fmt.Errorf(`%s is not a label selector; write it as for kubectl -l: "pool=batch", "pool in (a, b), !gpu"`, input.Quote(text))
 	}
 	return s, nil
 }
@@ -27,7 +27,7 @@ func filters(target *labels.Selector) parser { return into(target, filtersShape,
 
 func parseFilters(text string) (labels.Selector, error) {
 	refuse := func(piece, why string) (labels.Selector, error) {
-		return nil, fmt.Errorf(`%s %s; write "key: a, b; other: c"`, typed.Quote(piece), why)
+		return nil, fmt.Errorf(`%s %s; write "key: a, b; other: c"`, input.Quote(piece), why)
 	}
 	all := labels.NewSelector()
 	var keys []string
@@ -36,7 +36,7 @@ func parseFilters(text string) (labels.Selector, error) {
 		if cut < 0 {
 			return refuse(filter, "has no colon")
 		}
-		key, values := typed.Trim(filter[:cut]), pieces(filter[cut+1:], ",")
+		key, values := input.Trim(filter[:cut]), pieces(filter[cut+1:], ",")
 		switch {
 		case len(validation.IsQualifiedName(key)) > 0:
 			return refuse(key, "is not a label key")
@@ -66,7 +66,7 @@ func parseFilters(text string) (labels.Selector, error) {
 func pieces(text, separators string) []string {
 	var out []string
 	for _, piece := range strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(separators, r) }) {
-		if piece = typed.Trim(piece); piece != "" {
+		if piece = input.Trim(piece); piece != "" {
 			out = append(out, piece)
 		}
 	}
@@ -76,7 +76,7 @@ func pieces(text, separators string) []string {
 func namespace(target *string) parser {
 	return into(target, "name", func(text string) (string, error) {
 		if len(validation.IsDNS1123Label(text)) > 0 {
-			return "", fmt.Errorf("%s is not a namespace; write lower-case letters, digits and dashes", typed.Quote(text))
+			return "", fmt.Errorf("%s is not a namespace; write lower-case letters, digits and dashes", input.Quote(text))
 		}
 		return text, nil
 	})

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
-	"node-recycler/internal/typed"
 	"node-recycler/windows"
 )
 
@@ -68,8 +68,8 @@ func Load(flags *pflag.FlagSet, getenv func(string) string) (*Config, error) {
 	given := layer{values: map[string]value{}, warnings: unhonoured(getenv)}
 	for _, s := range declared() {
 		if flag := flags.Lookup(s.flag()); flag != nil && flag.Changed {
-			given.values[s.name] = value{typed.Trim(flag.Value.String()), "--" + s.flag()}
-		} else if text := typed.Trim(getenv(s.name)); text != "" && s.reach != flagOnly {
+			given.values[s.name] = value{input.Trim(flag.Value.String()), "--" + s.flag()}
+		} else if text := input.Trim(getenv(s.name)); text != "" && s.reach != flagOnly {
 			given.values[s.name] = value{text: text}
 		}
 	}

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"node-recycler/internal/typed"
+	"node-recycler/internal/input"
 )
 
 const (
@@ -35,7 +35,7 @@ func quoteURL(text string) string {
 	if strings.Contains(text, "@") {
 		return secretHidden
 	}
-	return typed.Quote(text)
+	return input.Quote(text)
 }
 
 func secretURL(target *string, schemes ...string) parser {
@@ -68,7 +68,7 @@ func gcpEndpoint(target *string) parser {
 			return "", fmt.Errorf("%s is not just a scheme and a host; write it like https://compute.googleapis.com", quoteURL(text))
 		}
 		if host := u.Hostname(); u.Scheme == "http" && host != "localhost" && !net.ParseIP(host).IsLoopback() {
-			return "", fmt.Errorf("%s is plain http, which is for loopback only; write https://", typed.Quote(text))
+			return "", fmt.Errorf("%s is plain http, which is for loopback only; write https://", input.Quote(text))
 		}
 		return u.Scheme + "://" + u.Host, nil
 	})
@@ -91,7 +91,7 @@ func region(target *string) parser {
 	return into(target, "name", func(text string) (string, error) {
 		name := strings.ToLower(text)
 		if strings.Trim(name, lowerAndDigits+"-") != "" {
-			return "", fmt.Errorf(`%s is not a region; write it like "eu-west-1"`, typed.Quote(text))
+			return "", fmt.Errorf(`%s is not a region; write it like "eu-west-1"`, input.Quote(text))
 		}
 		return name, nil
 	})
@@ -108,7 +108,7 @@ func address(target *string) parser {
 			_, err = strconv.ParseUint(port, 10, 16)
 		}
 		if err != nil || strings.ContainsAny(host, "/ ") {
-			return "", fmt.Errorf(`%s is not an address to listen on; write ":9001" or "127.0.0.1:9001"`, typed.Quote(text))
+			return "", fmt.Errorf(`%s is not an address to listen on; write ":9001" or "127.0.0.1:9001"`, input.Quote(text))
 		}
 		return full, nil
 	})
@@ -118,11 +118,11 @@ func route(target *string) parser {
 	return into(target, "path", func(text string) (string, error) {
 		clean := path.Clean("/" + text)
 		if strings.Trim(strings.ToLower(clean), lowerAndDigits+"/-_.") != "" {
-			return "", fmt.Errorf(`%s is not a plain path; write letters, digits and "/-_.", such as "/metrics"`, typed.Quote(text))
+			return "", fmt.Errorf(`%s is not a plain path; write letters, digits and "/-_.", such as "/metrics"`, input.Quote(text))
 		}
 		first, _, _ := strings.Cut(clean[1:], "/")
 		if slices.Contains([]string{"", "healthz", "readyz", "liveness", "api", "assets"}, first) {
-			return "", fmt.Errorf(`%s is taken by the status page or a health check; choose another, such as "/metrics"`, typed.Quote(text))
+			return "", fmt.Errorf(`%s is taken by the status page or a health check; choose another, such as "/metrics"`, input.Quote(text))
 		}
 		return clean, nil
 	})

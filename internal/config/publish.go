@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"node-recycler/internal/typed"
+	"node-recycler/internal/input"
 )
 
 // Publish returns the settings that are neither secret nor about this process
@@ -42,7 +42,7 @@ func (l layer) writeConditions(out *strings.Builder, indent string) {
 	}
 	var items []string
 	for _, t := range l.conditions {
-		items = append(items, fmt.Sprintf("{condition: %q, status: %q, after: %s}", t.Condition, t.Status, typed.FormatDuration(t.After)))
+		items = append(items, fmt.Sprintf("{condition: %q, status: %q, after: %s}", t.Condition, t.Status, input.FormatDuration(t.After)))
 	}
 	fmt.Fprintf(out, "%s%s: [%s]\n", indent, conditionsKey, strings.Join(items, ", "))
 }

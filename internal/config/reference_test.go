@@ -40,7 +40,7 @@ func TestTheReferenceIsInStepWithTheCode(t *testing.T) {
 func TestTheReferencesExampleLoadsWithoutWarnings(t *testing.T) {
 	_, rest, _ := strings.Cut(readReference(t), "```yaml\n")
 	example, _, _ := strings.Cut(rest, "```")
-	if c := (input{file: example}).must(t); len(c.Overrides()) == 0 || len(c.Warnings) > 0 {
+	if c := (sources{file: example}).must(t); len(c.Overrides()) == 0 || len(c.Warnings) > 0 {
 		t.Errorf("pools are %q and warnings %q", c.Overrides(), c.Warnings)
 	}
 }

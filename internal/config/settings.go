@@ -4,8 +4,8 @@ import (
 	"strings"
 	"time"
 
+	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
-	"node-recycler/internal/typed"
 )
 
 // Group is a heading in help and in the reference.
@@ -50,7 +50,7 @@ const (
 	blacklist  = "BLACKLIST_HOURS"
 	timezone   = "TIMEZONE"
 
-	day  = typed.Day
+	day  = input.Day
 	week = 7 * day
 	year = 365 * day
 )

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
-	"node-recycler/internal/typed"
 )
 
 // shape is the kind of value that a setting takes. Help shows it, and it
@@ -53,21 +53,21 @@ func text(target *string, s shape) parser {
 // rules are checked later, as a calendar, together with the zone.
 func rules(target *string) parser { return text(target, rulesShape) }
 
-func boolean(target *bool) parser { return into(target, boolShape, typed.Bool) }
+func boolean(target *bool) parser { return into(target, boolShape, input.Bool) }
 
 func tristate(target **bool) parser {
 	return into(target, boolShape, func(text string) (*bool, error) {
-		b, err := typed.Bool(text)
+		b, err := input.Bool(text)
 		return &b, err
 	})
 }
 
 func duration(target *time.Duration, least, most time.Duration) parser {
-	bounds := typed.FormatDuration(least) + " to " + typed.FormatDuration(most)
+	bounds := input.FormatDuration(least) + " to " + input.FormatDuration(most)
 	p := into(target, "duration", func(text string) (time.Duration, error) {
-		d, err := typed.Duration(text)
+		d, err := input.Duration(text)
 		if err == nil && (d < least || d > most) {
-			err = fmt.Errorf("%s is out of range; write a duration from %s", typed.Quote(text), bounds)
+			err = fmt.Errorf("%s is out of range; write a duration from %s", input.Quote(text), bounds)
 		}
 		return d, err
 	})
@@ -113,7 +113,7 @@ func share(target *plan.Share) parser {
 		default:
 			return plan.Share{Value: value, Percent: percent}, nil
 		}
-		return plan.Share{}, fmt.Errorf(`%s %s; write a count from 1, such as "2", or a percentage from "1%%" to "100%%"`, typed.Quote(text), problem)
+		return plan.Share{}, fmt.Errorf(`%s %s; write a count from 1, such as "2", or a percentage from "1%%" to "100%%"`, input.Quote(text), problem)
 	})
 }
 
@@ -127,7 +127,7 @@ func choice[T ~string](target *T, choices ...T) parser {
 			return T(word), nil
 		}
 		last := len(words) - 1
-		return "", fmt.Errorf("%s is not a choice; write %s or %s", typed.Quote(text), strings.Join(words[:last], ", "), words[last])
+		return "", fmt.Errorf("%s is not a choice; write %s or %s", input.Quote(text), strings.Join(words[:last], ", "), words[last])
 	})
 }
 

@@ -12,7 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"node-recycler/internal/typed"
+	"node-recycler/internal/input"
 )
 
 // The file is read as a tree of text. YAML's own idea of types never applies,
@@ -89,7 +89,7 @@ func scalar(n *yaml.Node) (string, error) {
 	case isNull(n):
 		return "", nil
 	}
-	return typed.Trim(n.Value), nil
+	return input.Trim(n.Value), nil
 }
 
 // joined reads one value, or a list of them.

@@ -1,7 +1,7 @@
-// Package typed reads values and files the way people type and save them. It
+// Package input reads values and files the way people type and save them. It
 // knows no setting and no command: its errors quote the value and say how to
 // write it, and the caller adds what the value was for.
-package typed
+package input
 
 import (
 	"fmt"
