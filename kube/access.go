@@ -54,7 +54,7 @@ func Rules() []Rule {
 // credentials have each of the Rules. It changes nothing.
 func (c *Client) CheckAccess(ctx context.Context) []fleet.Finding {
 	api := fleet.Finding{Verdict: fleet.OK, Subject: "kubernetes api", Detail: c.host + " answers"}
-	err := c.do(ctx, "get "+c.host+"/version", func(ctx context.Context) error {
+	err := c.Do(ctx, "get "+c.host+"/version", func(ctx context.Context) error {
 		_, err := c.core.RESTClient().Get().AbsPath("/version").SetHeader("Accept", "application/json").DoRaw(ctx)
 		return err
 	})
@@ -87,7 +87,7 @@ func (c *Client) review(ctx context.Context, r Rule) fleet.Finding {
 		where, role = "in namespace "+c.namespace, "Role in namespace "+c.namespace
 	}
 	ask := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attributes}}
-	answer, err := fetch(ctx, c, "review access", func(ctx context.Context) (*authorizationv1.SelfSubjectAccessReview, error) {
+	answer, err := Fetch(ctx, c, "review access", func(ctx context.Context) (*authorizationv1.SelfSubjectAccessReview, error) {
 		return c.authorization.SelfSubjectAccessReviews().Create(ctx, ask, metav1.CreateOptions{})
 	})
 

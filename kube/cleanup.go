@@ -51,7 +51,7 @@ func (c *Client) Cleanup(ctx context.Context) (Cleaned, error) {
 		writers sync.WaitGroup
 	)
 	slots := make(chan struct{}, cleanupWriters)
-	listErr := c.eachNode(ctx, func(full *corev1.Node) {
+	listErr := c.EachNode(ctx, func(full *corev1.Node) {
 		slots <- struct{}{}
 		writers.Go(func() {
 			defer func() { <-slots }()
@@ -77,7 +77,7 @@ func (c *Client) Cleanup(ctx context.Context) (Cleaned, error) {
 
 	remove := func(resource string, send func(context.Context, string, metav1.DeleteOptions) error) error {
 		what := resource + " " + c.ledgerKey()
-		err := c.do(ctx, "delete "+what, func(ctx context.Context) error { return send(ctx, Name, metav1.DeleteOptions{}) })
+		err := c.Do(ctx, "delete "+what, func(ctx context.Context) error { return send(ctx, Name, metav1.DeleteOptions{}) })
 		if err == nil {
 			done.Deleted = append(done.Deleted, what)
 		}
@@ -137,7 +137,7 @@ func cleanupPatch(full *corev1.Node) (patch, CleanedNode) {
 // for its pods to go. One that does not exist has stopped.
 func (c *Client) StopDeployment(ctx context.Context, name string) error {
 	api, what := c.apps.Deployments(c.namespace), "deployment "+c.namespace+"/"+name
-	deployment, err := fetch(ctx, c, "get "+what, func(ctx context.Context) (*appsv1.Deployment, error) {
+	deployment, err := Fetch(ctx, c, "get "+what, func(ctx context.Context) (*appsv1.Deployment, error) {
 		return api.Get(ctx, name, metav1.GetOptions{})
 	})
 	if err != nil {
@@ -147,7 +147,7 @@ func (c *Client) StopDeployment(ctx context.Context, name string) error {
 	if err != nil {
 		return fmt.Errorf("read the selector of %s: %w", what, err)
 	}
-	err = c.do(ctx, "scale "+what, func(ctx context.Context) error {
+	err = c.Do(ctx, "scale "+what, func(ctx context.Context) error {
 		return c.apps.RESTClient().Patch(types.MergePatchType).Namespace(c.namespace).Resource("deployments").Name(name).
 			SubResource("scale").Body([]byte(`{"spec":{"replicas":0}}`)).Do(ctx).Error()
 	})
@@ -157,8 +157,8 @@ func (c *Client) StopDeployment(ctx context.Context, name string) error {
 
 	for giveUp := time.Now().Add(stopTimeout); ; {
 		var running []string
-		err := c.eachPod(ctx, "list pods of "+what, c.namespace, metav1.ListOptions{LabelSelector: selector.String()}, func(pod *corev1.Pod) {
-			if !finished(pod) && (pod.Name != c.podName || pod.Namespace != c.podNamespace) {
+		err := c.EachPod(ctx, "list pods of "+what, c.namespace, metav1.ListOptions{LabelSelector: selector.String()}, func(pod *corev1.Pod) {
+			if !Finished(pod) && (pod.Name != c.podName || pod.Namespace != c.podNamespace) {
 				running = append(running, pod.Name)
 			}
 		})

@@ -62,6 +62,7 @@ type Client struct {
 	coordination  coordinationclient.CoordinationV1Interface
 	authorization authorizationclient.AuthorizationV1Interface
 
+	config       *rest.Config
 	host         string
 	namespace    string
 	podName      string
@@ -111,6 +112,7 @@ func Connect(o Options) (*Client, error) {
 	// A rate limit would queue a preemption's evictions behind bulk work.
 	// Concurrency is bounded instead, and client-go obeys Retry-After.
 	config.QPS = -1
+	c.config = config
 	if err := c.buildClients(config); err != nil {
 		return nil, fmt.Errorf("the credentials for %s cannot be used: %w", c.host, err)
 	}
@@ -131,6 +133,9 @@ func (c *Client) buildClients(config *rest.Config) error {
 	c.authorization, errs[5] = authorizationclient.NewForConfigAndClient(config, shared)
 	return cmp.Or(errs[:]...)
 }
+
+// RESTConfig returns the Client's settings and credentials, for another clientset.
+func (c *Client) RESTConfig() *rest.Config { return rest.CopyConfig(c.config) }
 
 // Host is the API server's address.
 func (c *Client) Host() string { return c.host }

@@ -172,7 +172,7 @@ func (k *Cluster) DeleteNode(ctx context.Context, n *fleet.Node) error {
 	}
 	opts := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(types.UID(n.UID)), ResourceVersion: &n.Version}}
 	_, err := k.nodes.quietly(n.Name, func() (*fleet.Node, error) {
-		held, err := fetch(ctx, k.Client, fmt.Sprintf("delete node %q", n.Name), func(ctx context.Context) (*corev1.Node, error) {
+		held, err := Fetch(ctx, k.Client, fmt.Sprintf("delete node %q", n.Name), func(ctx context.Context) (*corev1.Node, error) {
 			reply, err := k.core.RESTClient().Delete().Resource("nodes").Name(n.Name).Body(opts).Do(ctx).Get()
 			if full, ok := reply.(*corev1.Node); ok && len(full.Finalizers) > 0 {
 				return full, nil

@@ -13,11 +13,11 @@ import (
 
 // The ConfigMap's label, and its keys. Each key has one writer.
 const (
-	controllerLabel = fleet.Prefix + "controller"
+	ControllerLabel = fleet.Prefix + "controller"
 
 	stateKey    = "state"
 	steeringKey = "steering"
-	settingsKey = "settings"
+	SettingsKey = "settings"
 )
 
 // A ConfigMap holds 1 MiB, which these share.
@@ -89,11 +89,11 @@ func (c *Client) PublishSettings(ctx context.Context, text string) error {
 		cm, err := c.getConfigMap(ctx)
 		switch {
 		case errors.Is(err, fleet.ErrGone):
-			_, err = c.createConfigMap(ctx, settingsKey, text)
-		case err == nil && (cm.Data[settingsKey] != text || cm.Labels[controllerLabel] != "true"):
+			_, err = c.createConfigMap(ctx, SettingsKey, text)
+		case err == nil && (cm.Data[SettingsKey] != text || cm.Labels[ControllerLabel] != "true"):
 			_, err = c.patchConfigMap(ctx, patch{
-				Metadata: patchMetadata{Labels: edits{controllerLabel: new("true")}},
-				Data:     edits{settingsKey: &text},
+				Metadata: patchMetadata{Labels: edits{ControllerLabel: new("true")}},
+				Data:     edits{SettingsKey: &text},
 			})
 		}
 		return err
@@ -103,7 +103,7 @@ func (c *Client) PublishSettings(ctx context.Context, text string) error {
 func (c *Client) ledgerKey() string { return c.namespace + "/" + Name }
 
 func (c *Client) getConfigMap(ctx context.Context) (*corev1.ConfigMap, error) {
-	return fetch(ctx, c, "get configmap "+c.ledgerKey(), func(ctx context.Context) (*corev1.ConfigMap, error) {
+	return Fetch(ctx, c, "get configmap "+c.ledgerKey(), func(ctx context.Context) (*corev1.ConfigMap, error) {
 		return c.core.ConfigMaps(c.namespace).Get(ctx, Name, metav1.GetOptions{})
 	})
 }
@@ -114,10 +114,10 @@ func (c *Client) patchConfigMap(ctx context.Context, p patch) (*corev1.ConfigMap
 
 func (c *Client) createConfigMap(ctx context.Context, key, text string) (*corev1.ConfigMap, error) {
 	cm := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: Name, Labels: map[string]string{controllerLabel: "true"}},
+		ObjectMeta: metav1.ObjectMeta{Name: Name, Labels: map[string]string{ControllerLabel: "true"}},
 		Data:       map[string]string{key: text},
 	}
-	return fetch(ctx, c, "create configmap "+c.ledgerKey(), func(ctx context.Context) (*corev1.ConfigMap, error) {
+	return Fetch(ctx, c, "create configmap "+c.ledgerKey(), func(ctx context.Context) (*corev1.ConfigMap, error) {
 		created, err := c.core.ConfigMaps(c.namespace).Create(ctx, cm, metav1.CreateOptions{})
 		return created, c.needsNamespace(err)
 	})

@@ -181,7 +181,7 @@ func (r *Recorder) write(ctx context.Context, event *corev1.Event) {
 			event.InvolvedObject.UID = cm.UID
 		}
 	}
-	err := c.do(ctx, "create event", func(ctx context.Context) error {
+	err := c.Do(ctx, "create event", func(ctx context.Context) error {
 		_, err := c.core.Events(event.Namespace).Create(ctx, event, metav1.CreateOptions{})
 		return err
 	})

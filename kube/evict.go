@@ -15,7 +15,7 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-const severalBudgets = "several disruption budgets"
+const severalPDBs = "several disruption budgets"
 
 // Evict asks, once, for the pod with this UID to leave. A grace of 0 leaves the
 // pod its own. It fails with *fleet.BlockedError if a budget says no, and with
@@ -28,7 +28,7 @@ func (c *Client) Evict(ctx context.Context, pod fleet.Pod, grace time.Duration) 
 	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: opts}
 
 	var namespaceEnding bool
-	err := c.do(ctx, "evict pod "+pod.Key(), func(ctx context.Context) error {
+	err := c.Do(ctx, "evict pod "+pod.Key(), func(ctx context.Context) error {
 		// Left to itself, client-go would wait out a budget's Retry-After ten times.
 		err := c.core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
 			MaxRetries(0).Body(eviction).Do(ctx).Error()
@@ -53,7 +53,7 @@ func (c *Client) DeletePod(ctx context.Context, pod fleet.Pod, grace time.Durati
 }
 
 func (c *Client) deletePod(ctx context.Context, pod fleet.Pod, opts *metav1.DeleteOptions) error {
-	return c.do(ctx, "delete pod "+pod.Key(), func(ctx context.Context) error {
+	return c.Do(ctx, "delete pod "+pod.Key(), func(ctx context.Context) error {
 		err := c.core.Pods(pod.Namespace).Delete(ctx, pod.Name, *opts)
 		if replaced(err) {
 			return fleet.ErrGone
@@ -103,7 +103,7 @@ func blockedBy(failure *apierrors.StatusError) string {
 	case status.Code == http.StatusForbidden && d != nil && d.Kind == "poddisruptionbudget":
 		return "disruption budget " + d.Name // it is negative, or has too many evictions pending
 	case strings.Contains(status.Message, "more than one PodDisruptionBudget"):
-		return severalBudgets
+		return severalPDBs
 	case strings.HasPrefix(status.Message, "admission webhook ") && strings.Contains(status.Message, " denied the request"):
 		// Some operators guard their pods so, and move them in their own time.
 		return "admission webhook " + strings.Trim(wordAfter(status.Message, "admission webhook "), `"`)

@@ -46,8 +46,8 @@ func (c *Client) FindController(ctx context.Context, namespace string) (Controll
 		return Controller{}, fmt.Errorf("%w, in namespaces %s: choose one with -n", ErrSeveralControllers, strings.Join(namespaces, ", "))
 	}
 
-	controller := Controller{Namespace: found[0].Namespace, Settings: found[0].Data[settingsKey]}
-	controller.Leader, err = c.In(controller.Namespace).leader(ctx)
+	controller := Controller{Namespace: found[0].Namespace, Settings: found[0].Data[SettingsKey]}
+	controller.Leader, err = c.In(controller.Namespace).Leader(ctx)
 	controller.Live = controller.Leader != ""
 	controller.NoLease = errors.Is(err, fleet.ErrGone) || errors.Is(err, fleet.ErrDenied)
 	if err != nil && !controller.NoLease {
@@ -70,8 +70,8 @@ func (c *Client) findConfigMaps(ctx context.Context, namespace string) ([]*corev
 	}
 
 	var found []*corev1.ConfigMap
-	opts := metav1.ListOptions{LabelSelector: controllerLabel + "=true", FieldSelector: metav1.ObjectNameField + "=" + Name}
-	err := eachPage(ctx, c, "list configmaps", opts, c.core.ConfigMaps(metav1.NamespaceAll).List, func(page *corev1.ConfigMapList) {
+	opts := metav1.ListOptions{LabelSelector: ControllerLabel + "=true", FieldSelector: metav1.ObjectNameField + "=" + Name}
+	err := EachPage(ctx, c, "list configmaps", opts, c.core.ConfigMaps(metav1.NamespaceAll).List, func(page *corev1.ConfigMapList) {
 		for i := range page.Items {
 			found = append(found, &page.Items[i])
 		}

@@ -161,9 +161,9 @@ func (l *leaseLock) release(ctx context.Context) {
 	}
 }
 
-// leader returns who holds the lease, if anyone has renewed it lately.
-func (c *Client) leader(ctx context.Context) (string, error) {
-	lease, err := fetch(ctx, c, "get lease "+c.ledgerKey(), func(ctx context.Context) (*coordinationv1.Lease, error) {
+// Leader returns who holds the lease, if anyone has renewed it lately.
+func (c *Client) Leader(ctx context.Context) (string, error) {
+	lease, err := Fetch(ctx, c, "get lease "+c.ledgerKey(), func(ctx context.Context) (*coordinationv1.Lease, error) {
 		return c.coordination.Leases(c.namespace).Get(ctx, Name, metav1.GetOptions{})
 	})
 	if err != nil {

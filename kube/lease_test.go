@@ -69,7 +69,7 @@ func TestALeaderStopsOnSightOfAnother(t *testing.T) {
 	must(w.Admin.CoordinationV1().Leases(home).Patch(t.Context(), Name, types.MergePatchType, []byte(`{"spec":{"holderIdentity":"other"}}`), metav1.PatchOptions{}))(t)
 	w.await("it to stop", p.stopped)
 	fails(t, <-p.result, ErrLeaseLost)
-	equal(t, "holder", must(w.client.leader(t.Context()))(t), "other")
+	equal(t, "holder", must(w.client.Leader(t.Context()))(t), "other")
 }
 
 func TestALeaderThatCannotRenewStops(t *testing.T) {

@@ -29,7 +29,7 @@ func (c *Client) ReadSnapshot(ctx context.Context) (fleet.Snapshot, error) {
 // ListNodes reads every Node, sorted by name.
 func (c *Client) ListNodes(ctx context.Context) ([]*fleet.Node, error) {
 	var nodes []*fleet.Node
-	if err := c.eachNode(ctx, func(full *corev1.Node) { nodes = append(nodes, c.reader.Node(full)) }); err != nil {
+	if err := c.EachNode(ctx, func(full *corev1.Node) { nodes = append(nodes, c.reader.Node(full)) }); err != nil {
 		return nil, err
 	}
 	sortNodes(nodes)
@@ -98,6 +98,24 @@ func (c *Client) updateNotices(ctx context.Context, get func(context.Context, st
 	return full, err
 }
 
+// Unmark undoes the cordon and the exclusion of n, if they are ours, and removes
+// our state and these annotations. It fails with fleet.ErrConflict if the Node is
+// no longer at n.Version.
+func (c *Client) Unmark(ctx context.Context, n *fleet.Node, annotations []string) error {
+	want := n.Unmarked()
+	want.State = fleet.State{}
+	p, err := marksPatch(n, want)
+	if err != nil {
+		return err
+	}
+	p.Metadata.Annotations = edits{fleet.StateAnnotation: nil}
+	for _, key := range annotations {
+		p.Metadata.Annotations[key] = nil
+	}
+	_, err = c.patchNode(ctx, n.Name, p)
+	return err
+}
+
 func marksPatch(n *fleet.Node, want fleet.Marks) (patch, error) {
 	annotations := edits{fleet.StateAnnotation: nil}
 	if !want.State.Empty() {
@@ -127,8 +145,9 @@ func marksPatch(n *fleet.Node, want fleet.Marks) (patch, error) {
 	return p, nil
 }
 
-func (c *Client) eachNode(ctx context.Context, visit func(*corev1.Node)) error {
-	return eachPage(ctx, c, "list nodes", metav1.ListOptions{}, c.core.Nodes().List, func(page *corev1.NodeList) {
+// EachNode lists the Nodes a page at a time.
+func (c *Client) EachNode(ctx context.Context, visit func(*corev1.Node)) error {
+	return EachPage(ctx, c, "list nodes", metav1.ListOptions{}, c.core.Nodes().List, func(page *corev1.NodeList) {
 		for i := range page.Items {
 			visit(&page.Items[i])
 		}
@@ -139,7 +158,7 @@ func (c *Client) getNode(ctx context.Context, name string) (*corev1.Node, error)
 	if err := checkNodeName(name); err != nil {
 		return nil, err
 	}
-	return fetch(ctx, c, fmt.Sprintf("get node %q", name), func(ctx context.Context) (*corev1.Node, error) {
+	return Fetch(ctx, c, fmt.Sprintf("get node %q", name), func(ctx context.Context) (*corev1.Node, error) {
 		return c.core.Nodes().Get(ctx, name, metav1.GetOptions{})
 	})
 }

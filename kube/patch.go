@@ -49,7 +49,7 @@ func sendPatch[T any](ctx context.Context, c *Client, api patchable[T], resource
 		var none T
 		return none, fmt.Errorf("%s: %w", what, err)
 	}
-	return fetch(ctx, c, what, func(ctx context.Context) (T, error) {
+	return Fetch(ctx, c, what, func(ctx context.Context) (T, error) {
 		return api.Patch(ctx, name, types.MergePatchType, body, metav1.PatchOptions{})
 	})
 }

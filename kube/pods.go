@@ -38,10 +38,10 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 		UID:             string(full.UID),
 		Created:         full.CreationTimestamp.UTC(),
 		Grace:           corev1.DefaultTerminationGracePeriodSeconds * time.Second,
-		StaysOnNode:     resident(full),
-		Finished:        finished(full),
+		StaysOnNode:     StaysOnNode(full),
+		Finished:        Finished(full),
 		Critical:        critical(full),
-		Self:            full.Name == c.podName && full.Namespace == c.podNamespace,
+		Self:            c.IsSelf(full),
 		ToleratesCordon: toleratesCordon(full),
 	}}
 	if grace := full.Spec.TerminationGracePeriodSeconds; grace != nil {
@@ -60,13 +60,20 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 // seconds stops at 68 years, so that a grace of "for ever" overflows nothing.
 func seconds(n int64) time.Duration { return time.Duration(min(n, math.MaxInt32)) * time.Second }
 
-func resident(pod *corev1.Pod) bool {
+// IsSelf reports whether this process runs in the pod.
+func (c *Client) IsSelf(pod *corev1.Pod) bool {
+	return pod.Name == c.podName && pod.Namespace == c.podNamespace
+}
+
+// StaysOnNode reports whether the pod is a DaemonSet's or a mirror pod, which no drain removes.
+func StaysOnNode(pod *corev1.Pod) bool {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return mirror || owner != nil && owner.Kind == "DaemonSet"
 }
 
-func finished(pod *corev1.Pod) bool {
+// Finished reports whether the pod has succeeded or failed.
+func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
@@ -125,8 +132,9 @@ func onNode(node string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String(), Limit: 500}
 }
 
-func (c *Client) eachPod(ctx context.Context, what, namespace string, opts metav1.ListOptions, visit func(*corev1.Pod)) error {
-	return eachPage(ctx, c, what, opts, c.core.Pods(namespace).List, func(page *corev1.PodList) {
+// EachPod lists pods a page at a time. An error begins with what.
+func (c *Client) EachPod(ctx context.Context, what, namespace string, opts metav1.ListOptions, visit func(*corev1.Pod)) error {
+	return EachPage(ctx, c, what, opts, c.core.Pods(namespace).List, func(page *corev1.PodList) {
 		for i := range page.Items {
 			visit(&page.Items[i])
 		}
@@ -143,7 +151,7 @@ func (c *Client) eachPodOn(ctx context.Context, node string, visit func(*corev1.
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	return c.eachPod(ctx, fmt.Sprintf("list pods of node %q", node), metav1.NamespaceAll, onNode(node), visit)
+	return c.EachPod(ctx, fmt.Sprintf("list pods of node %q", node), metav1.NamespaceAll, onNode(node), visit)
 }
 
 // ListPods reads a node's pods from the API server.

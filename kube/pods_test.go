@@ -88,7 +88,7 @@ func TestABlockedEvictionIsAskedOnceAndNamesItsBudget(t *testing.T) {
 		pdb.Name = name
 		w.addBudget(pdb, 1, 0, 1)
 	}
-	for name, want := range map[string]string{"spent": "disruption budget spent", "unprocessed": "disruption budget unprocessed", "twice": severalBudgets} {
+	for name, want := range map[string]string{"spent": "disruption budget spent", "unprocessed": "disruption budget unprocessed", "twice": severalPDBs} {
 		var blocked *fleet.BlockedError
 		if err := w.client.Evict(ctx, w.addPod(running(name, "a")), 0); !errors.As(err, &blocked) || blocked.By != want {
 			t.Errorf("%s: got %v, want it blocked by %s", name, err, want)

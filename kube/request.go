@@ -27,9 +27,10 @@ const (
 	maxInFlight = 96
 )
 
-// do is doNow in its turn. The wait counts against the request's time, so that
+// Do makes one request, bounded in time. Its error begins with what, and wraps
+// one of package fleet's if any applies. The wait counts against the request's time, so that
 // nothing is sent long after it was decided on.
-func (c *Client) do(ctx context.Context, what string, send func(context.Context) error) error {
+func (c *Client) Do(ctx context.Context, what string, send func(context.Context) error) error {
 	return c.doNow(ctx, what, func(ctx context.Context) error {
 		select {
 		case c.inFlight <- struct{}{}:
@@ -49,10 +50,10 @@ func (c *Client) doNow(ctx context.Context, what string, send func(context.Conte
 	return c.settle(ctx, what, send(bounded))
 }
 
-// fetch is do for a request with a result.
-func fetch[T any](ctx context.Context, c *Client, what string, send func(context.Context) (T, error)) (T, error) {
+// Fetch is Do for a request with a result.
+func Fetch[T any](ctx context.Context, c *Client, what string, send func(context.Context) (T, error)) (T, error) {
 	var result T
-	err := c.do(ctx, what, func(ctx context.Context) (err error) {
+	err := c.Do(ctx, what, func(ctx context.Context) (err error) {
 		result, err = send(ctx)
 		return err
 	})
@@ -100,15 +101,15 @@ func errorKind(err error) error {
 // expired reports whether the server no longer has the version we asked for.
 func expired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
 
-// eachPage reads one consistent list, a page at a time.
-func eachPage[L metav1.ListInterface](ctx context.Context, c *Client, what string, opts metav1.ListOptions,
+// EachPage reads one consistent list, a page at a time.
+func EachPage[L metav1.ListInterface](ctx context.Context, c *Client, what string, opts metav1.ListOptions,
 	list func(context.Context, metav1.ListOptions) (L, error), visit func(L),
 ) error {
 	if opts.Limit == 0 {
 		opts.Limit = pageSize
 	}
 	for {
-		page, err := fetch(ctx, c, what, func(ctx context.Context) (L, error) { return list(ctx, opts) })
+		page, err := Fetch(ctx, c, what, func(ctx context.Context) (L, error) { return list(ctx, opts) })
 		if err != nil {
 			return err
 		}

@@ -16,7 +16,7 @@ import (
 func (c *Client) SweepShutdownPods(ctx context.Context) ([]string, error) {
 	var dead []fleet.Pod
 	failed := metav1.ListOptions{FieldSelector: "status.phase=" + string(corev1.PodFailed)}
-	err := c.eachPod(ctx, "list failed pods", metav1.NamespaceAll, failed, func(pod *corev1.Pod) {
+	err := c.EachPod(ctx, "list failed pods", metav1.NamespaceAll, failed, func(pod *corev1.Pod) {
 		if leftByShutdown(pod) {
 			dead = append(dead, fleet.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)})
 		}

@@ -53,7 +53,7 @@ func (k *Cluster) attachedTo(ctx context.Context, node string) ([]string, error)
 	defer a.mu.Unlock()
 	if a.begun.Before(asked) {
 		begun, byNode := time.Now(), map[string][]string{}
-		err := eachPage(ctx, k.Client, "list volumeattachments", metav1.ListOptions{Limit: 500}, k.storage.VolumeAttachments().List,
+		err := EachPage(ctx, k.Client, "list volumeattachments", metav1.ListOptions{Limit: 500}, k.storage.VolumeAttachments().List,
 			func(page *storagev1.VolumeAttachmentList) {
 				for i := range page.Items {
 					spec := &page.Items[i].Spec
@@ -74,7 +74,7 @@ func (k *Cluster) attachedTo(ctx context.Context, node string) ([]string, error)
 func (c *Client) stayingVolumes(ctx context.Context, node string) (map[string]bool, error) {
 	var held []types.NamespacedName
 	err := c.eachPodOn(ctx, node, func(pod *corev1.Pod) {
-		if resident(pod) || toleratesCordon(pod) && pod.DeletionTimestamp == nil && !finished(pod) {
+		if StaysOnNode(pod) || toleratesCordon(pod) && pod.DeletionTimestamp == nil && !Finished(pod) {
 			held = append(held, claims(pod)...)
 		}
 	})
@@ -83,7 +83,7 @@ func (c *Client) stayingVolumes(ctx context.Context, node string) (map[string]bo
 	}
 	volumes := map[string]bool{}
 	for _, name := range held {
-		claim, err := fetch(ctx, c, "get persistentvolumeclaim "+name.String(), func(ctx context.Context) (*corev1.PersistentVolumeClaim, error) {
+		claim, err := Fetch(ctx, c, "get persistentvolumeclaim "+name.String(), func(ctx context.Context) (*corev1.PersistentVolumeClaim, error) {
 			return c.core.PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 		})
 		if err == nil {

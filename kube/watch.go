@@ -62,7 +62,7 @@ func (w *watcher[T, L]) broken() error {
 func (w *watcher[T, L]) list(ctx context.Context) (string, error) {
 	var at string
 	keys, known := map[string]bool{}, w.known()
-	err := eachPage(ctx, w.client, "list "+w.what, w.opts, w.api.List, func(page L) {
+	err := EachPage(ctx, w.client, "list "+w.what, w.opts, w.api.List, func(page L) {
 		if at == "" {
 			at = page.GetResourceVersion()
 			w.rewind(known, parseVersion(at))

@@ -22,8 +22,8 @@ func (c *Client) CheckWorkloads(ctx context.Context, nodes []*fleet.Node) []flee
 		s.managed[n.Name] = n.Scope.Managed
 	}
 	var err error
-	if s.budgets, err = c.listBudgets(ctx); err == nil {
-		err = c.eachPod(ctx, "list pods", metav1.NamespaceAll, metav1.ListOptions{}, s.add)
+	if s.budgets, err = c.ListPDBs(ctx); err == nil {
+		err = c.EachPod(ctx, "list pods", metav1.NamespaceAll, metav1.ListOptions{}, s.add)
 	}
 	if err != nil {
 		return []fleet.Finding{{
@@ -36,7 +36,7 @@ func (c *Client) CheckWorkloads(ctx context.Context, nodes []*fleet.Node) []flee
 
 type workloadSurvey struct {
 	managed   map[string]bool
-	budgets   disruptionBudgets
+	budgets   PDBs
 	workloads map[string]workload
 	barred    map[string]fleet.Finding // by subject
 }
@@ -48,7 +48,7 @@ type workload struct {
 }
 
 func (s *workloadSurvey) add(pod *corev1.Pod) {
-	if resident(pod) || finished(pod) || pod.DeletionTimestamp != nil {
+	if StaysOnNode(pod) || Finished(pod) || pod.DeletionTimestamp != nil {
 		return
 	}
 	if name, ok := workloadName(pod); ok {
@@ -60,8 +60,8 @@ func (s *workloadSurvey) add(pod *corev1.Pod) {
 		}
 		s.workloads[name] = w
 	}
-	if barring := s.budgets.barring(pod); len(barring) > 1 {
-		subject := "disruption budgets: " + pod.Namespace + "/" + budgetNames(barring)
+	if barring := s.budgets.Blocking(pod); len(barring) > 1 {
+		subject := "disruption budgets: " + pod.Namespace + "/" + PDBNames(barring)
 		s.barred[subject] = fleet.Finding{
 			Verdict: fleet.Warning, Subject: subject,
 			Detail: "they all select pod " + pod.Name + ", and a pod under several budgets can never be evicted",
@@ -86,14 +86,14 @@ func workloadName(pod *corev1.Pod) (string, bool) {
 func (s *workloadSurvey) budgetFindings() []fleet.Finding {
 	for namespace, budgets := range s.budgets {
 		for _, b := range budgets {
-			if b.never == "" {
+			if b.NeverAllows == "" {
 				continue
 			}
-			subject := "disruption budget: " + namespace + "/" + b.name
+			subject := "disruption budget: " + namespace + "/" + b.Name
 			s.barred[subject] = fleet.Finding{
 				Verdict: fleet.Warning, Subject: subject,
-				Detail: "it can never allow an eviction: " + b.never,
-				Fix:    fmt.Sprintf("add a replica, or allow one pod to be unavailable: kubectl -n %s edit pdb %s", namespace, b.name),
+				Detail: "it can never allow an eviction: " + b.NeverAllows,
+				Fix:    fmt.Sprintf("add a replica, or allow one pod to be unavailable: kubectl -n %s edit pdb %s", namespace, b.Name),
 			}
 		}
 	}

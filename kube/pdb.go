@@ -1,0 +1,128 @@
+package kube
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"node-recycler/internal/fleet"
+)
+
+// PDB is what we keep of a PodDisruptionBudget.
+type PDB struct {
+	Name string
+	// NeverAllows says why the PDB can never allow the eviction of a ready pod.
+	// It is empty if the PDB can, now or later.
+	NeverAllows string
+
+	selector labels.Selector
+	// allowsUnready means that a pod that is not ready can always be evicted.
+	allowsUnready bool
+}
+
+// PDBs holds the cluster's PDBs by namespace.
+type PDBs map[string][]PDB
+
+// ListPDBs reads every PDB from the API server.
+func (c *Client) ListPDBs(ctx context.Context) (PDBs, error) {
+	pdbs := PDBs{}
+	err := EachPage(ctx, c, "list poddisruptionbudgets", metav1.ListOptions{Limit: 500}, c.policy.PodDisruptionBudgets(metav1.NamespaceAll).List,
+		func(page *policyv1.PodDisruptionBudgetList) {
+			for i := range page.Items {
+				pdbs.add(&page.Items[i])
+			}
+		})
+	return pdbs, err
+}
+
+func (p PDBs) add(pdb *policyv1.PodDisruptionBudget) {
+	selector, err := metav1.LabelSelectorAsSelector(pdb.Spec.Selector)
+	if err != nil {
+		return // The API server treats an invalid selector as one that matches no pod.
+	}
+	policy, status := pdb.Spec.UnhealthyPodEvictionPolicy, pdb.Status
+	p[pdb.Namespace] = append(p[pdb.Namespace], PDB{
+		Name: pdb.Name, NeverAllows: neverAllows(pdb), selector: selector,
+		allowsUnready: policy != nil && *policy == policyv1.AlwaysAllow ||
+			status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy,
+	})
+}
+
+// neverAllows gives a reason only if it is certain. A PDB that allows no
+// disruption at the moment may allow one later.
+func neverAllows(pdb *policyv1.PodDisruptionBudget) string {
+	spec, status := pdb.Spec, pdb.Status
+	current := status.ObservedGeneration == pdb.Generation
+	switch {
+	case current && status.DisruptionsAllowed > 0:
+		return ""
+	case spec.MaxUnavailable != nil && (*spec.MaxUnavailable == intstr.FromInt32(0) || spec.MaxUnavailable.StrVal == "0%"):
+		return "maxUnavailable is 0"
+	case spec.MinAvailable == nil:
+		return ""
+	case spec.MinAvailable.StrVal == "100%", current && status.ExpectedPods > 0 && status.DesiredHealthy >= status.ExpectedPods:
+		return "minAvailable " + spec.MinAvailable.String() + " is all of its pods"
+	}
+	return ""
+}
+
+// Blocking returns the PDBs that will never let the pod be evicted. That is
+// either one PDB that allows nothing, or several of any kind, because the API
+// server refuses to evict a pod that has more than one.
+func (p PDBs) Blocking(pod *corev1.Pod) []PDB {
+	if StaysOnNode(pod) || Finished(pod) || pod.Status.Phase == corev1.PodPending || pod.DeletionTimestamp != nil {
+		return nil
+	}
+	var matching []PDB
+	for _, pdb := range p[pod.Namespace] {
+		if pdb.selector.Matches(labels.Set(pod.Labels)) {
+			matching = append(matching, pdb)
+		}
+	}
+	if len(matching) == 1 && (matching[0].NeverAllows == "" || matching[0].allowsUnready && !ready(pod)) {
+		return nil
+	}
+	return matching
+}
+
+func ready(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// Unevictable returns the node's pods whose PDBs can never allow their eviction.
+func (c *Client) Unevictable(ctx context.Context, node string) ([]fleet.Block, error) {
+	pdbs, err := c.ListPDBs(ctx)
+	if err != nil || len(pdbs) == 0 {
+		return nil, err
+	}
+	var blocks []fleet.Block
+	err = c.eachPodOn(ctx, node, func(pod *corev1.Pod) {
+		switch blocking := pdbs.Blocking(pod); {
+		case len(blocking) == 1:
+			blocks = append(blocks, fleet.Block{Pod: keyOf(pod), By: "disruption budget " + blocking[0].Name})
+		case len(blocking) > 1:
+			blocks = append(blocks, fleet.Block{Pod: keyOf(pod), By: severalPDBs + " (" + PDBNames(blocking) + ")"})
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return blocks, nil
+}
+
+// PDBNames returns the names of the PDBs, separated by commas.
+func PDBNames(pdbs []PDB) string {
+	names := make([]string, len(pdbs))
+	for i, pdb := range pdbs {
+		names[i] = pdb.Name
+	}
+	return strings.Join(names, ", ")
+}
