@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,10 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"node-recycler/internal/admin"
 	"node-recycler/internal/config"
+	"node-recycler/internal/controller"
 	"node-recycler/internal/controller/gate"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/report"
+	"node-recycler/internal/input"
 	"node-recycler/kube"
 )
 
@@ -38,14 +39,12 @@ It checks the credentials that it runs with. For the controller's, run it in tha
 }
 
 func (a *app) check(ctx context.Context, cfg *config.Config) error {
-	if cfg.Webhook.URL != "" {
-		if _, err := report.NewWebhook(webhookOptions(cfg)); err != nil {
-			return inputError{err}
-		}
+	if _, err := controller.NewWebhook(cfg, nil, nil); err != nil {
+		return err
 	}
 	var findings []fleet.Finding
 	switch r, err := a.connect(ctx, cfg); {
-	case errors.As(err, new(inputError)):
+	case input.IsInvalid(err):
 		return err
 	case err != nil:
 		findings = append(checkSettings(cfg, a.now()), fleet.Finding{Verdict: fleet.Failure, Subject: "kubernetes api", Detail: err.Error()})
@@ -104,68 +103,32 @@ func (a *app) identity(r *remote) fleet.Finding {
 
 func (r *remote) checkCluster(ctx context.Context) []fleet.Finding {
 	nodes, err := r.ListNodes(ctx)
-	clouds := newClouds(r.cfg, nil)
-	findings := checkPermissions(ctx, r.cfg, r.Client, clouds, nodes)
+	clouds := controller.NewClouds(r.cfg, nil)
+	findings := checkPermissions(ctx, r.Client, clouds, nodes)
 	if err != nil {
 		return append(findings, fleet.Finding{
 			Verdict: fleet.Failure, Subject: "nodes", Detail: err.Error(),
 			Fix: "mend that, and check again: without the nodes, clouds and workloads cannot be checked",
 		})
 	}
-	return slices.Concat(findings, checkSelection(r.cfg, clouds, nodes), r.CheckWorkloads(ctx, nodes))
+	return slices.Concat(findings, admin.CheckSelection(r.cfg, clouds.Providers, nodes), r.CheckWorkloads(ctx, nodes))
 }
 
 // checkPermissions tries all that retiring these nodes would need: Kubernetes,
 // each cloud that a managed node is on, and the queue. It changes nothing.
-func checkPermissions(ctx context.Context, cfg *config.Config, client *kube.Client, c clouds, nodes []*fleet.Node) []fleet.Finding {
+func checkPermissions(ctx context.Context, client *kube.Client, c controller.Clouds, nodes []*fleet.Node) []fleet.Finding {
 	var access, queue []fleet.Finding
-	perCloud := make([][]fleet.Finding, len(c.byScheme))
+	perCloud := make([][]fleet.Finding, len(c.Providers))
 	var checks sync.WaitGroup
 	checks.Go(func() { access = client.CheckAccess(ctx) })
-	for i, scheme := range c.schemes() {
-		if n := gate.SampleNode(nodes, scheme); n != nil {
-			checks.Go(func() { perCloud[i] = c.byScheme[scheme].check(ctx, n) })
+	for i, p := range c.Providers {
+		if n := gate.SampleNode(nodes, p.Scheme()); n != nil {
+			checks.Go(func() { perCloud[i] = p.Check(ctx, n) })
 		}
 	}
-	if cfg.Queue.URL != "" {
-		checks.Go(func() { queue = c.aws.CheckQueue(ctx, queueOptions(cfg)) })
-	}
+	checks.Go(func() { queue = c.CheckQueue(ctx) })
 	checks.Wait()
 	return slices.Concat(access, slices.Concat(perCloud...), queue)
-}
-
-// checkSelection finds selectors that select nothing, or what we cannot retire.
-func checkSelection(cfg *config.Config, c clouds, nodes []*fleet.Node) []fleet.Finding {
-	var managed, cloudless []string
-	for _, n := range nodes {
-		if n.Scope.Managed {
-			managed = append(managed, n.Name)
-			if _, known := c.byScheme[n.Cloud()]; !known {
-				cloudless = append(cloudless, n.Name)
-			}
-		}
-	}
-	f := fleet.Finding{Verdict: fleet.OK, Subject: "nodes", Detail: fmt.Sprintf("%d of %d are managed", len(managed), len(nodes))}
-	switch {
-	case len(managed) == 0:
-		f.Verdict, f.Detail = fleet.Warning, f.Detail+", so no VM would be deleted and the right to do so was not checked"
-		f.Fix = "unless cloud notices are all you want, set NODE_SELECTOR and FILTERS to match your nodes"
-	case len(cloudless) > 0:
-		f.Verdict = fleet.Warning
-		f.Detail += fmt.Sprintf(", but the providerID of %d (such as %s) names neither %s",
-			len(cloudless), cloudless[0], strings.Join(c.schemes(), " nor "))
-		f.Fix = "leave those out with NODE_SELECTOR or FILTERS"
-	}
-	findings := []fleet.Finding{f}
-	for _, name := range cfg.Overrides() {
-		if !slices.ContainsFunc(nodes, func(n *fleet.Node) bool { return n.Scope.Override == name }) {
-			findings = append(findings, fleet.Finding{
-				Verdict: fleet.Warning, Subject: "pool " + name, Detail: "this override applies to no node",
-				Fix: "check its selector, and that no earlier one takes its nodes",
-			})
-		}
-	}
-	return findings
 }
 
 // printFindings fails if any finding is a failure.

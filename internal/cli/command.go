@@ -127,7 +127,7 @@ func (a *app) parseTime(zone *time.Location, flag, text string) (time.Time, erro
 	}
 	t, err := input.Time(text, now, zone)
 	if err != nil {
-		return t, badInput("%s: %w", flag, err)
+		return t, input.Errorf("%s: %w", flag, err)
 	}
 	return t, nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"node-recycler/internal/backoff"
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/input"
@@ -161,7 +162,7 @@ func (a *app) demoAddress(given string) (string, error) {
 		host = "127.0.0.1"
 	}
 	if err != nil || !net.ParseIP(host).IsLoopback() {
-		return "", badInput("--listen: %s is not a loopback address; write one such as 127.0.0.1:9001", input.Quote(given))
+		return "", input.Errorf("--listen: %s is not a loopback address; write one such as 127.0.0.1:9001", input.Quote(given))
 	}
 	return net.JoinHostPort(host, port), nil
 }
@@ -189,7 +190,7 @@ func (a *app) serveDemo(ctx context.Context, address string) error {
 	go func() { served <- server.Serve(ctx) }()
 	for d.nextFrame(ctx) == nil {
 		shown.Store(d.Plan())
-		sleep(ctx, demoFrame)
+		backoff.Sleep(ctx, demoFrame)
 	}
 	return <-served
 }

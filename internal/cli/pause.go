@@ -11,6 +11,7 @@ import (
 
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
 )
 
@@ -42,7 +43,7 @@ cloud still takes preemptible VMs at 24 hours.`,
 
 func (a *app) pause(ctx context.Context, cfg *config.Config, o pauseOptions) error {
 	if len(o.reason) > maxReason {
-		return badInput("--reason is longer than the limit of %d bytes; shorten it", maxReason)
+		return input.Errorf("--reason is longer than the limit of %d bytes; shorten it", maxReason)
 	}
 	r, err := a.connectToController(ctx, cfg)
 	if err != nil {

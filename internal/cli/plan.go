@@ -10,7 +10,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"node-recycler/internal/config"
+	"node-recycler/internal/controller"
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
 	"node-recycler/internal/report"
 )
@@ -93,14 +95,14 @@ func (a *app) readNodes(ctx context.Context, cfg *config.Config, path string) ([
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {
-			return nil, badInput("-f: %w; for plan, -f is a file of nodes, and filters are --filters", err)
+			return nil, input.Errorf("-f: %w; for plan, -f is a file of nodes, and filters are --filters", err)
 		}
 		defer func() { _ = file.Close() }()
 		in, name = file, path
 	}
-	nodes, err := nodeReader(cfg).ReadNodes(interruptible(ctx, in), name)
+	nodes, err := controller.NodeReader(cfg).ReadNodes(interruptible(ctx, in), name)
 	if err != nil && ctx.Err() == nil {
-		err = inputError{err}
+		err = input.Invalid(err)
 	}
 	return nodes, err
 }

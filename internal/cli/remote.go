@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"node-recycler/internal/config"
+	"node-recycler/internal/controller"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/input"
 	"node-recycler/kube"
@@ -33,9 +34,9 @@ type remote struct {
 
 // connect looks for the controller. It is no error if there is none to be seen.
 func (a *app) connect(ctx context.Context, cfg *config.Config) (*remote, error) {
-	client, err := kube.Connect(kubeOptions(cfg))
+	client, err := controller.Connect(cfg, nil, nil)
 	if err != nil {
-		return nil, inputError{err}
+		return nil, err
 	}
 	r := &remote{Client: client, cfg: cfg}
 	r.controller, err = client.FindController(ctx, cmp.Or(cfg.Namespace, cfg.PodNamespace))
@@ -44,7 +45,7 @@ func (a *app) connect(ctx context.Context, cfg *config.Config) (*remote, error) 
 		r.absent = err
 		return r, nil
 	case errors.Is(err, kube.ErrSeveralControllers):
-		return nil, inputError{err}
+		return nil, input.Invalid(err)
 	case err != nil:
 		return nil, fmt.Errorf(`cannot use the cluster at %s: %w; "kubectl get nodes" must work with the same kubeconfig and context`, client.Host(), err)
 	}
@@ -54,14 +55,15 @@ func (a *app) connect(ctx context.Context, cfg *config.Config) (*remote, error) 
 	} else {
 		a.warn("the controller's settings are left out, so what is said here may differ from what it does: " + err.Error())
 	}
-	r.Client = client.In(r.controller.Namespace).WithReader(nodeReader(r.cfg))
+	r.cfg.Plan.Installation = r.controller.Namespace
+	r.Client = client.In(r.controller.Namespace).WithReader(controller.NodeReader(r.cfg))
 	return r, nil
 }
 
 // connectToController is connect for a command that has no use without one.
 func (a *app) connectToController(ctx context.Context, cfg *config.Config) (*remote, error) {
 	if cfg.DryRun {
-		return nil, badInput("DRY_RUN is set, and this command has no dry run; unset it, or pass --dry-run=false")
+		return nil, input.Errorf("DRY_RUN is set, and this command has no dry run; unset it, or pass --dry-run=false")
 	}
 	r, err := a.connect(ctx, cfg)
 	if err != nil {

@@ -5,12 +5,13 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"node-recycler/internal/input"
 )
 
 // The exit codes.
@@ -75,7 +76,7 @@ func (a *app) main(ctx context.Context, args []string) int {
 		err = errors.New("interrupted")
 	}
 	printf(a.stderr, "node-recycler: %s\n", safeLines(err.Error()))
-	if !a.started || errors.As(err, new(inputError)) {
+	if !a.started || input.IsInvalid(err) {
 		return exitBadInput
 	}
 	return exitFailure
@@ -125,11 +126,3 @@ func withDefaultCommand(root *cobra.Command, args []string) []string {
 	}
 	return append([]string{defaultCommand}, args...)
 }
-
-// inputError is a mistake in what a person gave us, and exits with 2.
-type inputError struct{ error }
-
-func (e inputError) Unwrap() error { return e.error }
-
-// badInput is fmt.Errorf for a mistake in settings, flags or input.
-func badInput(format string, args ...any) error { return inputError{fmt.Errorf(format, args...)} }

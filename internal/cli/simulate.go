@@ -59,10 +59,10 @@ after a deletion, and the cloud takes every VM at 24 hours.`,
 
 func (a *app) simulate(ctx context.Context, cfg *config.Config, o simulateOptions) error {
 	if o.nodes < 1 || o.nodes > maxSimulatedNodes {
-		return badInput("--nodes: %d is out of range; give 1 to %d", o.nodes, maxSimulatedNodes)
+		return input.Errorf("--nodes: %d is out of range; give 1 to %d", o.nodes, maxSimulatedNodes)
 	}
 	if o.days < 1 || o.days > maxSimulatedDays {
-		return badInput("--days: %d is out of range; give 1 to %d", o.days, maxSimulatedDays)
+		return input.Errorf("--days: %d is out of range; give 1 to %d", o.days, maxSimulatedDays)
 	}
 	policy, err := policyNamed(cfg, o.pool)
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"node-recycler/internal/admin"
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
@@ -159,7 +160,7 @@ func TestCheckNoticesSelectorsThatSelectNothing(t *testing.T) {
 	cfg := settingsFrom(t, map[string]string{"CONFIG_FILE": writeTemp(t, "pools: [{name: batch, selector: a}]")})
 	var out strings.Builder
 	a := &app{stdout: &out}
-	findings := checkSelection(cfg, newClouds(cfg, nil), []*fleet.Node{{Name: "a"}})
+	findings := admin.CheckSelection(cfg, nil, []*fleet.Node{{Name: "a"}})
 	if err := a.printFindings(findings); err != nil {
 		t.Errorf("warnings alone fail the check: %v", err)
 	}

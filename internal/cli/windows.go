@@ -52,7 +52,7 @@ func (a *app) windows(cfg *config.Config, o windowsOptions) error {
 		}
 	}
 	if err := checkWindowsRange(from, to); err != nil {
-		return inputError{err}
+		return input.Invalid(err)
 	}
 	a.warn(cfg.Warnings...)
 	if o.json {
@@ -76,7 +76,7 @@ func policyNamed(cfg *config.Config, name string) (*plan.Policy, error) {
 	case policy != nil:
 		return policy, nil
 	case len(cfg.Overrides()) == 0:
-		return nil, badInput("--pool: there are no overrides; they are the pools in a --config file")
+		return nil, input.Errorf("--pool: there are no overrides; they are the pools in a --config file")
 	}
-	return nil, badInput("--pool: no override is named %s; the file has %s", input.Quote(name), strings.Join(cfg.Overrides(), ", "))
+	return nil, input.Errorf("--pool: no override is named %s; the file has %s", input.Quote(name), strings.Join(cfg.Overrides(), ", "))
 }

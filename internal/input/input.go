@@ -4,11 +4,30 @@
 package input
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
 )
+
+type invalidError struct{ error }
+
+func (e invalidError) Unwrap() error { return e.error }
+
+// Invalid marks err as a mistake in the settings, the flags or a file. It returns nil for nil.
+func Invalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return invalidError{err}
+}
+
+// Errorf is fmt.Errorf for an error that is marked as by Invalid.
+func Errorf(format string, args ...any) error { return Invalid(fmt.Errorf(format, args...)) }
+
+// IsInvalid reports whether err, or an error that it wraps, was marked by Invalid.
+func IsInvalid(err error) bool { return errors.As(err, new(invalidError)) }
 
 // Trim removes the white space and the pair of quotes that a shell, an
 // env-file or a word processor may leave around a value.

@@ -1,0 +1,81 @@
+package controller
+
+import (
+	"context"
+
+	"github.com/sirupsen/logrus"
+
+	"node-recycler/aws"
+	"node-recycler/gcp"
+	"node-recycler/internal/config"
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
+	"node-recycler/internal/report"
+	"node-recycler/kube"
+)
+
+// Clouds are the clouds that nodes can run on.
+type Clouds struct {
+	Providers []fleet.Provider
+	aws       *aws.Cloud // also reads the queue, and answers lifecycle hooks
+	queue     aws.QueueOptions
+}
+
+// NewClouds is the only place that lists the clouds. It contacts nothing, and
+// observe may be nil.
+func NewClouds(cfg *config.Config, observe func(fleet.Call)) Clouds {
+	gce := gcp.New(gcp.Options{Endpoint: cfg.GCPEndpoint, Observe: observe})
+	ec2 := aws.New(aws.Options{Region: cfg.AWSRegion, Endpoint: cfg.AWSEndpoint, Observe: observe})
+	q := cfg.Queue
+	return Clouds{Providers: []fleet.Provider{ec2, gce}, aws: ec2, queue: aws.QueueOptions{
+		URL: q.URL, CheckTag: q.ManagedTag != "", ManagedTag: q.ManagedTag,
+		DeleteIfNodeNotFound: q.DeleteUnknown, VisibilityTimeout: q.Visibility,
+	}}
+}
+
+// CheckQueue checks the permissions on the SQS queue, if there is one.
+func (c Clouds) CheckQueue(ctx context.Context) []fleet.Finding {
+	if c.queue.URL == "" {
+		return nil
+	}
+	return c.aws.CheckQueue(ctx, c.queue)
+}
+
+func (c Clouds) feeds(scheme string) []fleet.Feed {
+	for _, p := range c.Providers {
+		if p.Scheme() == scheme {
+			return p.Feeds()
+		}
+	}
+	return nil
+}
+
+// NodeReader returns the reader that applies these settings to Nodes.
+func NodeReader(cfg *config.Config) kube.Reader {
+	reader := kube.Reader{Scope: cfg.Scope, Providers: NewClouds(cfg, nil).Providers}
+	for _, t := range cfg.Conditions() {
+		reader.Conditions = append(reader.Conditions, t.Condition)
+	}
+	return reader
+}
+
+// Connect returns a client for the cluster that the settings name. It contacts
+// nothing, and log and observe may be nil.
+func Connect(cfg *config.Config, log logrus.FieldLogger, observe func(fleet.Call)) (*kube.Client, error) {
+	client, err := kube.Connect(kube.Options{
+		Kubeconfig: cfg.Kubeconfig, Context: cfg.Context, Namespace: cfg.Namespace,
+		PodName: cfg.PodName, PodNamespace: cfg.PodNamespace, Reader: NodeReader(cfg), Log: log, Observe: observe,
+	})
+	return client, input.Invalid(err)
+}
+
+// NewWebhook returns the webhook that the settings name, or nil if there is none.
+// It contacts nothing.
+func NewWebhook(cfg *config.Config, log *logrus.Entry, count func(result string)) (*report.Webhook, error) {
+	w := cfg.Webhook
+	if w.URL == "" {
+		return nil, nil
+	}
+	webhook, err := report.NewWebhook(report.WebhookOptions{URL: w.URL, Headers: w.Headers, Template: w.Template, Proxy: w.Proxy, Log: log, Count: count})
+	return webhook, input.Invalid(err)
+}

@@ -1,0 +1,142 @@
+package controller
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/sirupsen/logrus"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"node-recycler/internal/admin"
+	"node-recycler/internal/backoff"
+	"node-recycler/internal/controller/gate"
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/report"
+	"node-recycler/killer"
+	"node-recycler/kube"
+)
+
+const maxLoggedWorkloads = 20
+
+var retryBackoff = backoff.Backoff{First: time.Second, Max: 30 * time.Second}
+
+type wallClock struct{}
+
+func (wallClock) Now() time.Time                         { return time.Now() }
+func (wallClock) After(d time.Duration) <-chan time.Time { return time.After(d) }
+
+// lead runs the killer, and everything else that only one replica may run, until ctx ends.
+func (c *controller) lead(ctx context.Context, cluster *kube.Cluster) {
+	if ctx.Err() != nil {
+		return
+	}
+	c.health.SetStandby(false)
+	c.metrics.SetLeader(true)
+	defer c.health.SetStandby(true)
+	defer c.metrics.SetLeader(false)
+
+	clouds, checks := map[string]fleet.Cloud{}, map[string]func(context.Context, *fleet.Node) []fleet.Finding{}
+	for _, p := range c.clouds.Providers {
+		clouds[p.Scheme()], checks[p.Scheme()] = p, p.Check
+	}
+	g := gate.New(gate.Options{
+		Access: c.client.CheckAccess,
+		Clouds: checks, Now: time.Now, Report: func(failures []fleet.Finding) { c.logFindings(ctx, failures) },
+	})
+	sinks := []func(fleet.Event){report.NewEventLog(c.log).Record, c.metrics.Record}
+	var background sync.WaitGroup
+	defer background.Wait()
+	if c.cfg.DryRun {
+		c.log.Info("Dry run: planning only")
+	} else {
+		c.log.WithField("namespace", c.client.Namespace()).Info("Leading")
+		events := c.client.Events(ctx)
+		defer events.Close()
+		if sinks = append(sinks, events.Record); c.webhook != nil {
+			sinks = append(sinks, c.webhook.Record)
+		}
+		c.gate.Store(g)
+		defer c.gate.Store(nil)
+		c.startBackgroundWork(ctx, &background, cluster, g)
+	}
+
+	k := killer.New(killer.Options{
+		Settings: &c.cfg.Plan, Interval: c.cfg.Interval, DryRun: c.cfg.DryRun,
+		Cluster: cluster, Clouds: clouds, Hooks: c.clouds.aws,
+		Clock: wallClock{}, Preflight: g.Preflight, NewRequestID: uuid.NewString,
+		Record: func(e fleet.Event) {
+			for _, record := range sinks {
+				record(e)
+			}
+		},
+	})
+	c.killer.Store(k)
+	defer c.killer.Store(nil)
+	c.preview.Store(nil)
+	k.Run(ctx)
+}
+
+// startBackgroundWork starts what a leader does besides planning and retiring.
+func (c *controller) startBackgroundWork(ctx context.Context, background *sync.WaitGroup, cluster *kube.Cluster, g *gate.Gate) {
+	nodes := func() []*fleet.Node { return cluster.Snapshot().Nodes }
+	background.Go(func() { wait.UntilWithContext(ctx, func(ctx context.Context) { g.Check(ctx, nodes) }, gate.Interval) })
+	background.Go(func() {
+		c.retry(ctx, "publish the settings", func(ctx context.Context) error { return c.client.PublishSettings(ctx, c.cfg.Publish()) })
+	})
+	background.Go(func() {
+		c.logFindings(ctx, admin.CheckSelection(c.cfg, c.clouds.Providers, nodes()))
+		findings := c.client.CheckWorkloads(ctx, nodes())
+		c.logFindings(ctx, findings[:min(len(findings), maxLoggedWorkloads)])
+		if len(findings) > maxLoggedWorkloads {
+			c.log.Warn("More workloads have warnings; `node-recycler check` lists them all")
+		}
+	})
+	if queue := c.clouds.queue; queue.URL != "" {
+		queue.Log, queue.Count = c.log, c.metrics.CountQueueMessage
+		background.Go(func() {
+			c.logFindings(ctx, slices.DeleteFunc(c.clouds.CheckQueue(ctx), func(f fleet.Finding) bool { return f.Verdict != fleet.Failure }))
+		})
+		background.Go(func() { c.clouds.aws.Queue(queue, cluster).Run(ctx) })
+	}
+	if c.cfg.CleanShutdownPods {
+		background.Go(func() { wait.UntilWithContext(ctx, c.deleteShutdownPods, c.cfg.Interval) })
+	}
+}
+
+func (c *controller) deleteShutdownPods(ctx context.Context) {
+	pods, err := c.client.SweepShutdownPods(ctx)
+	for _, pod := range pods {
+		c.log.WithField("pod", pod).Info("Deleted a dead pod that a node shutdown left behind")
+	}
+	if err != nil && ctx.Err() == nil {
+		c.log.WithError(err).Warn("Could not delete the pods that node shutdowns left behind, and will try again")
+	}
+}
+
+// retry calls try, with backoff, until it succeeds or ctx ends.
+func (c *controller) retry(ctx context.Context, action string, try func(context.Context) error) {
+	for failures := 1; ; failures++ {
+		err := try(ctx)
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		c.log.WithError(err).Warn("Could not " + action + ", and will try again")
+		retryBackoff.Wait(ctx, failures)
+	}
+}
+
+func (c *controller) logFindings(ctx context.Context, findings []fleet.Finding) {
+	for _, f := range findings {
+		entry := c.log.WithFields(logrus.Fields{"check": f.Subject, "fix": f.Fix})
+		switch {
+		case ctx.Err() != nil: // the check was cancelled, so the finding may be wrong
+		case f.Verdict == fleet.Failure:
+			entry.Error("Check failed: " + f.Subject + ": " + f.Detail)
+		case f.Verdict == fleet.Warning:
+			entry.Warn(f.Subject + ": " + f.Detail)
+		}
+	}
+}
