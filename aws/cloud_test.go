@@ -18,13 +18,9 @@ import (
 	"node-recycler/aws"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv/asg"
-	"node-recycler/killer"
 )
 
-var (
-	_ killer.Cloud = (*aws.Cloud)(nil)
-	_ killer.Hooks = (*aws.Cloud)(nil)
-)
+var _ fleet.Provider = (*aws.Cloud)(nil)
 
 func TestMain(m *testing.M) {
 	for _, pair := range asg.Fence() {
@@ -54,6 +50,10 @@ func nodeOn(instance string) *fleet.Node {
 		Name: "node-" + instance, ProviderID: asg.ProviderID(instance), InstanceID: instance, BootID: "boot",
 		Scope: fleet.Scope{Filtered: true, Managed: true},
 	}
+}
+
+func deletionOf(instance string) fleet.Deletion {
+	return fleet.Deletion{InstanceID: instance, RequestID: "request", Confirm: func() error { return nil }}
 }
 
 func must(t *testing.T, err error) {
@@ -90,7 +90,7 @@ func TestAnInstanceIsReplacedWithoutShrinkingItsGroup(t *testing.T) {
 		t.Errorf("the group's size is %d, %v", size, err)
 	}
 	for range 2 {
-		operation, err := cloud.Delete(t.Context(), n, vm.ID, "request")
+		operation, err := cloud.Delete(t.Context(), n, deletionOf(vm.ID))
 		must(t, err)
 		if done, err := cloud.Poll(t.Context(), n, operation); !done || err != nil {
 			t.Errorf("done is %v, %v", done, err)
@@ -109,9 +109,9 @@ func TestATerminationWaitsOnItsHook(t *testing.T) {
 	a.HookTerminations(group.Name, queue)
 	n := nodeOn(group.Instances()[0])
 
-	operation, err := cloud.Delete(t.Context(), n, n.InstanceID, "request")
+	operation, err := cloud.Delete(t.Context(), n, deletionOf(n.InstanceID))
 	must(t, err)
-	_, err = cloud.Delete(t.Context(), n, n.InstanceID, "request")
+	_, err = cloud.Delete(t.Context(), n, deletionOf(n.InstanceID))
 	must(t, err)
 	if sent := len(a.Calls(asg.Terminate)); sent != 1 || queue.Len() != 1 {
 		t.Errorf("%d requests fired %d hooks", sent, queue.Len())
@@ -143,12 +143,12 @@ func TestDeleteAndPollTellFailureFromSuccess(t *testing.T) {
 	ids := a.Group(2).Instances()
 	n, lone := nodeOn(ids[0]), nodeOn(a.LoneInstance())
 
-	_, err := cloud.Delete(t.Context(), n, ids[1], "request")
+	_, err := cloud.Delete(t.Context(), n, deletionOf(ids[1]))
 	wantError(t, err, fleet.ErrRefused)
 	if len(a.Calls("")) != 0 {
 		t.Error("AWS was asked about another node's instance")
 	}
-	_, err = cloud.Delete(t.Context(), lone, lone.InstanceID, "request")
+	_, err = cloud.Delete(t.Context(), lone, deletionOf(lone.InstanceID))
 	wantError(t, err, fleet.ErrRefused)
 	_, err = cloud.Poll(t.Context(), n, n.InstanceID+"@2020-01-01T00:00:00Z")
 	wantError(t, err, fleet.ErrRefused)
@@ -156,16 +156,16 @@ func TestDeleteAndPollTellFailureFromSuccess(t *testing.T) {
 	wantError(t, err, fleet.ErrGone)
 
 	a.Fail(asg.Terminate, asg.Failure{Status: http.StatusBadRequest, Code: "ValidationError", Message: "Group web not found"})
-	_, err = cloud.Delete(t.Context(), n, n.InstanceID, "request")
+	_, err = cloud.Delete(t.Context(), n, deletionOf(n.InstanceID))
 	wantError(t, err, fleet.ErrRefused)
 	lost := asg.Unavailable()
 	a.Fail(asg.Terminate, lost)
-	_, err = cloud.Delete(t.Context(), n, n.InstanceID, "request")
+	_, err = cloud.Delete(t.Context(), n, deletionOf(n.InstanceID))
 	wantError(t, err, nil)
 
 	lost.Applied = true
 	a.Fail(asg.Terminate, lost)
-	_, err = cloud.Delete(t.Context(), n, n.InstanceID, "request")
+	_, err = cloud.Delete(t.Context(), n, deletionOf(n.InstanceID))
 	must(t, err)
 	if got := []string{a.State(ids[0]), a.State(ids[1]), a.State(lone.InstanceID)}; !slices.Equal(got, []string{"terminated", "running", "running"}) {
 		t.Errorf("the instances are %v", got)
@@ -179,7 +179,7 @@ func TestADeleteOnlyRoleCanDelete(t *testing.T) {
 
 	_, err := cloud.Lookup(t.Context(), n)
 	wantError(t, err, fleet.ErrDenied)
-	operation, err := cloud.Delete(t.Context(), n, n.InstanceID, "request")
+	operation, err := cloud.Delete(t.Context(), n, deletionOf(n.InstanceID))
 	must(t, err)
 	_, err = cloud.Poll(t.Context(), n, operation)
 	wantError(t, err, fleet.ErrDenied)

@@ -31,7 +31,7 @@ func watch(t *testing.T, url, name string) func() ([]fleet.Notice, error) {
 		cancel()
 		watching.Wait()
 	})
-	for _, feed := range Feeds() {
+	for _, feed := range New(Options{}).Feeds() {
 		if feed.Name == name {
 			watching.Go(func() {
 				feed.Watch(ctx, func(notices []fleet.Notice, err error) {

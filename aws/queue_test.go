@@ -230,7 +230,7 @@ func TestTheHookThatOurOwnTerminationFiresIsOursWithoutANode(t *testing.T) {
 	r.nodes, r.ledger.Replacements = nil, []fleet.Replacement{{Instance: n.InstanceID}}
 	r.HookTerminations(r.group, r.queue)
 	r.run(aws.QueueOptions{CheckTag: true, ManagedTag: "absent"})
-	_, err := r.cloud.Delete(t.Context(), n, n.InstanceID, "request")
+	_, err := r.cloud.Delete(t.Context(), n, deletionOf(n.InstanceID))
 	must(t, err)
 
 	r.await("stored", 1)

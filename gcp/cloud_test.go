@@ -19,6 +19,8 @@ import (
 	"node-recycler/internal/testenv/gce"
 )
 
+var _ fleet.Provider = (*Cloud)(nil)
+
 func TestMain(m *testing.M) {
 	// Whoever runs the tests, the SDK must not find a real metadata server.
 	if err := os.Setenv("GCE_METADATA_HOST", "127.0.0.1:1"); err != nil {
@@ -141,7 +143,7 @@ func TestOddProviderIDsAreRefusedWithoutARequest(t *testing.T) {
 	} {
 		n := &fleet.Node{ProviderID: id}
 		_, lookup := f.Lookup(t.Context(), n)
-		_, deletion := f.Delete(t.Context(), n, "1", firstRequest)
+		_, deletion := f.Delete(t.Context(), n, deletionOf("1", firstRequest))
 		_, poll := f.Poll(t.Context(), n, "operation-1")
 		for _, err := range []error{lookup, deletion, poll} {
 			wantError(t, err, fleet.ErrRefused)
@@ -212,7 +214,7 @@ func TestAnEmptyAnswerIsNeitherAVMNorASize(t *testing.T) {
 	wantError(t, err, errTransient)
 	_, err = f.GroupSize(t.Context(), "projects/1/zones/z/instanceGroupManagers/web")
 	wantError(t, err, errTransient)
-	_, err = f.Delete(t.Context(), n, n.InstanceID, firstRequest)
+	_, err = f.Delete(t.Context(), n, deletionOf(n.InstanceID, firstRequest))
 	wantError(t, err, errTransient)
 }
 
@@ -222,7 +224,7 @@ func TestAHangingRequestTimesOut(t *testing.T) {
 	nodes := f.addMany(gce.Zone, few+1)
 	f.api.Inject(gce.Fault{Hang: true})
 	_, lookup := f.Lookup(t.Context(), nodes[0])
-	_, deletion := f.Delete(t.Context(), nodes[0], nodes[0].InstanceID, firstRequest)
+	_, deletion := f.Delete(t.Context(), nodes[0], deletionOf(nodes[0].InstanceID, firstRequest))
 	for _, err := range []error{lookup, deletion, f.survey(t, nodes)[nodes[0].Name].err} {
 		wantError(t, err, errTransient)
 		if !errors.Is(err, context.DeadlineExceeded) {

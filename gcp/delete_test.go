@@ -16,9 +16,13 @@ const (
 	secondRequest = "6f1c1c0e-3b0a-4d55-9d57-000000000002"
 )
 
+func deletionOf(instanceID, requestID string) fleet.Deletion {
+	return fleet.Deletion{InstanceID: instanceID, RequestID: requestID, Confirm: func() error { return nil }}
+}
+
 func (f *fixture) mustDelete(t *testing.T, n *fleet.Node, requestID string) string {
 	t.Helper()
-	operation, err := f.Delete(t.Context(), n, n.InstanceID, requestID)
+	operation, err := f.Delete(t.Context(), n, deletionOf(n.InstanceID, requestID))
 	wantError(t, err, nil)
 	return operation
 }
@@ -85,7 +89,7 @@ func TestARepeatedRequestDeletesOnce(t *testing.T) {
 				lost.Skip = 1
 			}
 			f.api.Inject(lost)
-			_, err := f.Delete(t.Context(), n, n.InstanceID, firstRequest)
+			_, err := f.Delete(t.Context(), n, deletionOf(n.InstanceID, firstRequest))
 			wantError(t, err, errTransient)
 			eventually(t, "the replacement", func() bool {
 				vm, _ := f.Lookup(t.Context(), n)
@@ -114,7 +118,7 @@ func TestAReplacementUnderTheSameNameIsSpared(t *testing.T) {
 			old := f.add(gce.VM{Name: "web"})
 			f.add(gce.VM{Name: "web"})
 			c.prepare(f.api)
-			_, err := f.Delete(t.Context(), old, old.InstanceID, firstRequest)
+			_, err := f.Delete(t.Context(), old, deletionOf(old.InstanceID, firstRequest))
 			wantError(t, err, c.want)
 			f.wantDeletes(t, old.InstanceID)
 		})
@@ -140,7 +144,7 @@ func TestNothingIsSentWithoutAnID(t *testing.T) {
 	f := setUp(t)
 	n := f.add(gce.VM{Name: "web"})
 	for _, id := range []string{"", "web", "0", "-1", "+1", "1/2", "99999999999999999999"} {
-		_, err := f.Delete(t.Context(), n, id, firstRequest)
+		_, err := f.Delete(t.Context(), n, deletionOf(id, firstRequest))
 		wantError(t, err, fleet.ErrRefused)
 	}
 	f.wantDeletes(t)
@@ -160,7 +164,7 @@ func TestRejectedDeletions(t *testing.T) {
 			f := setUp(t)
 			n := f.add(c.vm)
 			f.api.SetRole(c.role)
-			_, err := f.Delete(t.Context(), n, n.InstanceID, firstRequest)
+			_, err := f.Delete(t.Context(), n, deletionOf(n.InstanceID, firstRequest))
 			wantError(t, err, c.want)
 			f.wantDeletes(t, n.InstanceID)
 		})
@@ -178,7 +182,7 @@ func TestAFailedOperationNeedsANewRequestID(t *testing.T) {
 	}
 
 	f.api.FailOperations("", "")
-	_, err = f.Delete(t.Context(), n, n.InstanceID, firstRequest)
+	_, err = f.Delete(t.Context(), n, deletionOf(n.InstanceID, firstRequest))
 	wantError(t, err, fleet.ErrRefused)
 	wantError(t, f.await(t, n, f.mustDelete(t, n, secondRequest)), nil)
 }

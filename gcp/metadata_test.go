@@ -76,7 +76,7 @@ func TestHiddenKeysAreNeverNoNotice(t *testing.T) {
 	server.Hide(true)
 	t.Setenv("GCE_METADATA_HOST", server.Host)
 	var all []watching
-	for _, feed := range Feeds() {
+	for _, feed := range New(Options{}).Feeds() {
 		w := watchFeed(t, feed)
 		w.wantError("hostNetwork")
 		all = append(all, w)

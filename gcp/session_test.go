@@ -85,7 +85,7 @@ func TestARedirectIsNotFollowed(t *testing.T) {
 		http.Redirect(w, r, f.api.URL+r.URL.Path, http.StatusTemporaryRedirect)
 	}))
 	defer front.Close()
-	_, err := New(Options{Endpoint: front.URL}).Delete(t.Context(), n, n.InstanceID, firstRequest)
+	_, err := New(Options{Endpoint: front.URL}).Delete(t.Context(), n, deletionOf(n.InstanceID, firstRequest))
 	wantError(t, err, errTransient)
 	f.wantDeletes(t)
 }
