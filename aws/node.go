@@ -2,7 +2,6 @@ package aws
 
 import (
 	"cmp"
-	"path"
 	"strings"
 
 	"node-recycler/internal/fleet"
@@ -20,7 +19,7 @@ func (*Cloud) Scheme() string { return "aws" }
 // Describe reads a Node's pool and instance id. A Fargate node has no instance.
 func (c *Cloud) Describe(n *fleet.Node, m fleet.Metadata) {
 	n.Pool = cmp.Or(n.Pool, m.Labels[nodeGroupLabel], m.Labels[nodePoolLabel])
-	if id := path.Base(n.ProviderID); n.Cloud() == c.Scheme() && strings.HasPrefix(id, "i-") {
+	if id := n.ProviderID[strings.LastIndex(n.ProviderID, "/")+1:]; n.Cloud() == c.Scheme() && strings.HasPrefix(id, "i-") {
 		n.InstanceID = id
 	}
 }
