@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	compute "cloud.google.com/go/compute/apiv1"
 	"cloud.google.com/go/compute/apiv1/computepb"
 
 	"node-recycler/internal/fleet"
@@ -62,7 +61,7 @@ func (c *Cloud) probe(ctx context.Context, ref vmRef) *probes {
 	p := &probes{vm: ref}
 	var wg sync.WaitGroup
 	wg.Go(func() { p.held, p.test = c.testPermissions(ctx, ref, mayDelete) })
-	wg.Go(func() { _, p.list = c.listPage(ctx, ref.zoneRef, 1, "") })
+	wg.Go(func() { _, _, p.list = c.listPage(ctx, ref.zoneRef, 1, "") })
 	wg.Go(func() { _, p.poll = c.getOperation(ctx, ref.zoneRef, absent) })
 	wg.Go(func() {
 		var vm fleet.VM
@@ -78,13 +77,12 @@ func (c *Cloud) probe(ctx context.Context, ref vmRef) *probes {
 }
 
 func (c *Cloud) testPermissions(ctx context.Context, ref vmRef, permissions ...string) ([]string, error) {
-	resp, err := call(ctx, c, compute.NewInstancesRESTClient, "",
-		func(ctx context.Context, api *compute.InstancesClient) (*computepb.TestPermissionsResponse, error) {
-			return api.TestIamPermissions(ctx, &computepb.TestIamPermissionsInstanceRequest{
-				Project: ref.project, Zone: ref.zone, Resource: ref.name,
-				TestPermissionsRequestResource: &computepb.TestPermissionsRequest{Permissions: permissions},
-			})
+	resp, err := call(ctx, c, "", func(ctx context.Context, api *clients) (*computepb.TestPermissionsResponse, error) {
+		return api.instances.TestIamPermissions(ctx, &computepb.TestIamPermissionsInstanceRequest{
+			Project: ref.project, Zone: ref.zone, Resource: ref.name,
+			TestPermissionsRequestResource: &computepb.TestPermissionsRequest{Permissions: permissions},
 		})
+	})
 	return resp.GetPermissions(), err
 }
 

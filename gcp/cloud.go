@@ -5,17 +5,15 @@
 package gcp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"sync"
 	"time"
 
-	compute "cloud.google.com/go/compute/apiv1"
 	"cloud.google.com/go/compute/apiv1/computepb"
 	"github.com/googleapis/gax-go/v2"
-	"google.golang.org/api/option"
+	"github.com/googleapis/gax-go/v2/callctx"
 
 	"node-recycler/internal/fleet"
 )
@@ -38,23 +36,19 @@ type Options struct {
 type Cloud struct {
 	observe func(fleet.Call)
 	timeout time.Duration
-	session *session
+	session session
 }
 
 // New returns a Cloud that contacts nothing, and looks for no credentials,
 // until it is first used.
 func New(opts Options) *Cloud {
-	if opts.Endpoint == "" {
-		opts.Endpoint = googleEndpoint
-	}
 	if opts.Observe == nil {
 		opts.Observe = func(fleet.Call) {}
 	}
-	return &Cloud{
-		observe: opts.Observe,
-		timeout: requestTimeout,
-		session: &session{endpoint: opts.Endpoint, network: sync.OnceValue(newNetwork)},
-	}
+	c := &Cloud{observe: opts.Observe, timeout: requestTimeout}
+	c.session.endpoint, c.session.network = cmp.Or(opts.Endpoint, googleEndpoint), newNetwork()
+	c.session.reset()
+	return c
 }
 
 // Lookup returns the VM that has the node's name now.
@@ -67,10 +61,9 @@ func (c *Cloud) Lookup(ctx context.Context, n *fleet.Node) (fleet.VM, error) {
 }
 
 func (c *Cloud) get(ctx context.Context, ref vmRef) (fleet.VM, error) {
-	instance, err := call(ctx, c, compute.NewInstancesRESTClient, instanceFields,
-		func(ctx context.Context, api *compute.InstancesClient) (*computepb.Instance, error) {
-			return api.Get(ctx, &computepb.GetInstanceRequest{Project: ref.project, Zone: ref.zone, Instance: ref.name}, noRetry())
-		})
+	instance, err := call(ctx, c, instanceFields, func(ctx context.Context, api *clients) (*computepb.Instance, error) {
+		return api.instances.Get(ctx, &computepb.GetInstanceRequest{Project: ref.project, Zone: ref.zone, Instance: ref.name}, noRetry())
+	})
 	if err != nil {
 		return fleet.VM{}, fmt.Errorf("get VM %s: %w", ref, err)
 	}
@@ -97,60 +90,50 @@ func (c *Cloud) GroupSize(ctx context.Context, group string) (int, error) {
 func (c *Cloud) getGroup(ctx context.Context, ref groupRef) (*computepb.InstanceGroupManager, error) {
 	const fields = "targetSize"
 	if ref.regional {
-		return call(ctx, c, compute.NewRegionInstanceGroupManagersRESTClient, fields,
-			func(ctx context.Context, api *compute.RegionInstanceGroupManagersClient) (*computepb.InstanceGroupManager, error) {
-				return api.Get(ctx, &computepb.GetRegionInstanceGroupManagerRequest{Project: ref.project, Region: ref.location, InstanceGroupManager: ref.name}, noRetry())
-			})
-	}
-	return call(ctx, c, compute.NewInstanceGroupManagersRESTClient, fields,
-		func(ctx context.Context, api *compute.InstanceGroupManagersClient) (*computepb.InstanceGroupManager, error) {
-			return api.Get(ctx, &computepb.GetInstanceGroupManagerRequest{Project: ref.project, Zone: ref.location, InstanceGroupManager: ref.name}, noRetry())
+		return call(ctx, c, fields, func(ctx context.Context, api *clients) (*computepb.InstanceGroupManager, error) {
+			return api.regionalGroups.Get(ctx, &computepb.GetRegionInstanceGroupManagerRequest{Project: ref.project, Region: ref.location, InstanceGroupManager: ref.name}, noRetry())
 		})
+	}
+	return call(ctx, c, fields, func(ctx context.Context, api *clients) (*computepb.InstanceGroupManager, error) {
+		return api.zonalGroups.Get(ctx, &computepb.GetInstanceGroupManagerRequest{Project: ref.project, Zone: ref.location, InstanceGroupManager: ref.name}, noRetry())
+	})
 }
 
-// call makes one request: bounded in time, observed, and with a typed error.
-// The SDK's client is built for this request alone, which is the only way to
-// tie a list to a context. That is cheap, as connections and tokens are shared.
-func call[API, Result any](
-	ctx context.Context, c *Cloud,
-	newAPI func(context.Context, ...option.ClientOption) (API, error),
-	fields string,
-	send func(context.Context, API) (Result, error),
-) (result Result, err error) {
+// call makes one request with a timeout, reports it to Observe, and classifies its error.
+// fields is the field mask of the response, or "" for all fields. send is called with a token
+// already fetched.
+func call[Result any](ctx context.Context, c *Cloud, fields string, send func(context.Context, *clients) (Result, error)) (result Result, err error) {
 	if err := ctx.Err(); err != nil {
 		return result, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	defer func() { c.settle(err) }()
-
-	transport, err := c.session.transport(ctx)
-	if err != nil {
-		return result, err
+	api, err := c.session.connect(ctx)
+	if err == nil {
+		if fields != "" {
+			ctx = callctx.SetHeaders(ctx, callctx.XGoogFieldMaskHeader, fields)
+		}
+		result, err = send(ctx, api)
 	}
-	api, err := newAPI(ctx, option.WithEndpoint(c.session.endpoint), option.WithHTTPClient(&http.Client{
-		Transport:     &exchange{ctx: ctx, fields: fields, next: transport},
-		CheckRedirect: refuseRedirect,
-	}))
-	if err != nil {
-		return result, fmt.Errorf("set up the Compute client: %w", err)
+	if notSent, ok := errors.AsType[notSentError](err); ok {
+		return result, notSent.error
 	}
-	result, err = send(ctx, api)
-	return result, classify(err)
-}
-
-// settle draws the consequences of how a request ended.
-func (c *Cloud) settle(err error) {
+	err = classify(err)
+	if errors.Is(err, fleet.ErrCredentials) {
+		c.session.reset()
+	}
 	switch {
-	case errors.Is(err, context.Canceled):
-		return // says nothing about the API
+	case errors.Is(err, context.Canceled): // we cancelled it, which says nothing about the API
 	case errors.Is(err, fleet.ErrGone):
-		err = nil
-	case errors.Is(err, fleet.ErrCredentials):
-		c.session.forget()
+		c.observe(fleet.Call{API: "gce"})
+	default:
+		c.observe(fleet.Call{API: "gce", Err: err})
 	}
-	c.observe(fleet.Call{API: "gce", Err: err})
+	return result, err
 }
+
+// notSentError is how a send function tells call that it decided not to send its request.
+type notSentError struct{ error }
 
 // noRetry turns off the SDK's own retries, which go on for ten minutes.
 func noRetry() gax.CallOption { return gax.WithRetry(nil) }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -247,23 +246,4 @@ func TestGroupSize(t *testing.T) {
 	wantError(t, err, fleet.ErrGone)
 	_, err = f.GroupSize(t.Context(), "default-pool")
 	wantError(t, err, fleet.ErrRefused)
-}
-
-func TestLongStringsAreEmptiedWhereverWritesAreCut(t *testing.T) {
-	atLimit := strings.Repeat("x", maxString)
-	in := `{"a":"` + strings.Repeat(`é\"\\`, maxString) + `","b":["q\"\\","` + atLimit + `","` + atLimit + `y"],"c":""}`
-	want := `{"a":"","b":["q\"\\","` + atLimit + `",""],"c":""}`
-	for _, size := range []int{1, 2, 3, 7, len(in)} {
-		var slim slimJSON
-		for chunk := range slices.Chunk([]byte(in), size) {
-			_, err := slim.Write(chunk)
-			wantError(t, err, nil)
-		}
-		if string(slim.kept) != want {
-			t.Errorf("in writes of %d: kept %.80q", size, slim.kept)
-		}
-	}
-	if _, err := new(slimJSON).Write(make([]byte, maxAnswer+1)); err == nil {
-		t.Error("an answer above the limit was accepted")
-	}
 }

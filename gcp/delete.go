@@ -21,7 +21,7 @@ import (
 // name: that cannot hit a replacement. Should Compute not take the id, the name
 // is used only right after it was seen to belong to that very VM.
 func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (operation string, err error) {
-	id, requestID := d.InstanceID, d.RequestID
+	id := d.InstanceID
 	ref, err := parseProviderID(n.ProviderID)
 	if err != nil {
 		return "", err
@@ -29,9 +29,9 @@ func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (op
 	if !isID(id) {
 		return "", fmt.Errorf("delete VM %s: %w: %.40q is not an instance id; grant %s so that it can be looked up", ref, fleet.ErrRefused, id, mayGet)
 	}
-	operation, err = c.sendDelete(ctx, ref.zoneRef, id, requestID)
+	operation, err = c.sendDelete(ctx, ref.zoneRef, id, d)
 	if rejectsID(err) {
-		operation, err = c.deleteByName(ctx, ref, id, requestID, err)
+		operation, err = c.deleteByName(ctx, ref, d, err)
 	}
 	if err != nil {
 		return "", fmt.Errorf("delete VM %s (id %s): %w", ref, id, err)
@@ -42,33 +42,35 @@ func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (op
 // rejectsID reports whether err may be about the id, rather than about the VM.
 func rejectsID(err error) bool {
 	e := answer(err)
-	invalid := e.status == http.StatusBadRequest && errors.Is(err, fleet.ErrRefused) &&
+	invalid := e.status == http.StatusBadRequest && errors.Is(e, fleet.ErrRefused) &&
 		!e.because("resourceNotReady", "invalidResourceUsage", "resourceInUseByAnotherResource")
-	return invalid || errors.Is(err, fleet.ErrGone)
+	return invalid || errors.Is(e, fleet.ErrGone)
 }
 
-func (c *Cloud) deleteByName(ctx context.Context, ref vmRef, id, requestID string, rejection error) (string, error) {
+func (c *Cloud) deleteByName(ctx context.Context, ref vmRef, d fleet.Deletion, rejection error) (string, error) {
 	vm, err := c.get(ctx, ref)
 	switch {
 	case errors.Is(err, fleet.ErrDenied):
 		return "", fmt.Errorf("%w; without %s we cannot see what runs under its name", rejection, mayGet)
 	case err != nil:
 		return "", err
-	case vm.ID != id:
+	case vm.ID != d.InstanceID:
 		return "", fmt.Errorf("%w: VM %s has taken its name", fleet.ErrGone, vm.ID)
 	}
-	return c.sendDelete(ctx, ref.zoneRef, ref.name, requestID)
+	return c.sendDelete(ctx, ref.zoneRef, ref.name, d)
 }
 
-func (c *Cloud) sendDelete(ctx context.Context, zone zoneRef, nameOrID, requestID string) (string, error) {
+func (c *Cloud) sendDelete(ctx context.Context, zone zoneRef, nameOrID string, d fleet.Deletion) (string, error) {
 	req := &computepb.DeleteInstanceRequest{Project: zone.project, Zone: zone.zone, Instance: nameOrID}
-	if requestID != "" {
-		req.RequestId = &requestID
+	if d.RequestID != "" {
+		req.RequestId = &d.RequestID
 	}
-	op, err := call(ctx, c, compute.NewInstancesRESTClient, "",
-		func(ctx context.Context, api *compute.InstancesClient) (*compute.Operation, error) {
-			return api.Delete(ctx, req)
-		})
+	op, err := call(ctx, c, "", func(ctx context.Context, api *clients) (*compute.Operation, error) {
+		if err := d.Confirm(); err != nil {
+			return nil, notSentError{err}
+		}
+		return api.instances.Delete(ctx, req, noRetry())
+	})
 	if err != nil {
 		return "", err
 	}
@@ -107,10 +109,9 @@ func (c *Cloud) Poll(ctx context.Context, n *fleet.Node, operation string) (done
 }
 
 func (c *Cloud) getOperation(ctx context.Context, zone zoneRef, name string) (*computepb.Operation, error) {
-	return call(ctx, c, compute.NewZoneOperationsRESTClient, "",
-		func(ctx context.Context, api *compute.ZoneOperationsClient) (*computepb.Operation, error) {
-			return api.Get(ctx, &computepb.GetZoneOperationRequest{Project: zone.project, Zone: zone.zone, Operation: name}, noRetry())
-		})
+	return call(ctx, c, "", func(ctx context.Context, api *clients) (*computepb.Operation, error) {
+		return api.operations.Get(ctx, &computepb.GetZoneOperationRequest{Project: zone.project, Zone: zone.zone, Operation: name}, noRetry())
+	})
 }
 
 // outcome reads a deletion's operation. DONE alone does not mean success, and

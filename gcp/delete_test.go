@@ -1,6 +1,8 @@
 package gcp
 
 import (
+	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"testing"
@@ -211,6 +213,47 @@ func TestPollReadsHowAnOperationEnded(t *testing.T) {
 			wantError(t, err, c.want)
 			if done != (c.want == nil) {
 				t.Errorf("done = %v", done)
+			}
+		})
+	}
+}
+
+func TestConfirmIsCalledRightBeforeEachDeleteRequest(t *testing.T) {
+	// This wraps ErrGone, which must not be mistaken for Compute's answer about the id.
+	refusal := fmt.Errorf("the Node is %w", fleet.ErrGone)
+	for name, c := range map[string]struct {
+		refuseAt int // which call of Confirm fails; 0 for none
+		want     string
+	}{
+		"confirmed twice":         {0, "confirm instances.delete instances.get confirm instances.delete"},
+		"refused before the id":   {1, "confirm"},
+		"refused before the name": {2, "confirm instances.delete instances.get confirm"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := setUp(t)
+			n := f.add(gce.VM{Name: "web"})
+			f.api.IgnoreIDs()
+			var order []string
+			var requests, confirms int
+			addNewRequests := func() {
+				for _, r := range f.api.Requests()[requests:] {
+					order, requests = append(order, string(r.Verb)), requests+1
+				}
+			}
+			_, err := f.Delete(t.Context(), n, fleet.Deletion{InstanceID: n.InstanceID, Confirm: func() error {
+				addNewRequests()
+				order = append(order, "confirm")
+				if confirms++; confirms == c.refuseAt {
+					return refusal
+				}
+				return nil
+			}})
+			addNewRequests()
+			if got := strings.Join(order, " "); got != c.want {
+				t.Errorf("got %q, want %q", got, c.want)
+			}
+			if errors.Is(err, refusal) != (c.refuseAt > 0) || len(f.calls) != requests {
+				t.Errorf("error = %v; %d calls were observed for %d requests", err, len(f.calls), requests)
 			}
 		})
 	}

@@ -49,6 +49,9 @@ func classify(err error) error {
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		return failed.Err // without the long URL
 	}
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return fmt.Errorf("the response is larger than the limit of %d MiB", tooLarge.Limit>>20)
+	}
 	google, ok := errors.AsType[*googleapi.Error](err)
 	if !ok {
 		return err

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
 )
 
@@ -134,7 +135,7 @@ func (m *metadataServer) watch(ctx context.Context, key string, report func([]fl
 			etag = "" // the poll was held too long; a plain read tells whether the server is well
 		case err != nil:
 			failures++
-			etag, wait = "", min(time.Duration(failures)*pace, maxBackoff)
+			etag, wait = "", backoff.Backoff{First: pace, Max: maxBackoff}.Delay(failures)
 			if r.status != http.StatusServiceUnavailable || failures > quietRetries {
 				report(nil, err)
 			}
@@ -145,11 +146,8 @@ func (m *metadataServer) watch(ctx context.Context, key string, report func([]fl
 			}
 			report(notices, nil)
 		}
-
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, wait-time.Since(asked)) {
 			return
-		case <-time.After(wait - time.Since(asked)):
 		}
 	}
 }

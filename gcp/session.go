@@ -1,6 +1,7 @@
 package gcp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,24 +9,38 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"cloud.google.com/go/auth"
 	"cloud.google.com/go/auth/credentials"
 	"cloud.google.com/go/auth/httptransport"
 	compute "cloud.google.com/go/compute/apiv1"
+	"google.golang.org/api/option"
 
 	"node-recycler/internal/fleet"
 )
 
-// session is what all requests share: connections and credentials.
+// maxListResponse is well above a page of VMs that all have the most metadata that Google allows.
+const maxListResponse = 64 << 20
+
+// session holds the connections, the credentials and the SDK clients that all requests share.
 type session struct {
 	endpoint string
-	network  func() *http.Transport
+	network  *http.Transport
+	// open creates the clients on its first call, and returns the same result after that.
+	open atomic.Pointer[func() (*clients, error)]
+}
 
-	mu         sync.Mutex
-	creds      *auth.Credentials
-	authorized http.RoundTripper
+// clients are the SDK's clients for one set of credentials.
+type clients struct {
+	credentials *auth.Credentials // nil for a plain http endpoint
+	transport   http.RoundTripper
+
+	instances      *compute.InstancesClient
+	operations     *compute.ZoneOperationsClient
+	zonalGroups    *compute.InstanceGroupManagersClient
+	regionalGroups *compute.RegionInstanceGroupManagersClient
 }
 
 func newNetwork() *http.Transport {
@@ -43,54 +58,92 @@ func newNetwork() *http.Transport {
 
 func (s *session) anonymous() bool { return strings.HasPrefix(s.endpoint, "http://") }
 
-// transport returns the way to the API. It fetches the token ahead of the
-// request, so that bad credentials can be told from a bad network.
-func (s *session) transport(ctx context.Context) (http.RoundTripper, error) {
-	if s.anonymous() {
-		return s.network(), nil
-	}
-	creds, transport, err := s.signIn()
-	if err == nil {
-		_, err = creds.Token(ctx)
+// reset makes the next request load the credentials again, so that a replaced key is used
+// without a restart.
+func (s *session) reset() {
+	open := sync.OnceValues(s.newClients)
+	s.open.Store(&open)
+}
+
+// connect returns the clients once they have a token. It fetches the token before the request,
+// so that bad credentials can be told from a bad network.
+func (s *session) connect(ctx context.Context) (*clients, error) {
+	// The SDK ignores ctx while it looks for credentials, and while it waits for another
+	// caller's token fetch. The goroutine lets this caller return when ctx ends.
+	var api *clients
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		if api, err = (*s.open.Load())(); err == nil && api.credentials != nil {
+			_, err = api.credentials.Token(ctx)
+		}
+		done <- err
+	}()
+	var err error
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		err = ctx.Err()
 	}
 	switch {
 	case err == nil:
-		return transport, nil
-	case errors.Is(ctx.Err(), context.Canceled):
-		return nil, ctx.Err()
+		return api, nil
+	case s.anonymous(), errors.Is(ctx.Err(), context.Canceled):
+		return nil, cmp.Or(ctx.Err(), err)
 	}
 	return nil, fmt.Errorf("%w: %s", fleet.ErrCredentials, oneLine(err.Error()))
 }
 
-func (s *session) signIn() (*auth.Credentials, http.RoundTripper, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.creds != nil {
-		return s.creds, s.authorized, nil
-	}
-	creds, err := credentials.DetectDefault(&credentials.DetectOptions{
-		Scopes: compute.DefaultAuthScopes(),
-		Client: &http.Client{Transport: s.network(), Timeout: requestTimeout},
-	})
-	if err != nil {
-		return nil, nil, err
+func (s *session) newClients() (api *clients, err error) {
+	api = &clients{}
+	if !s.anonymous() {
+		api.credentials, err = credentials.DetectDefault(&credentials.DetectOptions{
+			Scopes: compute.DefaultAuthScopes(),
+			Client: &http.Client{Transport: s.network, Timeout: requestTimeout},
+		})
+		if err != nil {
+			return nil, err
+		}
 	}
 	client, err := httptransport.NewClient(&httptransport.Options{
-		Credentials: creds, BaseRoundTripper: s.network(), DisableTelemetry: true,
+		Credentials: api.credentials, DisableAuthentication: s.anonymous(), BaseRoundTripper: s.network, DisableTelemetry: true,
+		// Google compresses responses only for a user agent that contains "gzip".
+		Headers: http.Header{"User-Agent": {"node-recycler (gzip)"}},
 	})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	s.creds, s.authorized = creds, client.Transport
-	return s.creds, s.authorized, nil
+	api.transport = client.Transport
+
+	ctx, opts := context.Background(), s.clientOptions(api.transport)
+	var errs [4]error
+	api.instances, errs[0] = compute.NewInstancesRESTClient(ctx, opts...)
+	api.operations, errs[1] = compute.NewZoneOperationsRESTClient(ctx, opts...)
+	api.zonalGroups, errs[2] = compute.NewInstanceGroupManagersRESTClient(ctx, opts...)
+	api.regionalGroups, errs[3] = compute.NewRegionInstanceGroupManagersRESTClient(ctx, opts...)
+	return api, errors.Join(errs[:]...)
 }
 
-// forget makes the next request look for credentials anew, so that a key that
-// has been replaced is picked up without a restart.
-func (s *session) forget() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.creds, s.authorized = nil, nil
+func (s *session) clientOptions(transport http.RoundTripper) []option.ClientOption {
+	return []option.ClientOption{
+		option.WithEndpoint(s.endpoint),
+		option.WithHTTPClient(&http.Client{Transport: transport, CheckRedirect: refuseRedirect}),
+	}
+}
+
+// listTransport sends requests with its own context, because the SDK sends list requests
+// without one. It also limits the size of a response.
+type listTransport struct {
+	ctx  context.Context
+	next http.RoundTripper
+}
+
+func (t listTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := t.next.RoundTrip(req.WithContext(t.ctx))
+	if err == nil {
+		resp.Body = http.MaxBytesReader(nil, resp.Body, maxListResponse)
+	}
+	return resp, err
 }
 
 // refuseRedirect keeps tokens and deletions from going to any other address.

@@ -1,10 +1,12 @@
 package gcp
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -12,36 +14,95 @@ import (
 	"path/filepath"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv/gce"
 )
 
-func TestCredentialsAreSoughtAgainUntilTheyWork(t *testing.T) {
-	f := setUp(t)
-	n := f.add(gce.VM{Name: "web"})
+// overTLS returns a Cloud that needs credentials to reach the stand-in, and the path at
+// which it looks for a key. There is no key yet.
+func (f *fixture) overTLS(t *testing.T) (cloud *Cloud, keyPath string) {
+	t.Helper()
 	secure := httptest.NewTLSServer(f.api)
-	defer secure.Close()
-	var issued atomic.Int32
-	tokens := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/revoked" {
-			http.Error(w, `{"error":"invalid_grant"}`, http.StatusBadRequest)
-			return
-		}
-		_, _ = fmt.Fprintf(w, `{"access_token":"token-%d","token_type":"Bearer","expires_in":3600}`, issued.Add(1))
-	}))
-	defer tokens.Close()
+	t.Cleanup(secure.Close)
+	keyPath = filepath.Join(t.TempDir(), "key.json")
+	t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", keyPath)
+	cloud = New(Options{Endpoint: secure.URL})
+	cloud.session.network.TLSClientConfig = secure.Client().Transport.(*http.Transport).TLSClientConfig
+	return cloud, keyPath
+}
 
+// writeKey writes a service account key whose tokens are issued by this handler.
+func writeKey(t *testing.T, path string, issue http.HandlerFunc) {
+	t.Helper()
+	tokens := httptest.NewServer(issue)
+	t.Cleanup(tokens.Close)
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	wantError(t, err, nil)
-	keyFile := func(path string) string {
-		return fmt.Sprintf(`{"type":"service_account","client_email":"test@example.com","private_key":%q,"token_uri":%q}`,
-			pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}), tokens.URL+path)
+	text := fmt.Appendf(nil, `{"type":"service_account","client_email":"test@example.com","private_key":%q,"token_uri":%q}`,
+		pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}), tokens.URL)
+	wantError(t, os.WriteFile(path, text, 0o600), nil)
+}
+
+func issueTokens(issued *atomic.Int32) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprintf(w, `{"access_token":"token-%d","token_type":"Bearer","expires_in":3600}`, issued.Add(1))
 	}
-	path := filepath.Join(t.TempDir(), "key.json")
-	t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", path)
-	cloud := New(Options{Endpoint: secure.URL})
-	cloud.session.network().TLSClientConfig = secure.Client().Transport.(*http.Transport).TLSClientConfig
+}
+
+func TestConfirmIsCalledAfterTheTokenIsFetched(t *testing.T) {
+	f := setUp(t)
+	n := f.add(gce.VM{Name: "web"})
+	cloud, path := f.overTLS(t)
+	var issued atomic.Int32
+	writeKey(t, path, issueTokens(&issued))
+	var atConfirm int32
+	_, err := cloud.Delete(t.Context(), n, fleet.Deletion{InstanceID: n.InstanceID, Confirm: func() error {
+		atConfirm = issued.Load()
+		return nil
+	}})
+	wantError(t, err, nil)
+	if atConfirm != 1 || issued.Load() != 1 {
+		t.Errorf("%d tokens were fetched before Confirm and %d in all, want 1 and 1", atConfirm, issued.Load())
+	}
+}
+
+func TestACancelledCallDoesNotWaitForTheTokenFetchOfAnother(t *testing.T) {
+	f := setUp(t)
+	n := f.add(gce.VM{Name: "web"})
+	cloud, path := f.overTLS(t)
+	cloud.timeout = time.Hour
+	var fetching atomic.Bool
+	writeKey(t, path, func(http.ResponseWriter, *http.Request) {
+		fetching.Store(true)
+		<-t.Context().Done()
+	})
+	var firstReturned atomic.Bool
+	go func() {
+		_, _ = cloud.Lookup(t.Context(), n)
+		firstReturned.Store(true)
+	}()
+	eventually(t, "the first token fetch", fetching.Load)
+
+	// The context ends only after the second call has begun.
+	ctx, cancel := context.WithCancel(t.Context())
+	defer time.AfterFunc(50*time.Millisecond, cancel).Stop()
+	result := make(chan error, 1)
+	go func() {
+		_, err := cloud.Lookup(ctx, n)
+		result <- err
+	}()
+	eventually(t, "the second call to return", func() bool { return len(result) == 1 })
+	if err := <-result; !errors.Is(err, context.Canceled) || firstReturned.Load() {
+		t.Errorf("error = %v, want a cancellation while the first call still waits", err)
+	}
+}
+
+func TestCredentialsAreLoadedAgainUntilTheyWork(t *testing.T) {
+	f := setUp(t)
+	n := f.add(gce.VM{Name: "web"})
+	cloud, path := f.overTLS(t)
 	lookUp := func(want error) {
 		t.Helper()
 		_, err := cloud.Lookup(t.Context(), n)
@@ -56,13 +117,15 @@ func TestCredentialsAreSoughtAgainUntilTheyWork(t *testing.T) {
 	}
 
 	lookUp(fleet.ErrCredentials)
-	for _, bad := range []string{"{", keyFile("/revoked")} {
-		wantError(t, os.WriteFile(path, []byte(bad), 0o600), nil)
-		lookUp(fleet.ErrCredentials)
-	}
+	wantError(t, os.WriteFile(path, []byte("{"), 0o600), nil)
+	lookUp(fleet.ErrCredentials)
+	writeKey(t, path, func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, `{"error":"invalid_grant"}`, http.StatusBadRequest)
+	})
+	lookUp(fleet.ErrCredentials)
 	f.wantRequests(t, gce.Get, 0)
 
-	wantError(t, os.WriteFile(path, []byte(keyFile("/token")), 0o600), nil)
+	writeKey(t, path, issueTokens(new(atomic.Int32)))
 	lookUp(nil)
 	lookUp(nil)
 	wantToken("Bearer token-1")
@@ -73,7 +136,7 @@ func TestCredentialsAreSoughtAgainUntilTheyWork(t *testing.T) {
 	wantToken("Bearer token-2")
 
 	// The same key is at hand, but this is plain http.
-	_, err = f.Lookup(t.Context(), n)
+	_, err := f.Lookup(t.Context(), n)
 	wantError(t, err, nil)
 	wantToken("")
 }

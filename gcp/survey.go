@@ -7,20 +7,24 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 
 	compute "cloud.google.com/go/compute/apiv1"
 	"cloud.google.com/go/compute/apiv1/computepb"
+	"google.golang.org/api/iterator"
 
 	"node-recycler/internal/fleet"
 )
 
 const (
-	// These two bound the memory that a survey holds at any one time.
-	parallelZones = 3
-	pageSize      = 250
+	// These two limit the memory that LookupAll uses. Each VM comes with its start-up scripts,
+	// because a field mask cannot select the one metadata item that we read. With this page size,
+	// 5,000 VMs take about 70 requests.
+	parallelZones = 2
+	pageSize      = 75
 	// maxPages stops a list that would never end, at 250,000 VMs in one zone.
-	maxPages = 1000
+	maxPages = 250_000 / pageSize
 	// few VMs are cheaper to get one by one than by listing all of their zone.
 	few = 4
 )
@@ -86,17 +90,17 @@ func (s *zoneSurvey) run(ctx context.Context) {
 func (s *zoneSurvey) list(ctx context.Context) error {
 	token := ""
 	for range maxPages {
-		page, err := s.cloud.listPage(ctx, s.zone, pageSize, token)
+		instances, next, err := s.cloud.listPage(ctx, s.zone, pageSize, token)
 		if err != nil {
 			return err
 		}
-		for _, instance := range page.GetItems() {
+		for _, instance := range instances {
 			if name := instance.GetName(); s.wanted[name] != nil {
 				vm, err := toVM(vmRef{s.zone, name}, instance)
 				s.report(name, vm, err)
 			}
 		}
-		if token = page.GetNextPageToken(); token == "" || len(s.wanted) == 0 {
+		if token = next; token == "" || len(s.wanted) == 0 {
 			return nil
 		}
 	}
@@ -139,12 +143,16 @@ func (s *zoneSurvey) failRest(err error) {
 // answered reports whether a read was allowed and carried out.
 func answered(err error) bool { return err == nil || errors.Is(err, fleet.ErrGone) }
 
-func (c *Cloud) listPage(ctx context.Context, zone zoneRef, size int, token string) (*computepb.InstanceList, error) {
-	return call(ctx, c, compute.NewInstancesRESTClient, "nextPageToken,items("+instanceFields+")",
-		func(ctx context.Context, api *compute.InstancesClient) (*computepb.InstanceList, error) {
-			// The SDK's iterator and pager would hide where one request ends and the next begins.
-			pages := api.List(ctx, &computepb.ListInstancesRequest{Project: zone.project, Zone: zone.zone})
-			items, next, err := pages.InternalFetch(size, token)
-			return &computepb.InstanceList{Items: items, NextPageToken: &next}, err
-		})
+func (c *Cloud) listPage(ctx context.Context, zone zoneRef, size int, token string) (instances []*computepb.Instance, next string, err error) {
+	fields := "nextPageToken,items." + strings.ReplaceAll(instanceFields, ",", ",items.")
+	next, err = call(ctx, c, fields, func(ctx context.Context, api *clients) (string, error) {
+		// The shared client cannot be used, because its List does not return when ctx ends.
+		client, err := compute.NewInstancesRESTClient(ctx, c.session.clientOptions(listTransport{ctx, api.transport})...)
+		if err != nil {
+			return "", err
+		}
+		all := client.List(ctx, &computepb.ListInstancesRequest{Project: zone.project, Zone: zone.zone}, noRetry())
+		return iterator.NewPager(all, size, token).NextPage(&instances)
+	})
+	return instances, next, err
 }

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
@@ -60,14 +63,14 @@ func (f *fixture) wantRequests(t *testing.T, verb gce.Verb, want int) {
 func TestSurveyOfALargeClusterTakesTensOfRequests(t *testing.T) {
 	f := setUp(t)
 	var nodes []*fleet.Node
-	for _, zone := range []string{"a", "b", "c", "d"} {
-		nodes = append(nodes, f.addMany(zone, 1250)...)
+	for _, zone := range []string{"a", "b", "c"} {
+		nodes = append(nodes, f.addMany(zone, 1667)...)
 	}
 	wantSighted(t, f.survey(t, nodes), nodes, nil)
-	f.wantRequests(t, gce.List, 20)
+	f.wantRequests(t, gce.List, 69)
 	f.wantRequests(t, gce.Get, 0)
-	if len(f.calls) != 20 {
-		t.Errorf("%d calls were observed, want 20", len(f.calls))
+	if len(f.calls) != 69 {
+		t.Errorf("%d calls were observed, want 69", len(f.calls))
 	}
 }
 
@@ -150,5 +153,21 @@ func TestAHangingListEndsWithItsContext(t *testing.T) {
 	}
 	if len(f.calls) > 0 {
 		t.Errorf("our own cancellation was held against the API: %v", f.calls)
+	}
+}
+
+func TestAListAsksForFewFieldsAndLimitsTheSizeOfTheResponse(t *testing.T) {
+	headers := make(chan http.Header, 1)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		headers <- r.Header
+		_, _ = w.Write(make([]byte, maxListResponse+1))
+	}))
+	defer server.Close()
+	_, _, err := New(Options{Endpoint: server.URL}).listPage(t.Context(), zoneRef{"shop", "a"}, pageSize, "")
+	if err == nil || !strings.Contains(err.Error(), "larger than the limit of 64 MiB") {
+		t.Errorf("error = %v, want one that names the limit", err)
+	}
+	if h := <-headers; !strings.HasPrefix(h.Get("X-Goog-FieldMask"), "nextPageToken,items.id,items.name,") || !strings.Contains(h.Get("User-Agent"), "gzip") {
+		t.Errorf("the request has no field mask, or does not ask for compression: %v", h)
 	}
 }

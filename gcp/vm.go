@@ -11,7 +11,7 @@ import (
 )
 
 // instanceFields is all that toVM reads.
-const instanceFields = "id,name,status,creationTimestamp,lastStartTimestamp,deletionProtection,scheduling,resourceStatus,metadata/items"
+const instanceFields = "id,name,status,creationTimestamp,lastStartTimestamp,deletionProtection,scheduling,resourceStatus,metadata.items"
 
 func toVM(ref vmRef, in *computepb.Instance) (fleet.VM, error) {
 	vm := fleet.VM{

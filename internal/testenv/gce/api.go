@@ -1,6 +1,7 @@
 package gce
 
 import (
+	"cmp"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -44,7 +45,7 @@ func (c *Compute) serve(verb Verb, method func(*http.Request) reply) http.Handle
 		if answer.status == 0 {
 			panic(http.ErrAbortHandler)
 		}
-		if fields := r.URL.Query().Get("fields"); fields != "" && fault == nil && answer.status == http.StatusOK {
+		if fields := cmp.Or(r.URL.Query().Get("fields"), r.Header.Get("X-Goog-Fieldmask")); fields != "" && fault == nil && answer.status == http.StatusOK {
 			answer.body = parseMask(fields).apply(answer.body)
 		}
 		w.WriteHeader(answer.status)

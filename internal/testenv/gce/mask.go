@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// mask is a fields parameter such as a,b/c,d(e,f). An empty one keeps everything.
+// mask is a field mask such as a,b.c or a,b/c,d(e,f). An empty one keeps everything.
 // It is honoured so that a client that forgets to ask for a field does not get it.
 type mask map[string]mask
 
@@ -13,7 +13,7 @@ func parseMask(fields string) mask {
 	root := mask{}
 	open, at := []mask{root}, root
 	for fields != "" {
-		end := strings.IndexAny(fields+",", ",/()")
+		end := strings.IndexAny(fields+",", ",./()")
 		if name := fields[:end]; name != "" {
 			if at[name] == nil {
 				at[name] = mask{}
