@@ -69,17 +69,20 @@ type region struct {
 // region returns the configured region, or else the one named by fallback.
 func (c *Cloud) region(ctx context.Context, fallback string) (*region, error) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if r := c.regions[fallback]; r != nil {
+	r := c.regions[fallback]
+	c.mu.Unlock()
+	if r != nil {
 		return r, nil
 	}
+	// Loading can be slow, so it is done without the lock. The first result is the one that is kept.
 	cfg, err := c.load(ctx, fallback)
 	if err != nil {
 		c.opts.Observe(fleet.Call{API: "aws", Err: err})
 		return nil, err
 	}
-	r := c.regions[cfg.Region]
-	if r == nil {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r = c.regions[cfg.Region]; r == nil {
 		r = &region{
 			name: cfg.Region, credentials: cfg.Credentials, observe: c.opts.Observe,
 			ec2: ec2.NewFromConfig(cfg), scaling: autoscaling.NewFromConfig(cfg), sqs: sqs.NewFromConfig(cfg),
@@ -119,19 +122,17 @@ func retryOnce() sdk.Retryer {
 	})
 }
 
-// call makes one call of the SDK: bounded in time, observed, its error typed.
-func call[In, Out, Opt any](ctx context.Context, r *region, op func(context.Context, In, ...Opt) (Out, error), in In) (Out, error) {
-	bounded, cancel := context.WithTimeout(ctx, callTimeout)
+// call makes one SDK call with a timeout, reports it to Observe, and classifies its error.
+func call[In, Out, Opt any](ctx context.Context, r *region, op func(context.Context, In, ...Opt) (Out, error), in In, opts ...Opt) (out Out, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-
-	var out Out
-	err := r.authenticate(bounded)
-	if err == nil {
-		out, err = op(bounded, in)
-		err = typed(err)
+	if err := r.authenticate(ctx); err != nil {
+		return out, err
 	}
+	out, err = op(ctx, in, opts...)
+	err = typed(err)
 	switch {
-	case errors.Is(ctx.Err(), context.Canceled): // we hung up, which says nothing of AWS
+	case errors.Is(ctx.Err(), context.Canceled): // we cancelled it, which says nothing about AWS
 	case errors.Is(err, fleet.ErrGone):
 		r.observe(fleet.Call{API: "aws"})
 	default:
@@ -140,11 +141,15 @@ func call[In, Out, Opt any](ctx context.Context, r *region, op func(context.Cont
 	return out, err
 }
 
-// authenticate fills the SDK's cache of credentials ahead of a call, so that a
-// role that cannot be assumed is never mistaken for one that lacks a permission.
+// authenticate fills the SDK's cache of credentials before a call, so that a role that cannot
+// be assumed is never mistaken for a role that lacks a permission.
 func (r *region) authenticate(ctx context.Context) error {
-	if _, err := r.credentials.Retrieve(ctx); err != nil {
-		return fmt.Errorf("%w for AWS: %w", fleet.ErrCredentials, err)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := r.credentials.Retrieve(ctx)
+	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		err = fmt.Errorf("%w for AWS: %w", fleet.ErrCredentials, err)
+		r.observe(fleet.Call{API: "aws", Err: err})
 	}
-	return nil
+	return err
 }

@@ -323,3 +323,36 @@ func TestARoleThatCannotBeAssumedIsNotADeleteOnlyRole(t *testing.T) {
 	_, err = cloud.Lookup(t.Context(), n)
 	must(t, err)
 }
+
+func TestConfirmIsCalledRightBeforeTheOnlyTerminateRequest(t *testing.T) {
+	a, cloud := start(t)
+	n := nodeOn(a.Group(1).Instances()[0])
+
+	// This wraps ErrGone, which must not be mistaken for an answer of AWS.
+	refusal := fmt.Errorf("the Node is %w", fleet.ErrGone)
+	_, err := cloud.Delete(t.Context(), n, fleet.Deletion{InstanceID: n.InstanceID, Confirm: func() error { return refusal }})
+	if sent := len(a.Calls(asg.Terminate)); !errors.Is(err, refusal) || sent != 0 {
+		t.Fatalf("after a refusal, %d requests were sent and the error is %v", sent, err)
+	}
+
+	a.Fail(asg.Terminate, asg.Unavailable())
+	var before int
+	_, err = cloud.Delete(t.Context(), n, fleet.Deletion{InstanceID: n.InstanceID, Confirm: func() error {
+		before = len(a.Calls(""))
+		return nil
+	}})
+	wantError(t, err, nil)
+	if next, sent := a.Calls("")[before].Action, len(a.Calls(asg.Terminate)); next != asg.Terminate || sent != 1 {
+		t.Errorf("Confirm was followed by %s, and %d terminate requests were sent", next, sent)
+	}
+}
+
+func TestConfirmIsNotCalledWithoutCredentials(t *testing.T) {
+	_, cloud := start(t)
+	withoutKeys(t)
+	_, err := cloud.Delete(t.Context(), nodeOn("i-0a"), fleet.Deletion{InstanceID: "i-0a", Confirm: func() error {
+		t.Error("Confirm was called before credentials were fetched")
+		return nil
+	}})
+	wantError(t, err, fleet.ErrCredentials)
+}

@@ -43,6 +43,18 @@ func (d *delivery) take(ctx context.Context, body string, sent time.Time) (resul
 		d.log.Debug("Deleting a message that holds no notice")
 		return ignored, nil
 	}
+	if slices.ContainsFunc(reports, report.urgent) {
+		ctx = fleet.WithPriority(ctx, fleet.Urgent) // and it does not wait for a worker
+	} else {
+		select {
+		case d.busy <- struct{}{}:
+			defer func() { <-d.busy }()
+		case <-time.After(d.opts.VisibilityTimeout): // SQS now delivers the message again
+			return failed, fmt.Errorf("all %d workers are busy with other messages", workers)
+		case <-ctx.Done():
+			return failed, ctx.Err()
+		}
+	}
 	if err := d.identify(ctx, reports); err != nil {
 		return failed, err
 	}

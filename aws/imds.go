@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 
+	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
 )
 
@@ -60,8 +61,6 @@ func newMetadataClient() (*imds.Client, error) {
 
 func (m metadata) feed(k key) fleet.Feed {
 	return fleet.Feed{Name: k.name, Watch: func(ctx context.Context, report func([]fleet.Notice, error)) {
-		ticker := time.NewTicker(k.every)
-		defer ticker.Stop()
 		p := poller{metadata: m, key: k}
 		for {
 			notices, err := p.poll(ctx)
@@ -69,10 +68,8 @@ func (m metadata) feed(k key) fleet.Feed {
 				return
 			}
 			report(notices, err)
-			select {
-			case <-ctx.Done():
+			if !backoff.Sleep(ctx, k.every) {
 				return
-			case <-ticker.C:
 			}
 		}
 	}}

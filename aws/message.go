@@ -33,6 +33,8 @@ type report struct {
 	hook     *fleet.Hook
 }
 
+func (r report) urgent() bool { return r.notice != nil && r.notice.Kind.Immediate() }
+
 // envelope has the top-level fields of every form of message.
 type envelope struct {
 	// EventBridge

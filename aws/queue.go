@@ -13,15 +13,18 @@ import (
 	sqstypes "github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/sirupsen/logrus"
 
+	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
 )
 
 const (
 	longPoll = 20 * time.Second
-	// maxInFlight messages are handled at once, so that a slow one holds up no other.
-	maxInFlight = 30
-	// maxPause is the longest wait after a failed receive: a small part of a spot warning.
-	maxPause = 15 * time.Second
+	// maxInFlight is how many messages may have been received and not yet handled.
+	maxInFlight = 1000
+	// workers is how many messages without an urgent notice are handled at once.
+	workers = 30
+	// maxBackoff is the longest wait after a failed receive. A spot warning gives two minutes.
+	maxBackoff = 15 * time.Second
 	// repeatAfter is how often a queue that keeps failing is logged.
 	repeatAfter = 10 * time.Minute
 )
@@ -67,6 +70,8 @@ type Queue struct {
 	cloud *Cloud
 	opts  QueueOptions
 	store Store
+	// busy has one element for each of the workers that is in use.
+	busy chan struct{}
 }
 
 // Queue returns a reader of the queue, which does nothing until it is run.
@@ -80,7 +85,7 @@ func (c *Cloud) Queue(opts QueueOptions, store Store) *Queue {
 	if opts.Count == nil {
 		opts.Count = func(string) {}
 	}
-	return &Queue{cloud: c, opts: opts, store: store}
+	return &Queue{cloud: c, opts: opts, store: store, busy: make(chan struct{}, workers)}
 }
 
 // Run reads the queue until ctx ends, retrying whatever fails. Only the leader
@@ -90,14 +95,9 @@ func (q *Queue) Run(ctx context.Context) {
 	defer handlers.Wait()
 	slots := make(chan struct{}, maxInFlight)
 
-	var pause time.Duration
+	var failures int
 	var complained time.Time
 	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
 		r, messages, err := q.receive(ctx)
 		switch {
 		case ctx.Err() != nil:
@@ -107,11 +107,12 @@ func (q *Queue) Run(ctx context.Context) {
 				complained = time.Now()
 				q.opts.Log.WithError(err).Error("Cannot read the queue, so its notices are being missed: check QUEUE_URL and the IAM role")
 			}
-			pause = min(max(2*pause, time.Second), maxPause)
+			failures++
+			backoff.Backoff{First: time.Second, Max: maxBackoff}.Wait(ctx, failures)
 			continue
-		case pause > 0:
+		case failures > 0:
 			q.opts.Log.Info("The queue can be read again")
-			pause, complained = 0, time.Time{}
+			failures, complained = 0, time.Time{}
 		}
 		for _, m := range messages {
 			slots <- struct{}{}

@@ -43,7 +43,7 @@ func newReader(t *testing.T) *reader {
 }
 
 func (r *reader) run(opts aws.QueueOptions) {
-	opts.URL, opts.VisibilityTimeout = r.queue.URL, time.Second
+	opts.URL, opts.VisibilityTimeout = r.queue.URL, max(opts.VisibilityTimeout, time.Second)
 	opts.Log, r.logs = logtest.NewNullLogger()
 	opts.Count = func(result string) { r.with(func() { r.counts[result]++ }) }
 	ctx, cancel := context.WithCancel(r.t.Context())
@@ -288,4 +288,25 @@ func TestNeitherAnOutageNorASlowMessageStopsTheQueue(t *testing.T) {
 	if lines := r.logged(logrus.ErrorLevel); lines != 1 {
 		t.Errorf("one outage was logged %d times", lines)
 	}
+}
+
+func TestASpotWarningDoesNotWaitForManySlowMessages(t *testing.T) {
+	r := newReader(t)
+	r.hang = r.nodes[0].Name
+	for range 45 {
+		r.queue.Send(asg.Rebalance(r.ids[0], time.Now()))
+	}
+	r.run(aws.QueueOptions{VisibilityTimeout: time.Hour})
+	testenv.Eventually(t, "the slow messages fill every worker", func() (full bool) {
+		r.with(func() { full = len(r.priorities) >= 30 })
+		return full
+	})
+	r.queue.Send(asg.Spot(r.ids[1], time.Now()))
+	r.await("stored", 1)
+	r.wantKinds(r.ids[1], fleet.SpotITN)
+	r.with(func() {
+		if want := append(slices.Repeat([]fleet.Priority{fleet.Normal}, 30), fleet.Urgent); !slices.Equal(r.priorities, want) {
+			t.Errorf("the writes had the priorities %v, want %v", r.priorities, want)
+		}
+	})
 }

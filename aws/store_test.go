@@ -18,6 +18,8 @@ type store struct {
 	noticeErr, ledgerErr error
 	// hang is a node whose writes never finish.
 	hang string
+	// priorities has the priority of each write of notices.
+	priorities []fleet.Priority
 }
 
 func (s *store) with(change func()) {
@@ -60,6 +62,7 @@ func (s *store) UpdateLedger(_ context.Context, change func(*fleet.Ledger)) (err
 
 func (s *store) UpdateNotices(ctx context.Context, node, annotation string, change func(*fleet.Node, []fleet.Notice) []fleet.Notice) error {
 	s.mu.Lock()
+	s.priorities = append(s.priorities, fleet.PriorityOf(ctx))
 	if node == s.hang {
 		s.mu.Unlock()
 		<-ctx.Done()

@@ -32,25 +32,39 @@ func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (op
 	if id != at.instance {
 		return "", fmt.Errorf("%w: node %s runs on instance %s, not %q", fleet.ErrRefused, n.Name, at.instance, id)
 	}
-	onItsWay := func() bool {
+	if err := r.terminate(ctx, n, at, d.Confirm); err != nil {
+		return "", fmt.Errorf("terminate instance %s: %w", id, err)
+	}
+	return id + "@" + time.Now().UTC().Format(time.RFC3339), nil
+}
+
+func (r *region) terminate(ctx context.Context, n *fleet.Node, at place, confirm func() error) error {
+	alreadyTerminating := func() bool {
 		ctx, cancel := context.WithTimeout(ctx, glance)
 		defer cancel()
 		i, err := r.instanceAt(ctx, n, at)
 		return errors.Is(err, fleet.ErrGone) || err == nil && i.leaving()
 	}
-	if !onItsWay() {
-		_, err := call(ctx, r, r.scaling.TerminateInstanceInAutoScalingGroup, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
-			InstanceId:                     &id,
-			ShouldDecrementDesiredCapacity: sdk.Bool(false),
-		})
-		if err != nil && !onItsWay() {
-			if errors.Is(err, fleet.ErrGone) { // said of its group: the instance may well run on
-				err = fmt.Errorf("%w: %s", fleet.ErrRefused, err.Error())
-			}
-			return "", fmt.Errorf("terminate instance %s: %w", id, err)
-		}
+	if alreadyTerminating() {
+		return nil
 	}
-	return id + "@" + time.Now().UTC().Format(time.RFC3339), nil
+	// Nothing slow may happen after confirm, so fetch the credentials first, and do not let the SDK retry.
+	if err := r.authenticate(ctx); err != nil {
+		return err
+	}
+	if err := confirm(); err != nil {
+		return err
+	}
+	_, err := call(ctx, r, r.scaling.TerminateInstanceInAutoScalingGroup,
+		&autoscaling.TerminateInstanceInAutoScalingGroupInput{InstanceId: &at.instance, ShouldDecrementDesiredCapacity: sdk.Bool(false)},
+		func(o *autoscaling.Options) { o.Retryer = sdk.NopRetryer{} })
+	switch {
+	case err == nil, alreadyTerminating():
+		return nil
+	case errors.Is(err, fleet.ErrGone): // the group is gone, but the instance may still be running
+		return fmt.Errorf("%w: %s", fleet.ErrRefused, err.Error())
+	}
+	return err
 }
 
 // Poll reports whether the instance is terminated. A terminate hook can put that
