@@ -13,17 +13,16 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
 )
 
-const (
-	firstPause = 250 * time.Millisecond
-	// maxPause between failed writes leaves several tries within a 30 s warning.
-	maxPause = 5 * time.Second
-	// recheckEvery is how often the Node is read while a notice stands, in case
-	// it has been made anew, or has only now reported its boot.
-	recheckEvery = time.Minute
-)
+// recheckEvery is how often the Node is read while it has a notice, in case the Node has been
+// created again or has only now reported its boot id.
+const recheckEvery = time.Minute
+
+// retry allows several attempts within the 30 s warning of a preemption.
+var retry = backoff.Backoff{First: 250 * time.Millisecond, Max: 5 * time.Second}
 
 // Store reaches the agent's Node.
 type Store interface {
@@ -53,6 +52,8 @@ type agent struct {
 
 	mu    sync.Mutex
 	words []word // one for each feed
+	// cancelWrite cancels the write that is in progress, if there is one.
+	cancelWrite context.CancelFunc
 
 	// The Node and its notices as they were last read or written.
 	node   *fleet.Node
@@ -69,7 +70,7 @@ func Run(ctx context.Context, opts Options) error {
 	if opts.Health == nil {
 		opts.Health = &Health{}
 	}
-	a := &agent{Options: opts, changed: make(chan struct{}, 1)}
+	a := &agent{Options: opts, changed: make(chan struct{}, 1), cancelWrite: func() {}}
 	if err := a.findNode(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
@@ -99,7 +100,7 @@ func Run(ctx context.Context, opts Options) error {
 
 // findNode waits until the Node says which cloud it is in.
 func (a *agent) findNode(ctx context.Context) error {
-	for pause := firstPause; ; pause = min(2*pause, maxPause) {
+	for failures := 1; ; failures++ {
 		n, err := a.Store.GetNode(ctx, a.Node)
 		switch {
 		case ctx.Err() != nil:
@@ -115,10 +116,8 @@ func (a *agent) findNode(ctx context.Context) error {
 			err = errors.New("it has no providerID yet, so its cloud is not known")
 		}
 		a.note(nodePart, err)
-		select {
-		case <-ctx.Done():
+		if !retry.Wait(ctx, failures) {
 			return nil
-		case <-time.After(pause):
 		}
 	}
 }
@@ -132,6 +131,9 @@ func (a *agent) hear(k int, feed string, notices []fleet.Notice, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if w := &a.words[k]; !w.heard || !slices.Equal(w.notices, notices) {
+		if slices.ContainsFunc(notices, urgent) && !slices.ContainsFunc(w.notices, urgent) {
+			a.cancelWrite() // it may be slow, and the next write includes its changes
+		}
 		w.heard, w.notices = true, slices.Clone(notices)
 		select {
 		case a.changed <- struct{}{}:
@@ -142,29 +144,38 @@ func (a *agent) hear(k int, feed string, notices []fleet.Notice, err error) {
 
 // keepInStep writes the Node whenever it differs from what the feeds say.
 func (a *agent) keepInStep(ctx context.Context) {
-	var pause time.Duration // 0 unless the last write failed, and so may or may not have landed
-	recheck := true         // an earlier agent may have stored notices
+	failures := 0   // a write that failed may have been applied, so it must be repeated
+	recheck := true // an earlier agent may have stored notices
 	for {
+		writeCtx, cancel := context.WithCancel(ctx)
 		a.mu.Lock()
 		words := slices.Clone(a.words)
+		a.cancelWrite = cancel
 		a.mu.Unlock()
 		want := func(n *fleet.Node, old []fleet.Notice) []fleet.Notice { return mirror(n, old, words, time.Now().UTC()) }
 
-		if before := a.stored; recheck || pause > 0 || !slices.Equal(want(a.node, before), before) {
-			err := a.write(ctx, want)
-			if ctx.Err() != nil {
-				return
+		before := a.stored
+		if after := want(a.node, before); recheck || failures > 0 || !slices.Equal(after, before) {
+			if slices.ContainsFunc(after, urgent) {
+				writeCtx = fleet.WithPriority(writeCtx, fleet.Urgent)
 			}
-			a.note(nodePart, err)
-			if pause = min(max(2*pause, firstPause), maxPause); err == nil {
-				pause = 0
+			err := a.write(writeCtx, want)
+			if writeCtx.Err() == nil {
+				a.note(nodePart, err)
+			}
+			if failures++; err == nil {
+				failures = 0
 				a.logChanges(before)
 			}
 		}
+		cancel()
+		if ctx.Err() != nil {
+			return
+		}
 
 		var timer <-chan time.Time
-		if pause > 0 {
-			timer = time.After(pause)
+		if failures > 0 {
+			timer = time.After(retry.Delay(failures))
 		} else if len(a.stored) > 0 {
 			timer = time.After(recheckEvery)
 		}

@@ -29,7 +29,9 @@ type machine struct {
 	mu       sync.Mutex
 	node     fleet.Node
 	stored   []fleet.Notice
-	requests int // of UpdateNotices
+	requests int            // of UpdateNotices
+	priority fleet.Priority // of the last one
+	hangOnce bool           // the next one never finishes
 	err      error
 	landed   bool // a write that fails takes effect all the same
 	clouds   []string
@@ -56,10 +58,18 @@ func (m *machine) GetNode(context.Context, string) (*fleet.Node, error) {
 	return &n, m.err
 }
 
-func (m *machine) UpdateNotices(_ context.Context, node, annotation string, change func(*fleet.Node, []fleet.Notice) []fleet.Notice) error {
+func (m *machine) UpdateNotices(ctx context.Context, node, annotation string, change func(*fleet.Node, []fleet.Notice) []fleet.Notice) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.requests++
+	m.priority = fleet.PriorityOf(ctx)
+	if m.hangOnce {
+		m.hangOnce = false
+		m.mu.Unlock()
+		<-ctx.Done()
+		m.mu.Lock()
+		return ctx.Err()
+	}
 	if node != "n" || annotation != fleet.AgentNotices {
 		m.t.Errorf("touched %s of node %s", annotation, node)
 	}
@@ -363,6 +373,36 @@ func TestTooManyEventsNeverCrowdOutAWarning(t *testing.T) {
 		m.say("spot", spot())
 		if len(m.stored) != fleet.MaxNotices || m.stored[0].ID != "spot" {
 			t.Errorf("stored %d notices, first %+v", len(m.stored), m.stored[0])
+		}
+	})
+}
+
+func TestAnUrgentNoticeDoesNotWaitForASlowWriteOrASilentFeed(t *testing.T) {
+	scenario(t, func(t *testing.T, m *machine) {
+		m.hangOnce = true // the write at the start
+		m.start(false)
+		if m.priority != fleet.Normal {
+			t.Errorf("a write without an urgent notice has priority %d", m.priority)
+		}
+		m.say("spot", spot())
+		m.want(seenNow(spot(), "first"))
+		if m.priority != fleet.Urgent || m.logged("is failing") != 0 {
+			t.Errorf("the priority is %d, and %d failures were logged", m.priority, m.logged("is failing"))
+		}
+	})
+}
+
+func TestTheWriteOfAnUrgentNoticeIsNotCancelledByLaterReports(t *testing.T) {
+	scenario(t, func(t *testing.T, m *machine) {
+		m.start(false)
+		m.with(func() { m.hangOnce, m.requests = true, 0 })
+		for range 3 {
+			m.say("spot", spot())
+			m.say("scheduled", maintenance(time.Hour))
+			pass(time.Second)
+		}
+		if m.requests != 1 {
+			t.Errorf("the write was started %d times", m.requests)
 		}
 	})
 }

@@ -79,8 +79,10 @@ func ofThisBoot(n *fleet.Node, c fleet.Notice) bool {
 	return c.BootID == n.BootID && c.Instance == n.InstanceID
 }
 
+func urgent(notice fleet.Notice) bool { return notice.Kind.Immediate() }
+
 func rank(c fleet.Notice) int {
-	if c.Kind.Immediate() {
+	if urgent(c) {
 		return 0
 	}
 	return 1
