@@ -19,6 +19,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
 )
 
@@ -56,8 +57,8 @@ type Webhook struct {
 	client *http.Client
 	log    *logrus.Entry
 	count  func(result string)
-	// wait is how retries pass time.
-	wait func(time.Duration) <-chan time.Time
+	// sleep is backoff.Sleep, except in tests.
+	sleep func(context.Context, time.Duration) bool
 
 	queue    chan *fleet.Event
 	overflow atomic.Int64 // dropped, and not yet logged
@@ -83,7 +84,7 @@ func NewWebhook(o WebhookOptions) (*Webhook, error) {
 	}
 
 	w := &Webhook{
-		url: target.String(), header: header, render: defaultBody, log: o.Log, count: o.Count, wait: time.After,
+		url: target.String(), header: header, render: defaultBody, log: o.Log, count: o.Count, sleep: backoff.Sleep,
 		queue: make(chan *fleet.Event, webhookQueue),
 		client: &http.Client{
 			Transport: transport, Timeout: webhookTimeout,
@@ -181,7 +182,7 @@ func (w *Webhook) deliver(ctx context.Context, e *fleet.Event) {
 }
 
 func (w *Webhook) send(ctx context.Context, body []byte) error {
-	backoff := time.Second
+	retry := backoff.Backoff{First: time.Second, Max: time.Minute}
 	for attempt := 1; ; attempt++ {
 		status, after, err := w.post(ctx, body)
 		if err == nil {
@@ -198,10 +199,7 @@ func (w *Webhook) send(ctx context.Context, body []byte) error {
 			return fmt.Errorf("after %d attempts: %w", attempt, err)
 		}
 		w.log.WithError(err).Debug("A webhook message will be tried again")
-		select {
-		case <-w.wait(max(backoff, after)):
-			backoff *= 2
-		case <-ctx.Done():
+		if !w.sleep(ctx, max(retry.Delay(attempt), after)) {
 			return fmt.Errorf("stopping: %w", err)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/sirupsen/logrus"
 
+	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 )
@@ -40,9 +41,9 @@ func newRig(t *testing.T, o WebhookOptions) *rig {
 	if r.Webhook, err = NewWebhook(o); err != nil {
 		t.Fatal(err)
 	}
-	r.wait = func(d time.Duration) <-chan time.Time {
+	r.sleep = func(_ context.Context, d time.Duration) bool {
 		r.waits = append(r.waits, d)
-		return time.After(0)
+		return true
 	}
 	return r
 }
@@ -151,7 +152,7 @@ func TestAHungReceiverDelaysNeitherTheCallerNorTheExit(t *testing.T) {
 	}))
 	defer server.Close()
 	r := newRig(t, WebhookOptions{URL: server.URL})
-	r.wait = time.After
+	r.sleep = backoff.Sleep
 	for range webhookQueue + 5 {
 		r.Record(endedEvent())
 	}
