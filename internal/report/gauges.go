@@ -1,43 +1,57 @@
 package report
 
 import (
-	"bufio"
-	"fmt"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
 )
 
-// maxLabel is the longest name that Kubernetes gives a Node.
+// maxLabel is the longest name that Kubernetes allows for a Node.
 const maxLabel = 253
 
-// writeGauges writes the series that describe a plan, so each goes when its node
-// or pool does. They bypass the registry, which would hold all of them in memory
-// at once: two for every node, on every scrape.
-func writeGauges(out *bufio.Writer, r *plan.Result) {
-	g := &gaugeWriter{out: out, escape: strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)}
-	g.pause(r)
-	g.pools(r)
-	g.phases(r)
-	g.nodes(r)
+// planCollector makes gauges from the latest plan at each scrape, so the series of a node or a
+// pool disappear together with it.
+type planCollector struct {
+	latest func() *plan.Result // returns nil if there is no plan to report
 }
 
-func (g *gaugeWriter) pause(r *plan.Result) {
-	steering := r.Ledger.Steering
-	paused := steering.PausedAt(r.Now)
-	g.family("paused", "1 while an operator's pause is in force.")
-	g.series(int64(bit(paused)))
-	if since := pausedSince(&r.Ledger); paused && !since.IsZero() {
-		g.family("paused_since_timestamp_seconds", "When the pause in force began.")
-		g.series(since.Unix())
+// Describe sends nothing, because the series depend on the plan. The registry still checks
+// what Collect sends.
+func (planCollector) Describe(chan<- *prometheus.Desc) {}
+
+// Collect sends the gauges of the latest plan.
+func (c planCollector) Collect(out chan<- prometheus.Metric) {
+	if r := c.latest(); r != nil {
+		collectPause(out, r)
+		collectPools(out, r)
+		collectNodes(out, r)
 	}
 }
 
-// pausedSince falls back on when the controller first saw a pause written by hand.
+// gauge returns a function that sends one series of a gauge.
+func gauge(out chan<- prometheus.Metric, name, help string, labels ...string) func(value int64, labelValues ...string) {
+	desc := prometheus.NewDesc(metricPrefix+name, help, labels, nil)
+	return func(value int64, labelValues ...string) {
+		for i, text := range labelValues {
+			labelValues[i] = clip(text, maxLabel) // invalid UTF-8 would cause a panic
+		}
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labelValues...)
+	}
+}
+
+func collectPause(out chan<- prometheus.Metric, r *plan.Result) {
+	paused := r.Ledger.Steering.PausedAt(r.Now)
+	gauge(out, "paused", "1 while an operator's pause is in force.")(int64(bit(paused)))
+	if since := pausedSince(&r.Ledger); paused && !since.IsZero() {
+		gauge(out, "paused_since_timestamp_seconds", "When the pause in force began.")(since.Unix())
+	}
+}
+
+// pausedSince returns when the pause began. A pause that was written by hand has no time, so
+// it counts from when the controller first saw it.
 func pausedSince(l *fleet.Ledger) time.Time {
 	if l.Steering.At.IsZero() && l.AckedSteering == l.Steering.ID {
 		return l.AckedSteeringAt
@@ -45,11 +59,11 @@ func pausedSince(l *fleet.Ledger) time.Time {
 	return l.Steering.At
 }
 
-func (g *gaugeWriter) pools(r *plan.Result) {
+func collectPools(out chan<- prometheus.Metric, r *plan.Result) {
 	each := func(name, help string, value func(*plan.Pool) int) {
-		g.family(name, help)
+		send := gauge(out, name, help, "pool")
 		for i := range r.Pools {
-			g.series(int64(value(&r.Pools[i])), "pool", r.Pools[i].Name)
+			send(int64(value(&r.Pools[i])), r.Pools[i].Name)
 		}
 	}
 	each("window_open", "1 while the pool is in allowed time.", func(p *plan.Pool) int { return bit(calendarOf(r, p).Allowed(r.Now)) })
@@ -60,79 +74,39 @@ func (g *gaugeWriter) pools(r *plan.Result) {
 	each("replacements_awaited", "Deleted VMs that have not been replaced yet.", func(p *plan.Pool) int { return p.Awaited })
 	each("replacements_late", "Replacements later than REPLACEMENT_TIMEOUT; any halts the pool.", func(p *plan.Pool) int { return p.Late })
 	each("repair_blocked", "1 if too many nodes are unhealthy for repair to go on.", func(p *plan.Pool) int { return bit(p.RepairBlocked) })
-}
 
-func (g *gaugeWriter) phases(r *plan.Result) {
-	counts := make(map[string][len(phases)]int64, len(r.Pools))
-	for i := range r.Entries {
-		e := &r.Entries[i]
-		if at := slices.Index(phases[:], phaseOf(e)); at >= 0 {
-			count := counts[e.Node.Pool]
-			count[at]++
-			counts[e.Node.Pool] = count
-		}
+	type poolPhase struct {
+		pool  string
+		phase fleet.Phase
 	}
-	g.family("nodes", "Nodes, by how far they have come.")
+	counts := map[poolPhase]int64{}
+	for i := range r.Entries {
+		counts[poolPhase{r.Entries[i].Node.Pool, phaseOf(&r.Entries[i])}]++
+	}
+	send := gauge(out, "nodes", "Nodes, by how far they have come.", "pool", "phase")
 	for _, p := range r.Pools {
-		for at, count := range counts[p.Name] {
-			g.series(count, "pool", p.Name, "phase", string(phases[at]))
+		for _, phase := range phases {
+			send(counts[poolPhase{p.Name, phase}], p.Name, string(phase))
 		}
 	}
 }
 
-func (g *gaugeWriter) nodes(r *plan.Result) {
-	each := func(name, help string, value func(*plan.Entry) time.Time) {
-		g.family(name, help)
-		for i := range r.Entries {
-			e := &r.Entries[i]
-			if t := value(e); !t.IsZero() {
-				g.series(t.Unix(), "node", e.Node.Name, "pool", e.Node.Pool, "kind", oneOf(kinds, e.Kind), "source", oneOf(sources, e.Source))
-			}
+func collectNodes(out chan<- prometheus.Metric, r *plan.Result) {
+	start := gauge(out, "node_planned_start_timestamp_seconds", "When the node's retirement is planned to start.", "node", "pool", "kind", "source")
+	deadline := gauge(out, "node_deadline_timestamp_seconds", "When the cloud will act on the node.", "node", "pool", "kind", "source")
+	started := gauge(out, "retirement_started_timestamp_seconds", "When a retirement that is under way began.", "node", "pool", "kind", "source", "phase")
+	for _, e := range entriesOf(r) {
+		n, kind, source := e.Node, oneOf(kinds, e.Kind), oneOf(sources, e.Source)
+		if !e.Start.IsZero() {
+			start(e.Start.Unix(), n.Name, n.Pool, kind, source)
 		}
-	}
-	each("node_planned_start_timestamp_seconds", "When the node's retirement is planned to start.", func(e *plan.Entry) time.Time { return e.Start })
-	each("node_deadline_timestamp_seconds", "When the cloud will act on the node.", func(e *plan.Entry) time.Time { return e.Deadline })
-
-	g.family("retirement_started_timestamp_seconds", "When a retirement that is under way began.")
-	for i := range r.Entries {
-		n := r.Entries[i].Node
+		if !e.Deadline.IsZero() {
+			deadline(e.Deadline.Unix(), n.Name, n.Pool, kind, source)
+		}
 		if ret := n.State.Retirement; ret != nil {
-			g.series(ret.Started.Unix(), "node", n.Name, "pool", n.Pool,
-				"kind", oneOf(kinds, ret.Kind), "source", oneOf(sources, ret.Source), "phase", oneOf(phases[:], ret.Phase))
+			started(ret.Started.Unix(), n.Name, n.Pool, oneOf(kinds, ret.Kind), oneOf(sources, ret.Source), oneOf(phases, ret.Phase))
 		}
 	}
-}
-
-// gaugeWriter writes Prometheus's text format. Errors stay with out, until its Flush.
-type gaugeWriter struct {
-	out    *bufio.Writer
-	escape *strings.Replacer
-	name   string
-	line   []byte
-}
-
-func (g *gaugeWriter) family(name, help string) {
-	g.name = metricPrefix + name
-	_, _ = fmt.Fprintf(g.out, "# HELP %[1]s %[2]s\n# TYPE %[1]s gauge\n", g.name, help)
-}
-
-// series takes labels as pairs of name and value.
-func (g *gaugeWriter) series(value int64, labels ...string) {
-	line := g.line[:0]
-	line = append(line, g.name...)
-	separator := byte('{')
-	for i := 0; i < len(labels); i += 2 {
-		line = append(append(line, separator), labels[i]...)
-		line = append(append(line, '=', '"'), g.escape.Replace(clip(labels[i+1], maxLabel))...)
-		line, separator = append(line, '"'), ','
-	}
-	if len(labels) > 0 {
-		line = append(line, '}')
-	}
-	line = strconv.AppendInt(append(line, ' '), value, 10)
-	line = append(line, '\n')
-	_, _ = g.out.Write(line)
-	g.line = line
 }
 
 func bit(b bool) int {

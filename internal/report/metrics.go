@@ -1,7 +1,6 @@
 package report
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"net/http"
@@ -10,7 +9,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
@@ -32,7 +31,7 @@ var (
 	results = []fleet.Result{
 		fleet.Recycled, fleet.Drained, fleet.Cordoned, fleet.Cancelled, fleet.Failed, fleet.Vanished,
 	}
-	phases = [...]fleet.Phase{
+	phases = []fleet.Phase{
 		fleet.Idle, fleet.Planned, fleet.Draining, fleet.Detaching, fleet.Releasing, fleet.Waiting,
 	}
 	warningReasons = []fleet.Reason{
@@ -71,8 +70,9 @@ func usualSources(k fleet.Kind) []fleet.Source {
 // Metrics counts what happens and serves it to Prometheus. Its methods are safe
 // for concurrent use.
 type Metrics struct {
+	http.Handler // answers a scrape
+
 	registry *prometheus.Registry
-	latest   func() *plan.Result
 	leading  atomic.Bool
 
 	retirements, warnings, requests, messages, deliveries, estafette *prometheus.CounterVec
@@ -83,6 +83,8 @@ type Metrics struct {
 // at zero, as there is an agent on every node.
 func NewAgentMetrics(version string) *Metrics {
 	m := &Metrics{registry: prometheus.NewRegistry()}
+	// One bad series must not make the whole scrape fail.
+	m.Handler = promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		c := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 		m.registry.MustRegister(c)
@@ -112,7 +114,12 @@ func NewAgentMetrics(version string) *Metrics {
 // or nil; its gauges are served only after SetLeader(true).
 func NewMetrics(version string, latest func() *plan.Result) *Metrics {
 	m := NewAgentMetrics(version)
-	m.latest = latest
+	m.registry.MustRegister(planCollector{func() *plan.Result {
+		if latest == nil || !m.leading.Load() {
+			return nil
+		}
+		return latest()
+	}})
 	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: metricPrefix + "leader", Help: "1 on the replica that acts, 0 on a standby.",
 	}, func() float64 { return float64(bit(m.leading.Load())) }))
@@ -195,26 +202,3 @@ func (m *Metrics) CountQueueMessage(result string) { m.messages.WithLabelValues(
 
 // CountDelivery counts a webhook message. It fits WebhookOptions.Count.
 func (m *Metrics) CountDelivery(result string) { m.deliveries.WithLabelValues(result).Inc() }
-
-// ServeHTTP answers a scrape in the text format, which every scraper takes and
-// which lets the plan's gauges follow the registry's as a stream.
-func (m *Metrics) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
-	families, err := m.registry.Gather()
-	if err != nil {
-		http.Error(w, "gather metrics: "+err.Error(), http.StatusInternalServerError)
-		return
-	}
-	w.Header().Set("Content-Type", string(expfmt.NewFormat(expfmt.TypeTextPlain)))
-	out := bufio.NewWriterSize(w, writeBuffer)
-	for _, family := range families {
-		if _, err := expfmt.MetricFamilyToText(out, family); err != nil {
-			return // the scraper has hung up
-		}
-	}
-	if m.latest != nil && m.leading.Load() {
-		if r := m.latest(); r != nil {
-			writeGauges(out, r)
-		}
-	}
-	_ = out.Flush()
-}

@@ -122,13 +122,13 @@ func TestGaugesDescribeThePlan(t *testing.T) {
 
 	expectSeries(t, leading(always(r)),
 		`window_open{pool="web"} 1`, `window_open{pool="batch"} 0`,
-		`nodes{pool="web",phase="draining"} 1`, `nodes{pool="web",phase="planned"} 1`, `nodes{pool="web",phase="idle"} 0`, `nodes{pool="",phase="idle"} 1`,
+		`nodes{phase="draining",pool="web"} 1`, `nodes{phase="planned",pool="web"} 1`, `nodes{phase="idle",pool="web"} 0`, `nodes{phase="idle",pool=""} 1`,
 		`pool_budget{pool="web"} 5`, `missed_window_nodes{pool="web"} 4`, `replacements_awaited{pool="web"} 3`, `replacements_late{pool="web"} 2`,
 		`pool_out{pool="web"} 1`, `pool_overbooked{pool="web"} 1`, `repair_blocked{pool="web"} 0`, `repair_blocked{pool=""} 1`,
-		fmt.Sprint(`node_planned_start_timestamp_seconds{node="b",pool="web",kind="EXPIRY",source="age"} `, in("1h").Unix()),
-		fmt.Sprint(`node_deadline_timestamp_seconds{node="d",pool="batch",kind="EXPIRY",source="age"} `, in("3h").Unix()),
-		fmt.Sprint(`retirement_started_timestamp_seconds{node="a",pool="web",kind="EXPIRY",source="age",phase="draining"} `, in("-1m").Unix()),
-		`paused 1`, fmt.Sprint(`paused_since_timestamp_seconds `, in("-1h").Unix()))
+		fmt.Sprint(`node_planned_start_timestamp_seconds{kind="EXPIRY",node="b",pool="web",source="age"} `, float64(in("1h").Unix())),
+		fmt.Sprint(`node_deadline_timestamp_seconds{kind="EXPIRY",node="d",pool="batch",source="age"} `, float64(in("3h").Unix())),
+		fmt.Sprint(`retirement_started_timestamp_seconds{kind="EXPIRY",node="a",phase="draining",pool="web",source="age"} `, float64(in("-1m").Unix())),
+		`paused 1`, fmt.Sprint(`paused_since_timestamp_seconds `, float64(in("-1h").Unix())))
 
 	r.Ledger.Steering.Until = now
 	if diff := cmp.Diff([]string{"paused 0"}, scrape(t, leading(always(r)), metricPrefix+"paused")); diff != "" {
@@ -158,7 +158,7 @@ func TestLabelsFromTheClusterAreEscapedAndBounded(t *testing.T) {
 	r := hostileFleet(t)
 	r.Entries = append(r.Entries, expiring("\xff"+strings.Repeat("é", 5000), hostile, "1h", "2h"))
 	series := scrape(t, leading(always(r)), "node_deadline")
-	if len(series) != 2 || !strings.Contains(series[0], `kind="other",source="other"`) || len(series[1]) > 600 {
+	if len(series) != 2 || !strings.Contains(series[1], `kind="other"`) || !strings.Contains(series[1], `source="other"`) || len(series[0]) > 600 {
 		t.Errorf("got %q", series)
 	}
 }
