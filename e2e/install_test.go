@@ -9,21 +9,21 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"node-recycler/internal/charttest"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/helm"
 	"node-recycler/internal/testenv/rig"
 )
 
-func (s *scene) runPod(p charttest.Process) *rig.Process {
+func (s *scene) runPod(p helm.Container) *rig.Process {
 	s.t.Helper()
 	return s.Spawn(p.Environ(), p.Args...)
 }
 
 func TestTheInstalledChartRecyclesANode(t *testing.T) {
 	s := stage(t, rig.Options{NoAccount: true})
-	release := charttest.Install(t, s.Kubeconfig, rig.Namespace, `
+	release := helm.Install(t, s.Kubeconfig, rig.Namespace, `
 whitelistHours: `+hours(-time.Hour, time.Hour)+`
 logFormat: json
 config:
@@ -65,7 +65,7 @@ func (s *scene) wantNothingForbidden() {
 
 func TestAnUninstallInAnyPhaseLeavesNoMarkOfOurs(t *testing.T) {
 	s := stage(t, rig.Options{NoAccount: true})
-	release := charttest.Install(t, s.Kubeconfig, rig.Namespace, "logFormat: json")
+	release := helm.Install(t, s.Kubeconfig, rig.Namespace, "logFormat: json")
 	s.AddBystander()
 	s.Add(rig.Machine{Name: "waiting"}, rig.Machine{Name: "theirs", Node: func(n *corev1.Node) {
 		n.Spec.Unschedulable, n.Labels[corev1.LabelNodeExcludeBalancers] = true, ""
@@ -78,7 +78,7 @@ func TestAnUninstallInAnyPhaseLeavesNoMarkOfOurs(t *testing.T) {
 	s.AwaitPhase("theirs", fleet.Waiting)
 	s.AwaitPhase("bystander", fleet.Planned)
 
-	release.Uninstall(t, func(hook charttest.Process) {
+	release.Uninstall(t, func(hook helm.Container) {
 		job := s.runPod(hook)
 		job.Eventually("the Deployment to be scaled down", func() bool {
 			return *testenv.Must(s.Admin.AppsV1().Deployments(rig.Namespace).Get(t.Context(), "node-recycler", metav1.GetOptions{}))(t).Spec.Replicas == 0

@@ -19,9 +19,9 @@ import (
 	"testing"
 	"time"
 
-	"node-recycler/internal/charttest"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/asg"
+	"node-recycler/internal/testenv/helm"
 )
 
 // sampleEvery is how often memory is read. Linux keeps no peak of anonymous
@@ -61,7 +61,7 @@ type process struct {
 }
 
 // start runs one of the chart's pods, with only its own environment and env.
-func start(b *testing.B, pod charttest.Process, env ...string) *process {
+func start(b *testing.B, pod helm.Container, env ...string) *process {
 	b.Helper()
 	p := &process{address: freeAddress(b)}
 	cmd := exec.Command(binary(b), pod.Args...)

@@ -14,10 +14,10 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/watch"
 
-	"node-recycler/internal/charttest"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/helm"
 )
 
 const (
@@ -33,9 +33,9 @@ var zones = [...]string{"europe-west1-b", "europe-west1-c", "europe-west1-d"}
 type world struct {
 	*testenv.Cluster
 	compute *gce.Compute
-	release *charttest.Release
-	pod     charttest.Process // the controller's
-	pods    int               // made so far
+	release *helm.Release
+	pod     helm.Container // the controller's
+	pods    int            // made so far
 }
 
 func newWorld(b *testing.B) *world {
@@ -47,7 +47,7 @@ func newWorld(b *testing.B) *world {
 	binary(b)
 	w := &world{Cluster: testenv.Start(b, testenv.Options{Audit: true}), compute: gce.NewCompute()}
 	b.Cleanup(w.compute.Close)
-	w.release = charttest.Install(b, w.Kubeconfig, "node-recycler", "agent: {enabled: true, namespace: kube-system}")
+	w.release = helm.Install(b, w.Kubeconfig, "node-recycler", "agent: {enabled: true, namespace: kube-system}")
 	w.pod = w.release.Controller(b, "controller")
 	return w
 }

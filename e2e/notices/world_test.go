@@ -14,11 +14,11 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"node-recycler/internal/charttest"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/asg"
 	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/helm"
 	"node-recycler/internal/testenv/rig"
 )
 
@@ -42,7 +42,7 @@ type world struct {
 
 	aws     *asg.AWS // nil until useAWS
 	queue   asg.Queue
-	release *charttest.Release // nil until the first agent
+	release *helm.Release // nil until the first agent
 }
 
 // clusters limits the worlds at once: starting an API server costs more than most of these tests.
@@ -140,7 +140,7 @@ func (w *world) ec2Agent(node string, mock ...string) *rig.Process {
 func (w *world) agent(node string, env ...string) *rig.Process {
 	w.t.Helper()
 	if w.release == nil {
-		w.release = charttest.Install(w.t, w.Kubeconfig, "agents", "{replicaCount: 0, agent: {enabled: true}}")
+		w.release = helm.Install(w.t, w.Kubeconfig, "agents", "{replicaCount: 0, agent: {enabled: true}}")
 	}
 	pod := w.release.Agent(w.t, node)
 	config := testenv.Must(clientcmd.BuildConfigFromFlags("", pod.Env["KUBECONFIG"]))(w.t)

@@ -3,14 +3,11 @@ package steering
 import (
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"testing"
-	"time"
 
 	"node-recycler/internal/testenv"
-	"node-recycler/internal/testenv/asg"
+	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/browser"
 	"node-recycler/internal/testenv/rig"
 )
@@ -18,16 +15,10 @@ import (
 func TestTheServedDemoShowsItsStoryInABrowser(t *testing.T) {
 	t.Parallel()
 	// The story does not wait, so the browser starts first.
-	cmd, tab := exec.Command(rig.Binary(t), "demo", "--serve", "--listen", "127.0.0.1:0"), browser.Start(t)
-	output := testenv.Must(os.Create(filepath.Join(t.TempDir(), "output")))(t)
-	defer func() { _ = output.Close() }()
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(asg.Fence(), "GCE_METADATA_HOST=127.0.0.1:1"), output, output
-	ended := testenv.Must(testenv.Spawn(cmd))(t)
-	t.Cleanup(func() {
-		_ = cmd.Process.Kill()
-		<-ended
-	})
-	printed := func() string { return string(testenv.Must(os.ReadFile(output.Name()))(t)) }
+	rig.Binary(t)
+	tab := browser.Start(t)
+	demo := rig.Launch(t, []string{"LOG_FORMAT="}, "demo", "--serve", "--listen", "127.0.0.1:0")
+	printed := func() string { return demo.Stdout() + demo.Stderr() }
 	address := regexp.MustCompile(`http://127\.0\.0\.1:\d+/`)
 	testenv.Eventually(t, "the address", func() bool { return address.MatchString(printed()) })
 
@@ -36,7 +27,7 @@ func TestTheServedDemoShowsItsStoryInABrowser(t *testing.T) {
 	tab.Eval("window.first = true")
 	defer func() {
 		if t.Failed() {
-			t.Logf("the page reads:\n%s\nthe demo printed:\n%s", tab.Eval("document.body.innerText"), printed())
+			t.Logf("the page reads:\n%s", tab.Eval("document.body.innerText"))
 		}
 	}()
 	shows := func(selector string, parts ...string) {
@@ -57,15 +48,6 @@ func TestTheServedDemoShowsItsStoryInABrowser(t *testing.T) {
 		t.Errorf("the browser complained: %q", tab.Complaints)
 	}
 
-	if err := cmd.Process.Signal(os.Interrupt); err != nil {
-		t.Fatal(err)
-	}
-	select {
-	case <-ended:
-	case <-time.After(testenv.Patience):
-		t.Fatal("Ctrl-C does not end the demo")
-	}
-	if !cmd.ProcessState.Success() {
-		t.Errorf("%s:\n%s", cmd.ProcessState, printed())
-	}
+	demo.Signal(os.Interrupt)
+	assert.Equal(t, "the exit code after Ctrl-C", demo.Wait().Code, 0)
 }

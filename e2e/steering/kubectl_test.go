@@ -2,7 +2,6 @@ package steering
 
 import (
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -21,10 +20,9 @@ func (w *world) asDocumented(text string) {
 		if !strings.HasPrefix(line, "kubectl ") || !strings.Contains(line, text) {
 			continue
 		}
-		cmd := exec.CommandContext(w.t.Context(), "sh", "-c", strings.NewReplacer("NODE", "web-1", "NAMESPACE", rig.Namespace).Replace(line))
-		cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + w.t.TempDir(), "KUBECONFIG=" + w.laptop}
-		if out, err := cmd.CombinedOutput(); err != nil {
-			w.t.Fatalf("%s%v: %s", line, err, out)
+		env := []string{"PATH=" + os.Getenv("PATH"), "HOME=" + w.t.TempDir(), "KUBECONFIG=" + w.laptop}
+		if _, err := testenv.Output(testenv.Command(env, "sh", "-c", strings.NewReplacer("NODE", "web-1", "NAMESPACE", rig.Namespace).Replace(line))); err != nil {
+			w.t.Fatalf("%s%v", line, err)
 		}
 		return
 	}

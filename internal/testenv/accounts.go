@@ -13,13 +13,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"node-recycler/internal/testenv/assert"
 )
 
 // Namespace creates a namespace, unless it exists.
 func (c *Cluster) Namespace(t testing.TB, name string) {
 	t.Helper()
 	_, err := c.Admin.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
-	check(t, unlessExists(err))
+	assert.NoError(t, unlessExists(err))
 }
 
 // KubeconfigFor returns the path of a kubeconfig with a ServiceAccount's token
@@ -29,7 +31,7 @@ func (c *Cluster) KubeconfigFor(t testing.TB, namespace, account string) string 
 	c.Namespace(t, namespace)
 	accounts := c.Admin.CoreV1().ServiceAccounts(namespace)
 	_, err := accounts.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: account}}, metav1.CreateOptions{})
-	check(t, unlessExists(err))
+	assert.NoError(t, unlessExists(err))
 	token := Must(accounts.CreateToken(t.Context(), account, &authenticationv1.TokenRequest{}, metav1.CreateOptions{}))(t).Status.Token
 
 	// The authenticator's cache may still hold a namesake from before a Reset.
@@ -42,7 +44,7 @@ func (c *Cluster) KubeconfigFor(t testing.TB, namespace, account string) string 
 		return review.Status.Authenticated
 	})
 	path := filepath.Join(t.TempDir(), "kubeconfig")
-	check(t, writeKubeconfig(path, c.URL, c.ca, token, namespace))
+	assert.NoError(t, writeKubeconfig(path, c.URL, c.ca, token, namespace))
 	return path
 }
 

@@ -44,7 +44,7 @@ type Cluster struct {
 	dir       string
 	etcd      string
 	ca        []byte
-	processes []*process
+	processes []*Process
 	// What is in etcd up to this revision, and in the audit log up to this
 	// offset, is not the current test's.
 	baseline    int64
@@ -116,8 +116,8 @@ func (c *Cluster) start() error {
 	})
 }
 
-func (c *Cluster) run(name string, args ...string) (*process, error) {
-	p, err := spawn(c.dir, name, args...)
+func (c *Cluster) run(name string, args ...string) (*Process, error) {
+	p, err := startProcess(Command(nil, name, args...))
 	if err == nil {
 		c.processes = append(c.processes, p)
 	}
@@ -214,7 +214,7 @@ func (c *Cluster) connect(token string) (err error) {
 
 func (c *Cluster) stop() {
 	for _, p := range slices.Backward(c.processes) {
-		p.kill()
+		p.Kill()
 	}
 	_ = os.RemoveAll(c.dir)
 }

@@ -15,6 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"node-recycler/internal/testenv/assert"
 )
 
 // Where the Nodes that are built here claim to be.
@@ -147,7 +149,7 @@ func createAll[T any](t testing.TB, objects []T, create func(T) (T, error)) []T 
 	}
 	running.Wait()
 	for _, err := range errs {
-		check(t, err)
+		assert.NoError(t, err)
 	}
 	return stored
 }

@@ -14,6 +14,8 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"node-recycler/internal/testenv/assert"
 )
 
 // Interceptor answers a request itself, or has server answer it.
@@ -52,7 +54,7 @@ func (c *Cluster) Proxy(t testing.TB, kubeconfig string) *Proxy {
 		cluster.Server = p.front.URL
 		cluster.CertificateAuthorityData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.front.Certificate().Raw})
 	}
-	check(t, clientcmd.WriteToFile(*config, p.Kubeconfig))
+	assert.NoError(t, clientcmd.WriteToFile(*config, p.Kubeconfig))
 	return p
 }
 

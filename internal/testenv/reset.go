@@ -11,6 +11,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"node-recycler/internal/testenv/assert"
 )
 
 // etcdBatch is the most that etcd takes in one transaction.
@@ -21,12 +23,12 @@ const etcdBatch = 128
 // Changes to the cluster's own objects, such as namespace "default", stay.
 func (c *Cluster) Reset(t testing.TB) {
 	t.Helper()
-	check(t, c.reset())
+	assert.NoError(t, c.reset())
 }
 
 func (c *Cluster) reset() error {
 	for _, p := range c.processes {
-		if !p.running() {
+		if !p.Running() {
 			return p.awaitReady(nil)
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"node-recycler/internal/testenv/assert"
 )
 
 // Patience is how long a wait may take before it fails, on a crowded machine.
@@ -119,15 +121,8 @@ func Main(m *testing.M) int {
 func Must[T any](value T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {
 		t.Helper()
-		check(t, err)
+		assert.NoError(t, err)
 		return value
-	}
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"node-recycler/internal/testenv/assert"
 )
 
 func TestMain(m *testing.M) { os.Exit(Main(m)) }
@@ -53,7 +55,7 @@ func TestWorkloadsRunAndAResetClearsThem(t *testing.T) {
 	c.AddPods(t, stuck, slow, Pod("stranded", "b"))
 	Eventually(t, "three ready pods", func() bool { return count(PodReady) == 3 })
 	kubelet.SetDead("b", true)
-	check(t, pods.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
+	assert.NoError(t, pods.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
 	named := func(name string) int { return count(func(p *corev1.Pod) bool { return p.Name == name }) }
 	Eventually(t, "the slow pod to go", func() bool { return named("slow") == 0 })
 	if named("stuck") != 1 || named("stranded") != 1 {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -19,6 +20,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
 	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
 )
 
 // Where everything is made.
@@ -30,8 +32,9 @@ const (
 // moto is slow to start, so the tests of one binary share it.
 var moto struct {
 	sync.Mutex
-	server
-	names atomic.Int64
+	process *testenv.Process
+	url     string
+	names   atomic.Int64
 }
 
 // AWS is one test's view of AWS. Its methods are safe for concurrent use.
@@ -81,12 +84,11 @@ func startMoto(t testing.TB) string {
 	moto.Lock()
 	defer moto.Unlock()
 	if moto.url == "" {
-		env := []string{"AWS_EC2_METADATA_DISABLED=true", "MOTO_EC2_LOAD_DEFAULT_AMIS=false"}
-		s, err := serve(program, env, func(port string) []string { return []string{"--host", "127.0.0.1", "--port", port} })
-		if err != nil {
-			t.Fatal(err)
-		}
-		moto.server = s
+		var err error
+		moto.process, moto.url, err = testenv.Serve(func(port string) *exec.Cmd {
+			return testenv.Command(append(testenv.InheritedEnv(), "MOTO_EC2_LOAD_DEFAULT_AMIS=false"), program, "--host", "127.0.0.1", "--port", port)
+		})
+		assert.NoError(t, err)
 	}
 	return moto.url
 }
@@ -96,14 +98,14 @@ func Stop() {
 	moto.Lock()
 	defer moto.Unlock()
 	if moto.url != "" {
-		moto.stop()
-		moto.server = server{}
+		moto.process.Kill()
+		moto.url = ""
 	}
 }
 
 // Env is the environment that points the SDK here, and nowhere else.
 func (a *AWS) Env() []string {
-	return append(Fence(),
+	return append(testenv.LoopbackEnv(),
 		// The SDK makes its client for credentials before it reads the general endpoint.
 		"AWS_ENDPOINT_URL="+a.URL, "AWS_ENDPOINT_URL_STS="+a.URL, "AWS_REGION="+Region,
 		"AWS_WEB_IDENTITY_TOKEN_FILE=", "AWS_CONTAINER_CREDENTIALS_FULL_URI=", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI=",
@@ -112,12 +114,9 @@ func (a *AWS) Env() []string {
 	)
 }
 
-// Fence is an environment in which a request to any address but loopback fails
-// before it is looked up. Go reads it once, so set it in TestMain too.
-func Fence() []string {
-	const nowhere = "http://127.0.0.1:1"
-	return []string{"HTTPS_PROXY=" + nowhere, "HTTP_PROXY=" + nowhere, "NO_PROXY=", "no_proxy=", "AWS_EC2_METADATA_DISABLED=true"}
-}
+// Fence returns testenv.LoopbackEnv. Go reads the proxy variables only once, so a
+// package that calls the SDK itself must set them in TestMain.
+func Fence() []string { return testenv.LoopbackEnv() }
 
 // Setenv applies an environment to this process for the length of a test.
 func Setenv(t testing.TB, env []string) {

@@ -1,9 +1,12 @@
 package asg
 
 import (
+	"os/exec"
+	"slices"
 	"testing"
 
 	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
 )
 
 // Metadata starts AWS's ec2-metadata-mock, with IMDSv2 only, for the length of a
@@ -13,14 +16,13 @@ func Metadata(t testing.TB, args ...string) string {
 	t.Helper()
 	const program = "ec2-metadata-mock"
 	testenv.Need(t, program)
-	s, err := serve(program, []string{"HOME=" + t.TempDir()}, func(port string) []string {
-		return append(args[:len(args):len(args)], "--hostname", "127.0.0.1", "--port", port, "--imdsv2", "--mock-ip-count=-1")
+	server, url, err := testenv.Serve(func(port string) *exec.Cmd {
+		listen := []string{"--hostname", "127.0.0.1", "--port", port, "--imdsv2", "--mock-ip-count=-1"}
+		return testenv.Command([]string{"HOME=" + t.TempDir()}, program, slices.Concat(args, listen)...)
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(s.stop)
-	return s.url
+	assert.NoError(t, err)
+	t.Cleanup(server.Kill)
+	return url
 }
 
 // MetadataEnv is the environment that points an agent at a metadata server.

@@ -6,11 +6,11 @@ import (
 	"bufio"
 	"encoding/json"
 	"os"
-	"os/exec"
 	"testing"
 	"time"
 
 	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
 )
 
 // Chromium is one tab, driven through the DevTools protocol, on a pipe.
@@ -33,10 +33,7 @@ type params = map[string]any
 func Start(t *testing.T) *Chromium {
 	t.Helper()
 	testenv.Need(t, "chromium")
-	profile, err := os.MkdirTemp("", "chromium")
-	if err != nil {
-		t.Fatal(err)
-	}
+	profile := testenv.Must(os.MkdirTemp("", "chromium"))(t)
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
 		"--disable-component-update", "--disable-sync", "--disable-dev-shm-usage", "--no-proxy-server", "--hide-scrollbars",
@@ -47,16 +44,14 @@ func Start(t *testing.T) *Chromium {
 	}
 	theirIn, commands := newPipe(t)
 	answers, theirOut := newPipe(t)
-	cmd := exec.Command("chromium", append(args, "about:blank")...)
+	cmd := testenv.Command(testenv.InheritedEnv(), "chromium", append(args, "about:blank")...)
 	cmd.ExtraFiles = []*os.File{theirIn, theirOut}
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	process := testenv.Launch(t, cmd)
 	_, _ = theirIn.Close(), theirOut.Close()
 	t.Cleanup(func() {
 		_ = commands.Close() // which tells it to quit
-		defer time.AfterFunc(10*time.Second, func() { _ = cmd.Process.Kill() }).Stop()
-		_ = cmd.Wait()
+		defer time.AfterFunc(10*time.Second, process.Kill).Stop()
+		process.ExitCode()
 		_ = os.RemoveAll(profile) // not t.TempDir, which fails if a child process still writes
 	})
 
@@ -73,9 +68,7 @@ func Start(t *testing.T) *Chromium {
 func newPipe(t *testing.T) (r, w *os.File) {
 	t.Helper()
 	r, w, err := os.Pipe()
-	if err != nil {
-		t.Fatal(err)
-	}
+	assert.NoError(t, err)
 	t.Cleanup(func() { _, _ = r.Close(), w.Close() })
 	return r, w
 }

@@ -1,26 +1,21 @@
 package rig
 
 import (
-	"bytes"
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"testing"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	"sigs.k8s.io/yaml"
 
-	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/helm"
 )
 
 // AccountWithout returns a kubeconfig for a ServiceAccount that has the chart's
 // rights, less one verb on one resource, such as "create" and "pods/eviction".
 func (r *Rig) AccountWithout(verb, resource string) string {
 	r.t.Helper()
-	rules := testenv.Must(chartRules())(r.t)
+	rules := chartRules(r.t)
 	name := "node-recycler"
 	if verb != "" {
 		name += "-no-" + verb + "-" + strings.ReplaceAll(resource, "/", "-")
@@ -42,26 +37,22 @@ func without(rules []rbacv1.PolicyRule, verb, resource string) []rbacv1.PolicyRu
 	return kept
 }
 
-// chartRules are the controller's rules, by the kind of role that holds them.
-var chartRules = sync.OnceValues(func() (map[string][]rbacv1.PolicyRule, error) {
-	root, err := moduleRoot()
-	if err != nil {
-		return nil, err
-	}
-	cmd := exec.Command("helm", "template", "node-recycler", filepath.Join(root, "chart"), "--show-only", "templates/rbac.yaml")
-	var complaints bytes.Buffer
-	cmd.Env, cmd.Stderr = []string{"KUBECONFIG=" + os.DevNull}, &complaints
-	out, err := cmd.Output()
-	if err != nil {
-		return nil, fmt.Errorf("helm template: %w: %s", err, &complaints)
-	}
-	rules := map[string][]rbacv1.PolicyRule{}
-	for document := range bytes.SplitSeq(out, []byte("\n---\n")) {
-		var role rbacv1.Role
-		if err := yaml.Unmarshal(document, &role); err != nil {
-			return nil, fmt.Errorf("read the chart's roles: %w", err)
+// renderedRules caches the result of chartRules, because Helm is slow to start.
+var renderedRules struct {
+	sync.Mutex
+	byKind map[string][]rbacv1.PolicyRule
+}
+
+// chartRules returns the controller's rules, by the kind of role that holds them.
+func chartRules(t testing.TB) map[string][]rbacv1.PolicyRule {
+	t.Helper()
+	renderedRules.Lock()
+	defer renderedRules.Unlock()
+	if renderedRules.byKind == nil {
+		m := helm.Render(t, "", "--show-only", "templates/rbac.yaml")
+		renderedRules.byKind = map[string][]rbacv1.PolicyRule{
+			"Role": helm.One[rbacv1.Role](t, m, "Role").Rules, "ClusterRole": helm.One[rbacv1.ClusterRole](t, m, "ClusterRole").Rules,
 		}
-		rules[role.Kind] = append(rules[role.Kind], role.Rules...)
 	}
-	return rules, nil
-})
+	return renderedRules.byKind
+}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
@@ -29,7 +28,7 @@ var build = sync.OnceValues(func() (string, error) {
 		_, err := os.Stat(path)
 		return path, err
 	}
-	root, err := moduleRoot()
+	root, err := testenv.ModuleRoot()
 	if err != nil {
 		return "", err
 	}
@@ -40,17 +39,16 @@ var build = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	path := filepath.Join(buildDir, "node-recycler")
-	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", raced()), "-ldflags=-w", "-o", path, ".")
+	env := testenv.InheritedEnv()
+	if !raced() {
+		env = append(env, "CGO_ENABLED=0") // A release is built without cgo.
+	}
+	cmd := testenv.Command(env, "go", "build", fmt.Sprintf("-race=%t", raced()), "-ldflags=-w", "-o", path, ".")
 	cmd.Dir = root
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("go build: %w\n%s", err, out)
+	if _, err := testenv.Output(cmd); err != nil {
+		return "", fmt.Errorf("build the binary (tests cannot download modules, so run \"go mod download\" first): %w", err)
 	}
 	return path, nil
-})
-
-var moduleRoot = sync.OnceValues(func() (string, error) {
-	out, err := exec.Command("go", "env", "GOMOD").Output()
-	return filepath.Dir(strings.TrimSpace(string(out))), err
 })
 
 // dependOnSources shows "go test" the files that only children read, or it would

@@ -1,7 +1,6 @@
 package rig
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"io"
@@ -41,12 +40,12 @@ func (e Entry) matches(want Entry) bool {
 func (p *Process) Logs(want Entry) []Entry {
 	p.t.Helper()
 	var found []Entry
-	for line := range bytes.Lines(p.read(p.stdout)) {
-		if !bytes.HasSuffix(line, []byte("\n")) {
+	for line := range strings.Lines(p.Stdout()) {
+		if !strings.HasSuffix(line, "\n") {
 			break // half written
 		}
 		var e Entry
-		if err := json.Unmarshal(line, &e); err != nil {
+		if err := json.Unmarshal([]byte(line), &e); err != nil {
 			p.t.Fatalf("the log has %q: %v", line, err)
 		}
 		if e.matches(want) {

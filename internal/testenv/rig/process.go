@@ -1,18 +1,13 @@
 package rig
 
 import (
-	"bytes"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
 	"node-recycler/internal/testenv"
-	"node-recycler/internal/testenv/asg"
 )
 
 // logTail is how much of a process's output a failed test shows.
@@ -20,14 +15,12 @@ const logTail = 12 << 10
 
 // Process is one run of the binary. It is killed when the test ends.
 type Process struct {
+	*testenv.Process
 	// Name is its POD_NAME, if it has one.
 	Name string
 
-	t              testing.TB
-	cmd            *exec.Cmd
-	ended          <-chan struct{}
-	stdout, stderr string // paths
-	address        string
+	t       testing.TB
+	address string
 }
 
 // Result is what a command left behind.
@@ -53,54 +46,40 @@ func (r *Rig) Command(args ...string) Result {
 	return r.Spawn([]string{"KUBECONFIG=" + r.Kubeconfig}, args...).Wait()
 }
 
-// Spawn starts the binary with these arguments and variables. It inherits none,
-// and is given only the stand-in's endpoint, JSON logs, a port on loopback and a
-// fence that keeps it from reaching anything else.
+// Spawn is Launch with the endpoint of the Compute stand-in.
 func (r *Rig) Spawn(env []string, args ...string) *Process {
 	r.t.Helper()
-	dir := r.t.TempDir()
-	p := &Process{t: r.t, cmd: exec.Command(r.binary, args...), stdout: filepath.Join(dir, "stdout"), stderr: filepath.Join(dir, "stderr")}
-	p.cmd.Env = slices.Concat(asg.Fence(), []string{
-		"HOME=" + dir, "GCE_METADATA_HOST=127.0.0.1:1", "GCP_ENDPOINT=" + r.Compute.URL, "LOG_FORMAT=json", "GORACE=atexit_sleep_ms=0",
-	}, env, []string{"METRICS_LISTEN_ADDRESS=127.0.0.1:0"})
+	return Launch(r.t, append([]string{"GCP_ENDPOINT=" + r.Compute.URL}, env...), args...)
+}
+
+// Launch starts the binary with these variables and arguments. It inherits no
+// variable from the test. It logs JSON, and listens on a free loopback port.
+func Launch(t testing.TB, env []string, args ...string) *Process {
+	t.Helper()
+	defaults := []string{"HOME=" + t.TempDir(), "LOG_FORMAT=json", "GORACE=atexit_sleep_ms=0"}
+	cmd := testenv.Command(slices.Concat(defaults, env, []string{"METRICS_LISTEN_ADDRESS=127.0.0.1:0"}), Binary(t), args...)
+	p := &Process{Process: testenv.Launch(t, cmd), t: t}
 	for _, pair := range env {
 		if name, ok := strings.CutPrefix(pair, "POD_NAME="); ok {
 			p.Name = name
 		}
 	}
-	stdout, stderr := testenv.Must(os.Create(p.stdout))(r.t), testenv.Must(os.Create(p.stderr))(r.t)
-	defer func() { _, _ = stdout.Close(), stderr.Close() }()
-	p.cmd.Stdout, p.cmd.Stderr = stdout, stderr
-	p.ended = testenv.Must(testenv.Spawn(p.cmd))(r.t)
-	r.t.Cleanup(p.finish)
+	t.Cleanup(p.checkOutput)
 	return p
 }
 
-func (p *Process) finish() {
+// checkOutput fails the test if the process crashed or found a data race, and
+// shows the output if the test has failed.
+func (p *Process) checkOutput() {
 	p.Kill()
-	stdout, stderr := p.read(p.stdout), p.read(p.stderr)
+	stdout, stderr := p.Stdout(), p.Stderr()
 	for _, sign := range []string{"WARNING: DATA RACE", "panic: ", "fatal error: "} {
-		if bytes.Contains(stderr, []byte(sign)) {
+		if strings.Contains(stderr, sign) {
 			p.t.Errorf("the binary reported %q", sign)
 		}
 	}
 	if p.t.Failed() {
-		p.t.Logf("output of %s %v:\n%s%s", p.Name, p.cmd.Args[1:], stdout[max(0, len(stdout)-logTail):], stderr[:min(len(stderr), logTail)])
-	}
-}
-
-func (p *Process) read(path string) []byte { return testenv.Must(os.ReadFile(path))(p.t) }
-
-// PID is the process's id.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
-
-// Running reports whether the process has yet to exit.
-func (p *Process) Running() bool {
-	select {
-	case <-p.ended:
-		return false
-	default:
-		return true
+		p.t.Logf("output of %s (%s):\n%s%s", p, p.Name, stdout[max(0, len(stdout)-logTail):], stderr[:min(len(stderr), logTail)])
 	}
 }
 
@@ -108,20 +87,14 @@ func (p *Process) Running() bool {
 func (p *Process) Wait() Result {
 	p.t.Helper()
 	testenv.Eventually(p.t, "the process to exit", func() bool { return !p.Running() })
-	return Result{p.cmd.ProcessState.ExitCode(), string(p.read(p.stdout)), string(p.read(p.stderr))}
+	return Result{p.ExitCode(), p.Stdout(), p.Stderr()}
 }
 
 // Stop sends SIGTERM and waits.
 func (p *Process) Stop() Result {
 	p.t.Helper()
-	_ = p.cmd.Process.Signal(syscall.SIGTERM)
+	p.Signal(syscall.SIGTERM)
 	return p.Wait()
-}
-
-// Kill sends SIGKILL and waits.
-func (p *Process) Kill() {
-	_ = p.cmd.Process.Kill()
-	<-p.ended
 }
 
 // Eventually waits for a condition, but fails at once if the process exits first.

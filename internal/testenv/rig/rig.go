@@ -49,9 +49,8 @@ type Rig struct {
 	// Account is a kubeconfig with the token of the chart's ServiceAccount.
 	Account string
 
-	t      testing.TB
-	binary string
-	pods   int
+	t    testing.TB
+	pods int
 }
 
 // New returns an empty cluster and an empty cloud. A VM that is deleted comes
@@ -59,7 +58,8 @@ type Rig struct {
 func New(t testing.TB, o Options) *Rig {
 	t.Helper()
 	testenv.Need(t, "etcd", "kube-apiserver", "helm")
-	r := &Rig{t: t, binary: Binary(t)}
+	Binary(t)
+	r := &Rig{t: t}
 	r.Cluster = testenv.Shared(t, testenv.Options{Controllers: o.Workloads, Scheduler: o.Workloads, Audit: !o.NoAudit})
 	if !o.NoKubelet {
 		r.Kubelets = r.Kubelet(t)

@@ -1,4 +1,4 @@
-package charttest
+package chart
 
 import (
 	"slices"
@@ -7,6 +7,8 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/helm"
 	"node-recycler/kube"
 )
 
@@ -19,15 +21,15 @@ func permission(verb, group, resource, name string, local bool) string {
 }
 
 // granted lists all that the manifest's bindings give a ServiceAccount.
-func (m manifest) granted(t *testing.T, account string) []string {
+func granted(t *testing.T, m helm.Manifest, account string) []string {
 	t.Helper()
 	var permissions []string
 	for _, kind := range []string{"Role", "ClusterRole"} {
 		rules := map[string][]rbacv1.PolicyRule{}
-		for _, role := range all[rbacv1.Role](t, m, kind) {
+		for _, role := range helm.All[rbacv1.Role](t, m, kind) {
 			rules[role.Name] = role.Rules
 		}
-		for _, binding := range all[rbacv1.RoleBinding](t, m, kind+"Binding") {
+		for _, binding := range helm.All[rbacv1.RoleBinding](t, m, kind+"Binding") {
 			if !slices.Contains(binding.Subjects, rbacv1.Subject{Kind: "ServiceAccount", Name: account, Namespace: "ops"}) {
 				continue
 			}
@@ -44,19 +46,19 @@ func (m manifest) granted(t *testing.T, account string) []string {
 
 func TestEachAccountHasWhatItNeedsAndNoMore(t *testing.T) {
 	t.Parallel()
-	m := render(t, "agent: {enabled: true}")
+	m := helm.Render(t, "agent: {enabled: true}")
 	var needed []string
 	for _, r := range kube.Rules() {
 		needed = append(needed, permission(r.Verb, r.Group, r.Resource, r.Name, r.Local))
 	}
 	slices.Sort(needed)
-	equal(t, "controller", m.granted(t, "node-recycler"), needed)
-	equal(t, "agent", m.granted(t, "node-recycler-agent"), []string{"get nodes", "patch nodes"})
+	assert.Equal(t, "controller", granted(t, m, "node-recycler"), needed)
+	assert.Equal(t, "agent", granted(t, m, "node-recycler-agent"), []string{"get nodes", "patch nodes"})
 }
 
 func TestWithoutRBACThereAreNoRolesAndNoHookThatWouldFail(t *testing.T) {
 	t.Parallel()
-	for _, object := range render(t, "{rbac: {enable: false}, agent: {enabled: true}}") {
+	for _, object := range helm.Render(t, "{rbac: {enable: false}, agent: {enabled: true}}") {
 		if kind := object.GetKind(); strings.Contains(kind, "Role") || kind == "Job" {
 			t.Errorf("the chart has the %s %s", kind, object.GetName())
 		}

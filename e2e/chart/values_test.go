@@ -1,4 +1,4 @@
-package charttest
+package chart
 
 import (
 	"encoding/base64"
@@ -17,12 +17,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"node-recycler/internal/config"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/helm"
 )
 
 func TestTheChartPassesHelmLint(t *testing.T) {
 	t.Parallel()
-	_, err := helm(t, os.DevNull, "lint", "--strict", chartDir(t))
-	must(t, err)
+	_, err := helm.Run(t, os.DevNull, "lint", "--strict", helm.ChartDir(t))
+	assert.NoError(t, err)
 }
 
 func TestMistakesAreRefusedByName(t *testing.T) {
@@ -58,18 +61,18 @@ func TestMistakesAreRefusedByName(t *testing.T) {
 	} {
 		t.Run(values, func(t *testing.T) {
 			t.Parallel()
-			_, err := template(t, values)
+			_, err := helm.Template(t, values)
 			if err == nil {
 				t.Fatal("accepted")
 			}
-			mentions(t, err.Error(), want)
+			assert.Contains(t, err.Error(), want)
 		})
 	}
 }
 
 func TestNoValueIsReinterpreted(t *testing.T) {
 	t.Parallel()
-	m := render(t, `
+	m := helm.Render(t, `
 whitelistHours: 22:00 - 02:00
 blacklistHours: |
   2026-12-24
@@ -82,9 +85,9 @@ extraPodLabels: {billed: true, centre: 12345678, app.kubernetes.io/name: other}
 nodeSelector: {on-demand: true}
 `, "--set", "image.tag=12345678")
 
-	p := m.controller(t)
-	equal(t, "arguments", p.Args, []string{"run", "--min-age", "10000000", "--filters=a: b"})
-	equal(t, "variables", p.Env, map[string]string{
+	p := controller(t, m)
+	assert.Equal(t, "arguments", p.Args, []string{"run", "--min-age", "10000000", "--filters=a: b"})
+	assert.Equal(t, "variables", p.Env, map[string]string{
 		"POD_NAME": "pod-0", "POD_NAMESPACE": "ops", "GOMEMLIMIT": p.Env["GOMEMLIMIT"],
 		"WHITELIST_HOURS":  "22:00 - 02:00",
 		"BLACKLIST_HOURS":  "2026-12-24\ncron(0 2 1 * *) for 4h\n",
@@ -93,10 +96,10 @@ nodeSelector: {on-demand: true}
 		"REPAIR":           "true", "NO": "false", "ZERO": "0", "BIG": "12345678901",
 		"SHARE": "10%", "OCTAL": "010", "MAP": "a: {b}", "WORD": "null",
 	})
-	pod := m.controllerPod(t)
-	equal(t, "labels", []string{pod.Labels["billed"], pod.Labels["centre"], pod.Labels["app.kubernetes.io/name"]}, []string{"true", "12345678", "node-recycler"})
-	equal(t, "node selector", pod.Spec.NodeSelector["on-demand"], "true")
-	equal(t, "image", pod.Spec.Containers[0].Image, "node-recycler:12345678")
+	pod := controllerPod(t, m)
+	assert.Equal(t, "labels", []string{pod.Labels["billed"], pod.Labels["centre"], pod.Labels["app.kubernetes.io/name"]}, []string{"true", "12345678", "node-recycler"})
+	assert.Equal(t, "node selector", pod.Spec.NodeSelector["on-demand"], "true")
+	assert.Equal(t, "image", pod.Spec.Containers[0].Image, "node-recycler:12345678")
 }
 
 func TestTheProgramReadsWhatTheChartWrites(t *testing.T) {
@@ -118,28 +121,28 @@ queueURL: https://sqs.eu-west-1.amazonaws.com/123456789012/notices
 webhook: {url: "https://example.com/hook", headers: {X-Retry: 3}}
 agent: {enabled: true, port: 2000}
 `
-	for form, m := range map[string]manifest{
-		"a map":  render(t, values+"config:"+strings.ReplaceAll(file, "\n", "\n  ")),
-		"a file": render(t, values, "--set-file", "config="+writeFile(t, "config.yaml", file)),
+	for form, m := range map[string]helm.Manifest{
+		"a map":  helm.Render(t, values+"config:"+strings.ReplaceAll(file, "\n", "\n  ")),
+		"a file": helm.Render(t, values, "--set-file", "config="+testenv.WriteFile(t, "config.yaml", file)),
 	} {
 		t.Run(form, func(t *testing.T) {
-			c := settings(t, m.controller(t))
+			c := settings(t, controller(t, m))
 			policy := c.Plan.Default
-			equal(t, "23:00 and 12:00 in Tokyo allowed", []bool{
+			assert.Equal(t, "23:00 and 12:00 in Tokyo allowed", []bool{
 				policy.Calendar.Allowed(time.Date(2030, 1, 1, 14, 0, 0, 0, time.UTC)),
 				policy.Calendar.Allowed(time.Date(2030, 1, 1, 3, 0, 0, 0, time.UTC)),
 			}, []bool{true, false})
-			equal(t, "durations", []time.Duration{policy.MaxAge, policy.DrainTimeout}, []time.Duration{720 * time.Hour, 7 * time.Minute})
-			equal(t, "repair conditions", len(c.Conditions()), 1)
-			equal(t, "pools", c.Overrides(), []string{"batch"})
-			equal(t, "dry run and leader election", c.DryRun && c.LeaderElect, true)
-			equal(t, "log format", c.LogFormat, "json")
-			mentions(t, c.Queue.URL, "/notices")
-			equal(t, "webhook", c.Webhook, config.Webhook{URL: "https://example.com/hook", Headers: map[string]string{"X-Retry": "3"}})
+			assert.Equal(t, "durations", []time.Duration{policy.MaxAge, policy.DrainTimeout}, []time.Duration{720 * time.Hour, 7 * time.Minute})
+			assert.Equal(t, "repair conditions", len(c.Conditions()), 1)
+			assert.Equal(t, "pools", c.Overrides(), []string{"batch"})
+			assert.Equal(t, "dry run and leader election", c.DryRun && c.LeaderElect, true)
+			assert.Equal(t, "log format", c.LogFormat, "json")
+			assert.Contains(t, c.Queue.URL, "/notices")
+			assert.Equal(t, "webhook", c.Webhook, config.Webhook{URL: "https://example.com/hook", Headers: map[string]string{"X-Retry": "3"}})
 
-			agent := settings(t, m.process(t, one[appsv1.DaemonSet](t, m, "DaemonSet").Spec.Template))
-			equal(t, "the agent's address", agent.MetricsAddress, "127.0.0.1:2000")
-			equal(t, "the agent's dry run", agent.DryRun, true)
+			agent := settings(t, m.Container(t, helm.One[appsv1.DaemonSet](t, m, "DaemonSet").Spec.Template, nil))
+			assert.Equal(t, "the agent's address", agent.MetricsAddress, "127.0.0.1:2000")
+			assert.Equal(t, "the agent's dry run", agent.DryRun, true)
 		})
 	}
 }
@@ -151,12 +154,12 @@ func TestTheSchemaKnowsTheKeysOfTheSettingsFile(t *testing.T) {
 		Items      *schema
 	}
 	var root schema
-	must(t, json.Unmarshal([]byte(readFile(t, filepath.Join(chartDir(t), "values.schema.json"))), &root))
+	assert.NoError(t, json.Unmarshal([]byte(testenv.ReadFile(t, filepath.Join(helm.ChartDir(t), "values.schema.json"))), &root))
 	top := root.Properties["config"].Properties
 
 	// An empty key is refused where it does not belong, and is otherwise as if absent.
 	takes := func(file string) bool {
-		path := writeFile(t, "config.yaml", file)
+		path := testenv.WriteFile(t, "config.yaml", file)
 		_, err := config.Load(pflag.NewFlagSet("", pflag.ContinueOnError), func(name string) string {
 			return map[string]string{"CONFIG_FILE": path}[name]
 		})
@@ -174,8 +177,8 @@ func TestTheSchemaKnowsTheKeysOfTheSettingsFile(t *testing.T) {
 			wantPool = append(wantPool, key)
 		}
 	})
-	equal(t, "keys of config", slices.Sorted(maps.Keys(top)), slices.Sorted(slices.Values(wantTop)))
-	equal(t, "keys of a pool", slices.Sorted(maps.Keys(top["pools"].Items.Properties)), slices.Sorted(slices.Values(wantPool)))
+	assert.Equal(t, "keys of config", slices.Sorted(maps.Keys(top)), slices.Sorted(slices.Values(wantTop)))
+	assert.Equal(t, "keys of a pool", slices.Sorted(maps.Keys(top["pools"].Items.Properties)), slices.Sorted(slices.Values(wantPool)))
 }
 
 func TestGOMEMLIMITIsThreeQuartersOfTheLimit(t *testing.T) {
@@ -189,7 +192,7 @@ func TestGOMEMLIMITIsThreeQuartersOfTheLimit(t *testing.T) {
 		`resources: ~`:                             "",
 		`extraEnv: {GOMEMLIMIT: 20MiB}`:            "20MiB",
 	} {
-		equal(t, values, render(t, values).controller(t).Env["GOMEMLIMIT"], want)
+		assert.Equal(t, values, controller(t, helm.Render(t, values)).Env["GOMEMLIMIT"], want)
 	}
 }
 
@@ -201,11 +204,11 @@ func TestProbesAndScrapesFollowTheMetricsAddress(t *testing.T) {
 		`extraArgs: [--metrics-listen-address, ":9102"]`: 9102,
 		`config: {metricsListenAddress: "0.0.0.0:9103"}`: 9103,
 	} {
-		m := render(t, values)
-		pod := m.controllerPod(t)
-		equal(t, values, pod.Spec.Containers[0].Ports[0].ContainerPort, want)
-		mentions(t, settings(t, m.controller(t)).MetricsAddress, ":"+pod.Annotations["prometheus.io/port"])
-		equal(t, "served when not ready", one[corev1.Service](t, m, "Service").Spec.PublishNotReadyAddresses, true)
+		m := helm.Render(t, values)
+		pod := controllerPod(t, m)
+		assert.Equal(t, values, pod.Spec.Containers[0].Ports[0].ContainerPort, want)
+		assert.Contains(t, settings(t, controller(t, m)).MetricsAddress, ":"+pod.Annotations["prometheus.io/port"])
+		assert.Equal(t, "served when not ready", helm.One[corev1.Service](t, m, "Service").Spec.PublishNotReadyAddresses, true)
 	}
 }
 
@@ -222,42 +225,42 @@ func TestEachWayToGiveGoogleCredentials(t *testing.T) {
 		`{googleServiceAccountSecret: {name: mine, key: other}}`:     "other key",
 		`{existingSecret: mine, workloadIdentityServiceAccount: sa}`: "",
 	} {
-		got := render(t, "secret: "+secret).controller(t).Env["GOOGLE_APPLICATION_CREDENTIALS"]
+		got := controller(t, helm.Render(t, "secret: "+secret)).Env["GOOGLE_APPLICATION_CREDENTIALS"]
 		if got != "" {
-			got = readFile(t, got)
+			got = testenv.ReadFile(t, got)
 		}
-		equal(t, secret, got, want)
+		assert.Equal(t, secret, got, want)
 	}
 }
 
 func TestOnlyTheControllerHasCredentials(t *testing.T) {
 	t.Parallel()
 	for _, secret := range []string{"{existingSecret: mine}", "{workloadIdentityServiceAccount: a@example.com}"} {
-		m := render(t, "{agent: {enabled: true}, serviceAccount: {annotations: {eks.amazonaws.com/role-arn: role}}, secret: "+secret+"}")
-		for _, account := range all[corev1.ServiceAccount](t, m, "ServiceAccount") {
-			own := account.Name == m.controller(t).ServiceAccount
-			equal(t, account.Name+" has IRSA", account.Annotations["eks.amazonaws.com/role-arn"] == "role", own)
-			equal(t, account.Name+" has Workload Identity", account.Annotations["iam.gke.io/gcp-service-account"] == "a@example.com", own && strings.Contains(secret, "@"))
+		m := helm.Render(t, "{agent: {enabled: true}, serviceAccount: {annotations: {eks.amazonaws.com/role-arn: role}}, secret: "+secret+"}")
+		for _, account := range helm.All[corev1.ServiceAccount](t, m, "ServiceAccount") {
+			own := account.Name == controller(t, m).ServiceAccount
+			assert.Equal(t, account.Name+" has IRSA", account.Annotations["eks.amazonaws.com/role-arn"] == "role", own)
+			assert.Equal(t, account.Name+" has Workload Identity", account.Annotations["iam.gke.io/gcp-service-account"] == "a@example.com", own && strings.Contains(secret, "@"))
 		}
-		equal(t, "the agent's volumes", len(one[appsv1.DaemonSet](t, m, "DaemonSet").Spec.Template.Spec.Volumes), 0)
+		assert.Equal(t, "the agent's volumes", len(helm.One[appsv1.DaemonSet](t, m, "DaemonSet").Spec.Template.Spec.Volumes), 0)
 	}
 }
 
 func TestTheWebhookIsOnlyEverInASecret(t *testing.T) {
 	t.Parallel()
-	text, err := template(t, `webhook: {url: "https://example.com/s3cret", headers: {Authorization: s3cret}, proxy: "http://u:s3cret@example.com"}`)
-	must(t, err)
-	equal(t, "in plain text", strings.Contains(text, "s3cret"), false)
-	equal(t, "proxy", settings(t, parseManifest(t, text).controller(t)).Webhook.Proxy, "http://u:s3cret@example.com")
-	equal(t, "from an existing Secret", settings(t, render(t, `webhook: {existingSecret: mine}`).controller(t)).Webhook.URL, "https://example.com/mine")
+	text, err := helm.Template(t, `webhook: {url: "https://example.com/s3cret", headers: {Authorization: s3cret}, proxy: "http://u:s3cret@example.com"}`)
+	assert.NoError(t, err)
+	assert.Equal(t, "in plain text", strings.Contains(text, "s3cret"), false)
+	assert.Equal(t, "proxy", settings(t, controller(t, helm.Parse(t, text))).Webhook.Proxy, "http://u:s3cret@example.com")
+	assert.Equal(t, "from an existing Secret", settings(t, controller(t, helm.Render(t, `webhook: {existingSecret: mine}`))).Webhook.URL, "https://example.com/mine")
 }
 
 func TestAChangeOutsideThePodRestartsIt(t *testing.T) {
 	t.Parallel()
 	for _, values := range []string{`config: {maxAge: Nd}`, `webhook: {url: "https://example.com/N"}`, `secret: {googleServiceAccountKeyfileJson: {type: tN}}`} {
 		annotations := func(n string) map[string]string {
-			return render(t, strings.ReplaceAll(values, "N", n)).controllerPod(t).Annotations
+			return controllerPod(t, helm.Render(t, strings.ReplaceAll(values, "N", n))).Annotations
 		}
-		equal(t, values+": same pod", maps.Equal(annotations("1"), annotations("2")), false)
+		assert.Equal(t, values+": same pod", maps.Equal(annotations("1"), annotations("2")), false)
 	}
 }

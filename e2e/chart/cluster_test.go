@@ -1,4 +1,4 @@
-package charttest
+package chart
 
 import (
 	"errors"
@@ -21,6 +21,8 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/helm"
 	"node-recycler/kube"
 )
 
@@ -41,10 +43,10 @@ func TestInACluster(t *testing.T) {
 	}
 }
 
-func connect(t *testing.T, p Process) *kube.Client {
+func connect(t *testing.T, p helm.Container) *kube.Client {
 	t.Helper()
 	client, err := kube.Connect(kube.Options{Kubeconfig: p.Env["KUBECONFIG"], PodNamespace: p.Env["POD_NAMESPACE"]})
-	must(t, err)
+	assert.NoError(t, err)
 	return client
 }
 
@@ -52,7 +54,7 @@ func addNode(t *testing.T, admin kubernetes.Interface, name string, annotations 
 	t.Helper()
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: annotations}}
 	_, err := admin.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{})
-	must(t, err)
+	assert.NoError(t, err)
 }
 
 func patchNode(t *testing.T, client kubernetes.Interface, name, patch string, dryRun ...string) error {
@@ -64,7 +66,7 @@ func patchNode(t *testing.T, client kubernetes.Interface, name, patch string, dr
 const reportNotice = `{"metadata":{"annotations":{"` + fleet.AgentNotices + `":"{}"}}}`
 
 func testRestricted(t *testing.T, kubeconfig string) {
-	r := Install(t, kubeconfig, "strict", `
+	r := helm.Install(t, kubeconfig, "strict", `
 image: {repository: example.com/node-recycler}
 whitelistHours: 22:00 - 02:00
 config: {maxAge: 7d}
@@ -73,43 +75,43 @@ webhook: {url: "https://example.com/hook"}
 dashboard: {enabled: true}
 agent: {enabled: true}
 `)
-	equal(t, "the notes warn", strings.Contains(r.Notes, "WARNING"), false)
-	mentions(t, r.Notes, "kubectl -n strict exec deploy/node-recycler -- /node-recycler check")
+	assert.Equal(t, "the notes warn", strings.Contains(r.Notes, "WARNING"), false)
+	assert.Contains(t, r.Notes, "kubectl -n strict exec deploy/node-recycler -- /node-recycler check")
 	admit := func(template corev1.PodTemplateSpec) error {
 		// A hook's own account exists only during an uninstall.
-		template.Spec.ServiceAccountName = releaseName
-		_, err := r.admin.CoreV1().Pods(r.Namespace).Create(t.Context(), podOf(template, r.Namespace, "pod"), metav1.CreateOptions{DryRun: dryRun})
+		template.Spec.ServiceAccountName = helm.ReleaseName
+		_, err := r.Admin.CoreV1().Pods(r.Namespace).Create(t.Context(), helm.PodOf(template, r.Namespace, "pod"), metav1.CreateOptions{DryRun: dryRun})
 		return err
 	}
-	must(t, admit(r.manifest.controllerPod(t)))
-	jobs := all[batchv1.Job](t, parseManifest(t, r.helm(t, "get", "hooks", releaseName)), "Job")
-	equal(t, "Jobs", len(jobs), 2)
+	assert.NoError(t, admit(controllerPod(t, r.Manifest)))
+	jobs := helm.All[batchv1.Job](t, helm.Parse(t, r.Helm(t, "get", "hooks", helm.ReleaseName)), "Job")
+	assert.Equal(t, "Jobs", len(jobs), 2)
 	for _, job := range jobs {
-		must(t, admit(job.Spec.Template))
+		assert.NoError(t, admit(job.Spec.Template))
 	}
 	// The agent cannot pass, which also shows that the level is enforced.
-	if err := admit(one[appsv1.DaemonSet](t, r.manifest, "DaemonSet").Spec.Template); err == nil || !strings.Contains(err.Error(), "hostNetwork") {
+	if err := admit(helm.One[appsv1.DaemonSet](t, r.Manifest, "DaemonSet").Spec.Template); err == nil || !strings.Contains(err.Error(), "hostNetwork") {
 		t.Errorf("the agent's pod: got %v, want a refusal of hostNetwork", err)
 	}
 
 	p := r.Controller(t, "pod-0")
-	equal(t, "MAX_AGE", settings(t, p).Plan.Default.MaxAge, 7*24*time.Hour)
-	equal(t, "key file", readFile(t, p.Env["GOOGLE_APPLICATION_CREDENTIALS"]), keyFile)
+	assert.Equal(t, "MAX_AGE", settings(t, p).Plan.Default.MaxAge, 7*24*time.Hour)
+	assert.Equal(t, "key file", testenv.ReadFile(t, p.Env["GOOGLE_APPLICATION_CREDENTIALS"]), keyFile)
 	for _, finding := range connect(t, p).CheckAccess(t.Context()) {
-		equal(t, finding.Subject+": "+finding.Detail, finding.Verdict, fleet.OK)
+		assert.Equal(t, finding.Subject+": "+finding.Detail, finding.Verdict, fleet.OK)
 	}
 }
 
 func testAgentConfinement(t *testing.T, kubeconfig string) {
-	r := Install(t, kubeconfig, "confined", "agent: {enabled: true, namespace: kube-system}")
-	addNode(t, r.admin, "own", map[string]string{fleet.StateAnnotation: "{}"})
-	addNode(t, r.admin, "bare", nil)
-	template := one[appsv1.DaemonSet](t, r.manifest, "DaemonSet").Spec.Template
+	r := helm.Install(t, kubeconfig, "confined", "agent: {enabled: true, namespace: kube-system}")
+	addNode(t, r.Admin, "own", map[string]string{fleet.StateAnnotation: "{}"})
+	addNode(t, r.Admin, "bare", nil)
+	template := helm.One[appsv1.DaemonSet](t, r.Manifest, "DaemonSet").Spec.Template
 	template.Spec.NodeName = "own"
-	pod, err := r.admin.CoreV1().Pods("kube-system").Create(t.Context(), podOf(template, "kube-system", "agent"), metav1.CreateOptions{})
-	must(t, err)
+	pod, err := r.Admin.CoreV1().Pods("kube-system").Create(t.Context(), helm.PodOf(template, "kube-system", "agent"), metav1.CreateOptions{})
+	assert.NoError(t, err)
 	signIn := func(bound *authenticationv1.BoundObjectReference) kubernetes.Interface {
-		return clientFor(t, r.signIn(t, pod.Namespace, pod.Spec.ServiceAccountName, bound))
+		return helm.ClientFor(t, r.KubeconfigFor(t, pod.Namespace, pod.Spec.ServiceAccountName, bound))
 	}
 	agent := signIn(&authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name})
 	denied := func(err error) bool {
@@ -120,9 +122,9 @@ func testAgentConfinement(t *testing.T, kubeconfig string) {
 	for _, client := range []struct {
 		kubernetes.Interface
 		node string
-	}{{agent, "own"}, {clientFor(t, r.Agent(t, "bare").Env["KUBECONFIG"]), "bare"}} {
+	}{{agent, "own"}, {helm.ClientFor(t, r.Agent(t, "bare").Env["KUBECONFIG"]), "bare"}} {
 		for _, value := range []string{`"first"`, `"second"`, "null"} {
-			must(t, patchNode(t, client, client.node, `{"metadata":{"annotations":{"`+fleet.AgentNotices+`":`+value+`}}}`))
+			assert.NoError(t, patchNode(t, client, client.node, `{"metadata":{"annotations":{"`+fleet.AgentNotices+`":`+value+`}}}`))
 		}
 	}
 	for _, patch := range []string{
@@ -144,77 +146,77 @@ func testAgentConfinement(t *testing.T, kubeconfig string) {
 	if err := patchNode(t, signIn(nil), "own", reportNotice); !denied(err) {
 		t.Errorf("a token of no pod: got %v, want a denial", err)
 	}
-	must(t, patchNode(t, clientFor(t, r.Controller(t, "pod-0").Env["KUBECONFIG"]), "own", `{"spec":{"unschedulable":true}}`))
+	assert.NoError(t, patchNode(t, helm.ClientFor(t, r.Controller(t, "pod-0").Env["KUBECONFIG"]), "own", `{"spec":{"unschedulable":true}}`))
 }
 
 func testUninstall(t *testing.T, kubeconfig string) {
-	r := Install(t, kubeconfig, "leaving", "agent: {enabled: true}")
+	r := helm.Install(t, kubeconfig, "leaving", "agent: {enabled: true}")
 	for _, phase := range []fleet.Phase{fleet.Draining, fleet.Detaching, fleet.Releasing, fleet.Waiting} {
 		state, err := fleet.EncodeState(fleet.State{Retirement: &fleet.Retirement{Phase: phase, Started: time.Now()}, Owned: fleet.Owned{Cordon: true}})
-		must(t, err)
-		addNode(t, r.admin, string(phase), map[string]string{fleet.StateAnnotation: state})
-		must(t, patchNode(t, r.admin, string(phase), `{"spec":{"unschedulable":true}}`))
+		assert.NoError(t, err)
+		addNode(t, r.Admin, string(phase), map[string]string{fleet.StateAnnotation: state})
+		assert.NoError(t, patchNode(t, r.Admin, string(phase), `{"spec":{"unschedulable":true}}`))
 	}
-	agent := clientFor(t, r.Agent(t, "waiting").Env["KUBECONFIG"])
+	agent := helm.ClientFor(t, r.Agent(t, "waiting").Env["KUBECONFIG"])
 
 	var ran []string
-	r.Uninstall(t, func(p Process) {
+	r.Uninstall(t, func(p helm.Container) {
 		ran = append(ran, strings.Join(p.Args, " "))
 		client, first := connect(t, p), len(ran) == 1
 		if _, err := client.FindController(t.Context(), p.Namespace); !errors.Is(err, kube.ErrNoController) {
 			t.Errorf("looking for a controller that never ran: %v", err)
 		}
 		if first {
-			must(t, client.StopDeployment(t.Context(), p.Args[2]))
+			assert.NoError(t, client.StopDeployment(t.Context(), p.Args[2]))
 		}
 		_, err := client.Cleanup(t.Context())
-		must(t, err)
-		equal(t, "an agent can write after "+ran[len(ran)-1], patchNode(t, agent, "waiting", reportNotice) == nil, first)
+		assert.NoError(t, err)
+		assert.Equal(t, "an agent can write after "+ran[len(ran)-1], patchNode(t, agent, "waiting", reportNotice) == nil, first)
 	})
 
-	equal(t, "Jobs", ran, []string{"cleanup --stop-deployment node-recycler", "cleanup"})
+	assert.Equal(t, "Jobs", ran, []string{"cleanup --stop-deployment node-recycler", "cleanup"})
 	for _, name := range []string{"draining", "detaching", "releasing", "waiting"} {
-		node, err := r.admin.CoreV1().Nodes().Get(t.Context(), name, metav1.GetOptions{})
-		must(t, err)
-		equal(t, name+" is cordoned", node.Spec.Unschedulable, false)
-		equal(t, name+"'s annotations", slices.Collect(maps.Keys(node.Annotations)), nil)
+		node, err := r.Admin.CoreV1().Nodes().Get(t.Context(), name, metav1.GetOptions{})
+		assert.NoError(t, err)
+		assert.Equal(t, name+" is cordoned", node.Spec.Unschedulable, false)
+		assert.Equal(t, name+"'s annotations", slices.Collect(maps.Keys(node.Annotations)), nil)
 	}
-	bindings, err := r.admin.RbacV1().ClusterRoleBindings().List(t.Context(), metav1.ListOptions{})
-	must(t, err)
+	bindings, err := r.Admin.RbacV1().ClusterRoleBindings().List(t.Context(), metav1.ListOptions{})
+	assert.NoError(t, err)
 	for _, binding := range bindings.Items {
-		equal(t, binding.Name+" is left over", strings.HasSuffix(binding.Name, ".leaving"), false)
+		assert.Equal(t, binding.Name+" is left over", strings.HasSuffix(binding.Name, ".leaving"), false)
 	}
 }
 
 func testUpgradeFromEstafette(t *testing.T, kubeconfig string) {
 	const old = "estafette-gke-preemptible-killer"
-	chart := filepath.Dir(writeFile(t, "Chart.yaml", "{apiVersion: v2, version: 1.0.0, name: "+old+"}"))
-	must(t, os.Mkdir(filepath.Join(chart, "templates"), 0o700))
-	must(t, os.WriteFile(filepath.Join(chart, "templates", "deployment.yaml"), []byte(`
+	chart := filepath.Dir(testenv.WriteFile(t, "Chart.yaml", "{apiVersion: v2, version: 1.0.0, name: "+old+"}"))
+	assert.NoError(t, os.Mkdir(filepath.Join(chart, "templates"), 0o700))
+	assert.NoError(t, os.WriteFile(filepath.Join(chart, "templates", "deployment.yaml"), []byte(`
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: `+old+`}
 spec:
   strategy: {type: Recreate}
   selector:
-    matchLabels: &labels {app.kubernetes.io/name: `+old+`, app.kubernetes.io/instance: `+releaseName+`}
+    matchLabels: &labels {app.kubernetes.io/name: `+old+`, app.kubernetes.io/instance: `+helm.ReleaseName+`}
   template:
     metadata: {labels: *labels}
     spec:
       containers: [{name: `+old+`, image: old}]
 `), 0o600))
-	_, err := helm(t, kubeconfig, "install", releaseName, chart, "--namespace", "estafette", "--create-namespace")
-	must(t, err)
+	_, err := helm.Run(t, kubeconfig, "install", helm.ReleaseName, chart, "--namespace", "estafette", "--create-namespace")
+	assert.NoError(t, err)
 
-	r := Install(t, kubeconfig, "estafette", strings.NewReplacer(
+	r := helm.Install(t, kubeconfig, "estafette", strings.NewReplacer(
 		"estafette/"+old, "node-recycler", `fullnameOverride: ""`, "fullnameOverride: "+old,
-	).Replace(readFile(t, "testdata/estafette-values.yaml")))
-	mentions(t, r.Notes, "memory limit of 50Mi", "CPU limit of 25m", "on preemptible nodes", "is a local name")
+	).Replace(testenv.ReadFile(t, "testdata/estafette-values.yaml")))
+	assert.Contains(t, r.Notes, "memory limit of 50Mi", "CPU limit of 25m", "on preemptible nodes", "is a local name")
 
-	deployment, err := r.admin.AppsV1().Deployments("estafette").Get(t.Context(), old, metav1.GetOptions{})
-	must(t, err)
+	deployment, err := r.Admin.AppsV1().Deployments("estafette").Get(t.Context(), old, metav1.GetOptions{})
+	assert.NoError(t, err)
 	pod := deployment.Spec.Template.Spec
-	equal(t, "containers", len(pod.Containers), 1)
-	equal(t, "container and account", []string{pod.Containers[0].Name, pod.ServiceAccountName}, []string{"controller", old})
-	equal(t, "the Service's selector", one[corev1.Service](t, r.manifest, "Service").Spec.Selector, deployment.Spec.Selector.MatchLabels)
+	assert.Equal(t, "containers", len(pod.Containers), 1)
+	assert.Equal(t, "container and account", []string{pod.Containers[0].Name, pod.ServiceAccountName}, []string{"controller", old})
+	assert.Equal(t, "the Service's selector", helm.One[corev1.Service](t, r.Manifest, "Service").Spec.Selector, deployment.Spec.Selector.MatchLabels)
 }

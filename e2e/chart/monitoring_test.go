@@ -1,4 +1,4 @@
-package charttest
+package chart
 
 import (
 	"encoding/json"
@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -21,6 +20,8 @@ import (
 	"node-recycler/internal/plan"
 	"node-recycler/internal/report"
 	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/helm"
 	"node-recycler/windows"
 )
 
@@ -43,22 +44,22 @@ type ruleFile struct {
 	Groups []ruleGroup `json:"groups"`
 }
 
-func (m manifest) alerts(t *testing.T) []rule {
+func alertsOf(t *testing.T, m helm.Manifest) []rule {
 	t.Helper()
-	return one[struct {
+	return helm.One[struct {
 		metav1.TypeMeta `json:",inline"`
 		Metadata        metav1.ObjectMeta `json:"metadata"`
 		Spec            ruleFile          `json:"spec"`
 	}](t, m, "PrometheusRule").Spec.Groups[0].Rules
 }
 
-// panels returns the dashboard's queries as rules, with Grafana's variables filled in.
-func (m manifest) panels(t *testing.T) []rule {
+// panelsOf returns the dashboard's queries as rules, with Grafana's variables filled in.
+func panelsOf(t *testing.T, m helm.Manifest) []rule {
 	t.Helper()
 	var dashboard struct {
 		Panels []struct{ Targets []rule }
 	}
-	must(t, json.Unmarshal([]byte(one[corev1.ConfigMap](t, m, "ConfigMap").Data["node-recycler.json"]), &dashboard))
+	assert.NoError(t, json.Unmarshal([]byte(helm.One[corev1.ConfigMap](t, m, "ConfigMap").Data["node-recycler.json"]), &dashboard))
 	variables := strings.NewReplacer("$__interval", "5m", "$__rate_interval", "5m")
 	var rules []rule
 	for _, panel := range dashboard.Panels {
@@ -77,37 +78,35 @@ func promtool(t *testing.T, rules []rule, args ...string) {
 	t.Helper()
 	testenv.Need(t, "promtool")
 	text, err := json.Marshal(ruleFile{[]ruleGroup{{"node-recycler", rules}}})
-	must(t, err)
-	cmd := exec.CommandContext(t.Context(), "promtool", args...)
-	cmd.Dir = filepath.Dir(writeFile(t, "rules.json", string(text)))
-	must(t, os.WriteFile(filepath.Join(cmd.Dir, "alerts.yaml"), []byte(readFile(t, "testdata/alerts.yaml")), 0o600))
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("promtool: %v\n%s", err, out)
-	}
+	assert.NoError(t, err)
+	cmd := testenv.Command(nil, "promtool", args...)
+	cmd.Dir = filepath.Dir(testenv.WriteFile(t, "rules.json", string(text)))
+	assert.NoError(t, os.WriteFile(filepath.Join(cmd.Dir, "alerts.yaml"), []byte(testenv.ReadFile(t, "testdata/alerts.yaml")), 0o600))
+	testenv.Must(testenv.Output(cmd))(t)
 }
 
 func TestAlertsFireWhenTheyShouldAndOnlyThen(t *testing.T) {
 	t.Parallel()
-	alerts := render(t, monitored).alerts(t)
+	alerts := alertsOf(t, helm.Render(t, monitored))
 	promtool(t, alerts, "test", "rules", "alerts.yaml")
 	for _, alert := range alerts {
-		mentions(t, readFile(t, "testdata/alerts.yaml"), "alertname: "+alert.Alert)
-		mentions(t, readFile(t, "../../docs/alerts.md"), "## "+alert.Alert+"\n")
+		assert.Contains(t, testenv.ReadFile(t, "testdata/alerts.yaml"), "alertname: "+alert.Alert)
+		assert.Contains(t, testenv.ReadFile(t, "../../docs/alerts.md"), "## "+alert.Alert+"\n")
 	}
 }
 
 func TestTheDashboardsQueriesParse(t *testing.T) {
 	t.Parallel()
-	promtool(t, render(t, monitored).panels(t), "check", "rules", "rules.json")
+	promtool(t, panelsOf(t, helm.Render(t, monitored)), "check", "rules", "rules.json")
 }
 
 func TestAlertsCanBeLeftOutAndLabelled(t *testing.T) {
 	t.Parallel()
-	alerts := render(t, `{dryRun: true, prometheusRule: {enabled: true, disabled: [NodeRecyclerMissedWindow], alertLabels: {tier: 1}}}`).alerts(t)
-	equal(t, "alerts left out", len(render(t, monitored).alerts(t))-len(alerts), 2)
+	alerts := alertsOf(t, helm.Render(t, `{dryRun: true, prometheusRule: {enabled: true, disabled: [NodeRecyclerMissedWindow], alertLabels: {tier: 1}}}`))
+	assert.Equal(t, "alerts left out", len(alertsOf(t, helm.Render(t, monitored)))-len(alerts), 2)
 	for _, alert := range alerts {
-		equal(t, alert.Alert+" is unwanted", slices.Contains([]string{"NodeRecyclerMissedWindow", "NodeRecyclerNoLeader"}, alert.Alert), false)
-		equal(t, alert.Alert+"'s label", alert.Labels["tier"], "1")
+		assert.Equal(t, alert.Alert+" is unwanted", slices.Contains([]string{"NodeRecyclerMissedWindow", "NodeRecyclerNoLeader"}, alert.Alert), false)
+		assert.Equal(t, alert.Alert+"'s label", alert.Labels["tier"], "1")
 	}
 }
 
@@ -115,7 +114,7 @@ func TestAlertsCanBeLeftOutAndLabelled(t *testing.T) {
 func scrape(t *testing.T) string {
 	t.Helper()
 	calendar, err := windows.Parse("", "", "UTC")
-	must(t, err)
+	assert.NoError(t, err)
 	now := time.Now()
 	node := &fleet.Node{Name: "a", Pool: "p"}
 	node.State.Retirement = &fleet.Retirement{Phase: fleet.Waiting, Kind: fleet.Expiry, Started: now}
@@ -135,12 +134,12 @@ func scrape(t *testing.T) string {
 
 func TestEveryMetricAndLabelThatAQueryNamesExists(t *testing.T) {
 	t.Parallel()
-	m, served := render(t, monitored), scrape(t)
+	m, served := helm.Render(t, monitored), scrape(t)
 	names := regexp.MustCompile(`node_recycler_\w+`)
 	groups := regexp.MustCompile(`by \(([^)]*)\)`)
 	matchers := regexp.MustCompile(`(\w+)(!=|=~|=)"([^"]*)"`)
 
-	for _, query := range slices.Concat(m.alerts(t), m.panels(t)) {
+	for _, query := range slices.Concat(alertsOf(t, m), panelsOf(t, m)) {
 		// Prometheus adds the namespace, whatever its value.
 		series := `{namespace="ops"}`
 		for _, name := range names.FindAllString(query.Expr, -1) {
@@ -152,14 +151,14 @@ func TestEveryMetricAndLabelThatAQueryNamesExists(t *testing.T) {
 		}
 		for _, group := range groups.FindAllStringSubmatch(query.Expr, -1) {
 			for label := range strings.SplitSeq(group[1], ", ") {
-				mentions(t, series, label+`="`)
+				assert.Contains(t, series, label+`="`)
 			}
 		}
 		for _, matcher := range matchers.FindAllStringSubmatch(query.Expr, -1) {
 			if label, operator, value := matcher[1], matcher[2], matcher[3]; operator == "=~" {
-				mentions(t, series, label+`="`)
+				assert.Contains(t, series, label+`="`)
 			} else {
-				mentions(t, series, label+`="`+value+`"`)
+				assert.Contains(t, series, label+`="`+value+`"`)
 			}
 		}
 	}
