@@ -6,179 +6,150 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/rig"
 )
 
-func ownedBy(kind string) func(*corev1.Pod) {
-	return func(pod *corev1.Pod) {
-		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: kind, Name: "owner", UID: "owner", Controller: new(true)}}
-	}
-}
-
-// attach gives a node a volume that stays attached until detach is called.
-func (s *scene) attach(node string) (detach func()) {
-	attachments := s.Admin.StorageV1().VolumeAttachments()
-	testenv.Must(attachments.Create(s.t.Context(), &storagev1.VolumeAttachment{
-		ObjectMeta: metav1.ObjectMeta{Name: node},
-		Spec: storagev1.VolumeAttachmentSpec{
-			Attacher: "pd.csi.storage.gke.io", NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("disk-" + node)},
-		},
-	}, metav1.CreateOptions{}))(s.t)
-	s.EditStatus(node, func(n *corev1.Node) { n.Status.VolumesAttached = []corev1.AttachedVolume{{Name: "disk"}} })
-	return func() { must(s.t, attachments.Delete(s.t.Context(), node, metav1.DeleteOptions{})) }
-}
-
-func (s *scene) notify(node string, notice fleet.Notice) {
-	s.Annotate(node, fleet.AgentNotices, testenv.Must(fleet.EncodeNotices([]fleet.Notice{notice}))(s.t))
-}
-
-func preemption(left time.Duration) fleet.Notice {
-	return fleet.Notice{ID: "preempted", Kind: fleet.SpotITN, Source: fleet.SourceGCEMetadata, Deadline: time.Now().Add(left).Truncate(time.Second)}
-}
-
 func TestOrdinaryPodsGoFirstThenCriticalOnesThenOurOwn(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddBystander()
-	s.AddNode("old", rig.Due)
-	s.AddPod("web", "old", rig.Lingering)
-	s.AddPod("metrics", "old", func(pod *corev1.Pod) { pod.Namespace = "kube-system" })
-	s.AddPod("dns", "old", rig.Lingering, func(pod *corev1.Pod) { pod.Spec.PriorityClassName = "system-cluster-critical" })
-	s.AddPod("logs", "old", ownedBy("DaemonSet"))
-	s.AddPod("proxy", "old", func(pod *corev1.Pod) { pod.Annotations[corev1.MirrorPodAnnotationKey] = "hash" })
-	done := s.AddPod("job", "old")
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	r.AddNode("old", rig.Due)
+	r.AddPod("web", "old", rig.SlowToExit)
+	r.AddPod("metrics", "old", func(pod *corev1.Pod) { pod.Namespace = "kube-system" })
+	r.AddPod("dns", "old", rig.SlowToExit, func(pod *corev1.Pod) { pod.Spec.PriorityClassName = "system-cluster-critical" })
+	r.AddPod("logs", "old", ownedBy("DaemonSet"))
+	r.AddPod("proxy", "old", func(pod *corev1.Pod) { pod.Annotations[corev1.MirrorPodAnnotationKey] = "hash" })
+	done := r.AddPod("job", "old")
 	done.Status.Phase = corev1.PodSucceeded
-	testenv.Must(s.Admin.CoreV1().Pods("default").UpdateStatus(t.Context(), done, metav1.UpdateOptions{}))(t)
-	s.AddPod("own", "old", rig.Lingering, func(pod *corev1.Pod) { pod.Namespace = rig.Namespace })
-	p := s.Start("POD_NAME=own")
+	testenv.Must(r.Admin.CoreV1().Pods("default").UpdateStatus(t.Context(), done, metav1.UpdateOptions{}))(t)
+	r.AddPod("own", "old", rig.SlowToExit, func(pod *corev1.Pod) { pod.Namespace = rig.Namespace })
+	p := r.Start("POD_NAME=own")
 
-	s.AwaitTerminating("web")
-	p.AwaitPasses()
-	sameSet(t, "the first evictions", s.Evictions(), "web 201", "metrics 201")
+	r.AwaitTerminating("web")
+	p.AwaitReconciles()
+	assert.SameElements(t, "the first evictions", r.Evictions(), "web 201", "metrics 201")
 
-	s.RemovePod("web")
-	s.AwaitTerminating("dns")
-	p.AwaitPasses()
-	equal(t, "the next", s.Evictions()[2:], []string{"dns 201"})
+	r.RemovePod("web")
+	r.AwaitTerminating("dns")
+	p.AwaitReconciles()
+	assert.Equal(t, "the next", r.Evictions()[2:], []string{"dns 201"})
 
-	s.RemovePod("dns")
-	s.Eventually("our own eviction", func() bool { return slices.Contains(s.Evictions(), "own 201") })
-	equal(t, "the exit code", p.Stop().Code, 0)
-	successor := s.Start()
-	successor.AwaitPasses()
-	s.wantDeletions()
+	r.RemovePod("dns")
+	r.Eventually("our own eviction", func() bool { return slices.Contains(r.Evictions(), "own 201") })
+	assert.Equal(t, "the exit code", p.Stop().Code, 0)
+	successor := r.Start()
+	successor.AwaitReconciles()
+	r.WantVMDeletions()
 
-	must(t, s.Admin.CoreV1().Pods(rig.Namespace).Delete(t.Context(), "own", metav1.DeleteOptions{GracePeriodSeconds: new(int64)}))
-	awaitEnd(successor, "old", fleet.Recycled)
-	equal(t, "the last", s.Evictions()[3:], []string{"own 201"})
-	equal(t, "pods deleted", s.deletes("pods"), nil)
-	s.wantDeletions("old")
+	assert.NoError(t, r.Admin.CoreV1().Pods(rig.Namespace).Delete(t.Context(), "own", metav1.DeleteOptions{GracePeriodSeconds: new(int64)}))
+	successor.AwaitEnd("old", fleet.Recycled)
+	assert.Equal(t, "the last", r.Evictions()[3:], []string{"own 201"})
+	assert.Equal(t, "pods deleted", r.RequestsTo("delete", "pods"), nil)
+	r.WantVMDeletions("old")
 }
 
 func TestAPodThatComesBackElsewhereUnderItsNameCountsAsGone(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddBystander()
-	s.AddNode("old", rig.Due)
-	s.AddPod("db-0", "old", rig.Lingering, ownedBy("StatefulSet"))
-	s.AddPod("slow", "old", rig.Lingering)
-	p := s.Start()
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	r.AddNode("old", rig.Due)
+	r.AddPod("db-0", "old", rig.SlowToExit, ownedBy("StatefulSet"))
+	r.AddPod("slow", "old", rig.SlowToExit)
+	p := r.Start()
 
-	s.AwaitTerminating("db-0")
-	s.RemovePod("db-0")
-	s.AddPod("db-0", "bystander", ownedBy("StatefulSet"))
-	p.AwaitPasses()
-	s.RemovePod("slow")
-	awaitEnd(p, "old", fleet.Recycled)
-	sameSet(t, "evictions", s.Evictions(), "db-0 201", "slow 201")
-	equal(t, "the new pod's deletion", s.Pod("db-0").DeletionTimestamp, nil)
+	r.AwaitTerminating("db-0")
+	r.RemovePod("db-0")
+	r.AddPod("db-0", "unrelated", ownedBy("StatefulSet"))
+	p.AwaitReconciles()
+	r.RemovePod("slow")
+	p.AwaitEnd("old", fleet.Recycled)
+	assert.SameElements(t, "evictions", r.Evictions(), "db-0 201", "slow 201")
+	assert.Equal(t, "the new pod's deletion", r.Pod("db-0").DeletionTimestamp, nil)
 }
 
 func TestLoadBalancersAndVolumesGetTheirTime(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.Add(due("detaches"), due("sticks"))
-	s.AddPod("web", "detaches")
-	detach := s.attach("detaches")
-	s.attach("sticks")
+	r := rig.New(t, rig.Options{})
+	r.Add(due("detaches"), due("sticks"))
+	r.AddPod("web", "detaches")
+	detach := r.AttachVolume("detaches")
+	r.AttachVolume("sticks")
 	const delay, bound = 2 * time.Second, 3 * time.Second
-	p := s.Start("LOAD_BALANCER_DELAY="+delay.String(), "CONFIG_FILE="+writeFile(t,
+	p := r.Start("LOAD_BALANCER_DELAY="+delay.String(), "CONFIG_FILE="+testenv.WriteFile(t, "file",
 		"pools: [{name: short, selector: cloud.google.com/gke-nodepool=sticks, volumeDetachTimeout: "+bound.String()+"}]"))
 
-	started := s.AwaitPhase("detaches", fleet.Detaching).Retirement.Started
-	inOrder(t, "the delay, then the eviction", started.Add(delay), s.Writes("pods/eviction")[0].Time)
-	ended := awaitEnd(p, "sticks", fleet.Recycled)
-	inOrder(t, "the bounded wait, then the deletion", ended.Start.Add(delay+bound), s.Compute.Requests(gce.Delete)[0].Time)
-	s.wantDeletions("sticks")
+	started := r.AwaitPhase("detaches", fleet.Detaching).Retirement.Started
+	assert.InOrder(t, "the delay, then the eviction", started.Add(delay), r.Writes("pods/eviction")[0].Time)
+	ended := p.AwaitEnd("sticks", fleet.Recycled)
+	assert.InOrder(t, "the bounded wait, then the deletion", ended.Start.Add(delay+bound), r.Compute.Requests(gce.Delete)[0].Time)
+	r.WantVMDeletions("sticks")
 
 	detach()
-	awaitEnd(p, "detaches", fleet.Recycled)
-	for _, e := range s.history() {
+	p.AwaitEnd("detaches", fleet.Recycled)
+	for _, e := range r.NodeHistory() {
 		n := e.Object.(*corev1.Node)
-		equal(t, n.Name+" is out of load balancers", excluded(n), n.Spec.Unschedulable)
+		assert.Equal(t, n.Name+" is out of load balancers", rig.Excluded(n), n.Spec.Unschedulable)
 	}
 }
 
 func TestABlockedPodIsDeletedWithItsGraceLeftOnAShortNotice(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddNode("taken", time.Hour)
+	r := rig.New(t, rig.Options{})
+	r.AddNode("taken", time.Hour)
 	const own = 6
-	s.AddPod("blocked", "taken", rig.Lingering, grace(own))
-	s.AddPod("leisurely", "taken", rig.Lingering, grace(3600))
-	s.SetBudget("blocked", 0)
-	p := s.Start()
-	s.AwaitPhase("taken", fleet.Planned)
-	notice := preemption(16 * time.Second)
-	s.notify("taken", notice)
+	r.AddPod("blocked", "taken", rig.SlowToExit, grace(own))
+	r.AddPod("leisurely", "taken", rig.SlowToExit, grace(3600))
+	r.SetPDB("blocked", 0)
+	p := r.Start()
+	r.AwaitPhase("taken", fleet.Planned)
+	deadline := r.Preempt("taken", 16*time.Second)
 
 	for _, name := range []string{"leisurely", "blocked"} {
-		pod := s.AwaitTerminating(name)
-		inOrder(t, name+" ends, then the VM", pod.DeletionTimestamp.Time, notice.Deadline.Add(time.Second))
+		pod := r.AwaitTerminating(name)
+		assert.InOrder(t, name+" ends, then the VM", pod.DeletionTimestamp.Time, deadline.Add(time.Second))
 		if *pod.DeletionGracePeriodSeconds < 1 {
 			t.Errorf("%s has no grace", name)
 		}
-		s.RemovePod(name)
+		r.RemovePod(name)
 	}
-	deletes := s.deletes("pods")
-	equal(t, "pods deleted", len(deletes), 1)
-	inOrder(t, "its last call, then the deletion", notice.Deadline.Add(-own*time.Second), deletes[0].Time)
-	mentions(t, s.AwaitEvent("taken", "DrainBlocked").Message, "pod default/blocked", "disruption budget blocked")
-	mentions(t, s.AwaitEvent("taken", "PodDeleted").Message, "default/blocked")
+	deletes := r.RequestsTo("delete", "pods")
+	assert.Equal(t, "pods deleted", len(deletes), 1)
+	assert.InOrder(t, "its last call, then the deletion", deadline.Add(-own*time.Second), deletes[0].Time)
+	assert.Contains(t, r.AwaitEvent("taken", "DrainBlocked").Message, "pod default/blocked", "disruption budget blocked")
+	assert.Contains(t, r.AwaitEvent("taken", "PodDeleted").Message, "default/blocked")
 
-	equal(t, "the kind", awaitEnd(p, "taken", fleet.Drained).Kind, fleet.SpotITN)
-	equal(t, "cordoned", s.Cordoned("taken"), true)
-	s.wantDeletions()
+	assert.Equal(t, "the kind", p.AwaitEnd("taken", fleet.Drained).Kind, fleet.SpotITN)
+	assert.Equal(t, "cordoned", r.Cordoned("taken"), true)
+	r.WantVMDeletions()
 }
 
 func TestADrainThatTimesOutUncordonsAndForcesNothing(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddNode("old", rig.Due)
-	s.AddBystander()
-	s.AddPod("web", "old")
-	s.SetBudget("web", 0)
-	p := s.Start(gentle, "DRAIN_TIMEOUT=4", "SAFETY_MARGIN=10m")
+	r := rig.New(t, rig.Options{})
+	r.AddNode("old", rig.Due)
+	r.AddUnrelatedNode()
+	r.AddBlockedPod("web", "old")
+	p := r.Start(neverForce, "DRAIN_TIMEOUT=4", "SAFETY_MARGIN=10m")
 
-	mentions(t, awaitEnd(p, "old", fleet.Failed).Message, "timed out", "pod default/web", "disruption budget web")
-	inOrder(t, "now, then the next attempt", time.Now(), s.AwaitPhase("old", fleet.Planned).Plan.Start)
-	p.AwaitPasses()
-	s.wantInService("old")
-	s.wantCordons("old")
-	s.wantDeletions()
-	equal(t, "evictions", slices.Compact(s.Evictions()), []string{"web 429"})
-	equal(t, "pods deleted", s.deletes("pods"), nil)
-	s.AwaitEvent("old", "Uncordoned")
+	assert.Contains(t, p.AwaitEnd("old", fleet.Failed).Message, "timed out", "pod default/web", "disruption budget web")
+	assert.InOrder(t, "now, then the next attempt", time.Now(), r.AwaitPhase("old", fleet.Planned).Plan.Start)
+	p.AwaitReconciles()
+	r.WantInService("old")
+	r.WantCordons("old")
+	r.WantVMDeletions()
+	assert.Equal(t, "evictions", slices.Compact(r.Evictions()), []string{"web 429"})
+	assert.Equal(t, "pods deleted", r.RequestsTo("delete", "pods"), nil)
+	r.AwaitEvent("old", "Uncordoned")
 }
 
 func TestADrainThatIsSureToBlockIsNotBegun(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddBystander()
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
 	for _, key := range []string{fleet.DoNotDisrupt, "karpenter.sh/do-not-disrupt"} {
 		m := due("exempt-" + key[:4])
 		m.Node = annotated(key, "true")
-		s.Add(m)
+		r.Add(m)
 	}
 	blocks := map[string][2]string{
 		"ours":       {fleet.DoNotDisrupt, "true"},
@@ -186,71 +157,63 @@ func TestADrainThatIsSureToBlockIsNotBegun(t *testing.T) {
 		"autoscaler": {"cluster-autoscaler.kubernetes.io/safe-to-evict", "false"},
 	}
 	for name, annotation := range blocks {
-		s.Add(due(name))
-		s.AddPod(name, name, func(pod *corev1.Pod) { pod.Annotations[annotation[0]] = annotation[1] })
-		s.AddPod(name+"-neighbour", name)
+		r.Add(due(name))
+		r.AddPod(name, name, func(pod *corev1.Pod) { pod.Annotations[annotation[0]] = annotation[1] })
+		r.AddPod(name+"-neighbour", name)
 	}
-	s.Add(due("budget"))
-	s.AddPod("strict", "budget")
-	s.addStrictBudget("strict")
-	p := s.Start(gentle)
+	r.Add(due("budget"))
+	r.AddPod("strict", "budget")
+	r.AddStrictPDB("strict")
+	p := r.Start(neverForce)
 
 	for name, annotation := range blocks {
-		mentions(t, s.AwaitEvent(name, "DrainBlocked").Message, "Not cordoned", "pod default/"+name, annotation[0])
+		assert.Contains(t, r.AwaitEvent(name, "DrainBlocked").Message, "Not cordoned", "pod default/"+name, annotation[0])
 	}
-	mentions(t, s.AwaitEvent("budget", "DrainBlocked").Message, "Not cordoned", "disruption budget strict")
-	s.awaitNote(p, "marked do-not-disrupt")
-	p.AwaitPasses()
-	s.wantNoHarm()
+	assert.Contains(t, r.AwaitEvent("budget", "DrainBlocked").Message, "Not cordoned", "disruption budget strict")
+	p.AwaitPlan("marked do-not-disrupt")
+	p.AwaitReconciles()
+	r.WantNoDisruption()
 
-	s.Edit("exempt-node", func(n *corev1.Node) { delete(n.Annotations, fleet.DoNotDisrupt) })
-	awaitEnd(p, "exempt-node", fleet.Recycled)
-}
-
-// addStrictBudget adds a disruption budget that can never allow an eviction.
-func (s *scene) addStrictBudget(app string) {
-	budget := testenv.Budget(app, 0)
-	budget.Spec.MaxUnavailable, budget.Spec.MinAvailable = budget.Spec.MinAvailable, nil
-	testenv.Must(s.Admin.PolicyV1().PodDisruptionBudgets(budget.Namespace).Create(s.t.Context(), budget, metav1.CreateOptions{}))(s.t)
+	r.Edit("exempt-node", func(n *corev1.Node) { delete(n.Annotations, fleet.DoNotDisrupt) })
+	p.AwaitEnd("exempt-node", fleet.Recycled)
 }
 
 func TestSomeoneElsesCordonIsTheirsAndUsesUpTheBudget(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddBystander()
-	s.Add(rig.Machine{Name: "theirs", Age: rig.Due, Node: func(n *corev1.Node) { n.Spec.Unschedulable = true }})
-	s.AddNode("next", rig.Due)
-	s.AddPod("web", "theirs")
-	p := s.Start()
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	r.Add(rig.Machine{Name: "theirs", Age: rig.Due, Node: func(n *corev1.Node) { n.Spec.Unschedulable = true }})
+	r.AddNode("next", rig.Due)
+	r.AddPod("web", "theirs")
+	p := r.Start()
 
-	s.awaitNote(p, "cordoned by someone else")
-	s.awaitNote(p, "budget (MAX_UNAVAILABLE) is used up")
-	p.AwaitPasses()
-	s.wantCordons("theirs")
-	equal(t, "the exit code", p.Stop().Code, 0)
+	p.AwaitPlan("cordoned by someone else")
+	p.AwaitPlan("budget (MAX_UNAVAILABLE) is used up")
+	p.AwaitReconciles()
+	r.WantCordons("theirs")
+	assert.Equal(t, "the exit code", p.Stop().Code, 0)
 
-	p = s.Start("MAX_UNAVAILABLE=2")
-	awaitEnd(p, "next", fleet.Recycled)
-	p.AwaitPasses()
-	s.wantDeletions("next")
-	equal(t, "evictions", s.Evictions(), nil)
-	equal(t, "their cordon", s.Cordoned("theirs"), true)
+	p = r.Start("MAX_UNAVAILABLE=2")
+	p.AwaitEnd("next", fleet.Recycled)
+	p.AwaitReconciles()
+	r.WantVMDeletions("next")
+	assert.Equal(t, "evictions", r.Evictions(), nil)
+	assert.Equal(t, "their cordon", r.Cordoned("theirs"), true)
 }
 
 func TestSomeoneElsesUncordonStopsAVoluntaryDrain(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddBystander()
-	s.AddNode("old", rig.Due)
-	s.AddPod("web", "old")
-	s.SetBudget("web", 0)
-	p := s.Start()
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	r.AddNode("old", rig.Due)
+	r.AddBlockedPod("web", "old")
+	p := r.Start()
 	p.AwaitLog(rig.Entry{Reason: fleet.ReasonDrainBlocked, Host: "old"})
 
-	s.Edit("old", func(n *corev1.Node) { n.Spec.Unschedulable = false })
-	mentions(t, awaitEnd(p, "old", fleet.Cancelled).Message, "someone uncordoned it")
-	s.SetBudget("web", 1)
-	p.AwaitPasses()
-	s.wantInService("old")
-	s.wantCordons("old")
-	s.wantDeletions()
-	equal(t, "evictions", slices.Compact(s.Evictions()), []string{"web 429"})
+	r.Edit("old", func(n *corev1.Node) { n.Spec.Unschedulable = false })
+	assert.Contains(t, p.AwaitEnd("old", fleet.Cancelled).Message, "someone uncordoned it")
+	r.SetPDB("web", 1)
+	p.AwaitReconciles()
+	r.WantInService("old")
+	r.WantCordons("old")
+	r.WantVMDeletions()
+	assert.Equal(t, "evictions", slices.Compact(r.Evictions()), []string{"web 429"})
 }

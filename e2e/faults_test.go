@@ -11,13 +11,14 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/rig"
 )
 
 func TestABadSettingExitsBeforeAnythingIsContacted(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddNode("old", rig.Due)
+	r := rig.New(t, rig.Options{})
+	r.AddNode("old", rig.Due)
 	for setting, piece := range map[string]string{
 		"WHITELIST_HOURS=09:00 - 12:00, 13:00 - 25:00": "25:00",
 		"BLACKLIST_HOURS=9-5":                          "9-5",
@@ -27,61 +28,62 @@ func TestABadSettingExitsBeforeAnythingIsContacted(t *testing.T) {
 		"WEBHOOK_TEMPLATE={{ .Unclosed":                "WEBHOOK_TEMPLATE",
 	} {
 		name, _, _ := strings.Cut(setting, "=")
-		mentions(t, s.Start(setting, "WEBHOOK_URL=http://127.0.0.1:1").Wait().String(), "exit 2", name, piece)
+		assert.Contains(t, r.Start(setting, "WEBHOOK_URL=http://127.0.0.1:1").Wait().String(), "exit 2", name, piece)
 	}
-	equal(t, "requests to Kubernetes", s.Asked(), nil)
-	equal(t, "requests to Compute", s.Compute.Requests(), nil)
+	assert.Equal(t, "requests to Kubernetes", r.APIRequests(), nil)
+	assert.Equal(t, "requests to Compute", r.Compute.Requests(), nil)
 }
 
 func TestAnUnreachableAPIServerIsShownAndRetried(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddBystander()
-	proxy := s.Proxy(t, s.Account)
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	proxy := r.Proxy(t, r.Account)
 	proxy.Cut()
-	p := s.Start("KUBECONFIG=" + proxy.Kubeconfig)
+	p := r.Start("KUBECONFIG=" + proxy.Kubeconfig)
 	failures := func() float64 { return p.Metric("node_recycler_api_requests_total", "api=kubernetes", "result=error") }
 
 	for _, node := range []string{"at-the-start", "later"} {
 		warnings, failed := len(p.Logs(rig.Entry{Severity: "warning", Message: "Cannot watch"})), failures()
 		proxy.Cut()
-		s.Add(due(node))
+		r.Add(due(node))
 		p.Eventually("the outage to show", func() bool {
 			return len(p.Logs(rig.Entry{Severity: "warning", Message: "Cannot watch"})) > warnings && failures() > failed+2 && !p.Ready()
 		})
 		_, why := p.Get("/readyz")
-		mentions(t, why, "kubernetes API")
+		assert.Contains(t, why, "kubernetes API")
 		alive, _ := p.Get("/healthz")
-		equal(t, "/healthz", alive, http.StatusOK)
+		assert.Equal(t, "/healthz", alive, http.StatusOK)
 
 		proxy.Intercept(nil)
-		awaitEnd(p, node, fleet.Recycled)
-		p.Eventually("readiness", p.Ready)
+		p.AwaitEnd(node, fleet.Recycled)
+		p.AwaitReady()
 	}
 }
 
 func TestAnUnreachableCloudIsShownAndRetriedWithBackoff(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddNode("old", rig.Due)
-	mend := s.Compute.Inject(gce.Fault{Drop: true})
-	p := s.Start("INTERVAL=10m")
+	r := rig.New(t, rig.Options{})
+	r.AddNode("old", rig.Due)
+	mend := r.Compute.Inject(gce.Fault{Drop: true})
+	p := r.Start("INTERVAL=10m")
 
 	retries := func() []rig.Entry { return p.Logs(rig.Entry{Reason: fleet.ReasonRetrying, Message: "look up VMs"}) }
 	p.Eventually("a second attempt", func() bool { return len(retries()) >= 2 })
-	inOrder(t, "a pause between attempts", retries()[0].Time.Add(time.Second), retries()[1].Time)
+	assert.InOrder(t, "a pause between attempts", retries()[0].Time.Add(time.Second), retries()[1].Time)
 	status, why := p.Get("/readyz")
-	equal(t, "/readyz", status, http.StatusServiceUnavailable)
-	mentions(t, why, "gce API")
+	assert.Equal(t, "/readyz", status, http.StatusServiceUnavailable)
+	assert.Contains(t, why, "gce API")
 	if p.Metric("node_recycler_api_requests_total", "api=gce", "result=error") < 2 {
 		t.Error("the failures are not counted")
 	}
-	s.wantNoHarm()
+	r.WantNoDisruption()
 
 	mend()
-	awaitEnd(p, "old", fleet.Recycled)
-	p.Eventually("readiness", p.Ready)
+	p.AwaitEnd("old", fleet.Recycled)
+	p.AwaitReady()
 }
 
 func TestAFailedDeletionIsRetriedAndTheNodeStays(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		spoil  func(*gce.Compute) (mend func())
 		sameID bool
@@ -95,63 +97,63 @@ func TestAFailedDeletionIsRetriedAndTheNodeStays(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := stage(t, rig.Options{})
-			s.AddNode("old", rig.Due)
-			s.stockout(testenv.Pool, true)
-			mend := test.spoil(s.Compute)
-			p := s.Start()
+			r := rig.New(t, rig.Options{})
+			r.AddNode("old", rig.Due)
+			r.SetStockout(testenv.Pool, true)
+			mend := test.spoil(r.Compute)
+			p := r.Start()
 
 			p.Eventually("two failures", func() bool { return len(p.Logs(rig.Entry{Reason: fleet.ReasonRetrying, Host: "old"})) >= 2 })
-			equal(t, "cordoned", s.Cordoned("old"), true)
-			equal(t, "Node deletions", s.deletes("nodes"), nil)
-			equal(t, "deletions told of", p.Logs(rig.Entry{Message: "deleted"}), nil)
+			assert.Equal(t, "cordoned", r.Cordoned("old"), true)
+			assert.Equal(t, "Node deletions", r.RequestsTo("delete", "nodes"), nil)
+			assert.Equal(t, "deletions told of", p.Logs(rig.Entry{Message: "deleted"}), nil)
 
 			mend()
 			told := p.AwaitLog(rig.Entry{Message: "Node deleted", Host: "old"})
-			inOrder(t, "the VM goes, then the log says so", s.Compute.Deletions()[0].Done.Truncate(time.Millisecond), told.Time)
-			equal(t, "the Node", s.Node("old"), nil)
+			assert.InOrder(t, "the VM goes, then the log says so", r.Compute.Deletions()[0].Done.Truncate(time.Millisecond), told.Time)
+			assert.Equal(t, "the Node", r.Node("old"), nil)
 			var ids []string
-			for _, q := range s.Compute.Requests(gce.Delete) {
+			for _, q := range r.Compute.Requests(gce.Delete) {
 				ids = append(ids, q.RequestID)
 			}
 			want := len(ids)
 			if test.sameID {
 				want = 1
 			}
-			equal(t, "request ids", len(slices.Compact(ids)), want)
+			assert.Equal(t, "request ids", len(slices.Compact(ids)), want)
 		})
 	}
 }
 
 func TestOneNodeInTroubleDelaysNoOther(t *testing.T) {
-	s := stage(t, rig.Options{})
+	r := rig.New(t, rig.Options{})
 	names := []string{"a-hangs", "b-fails", "c-lingers", "d-sound"}
 	for _, name := range names {
-		s.AddNode(name, rig.Due)
+		r.AddNode(name, rig.Due)
 	}
-	s.Compute.Inject(gce.Fault{Verb: gce.Delete, VM: "a-hangs", Hang: true})
-	s.Compute.Inject(gce.Fault{Verb: gce.Delete, VM: "b-fails", Status: http.StatusInternalServerError})
-	s.AddPod("slow", "c-lingers", rig.Lingering)
-	s.AddPod("web", "d-sound", rig.Lingering)
-	p := s.Start("MAX_UNAVAILABLE=4")
+	r.Compute.Inject(gce.Fault{Verb: gce.Delete, VM: "a-hangs", Hang: true})
+	r.Compute.Inject(gce.Fault{Verb: gce.Delete, VM: "b-fails", Status: http.StatusInternalServerError})
+	r.AddPod("slow", "c-lingers", rig.SlowToExit)
+	r.AddPod("web", "d-sound", rig.SlowToExit)
+	p := r.Start("MAX_UNAVAILABLE=4")
 
 	p.AwaitLog(rig.Entry{Reason: fleet.ReasonRetrying, Host: "b-fails"})
-	s.Eventually("a deletion to hang", func() bool {
-		return slices.ContainsFunc(s.Compute.Requests(gce.Delete), func(q gce.Request) bool { return q.VM == "a-hangs" })
+	r.Eventually("a deletion to hang", func() bool {
+		return slices.ContainsFunc(r.Compute.Requests(gce.Delete), func(q gce.Request) bool { return q.VM == "a-hangs" })
 	})
-	s.AwaitTerminating("slow")
-	s.AwaitTerminating("web")
-	s.RemovePod("web")
-	awaitEnd(p, "d-sound", fleet.Recycled)
-	equal(t, "VMs deleted", s.Deleted(), []string{"d-sound"})
-	equal(t, "ends of the hanging request", p.Logs(rig.Entry{Reason: fleet.ReasonRetrying, Host: "a-hangs"}), nil)
+	r.AwaitTerminating("slow")
+	r.AwaitTerminating("web")
+	r.RemovePod("web")
+	p.AwaitEnd("d-sound", fleet.Recycled)
+	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"d-sound"})
+	assert.Equal(t, "ends of the hanging request", p.Logs(rig.Entry{Reason: fleet.ReasonRetrying, Host: "a-hangs"}), nil)
 }
 
 func TestDamageToOneNodeAffectsNoOther(t *testing.T) {
-	s := stage(t, rig.Options{})
+	r := rig.New(t, rig.Options{})
 	providerID := func(id string) func(*corev1.Node) { return func(n *corev1.Node) { n.Spec.ProviderID = id } }
 	const later = `{"v":99,"plan":"anything"}`
-	s.Add(
+	r.Add(
 		rig.Machine{Name: "damaged", Age: time.Hour, Node: annotated(fleet.StateAnnotation, `{"v":1,"plan":{"start":"yester`)},
 		rig.Machine{Name: "later", Age: rig.Due, Node: annotated(fleet.StateAnnotation, later)},
 		rig.Machine{Name: "no-cloud", Age: rig.Due, Node: providerID("kind://docker/kind/worker")},
@@ -159,58 +161,58 @@ func TestDamageToOneNodeAffectsNoOther(t *testing.T) {
 		rig.Machine{Name: "no-id", Age: rig.Due, Node: providerID("")},
 		rig.Machine{Name: "sound", Age: rig.Due},
 	)
-	p := s.Start()
+	p := r.Start()
 
-	awaitEnd(p, "sound", fleet.Recycled)
+	p.AwaitEnd("sound", fleet.Recycled)
 	for _, name := range []string{"damaged", "later", "no-cloud", "no-zone", "no-id"} {
 		p.AwaitLog(rig.Entry{Severity: "warning", Reason: fleet.ReasonNodeProblem, Host: name})
 	}
-	p.AwaitPasses()
-	s.wantCordons("sound")
-	s.wantDeletions("sound")
-	equal(t, "the damaged node", s.Phase("damaged"), fleet.Planned)
-	equal(t, "a later release's state", s.Node("later").Annotations[fleet.StateAnnotation], later)
-	equal(t, "ready", p.Ready(), true)
+	p.AwaitReconciles()
+	r.WantCordons("sound")
+	r.WantVMDeletions("sound")
+	assert.Equal(t, "the damaged node", r.Phase("damaged"), fleet.Planned)
+	assert.Equal(t, "a later release's state", r.Node("later").Annotations[fleet.StateAnnotation], later)
+	assert.Equal(t, "ready", p.Ready(), true)
 }
 
 func TestOnlyTheNodesOwnVMIsDeletedAndOnlyIfItWillComeBack(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddBystander()
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
 	stranger, alone, protected := due("stranger"), due("alone"), due("protected")
 	stranger.Node = annotated(testenv.InstanceAnnotation, "42")
 	alone.VM = func(vm *gce.VM) { vm.Group = "" }
 	protected.VM = func(vm *gce.VM) { vm.Protected = true }
-	s.Add(stranger, alone, protected, due("swapped"))
-	s.AddPod("web", "swapped", rig.Lingering)
-	p := s.Start("INTERVAL=10m")
+	r.Add(stranger, alone, protected, due("swapped"))
+	r.AddPod("web", "swapped", rig.SlowToExit)
+	p := r.Start("INTERVAL=10m")
 
-	s.AwaitTerminating("web")
-	s.Compute.Add(gce.VM{Name: "swapped", Group: "swapped", Preemptible: true, Started: time.Now()})
-	s.RemovePod("web")
-	awaitEnd(p, "swapped", fleet.Vanished)
+	r.AwaitTerminating("web")
+	r.Compute.Add(gce.VM{Name: "swapped", Group: "swapped", Preemptible: true, Started: time.Now()})
+	r.RemovePod("web")
+	p.AwaitEnd("swapped", fleet.Vanished)
 	for _, note := range []string{"runs on instance 42", "no group would rebuild", "deletion protection"} {
-		s.awaitNote(p, note)
+		p.AwaitPlan(note)
 	}
-	s.wantInService("swapped")
-	s.wantCordons("swapped")
-	s.wantDeletions()
+	r.WantInService("swapped")
+	r.WantCordons("swapped")
+	r.WantVMDeletions()
 }
 
 func TestANodeRemovedMidDrainFreesItsBudget(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddBystander()
-	s.AddNode("first", rig.Due+time.Minute)
-	s.AddNode("second", rig.Due)
-	s.AddPod("web", "first", rig.Lingering)
-	p := s.Start()
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	r.AddNode("first", rig.Due+time.Minute)
+	r.AddNode("second", rig.Due)
+	r.AddPod("web", "first", rig.SlowToExit)
+	p := r.Start()
 
-	s.AwaitTerminating("web")
-	p.AwaitPasses()
-	s.wantCordons("first")
+	r.AwaitTerminating("web")
+	p.AwaitReconciles()
+	r.WantCordons("first")
 
-	s.Compute.Remove("first")
-	s.removeNode("first")
-	awaitEnd(p, "first", fleet.Vanished)
-	awaitEnd(p, "second", fleet.Recycled)
-	s.wantDeletions("second")
+	r.Compute.Remove("first")
+	r.DeleteNode("first")
+	p.AwaitEnd("first", fleet.Vanished)
+	p.AwaitEnd("second", fleet.Recycled)
+	r.WantVMDeletions("second")
 }

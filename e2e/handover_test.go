@@ -14,6 +14,7 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/rig"
 )
@@ -23,124 +24,124 @@ var inEveryPhase = []string{"draining", "detaching", "unsent", "unanswered", "ac
 
 // holdInEveryPhase adds nodes and starts a controller, and returns once each
 // node's retirement is stuck at its own point, until carryOn is called.
-func (s *scene) holdInEveryPhase(start func() *rig.Process) (p *rig.Process, carryOn func()) {
-	s.t.Helper()
+func holdInEveryPhase(r *rig.Rig, start func() *rig.Process) (p *rig.Process, carryOn func()) {
+	r.T.Helper()
 	for _, name := range inEveryPhase {
-		s.Add(due(name))
-		s.stockout(name, true)
+		r.Add(due(name))
+		r.SetStockout(name, true)
 	}
-	s.AddPod("web", "draining", rig.Lingering)
-	detach := s.attach("detaching")
-	s.Compute.HoldOperations()
-	send := s.Compute.Inject(gce.Fault{Verb: gce.Delete, VM: "unsent", Hang: true})
-	answer := s.Compute.Inject(gce.Fault{Verb: gce.Delete, VM: "unanswered", Hang: true, Apply: true})
+	r.AddPod("web", "draining", rig.SlowToExit)
+	detach := r.AttachVolume("detaching")
+	r.Compute.HoldOperations()
+	send := r.Compute.Inject(gce.Fault{Verb: gce.Delete, VM: "unsent", Hang: true})
+	answer := r.Compute.Inject(gce.Fault{Verb: gce.Delete, VM: "unanswered", Hang: true, Apply: true})
 
 	p = start()
-	s.AwaitTerminating("web")
-	s.AwaitPhase("detaching", fleet.Detaching)
-	s.Eventually("three deletions", func() bool {
-		return len(s.Compute.Requests(gce.Delete)) >= 3 && s.retirement("accepted").Operation != ""
+	r.AwaitTerminating("web")
+	r.AwaitPhase("detaching", fleet.Detaching)
+	r.Eventually("three deletions", func() bool {
+		return len(r.Compute.Requests(gce.Delete)) >= 3 && r.Retirement("accepted").Operation != ""
 	})
 	return p, func() {
-		s.RemovePod("web")
+		r.RemovePod("web")
 		detach()
 		send()
 		answer()
-		s.Compute.ReleaseOperations()
+		r.Compute.ReleaseOperations()
 	}
 }
 
 // wantEachRecycledOnce lets the replacements come, and checks what was done.
-func (s *scene) wantEachRecycledOnce(p *rig.Process) {
-	s.t.Helper()
-	s.Rejoin()
+func wantEachRecycledOnce(r *rig.Rig, p *rig.Process) {
+	r.T.Helper()
+	r.RegisterReplacements()
 	for _, name := range inEveryPhase {
-		awaitEnd(p, name, fleet.Recycled)
-		s.stockout(name, false)
+		p.AwaitEnd(name, fleet.Recycled)
+		r.SetStockout(name, false)
 	}
 	for _, name := range inEveryPhase {
-		s.AwaitPhase(name, fleet.Planned)
+		r.AwaitPhase(name, fleet.Planned)
 	}
-	s.Eventually("the replacements to count", func() bool { return len(s.Ledger().Replacements) == 0 })
-	p.AwaitPasses()
+	r.Eventually("the replacements to count", func() bool { return len(r.Ledger().Replacements) == 0 })
+	p.AwaitReconciles()
 
-	sameSet(s.t, "VMs deleted", s.Deleted(), inEveryPhase...)
-	s.wantCordons(inEveryPhase...)
-	equal(s.t, "evictions", s.Evictions(), []string{"web 201"})
+	assert.SameElements(r.T, "VMs deleted", r.DeletedVMs(), inEveryPhase...)
+	r.WantCordons(inEveryPhase...)
+	assert.Equal(r.T, "evictions", r.Evictions(), []string{"web 201"})
 	ids := map[string]bool{}
-	for _, q := range s.Compute.Requests(gce.Delete) {
+	for _, q := range r.Compute.Requests(gce.Delete) {
 		ids[q.RequestID] = true
 	}
-	equal(s.t, "request ids", len(ids), len(inEveryPhase))
+	assert.Equal(r.T, "request ids", len(ids), len(inEveryPhase))
 	for _, name := range inEveryPhase {
-		s.wantInService(name)
+		r.WantInService(name)
 	}
 }
 
-func (s *scene) lease() *coordinationv1.Lease {
-	s.t.Helper()
-	return testenv.Must(s.Admin.CoordinationV1().Leases(rig.Namespace).Get(s.t.Context(), "node-recycler", metav1.GetOptions{}))(s.t)
+func lease(r *rig.Rig) *coordinationv1.Lease {
+	r.T.Helper()
+	return testenv.Must(r.Admin.CoordinationV1().Leases(rig.Namespace).Get(r.T.Context(), rig.ObjectName, metav1.GetOptions{}))(r.T)
 }
 
 func TestAStandbyFinishesWhatAKilledLeaderBeganInEveryPhase(t *testing.T) {
-	s := stage(t, rig.Options{})
-	leader, carryOn := s.holdInEveryPhase(func() *rig.Process { return s.Start() })
-	standby := s.Start()
+	r := rig.New(t, rig.Options{})
+	leader, carryOn := holdInEveryPhase(r, func() *rig.Process { return r.Start() })
+	standby := r.Start()
 	standby.AwaitLog(rig.Entry{Message: "Standing by"})
 
 	leader.Kill()
 	standby.AwaitLead()
 	standby.Eventually("the lost deletion to be sent again", func() bool {
-		return len(slices.DeleteFunc(s.Compute.Requests(gce.Delete), func(q gce.Request) bool { return q.VM != "unsent" })) > 1
+		return len(slices.DeleteFunc(r.Compute.Requests(gce.Delete), func(q gce.Request) bool { return q.VM != "unsent" })) > 1
 	})
 	carryOn()
-	s.wantEachRecycledOnce(standby)
+	wantEachRecycledOnce(r, standby)
 }
 
 func TestAReplacementThatCameWhileNobodyLedIsNotDeleted(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddNode("old", rig.Due)
-	s.Compute.Inject(gce.Fault{Verb: gce.Delete, Hang: true, Apply: true, Times: 1})
-	p := s.Start("LEADER_ELECT=false")
-	s.Eventually("the replacement", func() bool {
-		vm, _ := s.Compute.VM("old")
-		return len(s.Deleted()) == 1 && vm.Status == "RUNNING"
+	r := rig.New(t, rig.Options{})
+	r.AddNode("old", rig.Due)
+	r.Compute.Inject(gce.Fault{Verb: gce.Delete, Hang: true, Apply: true, Times: 1})
+	p := r.Start("LEADER_ELECT=false")
+	r.Eventually("the replacement", func() bool {
+		vm, _ := r.Compute.VM("old")
+		return len(r.DeletedVMs()) == 1 && vm.Status == "RUNNING"
 	})
 	p.Kill()
 	// Now neither the request id nor the instance id would protect the namesake.
-	s.Compute.ExpireOperations()
-	s.Compute.IgnoreIDs()
+	r.Compute.ExpireOperations()
+	r.Compute.IgnoreIDs()
 
-	p = s.Start("LEADER_ELECT=false")
-	awaitEnd(p, "old", fleet.Recycled)
-	p.AwaitPasses()
-	s.wantDeletions("old")
-	s.wantInService("old")
-	equal(t, "writes to the lease", s.Writes("leases"), nil)
+	p = r.Start("LEADER_ELECT=false")
+	p.AwaitEnd("old", fleet.Recycled)
+	p.AwaitReconciles()
+	r.WantVMDeletions("old")
+	r.WantInService("old")
+	assert.Equal(t, "writes to the lease", r.Writes("leases"), nil)
 }
 
 func TestSIGTERMReleasesTheLeaseAndASuccessorResumes(t *testing.T) {
-	s := stage(t, rig.Options{})
-	p, carryOn := s.holdInEveryPhase(func() *rig.Process { return s.Start() })
-	mentions(t, *s.lease().Spec.HolderIdentity, p.Name)
+	r := rig.New(t, rig.Options{})
+	p, carryOn := holdInEveryPhase(r, func() *rig.Process { return r.Start() })
+	assert.Contains(t, *lease(r).Spec.HolderIdentity, p.Name)
 
-	equal(t, "the exit code", p.Stop().Code, 0)
+	assert.Equal(t, "the exit code", p.Stop().Code, 0)
 	// Had it waited for the requests that hang, it would have told of their end.
-	equal(t, "failures told of", p.Logs(rig.Entry{Reason: fleet.ReasonRetrying}), nil)
-	equal(t, "the lease's holder", *s.lease().Spec.HolderIdentity, "")
+	assert.Equal(t, "failures told of", p.Logs(rig.Entry{Reason: fleet.ReasonRetrying}), nil)
+	assert.Equal(t, "the lease's holder", *lease(r).Spec.HolderIdentity, "")
 	for _, name := range inEveryPhase {
-		equal(t, name+" is cordoned", s.Cordoned(name), true)
+		assert.Equal(t, name+" is cordoned", r.Cordoned(name), true)
 	}
 	carryOn()
-	s.wantEachRecycledOnce(s.Start())
+	wantEachRecycledOnce(r, r.Start())
 }
 
 func TestAStandbyIsReadyAndWritesNothing(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddBystander()
-	leader := s.Start().AwaitLead()
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	leader := r.Start().AwaitLead()
 	var leaseReads, writes atomic.Int32
-	proxy := s.Proxy(t, s.Account)
+	proxy := r.Proxy(t, r.Account)
 	proxy.Intercept(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if r.Method != http.MethodGet {
 			writes.Add(1)
@@ -149,39 +150,39 @@ func TestAStandbyIsReadyAndWritesNothing(t *testing.T) {
 		}
 		server.ServeHTTP(w, r)
 	})
-	standby := s.Start("KUBECONFIG=" + proxy.Kubeconfig)
-	standby.Eventually("readiness", standby.Ready)
+	standby := r.Start("KUBECONFIG=" + proxy.Kubeconfig)
+	standby.AwaitReady()
 
-	s.Add(due("old"))
-	awaitEnd(leader, "old", fleet.Recycled)
+	r.Add(due("old"))
+	leader.AwaitEnd("old", fleet.Recycled)
 	standby.Eventually("a second look at the lease", func() bool { return leaseReads.Load() > 1 })
-	s.awaitNote(standby, "bystander")
-	equal(t, "the standby's writes", writes.Load(), 0)
-	equal(t, "who leads", []float64{leader.Metric("node_recycler_leader"), standby.Metric("node_recycler_leader")}, []float64{1, 0})
-	equal(t, "the standby's plan gauges", standby.Series("node_recycler_nodes"), nil)
-	s.wantDeletions("old")
+	standby.AwaitPlan("unrelated")
+	assert.Equal(t, "the standby's writes", writes.Load(), 0)
+	assert.Equal(t, "who leads", []float64{leader.Metric("node_recycler_leader"), standby.Metric("node_recycler_leader")}, []float64{1, 0})
+	assert.Equal(t, "the standby's plan gauges", standby.Series("node_recycler_nodes"), nil)
+	r.WantVMDeletions("old")
 
 	leader.Stop()
-	s.Add(due("next"))
-	awaitEnd(standby, "next", fleet.Recycled)
+	r.Add(due("next"))
+	standby.AwaitEnd("next", fleet.Recycled)
 }
 
 func TestALeaderThatLosesTheLeaseStops(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.Add(due("old"))
-	s.AddPod("web", "old", rig.Lingering)
-	p := s.Start()
-	s.AwaitTerminating("web")
+	r := rig.New(t, rig.Options{})
+	r.Add(due("old"))
+	r.AddPod("web", "old", rig.SlowToExit)
+	p := r.Start()
+	r.AwaitTerminating("web")
 	holder := func(name string, seconds int32) {
-		must(t, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-			lease := s.lease()
+		assert.NoError(t, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+			lease := lease(r)
 			lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds, lease.Spec.RenewTime = &name, &seconds, new(metav1.NowMicro())
-			_, err := s.Admin.CoordinationV1().Leases(rig.Namespace).Update(t.Context(), lease, metav1.UpdateOptions{})
+			_, err := r.Admin.CoordinationV1().Leases(rig.Namespace).Update(t.Context(), lease, metav1.UpdateOptions{})
 			return err
 		}))
 	}
 	leaseRequests := func(verb string, since time.Time) int {
-		return len(slices.DeleteFunc(s.Asked(), func(q testenv.Request) bool {
+		return len(slices.DeleteFunc(r.APIRequests(), func(q testenv.Request) bool {
 			return q.Resource != "leases" || q.Verb != verb || q.Time.Before(since)
 		}))
 	}
@@ -192,15 +193,15 @@ func TestALeaderThatLosesTheLeaseStops(t *testing.T) {
 	if n := leaseRequests("update", taken); n > 1 {
 		t.Errorf("it tried %d times to renew a lease that was another's", n)
 	}
-	writes, lost := len(s.Writes()), time.Now()
-	s.RemovePod("web")
-	s.Add(due("next"))
+	writes, lost := len(r.Writes()), time.Now()
+	r.RemovePod("web")
+	r.Add(due("next"))
 	p.Eventually("two more looks at the lease", func() bool { return leaseRequests("get", lost) >= 2 })
-	equal(t, "writes without the lease", s.Writes()[writes:], nil)
-	s.wantDeletions()
-	equal(t, "leading", p.Metric("node_recycler_leader"), 0)
+	assert.Equal(t, "writes without the lease", r.Writes()[writes:], nil)
+	r.WantVMDeletions()
+	assert.Equal(t, "leading", p.Metric("node_recycler_leader"), 0)
 
 	holder("", 1)
-	awaitEnd(p, "old", fleet.Recycled)
-	awaitEnd(p, "next", fleet.Recycled)
+	p.AwaitEnd("old", fleet.Recycled)
+	p.AwaitEnd("next", fleet.Recycled)
 }

@@ -11,156 +11,144 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/helm"
 	"node-recycler/internal/testenv/rig"
 )
 
-func (s *scene) runPod(p helm.Container) *rig.Process {
-	s.t.Helper()
-	return s.Spawn(p.Environ(), p.Args...)
-}
-
 func TestTheInstalledChartRecyclesANode(t *testing.T) {
-	s := stage(t, rig.Options{NoAccount: true})
-	release := helm.Install(t, s.Kubeconfig, rig.Namespace, `
+	r := rig.New(t, rig.Options{NoAccount: true})
+	release := helm.Install(t, r.Kubeconfig, rig.Namespace, `
 whitelistHours: `+hours(-time.Hour, time.Hour)+`
 logFormat: json
 config:
   filters: "cloud.google.com/gke-nodepool: old"
 `)
-	s.Add(due("old"), due("filtered-out"))
-	s.stockout("old", true)
-	s.AddPod("web", "old")
+	r.Add(due("old"), due("filtered-out"))
+	r.SetStockout("old", true)
+	r.AddPod("web", "old")
 
 	// Pod Security only warns of a Deployment, but refuses a pod.
-	d := testenv.Must(s.Admin.AppsV1().Deployments(rig.Namespace).Get(t.Context(), "node-recycler", metav1.GetOptions{}))(t)
+	d := testenv.Must(r.Admin.AppsV1().Deployments(rig.Namespace).Get(t.Context(), rig.ObjectName, metav1.GetOptions{}))(t)
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: rig.Namespace, Name: "controller"}, Spec: d.Spec.Template.Spec}
-	s.AddPods(t, pod)
+	r.AddPods(t, pod)
 
 	controller := release.Controller(t, pod.Name)
-	p := s.runPod(controller)
-	awaitEnd(p, "old", fleet.Recycled)
-	equal(t, "evictions", s.Evictions(), []string{"web 201"})
-	equal(t, "the Node", s.Node("old"), nil)
-	s.wantCordons("old")
-	s.wantDeletions("old")
+	p := r.StartContainer(controller)
+	p.AwaitEnd("old", fleet.Recycled)
+	assert.Equal(t, "evictions", r.Evictions(), []string{"web 201"})
+	assert.Equal(t, "the Node", r.Node("old"), nil)
+	r.WantCordons("old")
+	r.WantVMDeletions("old")
 	container := d.Spec.Template.Spec.Containers[0]
 	for _, probe := range []*corev1.Probe{container.LivenessProbe, container.ReadinessProbe} {
 		status, _ := p.Get(probe.HTTPGet.Path)
-		equal(t, probe.HTTPGet.Path, status, 200)
+		assert.Equal(t, probe.HTTPGet.Path, status, 200)
 	}
-	mentions(t, s.Spawn(controller.Environ(), "check").Wait().String(), "exit 0", " 0 failed", "led by controller")
-	s.wantNothingForbidden()
-}
-
-func (s *scene) wantNothingForbidden() {
-	s.t.Helper()
-	for _, q := range s.Asked() {
-		if q.Code == 403 && q.Writes() {
-			s.t.Errorf("%s may not %s %s %s", q.User, q.Verb, q.Resource, q.Name)
-		}
-	}
+	assert.Contains(t, r.Spawn(controller.Environ(), "check").Wait().String(), "exit 0", " 0 failed", "led by controller")
+	r.WantNoForbiddenWrite()
 }
 
 func TestAnUninstallInAnyPhaseLeavesNoMarkOfOurs(t *testing.T) {
-	s := stage(t, rig.Options{NoAccount: true})
-	release := helm.Install(t, s.Kubeconfig, rig.Namespace, "logFormat: json")
-	s.AddBystander()
-	s.Add(rig.Machine{Name: "waiting"}, rig.Machine{Name: "theirs", Node: func(n *corev1.Node) {
+	r := rig.New(t, rig.Options{NoAccount: true})
+	release := helm.Install(t, r.Kubeconfig, rig.Namespace, "logFormat: json")
+	r.AddUnrelatedNode()
+	r.Add(rig.Machine{Name: "waiting"}, rig.Machine{Name: "theirs", Node: func(n *corev1.Node) {
 		n.Spec.Unschedulable, n.Labels[corev1.LabelNodeExcludeBalancers] = true, ""
 	}})
-	before := testenv.Must(s.Admin.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{}))(t).Items
-	s.notify("waiting", preemption(time.Hour))
-	s.notify("theirs", preemption(time.Hour))
-	p, _ := s.holdInEveryPhase(func() *rig.Process { return s.runPod(release.Controller(t, "controller")) })
-	s.AwaitPhase("waiting", fleet.Waiting)
-	s.AwaitPhase("theirs", fleet.Waiting)
-	s.AwaitPhase("bystander", fleet.Planned)
+	before := testenv.Must(r.Admin.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{}))(t).Items
+	r.Preempt("waiting", time.Hour)
+	r.Preempt("theirs", time.Hour)
+	p, _ := holdInEveryPhase(r, func() *rig.Process { return r.StartContainer(release.Controller(t, "controller")) })
+	r.AwaitPhase("waiting", fleet.Waiting)
+	r.AwaitPhase("theirs", fleet.Waiting)
+	r.AwaitPhase("unrelated", fleet.Planned)
 
 	release.Uninstall(t, func(hook helm.Container) {
-		job := s.runPod(hook)
+		job := r.StartContainer(hook)
 		job.Eventually("the Deployment to be scaled down", func() bool {
-			return *testenv.Must(s.Admin.AppsV1().Deployments(rig.Namespace).Get(t.Context(), "node-recycler", metav1.GetOptions{}))(t).Spec.Replicas == 0
+			return *testenv.Must(r.Admin.AppsV1().Deployments(rig.Namespace).Get(t.Context(), rig.ObjectName, metav1.GetOptions{}))(t).Spec.Replicas == 0
 		})
-		equal(t, "cordoned while the controller runs", s.Cordoned("draining"), true)
+		assert.Equal(t, "cordoned while the controller runs", r.Cordoned("draining"), true)
 		p.Stop()
-		mentions(t, job.Wait().String(), "exit 0", "Cleaned 8 nodes")
+		assert.Contains(t, job.Wait().String(), "exit 0", "Cleaned 8 nodes")
 	})
 
 	for _, name := range inEveryPhase {
-		s.wantInService(name)
-		for key := range s.Node(name).Annotations {
+		r.WantInService(name)
+		for key := range r.Node(name).Annotations {
 			if strings.HasPrefix(key, fleet.Prefix) {
 				t.Errorf("%s still has %s", name, key)
 			}
 		}
 	}
 	for _, was := range before {
-		is := s.Node(was.Name)
-		equal(t, was.Name+"'s spec", is.Spec, was.Spec)
-		equal(t, was.Name+"'s labels", is.Labels, was.Labels)
-		equal(t, was.Name+"'s annotations", is.Annotations, was.Annotations)
+		is := r.Node(was.Name)
+		assert.Equal(t, was.Name+"'s spec", is.Spec, was.Spec)
+		assert.Equal(t, was.Name+"'s labels", is.Labels, was.Labels)
+		assert.Equal(t, was.Name+"'s annotations", is.Annotations, was.Annotations)
 	}
-	_, err := s.Admin.CoreV1().ConfigMaps(rig.Namespace).Get(t.Context(), "node-recycler", metav1.GetOptions{})
-	equal(t, "the ConfigMap is gone", apierrors.IsNotFound(err), true)
-	_, err = s.Admin.CoordinationV1().Leases(rig.Namespace).Get(t.Context(), "node-recycler", metav1.GetOptions{})
-	equal(t, "the Lease is gone", apierrors.IsNotFound(err), true)
-	s.wantNothingForbidden()
+	_, err := r.Admin.CoreV1().ConfigMaps(rig.Namespace).Get(t.Context(), rig.ObjectName, metav1.GetOptions{})
+	assert.Equal(t, "the ConfigMap is gone", apierrors.IsNotFound(err), true)
+	_, err = r.Admin.CoordinationV1().Leases(rig.Namespace).Get(t.Context(), rig.ObjectName, metav1.GetOptions{})
+	assert.Equal(t, "the Lease is gone", apierrors.IsNotFound(err), true)
+	r.WantNoForbiddenWrite()
 }
 
 func TestCheckNamesFragileWorkloadsAndChangesNothing(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddNode("old", rig.Due)
-	check := func() string { return s.Spawn([]string{"KUBECONFIG=" + s.Account}, "check").Wait().String() }
-	mentions(t, check(), "exit 0", " 0 failed", "rbac: create pods/eviction", "gce: compute.instances.delete", "none rules out eviction", "none on managed nodes")
+	r := rig.New(t, rig.Options{})
+	r.AddNode("old", rig.Due)
+	check := func() string { return r.StartCommand(r.Account, "check").Wait().String() }
+	assert.Contains(t, check(), "exit 0", " 0 failed", "rbac: create pods/eviction", "gce: compute.instances.delete", "none rules out eviction", "none on managed nodes")
 
-	s.AddPod("db-0", "old", ownedBy("StatefulSet"))
-	s.addStrictBudget("db-0")
-	mentions(t, check(), "exit 0", "disruption budget: default/db-0", "can never allow an eviction", "single replica: StatefulSet default/owner")
-	equal(t, "writes", s.Writes(), nil)
-	s.wantDeletions()
+	r.AddPod("db-0", "old", ownedBy("StatefulSet"))
+	r.AddStrictPDB("db-0")
+	assert.Contains(t, check(), "exit 0", "disruption budget: default/db-0", "can never allow an eviction", "single replica: StatefulSet default/owner")
+	assert.Equal(t, "writes", r.Writes(), nil)
+	r.WantVMDeletions()
 }
 
 func TestWhatCouldNotBeFinishedIsReportedAndNotBegun(t *testing.T) {
-	without := func(verb, resource string) func(*scene) []string {
-		return func(s *scene) []string { return []string{"KUBECONFIG=" + s.AccountWithout(verb, resource)} }
+	t.Parallel()
+	without := func(verb, resource string) func(*rig.Rig) []string {
+		return func(r *rig.Rig) []string { return []string{"KUBECONFIG=" + r.AccountWithout(verb, resource)} }
 	}
 	for name, test := range map[string]struct {
-		spoil        func(*scene) (env []string)
+		spoil        func(*rig.Rig) (env []string)
 		subject, fix string
 	}{
 		"no right to evict":        {without("create", "pods/eviction"), "rbac: create pods/eviction", `resources: ["pods/eviction"]`},
 		"no right to delete Nodes": {without("delete", "nodes"), "rbac: delete nodes", `resources: ["nodes"]`},
-		"no right to delete VMs": {func(s *scene) []string {
-			s.Compute.SetRole(gce.RoleWithout(gce.Delete))
+		"no right to delete VMs": {func(r *rig.Rig) []string {
+			r.Compute.SetRole(gce.RoleWithout(gce.Delete))
 			return nil
 		}, "gce: compute.instances.delete", "gcloud iam roles create"},
-		"a bad key": {func(s *scene) []string {
+		"a bad key": {func(r *rig.Rig) []string {
 			// Credentials are used only with https.
-			return []string{"GCP_ENDPOINT=https://127.0.0.1:1", "GOOGLE_APPLICATION_CREDENTIALS=" + writeFile(s.t, `{"type": "service_acc`)}
+			return []string{"GCP_ENDPOINT=https://127.0.0.1:1", "GOOGLE_APPLICATION_CREDENTIALS=" + testenv.WriteFile(r.T, "file", `{"type": "service_acc`)}
 		}, "gce: credentials", "GOOGLE_APPLICATION_CREDENTIALS"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := stage(t, rig.Options{})
-			s.AddNode("young", time.Hour)
-			env := append([]string{"KUBECONFIG=" + s.Account}, test.spoil(s)...)
-			mentions(t, s.Spawn(env, "check").Wait().String(), "exit 1", " 1 failed", test.subject, test.fix)
+			r := rig.New(t, rig.Options{})
+			r.AddNode("young", time.Hour)
+			env := append([]string{"KUBECONFIG=" + r.Account}, test.spoil(r)...)
+			assert.Contains(t, r.Spawn(env, "check").Wait().String(), "exit 1", " 1 failed", test.subject, test.fix)
 
-			p := s.Start(env...)
+			p := r.Start(env...)
 			p.AwaitLog(rig.Entry{Severity: "error", Message: test.subject})
 			p.Eventually("/readyz to say so", func() bool {
 				status, why := p.Get("/readyz")
 				return status == 503 && strings.Contains(why, test.subject)
 			})
 
-			s.Add(due("old"))
-			s.AddPod("web", "old")
+			r.Add(due("old"))
+			r.AddPod("web", "old")
 			p.Eventually("a decision on the node", func() bool {
 				_, plan := p.Get("/api/v1/plan")
-				return strings.Contains(plan, "a check has failed") || strings.Count(plan, "cannot be looked up") == 2 || s.Cordoned("old")
+				return strings.Contains(plan, "a check has failed") || strings.Count(plan, "cannot be looked up") == 2 || r.Cordoned("old")
 			})
-			s.wantNoHarm()
+			r.WantNoDisruption()
 		})
 	}
 }

@@ -9,12 +9,13 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/rig"
 )
 
 // setCondition gives a node a condition that it has had for some time.
-func (s *scene) setCondition(node string, kind corev1.NodeConditionType, status corev1.ConditionStatus, since time.Duration) {
-	s.EditStatus(node, func(n *corev1.Node) {
+func setCondition(r *rig.Rig, node string, kind corev1.NodeConditionType, status corev1.ConditionStatus, since time.Duration) {
+	r.EditStatus(node, func(n *corev1.Node) {
 		c := corev1.NodeCondition{Type: kind, Status: status, LastTransitionTime: metav1.NewTime(time.Now().Add(-since))}
 		if kind == corev1.NodeReady {
 			n.Status.Conditions[0] = c
@@ -25,27 +26,27 @@ func (s *scene) setCondition(node string, kind corev1.NodeConditionType, status 
 }
 
 func TestADeadNodesVMGoesBeforeItsPodObjects(t *testing.T) {
-	s := stage(t, rig.Options{})
-	s.AddBystander()
-	s.AddNode("dead", time.Hour)
-	s.Add(rig.Machine{Name: "ailing", Age: time.Hour, Pool: "other"})
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	r.AddNode("dead", time.Hour)
+	r.Add(rig.Machine{Name: "ailing", Age: time.Hour, Pool: "other"})
 	for _, name := range []string{"a", "b", "c", "d"} {
-		s.AddNode(name, time.Hour)
+		r.AddNode(name, time.Hour)
 	}
-	s.stockout(testenv.Pool, true)
+	r.SetStockout(testenv.Pool, true)
 	const week = 7 * 24 * 3600
-	s.AddPod("db-0", "dead", grace(week), ownedBy("StatefulSet"))
-	s.Kubelets.SetDead("dead", true)
-	must(t, s.Admin.CoreV1().Pods("default").Delete(t.Context(), "db-0", metav1.DeleteOptions{}))
-	s.setCondition("dead", corev1.NodeReady, corev1.ConditionUnknown, 30*time.Minute)
-	s.setCondition("ailing", corev1.NodeReady, corev1.ConditionFalse, 20*time.Minute)
-	s.Compute.HoldOperations()
+	r.AddPod("db-0", "dead", grace(week), ownedBy("StatefulSet"))
+	r.Kubelets.SetDead("dead", true)
+	assert.NoError(t, r.Admin.CoreV1().Pods("default").Delete(t.Context(), "db-0", metav1.DeleteOptions{}))
+	setCondition(r, "dead", corev1.NodeReady, corev1.ConditionUnknown, 30*time.Minute)
+	setCondition(r, "ailing", corev1.NodeReady, corev1.ConditionFalse, 20*time.Minute)
+	r.Compute.HoldOperations()
 	// A drain that waited for the kubelet would outlast the test.
-	p := s.Start("REPAIR=true", "DRAIN_TIMEOUT=30m", "BLACKLIST_HOURS="+hours(-time.Hour, time.Hour))
+	p := r.Start("REPAIR=true", "DRAIN_TIMEOUT=30m", "BLACKLIST_HOURS="+hours(-time.Hour, time.Hour))
 
-	s.Eventually("the deletion to be accepted", func() bool { return s.retirement("dead").Operation != "" })
-	p.AwaitPasses()
-	pod := s.Pod("db-0")
+	r.Eventually("the deletion to be accepted", func() bool { return r.Retirement("dead").Operation != "" })
+	p.AwaitReconciles()
+	pod := r.Pod("db-0")
 	if pod == nil {
 		t.Fatal("the pod object is gone while its VM may run")
 	}
@@ -53,14 +54,15 @@ func TestADeadNodesVMGoesBeforeItsPodObjects(t *testing.T) {
 		t.Errorf("the pod has %d s of grace, want it fitted to the drain", left)
 	}
 
-	s.Compute.ReleaseOperations()
-	equal(t, "the kind", awaitEnd(p, "dead", fleet.Recycled).Kind, fleet.Unhealthy)
-	equal(t, "the pod object", s.Pod("db-0"), nil)
-	s.wantCordons("dead")
-	s.wantDeletions("dead")
+	r.Compute.ReleaseOperations()
+	assert.Equal(t, "the kind", p.AwaitEnd("dead", fleet.Recycled).Kind, fleet.Unhealthy)
+	assert.Equal(t, "the pod object", r.Pod("db-0"), nil)
+	r.WantCordons("dead")
+	r.WantVMDeletions("dead")
 }
 
 func TestRepairIsBlockedByAnOutageUntilTheThresholdIsRaised(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		pools     [4]string
 		sick      int
@@ -72,31 +74,31 @@ func TestRepairIsBlockedByAnOutageUntilTheThresholdIsRaised(t *testing.T) {
 		"three quarters of a cluster": {[4]string{"p", "q", "r", "s"}, 3, "KernelDeadlock", corev1.ConditionTrue, "too much of the cluster"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := stage(t, rig.Options{})
+			r := rig.New(t, rig.Options{})
 			names := []string{"a", "b", "c", "d"}
 			for i, name := range names {
-				s.Add(rig.Machine{Name: name, Age: time.Hour, Pool: test.pools[i]})
-				s.stockout(test.pools[i], true)
+				r.Add(rig.Machine{Name: name, Age: time.Hour, Pool: test.pools[i]})
+				r.SetStockout(test.pools[i], true)
 			}
 			sick := names[:test.sick]
 			for _, name := range sick {
-				s.setCondition(name, test.condition, test.status, time.Hour)
+				setCondition(r, name, test.condition, test.status, time.Hour)
 			}
-			file := "CONFIG_FILE=" + writeFile(t, "repair: true\nrepairConditions: [{condition: KernelDeadlock, status: 'True', after: 5m}]")
-			p := s.Start(file)
+			file := "CONFIG_FILE=" + testenv.WriteFile(t, "file", "repair: true\nrepairConditions: [{condition: KernelDeadlock, status: 'True', after: 5m}]")
+			p := r.Start(file)
 
 			p.AwaitLog(rig.Entry{Severity: "warning", Reason: fleet.ReasonRepairBlocked, Message: "REPAIR_MAX_UNHEALTHY"})
-			s.awaitNote(p, test.why)
-			p.AwaitPasses()
-			equal(t, "blocked", p.Metric("node_recycler_repair_blocked", "pool=p"), 1)
-			s.wantNoHarm()
+			p.AwaitPlan(test.why)
+			p.AwaitReconciles()
+			assert.Equal(t, "blocked", p.Metric("node_recycler_repair_blocked", "pool=p"), 1)
+			r.WantNoDisruption()
 			p.Stop()
 
-			p = s.Start(file, "REPAIR_MAX_UNHEALTHY=75%")
+			p = r.Start(file, "REPAIR_MAX_UNHEALTHY=75%")
 			for _, name := range sick {
-				awaitEnd(p, name, fleet.Recycled)
+				p.AwaitEnd(name, fleet.Recycled)
 			}
-			s.wantDeletions(sick...)
+			r.WantVMDeletions(sick...)
 		})
 	}
 }

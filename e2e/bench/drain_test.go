@@ -25,29 +25,31 @@ import (
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/asg"
+	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
 )
 
 // fullNode is the most pods that a kubelet runs by default.
 const fullNode = 110
 
 func BenchmarkDueNode(b *testing.B) {
-	w := newWorld(b)
-	w.addPods(b, 30, w.addFleet(b, 1, fleet.PreemptibleLife-9*time.Minute)...)
-	w.Kubelet(b)
-	controller := w.startController(b)
-	testenv.Eventually(b, "the VM to be deleted", func() bool { return len(w.compute.Deletions()) > 0 })
-	took := w.compute.Deletions()[0].Requested.Sub(controller.started)
+	c := newCluster(b)
+	c.addPods(b, 30, c.addFleet(b, 1, rig.Due)...)
+	c.Kubelet(b)
+	controller := c.start(c.controller)
+	testenv.Eventually(b, "the VM to be deleted", func() bool { return len(c.Compute.Deletions()) > 0 })
+	took := c.Compute.Deletions()[0].Requested.Sub(controller.Started)
 	record(b, "One due node with 30 pods: process start to VM deletion", took.Seconds(), 1, seconds)
 }
 
 func BenchmarkPreemption(b *testing.B) {
-	w := newWorld(b)
-	nodes := w.addFleet(b, 1, 0)
-	w.addPods(b, fullNode, nodes...)
-	planned, evicted := w.planned(b, 1), w.evicted(b, fullNode)
-	w.startController(b)
-	metadata, agent := w.startGoogleAgent(b, nodes[0])
+	c := newCluster(b)
+	nodes := c.addFleet(b, 1, 0)
+	c.addPods(b, fullNode, nodes...)
+	planned, evicted := c.planned(b, 1), c.evicted(b, fullNode)
+	c.start(c.controller)
+	metadata, agent := c.startGoogleAgent(b, nodes[0])
 	await(b, planned)
 
 	preempted := time.Now()
@@ -56,29 +58,28 @@ func BenchmarkPreemption(b *testing.B) {
 	record(b, "Memory, agent on Google: peak", agent.peakMB(), noTarget, megabytes)
 }
 
-func (w *world) startGoogleAgent(b *testing.B, node string) (*gce.Metadata, *process) {
+func (c *cluster) startGoogleAgent(b *testing.B, node string) (*gce.Metadata, *process) {
 	b.Helper()
-	metadata := gce.NewMetadata()
-	b.Cleanup(metadata.Close)
-	agent := start(b, w.release.Agent(b, node), "GCE_METADATA_HOST="+metadata.Host)
-	agent.awaitReady(b)
+	metadata := c.Metadata()
+	agent := c.start(c.release.Agent(b, node), "GCE_METADATA_HOST="+metadata.Host)
+	agent.AwaitReady()
 	return metadata, agent
 }
 
 func BenchmarkSpotNotice(b *testing.B) {
-	w, cloud := newWorld(b), asg.Start(b)
+	c, cloud := newCluster(b), asg.Start(b)
 	node := testenv.BigNode("ip-10-0-0-1")
 	node.Labels, node.Annotations = map[string]string{"eks.amazonaws.com/nodegroup": "spot"}, nil
 	node.Spec.ProviderID = asg.ProviderID(cloud.Group(1).Instances()[0])
-	w.AddNodes(b, node)
-	w.addPods(b, fullNode, node.Name)
-	evicted := w.evicted(b, fullNode)
+	c.AddNodes(b, node)
+	c.addPods(b, fullNode, node.Name)
+	evicted := c.evicted(b, fullNode)
 
 	metadata, announce := heldSpotNotice(b)
-	controller := w.startController(b, cloud.Env()...)
-	agent := start(b, w.release.Agent(b, node.Name), asg.MetadataEnv(metadata)...)
-	controller.awaitReady(b)
-	agent.awaitReady(b)
+	controller := c.start(c.controller, cloud.Env()...)
+	agent := c.start(c.release.Agent(b, node.Name), asg.MetadataEnv(metadata)...)
+	controller.AwaitReady()
+	agent.AwaitReady()
 
 	const idle = 20 * time.Second
 	used := agent.cpu(b)
@@ -116,21 +117,21 @@ func heldSpotNotice(b *testing.B) (address string, announce func() <-chan time.T
 
 func BenchmarkMassNotice(b *testing.B) {
 	const size, each = 200, 30
-	w := newWorld(b)
-	nodes := w.addFleet(b, 2*size, 0)
+	c := newCluster(b)
+	nodes := c.addFleet(b, 2*size, 0)
 	bareNodes, noticedNodes := nodes[:size], nodes[size:]
-	barePods := w.addPods(b, each, bareNodes...)
-	w.addPods(b, each, noticedNodes...)
-	planned := w.planned(b, len(nodes))
-	controller := w.startController(b)
+	barePods := c.addPods(b, each, bareNodes...)
+	c.addPods(b, each, noticedNodes...)
+	planned := c.planned(b, len(nodes))
+	controller := c.start(c.controller)
 	await(b, planned)
 
-	evicted, began := w.evicted(b, size*each), time.Now()
-	w.evictBarely(b, slices.Collect(slices.Chunk(barePods, each)))
+	evicted, began := c.evicted(b, size*each), time.Now()
+	c.evictBarely(b, slices.Collect(slices.Chunk(barePods, each)))
 	bare := since(b, began, evicted)
 
-	evicted, began = w.evicted(b, size*each), time.Now()
-	w.giveNotice(b, noticedNodes)
+	evicted, began = c.evicted(b, size*each), time.Now()
+	c.giveNotice(b, noticedNodes)
 	took := since(b, began, evicted)
 
 	record(b, "200 nodes of 30 pods: a bare parallel eviction loop", bare, noTarget, seconds)
@@ -140,9 +141,9 @@ func BenchmarkMassNotice(b *testing.B) {
 }
 
 // evictBarely only evicts, all nodes at once, under the controller's own account.
-func (w *world) evictBarely(b *testing.B, byNode [][]*corev1.Pod) {
+func (c *cluster) evictBarely(b *testing.B, byNode [][]*corev1.Pod) {
 	b.Helper()
-	config := testenv.Must(clientcmd.BuildConfigFromFlags("", w.pod.Env["KUBECONFIG"]))(b)
+	config := testenv.Must(clientcmd.BuildConfigFromFlags("", c.controller.Env["KUBECONFIG"]))(b)
 	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
 	api := testenv.Must(kubernetes.NewForConfig(config))(b).CoreV1().Pods(metav1.NamespaceDefault)
 	atOnce(b, byNode, func(pods []*corev1.Pod) error {
@@ -156,14 +157,13 @@ func (w *world) evictBarely(b *testing.B, byNode [][]*corev1.Pod) {
 }
 
 // giveNotice writes what each node's agent would on preemption.
-func (w *world) giveNotice(b *testing.B, nodes []string) {
+func (c *cluster) giveNotice(b *testing.B, nodes []string) {
 	b.Helper()
-	notice := fleet.Notice{ID: "preempted", Kind: fleet.SpotITN, Source: fleet.SourceGCEMetadata, Deadline: time.Now().UTC().Add(2 * time.Minute)}
 	var patch metav1.PartialObjectMetadata
-	patch.Annotations = map[string]string{fleet.AgentNotices: testenv.Must(fleet.EncodeNotices([]fleet.Notice{notice}))(b)}
+	patch.Annotations = map[string]string{fleet.AgentNotices: testenv.Must(rig.PreemptionNotice(time.Now().Add(2 * time.Minute)))(b)}
 	body := testenv.Must(json.Marshal(patch))(b)
 	atOnce(b, nodes, func(node string) error {
-		_, err := w.Admin.CoreV1().Nodes().Patch(b.Context(), node, types.MergePatchType, body, metav1.PatchOptions{})
+		_, err := c.Admin.CoreV1().Nodes().Patch(b.Context(), node, types.MergePatchType, body, metav1.PatchOptions{})
 		return err
 	})
 }
@@ -176,7 +176,5 @@ func atOnce[T any](b *testing.B, items []T, do func(T) error) {
 		running.Go(func() { errs[i] = do(item) })
 	}
 	running.Wait()
-	if err := errors.Join(errs...); err != nil {
-		b.Fatal(err)
-	}
+	assert.NoError(b, errors.Join(errs...))
 }

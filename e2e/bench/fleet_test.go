@@ -21,52 +21,52 @@ const (
 )
 
 func BenchmarkSmallFleet(b *testing.B) {
-	w := newWorld(b)
-	nodes := w.addFleet(b, 50, 0)
-	planned := w.planned(b, len(nodes))
-	controller := w.startController(b)
+	c := newCluster(b)
+	nodes := c.addFleet(b, 50, 0)
+	planned := c.planned(b, len(nodes))
+	controller := c.start(c.controller)
 	await(b, planned)
-	w.rest(b, controller, nodes, 20*time.Second)
+	c.rest(b, controller, nodes, 20*time.Second)
 	record(b, "Memory, 50 nodes: peak, start-up included", controller.peakMB(), 15, megabytes)
 	record(b, "Memory, 50 nodes: at rest", controller.nowMB(), noTarget, megabytes)
 }
 
 func BenchmarkFirstPlans(b *testing.B) {
-	w := newWorld(b)
-	nodes := w.addFleet(b, 500, 0)
-	planned := w.planned(b, len(nodes))
-	controller := w.startController(b)
-	record(b, "First plans for 500 new nodes: process start to all stored", since(b, controller.started, planned), 10, seconds)
+	c := newCluster(b)
+	nodes := c.addFleet(b, 500, 0)
+	planned := c.planned(b, len(nodes))
+	controller := c.start(c.controller)
+	record(b, "First plans for 500 new nodes: process start to all stored", since(b, controller.Started, planned), 10, seconds)
 	time.Sleep(3 * time.Second) // for any second thoughts
-	record(b, "First plans for 500 new nodes: writes to Nodes", countOf(w.requests(b, controller.started), writesNode), 500, count)
+	record(b, "First plans for 500 new nodes: writes to Nodes", countOf(c.requests(b, controller.Started), writesNode), 500, count)
 }
 
 // BenchmarkLargeFleet always measures the first plans. Its parts come after them.
 func BenchmarkLargeFleet(b *testing.B) {
-	w := newWorld(b)
-	nodes := w.addFleet(b, largeFleet, 0)
-	pods := w.addPods(b, 30, nodes[len(nodes)-1])
-	metadata, _ := w.startGoogleAgent(b, nodes[len(nodes)-1])
-	planned, evicted := w.planned(b, largeFleet/10, largeFleet), w.evicted(b, 1, len(pods))
+	c := newCluster(b)
+	nodes := c.addFleet(b, largeFleet, 0)
+	pods := c.addPods(b, 30, nodes[len(nodes)-1])
+	metadata, _ := c.startGoogleAgent(b, nodes[len(nodes)-1])
+	planned, evicted := c.planned(b, largeFleet/10, largeFleet), c.evicted(b, 1, len(pods))
 
-	controller := w.startController(b)
+	controller := c.start(c.controller)
 	await(b, planned)
 	preempted := time.Now()
 	metadata.Preempt()
 	record(b, "Preemption amid 5,000 first plans: to the first eviction", since(b, preempted, evicted), 1, seconds)
 	record(b, "Preemption amid 5,000 first plans: to all 30 pods evicted", since(b, preempted, evicted), noTarget, seconds)
-	w.Kubelet(b)
-	record(b, "First plans for 5,000 new nodes: process start to all stored", since(b, controller.started, planned), noTarget, seconds)
+	c.Kubelet(b)
+	record(b, "First plans for 5,000 new nodes: process start to all stored", since(b, controller.Started, planned), noTarget, seconds)
 	record(b, "Memory, 5,000 nodes: peak during the first plans", controller.peakMB(), 40, megabytes)
 	time.Sleep(3 * time.Second) // for the preempted node's drain to end
 
 	b.Run("Rest", func(b *testing.B) {
 		const length = time.Minute
 		began, used := time.Now(), controller.cpu(b)
-		w.rest(b, controller, nodes, length)
+		c.rest(b, controller, nodes, length)
 		used = controller.cpu(b) - used
 		record(b, "CPU, 5,000 nodes that each report every 5 min", 1000*used.Seconds()/time.Since(began).Seconds(), 15, millicores)
-		record(b, "Kubernetes requests in 1 min at rest, besides watches and the lease", countOf(w.requests(b, began), restless), 0, count)
+		record(b, "Kubernetes requests in 1 min at rest, besides watches and the lease", countOf(c.requests(b, began), restless), 0, count)
 		record(b, "Memory, 5,000 nodes: at rest", controller.nowMB(), noTarget, megabytes)
 		controller.visit(b, "/", "/api/v1/plan")
 		record(b, "Memory, 5,000 nodes: peak, with scrapes and the status page", controller.peakMB(), 40, megabytes)
@@ -74,12 +74,12 @@ func BenchmarkLargeFleet(b *testing.B) {
 
 	b.Run("Tick", func(b *testing.B) {
 		const interval, quiet = 20 * time.Second, 3 * time.Second
-		controller.stop()
-		before := len(w.compute.Requests())
-		controller := w.startController(b, "INTERVAL="+interval.String())
-		testenv.Eventually(b, "the first survey", func() bool { return len(w.compute.Requests()) > before })
+		controller.Stop()
+		before := len(c.Compute.Requests())
+		controller := c.start(c.controller, "INTERVAL="+interval.String())
+		testenv.Eventually(b, "the first survey", func() bool { return len(c.Compute.Requests()) > before })
 		readsSoFar := func() int {
-			reads := w.compute.Requests()
+			reads := c.Compute.Requests()
 			if time.Since(reads[len(reads)-1].Time) < quiet {
 				b.Fatal("this machine is too busy to tell one tick from the next")
 			}
@@ -95,7 +95,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 			b.Fatal("no tick was seen")
 		}
 		record(b, "A tick at 5,000 nodes: Compute reads", float64(reads), 99, count)
-		record(b, "A tick at 5,000 nodes: Kubernetes requests, besides watches and the lease", countOf(w.requests(b, began), restless), 0, count)
+		record(b, "A tick at 5,000 nodes: Kubernetes requests, besides watches and the lease", countOf(c.requests(b, began), restless), 0, count)
 		record(b, "A tick at 5,000 nodes: CPU time", used.Seconds(), noTarget, seconds)
 		record(b, "Memory, 5,000 nodes: peak over a restart and a tick", controller.peakMB(), 40, megabytes)
 	})
@@ -105,7 +105,7 @@ func restless(r testenv.Request) bool { return r.Verb != "watch" && r.Resource !
 
 // rest does to a controller what a quiet cluster does: kubelets report, and it is
 // probed and scraped.
-func (w *world) rest(b *testing.B, controller *process, nodes []string, length time.Duration) {
+func (c *cluster) rest(b *testing.B, controller *process, nodes []string, length time.Duration) {
 	b.Helper()
 	reports, probes, scrapes := time.Tick(statusEvery/time.Duration(len(nodes))), time.Tick(probeEvery), time.Tick(scrapeEvery)
 	controller.visit(b, "/metrics")
@@ -113,7 +113,7 @@ func (w *world) rest(b *testing.B, controller *process, nodes []string, length t
 		select {
 		case now := <-reports:
 			heartbeat := fmt.Sprintf(`{"status":{"conditions":[{"type":"Ready","lastHeartbeatTime":%q}]}}`, now.UTC().Format(time.RFC3339))
-			testenv.Must(w.Admin.CoreV1().Nodes().Patch(b.Context(), nodes[next], types.StrategicMergePatchType, []byte(heartbeat), metav1.PatchOptions{}, "status"))(b)
+			testenv.Must(c.Admin.CoreV1().Nodes().Patch(b.Context(), nodes[next], types.StrategicMergePatchType, []byte(heartbeat), metav1.PatchOptions{}, "status"))(b)
 			next = (next + 1) % len(nodes)
 		case <-probes:
 			controller.visit(b, "/healthz", "/readyz")

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,12 +31,10 @@ func BenchmarkFlatness(b *testing.B) {
 // benchmarkIn runs another package's benchmark, and returns a way to read its figures.
 func benchmarkIn(b *testing.B, pkg, name, benchtime string) func(sub, unit string) float64 {
 	b.Helper()
-	out, err := exec.Command("go", "test", "-vet=off", "-run=^$", "-bench=^"+name+"$", "-benchtime="+benchtime, "node-recycler/"+pkg).CombinedOutput()
-	if err != nil {
-		b.Fatalf("%s: %v: %s", name, err, out)
-	}
+	out := testenv.Must(testenv.Output(testenv.Command(testenv.InheritedEnv(),
+		"go", "test", "-vet=off", "-run=^$", "-bench=^"+name+"$", "-benchtime="+benchtime, "node-recycler/"+pkg)))(b)
 	return func(sub, unit string) float64 {
-		for line := range strings.Lines(string(out)) {
+		for line := range strings.Lines(out) {
 			words := strings.Fields(line)
 			if at := slices.Index(words, unit); at > 0 && strings.HasPrefix(line, name+sub) {
 				return testenv.Must(strconv.ParseFloat(words[at-1], 64))(b)

@@ -12,14 +12,12 @@ import (
 	"time"
 
 	"node-recycler/internal/testenv"
-	"node-recycler/internal/testenv/asg"
+	"node-recycler/internal/testenv/rig"
 )
 
 func TestMain(m *testing.M) {
 	before := loadAverage()
-	code := m.Run()
-	asg.Stop()
-	_ = os.RemoveAll(built.dir)
+	code := rig.Main(m)
 	if len(table) > 0 {
 		printTable(os.Stdout)
 		fmt.Printf("\n%d cores, %s; load average %s before and %s after\n", runtime.NumCPU(), runtime.Version(), before, loadAverage())

@@ -11,17 +11,25 @@ import (
 	"node-recycler/internal/testenv/helm"
 )
 
-// AccountWithout returns a kubeconfig for a ServiceAccount that has the chart's
-// rights, less one verb on one resource, such as "create" and "pods/eviction".
+// AccountIn returns a kubeconfig for a new ServiceAccount that has the permissions
+// of the chart's controller, as if the chart were installed in this namespace.
+func (r *Rig) AccountIn(namespace string) string {
+	r.T.Helper()
+	return r.account(namespace, ObjectName, "", "")
+}
+
+// AccountWithout is AccountIn(Namespace) without one verb on one resource, such
+// as "create" and "pods/eviction".
 func (r *Rig) AccountWithout(verb, resource string) string {
-	r.t.Helper()
-	rules := chartRules(r.t)
-	name := "node-recycler"
-	if verb != "" {
-		name += "-no-" + verb + "-" + strings.ReplaceAll(resource, "/", "-")
-	}
-	r.Grant(r.t, Namespace, name, without(rules["ClusterRole"], verb, resource), without(rules["Role"], verb, resource))
-	return r.KubeconfigFor(r.t, Namespace, name)
+	r.T.Helper()
+	return r.account(Namespace, ObjectName+"-no-"+verb+"-"+strings.ReplaceAll(resource, "/", "-"), verb, resource)
+}
+
+func (r *Rig) account(namespace, name, deniedVerb, resource string) string {
+	r.T.Helper()
+	rules := chartRules(r.T)
+	r.Grant(r.T, namespace, name, without(rules["ClusterRole"], deniedVerb, resource), without(rules["Role"], deniedVerb, resource))
+	return r.KubeconfigFor(r.T, namespace, name)
 }
 
 func without(rules []rbacv1.PolicyRule, verb, resource string) []rbacv1.PolicyRule {

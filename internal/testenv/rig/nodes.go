@@ -14,6 +14,7 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/gce"
 )
 
@@ -35,7 +36,7 @@ type Machine struct {
 
 // Add creates the VMs and then the Nodes, and returns the VMs.
 func (r *Rig) Add(machines ...Machine) []gce.VM {
-	r.t.Helper()
+	r.T.Helper()
 	vms, nodes := make([]gce.VM, len(machines)), make([]*corev1.Node, len(machines))
 	for i, m := range machines {
 		vm := gce.VM{Name: m.Name, Started: time.Now().Add(-m.Age).Truncate(time.Second), Preemptible: true, Group: cmp.Or(m.Pool, testenv.Pool)}
@@ -48,21 +49,35 @@ func (r *Rig) Add(machines ...Machine) []gce.VM {
 			m.Node(nodes[i])
 		}
 	}
-	r.AddNodes(r.t, nodes...)
+	r.AddNodes(r.T, nodes...)
 	return vms
 }
 
 // AddNode is Add for a plain machine.
 func (r *Rig) AddNode(name string, age time.Duration) gce.VM {
-	r.t.Helper()
+	r.T.Helper()
 	return r.Add(Machine{Name: name, Age: age})[0]
 }
 
-// AddBystander adds the node "bystander", with most of its life ahead of it and
-// a pool to itself, for AwaitPasses.
-func (r *Rig) AddBystander() {
-	r.t.Helper()
-	r.Add(Machine{Name: "bystander", Age: time.Hour, Pool: "bystanders"})
+// Unrelated is the name of the node that AddUnrelatedNode adds, and of its pool.
+const Unrelated = "unrelated"
+
+// AddUnrelatedNode adds a node that is planned but far from due, in a pool of its
+// own. AwaitReconciles needs such a node.
+func (r *Rig) AddUnrelatedNode() {
+	r.T.Helper()
+	r.Add(Machine{Name: Unrelated, Age: time.Hour, Pool: Unrelated})
+}
+
+// AddStandardNode adds a VM that is not preemptible, so its node is not managed.
+func (r *Rig) AddStandardNode(name string) {
+	r.T.Helper()
+	r.Add(Machine{Name: name, Age: 30 * 24 * time.Hour, Pool: "standard", VM: func(vm *gce.VM) { vm.Preemptible = false }})
+}
+
+// SetStockout sets whether a pool's group is unable to rebuild deleted VMs.
+func (r *Rig) SetStockout(pool string, on bool) {
+	r.Compute.UpdateGroup(pool, func(g *gce.Group) { g.Stockout = on })
 }
 
 // NodeOf builds the Node that a VM's kubelet would register.
@@ -81,9 +96,9 @@ func NodeOf(vm gce.VM) *corev1.Node {
 	return n
 }
 
-// Rejoin has every replacement VM register a new Node, once the old one is gone.
-func (r *Rig) Rejoin() {
-	ctx := r.t.Context()
+// RegisterReplacements makes every rebuilt VM register a new Node, once the old Node is gone.
+func (r *Rig) RegisterReplacements() {
+	ctx := r.T.Context()
 	r.Compute.OnReplace(func(_, vm gce.VM) {
 		for ctx.Err() == nil {
 			// A request that is cancelled could still land, in the next test's cluster.
@@ -97,41 +112,59 @@ func (r *Rig) Rejoin() {
 
 // Node returns a Node, or nil if there is none.
 func (r *Rig) Node(name string) *corev1.Node {
-	r.t.Helper()
-	n, err := r.Admin.CoreV1().Nodes().Get(r.t.Context(), name, metav1.GetOptions{})
+	r.T.Helper()
+	n, err := r.Admin.CoreV1().Nodes().Get(r.T.Context(), name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
-	r.check(err)
+	assert.NoError(r.T, err)
 	return n
 }
 
 // Cordoned reports whether the Node exists and is unschedulable.
 func (r *Rig) Cordoned(name string) bool {
-	r.t.Helper()
+	r.T.Helper()
 	n := r.Node(name)
 	return n != nil && n.Spec.Unschedulable
 }
 
+// Excluded reports whether a Node is excluded from external load balancers.
+func Excluded(n *corev1.Node) bool {
+	_, ok := n.Labels[corev1.LabelNodeExcludeBalancers]
+	return ok
+}
+
+// DeleteNode deletes a Node, and leaves its VM alone.
+func (r *Rig) DeleteNode(name string) {
+	r.T.Helper()
+	assert.NoError(r.T, r.Admin.CoreV1().Nodes().Delete(r.T.Context(), name, metav1.DeleteOptions{}))
+}
+
 // State returns what the controller has stored on a Node, if anything.
 func (r *Rig) State(name string) fleet.State {
-	r.t.Helper()
+	r.T.Helper()
 	n := r.Node(name)
 	if n == nil || n.Annotations[fleet.StateAnnotation] == "" {
 		return fleet.State{}
 	}
-	return testenv.Must(fleet.DecodeState(n.Annotations[fleet.StateAnnotation]))(r.t)
+	return testenv.Must(fleet.DecodeState(n.Annotations[fleet.StateAnnotation]))(r.T)
+}
+
+// Retirement returns a node's stored retirement, or the zero value if it has none.
+func (r *Rig) Retirement(name string) fleet.Retirement {
+	r.T.Helper()
+	return *cmp.Or(r.State(name).Retirement, &fleet.Retirement{})
 }
 
 // Phase is how far a node has come. One that is gone is Idle.
 func (r *Rig) Phase(name string) fleet.Phase {
-	r.t.Helper()
+	r.T.Helper()
 	return (&fleet.Node{Marks: fleet.Marks{State: r.State(name)}}).Phase()
 }
 
 // AwaitPhase waits for a node to be in a phase, and returns its state.
 func (r *Rig) AwaitPhase(name string, phase fleet.Phase) fleet.State {
-	r.t.Helper()
+	r.T.Helper()
 	n := &fleet.Node{}
 	r.Eventually(name+" to be "+string(phase), func() bool {
 		n.State = r.State(name)
@@ -140,42 +173,64 @@ func (r *Rig) AwaitPhase(name string, phase fleet.Phase) fleet.State {
 	return n.State
 }
 
+// AwaitBlocked waits until the state of a node names a pod that blocks its drain.
+func (r *Rig) AwaitBlocked(name string) {
+	r.T.Helper()
+	r.Eventually("the drain of "+name+" to be blocked", func() bool { return len(r.Retirement(name).Blocked) > 0 })
+}
+
+// AwaitDrained waits until a node is drained and left to the cloud, and checks why.
+func (r *Rig) AwaitDrained(name string, kind fleet.Kind, source fleet.Source) {
+	r.T.Helper()
+	got := r.AwaitPhase(name, fleet.Waiting).Retirement
+	if got.Kind != kind || got.Source != source || got.Drained.IsZero() || !r.Cordoned(name) {
+		r.T.Fatalf("%s has the retirement %+v, want it cordoned and drained for %s from %s", name, got, kind, source)
+	}
+}
+
+// AwaitUncordoned waits until a node is uncordoned, and checks that it is in service.
+func (r *Rig) AwaitUncordoned(name string) {
+	r.T.Helper()
+	r.Eventually(name+" to be uncordoned", func() bool { return !r.Cordoned(name) })
+	r.WantInService(name)
+}
+
 // Edit changes a Node's metadata and spec.
 func (r *Rig) Edit(name string, change func(*corev1.Node)) {
-	r.t.Helper()
+	r.T.Helper()
 	r.edit(name, change, r.Admin.CoreV1().Nodes().Update)
 }
 
 // EditStatus changes a Node's status and, as a kubelet may, its metadata.
 func (r *Rig) EditStatus(name string, change func(*corev1.Node)) {
-	r.t.Helper()
+	r.T.Helper()
 	r.edit(name, change, r.Admin.CoreV1().Nodes().UpdateStatus)
 }
 
 func (r *Rig) edit(name string, change func(*corev1.Node), store func(context.Context, *corev1.Node, metav1.UpdateOptions) (*corev1.Node, error)) {
-	r.t.Helper()
-	r.check(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		n, err := r.Admin.CoreV1().Nodes().Get(r.t.Context(), name, metav1.GetOptions{})
+	r.T.Helper()
+	assert.NoError(r.T, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		n, err := r.Admin.CoreV1().Nodes().Get(r.T.Context(), name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
 		change(n)
-		_, err = store(r.t.Context(), n, metav1.UpdateOptions{})
+		_, err = store(r.T.Context(), n, metav1.UpdateOptions{})
 		return err
 	}))
 }
 
 // Annotate sets an annotation of a Node.
 func (r *Rig) Annotate(name, key, value string) {
-	r.t.Helper()
+	r.T.Helper()
 	r.Edit(name, func(n *corev1.Node) { metav1.SetMetaDataAnnotation(&n.ObjectMeta, key, value) })
 }
 
 // Events returns the Kubernetes Events about a Node, oldest first.
 func (r *Rig) Events(node string) []corev1.Event {
-	r.t.Helper()
+	r.T.Helper()
 	about := metav1.ListOptions{FieldSelector: "involvedObject.kind=Node,involvedObject.name=" + node}
-	events := testenv.Must(r.Admin.CoreV1().Events("").List(r.t.Context(), about))(r.t).Items
+	events := testenv.Must(r.Admin.CoreV1().Events("").List(r.T.Context(), about))(r.T).Items
 	slices.SortFunc(events, func(a, b corev1.Event) int {
 		return cmp.Or(cmp.Compare(len(a.ResourceVersion), len(b.ResourceVersion)), cmp.Compare(a.ResourceVersion, b.ResourceVersion))
 	})
@@ -184,7 +239,7 @@ func (r *Rig) Events(node string) []corev1.Event {
 
 // AwaitEvent waits for a Kubernetes Event about a Node.
 func (r *Rig) AwaitEvent(node, reason string) (found corev1.Event) {
-	r.t.Helper()
+	r.T.Helper()
 	r.Eventually("the Event "+reason+" on "+node, func() bool {
 		return slices.ContainsFunc(r.Events(node), func(e corev1.Event) bool {
 			found = e
@@ -194,13 +249,23 @@ func (r *Rig) AwaitEvent(node, reason string) (found corev1.Event) {
 	return found
 }
 
-// Ledger returns what the controller has stored in its ConfigMap, if anything.
+// ConfigMap returns the controller's ConfigMap, or an empty one if there is none.
+func (r *Rig) ConfigMap() *corev1.ConfigMap {
+	r.T.Helper()
+	stored, err := r.Admin.CoreV1().ConfigMaps(Namespace).Get(r.T.Context(), ObjectName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return &corev1.ConfigMap{}
+	}
+	assert.NoError(r.T, err)
+	return stored
+}
+
+// Ledger returns the state that the controller has stored in its ConfigMap, if any.
 func (r *Rig) Ledger() fleet.Ledger {
-	r.t.Helper()
-	stored, err := r.Admin.CoreV1().ConfigMaps(Namespace).Get(r.t.Context(), "node-recycler", metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && stored.Data["state"] == "" {
+	r.T.Helper()
+	text := r.ConfigMap().Data["state"]
+	if text == "" {
 		return fleet.Ledger{}
 	}
-	r.check(err)
-	return testenv.Must(fleet.DecodeLedger(stored.Data["state"]))(r.t)
+	return testenv.Must(fleet.DecodeLedger(text))(r.T)
 }

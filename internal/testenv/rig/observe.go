@@ -65,6 +65,12 @@ func (p *Process) AwaitLog(want Entry) Entry {
 	return p.Logs(want)[0]
 }
 
+// AwaitEnd waits for the log entry that ends a node's retirement with this result.
+func (p *Process) AwaitEnd(node string, result fleet.Result) Entry {
+	p.t.Helper()
+	return p.AwaitLog(Entry{Reason: fleet.ReasonEnded, Host: node, Result: result})
+}
+
 // URL is where the process serves, once it does.
 func (p *Process) URL() string {
 	p.t.Helper()
@@ -91,6 +97,12 @@ func (p *Process) Ready() bool {
 	p.t.Helper()
 	status, _ := p.Get("/readyz")
 	return status == http.StatusOK
+}
+
+// AwaitReady waits until /readyz passes.
+func (p *Process) AwaitReady() {
+	p.t.Helper()
+	p.Eventually("/readyz to pass", p.Ready)
 }
 
 // AwaitLead waits until the process holds the lease, and returns it.
@@ -128,15 +140,15 @@ func (p *Process) Metric(name string, labels ...string) (sum float64) {
 	return sum
 }
 
-// AwaitPasses waits until the controller has gone all the way round, which
-// proves that what it has not done by then it has chosen not to do. It needs a
-// planned node that is not due, such as one from AddBystander.
-func (p *Process) AwaitPasses() {
+// AwaitReconciles waits until the controller has completed a whole periodic
+// reconcile. Whatever it has not done by then, it has decided not to do. It needs
+// a planned node that is not due, such as the one from AddUnrelatedNode.
+func (p *Process) AwaitReconciles() {
 	p.t.Helper()
-	// The first may have been under way, and the second ends when the third begins.
+	// The first one may have started earlier, and the second has ended when the third starts.
 	for range 3 {
 		skipped := func() float64 { return p.Metric("estafette_gke_preemptible_killer_node_totals", "status=skipped") }
 		before := skipped()
-		p.Eventually("a pass of the controller", func() bool { return skipped() > before })
+		p.Eventually("a periodic reconcile", func() bool { return skipped() > before })
 	}
 }

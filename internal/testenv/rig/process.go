@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/helm"
 )
 
 // logTail is how much of a process's output a failed test shows.
@@ -31,25 +32,46 @@ type Result struct {
 
 func (r Result) String() string { return fmt.Sprintf("exit %d\n%s%s", r.Code, r.Stdout, r.Stderr) }
 
-// Start starts a controller under the chart's RBAC, with the product's defaults
-// but for INTERVAL=1 and these NAME=value settings, of which the last wins.
+// Start starts a controller under the chart's RBAC. It has the product's defaults,
+// except INTERVAL=1 and these NAME=value settings, of which the last is used.
 func (r *Rig) Start(env ...string) *Process {
-	r.t.Helper()
-	r.pods++
-	pod := []string{"KUBECONFIG=" + r.Account, fmt.Sprintf("POD_NAME=controller-%d", r.pods), "POD_NAMESPACE=" + Namespace, "INTERVAL=1"}
-	return r.Spawn(append(pod, env...))
+	r.T.Helper()
+	r.controllers++
+	defaults := []string{"KUBECONFIG=" + r.Account, fmt.Sprintf("POD_NAME=controller-%d", r.controllers), "POD_NAMESPACE=" + Namespace, "INTERVAL=1"}
+	if r.AWS != nil {
+		defaults = append(append(defaults, r.AWS.Env()...), "QUEUE_URL="+r.Queue.URL)
+	}
+	return r.Spawn(append(defaults, env...))
 }
 
-// Command runs a command to its end, as the cluster's administrator.
-func (r *Rig) Command(args ...string) Result {
-	r.t.Helper()
-	return r.Spawn([]string{"KUBECONFIG=" + r.Kubeconfig}, args...).Wait()
+// StartWithoutLease is Start without leader election, so that the next controller
+// need not wait for a Lease to expire. It returns once the controller is leading.
+func (r *Rig) StartWithoutLease(env ...string) *Process {
+	r.T.Helper()
+	return r.Start(append([]string{"LEADER_ELECT=false"}, env...)...).AwaitLead()
+}
+
+// StartForCommands is StartWithoutLease, and then waits until commands can find
+// the controller and it has planned. It needs the node of AddUnrelatedNode.
+func (r *Rig) StartForCommands(env ...string) *Process {
+	r.T.Helper()
+	p := r.StartWithoutLease(env...)
+	p.Eventually("the published settings and a first plan", func() bool {
+		return r.ConfigMap().Data["settings"] != "" && r.State(Unrelated).VM.Known()
+	})
+	return p
+}
+
+// StartContainer starts the binary as one of the chart's containers, with these variables added.
+func (r *Rig) StartContainer(c helm.Container, env ...string) *Process {
+	r.T.Helper()
+	return r.Spawn(append(c.Environ(), env...), c.Args...)
 }
 
 // Spawn is Launch with the endpoint of the Compute stand-in.
 func (r *Rig) Spawn(env []string, args ...string) *Process {
-	r.t.Helper()
-	return Launch(r.t, append([]string{"GCP_ENDPOINT=" + r.Compute.URL}, env...), args...)
+	r.T.Helper()
+	return Launch(r.T, append([]string{"GCP_ENDPOINT=" + r.Compute.URL}, env...), args...)
 }
 
 // Launch starts the binary with these variables and arguments. It inherits no

@@ -1,31 +1,39 @@
-// Package rig runs the built binary against a real control plane and a stand-in
-// for Compute, under the chart's RBAC and on loopback only. It sees the binary
+// Package rig runs the built binary against a real control plane and stand-ins
+// for the clouds, under the chart's RBAC and on loopback only. It sees the binary
 // from outside: of the product it knows only the formats in package fleet.
 package rig
 
 import (
 	"flag"
 	"os"
-	"slices"
-	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/watch"
+
 	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/asg"
 	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/helm"
 )
 
-// Namespace is the controller's.
+// Namespace is the controller's namespace.
 const Namespace = "ops"
 
-// atOnce is how many tests run together, unless -parallel says otherwise. They
-// mostly wait, but each needs an API server.
-const atOnce = "6"
+// ObjectName is the name of the controller's ConfigMap, Lease and Deployment.
+const ObjectName = "node-recycler"
 
-// Main is for TestMain: os.Exit(rig.Main(m)).
+// defaultParallel is how many tests run together, unless -parallel says otherwise.
+// They mostly wait, but each one needs an API server.
+const defaultParallel = "6"
+
+// Main runs a package's tests and stops what they shared. Call it from TestMain.
 func Main(m *testing.M) int {
-	_ = flag.Set("test.parallel", atOnce)
+	_ = flag.Set("test.parallel", defaultParallel)
 	flag.Parse()
-	defer func() { _ = os.RemoveAll(buildDir) }()
+	defer func() {
+		asg.Stop()
+		_ = os.RemoveAll(buildDir)
+	}()
 	return testenv.Main(m)
 }
 
@@ -33,80 +41,65 @@ func Main(m *testing.M) int {
 type Options struct {
 	// Workloads adds the controller manager and the scheduler.
 	Workloads bool
-	// NoKubelet leaves pods as they were created, even once they are deleted.
+	// NoKubelet leaves pods as they were created, even after they are deleted.
 	NoKubelet bool
-	// NoAudit spares the API server the log that Requests and Writes read.
-	NoAudit bool
 	// NoAccount leaves out the ServiceAccount, for a test that installs the chart.
 	NoAccount bool
 }
 
-// Rig is one test's cluster and cloud. All that it starts ends with the test.
+// Rig is one test's cluster and clouds. Everything that it starts ends with the test.
 type Rig struct {
 	*testenv.Cluster
+	T        testing.TB
 	Compute  *gce.Compute
 	Kubelets *testenv.Kubelet
 	// Account is a kubeconfig with the token of the chart's ServiceAccount.
 	Account string
+	// AWS and Queue are set by UseAWS.
+	AWS   *asg.AWS
+	Queue asg.Queue
 
-	t    testing.TB
-	pods int
+	controllers int           // how many have been started
+	agents      *helm.Release // nil until the first agent starts
+	operator    string        // the operator's kubeconfig, once it is needed
+	nodeWatch   watch.Interface
+	nodeHistory []watch.Event
 }
 
-// New returns an empty cluster and an empty cloud. A VM that is deleted comes
-// back, but its Node does not: see Rejoin.
-func New(t testing.TB, o Options) *Rig {
+// New marks the test as parallel, and returns an empty cluster and an empty cloud.
+// A VM that is deleted is rebuilt, but gets no Node: see RegisterReplacements.
+func New(t *testing.T, o Options) *Rig {
 	t.Helper()
-	testenv.Need(t, "etcd", "kube-apiserver", "helm")
-	Binary(t)
-	r := &Rig{t: t}
-	r.Cluster = testenv.Shared(t, testenv.Options{Controllers: o.Workloads, Scheduler: o.Workloads, Audit: !o.NoAudit})
+	t.Parallel()
+	r := newRig(t, testenv.Shared, testenv.Options{Controllers: o.Workloads, Scheduler: o.Workloads, Audit: true})
 	if !o.NoKubelet {
 		r.Kubelets = r.Kubelet(t)
 	}
-	r.Compute = gce.NewCompute()
-	t.Cleanup(r.Compute.Close)
 	if !o.NoAccount {
-		r.Account = r.AccountWithout("", "")
+		r.Account = r.AccountIn(Namespace)
 	}
+	r.nodeWatch = r.Watch("nodes")
 	return r
 }
 
-// Eventually waits for a condition, and fails the test if it does not come.
+// NewForBenchmark returns a Rig with a control plane that nothing has used before.
+// It has no kubelet, no account and no NodeHistory, so nothing adds to the load.
+func NewForBenchmark(b *testing.B) *Rig {
+	b.Helper()
+	return newRig(b, testenv.Start, testenv.Options{Audit: true})
+}
+
+func newRig(t testing.TB, cluster func(testing.TB, testenv.Options) *testenv.Cluster, o testenv.Options) *Rig {
+	t.Helper()
+	testenv.Need(t, "etcd", "kube-apiserver", "helm")
+	Binary(t)
+	r := &Rig{T: t, Cluster: cluster(t, o), Compute: gce.NewCompute()}
+	t.Cleanup(r.Compute.Close)
+	return r
+}
+
+// Eventually waits for a condition, and fails the test if it does not become true.
 func (r *Rig) Eventually(what string, done func() bool) {
-	r.t.Helper()
-	testenv.Eventually(r.t, what, done)
-}
-
-// Asked returns the requests that ServiceAccounts have made of the API server.
-func (r *Rig) Asked() []testenv.Request {
-	r.t.Helper()
-	return slices.DeleteFunc(r.Requests(r.t), func(q testenv.Request) bool {
-		return !strings.HasPrefix(q.User, "system:serviceaccount:")
-	})
-}
-
-// Writes returns those of Asked that ask for a change to one of the resources,
-// or to any if none is given.
-func (r *Rig) Writes(resources ...string) []testenv.Request {
-	r.t.Helper()
-	return slices.DeleteFunc(r.Asked(), func(q testenv.Request) bool {
-		return !q.Writes() || len(resources) > 0 && !slices.Contains(resources, q.Resource)
-	})
-}
-
-// Deleted returns the names of the VMs that are really deleted, in order.
-func (r *Rig) Deleted() []string {
-	var names []string
-	for _, d := range r.Compute.Deletions() {
-		names = append(names, d.VM.Name)
-	}
-	return names
-}
-
-func (r *Rig) check(err error) {
-	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
-	}
+	r.T.Helper()
+	testenv.Eventually(r.T, what, done)
 }

@@ -1,4 +1,4 @@
-package notices
+package e2e
 
 import (
 	"fmt"
@@ -12,12 +12,10 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv/asg"
+	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/rig"
 )
-
-// lead is the default DRAIN_TIMEOUT and SAFETY_MARGIN together.
-const lead = 10 * time.Minute
 
 // announcer is a source of maintenance for the node "db", which is not managed.
 type announcer struct {
@@ -34,40 +32,40 @@ func windowAt(start time.Time) gce.Maintenance {
 	return gce.Maintenance{Start: start, End: start.Add(4 * time.Hour)}
 }
 
-func byQueue(w *world) announcer {
-	event := asg.Health{Name: "reboot", Instances: []string{w.addInstance("db").id}}
+func byQueue(r *rig.Rig) announcer {
+	event := asg.Health{Name: "reboot", Instances: []string{r.AddInstance("db").ID}}
 	return announcer{
 		announce: func(start time.Time) {
 			if event.Closed = start.IsZero(); !event.Closed {
 				event.Start = start
 			}
-			w.deliver(event.Event(time.Now()))
+			r.Deliver(event.Event(time.Now()))
 		},
 		fail: func(controller *rig.Process) func() {
-			w.aws.Fail("ReceiveMessage", asg.Denied())
-			w.queue.Send(asg.Trial("any")) // ends the long poll that is under way
+			r.AWS.Fail("ReceiveMessage", asg.Denied())
+			r.Queue.Send(asg.Trial("any")) // ends the long poll that is under way
 			controller.AwaitLog(rig.Entry{Message: "Cannot read the queue"})
-			return func() { w.aws.Mend("ReceiveMessage") }
+			return func() { r.AWS.Mend("ReceiveMessage") }
 		},
 	}
 }
 
-func byCompute(w *world) announcer {
-	w.addStandard("db")
+func byCompute(r *rig.Rig) announcer {
+	r.AddStandardNode("db")
 	return announcer{
-		announce: func(start time.Time) { w.Compute.Update("db", func(vm *gce.VM) { vm.Maintenance = windowAt(start) }) },
+		announce: func(start time.Time) { r.Compute.Update("db", func(vm *gce.VM) { vm.Maintenance = windowAt(start) }) },
 		fail: func(controller *rig.Process) func() {
-			mend := w.Compute.Inject(gce.Fault{VM: "db", Status: http.StatusServiceUnavailable})
+			mend := r.Compute.Inject(gce.Fault{VM: "db", Status: http.StatusServiceUnavailable})
 			controller.AwaitLog(rig.Entry{Reason: fleet.ReasonRetrying, Message: "look up VMs"})
 			return mend
 		},
 	}
 }
 
-func byMetadata(w *world) announcer {
-	w.addStandard("db")
-	metadata := w.metadata()
-	agent := w.gceAgent("db", metadata)
+func byMetadata(r *rig.Rig) announcer {
+	r.AddStandardNode("db")
+	metadata := r.Metadata()
+	agent := r.StartGCEAgent("db", metadata)
 	return announcer{
 		announce: func(start time.Time) { metadata.Announce(windowAt(start)) },
 		fail: func(*rig.Process) func() {
@@ -78,11 +76,11 @@ func byMetadata(w *world) announcer {
 	}
 }
 
-func byLabel(w *world) announcer {
+func byLabel(r *rig.Rig) announcer {
 	const label = "cloud.google.com/scheduled-maintenance-time"
-	w.addStandard("db")
+	r.AddStandardNode("db")
 	return announcer{announce: func(start time.Time) {
-		w.Edit("db", func(n *corev1.Node) {
+		r.Edit("db", func(n *corev1.Node) {
 			if delete(n.Labels, label); !start.IsZero() {
 				n.Labels[label] = strconv.FormatInt(start.Unix(), 10)
 			}
@@ -92,49 +90,49 @@ func byLabel(w *world) announcer {
 
 func TestMaintenanceWeeksAwayIsPlannedMovedAndCalledOff(t *testing.T) {
 	t.Parallel()
-	for source, setUp := range map[fleet.Source]func(*world) announcer{
+	for source, setUp := range map[fleet.Source]func(*rig.Rig) announcer{
 		fleet.SourceSQS: byQueue, fleet.SourceCompute: byCompute, fleet.SourceGCEMetadata: byMetadata, fleet.SourceGKELabel: byLabel,
 	} {
 		t.Run(string(source), func(t *testing.T) {
-			w := newWorld(t, rig.Options{})
-			w.AddBystander()
-			cloud := setUp(w)
-			w.AddPod("postgres", "db")
-			controller := w.start()
+			r := rig.New(t, rig.Options{})
+			r.AddUnrelatedNode()
+			cloud := setUp(r)
+			r.AddPod("postgres", "db")
+			controller := r.StartWithoutLease()
 
-			for _, event := range []time.Time{in(21 * day), in(28 * day)} {
+			for _, event := range []time.Time{fromNow(21 * day), fromNow(28 * day)} {
 				cloud.announce(event)
-				w.Eventually("a plan for the event", func() bool { return w.State("db").Plan.For.Equal(event) })
-				row := w.plan()["db"]
-				if ahead := event.Sub(row.Start); row.Kind != fleet.ScheduledEvent || row.Source != source || !row.Deadline.Equal(event) || ahead < lead || ahead > 2*lead {
+				r.Eventually("a plan for the event", func() bool { return r.State("db").Plan.For.Equal(event) })
+				row := r.Plan()["db"]
+				if ahead := event.Sub(row.Start); row.Kind != fleet.ScheduledEvent || row.Source != source || !row.Deadline.Equal(event) || ahead < leadTime || ahead > 2*leadTime {
 					t.Fatalf("for an event at %s the plan has %+v", event, row)
 				}
 			}
-			controller.AwaitPasses()
-			w.wantInService("db")
-			w.wantRunning("postgres")
+			controller.AwaitReconciles()
+			r.WantInService("db")
+			r.WantRunning("postgres")
 			cloud.announce(time.Time{})
-			w.Eventually("the plan to be dropped", func() bool { return w.Phase("db") == fleet.Idle })
-			if row := w.plan()["db"]; row.Kind != "" || len(controller.Logs(rig.Entry{Reason: fleet.ReasonStarted})) > 0 {
+			r.Eventually("the plan to be dropped", func() bool { return r.Phase("db") == fleet.Idle })
+			if row := r.Plan()["db"]; row.Kind != "" || len(controller.Logs(rig.Entry{Reason: fleet.ReasonStarted})) > 0 {
 				t.Fatalf("a retirement has started, or is still planned: %+v", row)
 			}
 
-			cloud.announce(in(lead - time.Minute))
-			w.awaitDrained("db", fleet.ScheduledEvent, source)
-			if w.Pod("postgres") != nil {
+			cloud.announce(fromNow(leadTime - time.Minute))
+			r.AwaitDrained("db", fleet.ScheduledEvent, source)
+			if r.Pod("postgres") != nil {
 				t.Error("the pod is still there")
 			}
 			if cloud.fail != nil {
 				mend := cloud.fail(controller)
-				controller.AwaitPasses()
-				if !w.Cordoned("db") {
+				controller.AwaitReconciles()
+				if !r.Cordoned("db") {
 					t.Fatal("a failing source was read as a cancellation")
 				}
 				mend()
 			}
 			cloud.announce(time.Time{})
-			w.awaitUncordoned("db")
-			if deleted := w.Deleted(); len(deleted) > 0 {
+			r.AwaitUncordoned("db")
+			if deleted := r.DeletedVMs(); len(deleted) > 0 {
 				t.Errorf("deleted %v, though it is not managed", deleted)
 			}
 		})
@@ -142,65 +140,63 @@ func TestMaintenanceWeeksAwayIsPlannedMovedAndCalledOff(t *testing.T) {
 }
 
 func TestANodeThatIsNotManagedComesBackWhenItsEventIsOver(t *testing.T) {
-	w := newWorld(t, rig.Options{})
-	w.AddBystander()
-	_, nodes := w.addGroup("rebooted", "untouched")
-	controller := w.start()
-	event := asg.Health{Name: "reboot", Instances: []string{nodes[0].id, nodes[1].id}, Start: in(-time.Minute), End: in(time.Hour)}
-	w.deliver(event.Event(time.Now()))
-	w.awaitDrained("rebooted", fleet.ScheduledEvent, fleet.SourceSQS)
-	w.awaitDrained("untouched", fleet.ScheduledEvent, fleet.SourceSQS)
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	_, nodes := r.AddGroup("rebooted", "untouched")
+	controller := r.StartWithoutLease()
+	event := asg.Health{Name: "reboot", Instances: []string{nodes[0].ID, nodes[1].ID}, Start: fromNow(-time.Minute), End: fromNow(time.Hour)}
+	r.Deliver(event.Event(time.Now()))
+	r.AwaitDrained("rebooted", fleet.ScheduledEvent, fleet.SourceSQS)
+	r.AwaitDrained("untouched", fleet.ScheduledEvent, fleet.SourceSQS)
 
-	w.EditStatus("rebooted", func(n *corev1.Node) { n.Status.NodeInfo.BootID = "second" })
-	w.awaitUncordoned("rebooted")
-	event.End = in(4 * time.Second)
-	w.deliver(event.Event(time.Now()))
-	w.awaitUncordoned("untouched")
+	r.EditStatus("rebooted", func(n *corev1.Node) { n.Status.NodeInfo.BootID = "second" })
+	r.AwaitUncordoned("rebooted")
+	event.End = fromNow(4 * time.Second)
+	r.Deliver(event.Event(time.Now()))
+	r.AwaitUncordoned("untouched")
 	if at := controller.AwaitLog(rig.Entry{Reason: fleet.ReasonUncordoned, Host: "untouched"}).Time; at.Before(event.End) {
 		t.Errorf("uncordoned at %s, before the event's end at %s", at, event.End)
 	}
-	if starts := controller.Logs(rig.Entry{Reason: fleet.ReasonStarted}); len(starts) != 2 || len(w.aws.Calls(asg.Terminate)) > 0 {
-		t.Errorf("started %+v, and terminated %v", starts, w.aws.Calls(asg.Terminate))
+	if starts := controller.Logs(rig.Entry{Reason: fleet.ReasonStarted}); len(starts) != 2 || len(r.AWS.Calls(asg.Terminate)) > 0 {
+		t.Errorf("started %+v, and terminated %v", starts, r.AWS.Calls(asg.Terminate))
 	}
 }
 
 func TestAManagedNodeIsReplacedAheadOfMaintenanceButNotOfALiveMigration(t *testing.T) {
-	w := newWorld(t, rig.Options{})
-	w.AddBystander()
-	soon := windowAt(in(lead - time.Minute))
-	w.Add(
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	soon := windowAt(fromNow(leadTime - time.Minute))
+	r.Add(
 		rig.Machine{Name: "stops", Age: time.Hour, VM: func(vm *gce.VM) { vm.Maintenance = soon }},
 		rig.Machine{Name: "migrates", Age: time.Hour, VM: func(vm *gce.VM) { vm.Maintenance, vm.Migrates = soon, true }},
 	)
-	controller := w.start()
+	controller := r.StartWithoutLease()
 	controller.AwaitLog(rig.Entry{Host: "stops", Kind: fleet.ScheduledEvent, Source: fleet.SourceCompute, Result: fleet.Recycled})
-	controller.AwaitPasses()
-	w.wantInService("migrates")
-	if deleted := w.Deleted(); !slices.Equal(deleted, []string{"stops"}) {
-		t.Errorf("deleted the VMs %v", deleted)
-	}
+	controller.AwaitReconciles()
+	r.WantInService("migrates")
+	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"stops"})
 }
 
 func TestAHundredNodesThatShareAnEventDoNotDrainTogether(t *testing.T) {
 	const size, budget = 100, 10
-	w := newWorld(t, rig.Options{NoAudit: true})
+	r := rig.New(t, rig.Options{})
 	names := make([]string, size)
 	for i := range names {
 		names[i] = fmt.Sprintf("worker-%02d", i)
 	}
-	_, instances := w.addGroup(names...)
-	event := asg.Health{Name: "fleet", Start: in(2 * day)}
+	_, instances := r.AddGroup(names...)
+	event := asg.Health{Name: "fleet", Start: fromNow(2 * day)}
 	for _, i := range instances {
-		event.Instances = append(event.Instances, i.id)
+		event.Instances = append(event.Instances, i.ID)
 	}
 	// staggered checks that a budget's worth of drains has time to end before the next begins.
 	staggered := func(controller *rig.Process) (first time.Time, retiring int) {
 		t.Helper()
-		w.deliver(event.Event(time.Now()))
-		controller.AwaitPasses()
+		r.Deliver(event.Event(time.Now()))
+		controller.AwaitReconciles()
 		var starts []time.Time
-		for _, row := range w.plan() {
-			if !row.Deadline.Equal(event.Start) || row.Start.IsZero() || event.Start.Sub(row.Start) < lead {
+		for _, row := range r.Plan() {
+			if !row.Deadline.Equal(event.Start) || row.Start.IsZero() || event.Start.Sub(row.Start) < leadTime {
 				t.Fatalf("for an event at %s the plan has %+v", event.Start, row)
 			}
 			if starts = append(starts, row.Start); row.Phase != fleet.Planned {
@@ -209,41 +205,41 @@ func TestAHundredNodesThatShareAnEventDoNotDrainTogether(t *testing.T) {
 		}
 		slices.SortFunc(starts, time.Time.Compare)
 		for i := budget; i < size; i++ {
-			if span := starts[i].Sub(starts[i-budget]); span < lead {
+			if span := starts[i].Sub(starts[i-budget]); span < leadTime {
 				t.Fatalf("%d nodes start within %s", budget+1, span)
 			}
 		}
 		return starts[0], retiring
 	}
 
-	controller := w.start()
-	if first, retiring := staggered(controller); retiring > 0 || first.Before(in(day/2)) {
+	controller := r.StartWithoutLease()
+	if first, retiring := staggered(controller); retiring > 0 || first.Before(fromNow(day/2)) {
 		t.Errorf("%d nodes are retiring, and the first starts at %s", retiring, first)
 	}
 	controller.Stop()
 
-	event.Start = in(3 * day)
-	controller = w.start("SCHEDULED_EVENT_START=early")
+	event.Start = fromNow(3 * day)
+	controller = r.StartWithoutLease("SCHEDULED_EVENT_START=early")
 	if _, retiring := staggered(controller); retiring < 1 || retiring > budget {
 		t.Errorf("with an early start %d nodes are retiring, want 1 to %d", retiring, budget)
 	}
 }
 
 func TestARestartedAgentDoesNotPutOffGooglesLastWarning(t *testing.T) {
-	w := newWorld(t, rig.Options{})
-	w.addStandard("gpu")
-	metadata := w.metadata()
+	r := rig.New(t, rig.Options{})
+	r.AddStandardNode("gpu")
+	metadata := r.Metadata()
 	metadata.Set(gce.MaintenanceEvent, "TERMINATE_ON_HOST_MAINTENANCE")
-	agent := w.gceAgent("gpu", metadata)
-	first := w.awaitNotice("gpu", fleet.AgentNotices)
+	agent := r.StartGCEAgent("gpu", metadata)
+	first := r.AwaitNotice("gpu", fleet.AgentNotices)
 	agent.Kill()
-	w.Eventually("the next second", func() bool { return time.Since(first.Seen) > time.Second })
+	r.Eventually("the next second", func() bool { return time.Since(first.Seen) > time.Second })
 
-	agent = w.gceAgent("gpu", metadata)
-	agent.Eventually("every feed to have answered", agent.Ready)
+	agent = r.StartGCEAgent("gpu", metadata)
+	agent.AwaitReady()
 	metadata.Preempt() // its write carries all that the new agent has heard
-	w.Eventually("the preemption", func() bool { return len(w.notices("gpu", fleet.AgentNotices)) == 2 })
-	if now := w.notices("gpu", fleet.AgentNotices); !slices.Contains(now, first) {
+	r.Eventually("the preemption", func() bool { return len(r.Notices("gpu", fleet.AgentNotices)) == 2 })
+	if now := r.Notices("gpu", fleet.AgentNotices); !slices.Contains(now, first) {
 		t.Errorf("the warning was %+v, and the notices are now %+v", first, now)
 	}
 }

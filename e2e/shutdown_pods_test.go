@@ -1,4 +1,4 @@
-package steering
+package e2e
 
 import (
 	"testing"
@@ -11,34 +11,35 @@ import (
 )
 
 func TestOnlyPodsThatAShutdownLeftAreCleanedUpAndOnlyWhenAsked(t *testing.T) {
-	w := newWorld(t, rig.Options{NoKubelet: true})
+	r := rig.New(t, rig.Options{NoKubelet: true})
+	r.AddUnrelatedNode()
 	const shutdown = "Pod was terminated in response to imminent node shutdown."
 	failed := func(name, reason, message string) *corev1.Pod {
-		pod := testenv.Pod(name, "bystander")
+		pod := testenv.Pod(name, "unrelated")
 		pod.Status = corev1.PodStatus{Phase: corev1.PodFailed, Reason: reason, Message: message}
 		return pod
 	}
 	ofJob := failed("of-a-job", "Terminated", shutdown)
 	ofJob.OwnerReferences = []metav1.OwnerReference{{APIVersion: "batch/v1", Kind: "Job", Name: "report", UID: "1", Controller: new(true)}}
-	kept := w.AddPods(t,
+	kept := r.AddPods(t,
 		ofJob, failed("crashed", "", ""), failed("evicted", "Evicted", "The node was low on resource: memory."),
-		failed("terminated-otherwise", "Terminated", "by a person"), testenv.Running(testenv.Pod("running", "bystander")),
+		failed("terminated-otherwise", "Terminated", "by a person"), testenv.Running(testenv.Pod("running", "unrelated")),
 	)
-	w.AddPods(t, failed("shut-down", "Terminated", shutdown))
+	r.AddPods(t, failed("shut-down", "Terminated", shutdown))
 
-	controller := w.start()
-	controller.AwaitPasses()
-	if w.Pod("shut-down") == nil {
+	controller := r.StartForCommands()
+	controller.AwaitReconciles()
+	if r.Pod("shut-down") == nil {
 		t.Fatal("cleaned up without CLEAN_SHUTDOWN_PODS")
 	}
 	controller.Stop()
 
-	controller = w.start("CLEAN_SHUTDOWN_PODS=true")
+	controller = r.StartForCommands("CLEAN_SHUTDOWN_PODS=true")
 	controller.AwaitLog(rig.Entry{Message: "Deleted a dead pod"}) // logged once the sweep is over
-	w.AddPods(t, failed("turned-away", "NodeShutdown", "Pod was rejected: Pod was rejected as the node is shutting down."))
-	w.Eventually("both to be gone", func() bool { return w.Pod("shut-down") == nil && w.Pod("turned-away") == nil })
+	r.AddPods(t, failed("turned-away", "NodeShutdown", "Pod was rejected: Pod was rejected as the node is shutting down."))
+	r.Eventually("both to be gone", func() bool { return r.Pod("shut-down") == nil && r.Pod("turned-away") == nil })
 	for _, pod := range kept {
-		if now := w.Pod(pod.Name); now == nil || now.DeletionTimestamp != nil {
+		if now := r.Pod(pod.Name); now == nil || now.DeletionTimestamp != nil {
 			t.Errorf("%s was deleted", pod.Name)
 		}
 	}

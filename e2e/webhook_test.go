@@ -1,4 +1,4 @@
-package steering
+package e2e
 
 import (
 	"encoding/json"
@@ -12,9 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/rig"
 )
 
@@ -38,29 +37,29 @@ type post struct {
 }
 
 func newReceiver(t *testing.T, statuses ...int) *receiver {
-	r := &receiver{}
-	r.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+	rec := &receiver{}
+	rec.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		body, _ := io.ReadAll(request.Body)
-		r.mu.Lock()
-		status := statuses[min(len(r.posts), len(statuses)-1)]
-		r.posts = append(r.posts, post{request.Header, body})
-		r.mu.Unlock()
+		rec.mu.Lock()
+		status := statuses[min(len(rec.posts), len(statuses)-1)]
+		rec.posts = append(rec.posts, post{request.Header, body})
+		rec.mu.Unlock()
 		if status == hang {
 			<-request.Context().Done()
 			return
 		}
 		w.WriteHeader(status)
 	}))
-	t.Cleanup(r.Close)
-	return r
+	t.Cleanup(rec.Close)
+	return rec
 }
 
-func (r *receiver) setting() string { return "WEBHOOK_URL=" + r.URL + secretPath }
+func (rec *receiver) setting() string { return "WEBHOOK_URL=" + rec.URL + secretPath }
 
-func (r *receiver) received() []post {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Clone(r.posts)
+func (rec *receiver) received() []post {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	return slices.Clone(rec.posts)
 }
 
 func decode[T any](t *testing.T, posts []post) []T {
@@ -75,13 +74,14 @@ func decode[T any](t *testing.T, posts []post) []T {
 }
 
 func TestTheWebhookHearsOnceOfTheStartAndOnceOfTheEnd(t *testing.T) {
-	w := newWorld(t, rig.Options{})
-	w.Add(rig.Machine{Name: "web-1", Age: rig.Due, Pool: "web"})
-	w.AddPod("shop", "web-1")
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	r.Add(rig.Machine{Name: "web-1", Age: rig.Due, Pool: "web"})
+	r.AddPod("shop", "web-1")
 	hook := newReceiver(t, http.StatusOK)
-	controller := w.start(hook.setting())
-	w.Eventually("two messages", func() bool { return len(hook.received()) >= 2 })
-	controller.AwaitPasses()
+	controller := r.StartForCommands(hook.setting())
+	r.Eventually("two messages", func() bool { return len(hook.received()) >= 2 })
+	controller.AwaitReconciles()
 
 	type message struct {
 		Text, Reason, Node, Pool, Kind, Source, Result string
@@ -95,40 +95,38 @@ func TestTheWebhookHearsOnceOfTheStartAndOnceOfTheEnd(t *testing.T) {
 		{"Retirement started on web-1 in pool web [EXPIRY]", "Started", "web-1", "web", "EXPIRY", "age", "", []string{"default/shop"}},
 		{"Retirement ended (recycled) on web-1 in pool web [EXPIRY]", "Ended", "web-1", "web", "EXPIRY", "age", "recycled", []string{}},
 	}
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
+	assert.Equal(t, "the messages", got, want)
 }
 
 func TestATemplateInTheHandlersWordsIsDeliveredAfterARetry(t *testing.T) {
-	w := newWorld(t, rig.Options{})
-	vm := w.AddNode("web-1", rig.Due)
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	vm := r.AddNode("web-1", rig.Due)
 	hook := newReceiver(t, http.StatusServiceUnavailable, http.StatusOK)
 	const team = "the \"night\"\nshift"
-	w.start(hook.setting(), "TEAM="+team, `WEBHOOK_HEADERS={"Authorization": "Bearer hunter2"}`,
+	r.StartForCommands(hook.setting(), "TEAM="+team, `WEBHOOK_HEADERS={"Authorization": "Bearer hunter2"}`,
 		`WEBHOOK_TEMPLATE={"text": "{{ .State }} {{ .Kind }} {{ .NodeName }} {{ .InstanceID }} for {{ env "TEAM" }}"}`)
-	w.Eventually("three posts", func() bool { return len(hook.received()) >= 3 })
+	r.Eventually("three posts", func() bool { return len(hook.received()) >= 3 })
 
 	type message struct{ Text string }
 	rest := " EXPIRY web-1 " + strconv.FormatUint(vm.ID, 10) + " for " + team
-	if diff := cmp.Diff([]message{{"Started" + rest}, {"Started" + rest}, {"Ended" + rest}}, decode[message](t, hook.received())); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
+	assert.Equal(t, "the messages", decode[message](t, hook.received()), []message{{"Started" + rest}, {"Started" + rest}, {"Ended" + rest}})
 	if header := hook.received()[2].header; header.Get("Authorization") != "Bearer hunter2" || header.Get("Content-Type") != "application/json" {
 		t.Errorf("the headers are %v", header)
 	}
 }
 
 func TestABadReceiverDelaysNoDrainAndItsURLStaysSecret(t *testing.T) {
-	w := newWorld(t, rig.Options{})
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
 	hook := newReceiver(t, http.StatusNotFound, hang)
-	controller := w.start(hook.setting(), `WEBHOOK_HEADERS={"Authorization": "Bearer hunter2"}`, "LOG_LEVEL=debug")
+	controller := r.StartForCommands(hook.setting(), `WEBHOOK_HEADERS={"Authorization": "Bearer hunter2"}`, "LOG_LEVEL=debug")
 	for _, name := range []string{"first", "second"} {
-		w.Add(rig.Machine{Name: name, Age: time.Hour, Pool: name})
-		w.AddPod("on-"+name, name)
-		w.Annotate(name, fleet.RequestAnnotation, "now")
+		r.Add(rig.Machine{Name: name, Age: time.Hour, Pool: name})
+		r.AddPod("on-"+name, name)
+		r.Annotate(name, fleet.RequestAnnotation, "now")
 		controller.AwaitLog(rig.Entry{Host: name, Result: fleet.Recycled})
-		w.Eventually("a post that hangs", func() bool { return len(hook.received()) >= 2 })
+		r.Eventually("a post that hangs", func() bool { return len(hook.received()) >= 2 })
 	}
 	if settled := controller.Metric(deliveries); settled != 1 {
 		t.Errorf("%v messages are settled, want only the refused one: the drains have waited for the receiver", settled)
@@ -138,8 +136,8 @@ func TestABadReceiverDelaysNoDrainAndItsURLStaysSecret(t *testing.T) {
 	_, page := controller.Get("/")
 	_, metrics := controller.Get("/metrics")
 	result := controller.Stop()
-	w.wantText(result.Stdout, "404")
-	for where, text := range map[string]string{"log": result.String(), "page": page, "metrics": metrics, "published settings": w.published()} {
+	assert.Contains(t, result.Stdout, "404")
+	for where, text := range map[string]string{"log": result.String(), "page": page, "metrics": metrics, "published settings": r.ConfigMap().Data["settings"]} {
 		if strings.Contains(text, "hunter2") || strings.Contains(text, hook.Listener.Addr().String()) {
 			t.Errorf("a secret is in the %s:\n%s", where, text)
 		}

@@ -1,4 +1,4 @@
-package steering
+package e2e
 
 import (
 	"fmt"
@@ -7,9 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/rig"
 )
@@ -20,42 +19,41 @@ func timeless(plan string) []string {
 }
 
 func TestLeaderStandbyAndLaptopGiveTheSamePlan(t *testing.T) {
-	w := newWorld(t, rig.Options{})
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
 	for i := range 4 {
-		w.AddNode(fmt.Sprint("web-", i), 10*time.Hour)
+		r.AddNode(fmt.Sprint("web-", i), 10*time.Hour)
 	}
 	maintenance := gce.Maintenance{Start: time.Now().Add(72 * time.Hour), End: time.Now().Add(76 * time.Hour)}
-	w.Add(
+	r.Add(
 		rig.Machine{Name: "too-late", Age: 23 * time.Hour},
 		rig.Machine{Name: "stuck", Age: time.Hour, Pool: "batch"},
 		rig.Machine{Name: "gpu", Pool: "gpu", Age: time.Hour, VM: func(vm *gce.VM) { vm.Preemptible, vm.Maintenance = false, maintenance }},
 		rig.Machine{Name: "database", Pool: "data", Age: time.Hour, VM: func(vm *gce.VM) { vm.Preemptible = false }},
 	)
-	w.addGuarded("checkout", "stuck")
+	r.AddBlockedPod("checkout", "stuck")
 	settings, _ := closedWindow()
 	settings = append(settings, "LEADER_ELECT=true", "MIN_GAP=7m", "DRAIN_TIMEOUT=8m")
-	leader := w.start(settings...)
-	standby := w.Start(settings...)
+	leader := r.StartForCommands(settings...)
+	standby := r.Start(settings...)
 	standby.AwaitLog(rig.Entry{Message: "Standing by"})
-	w.run("recycle", "stuck", "--now")
-	w.awaitBlocked("stuck")
-	w.AwaitPhase("gpu", fleet.Planned)
-	leader.AwaitPasses()
+	r.RunAsOperator("recycle", "stuck", "--now")
+	r.AwaitBlocked("stuck")
+	r.AwaitPhase("gpu", fleet.Planned)
+	leader.AwaitReconciles()
 
-	want := w.run("plan", "-o", "json")
-	w.wantText(want, `"reason":"MissedWindow"`, `"kind":"EXPIRY"`, `"kind":"SCHEDULED_EVENT"`, `"phase":"draining"`, `"kind":null`)
+	want := r.RunAsOperator("plan", "-o", "json")
+	assert.Contains(t, want, `"reason":"MissedWindow"`, `"kind":"EXPIRY"`, `"kind":"SCHEDULED_EVENT"`, `"phase":"draining"`, `"kind":null`)
 	for name, replica := range map[string]*rig.Process{"leader": leader, "standby": standby} {
 		_, got := replica.Get("/api/v1/plan")
-		if diff := cmp.Diff(timeless(want), timeless(got)); diff != "" {
-			t.Errorf("-plan +%s:\n%s", name, diff)
-		}
+		assert.Equal(t, "the plan of the "+name, timeless(got), timeless(want))
 		_, page := replica.Get("/")
-		w.wantText(page, "Asia/Tokyo", "Missed window", "<code>default/checkout</code>")
+		assert.Contains(t, page, "Asia/Tokyo", "Missed window", "<code>default/checkout</code>")
 	}
 	if len(standby.Logs(rig.Entry{Message: "Leading"})) > 0 {
 		t.Error("the standby has led")
 	}
-	if own := w.run("plan", "-o", "json", "-w", "Mon-Sun"); strings.Contains(own, "MissedWindow") {
+	if own := r.RunAsOperator("plan", "-o", "json", "-w", "Mon-Sun"); strings.Contains(own, "MissedWindow") {
 		t.Errorf("a setting given on the laptop does not win over the controller's:\n%s", own)
 	}
 }

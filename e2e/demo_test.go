@@ -1,4 +1,4 @@
-package steering
+package e2e
 
 import (
 	"fmt"

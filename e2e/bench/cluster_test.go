@@ -18,6 +18,7 @@ import (
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/helm"
+	"node-recycler/internal/testenv/rig"
 )
 
 const (
@@ -29,43 +30,34 @@ const (
 
 var zones = [...]string{"europe-west1-b", "europe-west1-c", "europe-west1-d"}
 
-// world is a new control plane with the chart installed, and a Compute API.
-type world struct {
-	*testenv.Cluster
-	compute *gce.Compute
-	release *helm.Release
-	pod     helm.Container // the controller's
-	pods    int            // made so far
+// cluster is a new control plane with the chart installed.
+type cluster struct {
+	*rig.Rig
+	release    *helm.Release
+	controller helm.Container
+	pods       int // how many have been created
 }
 
-func newWorld(b *testing.B) *world {
+func newCluster(b *testing.B) *cluster {
 	b.Helper()
 	if runtime.GOOS != "linux" {
 		b.Skip("memory and CPU are read from Linux's /proc")
 	}
-	testenv.Need(b, "helm")
-	binary(b)
-	w := &world{Cluster: testenv.Start(b, testenv.Options{Audit: true}), compute: gce.NewCompute()}
-	b.Cleanup(w.compute.Close)
-	w.release = helm.Install(b, w.Kubeconfig, "node-recycler", "agent: {enabled: true, namespace: kube-system}")
-	w.pod = w.release.Controller(b, "controller")
-	return w
-}
-
-func (w *world) startController(b *testing.B, env ...string) *process {
-	b.Helper()
-	return start(b, w.pod, append(env, "GCP_ENDPOINT="+w.compute.URL)...)
+	c := &cluster{Rig: rig.NewForBenchmark(b)}
+	c.release = helm.Install(b, c.Kubeconfig, "node-recycler", "agent: {enabled: true, namespace: kube-system}")
+	c.controller = c.release.Controller(b, "controller")
+	return c
 }
 
 // addFleet makes preemptible VMs of one age, and their Nodes. None that is new
 // can be retired before MIN_AGE, so a new fleet rests for ten minutes.
-func (w *world) addFleet(b *testing.B, size int, age time.Duration) []string {
+func (c *cluster) addFleet(b *testing.B, size int, age time.Duration) []string {
 	b.Helper()
 	names, nodes := make([]string, size), make([]*corev1.Node, size)
 	for i := range size {
 		pool, zone := fmt.Sprintf("preemptible-%d", i/poolSize), zones[i%len(zones)]
 		group := fmt.Sprintf("gke-production-%s-5f1c9a0%d", pool, i%len(zones))
-		vm := w.compute.Add(gce.VM{
+		vm := c.Compute.Add(gce.VM{
 			Name: fmt.Sprintf("%s-%04d", group, i), Zone: zone, Group: group + "-grp",
 			Preemptible: true, Started: time.Now().Add(-age), ScriptBytes: scriptBytes,
 		})
@@ -74,28 +66,28 @@ func (w *world) addFleet(b *testing.B, size int, age time.Duration) []string {
 		n.Labels["cloud.google.com/gke-nodepool"], n.Labels[corev1.LabelTopologyZone] = pool, zone
 		names[i], nodes[i] = n.Name, n
 	}
-	w.AddNodes(b, nodes...)
+	c.AddNodes(b, nodes...)
 	return names
 }
 
 // addPods puts running pods on each of the nodes.
-func (w *world) addPods(b *testing.B, each int, nodes ...string) []*corev1.Pod {
+func (c *cluster) addPods(b *testing.B, each int, nodes ...string) []*corev1.Pod {
 	b.Helper()
 	var pods []*corev1.Pod
 	for _, node := range nodes {
 		for range each {
-			w.pods++
-			pods = append(pods, testenv.Running(testenv.Pod(fmt.Sprintf("web-%d", w.pods), node)))
+			c.pods++
+			pods = append(pods, testenv.Running(testenv.Pod(fmt.Sprintf("web-%d", c.pods), node)))
 		}
 	}
-	return w.AddPods(b, pods...)
+	return c.AddPods(b, pods...)
 }
 
 // requests returns what the API server has had from the controller since then.
-func (w *world) requests(b *testing.B, since time.Time) []testenv.Request {
+func (c *cluster) requests(b *testing.B, since time.Time) []testenv.Request {
 	b.Helper()
-	controller := "system:serviceaccount:" + w.pod.Namespace + ":" + w.pod.ServiceAccount
-	return slices.DeleteFunc(w.Requests(b), func(r testenv.Request) bool { return r.User != controller || r.Time.Before(since) })
+	controller := "system:serviceaccount:" + c.controller.Namespace + ":" + c.controller.ServiceAccount
+	return slices.DeleteFunc(c.Requests(b), func(r testenv.Request) bool { return r.User != controller || r.Time.Before(since) })
 }
 
 func countOf(requests []testenv.Request, match func(testenv.Request) bool) (n float64) {
@@ -110,24 +102,24 @@ func countOf(requests []testenv.Request, match func(testenv.Request) bool) (n fl
 func writesNode(r testenv.Request) bool { return r.Resource == "nodes" && r.Writes() }
 
 // planned yields the moments at which so many Nodes have come to show a plan.
-func (w *world) planned(b *testing.B, counts ...int) <-chan time.Time {
+func (c *cluster) planned(b *testing.B, counts ...int) <-chan time.Time {
 	b.Helper()
-	return w.milestones(b, "nodes", counts, func(o metav1.Object) bool {
+	return c.milestones(b, "nodes", counts, func(o metav1.Object) bool {
 		state, err := fleet.DecodeState(o.GetAnnotations()[fleet.StateAnnotation])
 		return err == nil && (!state.Plan.Start.IsZero() || state.Retirement != nil)
 	})
 }
 
 // evicted yields the moments at which so many more pods have been told to leave.
-func (w *world) evicted(b *testing.B, counts ...int) <-chan time.Time {
+func (c *cluster) evicted(b *testing.B, counts ...int) <-chan time.Time {
 	b.Helper()
-	return w.milestones(b, "pods", counts, func(o metav1.Object) bool { return o.GetDeletionTimestamp() != nil })
+	return c.milestones(b, "pods", counts, func(o metav1.Object) bool { return o.GetDeletionTimestamp() != nil })
 }
 
 // milestones yields a time as each of the rising counts of objects has changed to match.
-func (w *world) milestones(b *testing.B, resource string, counts []int, match func(metav1.Object) bool) <-chan time.Time {
+func (c *cluster) milestones(b *testing.B, resource string, counts []int, match func(metav1.Object) bool) <-chan time.Time {
 	b.Helper()
-	api := cache.NewListWatchFromClient(w.Admin.CoreV1().RESTClient(), resource, metav1.NamespaceAll, fields.Everything())
+	api := cache.NewListWatchFromClient(c.Admin.CoreV1().RESTClient(), resource, metav1.NamespaceAll, fields.Everything())
 	list := testenv.Must(api.ListWithContext(b.Context(), metav1.ListOptions{Limit: 1}))(b)
 	// A busy API server hangs up on a watch that falls behind.
 	events := testenv.Must(watch.NewRetryWatcherWithContext(b.Context(), list.(metav1.ListInterface).GetResourceVersion(), api))(b)

@@ -1,0 +1,130 @@
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv/asg"
+	"node-recycler/internal/testenv/rig"
+)
+
+const queueMessages = "node_recycler_queue_messages_total"
+
+func TestTheLatestWordOnAnEventWinsInAnyOrder(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	_, nodes := r.AddGroup("moved", "cancelled", "twice")
+	controller := r.StartWithoutLease()
+	now := time.Now()
+
+	// The first word on each event would drain its node at once. It comes last.
+	moved := asg.Health{Name: "one", Instances: []string{nodes[0].ID}, Start: fromNow(time.Minute)}
+	cancelled := asg.Health{Name: "two", Instances: []string{nodes[1].ID}, Start: fromNow(time.Minute)}
+	originals := []string{moved.Event(now), cancelled.Event(now)}
+	moved.Start, cancelled.Closed = fromNow(7*day), true
+	r.Deliver(moved.Event(now.Add(time.Second)), cancelled.Event(now.Add(time.Second)))
+	r.Deliver(originals...)
+
+	spot := asg.Spot(nodes[2].ID, now)
+	r.Deliver(spot, spot, asg.SNS(spot))
+	r.AwaitDrained("twice", fleet.SpotITN, fleet.SourceSQS)
+	controller.AwaitReconciles()
+	if starts := controller.Logs(rig.Entry{Reason: fleet.ReasonStarted}); len(starts) != 1 || len(r.Notices("twice", fleet.QueueNotices)) != 1 {
+		t.Errorf("started %+v, for the notices %+v", starts, r.Notices("twice", fleet.QueueNotices))
+	}
+	if plan := r.Plan(); !plan["moved"].Deadline.Equal(moved.Start) || plan["cancelled"].Kind != "" {
+		t.Errorf("the plan has %+v and %+v", plan["moved"], plan["cancelled"])
+	}
+}
+
+func TestAMalformedMessageIsCountedLoggedAndBlocksNothing(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	node := r.AddInstance("worker")
+	now := time.Now()
+	spot := asg.Spot(node.ID, now)
+	malformed := []string{"hello", "{}", "[1]", spot[:len(spot)/2], asg.SNS("hello"), asg.Spot("worker", now), asg.StateChange(node.ID, "asleep", now)}
+	harmless := []string{asg.Trial(node.Group), asg.StateChange(node.ID, "running", now)}
+	r.Queue.Send(malformed...)
+	r.Queue.Send(harmless...)
+	controller := r.StartWithoutLease()
+	r.Deliver(spot)
+
+	r.AwaitDrained("worker", fleet.SpotITN, fleet.SourceSQS)
+	for result, want := range map[string]int{"malformed": len(malformed), "ignored": len(harmless), "stored": 1} {
+		controller.Eventually("the count of "+result, func() bool { return controller.Metric(queueMessages, "result="+result) == float64(want) })
+	}
+	if logged := controller.Logs(rig.Entry{Severity: "warning", Message: "malformed"}); len(logged) != len(malformed) {
+		t.Errorf("logged %+v", logged)
+	}
+}
+
+func TestMessagesAboutOthersInstancesAreLeftAndTheirHooksUnanswered(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	gone := r.AddInstance("gone")
+	r.DeleteNode("gone")
+	theirs := r.AWS.Group(1, asg.ManagedTag)
+	id, now := theirs.Instances()[0], time.Now()
+	r.Queue.Send(asg.Spot(gone.ID, now), asg.Spot(id, now), r.AWS.Terminating(theirs.Name, id).Event(now))
+
+	controller := r.StartWithoutLease("SQS_MSG_VISIBILITY_TIMEOUT_SEC=1")
+	controller.Eventually("each message to come back", func() bool { return controller.Metric(queueMessages, "result=left") >= 6 })
+	if logged := controller.Logs(rig.Entry{Message: "Leaving a message"}); len(logged) != 3 || r.Queue.Len() != 3 {
+		t.Errorf("%d messages are on the queue, and the log has %+v", r.Queue.Len(), logged)
+	}
+	controller.Stop()
+
+	controller = r.StartWithoutLease("SQS_MSG_VISIBILITY_TIMEOUT_SEC=1", "DELETE_SQS_MSG_IF_NODE_NOT_FOUND=true")
+	r.Deliver()
+	controller.AwaitReconciles()
+	if answers := append(r.AWS.Calls(asg.Complete), r.AWS.Calls(asg.Heartbeat)...); len(answers) > 0 || len(r.Ledger().Hooks) > 0 {
+		t.Errorf("answered %+v, and owes %+v", answers, r.Ledger().Hooks)
+	}
+}
+
+func TestAMessageOutlastsAControllerThatCannotStoreIt(t *testing.T) {
+	t.Parallel()
+	for _, resource := range []string{"nodes", "configmaps"} {
+		t.Run(resource, func(t *testing.T) {
+			r := rig.New(t, rig.Options{})
+			node := r.AddInstance("worker")
+			account := r.AccountWithout("patch", "nodes")
+			if resource == "configmaps" {
+				account = r.AccountWithout("create", "configmaps")
+			}
+			r.Queue.Send(r.AWS.Terminating(node.Group, node.ID).Event(time.Now()))
+			controller := r.StartWithoutLease("KUBECONFIG="+account, "SQS_MSG_VISIBILITY_TIMEOUT_SEC=1")
+			controller.Eventually("the message to be tried again", func() bool { return controller.Metric(queueMessages, "result=error") >= 2 })
+			controller.Kill()
+
+			r.StartWithoutLease("SQS_MSG_VISIBILITY_TIMEOUT_SEC=1")
+			r.AwaitContinue(node)
+			r.Deliver()
+		})
+	}
+}
+
+func TestOnlyInstancesWithTheManagedTagAreDrained(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	usual := r.AddInstance("usual")
+	custom, untagged := rig.Instance{Name: "custom", Group: "custom"}, rig.Instance{Name: "untagged", Group: "untagged"}
+	custom.ID, untagged.ID = r.AWS.Group(1, "team/drain").Instances()[0], r.AWS.Group(1).Instances()[0]
+	r.AddNodes(t, custom.Node(), untagged.Node())
+	for _, i := range []rig.Instance{usual, custom, untagged} {
+		r.Queue.Send(asg.StateChange(i.ID, "stopping", time.Now()))
+	}
+
+	waiting := []string{"usual", "custom", "untagged"}
+	for _, setting := range []string{"MANAGED_TAG=", "MANAGED_TAG=team/drain", "CHECK_TAG_BEFORE_DRAINING=false"} {
+		controller := r.StartWithoutLease(setting, "SQS_MSG_VISIBILITY_TIMEOUT_SEC=1")
+		r.AwaitDrained(waiting[0], fleet.StateChange, fleet.SourceSQS)
+		waiting = waiting[1:]
+		controller.Eventually("the others' messages to be left", func() bool {
+			return controller.Metric(queueMessages, "result=left") >= float64(2*len(waiting)) && r.Queue.Len() == len(waiting)
+		})
+		r.WantInService(waiting...)
+		controller.Stop()
+	}
+}

@@ -1,0 +1,230 @@
+package e2e
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
+)
+
+func TestReplicasMoveOneAtATimeThenTheVMGoesThenTheNode(t *testing.T) {
+	r := rig.New(t, rig.Options{Workloads: true})
+	ctx := t.Context()
+	r.AddNode("old", day-4*time.Minute)
+	r.SetStockout(testenv.Pool, true)
+	web := testenv.Deployment("web", 2)
+	web.Spec.Template.Annotations[testenv.ReadyAfter] = "2s"
+	changes := r.Watch("pods")
+	testenv.Must(r.Admin.AppsV1().Deployments("default").Create(ctx, web, metav1.CreateOptions{}))(t)
+	budgets := r.Admin.PolicyV1().PodDisruptionBudgets("default")
+	testenv.Must(budgets.Create(ctx, testenv.Budget("web", 1), metav1.CreateOptions{}))(t)
+	r.Eventually("both replicas to be ready", func() bool {
+		return testenv.Must(budgets.Get(ctx, "web", metav1.GetOptions{}))(t).Status.DisruptionsAllowed == 1
+	})
+	r.AddNode("spare", time.Hour)
+
+	p := r.Start("WHITELIST_HOURS=" + hours(-time.Hour, time.Hour))
+	p.AwaitEnd("old", fleet.Recycled)
+
+	assert.Equal(t, "where replicas were ready", readyReplicas(t, changes), []string{"old", "old old", "old", "old spare", "spare", "spare spare"})
+	var accepted []testenv.Request
+	for _, q := range r.Writes("pods/eviction") {
+		if q.Code == 201 {
+			accepted = append(accepted, q)
+		}
+	}
+	assert.Equal(t, "evictions accepted", len(accepted), 2)
+	assert.Equal(t, "pods deleted", r.RequestsTo("delete", "pods"), nil)
+	r.WantCordons("old")
+	r.WantVMDeletions("old")
+	deletion := r.Compute.Deletions()[0]
+	assert.InOrder(t, "the last eviction, then the VM", accepted[len(accepted)-1].Time, deletion.Requested)
+	assert.InOrder(t, "the VM, then the Node", deletion.Done, r.RequestsTo("delete", "nodes")[0].Time)
+	assert.Equal(t, "the Node", r.Node("old"), nil)
+}
+
+// readyReplicas follows pods until two are ready on the spare node, and returns
+// the nodes of the ready ones at each change.
+func readyReplicas(t *testing.T, changes watch.Interface) []string {
+	t.Helper()
+	defer time.AfterFunc(testenv.Patience, changes.Stop).Stop()
+	ready, steps := map[string]string{}, []string{""}
+	for e := range changes.ResultChan() {
+		pod, ok := e.Object.(*corev1.Pod)
+		if !ok {
+			break
+		}
+		delete(ready, pod.Name)
+		if testenv.PodReady(pod) && pod.DeletionTimestamp == nil && e.Type != watch.Deleted {
+			ready[pod.Name] = pod.Spec.NodeName
+		}
+		step := strings.Join(slices.Sorted(maps.Values(ready)), " ")
+		if steps = append(steps, step); step == "spare spare" {
+			break
+		}
+	}
+	return slices.Compact(steps)[1:]
+}
+
+func TestARetirementShowsInEventsLogsAndMetrics(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	vm := r.Add(due("old"))[0]
+	r.SetStockout("old", true)
+	r.AddUnrelatedNode()
+	r.AddPod("web", "old", rig.SlowToExit)
+	p := r.Start()
+
+	r.AwaitTerminating("web")
+	p.Eventually("the node's series", func() bool {
+		return p.Metric("node_recycler_retirement_started_timestamp_seconds", "node=old", "phase=draining") > 0
+	})
+	assert.Equal(t, "its deadline", p.Series("node_recycler_node_deadline_timestamp_seconds", "node=old"), []float64{float64(vm.Started.Add(day).Unix())})
+	assert.Equal(t, "open windows", p.Metric("node_recycler_window_open", "pool=old"), 1)
+	assert.Equal(t, "deletions told of early", p.Logs(rig.Entry{Message: "Node deleted"}), nil)
+
+	r.RemovePod("web")
+	deleted := p.AwaitLog(rig.Entry{Message: "Node deleted"})
+	deleted.Time, deleted.Start, deleted.Version = time.Time{}, time.Time{}, ""
+	assert.Equal(t, "the log entry", deleted, rig.Entry{
+		Severity: "info", Message: "Node deleted", App: "node-recycler", Host: "old", Pool: "old",
+		Reason: fleet.ReasonNodeDeleted, Kind: fleet.Expiry, Source: fleet.SourceAge, Deadline: vm.Started.Add(day),
+	})
+
+	r.AwaitEvent("old", "Ended")
+	var reasons []string
+	for _, e := range r.Events("old") {
+		reasons = append(reasons, e.Type+" "+e.Reason)
+	}
+	assert.SameElements(t, "Events", reasons, "Normal Expiry", "Normal Drained", "Normal VMDeleted", "Normal NodeDeleted", "Normal Ended")
+
+	p.AwaitReconciles()
+	assert.Equal(t, "retirements", p.Metric("node_recycler_retirements_total"), 1)
+	assert.Equal(t, "recycled", p.Metric("node_recycler_retirements_total", "kind=EXPIRY", "source=age", "result=recycled"), 1)
+	assert.Equal(t, "drains", p.Metric("node_recycler_drain_duration_seconds_count", "kind=EXPIRY"), 1)
+	_, metrics := p.Get("/metrics")
+	assert.Contains(t, metrics, `node="unrelated"`)
+	if strings.Contains(metrics, `node="old"`) {
+		t.Errorf("series have outlived their node:\n%s", metrics)
+	}
+}
+
+func TestAReplacementUnderTheSameNameStartsAfresh(t *testing.T) {
+	t.Parallel()
+	reboot := func(r *rig.Rig, vm gce.VM) {
+		r.EditStatus(vm.Name, func(n *corev1.Node) {
+			n.Status.NodeInfo.BootID = string(uuid.NewUUID())
+			n.Annotations[testenv.InstanceAnnotation] = strconv.FormatUint(vm.ID, 10)
+		})
+	}
+	rebuild := func(r *rig.Rig) (vm gce.VM) {
+		r.SetStockout(testenv.Pool, false)
+		r.Eventually("the replacement", func() (ok bool) {
+			vm, ok = r.Compute.VM("old")
+			return ok && len(r.DeletedVMs()) == 1 && vm.Status == "RUNNING"
+		})
+		return vm
+	}
+	for name, test := range map[string]struct {
+		replace      func(*rig.Rig, *rig.Process) gce.VM
+		nodesDeleted int
+	}{
+		"with a new Node": {nodesDeleted: 1, replace: func(r *rig.Rig, p *rig.Process) gce.VM {
+			r.Compute.ReleaseOperations()
+			p.AwaitEnd("old", fleet.Recycled)
+			vm := rebuild(r)
+			r.AddNodes(r.T, rig.NodeOf(vm))
+			return vm
+		}},
+		"onto the old, cordoned Node": {replace: func(r *rig.Rig, _ *rig.Process) gce.VM {
+			mend := r.Compute.Inject(gce.Fault{Hang: true, Verb: gce.GetOperation})
+			defer mend()
+			r.Compute.ReleaseOperations()
+			vm := rebuild(r)
+			reboot(r, vm)
+			return vm
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := rig.New(t, rig.Options{})
+			r.AddNode("old", rig.Due)
+			r.SetStockout(testenv.Pool, true)
+			r.Compute.HoldOperations()
+			p := r.Start()
+			r.Eventually("the deletion to be accepted", func() bool { return r.Retirement("old").Operation != "" })
+
+			vm := test.replace(r, p)
+			r.Eventually("a fresh plan", func() bool { return r.State("old").Plan.For.Equal(vm.Started.Add(day).Truncate(time.Second)) })
+			r.Eventually("the replacement to count", func() bool { return len(r.Ledger().Replacements) == 0 })
+			p.AwaitReconciles()
+			r.WantInService("old")
+			r.WantVMDeletions("old")
+			assert.Equal(t, "Nodes deleted", len(r.RequestsTo("delete", "nodes")), test.nodesDeleted)
+			assert.Equal(t, "deletions told of", len(p.Logs(rig.Entry{Message: "Node deleted"})), test.nodesDeleted)
+		})
+	}
+}
+
+func TestTheVMDecidesTheDeadline(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	vms := r.Add(
+		rig.Machine{Name: "restarted", Age: 2 * time.Hour, VM: func(vm *gce.VM) { vm.Created = time.Now().Add(-3 * day) }},
+		rig.Machine{Name: "spot", Age: 3 * day, VM: func(vm *gce.VM) { vm.Spot = true }},
+		rig.Machine{Name: "on-demand", Age: rig.Due, VM: func(vm *gce.VM) { vm.Preemptible = false }},
+	)
+	r.Backdate(t, "restarted", time.Now().Add(-3*day))
+	p := r.Start()
+	planned := r.AwaitPhase("restarted", fleet.Planned).Plan
+	assert.Equal(t, "the start", planned.Start, vms[0].Started.Add(day-leadTime))
+	p.AwaitReconciles()
+
+	r.WantNoDisruption()
+	assert.Equal(t, "the Spot node's plan", r.State("spot").Plan, fleet.Plan{})
+	assert.Equal(t, "the on-demand node's state", r.Node("on-demand").Annotations[fleet.StateAnnotation], "")
+	assert.Contains(t, r.RunAsAdmin("plan").String(), "exit 0", "a Spot VM has no 24 h limit")
+}
+
+func TestADeleteOnlyRoleWorksFromTheNodesOwnWord(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.Compute.SetRole(gce.DeleteOnlyRole())
+	vm := r.AddNode("old", 0)
+	r.SetStockout(testenv.Pool, true)
+	r.Backdate(t, "old", time.Now().Add(-rig.Due))
+	p := r.Start()
+
+	p.AwaitEnd("old", fleet.Recycled)
+	r.WantVMDeletions("old")
+	assert.Equal(t, "the VM named", r.Compute.Requests(gce.Delete)[0].Target, strconv.FormatUint(vm.ID, 10))
+	assert.Equal(t, "the Node", r.Node("old"), nil)
+	warnings := slices.DeleteFunc(p.Logs(rig.Entry{Severity: "warning"}), func(e rig.Entry) bool { return e.Reason == fleet.ReasonLimitedRole })
+	assert.Equal(t, "warnings of the role", len(p.Logs(rig.Entry{Reason: fleet.ReasonLimitedRole})), 1)
+	assert.Equal(t, "other warnings", warnings, nil)
+	assert.Equal(t, "ready", p.Ready(), true)
+}
+
+func TestADryRunWritesNothing(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.Add(due("old"))
+	r.AddUnrelatedNode()
+	r.AddPod("web", "old")
+	p := r.Start("DRY_RUN=true")
+
+	p.AwaitLog(rig.Entry{Reason: fleet.ReasonDryRun, Host: "old", Message: "would retire it now"})
+	p.AwaitLog(rig.Entry{Reason: fleet.ReasonDryRun, Host: "unrelated", Message: "would plan"})
+	p.AwaitReconciles()
+	assert.Equal(t, "the exit code", p.Stop().Code, 0)
+	assert.Equal(t, "writes", r.Writes(), nil)
+	r.WantVMDeletions()
+}
