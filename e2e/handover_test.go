@@ -68,14 +68,17 @@ func wantEachRecycledOnce(r *rig.Rig, p *rig.Process) {
 	assert.SameElements(r.T, "VMs deleted", r.DeletedVMs(), inEveryPhase...)
 	r.WantCordons(inEveryPhase...)
 	assert.Equal(r.T, "evictions", r.Evictions(), []string{"web 201"})
+	assert.Equal(r.T, "request ids", len(requestIDs(r)), len(inEveryPhase))
+	r.WantInService(inEveryPhase...)
+}
+
+// requestIDs returns the set of request ids of all VM deletions so far.
+func requestIDs(r *rig.Rig) map[string]bool {
 	ids := map[string]bool{}
 	for _, q := range r.Compute.Requests(gce.Delete) {
 		ids[q.RequestID] = true
 	}
-	assert.Equal(r.T, "request ids", len(ids), len(inEveryPhase))
-	for _, name := range inEveryPhase {
-		r.WantInService(name)
-	}
+	return ids
 }
 
 func lease(r *rig.Rig) *coordinationv1.Lease {
