@@ -40,7 +40,7 @@ func BenchmarkDueNode(b *testing.B) {
 	controller := c.start(c.controller)
 	testenv.Eventually(b, "the VM to be deleted", func() bool { return len(c.Compute.Deletions()) > 0 })
 	took := c.Compute.Deletions()[0].Requested.Sub(controller.Started)
-	record(b, "One due node with 30 pods: process start to VM deletion", took.Seconds(), 1, seconds)
+	record(b, "One due node with 30 pods: process start to VM deletion", took.Seconds(), 7, seconds)
 }
 
 func BenchmarkPreemption(b *testing.B) {

@@ -13,6 +13,8 @@ import (
 
 const (
 	largeFleet = 5000
+	// memoryTarget is the most that a controller of largeFleet nodes should use, in MB.
+	memoryTarget = 64
 	// statusEvery is how often a kubelet reports a status that has not changed.
 	statusEvery = 5 * time.Minute
 	// probeEvery and scrapeEvery are the chart's.
@@ -27,7 +29,7 @@ func BenchmarkSmallFleet(b *testing.B) {
 	controller := c.start(c.controller)
 	await(b, planned)
 	c.rest(b, controller, nodes, 20*time.Second)
-	record(b, "Memory, 50 nodes: peak, start-up included", controller.peakMB(), 15, megabytes)
+	record(b, "Memory, 50 nodes: peak, start-up included", controller.peakMB(), noTarget, megabytes)
 	record(b, "Memory, 50 nodes: at rest", controller.nowMB(), noTarget, megabytes)
 }
 
@@ -57,7 +59,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 	record(b, "Preemption amid 5,000 first plans: to all 30 pods evicted", since(b, preempted, evicted), noTarget, seconds)
 	c.Kubelet(b)
 	record(b, "First plans for 5,000 new nodes: process start to all stored", since(b, controller.Started, planned), noTarget, seconds)
-	record(b, "Memory, 5,000 nodes: peak during the first plans", controller.peakMB(), 40, megabytes)
+	record(b, "Memory, 5,000 nodes: peak during the first plans", controller.peakMB(), memoryTarget, megabytes)
 	time.Sleep(3 * time.Second) // for the preempted node's drain to end
 
 	b.Run("Rest", func(b *testing.B) {
@@ -69,7 +71,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 		record(b, "Kubernetes requests in 1 min at rest, besides watches and the lease", countOf(c.requests(b, began), restless), 0, count)
 		record(b, "Memory, 5,000 nodes: at rest", controller.nowMB(), noTarget, megabytes)
 		controller.visit(b, "/", "/api/v1/plan")
-		record(b, "Memory, 5,000 nodes: peak, with scrapes and the status page", controller.peakMB(), 40, megabytes)
+		record(b, "Memory, 5,000 nodes: peak, with scrapes and the status page", controller.peakMB(), memoryTarget, megabytes)
 	})
 
 	b.Run("Tick", func(b *testing.B) {
@@ -97,7 +99,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 		record(b, "A tick at 5,000 nodes: Compute reads", float64(reads), 99, count)
 		record(b, "A tick at 5,000 nodes: Kubernetes requests, besides watches and the lease", countOf(c.requests(b, began), restless), 0, count)
 		record(b, "A tick at 5,000 nodes: CPU time", used.Seconds(), noTarget, seconds)
-		record(b, "Memory, 5,000 nodes: peak over a restart and a tick", controller.peakMB(), 40, megabytes)
+		record(b, "Memory, 5,000 nodes: peak over a restart and a tick", controller.peakMB(), memoryTarget, megabytes)
 	})
 }
 

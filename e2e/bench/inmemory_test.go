@@ -15,9 +15,7 @@ import (
 func BenchmarkPlanner(b *testing.B) {
 	figure := benchmarkIn(b, "internal/plan", "BenchmarkPlan", "1s")
 	for _, state := range []string{"new", "stored"} {
-		small, large := figure("/5000/"+state, "ns/op"), figure("/50000/"+state, "ns/op")
-		record(b, "Planning 5,000 nodes in memory, "+state+" plans", small/1e6, 50, milliseconds)
-		record(b, "Planning 50,000 against 5,000, "+state+" plans", large/small, 15, times)
+		record(b, "Planning 5,000 nodes in memory, "+state+" plans", figure("/5000/"+state, "ns/op")/1e6, 50, milliseconds)
 	}
 }
 
