@@ -11,9 +11,10 @@ FUZZTIME  ?= 1m
 export CGO_ENABLED := 0
 export GOFLAGS := $(strip $(filter-out -trimpath,$(GOFLAGS) $(if $(GOFLAGS),,$(shell go env GOFLAGS 2>/dev/null))) -trimpath)
 
-# Left alone, cloud SDKs look for a real metadata server.
+# Without these, the cloud SDKs contact a real metadata server or AWS STS.
 export GCE_METADATA_HOST := 127.0.0.1:1
 export AWS_EC2_METADATA_DISABLED := true
+export AWS_ENDPOINT_URL_STS := http://127.0.0.1:1
 
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
@@ -34,6 +35,7 @@ lint: ## Run gofmt, go vet and golangci-lint
 
 bench: ## Measure the built binary against a real API server
 	@hack/tools.sh require bench
+	go mod download
 	go test -count=1 -timeout 40m -run '^$$' -bench . -benchtime 1x ./e2e/bench
 
 soak: ## Check the promises in 10,000 simulated worlds
