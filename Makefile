@@ -38,7 +38,7 @@ bench: ## Measure the built binary against a real API server
 	go mod download
 	go test -count=1 -timeout 40m -run '^$$' -bench . -benchtime 1x ./e2e/bench
 
-soak: ## Check the promises in 10,000 simulated worlds
+soak: ## Check the promises in 10,000 simulated clusters
 	go test ./internal/sim -run TestPromises -seeds 10000 -timeout 60m
 
 fuzz: ## Fuzz the window parser for FUZZTIME

@@ -15,7 +15,7 @@ import (
 
 const onlyOld = "NODE_SELECTOR=" + corev1.LabelHostname + "=old"
 
-func TestAnAutoScalingGroupReplacesANodeWithoutShrinkingOrGoogle(t *testing.T) {
+func TestAnAutoScalingGroupKeepsItsSizeAndGoogleIsNotContacted(t *testing.T) {
 	t.Parallel()
 	for kind, tt := range map[fleet.Kind]struct {
 		env   []string
@@ -44,7 +44,7 @@ func TestAnAutoScalingGroupReplacesANodeWithoutShrinkingOrGoogle(t *testing.T) {
 	}
 }
 
-func TestTheHookThatOurOwnTerminationFiresIsCompleted(t *testing.T) {
+func TestAHookCausedByOurOwnTerminationIsCompleted(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	group, nodes := r.AddGroup("old", "other")
 	r.AWS.HookTerminations(group.Name, r.Queue)

@@ -26,7 +26,7 @@ func addOverdue(r *rig.Rig, name string, age time.Duration) gce.VM {
 	return vm
 }
 
-func TestABlacklistedHourHoldsAgainstAStoredStart(t *testing.T) {
+func TestAStoredStartIsNotUsedInABlacklistedHour(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	addOverdue(r, "old", day-4*time.Minute)
 	r.AddUnrelatedNode()
@@ -45,7 +45,7 @@ func TestAStartThatPassedOutsideTheWindowsIsPlannedAgain(t *testing.T) {
 	for _, clock := range []string{"15:27", "10:24"} {
 		t.Run(clock, func(t *testing.T) {
 			r := rig.New(t, rig.Options{})
-			// The real clock cannot be set, so the rules are turned instead.
+			// The real clock cannot be set, so the rules are shifted instead.
 			now := time.Now().UTC()
 			at := func(hour string) time.Time {
 				return now.Add(testenv.Must(time.Parse("15:04", hour))(t).Sub(testenv.Must(time.Parse("15:04", clock))(t))).Truncate(time.Minute)
@@ -67,12 +67,12 @@ func TestAStartThatPassedOutsideTheWindowsIsPlannedAgain(t *testing.T) {
 	}
 }
 
-func TestNodesBornTogetherGetSeparateStarts(t *testing.T) {
+func TestNodesCreatedTogetherGetSeparateStarts(t *testing.T) {
 	r := rig.New(t, rig.Options{})
-	born := time.Now().Add(-21 * time.Hour).Truncate(time.Second)
+	created := time.Now().Add(-21 * time.Hour).Truncate(time.Second)
 	names := []string{"a", "b", "c"}
 	for _, name := range names {
-		r.Add(rig.Machine{Name: name, VM: func(vm *gce.VM) { vm.Started = born }})
+		r.Add(rig.Machine{Name: name, VM: func(vm *gce.VM) { vm.Started = created }})
 	}
 	plans := func(p *rig.Process) (starts []time.Time) {
 		p.AwaitReconciles()
@@ -86,7 +86,7 @@ func TestNodesBornTogetherGetSeparateStarts(t *testing.T) {
 	sorted := slices.SortedFunc(slices.Values(starts), time.Time.Compare)
 	assert.InOrder(t, "the first gap", sorted[0].Add(30*time.Minute), sorted[1])
 	assert.InOrder(t, "the second gap", sorted[1].Add(30*time.Minute), sorted[2])
-	assert.InOrder(t, "the last start, then the margin", sorted[2], born.Add(day-leadTime))
+	assert.InOrder(t, "the last start, then the margin", sorted[2], created.Add(day-leadTime))
 
 	writes := len(r.Writes("nodes"))
 	assert.Equal(t, "starts after a restart", plans(r.Start()), starts)
@@ -140,7 +140,7 @@ func TestALateReplacementHaltsThePoolUntilItComes(t *testing.T) {
 	r.WantVMDeletions("first", "second")
 }
 
-func TestAPoolKeepsToItsOwnHoursFromTheFile(t *testing.T) {
+func TestAPoolUsesItsOwnHoursFromTheFile(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.Add(due("web"), due("batch"))
 	r.AddUnrelatedNode()
@@ -168,12 +168,12 @@ func TestNothingMoreIsSentOnceTheWindowHasClosed(t *testing.T) {
 	}
 	r.Compute.HoldOperations()
 	r.Compute.Inject(gce.Fault{Verb: gce.Delete, VM: "refused", Status: 400, Reason: "invalid"})
-	mend := r.Compute.Inject(gce.Fault{Verb: gce.Delete, VM: "unknown", Drop: true})
+	clearFault := r.Compute.Inject(gce.Fault{Verb: gce.Delete, VM: "unknown", Drop: true})
 	closes := time.Now().Add(25 * time.Second).Truncate(time.Second)
 	p := r.Start("WHITELIST_HOURS="+daily(closes.Add(-time.Hour), closes), "DRAIN_TIMEOUT=2", "MIN_AGE=1h")
 
 	assert.Contains(t, p.AwaitEnd("refused", fleet.Cancelled).Message, "the window has closed")
-	mend()
+	clearFault()
 	r.Compute.ReleaseOperations()
 	p.AwaitEnd("under-way", fleet.Recycled)
 	p.AwaitEnd("unknown", fleet.Cancelled)

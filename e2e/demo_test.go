@@ -12,9 +12,9 @@ import (
 	"node-recycler/internal/testenv/rig"
 )
 
-func TestTheServedDemoShowsItsStoryInABrowser(t *testing.T) {
+func TestTheServedDemoShowsItsRetirementsInABrowser(t *testing.T) {
 	t.Parallel()
-	// The story does not wait, so the browser starts first.
+	// The demo does not wait for a visitor, so the browser starts first.
 	rig.Binary(t)
 	tab := browser.Start(t)
 	demo := rig.Launch(t, []string{"LOG_FORMAT="}, "demo", "--serve", "--listen", "127.0.0.1:0")
@@ -22,7 +22,7 @@ func TestTheServedDemoShowsItsStoryInABrowser(t *testing.T) {
 	address := regexp.MustCompile(`http://127\.0\.0\.1:\d+/`)
 	testenv.Eventually(t, "the address", func() bool { return address.MatchString(printed()) })
 
-	// The page is loaded once: all else comes by its own refreshing.
+	// The page is loaded once: it must fetch every later change by itself.
 	tab.Open(address.FindString(printed()), 1360, "light")
 	tab.Eval("window.first = true")
 	defer func() {
@@ -45,7 +45,7 @@ func TestTheServedDemoShowsItsStoryInABrowser(t *testing.T) {
 	shows("#recent li", "batch-2", "drained", "Spot interruption")
 	tab.Expect(`[window.first, document.querySelectorAll("#timeline .pool").length]`, "true,3")
 	if len(tab.Complaints) > 0 {
-		t.Errorf("the browser complained: %q", tab.Complaints)
+		t.Errorf("the browser logged errors: %q", tab.Complaints)
 	}
 
 	demo.Signal(os.Interrupt)

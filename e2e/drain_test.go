@@ -15,7 +15,7 @@ import (
 	"node-recycler/internal/testenv/rig"
 )
 
-func TestOrdinaryPodsGoFirstThenCriticalOnesThenOurOwn(t *testing.T) {
+func TestOrdinaryPodsAreEvictedFirstThenCriticalPodsThenTheController(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	r.AddNode("old", rig.Due)
@@ -71,7 +71,7 @@ func TestAPodThatComesBackElsewhereUnderItsNameCountsAsGone(t *testing.T) {
 	assert.Equal(t, "the new pod's deletion", r.Pod("db-0").DeletionTimestamp, nil)
 }
 
-func TestLoadBalancersAndVolumesGetTheirTime(t *testing.T) {
+func TestARetirementWaitsForLoadBalancersAndVolumes(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.Add(due("detaches"), due("sticks"))
 	r.AddPod("web", "detaches")
@@ -100,13 +100,13 @@ func TestABlockedPodIsDeletedWithItsGraceLeftOnAShortNotice(t *testing.T) {
 	r.AddNode("taken", time.Hour)
 	const own = 6
 	r.AddPod("blocked", "taken", rig.SlowToExit, grace(own))
-	r.AddPod("leisurely", "taken", rig.SlowToExit, grace(3600))
+	r.AddPod("long-grace", "taken", rig.SlowToExit, grace(3600))
 	r.SetPDB("blocked", 0)
 	p := r.Start()
 	r.AwaitPhase("taken", fleet.Planned)
 	deadline := r.Preempt("taken", 16*time.Second)
 
-	for _, name := range []string{"leisurely", "blocked"} {
+	for _, name := range []string{"long-grace", "blocked"} {
 		pod := r.AwaitTerminating(name)
 		assert.InOrder(t, name+" ends, then the VM", pod.DeletionTimestamp.Time, deadline.Add(time.Second))
 		if *pod.DeletionGracePeriodSeconds < 1 {
@@ -116,7 +116,7 @@ func TestABlockedPodIsDeletedWithItsGraceLeftOnAShortNotice(t *testing.T) {
 	}
 	deletes := r.RequestsTo("delete", "pods")
 	assert.Equal(t, "pods deleted", len(deletes), 1)
-	assert.InOrder(t, "its last call, then the deletion", deadline.Add(-own*time.Second), deletes[0].Time)
+	assert.InOrder(t, "the last moment for an eviction, then the deletion", deadline.Add(-own*time.Second), deletes[0].Time)
 	assert.Contains(t, r.AwaitEvent("taken", "DrainBlocked").Message, "pod default/blocked", "disruption budget blocked")
 	assert.Contains(t, r.AwaitEvent("taken", "PodDeleted").Message, "default/blocked")
 
@@ -143,7 +143,7 @@ func TestADrainThatTimesOutUncordonsAndForcesNothing(t *testing.T) {
 	r.AwaitEvent("old", "Uncordoned")
 }
 
-func TestADrainThatIsSureToBlockIsNotBegun(t *testing.T) {
+func TestADrainThatIsCertainToBeBlockedIsNotStarted(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	for _, key := range []string{fleet.DoNotDisrupt, "karpenter.sh/do-not-disrupt"} {
@@ -178,7 +178,7 @@ func TestADrainThatIsSureToBlockIsNotBegun(t *testing.T) {
 	p.AwaitEnd("exempt-node", fleet.Recycled)
 }
 
-func TestSomeoneElsesCordonIsTheirsAndUsesUpTheBudget(t *testing.T) {
+func TestSomeoneElsesCordonIsKeptAndCountsAgainstTheBudget(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	r.Add(rig.Machine{Name: "theirs", Age: rig.Due, Node: func(n *corev1.Node) { n.Spec.Unschedulable = true }})

@@ -33,7 +33,7 @@ func TestEstafettesVariablesCounterAndProbeWork(t *testing.T) {
 	r.WantCordons("old")
 }
 
-func TestEstafettesAnnotationIsAdoptedOrReplacedAndItsReturnHoldsUs(t *testing.T) {
+func TestEstafettesAnnotationIsAdoptedAndARunningEstafetteStopsRetirements(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	now := time.Now().UTC().Truncate(time.Second)
 	inherited := func(name, start string) rig.Machine {

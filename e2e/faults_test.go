@@ -63,7 +63,7 @@ func TestAnUnreachableAPIServerIsShownAndRetried(t *testing.T) {
 func TestAnUnreachableCloudIsShownAndRetriedWithBackoff(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddNode("old", rig.Due)
-	mend := r.Compute.Inject(gce.Fault{Drop: true})
+	clearFault := r.Compute.Inject(gce.Fault{Drop: true})
 	p := r.Start("INTERVAL=10m")
 
 	retries := func() []rig.Entry { return p.Logs(rig.Entry{Reason: fleet.ReasonRetrying, Message: "look up VMs"}) }
@@ -77,7 +77,7 @@ func TestAnUnreachableCloudIsShownAndRetriedWithBackoff(t *testing.T) {
 	}
 	r.WantNoDisruption()
 
-	mend()
+	clearFault()
 	p.AwaitEnd("old", fleet.Recycled)
 	p.AwaitReady()
 }
@@ -85,13 +85,13 @@ func TestAnUnreachableCloudIsShownAndRetriedWithBackoff(t *testing.T) {
 func TestAFailedDeletionIsRetriedAndTheNodeStays(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
-		spoil  func(*gce.Compute) (mend func())
-		sameID bool
+		injectFault func(*gce.Compute) (clearFault func())
+		sameID      bool
 	}{
-		"it times out": {sameID: true, spoil: func(c *gce.Compute) func() {
+		"it times out": {sameID: true, injectFault: func(c *gce.Compute) func() {
 			return c.Inject(gce.Fault{Verb: gce.Delete, Status: http.StatusGatewayTimeout})
 		}},
-		"its operation ends with an error": {spoil: func(c *gce.Compute) func() {
+		"its operation ends with an error": {injectFault: func(c *gce.Compute) func() {
 			c.FailOperations("INTERNAL_ERROR", "Internal error.")
 			return func() { c.FailOperations("", "") }
 		}},
@@ -100,15 +100,15 @@ func TestAFailedDeletionIsRetriedAndTheNodeStays(t *testing.T) {
 			r := rig.New(t, rig.Options{})
 			r.AddNode("old", rig.Due)
 			r.SetStockout(testenv.Pool, true)
-			mend := test.spoil(r.Compute)
+			clearFault := test.injectFault(r.Compute)
 			p := r.Start()
 
 			p.Eventually("two failures", func() bool { return len(p.Logs(rig.Entry{Reason: fleet.ReasonRetrying, Host: "old"})) >= 2 })
 			assert.Equal(t, "cordoned", r.Cordoned("old"), true)
 			assert.Equal(t, "Node deletions", r.RequestsTo("delete", "nodes"), nil)
-			assert.Equal(t, "deletions told of", p.Logs(rig.Entry{Message: "deleted"}), nil)
+			assert.Equal(t, "logged deletions", p.Logs(rig.Entry{Message: "deleted"}), nil)
 
-			mend()
+			clearFault()
 			told := p.AwaitLog(rig.Entry{Message: "Node deleted", Host: "old"})
 			assert.InOrder(t, "the VM goes, then the log says so", r.Compute.Deletions()[0].Done.Truncate(time.Millisecond), told.Time)
 			assert.Equal(t, "the Node", r.Node("old"), nil)
@@ -125,16 +125,16 @@ func TestAFailedDeletionIsRetriedAndTheNodeStays(t *testing.T) {
 	}
 }
 
-func TestOneNodeInTroubleDelaysNoOther(t *testing.T) {
+func TestAStuckRetirementDoesNotDelayAnother(t *testing.T) {
 	r := rig.New(t, rig.Options{})
-	names := []string{"a-hangs", "b-fails", "c-lingers", "d-sound"}
+	names := []string{"a-hangs", "b-fails", "c-slow", "d-healthy"}
 	for _, name := range names {
 		r.AddNode(name, rig.Due)
 	}
 	r.Compute.Inject(gce.Fault{Verb: gce.Delete, VM: "a-hangs", Hang: true})
 	r.Compute.Inject(gce.Fault{Verb: gce.Delete, VM: "b-fails", Status: http.StatusInternalServerError})
-	r.AddPod("slow", "c-lingers", rig.SlowToExit)
-	r.AddPod("web", "d-sound", rig.SlowToExit)
+	r.AddPod("slow", "c-slow", rig.SlowToExit)
+	r.AddPod("web", "d-healthy", rig.SlowToExit)
 	p := r.Start("MAX_UNAVAILABLE=4")
 
 	p.AwaitLog(rig.Entry{Reason: fleet.ReasonRetrying, Host: "b-fails"})
@@ -144,12 +144,12 @@ func TestOneNodeInTroubleDelaysNoOther(t *testing.T) {
 	r.AwaitTerminating("slow")
 	r.AwaitTerminating("web")
 	r.RemovePod("web")
-	p.AwaitEnd("d-sound", fleet.Recycled)
-	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"d-sound"})
-	assert.Equal(t, "ends of the hanging request", p.Logs(rig.Entry{Reason: fleet.ReasonRetrying, Host: "a-hangs"}), nil)
+	p.AwaitEnd("d-healthy", fleet.Recycled)
+	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"d-healthy"})
+	assert.Equal(t, "logged failures of the hanging request", p.Logs(rig.Entry{Reason: fleet.ReasonRetrying, Host: "a-hangs"}), nil)
 }
 
-func TestDamageToOneNodeAffectsNoOther(t *testing.T) {
+func TestANodeWithUnreadableStateOrProviderIDDoesNotAffectAnother(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	providerID := func(id string) func(*corev1.Node) { return func(n *corev1.Node) { n.Spec.ProviderID = id } }
 	const later = `{"v":99,"plan":"anything"}`
@@ -157,19 +157,19 @@ func TestDamageToOneNodeAffectsNoOther(t *testing.T) {
 		rig.Machine{Name: "damaged", Age: time.Hour, Node: annotated(fleet.StateAnnotation, `{"v":1,"plan":{"start":"yester`)},
 		rig.Machine{Name: "later", Age: rig.Due, Node: annotated(fleet.StateAnnotation, later)},
 		rig.Machine{Name: "no-cloud", Age: rig.Due, Node: providerID("kind://docker/kind/worker")},
-		rig.Machine{Name: "no-zone", Age: rig.Due, Node: providerID("gce://shop/sound")},
+		rig.Machine{Name: "no-zone", Age: rig.Due, Node: providerID("gce://shop/healthy")},
 		rig.Machine{Name: "no-id", Age: rig.Due, Node: providerID("")},
-		rig.Machine{Name: "sound", Age: rig.Due},
+		rig.Machine{Name: "healthy", Age: rig.Due},
 	)
 	p := r.Start()
 
-	p.AwaitEnd("sound", fleet.Recycled)
+	p.AwaitEnd("healthy", fleet.Recycled)
 	for _, name := range []string{"damaged", "later", "no-cloud", "no-zone", "no-id"} {
 		p.AwaitLog(rig.Entry{Severity: "warning", Reason: fleet.ReasonNodeProblem, Host: name})
 	}
 	p.AwaitReconciles()
-	r.WantCordons("sound")
-	r.WantVMDeletions("sound")
+	r.WantCordons("healthy")
+	r.WantVMDeletions("healthy")
 	assert.Equal(t, "the damaged node", r.Phase("damaged"), fleet.Planned)
 	assert.Equal(t, "a later release's state", r.Node("later").Annotations[fleet.StateAnnotation], later)
 	assert.Equal(t, "ready", p.Ready(), true)
@@ -178,11 +178,11 @@ func TestDamageToOneNodeAffectsNoOther(t *testing.T) {
 func TestOnlyTheNodesOwnVMIsDeletedAndOnlyIfItWillComeBack(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
-	stranger, alone, protected := due("stranger"), due("alone"), due("protected")
-	stranger.Node = annotated(testenv.InstanceAnnotation, "42")
+	mismatched, alone, protected := due("mismatched"), due("alone"), due("protected")
+	mismatched.Node = annotated(testenv.InstanceAnnotation, "42")
 	alone.VM = func(vm *gce.VM) { vm.Group = "" }
 	protected.VM = func(vm *gce.VM) { vm.Protected = true }
-	r.Add(stranger, alone, protected, due("swapped"))
+	r.Add(mismatched, alone, protected, due("swapped"))
 	r.AddPod("web", "swapped", rig.SlowToExit)
 	p := r.Start("INTERVAL=10m")
 

@@ -19,12 +19,12 @@ import (
 	"node-recycler/internal/testenv/rig"
 )
 
-// inEveryPhase are nodes that are named for where holdInEveryPhase holds them.
+// inEveryPhase lists the nodes of holdInEveryPhase. Each is named after the point at which it is held.
 var inEveryPhase = []string{"draining", "detaching", "unsent", "unanswered", "accepted"}
 
 // holdInEveryPhase adds nodes and starts a controller, and returns once each
-// node's retirement is stuck at its own point, until carryOn is called.
-func holdInEveryPhase(r *rig.Rig, start func() *rig.Process) (p *rig.Process, carryOn func()) {
+// node's retirement is stuck at its own point, until unblock is called.
+func holdInEveryPhase(r *rig.Rig, start func() *rig.Process) (p *rig.Process, unblock func()) {
 	r.T.Helper()
 	for _, name := range inEveryPhase {
 		r.Add(due(name))
@@ -88,7 +88,7 @@ func lease(r *rig.Rig) *coordinationv1.Lease {
 
 func TestAStandbyFinishesWhatAKilledLeaderBeganInEveryPhase(t *testing.T) {
 	r := rig.New(t, rig.Options{})
-	leader, carryOn := holdInEveryPhase(r, func() *rig.Process { return r.Start() })
+	leader, unblock := holdInEveryPhase(r, func() *rig.Process { return r.Start() })
 	standby := r.Start()
 	standby.AwaitLog(rig.Entry{Message: "Standing by"})
 
@@ -97,11 +97,11 @@ func TestAStandbyFinishesWhatAKilledLeaderBeganInEveryPhase(t *testing.T) {
 	standby.Eventually("the lost deletion to be sent again", func() bool {
 		return len(slices.DeleteFunc(r.Compute.Requests(gce.Delete), func(q gce.Request) bool { return q.VM != "unsent" })) > 1
 	})
-	carryOn()
+	unblock()
 	wantEachRecycledOnce(r, standby)
 }
 
-func TestAReplacementThatCameWhileNobodyLedIsNotDeleted(t *testing.T) {
+func TestAReplacementCreatedWhileThereWasNoLeaderIsNotDeleted(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddNode("old", rig.Due)
 	r.Compute.Inject(gce.Fault{Verb: gce.Delete, Hang: true, Apply: true, Times: 1})
@@ -111,7 +111,7 @@ func TestAReplacementThatCameWhileNobodyLedIsNotDeleted(t *testing.T) {
 		return len(r.DeletedVMs()) == 1 && vm.Status == "RUNNING"
 	})
 	p.Kill()
-	// Now neither the request id nor the instance id would protect the namesake.
+	// Now neither the request id nor the instance id would protect the new VM of the same name.
 	r.Compute.ExpireOperations()
 	r.Compute.IgnoreIDs()
 
@@ -125,17 +125,17 @@ func TestAReplacementThatCameWhileNobodyLedIsNotDeleted(t *testing.T) {
 
 func TestSIGTERMReleasesTheLeaseAndASuccessorResumes(t *testing.T) {
 	r := rig.New(t, rig.Options{})
-	p, carryOn := holdInEveryPhase(r, func() *rig.Process { return r.Start() })
+	p, unblock := holdInEveryPhase(r, func() *rig.Process { return r.Start() })
 	assert.Contains(t, *lease(r).Spec.HolderIdentity, p.Name)
 
 	assert.Equal(t, "the exit code", p.Stop().Code, 0)
-	// Had it waited for the requests that hang, it would have told of their end.
-	assert.Equal(t, "failures told of", p.Logs(rig.Entry{Reason: fleet.ReasonRetrying}), nil)
+	// If it had waited for the hanging requests, it would have logged their failure.
+	assert.Equal(t, "logged failures", p.Logs(rig.Entry{Reason: fleet.ReasonRetrying}), nil)
 	assert.Equal(t, "the lease's holder", *lease(r).Spec.HolderIdentity, "")
 	for _, name := range inEveryPhase {
 		assert.Equal(t, name+" is cordoned", r.Cordoned(name), true)
 	}
-	carryOn()
+	unblock()
 	wantEachRecycledOnce(r, r.Start())
 }
 
@@ -158,7 +158,7 @@ func TestAStandbyIsReadyAndWritesNothing(t *testing.T) {
 
 	r.Add(due("old"))
 	leader.AwaitEnd("old", fleet.Recycled)
-	standby.Eventually("a second look at the lease", func() bool { return leaseReads.Load() > 1 })
+	standby.Eventually("a second read of the Lease", func() bool { return leaseReads.Load() > 1 })
 	standby.AwaitPlan("unrelated")
 	assert.Equal(t, "the standby's writes", writes.Load(), 0)
 	assert.Equal(t, "who leads", []float64{leader.Metric("node_recycler_leader"), standby.Metric("node_recycler_leader")}, []float64{1, 0})
@@ -199,7 +199,7 @@ func TestALeaderThatLosesTheLeaseStops(t *testing.T) {
 	writes, lost := len(r.Writes()), time.Now()
 	r.RemovePod("web")
 	r.Add(due("next"))
-	p.Eventually("two more looks at the lease", func() bool { return leaseRequests("get", lost) >= 2 })
+	p.Eventually("two more reads of the Lease", func() bool { return leaseRequests("get", lost) >= 2 })
 	assert.Equal(t, "writes without the lease", r.Writes()[writes:], nil)
 	r.WantVMDeletions()
 	assert.Equal(t, "leading", p.Metric("node_recycler_leader"), 0)

@@ -22,14 +22,14 @@ func scaleIn(r *rig.Rig, env ...string) (rig.Instance, *rig.Process) {
 	return node, controller
 }
 
-// awaitHeartbeats waits for more of them, which shows that the action is still open.
+// awaitHeartbeats waits for more heartbeats, which shows that the action is still open.
 func awaitHeartbeats(r *rig.Rig, i rig.Instance, more int) {
 	r.T.Helper()
 	want := r.AWS.Progress(i.ID).Heartbeats + more
 	r.Eventually("heartbeats", func() bool {
 		p := r.AWS.Progress(i.ID)
 		if p.Result != "" {
-			r.T.Fatalf("the action got %s during the drain", p.Result)
+			r.T.Fatalf("the lifecycle action got %s during the drain", p.Result)
 		}
 		return p.Heartbeats >= want
 	})
@@ -48,7 +48,7 @@ func TestATerminateHookGetsHeartbeatsUntilTheDrainEnds(t *testing.T) {
 
 func TestTheEndOfTheDrainItselfCompletesTheHook(t *testing.T) {
 	r := rig.New(t, rig.Options{})
-	// No timer that could do it instead runs out while the test waits.
+	// These settings are so long that no timer can complete the hook during the test.
 	node, _ := scaleIn(r, "INTERVAL=1h", "HEARTBEAT_INTERVAL=1h", "DRAIN_TIMEOUT=1h")
 	r.RemovePod("slow")
 	r.AwaitContinue(node)
@@ -101,7 +101,7 @@ func TestALaunchHookIsCompletedOnceItsNodeIsReady(t *testing.T) {
 	node := rig.Instance{Name: "newcomer", ID: group.Instances()[0], Group: group.Name}
 	controller := r.StartWithoutLease("SQS_MSG_VISIBILITY_TIMEOUT_SEC=1", "DELETE_SQS_MSG_IF_NODE_NOT_FOUND=true")
 	r.Queue.Send(r.AWS.Launching(node.Group, node.ID).Event(time.Now()))
-	controller.AwaitLog(rig.Entry{Message: "Leaving a message"}) // it comes before the Node does
+	controller.AwaitLog(rig.Entry{Message: "Leaving a message"}) // The message arrives before the Node exists.
 
 	joining := node.Node()
 	joining.Status.Conditions[0].Status = corev1.ConditionFalse
@@ -109,7 +109,7 @@ func TestALaunchHookIsCompletedOnceItsNodeIsReady(t *testing.T) {
 	r.Deliver()
 	controller.AwaitReconciles()
 	if p := r.AWS.Progress(node.ID); p.Result != "" {
-		t.Fatalf("the action got %s before the node was Ready", p.Result)
+		t.Fatalf("the lifecycle action got %s before the node was Ready", p.Result)
 	}
 
 	r.EditStatus("newcomer", func(n *corev1.Node) { n.Status.Conditions[0].Status = corev1.ConditionTrue })

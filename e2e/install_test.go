@@ -109,13 +109,13 @@ func TestCheckNamesFragileWorkloadsAndChangesNothing(t *testing.T) {
 	r.WantVMDeletions()
 }
 
-func TestWhatCouldNotBeFinishedIsReportedAndNotBegun(t *testing.T) {
+func TestAMissingPermissionIsReportedAndNoRetirementStarts(t *testing.T) {
 	t.Parallel()
 	without := func(verb, resource string) func(*rig.Rig) []string {
 		return func(r *rig.Rig) []string { return []string{"KUBECONFIG=" + r.AccountWithout(verb, resource)} }
 	}
 	for name, test := range map[string]struct {
-		spoil        func(*rig.Rig) (env []string)
+		injectFault  func(*rig.Rig) (env []string)
 		subject, fix string
 	}{
 		"no right to evict":        {without("create", "pods/eviction"), "rbac: create pods/eviction", `resources: ["pods/eviction"]`},
@@ -132,7 +132,7 @@ func TestWhatCouldNotBeFinishedIsReportedAndNotBegun(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := rig.New(t, rig.Options{})
 			r.AddNode("young", time.Hour)
-			env := append([]string{"KUBECONFIG=" + r.Account}, test.spoil(r)...)
+			env := append([]string{"KUBECONFIG=" + r.Account}, test.injectFault(r)...)
 			assert.Contains(t, r.Spawn(env, "check").Wait().String(), "exit 1", " 1 failed", test.subject, test.fix)
 
 			p := r.Start(env...)

@@ -28,13 +28,13 @@ func TestASpotWarningFromBothSourcesIsOneRetirement(t *testing.T) {
 	hook := newReceiver(t, http.StatusOK)
 	controller := r.StartWithoutLease(hook.setting())
 
-	// One hears from the metadata first, and from the queue during its drain.
+	// Node a gets the notice from the metadata server first, and from the queue during its drain.
 	r.StartEC2Agent("a", "spot")
 	r.AwaitTerminating("on-a")
 	r.Deliver(asg.Spot(nodes[0].ID, time.Now()), asg.Spot(nodes[1].ID, time.Now()))
 	r.RemovePod("on-a")
 	r.AwaitDrained("a", fleet.SpotITN, fleet.SourceIMDS)
-	// The other hears from the metadata once it is drained.
+	// Node b gets it from the metadata server after it is drained.
 	r.AwaitDrained("b", fleet.SpotITN, fleet.SourceSQS)
 	r.StartEC2Agent("b", "spot")
 	r.AwaitNotice("b", fleet.AgentNotices)
@@ -52,7 +52,7 @@ func TestASpotWarningFromBothSourcesIsOneRetirement(t *testing.T) {
 }
 
 // A queue's notices in particular must not all be reported as one kind.
-func TestKindAndSourceAreToldApartEverywhere(t *testing.T) {
+func TestKindAndSourceAreReportedInLogsMetricsEventsAndThePlan(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	spot, stopping, scaledIn := r.AddInstance("spot"), r.AddInstance("stopping"), r.AddInstance("scaled-in")
 	event, rebalanced := r.AddInstance("event"), r.AddInstance("rebalanced")
@@ -101,9 +101,9 @@ func TestKindAndSourceAreToldApartEverywhere(t *testing.T) {
 	}
 }
 
-func TestAPreemptionEvictsAFullNodeAtOnceWhateverTheCalendarSays(t *testing.T) {
+func TestAPreemptionEvictsAFullNodeAtOnceOutsideTheWindows(t *testing.T) {
 	const size = 110
-	r := rig.New(t, rig.Options{NoKubelet: true}) // so no eviction can have waited for a pod to leave
+	r := rig.New(t, rig.Options{NoKubelet: true}) // No pod exits, so no eviction can wait for an earlier one.
 	r.AddUnrelatedNode()
 	r.AddNode("full", time.Hour)
 	pods := make([]*corev1.Pod, size)
@@ -166,7 +166,7 @@ func TestHiddenMetadataIsReportedAndNeverReadAsNoNotice(t *testing.T) {
 	metadata.Hide(true)
 	hidden(agent)
 	agent.Kill()
-	agent = r.StartGCEAgent("gpu", metadata) // which has never seen the keys
+	agent = r.StartGCEAgent("gpu", metadata) // This agent has never seen the keys.
 	hidden(agent)
 
 	metadata.Announce(gce.Maintenance{})

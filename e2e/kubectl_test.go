@@ -12,8 +12,8 @@ import (
 	"node-recycler/internal/testenv/rig"
 )
 
-// asDocumented runs, in a shell, the manual's kubectl line that has this text.
-func asDocumented(r *rig.Rig, text string) {
+// runDocumentedLine runs, in a shell, the manual's kubectl line that has this text.
+func runDocumentedLine(r *rig.Rig, text string) {
 	r.T.Helper()
 	manual := string(testenv.Must(os.ReadFile("../docs/commands.md"))(r.T))
 	for line := range strings.Lines(manual) {
@@ -37,21 +37,21 @@ func TestTheManualsKubectlLinesDoWhatTheCommandsDo(t *testing.T) {
 	settings, opens := closedWindow()
 	controller := r.StartForCommands(settings...)
 
-	asDocumented(r, "# recycle\n")
-	r.Eventually("the request to be heard", func() bool { return r.State("web-1").AckedRequest != "" })
+	runDocumentedLine(r, "# recycle\n")
+	r.Eventually("the request to be acknowledged", func() bool { return r.State("web-1").AckedRequest != "" })
 	if row := r.Plan()["web-1"]; row.Kind != fleet.Manual || !row.Start.Equal(opens) {
 		t.Errorf("the plan has %+v, want a manual start at %s", row, opens)
 	}
-	asDocumented(r, "# recycle --cancel")
-	r.Eventually("the request to be forgotten", func() bool { return r.State("web-1").AckedRequest == "" })
+	runDocumentedLine(r, "# recycle --cancel")
+	r.Eventually("the acknowledgement to be removed", func() bool { return r.State("web-1").AckedRequest == "" })
 
-	asDocumented(r, `"pause `)
+	runDocumentedLine(r, `"pause `)
 	controller.AwaitLog(rig.Entry{Reason: fleet.ReasonPaused, Message: "(database failover)"})
-	asDocumented(r, "# recycle --now")
+	runDocumentedLine(r, "# recycle --now")
 	controller.AwaitReconciles()
 	r.WantInService("web-1")
 
-	asDocumented(r, `"resume"`)
+	runDocumentedLine(r, `"resume"`)
 	controller.AwaitLog(rig.Entry{Host: "web-1", Kind: fleet.Manual, Result: fleet.Recycled})
 	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"web-1"})
 }

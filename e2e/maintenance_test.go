@@ -17,12 +17,12 @@ import (
 	"node-recycler/internal/testenv/rig"
 )
 
-// announcer is a source of maintenance for the node "db", which is not managed.
-type announcer struct {
-	// announce sets the event's start, or with the zero time calls it off.
+// maintenanceSource is a source of maintenance for the node "db", which is not managed.
+type maintenanceSource struct {
+	// announce sets the event's start, or cancels it if the time is zero.
 	announce func(start time.Time)
-	// fail returns once the product has seen the source fail. A label cannot.
-	fail func(controller *rig.Process) (mend func())
+	// fail returns once the product has seen the source fail. It is nil for a label, which cannot fail.
+	fail func(controller *rig.Process) (clearFault func())
 }
 
 func windowAt(start time.Time) gce.Maintenance {
@@ -32,9 +32,9 @@ func windowAt(start time.Time) gce.Maintenance {
 	return gce.Maintenance{Start: start, End: start.Add(4 * time.Hour)}
 }
 
-func byQueue(r *rig.Rig) announcer {
+func byQueue(r *rig.Rig) maintenanceSource {
 	event := asg.Health{Name: "reboot", Instances: []string{r.AddInstance("db").ID}}
-	return announcer{
+	return maintenanceSource{
 		announce: func(start time.Time) {
 			if event.Closed = start.IsZero(); !event.Closed {
 				event.Start = start
@@ -50,23 +50,23 @@ func byQueue(r *rig.Rig) announcer {
 	}
 }
 
-func byCompute(r *rig.Rig) announcer {
+func byCompute(r *rig.Rig) maintenanceSource {
 	r.AddStandardNode("db")
-	return announcer{
+	return maintenanceSource{
 		announce: func(start time.Time) { r.Compute.Update("db", func(vm *gce.VM) { vm.Maintenance = windowAt(start) }) },
 		fail: func(controller *rig.Process) func() {
-			mend := r.Compute.Inject(gce.Fault{VM: "db", Status: http.StatusServiceUnavailable})
+			clearFault := r.Compute.Inject(gce.Fault{VM: "db", Status: http.StatusServiceUnavailable})
 			controller.AwaitLog(rig.Entry{Reason: fleet.ReasonRetrying, Message: "look up VMs"})
-			return mend
+			return clearFault
 		},
 	}
 }
 
-func byMetadata(r *rig.Rig) announcer {
+func byMetadata(r *rig.Rig) maintenanceSource {
 	r.AddStandardNode("db")
 	metadata := r.Metadata()
 	agent := r.StartGCEAgent("db", metadata)
-	return announcer{
+	return maintenanceSource{
 		announce: func(start time.Time) { metadata.Announce(windowAt(start)) },
 		fail: func(*rig.Process) func() {
 			metadata.Fail(gce.UpcomingMaintenance, http.StatusInternalServerError)
@@ -76,10 +76,10 @@ func byMetadata(r *rig.Rig) announcer {
 	}
 }
 
-func byLabel(r *rig.Rig) announcer {
+func byLabel(r *rig.Rig) maintenanceSource {
 	const label = "cloud.google.com/scheduled-maintenance-time"
 	r.AddStandardNode("db")
-	return announcer{announce: func(start time.Time) {
+	return maintenanceSource{announce: func(start time.Time) {
 		r.Edit("db", func(n *corev1.Node) {
 			if delete(n.Labels, label); !start.IsZero() {
 				n.Labels[label] = strconv.FormatInt(start.Unix(), 10)
@@ -88,9 +88,9 @@ func byLabel(r *rig.Rig) announcer {
 	}}
 }
 
-func TestMaintenanceWeeksAwayIsPlannedMovedAndCalledOff(t *testing.T) {
+func TestMaintenanceWeeksAwayIsPlannedMovedAndCancelled(t *testing.T) {
 	t.Parallel()
-	for source, setUp := range map[fleet.Source]func(*rig.Rig) announcer{
+	for source, setUp := range map[fleet.Source]func(*rig.Rig) maintenanceSource{
 		fleet.SourceSQS: byQueue, fleet.SourceCompute: byCompute, fleet.SourceGCEMetadata: byMetadata, fleet.SourceGKELabel: byLabel,
 	} {
 		t.Run(string(source), func(t *testing.T) {
@@ -123,12 +123,12 @@ func TestMaintenanceWeeksAwayIsPlannedMovedAndCalledOff(t *testing.T) {
 				t.Error("the pod is still there")
 			}
 			if cloud.fail != nil {
-				mend := cloud.fail(controller)
+				clearFault := cloud.fail(controller)
 				controller.AwaitReconciles()
 				if !r.Cordoned("db") {
 					t.Fatal("a failing source was read as a cancellation")
 				}
-				mend()
+				clearFault()
 			}
 			cloud.announce(time.Time{})
 			r.AwaitUncordoned("db")
@@ -139,7 +139,7 @@ func TestMaintenanceWeeksAwayIsPlannedMovedAndCalledOff(t *testing.T) {
 	}
 }
 
-func TestANodeThatIsNotManagedComesBackWhenItsEventIsOver(t *testing.T) {
+func TestAnUnmanagedNodeIsUncordonedWhenItsEventIsOver(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	_, nodes := r.AddGroup("rebooted", "untouched")
@@ -189,8 +189,8 @@ func TestAHundredNodesThatShareAnEventDoNotDrainTogether(t *testing.T) {
 	for _, i := range instances {
 		event.Instances = append(event.Instances, i.ID)
 	}
-	// staggered checks that a budget's worth of drains has time to end before the next begins.
-	staggered := func(controller *rig.Process) (first time.Time, retiring int) {
+	// wantStaggeredStarts checks that no more drains overlap than the budget allows.
+	wantStaggeredStarts := func(controller *rig.Process) (first time.Time, retiring int) {
 		t.Helper()
 		r.Deliver(event.Event(time.Now()))
 		controller.AwaitReconciles()
@@ -213,19 +213,19 @@ func TestAHundredNodesThatShareAnEventDoNotDrainTogether(t *testing.T) {
 	}
 
 	controller := r.StartWithoutLease()
-	if first, retiring := staggered(controller); retiring > 0 || first.Before(fromNow(day/2)) {
+	if first, retiring := wantStaggeredStarts(controller); retiring > 0 || first.Before(fromNow(day/2)) {
 		t.Errorf("%d nodes are retiring, and the first starts at %s", retiring, first)
 	}
 	controller.Stop()
 
 	event.Start = fromNow(3 * day)
 	controller = r.StartWithoutLease("SCHEDULED_EVENT_START=early")
-	if _, retiring := staggered(controller); retiring < 1 || retiring > budget {
+	if _, retiring := wantStaggeredStarts(controller); retiring < 1 || retiring > budget {
 		t.Errorf("with an early start %d nodes are retiring, want 1 to %d", retiring, budget)
 	}
 }
 
-func TestARestartedAgentDoesNotPutOffGooglesLastWarning(t *testing.T) {
+func TestARestartedAgentKeepsTheDeadlineOfAMaintenanceEvent(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddStandardNode("gpu")
 	metadata := r.Metadata()
@@ -237,7 +237,7 @@ func TestARestartedAgentDoesNotPutOffGooglesLastWarning(t *testing.T) {
 
 	agent = r.StartGCEAgent("gpu", metadata)
 	agent.AwaitReady()
-	metadata.Preempt() // its write carries all that the new agent has heard
+	metadata.Preempt() // This makes the new agent write all of its notices.
 	r.Eventually("the preemption", func() bool { return len(r.Notices("gpu", fleet.AgentNotices)) == 2 })
 	if now := r.Notices("gpu", fleet.AgentNotices); !slices.Contains(now, first) {
 		t.Errorf("the warning was %+v, and the notices are now %+v", first, now)

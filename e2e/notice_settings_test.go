@@ -14,7 +14,7 @@ func TestARebalanceRecommendationDoesOnlyWhatWasAskedFor(t *testing.T) {
 	r.AddUnrelatedNode()
 	_, nodes := r.AddGroup("first", "second")
 	r.AddPod("web", "first")
-	r.StartEC2Agent("first", "spot", "--mock-delay-sec=3600") // which holds back only the interruption
+	r.StartEC2Agent("first", "spot", "--mock-delay-sec=3600") // The delay applies only to the interruption.
 	if notice := r.AwaitNotice("first", fleet.AgentNotices); notice.Kind != fleet.Rebalance {
 		t.Fatalf("the agent has stored %+v", notice)
 	}
@@ -55,7 +55,7 @@ func TestCordonOnlyEvictsNothingAndStillCompletesTheHook(t *testing.T) {
 	}
 }
 
-func TestTheHandlersVariablesKeepTheirMeaningsOrDrawAWarning(t *testing.T) {
+func TestNodeTerminationHandlerVariablesKeepTheirMeaningOrCauseAWarning(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	_, nodes := r.AddGroup("spot", "stopping")
@@ -71,10 +71,10 @@ func TestTheHandlersVariablesKeepTheirMeaningsOrDrawAWarning(t *testing.T) {
 	r.WantInService("spot")
 }
 
-func TestTheNodesGraceEndsADrainThatABudgetBlocks(t *testing.T) {
+func TestTheNodeGracePeriodEndsADrainThatAPDBBlocks(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	node := r.AddInstance("worker")
-	r.AddBlockedPod("guarded", "worker", rig.SlowToExit)
+	r.AddBlockedPod("blocked", "worker", rig.SlowToExit)
 	controller := r.StartWithoutLease("NODE_TERMINATION_GRACE_PERIOD=4", "DRAIN_TIMEOUT=1h")
 	r.Deliver(r.AWS.Terminating(node.Group, node.ID).Event(time.Now()))
 
@@ -82,8 +82,8 @@ func TestTheNodesGraceEndsADrainThatABudgetBlocks(t *testing.T) {
 	if took := completed.Sub(r.State("worker").Retirement.Started); took < 4*time.Second {
 		t.Errorf("the drain was given %s, want 4 s", took)
 	}
-	controller.AwaitLog(rig.Entry{Reason: fleet.ReasonPodDeleted, Message: "default/guarded"})
-	if grace := *r.AwaitTerminating("guarded").DeletionGracePeriodSeconds; grace < 1 || grace > 2 {
+	controller.AwaitLog(rig.Entry{Reason: fleet.ReasonPodDeleted, Message: "default/blocked"})
+	if grace := *r.AwaitTerminating("blocked").DeletionGracePeriodSeconds; grace < 1 || grace > 2 {
 		t.Errorf("the pod got %d s of grace, want what is left of the drain's second half", grace)
 	}
 }

@@ -17,7 +17,7 @@ func TestAPauseStopsDrainsAndRepairButNoCloudNotice(t *testing.T) {
 	r.Add(
 		rig.Machine{Name: "expiring", Age: rig.Due, Pool: "web"},
 		rig.Machine{Name: "expiring-later", Age: 23 * time.Hour, Pool: "batch"},
-		rig.Machine{Name: "sick", Age: time.Hour, Pool: "queue"},
+		rig.Machine{Name: "unhealthy", Age: time.Hour, Pool: "queue"},
 		rig.Machine{Name: "preempted", Age: time.Hour, Pool: "cache"},
 	)
 	r.AddBlockedPod("checkout", "expiring")
@@ -29,11 +29,11 @@ func TestAPauseStopsDrainsAndRepairButNoCloudNotice(t *testing.T) {
 	assert.Contains(t, r.RunAsOperator("pause", "--for", "2h", "--reason", "database <failover>"), "Paused until", "2 nodes will expire meanwhile")
 	controller.AwaitLog(rig.Entry{Host: "expiring", Result: fleet.Cancelled, Message: "paused"})
 	r.SetPDB("checkout", 1)
-	r.EditStatus("sick", notReadyForAnHour)
+	r.EditStatus("unhealthy", notReadyForAnHour)
 	holds := func(controller *rig.Process) {
 		t.Helper()
 		controller.AwaitReconciles()
-		r.WantInService("expiring", "sick")
+		r.WantInService("expiring", "unhealthy")
 		if r.Pod("checkout") == nil || len(r.DeletedVMs()) > 0 || controller.Metric(paused) != 1 {
 			t.Fatalf("evicted %v and deleted %v; %s is %v", r.Evictions(), r.DeletedVMs(), paused, controller.Metric(paused))
 		}
@@ -56,13 +56,13 @@ func TestAPauseStopsDrainsAndRepairButNoCloudNotice(t *testing.T) {
 
 	assert.Contains(t, r.RunAsOperator("resume"), "Resumed.")
 	controller.AwaitLog(rig.Entry{Host: "expiring", Kind: fleet.Expiry, Result: fleet.Recycled})
-	controller.AwaitLog(rig.Entry{Host: "sick", Kind: fleet.Unhealthy, Result: fleet.Recycled})
+	controller.AwaitLog(rig.Entry{Host: "unhealthy", Kind: fleet.Unhealthy, Result: fleet.Recycled})
 	if controller.Metric(paused) != 0 {
 		t.Errorf("%s is still 1", paused)
 	}
 }
 
-func TestAPauseEndsByItselfWithoutWaitingForATick(t *testing.T) {
+func TestAPauseEndsWithoutWaitingForTheNextInterval(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	controller := r.StartForCommands("INTERVAL=1h")
@@ -74,7 +74,7 @@ func TestAPauseEndsByItselfWithoutWaitingForATick(t *testing.T) {
 	}
 }
 
-func TestAPauseThatNobodyAcknowledgesFailsButIsHeededLater(t *testing.T) {
+func TestAnUnacknowledgedPauseFailsButAppliesToTheNextController(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	r.StartForCommands().Stop()

@@ -13,12 +13,12 @@ import (
 	"node-recycler/internal/testenv/rig"
 )
 
-// timeless returns a plan's lines, but for the one that says when it was made.
-func timeless(plan string) []string {
+// withoutNow returns the lines of a plan, except the one that says when it was made.
+func withoutNow(plan string) []string {
 	return slices.DeleteFunc(strings.Split(plan, "\n"), func(line string) bool { return strings.HasPrefix(line, `  "now":`) })
 }
 
-func TestLeaderStandbyAndLaptopGiveTheSamePlan(t *testing.T) {
+func TestTheLeaderTheStandbyAndTheCommandGiveTheSamePlan(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	for i := range 4 {
@@ -46,7 +46,7 @@ func TestLeaderStandbyAndLaptopGiveTheSamePlan(t *testing.T) {
 	assert.Contains(t, want, `"reason":"MissedWindow"`, `"kind":"EXPIRY"`, `"kind":"SCHEDULED_EVENT"`, `"phase":"draining"`, `"kind":null`)
 	for name, replica := range map[string]*rig.Process{"leader": leader, "standby": standby} {
 		_, got := replica.Get("/api/v1/plan")
-		assert.Equal(t, "the plan of the "+name, timeless(got), timeless(want))
+		assert.Equal(t, "the plan of the "+name, withoutNow(got), withoutNow(want))
 		_, page := replica.Get("/")
 		assert.Contains(t, page, "Asia/Tokyo", "Missed window", "<code>default/checkout</code>")
 	}
@@ -54,6 +54,6 @@ func TestLeaderStandbyAndLaptopGiveTheSamePlan(t *testing.T) {
 		t.Error("the standby has led")
 	}
 	if own := r.RunAsOperator("plan", "-o", "json", "-w", "Mon-Sun"); strings.Contains(own, "MissedWindow") {
-		t.Errorf("a setting given on the laptop does not win over the controller's:\n%s", own)
+		t.Errorf("a setting given to the command does not override the controller's:\n%s", own)
 	}
 }

@@ -11,14 +11,14 @@ import (
 
 const queueMessages = "node_recycler_queue_messages_total"
 
-func TestTheLatestWordOnAnEventWinsInAnyOrder(t *testing.T) {
+func TestTheLatestMessageAboutAnEventAppliesInAnyOrderOfDelivery(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	_, nodes := r.AddGroup("moved", "cancelled", "twice")
 	controller := r.StartWithoutLease()
 	now := time.Now()
 
-	// The first word on each event would drain its node at once. It comes last.
+	// The oldest message about each event would drain its node at once. It is delivered last.
 	moved := asg.Health{Name: "one", Instances: []string{nodes[0].ID}, Start: fromNow(time.Minute)}
 	cancelled := asg.Health{Name: "two", Instances: []string{nodes[1].ID}, Start: fromNow(time.Minute)}
 	originals := []string{moved.Event(now), cancelled.Event(now)}
@@ -44,14 +44,14 @@ func TestAMalformedMessageIsCountedLoggedAndBlocksNothing(t *testing.T) {
 	now := time.Now()
 	spot := asg.Spot(node.ID, now)
 	malformed := []string{"hello", "{}", "[1]", spot[:len(spot)/2], asg.SNS("hello"), asg.Spot("worker", now), asg.StateChange(node.ID, "asleep", now)}
-	harmless := []string{asg.Trial(node.Group), asg.StateChange(node.ID, "running", now)}
+	ignored := []string{asg.Trial(node.Group), asg.StateChange(node.ID, "running", now)}
 	r.Queue.Send(malformed...)
-	r.Queue.Send(harmless...)
+	r.Queue.Send(ignored...)
 	controller := r.StartWithoutLease()
 	r.Deliver(spot)
 
 	r.AwaitDrained("worker", fleet.SpotITN, fleet.SourceSQS)
-	for result, want := range map[string]int{"malformed": len(malformed), "ignored": len(harmless), "stored": 1} {
+	for result, want := range map[string]int{"malformed": len(malformed), "ignored": len(ignored), "stored": 1} {
 		controller.Eventually("the count of "+result, func() bool { return controller.Metric(queueMessages, "result="+result) == float64(want) })
 	}
 	if logged := controller.Logs(rig.Entry{Severity: "warning", Message: "malformed"}); len(logged) != len(malformed) {
@@ -79,11 +79,11 @@ func TestMessagesAboutOthersInstancesAreLeftAndTheirHooksUnanswered(t *testing.T
 	r.Deliver()
 	controller.AwaitReconciles()
 	if answers := append(r.AWS.Calls(asg.Complete), r.AWS.Calls(asg.Heartbeat)...); len(answers) > 0 || len(r.Ledger().Hooks) > 0 {
-		t.Errorf("answered %+v, and owes %+v", answers, r.Ledger().Hooks)
+		t.Errorf("answered %+v, and the ledger has the hooks %+v", answers, r.Ledger().Hooks)
 	}
 }
 
-func TestAMessageOutlastsAControllerThatCannotStoreIt(t *testing.T) {
+func TestAMessageStaysOnTheQueueUntilItIsStored(t *testing.T) {
 	t.Parallel()
 	for _, resource := range []string{"nodes", "configmaps"} {
 		t.Run(resource, func(t *testing.T) {

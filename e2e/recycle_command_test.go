@@ -89,7 +89,7 @@ func TestARecycleThatCannotHappenSaysWhyAndLeavesNothingBehind(t *testing.T) {
 	}
 }
 
-func TestTheClustersRBACDecidesWhoMaySteer(t *testing.T) {
+func TestRBACDecidesWhoMayRecycleAndPause(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	controller := r.StartForCommands()

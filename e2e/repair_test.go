@@ -25,11 +25,11 @@ func setCondition(r *rig.Rig, node string, kind corev1.NodeConditionType, status
 	})
 }
 
-func TestADeadNodesVMGoesBeforeItsPodObjects(t *testing.T) {
+func TestADeadNodesVMIsDeletedBeforeItsPodObjects(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	r.AddNode("dead", time.Hour)
-	r.Add(rig.Machine{Name: "ailing", Age: time.Hour, Pool: "other"})
+	r.Add(rig.Machine{Name: "recently-unready", Age: time.Hour, Pool: "other"})
 	for _, name := range []string{"a", "b", "c", "d"} {
 		r.AddNode(name, time.Hour)
 	}
@@ -39,9 +39,9 @@ func TestADeadNodesVMGoesBeforeItsPodObjects(t *testing.T) {
 	r.Kubelets.SetDead("dead", true)
 	assert.NoError(t, r.Admin.CoreV1().Pods("default").Delete(t.Context(), "db-0", metav1.DeleteOptions{}))
 	setCondition(r, "dead", corev1.NodeReady, corev1.ConditionUnknown, 30*time.Minute)
-	setCondition(r, "ailing", corev1.NodeReady, corev1.ConditionFalse, 20*time.Minute)
+	setCondition(r, "recently-unready", corev1.NodeReady, corev1.ConditionFalse, 20*time.Minute)
 	r.Compute.HoldOperations()
-	// A drain that waited for the kubelet would outlast the test.
+	// A drain that waited for the kubelet would take longer than the test waits.
 	p := r.Start("REPAIR=true", "DRAIN_TIMEOUT=30m", "BLACKLIST_HOURS="+hours(-time.Hour, time.Hour))
 
 	r.Eventually("the deletion to be accepted", func() bool { return r.Retirement("dead").Operation != "" })
@@ -65,7 +65,7 @@ func TestRepairIsBlockedByAnOutageUntilTheThresholdIsRaised(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
 		pools     [4]string
-		sick      int
+		unhealthy int
 		condition corev1.NodeConditionType
 		status    corev1.ConditionStatus
 		why       string
@@ -80,8 +80,8 @@ func TestRepairIsBlockedByAnOutageUntilTheThresholdIsRaised(t *testing.T) {
 				r.Add(rig.Machine{Name: name, Age: time.Hour, Pool: test.pools[i]})
 				r.SetStockout(test.pools[i], true)
 			}
-			sick := names[:test.sick]
-			for _, name := range sick {
+			unhealthy := names[:test.unhealthy]
+			for _, name := range unhealthy {
 				setCondition(r, name, test.condition, test.status, time.Hour)
 			}
 			file := "CONFIG_FILE=" + testenv.WriteFile(t, "file", "repair: true\nrepairConditions: [{condition: KernelDeadlock, status: 'True', after: 5m}]")
@@ -95,10 +95,10 @@ func TestRepairIsBlockedByAnOutageUntilTheThresholdIsRaised(t *testing.T) {
 			p.Stop()
 
 			p = r.Start(file, "REPAIR_MAX_UNHEALTHY=75%")
-			for _, name := range sick {
+			for _, name := range unhealthy {
 				p.AwaitEnd(name, fleet.Recycled)
 			}
-			r.WantVMDeletions(sick...)
+			r.WantVMDeletions(unhealthy...)
 		})
 	}
 }

@@ -20,7 +20,7 @@ import (
 	"node-recycler/internal/testenv/rig"
 )
 
-func TestReplicasMoveOneAtATimeThenTheVMGoesThenTheNode(t *testing.T) {
+func TestReplicasMoveOneAtATimeAndTheVMIsDeletedBeforeTheNode(t *testing.T) {
 	r := rig.New(t, rig.Options{Workloads: true})
 	ctx := t.Context()
 	r.AddNode("old", day-4*time.Minute)
@@ -93,7 +93,7 @@ func TestARetirementShowsInEventsLogsAndMetrics(t *testing.T) {
 	})
 	assert.Equal(t, "its deadline", p.Series("node_recycler_node_deadline_timestamp_seconds", "node=old"), []float64{float64(vm.Started.Add(day).Unix())})
 	assert.Equal(t, "open windows", p.Metric("node_recycler_window_open", "pool=old"), 1)
-	assert.Equal(t, "deletions told of early", p.Logs(rig.Entry{Message: "Node deleted"}), nil)
+	assert.Equal(t, "deletions logged too early", p.Logs(rig.Entry{Message: "Node deleted"}), nil)
 
 	r.RemovePod("web")
 	deleted := p.AwaitLog(rig.Entry{Message: "Node deleted"})
@@ -121,7 +121,7 @@ func TestARetirementShowsInEventsLogsAndMetrics(t *testing.T) {
 	}
 }
 
-func TestAReplacementUnderTheSameNameStartsAfresh(t *testing.T) {
+func TestAReplacementWithTheSameNameGetsANewPlan(t *testing.T) {
 	t.Parallel()
 	reboot := func(r *rig.Rig, vm gce.VM) {
 		r.EditStatus(vm.Name, func(n *corev1.Node) {
@@ -149,8 +149,8 @@ func TestAReplacementUnderTheSameNameStartsAfresh(t *testing.T) {
 			return vm
 		}},
 		"onto the old, cordoned Node": {replace: func(r *rig.Rig, _ *rig.Process) gce.VM {
-			mend := r.Compute.Inject(gce.Fault{Hang: true, Verb: gce.GetOperation})
-			defer mend()
+			clearFault := r.Compute.Inject(gce.Fault{Hang: true, Verb: gce.GetOperation})
+			defer clearFault()
 			r.Compute.ReleaseOperations()
 			vm := rebuild(r)
 			reboot(r, vm)
@@ -172,7 +172,7 @@ func TestAReplacementUnderTheSameNameStartsAfresh(t *testing.T) {
 			r.WantInService("old")
 			r.WantVMDeletions("old")
 			assert.Equal(t, "Nodes deleted", len(r.RequestsTo("delete", "nodes")), test.nodesDeleted)
-			assert.Equal(t, "deletions told of", len(p.Logs(rig.Entry{Message: "Node deleted"})), test.nodesDeleted)
+			assert.Equal(t, "logged deletions", len(p.Logs(rig.Entry{Message: "Node deleted"})), test.nodesDeleted)
 		})
 	}
 }
@@ -196,7 +196,7 @@ func TestTheVMDecidesTheDeadline(t *testing.T) {
 	assert.Contains(t, r.RunAsAdmin("plan").String(), "exit 0", "a Spot VM has no 24 h limit")
 }
 
-func TestADeleteOnlyRoleWorksFromTheNodesOwnWord(t *testing.T) {
+func TestADeleteOnlyRoleUsesTheAgeAndInstanceIDOfTheNode(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.Compute.SetRole(gce.DeleteOnlyRole())
 	vm := r.AddNode("old", 0)

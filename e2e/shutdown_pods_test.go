@@ -35,9 +35,9 @@ func TestOnlyPodsThatAShutdownLeftAreCleanedUpAndOnlyWhenAsked(t *testing.T) {
 	controller.Stop()
 
 	controller = r.StartForCommands("CLEAN_SHUTDOWN_PODS=true")
-	controller.AwaitLog(rig.Entry{Message: "Deleted a dead pod"}) // logged once the sweep is over
-	r.AddPods(t, failed("turned-away", "NodeShutdown", "Pod was rejected: Pod was rejected as the node is shutting down."))
-	r.Eventually("both to be gone", func() bool { return r.Pod("shut-down") == nil && r.Pod("turned-away") == nil })
+	controller.AwaitLog(rig.Entry{Message: "Deleted a dead pod"}) // This is logged after all pods have been checked.
+	r.AddPods(t, failed("rejected", "NodeShutdown", "Pod was rejected: Pod was rejected as the node is shutting down."))
+	r.Eventually("both to be gone", func() bool { return r.Pod("shut-down") == nil && r.Pod("rejected") == nil })
 	for _, pod := range kept {
 		if now := r.Pod(pod.Name); now == nil || now.DeletionTimestamp != nil {
 			t.Errorf("%s was deleted", pod.Name)

@@ -20,11 +20,11 @@ import (
 const (
 	secretPath = "/services/T000/hunter2"
 	deliveries = "node_recycler_webhook_deliveries_total"
-	// hang stands for a status: the receiver never answers.
+	// hang is used in place of a status, and means that the receiver never answers.
 	hang = 0
 )
 
-// receiver answers with each of its statuses in turn, and then stays at the last.
+// receiver answers with each of its statuses in turn, and then repeats the last one.
 type receiver struct {
 	*httptest.Server
 	mu    sync.Mutex
@@ -73,7 +73,7 @@ func decode[T any](t *testing.T, posts []post) []T {
 	return messages
 }
 
-func TestTheWebhookHearsOnceOfTheStartAndOnceOfTheEnd(t *testing.T) {
+func TestTheWebhookGetsOnePostForTheStartAndOneForTheEnd(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	r.Add(rig.Machine{Name: "web-1", Age: rig.Due, Pool: "web"})
@@ -98,7 +98,7 @@ func TestTheWebhookHearsOnceOfTheStartAndOnceOfTheEnd(t *testing.T) {
 	assert.Equal(t, "the messages", got, want)
 }
 
-func TestATemplateInTheHandlersWordsIsDeliveredAfterARetry(t *testing.T) {
+func TestANodeTerminationHandlerTemplateIsDeliveredAfterARetry(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	vm := r.AddNode("web-1", rig.Due)
@@ -129,7 +129,7 @@ func TestABadReceiverDelaysNoDrainAndItsURLStaysSecret(t *testing.T) {
 		r.Eventually("a post that hangs", func() bool { return len(hook.received()) >= 2 })
 	}
 	if settled := controller.Metric(deliveries); settled != 1 {
-		t.Errorf("%v messages are settled, want only the refused one: the drains have waited for the receiver", settled)
+		t.Errorf("%v messages are counted as delivered or failed, want only the refused one: the drains have waited for the receiver", settled)
 	}
 
 	hook.CloseClientConnections() // Go's own error for this quotes the URL

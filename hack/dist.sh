@@ -6,33 +6,33 @@ cd "$(dirname "$0")/.."
 
 version=${1#v}
 shift
-stage=$(mktemp -d)
-trap 'rm -rf "$stage"' EXIT
-mkdir "$stage/dist" "$stage/completions"
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir "$work/dist" "$work/completions"
 
 # First, as Helm refuses a version that is not semantic.
-helm package chart --version "$version" --app-version "$version" --destination "$stage/dist" >/dev/null
+helm package chart --version "$version" --app-version "$version" --destination "$work/dist" >/dev/null
 
 build() { go build -ldflags "-s -w -X node-recycler/internal/cli.version=$version" -o "$1" .; }
 
-GOOS=$(go env GOHOSTOS) GOARCH=$(go env GOHOSTARCH) build "$stage/host"
-"$stage/host" completion bash >"$stage/completions/node-recycler.bash"
-"$stage/host" completion zsh >"$stage/completions/_node-recycler"
-"$stage/host" completion fish >"$stage/completions/node-recycler.fish"
+GOOS=$(go env GOHOSTOS) GOARCH=$(go env GOHOSTARCH) build "$work/host"
+"$work/host" completion bash >"$work/completions/node-recycler.bash"
+"$work/host" completion zsh >"$work/completions/_node-recycler"
+"$work/host" completion fish >"$work/completions/node-recycler.fish"
 
 for platform in "$@"; do
 	name=node-recycler_${version}_${platform/\//_}
 	echo "Building $name"
-	mkdir "$stage/$name"
-	GOOS=${platform%/*} GOARCH=${platform#*/} build "$stage/$name/node-recycler"
-	cp -R LICENSE README.md docs "$stage/completions" "$stage/$name/"
-	tar -C "$stage" -czf "$stage/dist/$name.tar.gz" "$name"
+	mkdir "$work/$name"
+	GOOS=${platform%/*} GOARCH=${platform#*/} build "$work/$name/node-recycler"
+	cp -R LICENSE README.md docs "$work/completions" "$work/$name/"
+	tar -C "$work" -czf "$work/dist/$name.tar.gz" "$name"
 done
 
 sum=(sha256sum)
 command -v sha256sum >/dev/null || sum=(shasum -a 256)
-(cd "$stage/dist" && "${sum[@]}" -- *.tar.gz *.tgz >checksums.txt)
+(cd "$work/dist" && "${sum[@]}" -- *.tar.gz *.tgz >checksums.txt)
 
 rm -rf dist
-mv "$stage/dist" dist
+mv "$work/dist" dist
 cat dist/checksums.txt

@@ -44,7 +44,7 @@ missing() {
 }
 
 # Each package gets an environment of its own, and only the wanted programs are
-# linked into .tools/bin: so one failure spoils no other, and no python leaks out.
+# linked into .tools/bin: so one failure does not affect the others, and no python gets onto PATH.
 from_conda_forge() {
 	local program=$1 prefix=$tools/${packages%%=*} installer
 	if [ ! -x "$prefix/bin/$program" ]; then
@@ -72,7 +72,7 @@ install() {
 
 join() { awk 'NF && !seen[$0]++ { printf "%s%s", (n++ ? separator : ""), $0 }' separator="$1"; }
 
-remedies() {
+install_hints() {
 	for program in $(missing); do
 		describe "$program"
 		case $from in
@@ -83,17 +83,17 @@ remedies() {
 	done | join "; "
 }
 
-lack() { echo "$(missing | join ", ") not found. To get what is missing: $(remedies)."; }
+explain_missing() { echo "$(missing | join ", ") not found. To get what is missing: $(install_hints)."; }
 
 case $1 in
 install) install ;;
 require)
 	install
-	[ -z "$(missing)" ] || { lack >&2 && exit 1; }
+	[ -z "$(missing)" ] || { explain_missing >&2 && exit 1; }
 	;;
 report)
 	[ -n "$(missing)" ] || exit 0
-	echo "NOT RUN: the $(for program in $(missing); do describe "$program" && echo "$tests"; done | join ", ") tests, with $(lack)"
+	echo "NOT RUN: the $(for program in $(missing); do describe "$program" && echo "$tests"; done | join ", ") tests, with $(explain_missing)"
 	[ -z "${NODE_RECYCLER_REQUIRE_TOOLS-}" ]
 	;;
 *) echo "$0: unknown action $1" >&2 && exit 2 ;;

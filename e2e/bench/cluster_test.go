@@ -49,8 +49,8 @@ func newCluster(b *testing.B) *cluster {
 	return c
 }
 
-// addFleet makes preemptible VMs of one age, and their Nodes. None that is new
-// can be retired before MIN_AGE, so a new fleet rests for ten minutes.
+// addFleet makes preemptible VMs of one age, and their Nodes. No VM is
+// retired before MIN_AGE, so the controller leaves new VMs alone for ten minutes.
 func (c *cluster) addFleet(b *testing.B, size int, age time.Duration) []string {
 	b.Helper()
 	names, nodes := make([]string, size), make([]*corev1.Node, size)
@@ -83,7 +83,7 @@ func (c *cluster) addPods(b *testing.B, each int, nodes ...string) []*corev1.Pod
 	return c.AddPods(b, pods...)
 }
 
-// requests returns what the API server has had from the controller since then.
+// requests returns the controller's requests to the API server since that time.
 func (c *cluster) requests(b *testing.B, since time.Time) []testenv.Request {
 	b.Helper()
 	controller := "system:serviceaccount:" + c.controller.Namespace + ":" + c.controller.ServiceAccount
@@ -101,27 +101,28 @@ func countOf(requests []testenv.Request, match func(testenv.Request) bool) (n fl
 
 func writesNode(r testenv.Request) bool { return r.Resource == "nodes" && r.Writes() }
 
-// planned yields the moments at which so many Nodes have come to show a plan.
+// planned sends the time at which each of these numbers of Nodes has a stored plan.
 func (c *cluster) planned(b *testing.B, counts ...int) <-chan time.Time {
 	b.Helper()
-	return c.milestones(b, "nodes", counts, func(o metav1.Object) bool {
+	return c.timesOfCounts(b, "nodes", counts, func(o metav1.Object) bool {
 		state, err := fleet.DecodeState(o.GetAnnotations()[fleet.StateAnnotation])
 		return err == nil && (!state.Plan.Start.IsZero() || state.Retirement != nil)
 	})
 }
 
-// evicted yields the moments at which so many more pods have been told to leave.
+// evicted sends the time at which each of these numbers of pods has started to terminate.
 func (c *cluster) evicted(b *testing.B, counts ...int) <-chan time.Time {
 	b.Helper()
-	return c.milestones(b, "pods", counts, func(o metav1.Object) bool { return o.GetDeletionTimestamp() != nil })
+	return c.timesOfCounts(b, "pods", counts, func(o metav1.Object) bool { return o.GetDeletionTimestamp() != nil })
 }
 
-// milestones yields a time as each of the rising counts of objects has changed to match.
-func (c *cluster) milestones(b *testing.B, resource string, counts []int, match func(metav1.Object) bool) <-chan time.Time {
+// timesOfCounts watches a resource, and sends the time whenever the number of
+// objects that have changed to match reaches the next of the rising counts.
+func (c *cluster) timesOfCounts(b *testing.B, resource string, counts []int, match func(metav1.Object) bool) <-chan time.Time {
 	b.Helper()
 	api := cache.NewListWatchFromClient(c.Admin.CoreV1().RESTClient(), resource, metav1.NamespaceAll, fields.Everything())
 	list := testenv.Must(api.ListWithContext(b.Context(), metav1.ListOptions{Limit: 1}))(b)
-	// A busy API server hangs up on a watch that falls behind.
+	// A busy API server closes a watch that falls behind.
 	events := testenv.Must(watch.NewRetryWatcherWithContext(b.Context(), list.(metav1.ListInterface).GetResourceVersion(), api))(b)
 	moments := make(chan time.Time, len(counts))
 	go func() {

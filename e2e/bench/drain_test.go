@@ -75,7 +75,7 @@ func BenchmarkSpotNotice(b *testing.B) {
 	c.addPods(b, fullNode, node.Name)
 	evicted := c.evicted(b, fullNode)
 
-	metadata, announce := heldSpotNotice(b)
+	metadata, announce := delayedSpotNotice(b)
 	controller := c.start(c.controller, cloud.Env()...)
 	agent := c.start(c.release.Agent(b, node.Name), asg.MetadataEnv(metadata)...)
 	controller.AwaitReady()
@@ -90,9 +90,9 @@ func BenchmarkSpotNotice(b *testing.B) {
 	record(b, "CPU, agent on AWS", 1000*used.Seconds()/idle.Seconds(), noTarget, millicores)
 }
 
-// heldSpotNotice serves AWS's metadata mock with its spot notice hidden. After
+// delayedSpotNotice serves AWS's metadata mock with its spot notice hidden. After
 // announce, that appears at the worst moment: just as a poll has missed it.
-func heldSpotNotice(b *testing.B) (address string, announce func() <-chan time.Time) {
+func delayedSpotNotice(b *testing.B) (address string, announce func() <-chan time.Time) {
 	b.Helper()
 	mock := httputil.NewSingleHostReverseProxy(testenv.Must(url.Parse(asg.Metadata(b, "spot")))(b))
 	var wanted, shown atomic.Bool
@@ -127,11 +127,11 @@ func BenchmarkMassNotice(b *testing.B) {
 	await(b, planned)
 
 	evicted, began := c.evicted(b, size*each), time.Now()
-	c.evictBarely(b, slices.Collect(slices.Chunk(barePods, each)))
+	c.evictDirectly(b, slices.Collect(slices.Chunk(barePods, each)))
 	bare := since(b, began, evicted)
 
 	evicted, began = c.evicted(b, size*each), time.Now()
-	c.giveNotice(b, noticedNodes)
+	c.preemptAll(b, noticedNodes)
 	took := since(b, began, evicted)
 
 	record(b, "200 nodes of 30 pods: a bare parallel eviction loop", bare, noTarget, seconds)
@@ -140,8 +140,8 @@ func BenchmarkMassNotice(b *testing.B) {
 	record(b, "200 nodes of 30 pods: peak memory", controller.peakMB(), noTarget, megabytes)
 }
 
-// evictBarely only evicts, all nodes at once, under the controller's own account.
-func (c *cluster) evictBarely(b *testing.B, byNode [][]*corev1.Pod) {
+// evictDirectly only evicts, all nodes at once, under the controller's own account.
+func (c *cluster) evictDirectly(b *testing.B, byNode [][]*corev1.Pod) {
 	b.Helper()
 	config := testenv.Must(clientcmd.BuildConfigFromFlags("", c.controller.Env["KUBECONFIG"]))(b)
 	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
@@ -156,8 +156,8 @@ func (c *cluster) evictBarely(b *testing.B, byNode [][]*corev1.Pod) {
 	})
 }
 
-// giveNotice writes what each node's agent would on preemption.
-func (c *cluster) giveNotice(b *testing.B, nodes []string) {
+// preemptAll writes what each node's agent would on preemption.
+func (c *cluster) preemptAll(b *testing.B, nodes []string) {
 	b.Helper()
 	var patch metav1.PartialObjectMetadata
 	patch.Annotations = map[string]string{fleet.AgentNotices: testenv.Must(rig.PreemptionNotice(time.Now().Add(2 * time.Minute)))(b)}

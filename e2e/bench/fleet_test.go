@@ -39,7 +39,7 @@ func BenchmarkFirstPlans(b *testing.B) {
 	planned := c.planned(b, len(nodes))
 	controller := c.start(c.controller)
 	record(b, "First plans for 500 new nodes: process start to all stored", since(b, controller.Started, planned), 10, seconds)
-	time.Sleep(3 * time.Second) // for any second thoughts
+	time.Sleep(3 * time.Second) // Repeated writes would arrive in this time.
 	record(b, "First plans for 500 new nodes: writes to Nodes", countOf(c.requests(b, controller.Started), writesNode), 500, count)
 }
 
@@ -60,7 +60,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 	c.Kubelet(b)
 	record(b, "First plans for 5,000 new nodes: process start to all stored", since(b, controller.Started, planned), noTarget, seconds)
 	record(b, "Memory, 5,000 nodes: peak during the first plans", controller.peakMB(), memoryTarget, megabytes)
-	time.Sleep(3 * time.Second) // for the preempted node's drain to end
+	time.Sleep(3 * time.Second) // The preempted node's drain ends in this time.
 
 	b.Run("Rest", func(b *testing.B) {
 		const length = time.Minute
@@ -68,7 +68,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 		c.rest(b, controller, nodes, length)
 		used = controller.cpu(b) - used
 		record(b, "CPU, 5,000 nodes that each report every 5 min", 1000*used.Seconds()/time.Since(began).Seconds(), 15, millicores)
-		record(b, "Kubernetes requests in 1 min at rest, besides watches and the lease", countOf(c.requests(b, began), restless), 0, count)
+		record(b, "Kubernetes requests in 1 min at rest, besides watches and the lease", countOf(c.requests(b, began), isNotWatchOrLease), 0, count)
 		record(b, "Memory, 5,000 nodes: at rest", controller.nowMB(), noTarget, megabytes)
 		controller.visit(b, "/", "/api/v1/plan")
 		record(b, "Memory, 5,000 nodes: peak, with scrapes and the status page", controller.peakMB(), memoryTarget, megabytes)
@@ -79,7 +79,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 		controller.Stop()
 		before := len(c.Compute.Requests())
 		controller := c.start(c.controller, "INTERVAL="+interval.String())
-		testenv.Eventually(b, "the first survey", func() bool { return len(c.Compute.Requests()) > before })
+		testenv.Eventually(b, "the first lookup of the VMs", func() bool { return len(c.Compute.Requests()) > before })
 		readsSoFar := func() int {
 			reads := c.Compute.Requests()
 			if time.Since(reads[len(reads)-1].Time) < quiet {
@@ -97,16 +97,16 @@ func BenchmarkLargeFleet(b *testing.B) {
 			b.Fatal("no tick was seen")
 		}
 		record(b, "A tick at 5,000 nodes: Compute reads", float64(reads), 99, count)
-		record(b, "A tick at 5,000 nodes: Kubernetes requests, besides watches and the lease", countOf(c.requests(b, began), restless), 0, count)
+		record(b, "A tick at 5,000 nodes: Kubernetes requests, besides watches and the lease", countOf(c.requests(b, began), isNotWatchOrLease), 0, count)
 		record(b, "A tick at 5,000 nodes: CPU time", used.Seconds(), noTarget, seconds)
 		record(b, "Memory, 5,000 nodes: peak over a restart and a tick", controller.peakMB(), memoryTarget, megabytes)
 	})
 }
 
-func restless(r testenv.Request) bool { return r.Verb != "watch" && r.Resource != "leases" }
+func isNotWatchOrLease(r testenv.Request) bool { return r.Verb != "watch" && r.Resource != "leases" }
 
-// rest does to a controller what a quiet cluster does: kubelets report, and it is
-// probed and scraped.
+// rest produces the load of an idle cluster: kubelets report their status, and the
+// controller is probed and scraped.
 func (c *cluster) rest(b *testing.B, controller *process, nodes []string, length time.Duration) {
 	b.Helper()
 	reports, probes, scrapes := time.Tick(statusEvery/time.Duration(len(nodes))), time.Tick(probeEvery), time.Tick(scrapeEvery)

@@ -55,7 +55,7 @@ type row struct {
 var table []row
 
 func record(b *testing.B, measure string, value, target float64, u unit) {
-	b.ReportMetric(0, "ns/op") // it would be mostly set-up
+	b.ReportMetric(0, "ns/op") // The time per operation would be mostly set-up.
 	table = append(table, row{measure, value, target, u})
 }
 
@@ -93,15 +93,15 @@ func since(b *testing.B, start time.Time, moment <-chan time.Time) float64 {
 
 func await(b *testing.B, moment <-chan time.Time) time.Time {
 	b.Helper()
-	const patience = 4 * testenv.Patience
+	const timeout = 4 * testenv.Patience
 	select {
 	case at, ok := <-moment:
 		if !ok {
-			b.Fatal("the benchmark's own watch broke off")
+			b.Fatal("the benchmark's own watch has ended")
 		}
 		return at
-	case <-time.After(patience):
-		b.Fatalf("waited %s in vain", patience)
+	case <-time.After(timeout):
+		b.Fatalf("timed out after %s", timeout)
 		return time.Time{}
 	}
 }

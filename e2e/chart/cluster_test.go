@@ -117,7 +117,7 @@ func testAgentConfinement(t *testing.T, kubeconfig string) {
 	denied := func(err error) bool {
 		return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "an agent may change only")
 	}
-	testenv.Eventually(t, "the policy holds", func() bool { return denied(patchNode(t, agent, "bare", reportNotice, dryRun...)) })
+	testenv.Eventually(t, "the admission policy to be in force", func() bool { return denied(patchNode(t, agent, "bare", reportNotice, dryRun...)) })
 
 	for _, client := range []struct {
 		kubernetes.Interface

@@ -110,7 +110,7 @@ func TestAlertsCanBeLeftOutAndLabelled(t *testing.T) {
 	}
 }
 
-// scrape returns the metrics of a leader that has something to say in each.
+// scrape returns the metrics of a leader that has a series in every metric.
 func scrape(t *testing.T) string {
 	t.Helper()
 	calendar, err := windows.Parse("", "", "UTC")

@@ -157,7 +157,7 @@ func TestTheSchemaKnowsTheKeysOfTheSettingsFile(t *testing.T) {
 	assert.NoError(t, json.Unmarshal([]byte(testenv.ReadFile(t, filepath.Join(helm.ChartDir(t), "values.schema.json"))), &root))
 	top := root.Properties["config"].Properties
 
-	// An empty key is refused where it does not belong, and is otherwise as if absent.
+	// An empty key is refused where it does not belong, and is ignored elsewhere.
 	takes := func(file string) bool {
 		path := testenv.WriteFile(t, "config.yaml", file)
 		_, err := config.Load(pflag.NewFlagSet("", pflag.ContinueOnError), func(name string) string {
@@ -255,7 +255,7 @@ func TestTheWebhookIsOnlyEverInASecret(t *testing.T) {
 	assert.Equal(t, "from an existing Secret", settings(t, controller(t, helm.Render(t, `webhook: {existingSecret: mine}`))).Webhook.URL, "https://example.com/mine")
 }
 
-func TestAChangeOutsideThePodRestartsIt(t *testing.T) {
+func TestAChangedConfigMapOrSecretRestartsThePod(t *testing.T) {
 	t.Parallel()
 	for _, values := range []string{`config: {maxAge: Nd}`, `webhook: {url: "https://example.com/N"}`, `secret: {googleServiceAccountKeyfileJson: {type: tN}}`} {
 		annotations := func(n string) map[string]string {

@@ -34,11 +34,11 @@ func (c *Cluster) KubeconfigFor(t testing.TB, namespace, account string) string 
 	assert.NoError(t, unlessExists(err))
 	token := Must(accounts.CreateToken(t.Context(), account, &authenticationv1.TokenRequest{}, metav1.CreateOptions{}))(t).Status.Token
 
-	// The authenticator's cache may still hold a namesake from before a Reset.
+	// The authenticator's cache may still hold an account of the same name from before a Reset.
 	Eventually(t, "the token to be accepted", func() bool {
 		review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
 		review = Must(c.Admin.AuthenticationV1().TokenReviews().Create(t.Context(), review, metav1.CreateOptions{}))(t)
-		if !review.Status.Authenticated { // and it remembers a refusal, so take another
+		if !review.Status.Authenticated { // It also caches a refusal, so get a new token.
 			token = Must(accounts.CreateToken(t.Context(), account, &authenticationv1.TokenRequest{}, metav1.CreateOptions{}))(t).Status.Token
 		}
 		return review.Status.Authenticated

@@ -28,7 +28,7 @@ type Request struct {
 	Code      int // 0 until the server has logged its answer
 }
 
-// Writes reports whether the request asks for a change. Asking what one may do is none.
+// Writes reports whether the request asks for a change. An access review is not a change.
 func (r Request) Writes() bool {
 	return !slices.Contains([]string{"get", "list", "watch"}, r.Verb) && r.Resource != "selfsubjectaccessreviews"
 }

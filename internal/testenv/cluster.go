@@ -24,8 +24,8 @@ import (
 
 // Options choose what runs besides etcd and kube-apiserver.
 type Options struct {
-	// Controllers are those for Deployments, StatefulSets, DaemonSets, disruption
-	// budgets, ServiceAccounts and garbage. None judges a Node's health.
+	// Controllers are those for Deployments, StatefulSets, DaemonSets, PDBs,
+	// ServiceAccounts and garbage collection. The node lifecycle controller does not run.
 	Controllers bool
 	Scheduler   bool
 	// Audit keeps the log that Requests reads.

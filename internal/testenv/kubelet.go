@@ -36,18 +36,18 @@ type Kubelet struct {
 
 	mu   sync.Mutex
 	dead map[string]bool
-	// since is when each pod was first seen to be in its stage.
-	since map[stage]time.Time
+	// since is when each pod was first seen running, or terminating.
+	since map[podState]time.Time
 }
 
-type stage struct {
+type podState struct {
 	uid         types.UID
 	terminating bool
 }
 
 // Kubelet starts a Kubelet, which stops when the test ends.
 func (c *Cluster) Kubelet(t testing.TB) *Kubelet {
-	k := &Kubelet{api: c.Admin, queue: workqueue.NewTypedDelayingQueue[string](), dead: map[string]bool{}, since: map[stage]time.Time{}}
+	k := &Kubelet{api: c.Admin, queue: workqueue.NewTypedDelayingQueue[string](), dead: map[string]bool{}, since: map[podState]time.Time{}}
 	enqueue := func(o any) { k.queue.Add(cache.MetaObjectToName(o.(*corev1.Pod)).String()) }
 	var informer cache.Controller
 	k.pods, informer = cache.NewInformerWithOptions(cache.InformerOptions{
@@ -98,17 +98,17 @@ func (k *Kubelet) work(ctx context.Context) {
 	}
 }
 
-// sync takes a pod one step on, and returns when to look again, if at all.
+// sync makes the next change to a pod. It returns when to sync it again, or 0 for never.
 func (k *Kubelet) sync(ctx context.Context, pod *corev1.Pod) (time.Duration, error) {
-	spent, alive := k.timeInStage(pod)
+	spent, alive := k.timeInPodState(pod)
 	if !alive {
 		return 0, nil
 	}
 	pods := k.api.CoreV1().Pods(pod.Namespace)
 
 	if pod.DeletionTimestamp != nil {
-		delay, ever := delayOf(pod, ExitAfter)
-		if left := min(delay-spent, time.Until(pod.DeletionTimestamp.Time)); !ever || left > 0 {
+		delay, happens := delayOf(pod, ExitAfter)
+		if left := min(delay-spent, time.Until(pod.DeletionTimestamp.Time)); !happens || left > 0 {
 			return max(left, 0), nil
 		}
 		return 0, pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: &metav1.Preconditions{UID: &pod.UID}})
@@ -117,8 +117,8 @@ func (k *Kubelet) sync(ctx context.Context, pod *corev1.Pod) (time.Duration, err
 	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || PodReady(pod) {
 		return 0, nil
 	}
-	delay, ever := delayOf(pod, ReadyAfter)
-	ready := ever && spent >= delay
+	delay, happens := delayOf(pod, ReadyAfter)
+	ready := happens && spent >= delay
 	if !ready && pod.Status.Phase == corev1.PodRunning {
 		return max(delay-spent, 0), nil
 	}
@@ -128,20 +128,20 @@ func (k *Kubelet) sync(ctx context.Context, pod *corev1.Pod) (time.Duration, err
 	return 0, err
 }
 
-func (k *Kubelet) timeInStage(pod *corev1.Pod) (spent time.Duration, alive bool) {
+func (k *Kubelet) timeInPodState(pod *corev1.Pod) (spent time.Duration, alive bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.dead[pod.Spec.NodeName] {
 		return 0, false
 	}
-	s := stage{pod.UID, pod.DeletionTimestamp != nil}
+	s := podState{pod.UID, pod.DeletionTimestamp != nil}
 	if k.since[s].IsZero() {
 		k.since[s] = time.Now()
 	}
 	return time.Since(k.since[s]), true
 }
 
-func delayOf(pod *corev1.Pod, annotation string) (delay time.Duration, ever bool) {
+func delayOf(pod *corev1.Pod, annotation string) (delay time.Duration, happens bool) {
 	delay, _ = time.ParseDuration(pod.Annotations[annotation])
 	return delay, pod.Annotations[annotation] != Never
 }

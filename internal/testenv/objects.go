@@ -96,7 +96,7 @@ func Deployment(name string, replicas int32) *appsv1.Deployment {
 	}
 }
 
-// Budget builds a disruption budget in namespace "default" for the pods labelled app=app.
+// Budget builds a PodDisruptionBudget in namespace "default" for the pods labelled app=app.
 func Budget(app string, minAvailable int32) *policyv1.PodDisruptionBudget {
 	return &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: app},

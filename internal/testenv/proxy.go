@@ -21,11 +21,11 @@ import (
 // Interceptor answers a request itself, or has server answer it.
 type Interceptor func(w http.ResponseWriter, r *http.Request, server http.Handler)
 
-// Proxy stands between one client and the API server, to make trouble for it.
+// Proxy forwards one client's requests to the API server, and can delay or fail them.
 type Proxy struct {
 	Kubeconfig string
 
-	front       *httptest.Server
+	listener    *httptest.Server
 	interceptor atomic.Pointer[Interceptor]
 }
 
@@ -39,20 +39,20 @@ func (c *Cluster) Proxy(t testing.TB, kubeconfig string) *Proxy {
 
 	p := &Proxy{Kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
 	p.Intercept(nil)
-	p.front = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	p.listener = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		(*p.interceptor.Load())(w, r, server)
 	}))
-	p.front.EnableHTTP2, p.front.Config.ErrorLog = true, quiet
-	p.front.StartTLS()
+	p.listener.EnableHTTP2, p.listener.Config.ErrorLog = true, quiet
+	p.listener.StartTLS()
 	t.Cleanup(func() {
 		p.Cut()
-		p.front.Close()
+		p.listener.Close()
 	})
 
 	config := Must(clientcmd.LoadFromFile(kubeconfig))(t)
 	for _, cluster := range config.Clusters {
-		cluster.Server = p.front.URL
-		cluster.CertificateAuthorityData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.front.Certificate().Raw})
+		cluster.Server = p.listener.URL
+		cluster.CertificateAuthorityData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.listener.Certificate().Raw})
 	}
 	assert.NoError(t, clientcmd.WriteToFile(*config, p.Kubeconfig))
 	return p
@@ -69,5 +69,5 @@ func (p *Proxy) Intercept(i Interceptor) {
 // Cut breaks all connections and drops all requests, until the next Intercept.
 func (p *Proxy) Cut() {
 	p.Intercept(func(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) })
-	p.front.CloseClientConnections()
+	p.listener.CloseClientConnections()
 }

@@ -42,7 +42,7 @@ func (c *Cluster) reset() error {
 			return true
 		}
 		if c.options.Controllers {
-			// One that has yet to hear of its Deployment's end makes new pods.
+			// A controller that has not yet seen the deletion of a Deployment creates new pods.
 			time.Sleep(100 * time.Millisecond)
 		}
 		return false
@@ -81,23 +81,23 @@ type etcdReply struct {
 }
 
 func (c *Cluster) revision() (int64, error) {
-	reply, err := askEtcd(c.etcd+"/v3/kv/range", etcdRange{Key: []byte("/")})
+	reply, err := postToEtcd(c.etcd+"/v3/kv/range", etcdRange{Key: []byte("/")})
 	return reply.Header.Revision, err
 }
 
 func (c *Cluster) newKeys() ([][]byte, error) {
-	reply, err := askEtcd(c.etcd+"/v3/kv/range", etcdRange{Key: []byte("/registry/"), End: []byte("/registry0"), KeysOnly: true, CreatedSince: c.baseline + 1})
+	reply, err := postToEtcd(c.etcd+"/v3/kv/range", etcdRange{Key: []byte("/registry/"), End: []byte("/registry0"), KeysOnly: true, CreatedSince: c.baseline + 1})
 	var keys [][]byte
 	for _, item := range reply.Items {
-		if !selfMade(item.Key) {
+		if !ownedByControlPlane(item.Key) {
 			keys = append(keys, item.Key)
 		}
 	}
 	return keys, err
 }
 
-// selfMade objects are the control plane's own, though it makes them late.
-func selfMade(key []byte) bool {
+// ownedByControlPlane reports whether the control plane itself creates this object after its start.
+func ownedByControlPlane(key []byte) bool {
 	return slices.ContainsFunc([]string{
 		"leases/kube-system/apiserver-", "configmaps/kube-system/extension-apiserver-", "configmaps/kube-system/kube-apiserver-",
 		"serviceaccounts/default/default", "serviceaccounts/kube-system/default",
@@ -112,14 +112,14 @@ func (c *Cluster) deleteKeys(keys [][]byte) error {
 		for _, key := range batch {
 			txn.Success = append(txn.Success, etcdDelete{etcdRange{Key: key}})
 		}
-		if _, err := askEtcd(c.etcd+"/v3/kv/txn", txn); err != nil {
+		if _, err := postToEtcd(c.etcd+"/v3/kv/txn", txn); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func askEtcd[T etcdRange | etcdTransaction | etcdPut](url string, question T) (reply etcdReply, err error) {
+func postToEtcd[T etcdRange | etcdTransaction | etcdPut](url string, question T) (reply etcdReply, err error) {
 	body, err := json.Marshal(question)
 	if err != nil {
 		return reply, err

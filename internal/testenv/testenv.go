@@ -13,7 +13,7 @@ import (
 	"node-recycler/internal/testenv/assert"
 )
 
-// Patience is how long a wait may take before it fails, on a crowded machine.
+// Patience is the timeout of every wait. It is long, because the machine may be busy.
 const Patience = 90 * time.Second
 
 // Need skips the test if one of the programs is not on PATH. With
@@ -35,7 +35,7 @@ func Need(t testing.TB, programs ...string) {
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
 	if !await(done) {
-		t.Fatalf("waited %s in vain for %s", Patience, what)
+		t.Fatalf("timed out after %s while waiting for %s", Patience, what)
 	}
 }
 
@@ -56,7 +56,7 @@ var idle struct {
 	clusters []*Cluster
 }
 
-// Shared lends the test a clean cluster of its own, and starts one only if none
+// Shared gives the test a clean cluster of its own, and starts one only if none
 // with these options is idle. The package's TestMain must call Main.
 func Shared(t testing.TB, o Options) *Cluster {
 	t.Helper()
@@ -77,8 +77,8 @@ func Shared(t testing.TB, o Options) *Cluster {
 	return c
 }
 
-// launching lets one cluster start at a time. Several would starve each other,
-// and one may fall idle in the meantime.
+// launching lets one cluster start at a time. Several would compete for the CPU,
+// and another cluster may become idle in the meantime.
 var launching sync.Mutex
 
 func takeOrLaunch(t testing.TB, o Options) *Cluster {

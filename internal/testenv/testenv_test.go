@@ -13,7 +13,7 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(Main(m)) }
 
-func TestBigNodeIsAsBigAsGKEs(t *testing.T) {
+func TestBigNodeHasTheSizeOfAGKENode(t *testing.T) {
 	if size := len(Must(json.Marshal(BigNode("gke-production-preemptible-pool-1a2b3c4d-x7k2")))(t)); size < 9000 || size > 10000 {
 		t.Errorf("a big Node has %d bytes, want about 9500", size)
 	}
@@ -40,7 +40,7 @@ func TestWorkloadsRunAndAResetClearsThem(t *testing.T) {
 		web.Spec.Template.Annotations[ReadyAfter] = "200ms"
 		Must(c.Admin.AppsV1().Deployments("default").Create(ctx, web, metav1.CreateOptions{}))(t)
 		Must(c.Admin.PolicyV1().PodDisruptionBudgets("default").Create(ctx, Budget("web", 1), metav1.CreateOptions{}))(t)
-		Eventually(t, "the budget to allow one of two ready pods", func() bool {
+		Eventually(t, "the PDB to allow one of two ready pods", func() bool {
 			return Must(c.Admin.PolicyV1().PodDisruptionBudgets("default").Get(ctx, "web", metav1.GetOptions{}))(t).Status.DisruptionsAllowed == 1
 		})
 		c.Reset(t)
@@ -62,5 +62,5 @@ func TestWorkloadsRunAndAResetClearsThem(t *testing.T) {
 		t.Error("a pod that never exits, or is on a dead node, has gone")
 	}
 	kubelet.SetDead("b", false)
-	Eventually(t, "the revived node's pod to go", func() bool { return named("stranded") == 0 })
+	Eventually(t, "the pod to be removed once its kubelet runs again", func() bool { return named("stranded") == 0 })
 }

@@ -1,5 +1,5 @@
 // Package asg stands in for AWS in tests, on loopback: moto for EC2, Auto Scaling
-// and SQS, AWS's own mock for instance metadata, and a front that answers the
+// and SQS, AWS's own mock for instance metadata, and a proxy that answers the
 // lifecycle calls, which moto lacks. It knows nothing of the controller.
 package asg
 
@@ -39,7 +39,7 @@ var moto struct {
 
 // AWS is one test's view of AWS. Its methods are safe for concurrent use.
 type AWS struct {
-	// URL is the front's: the endpoint for the code under test.
+	// URL is the proxy's: the endpoint for the code under test.
 	URL string
 	// These clients go straight to moto: unrecorded, and never made to fail.
 	EC2     *ec2.Client
@@ -55,7 +55,7 @@ type AWS struct {
 	actions  map[string]*action // by token
 }
 
-// Start returns a new front to the shared moto, which it starts if need be. It
+// Start returns a new proxy to the shared moto, which it starts if need be. It
 // skips the test if moto_server is missing. Call Stop from TestMain.
 func Start(t testing.TB) *AWS {
 	t.Helper()
@@ -68,12 +68,12 @@ func Start(t testing.TB) *AWS {
 		EC2: ec2.NewFromConfig(cfg), Scaling: autoscaling.NewFromConfig(cfg), SQS: sqs.NewFromConfig(cfg),
 		t: t, failures: map[string]*Failure{}, hooks: map[string]Queue{}, actions: map[string]*action{},
 	}
-	front := httptest.NewServer(a.front(motoURL))
+	proxy := httptest.NewServer(a.handler(motoURL))
 	t.Cleanup(func() {
-		front.CloseClientConnections() // or a long poll would hold up Close
-		front.Close()
+		proxy.CloseClientConnections() // Otherwise Close would wait for a long poll.
+		proxy.Close()
 	})
-	a.URL = front.URL
+	a.URL = proxy.URL
 	return a
 }
 

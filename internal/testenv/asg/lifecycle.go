@@ -66,7 +66,7 @@ func (a *AWS) HookTerminations(group string, q Queue) {
 	a.hooks[group] = q
 }
 
-// Expire lets an action time out: further answers to it are turned down.
+// Expire lets an action time out: later heartbeats and completions are refused.
 func (a *AWS) Expire(c Action) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -86,7 +86,7 @@ func (a *AWS) Progress(instance string) Progress {
 	return latest.Progress
 }
 
-// answer passes to moto whatever a lifecycle hook has no part in.
+// answer handles the requests that concern a lifecycle hook, and forwards all others to moto.
 func (a *AWS) answer(w http.ResponseWriter, r *http.Request, call Call, proxy http.Handler) {
 	var problem string
 	switch call.Action {
@@ -103,7 +103,7 @@ func (a *AWS) answer(w http.ResponseWriter, r *http.Request, call Call, proxy ht
 		answer := httptest.NewRecorder()
 		proxy.ServeHTTP(answer, r)
 		w.WriteHeader(answer.Code)
-		_, _ = fmt.Fprint(w, a.showWaiting(answer.Body.String()))
+		_, _ = fmt.Fprint(w, a.markWaiting(answer.Body.String()))
 		return
 	default:
 		proxy.ServeHTTP(w, r)
@@ -122,7 +122,7 @@ func (a *AWS) answerAction(ctx context.Context, call Call) (problem string) {
 		return "No active Lifecycle Action found with instance ID " + call.Params.Get("InstanceId")
 	}
 	if call.Action == Complete && !c.Launch {
-		// This fails for an instance that a test has made up or already terminated, which is as good.
+		// This fails for an instance that a test has made up or already terminated. The error does not matter.
 		_, _ = a.Scaling.TerminateInstanceInAutoScalingGroup(context.WithoutCancel(ctx), &autoscaling.TerminateInstanceInAutoScalingGroupInput{
 			InstanceId: &c.Instance, ShouldDecrementDesiredCapacity: sdk.Bool(false),
 		})
@@ -186,8 +186,8 @@ func (a *AWS) waits(instance string) bool {
 	return false
 }
 
-// showWaiting corrects moto's list of instances for those that a hook holds.
-func (a *AWS) showWaiting(list string) string {
+// markWaiting corrects moto's list of instances for those that a hook holds.
+func (a *AWS) markWaiting(list string) string {
 	members := strings.SplitAfter(list, "</member>")
 	for k, member := range members {
 		_, rest, _ := strings.Cut(member, "<InstanceId>")

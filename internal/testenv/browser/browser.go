@@ -23,7 +23,7 @@ type Chromium struct {
 	answers  *bufio.Reader
 	session  string
 	id       int
-	// Complaints are what the browser logged: policy violations, errors, failed loads.
+	// Complaints are the browser's log entries: policy violations, errors, failed loads.
 	Complaints []string
 }
 

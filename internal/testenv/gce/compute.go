@@ -58,7 +58,7 @@ type Group struct {
 	// Stockout keeps replacements from coming, until it is cleared.
 	Stockout bool
 
-	owed []VM
+	pendingRebuilds []VM
 }
 
 // Deletion is a VM that was really deleted through the API.
@@ -174,7 +174,7 @@ func (c *Compute) Update(name string, change func(*VM)) bool {
 }
 
 // Remove takes a VM away as the autoscaler does: its group shrinks, nothing is
-// rebuilt, and neither hooks nor Deletions hear of it.
+// rebuilt, and no hook is called, and Deletions does not list it.
 func (c *Compute) Remove(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -191,10 +191,10 @@ func (c *Compute) UpdateGroup(name string, change func(*Group)) {
 	defer c.mu.Unlock()
 	g := c.group(name)
 	change(g)
-	for _, old := range g.owed {
+	for _, old := range g.pendingRebuilds {
 		c.after(0, func() { c.rebuild(old) })
 	}
-	g.owed = nil
+	g.pendingRebuilds = nil
 }
 
 // OnDelete calls hook once a VM is gone, and before its replacement comes.
@@ -210,7 +210,7 @@ func (c *Compute) Deletions() []Deletion {
 	return slices.Clone(c.deletions)
 }
 
-// after runs do later and unlocked, unless c is closed first. Hold the lock.
+// after runs do later without the lock, unless c is closed first. The caller must hold the lock.
 func (c *Compute) after(d time.Duration, do func()) {
 	if c.stopped {
 		return
@@ -224,14 +224,14 @@ func (c *Compute) after(d time.Duration, do func()) {
 	})
 }
 
-// rebuild brings a VM back under its name with a new id, if its group wants it.
+// rebuild brings a VM back under its name with a new id, if its group is below its target size.
 func (c *Compute) rebuild(old VM) {
 	var hook func(old, replacement VM)
 	vm := old
 	c.locked(func() {
 		g := c.group(old.Group)
 		if g.Stockout {
-			g.owed = append(g.owed, old)
+			g.pendingRebuilds = append(g.pendingRebuilds, old)
 			return
 		}
 		size := 0

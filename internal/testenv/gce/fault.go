@@ -50,7 +50,7 @@ func (c *Compute) SetRole(permissions []string) {
 	c.locked(func() { c.role = slices.Clone(permissions) })
 }
 
-// Fault spoils the requests that it matches.
+// Fault makes the requests that it matches fail.
 type Fault struct {
 	// What it matches. An empty field matches all, and Times 0 is every time.
 	Verb  Verb
@@ -59,7 +59,7 @@ type Fault struct {
 	Skip  int    // matching requests to let through first
 	Times int
 
-	// Apply carries the request out first, so that only the reply is spoilt.
+	// Apply carries the request out first, so that only the reply fails.
 	Apply bool
 
 	// What happens: the first of these that is set.

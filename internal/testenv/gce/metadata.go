@@ -27,13 +27,13 @@ type Metadata struct {
 
 	server *httptest.Server
 
-	mu        sync.Mutex
-	changed   chan struct{} // closed, and made anew, at every change
-	values    map[string]string
-	statuses  map[string]int
-	requests  map[string]int
-	hidden    bool
-	impatient bool
+	mu            sync.Mutex
+	changed       chan struct{} // closed, and made anew, at every change
+	values        map[string]string
+	statuses      map[string]int
+	requests      map[string]int
+	hidden        bool
+	answersAtOnce bool
 }
 
 // NewMetadata starts the server of a VM that has no notice, and that stops for
@@ -88,7 +88,7 @@ func (m *Metadata) Fail(key string, status int) { m.change(func() { m.statuses[k
 func (m *Metadata) Hide(hidden bool) { m.change(func() { m.hidden = hidden }) }
 
 // AnswerAtOnce makes the server ignore wait_for_change.
-func (m *Metadata) AnswerAtOnce() { m.change(func() { m.impatient = true }) }
+func (m *Metadata) AnswerAtOnce() { m.change(func() { m.answersAtOnce = true }) }
 
 // Requests counts the requests for a key so far.
 func (m *Metadata) Requests(key string) int {
@@ -107,17 +107,17 @@ func (m *Metadata) lookUp(key string) metadataAnswer {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	value, ok := m.values[key]
-	hideable := key == Preempted || key == MaintenanceEvent || key == UpcomingMaintenance || key == OnHostMaintenance
+	canBeHidden := key == Preempted || key == MaintenanceEvent || key == UpcomingMaintenance || key == OnHostMaintenance
 	switch {
 	case m.statuses[key] != 0:
 		return metadataAnswer{status: m.statuses[key], value: value}
-	case !ok, m.hidden && hideable:
+	case !ok, m.hidden && canBeHidden:
 		return metadataAnswer{status: http.StatusNotFound, value: "Not Found\n"}
 	}
 	hash := fnv.New64a()
 	_, _ = io.WriteString(hash, value)
 	a := metadataAnswer{status: http.StatusOK, value: value, etag: strconv.FormatUint(hash.Sum64(), 16)}
-	if !m.impatient {
+	if !m.answersAtOnce {
 		a.changed = m.changed
 	}
 	return a

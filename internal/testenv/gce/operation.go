@@ -101,7 +101,7 @@ func (c *Compute) deleteInstance(r *http.Request) reply {
 	return success(op.wire())
 }
 
-// finish ends an operation whose time has come. Hold the lock.
+// finish ends an operation that is due. The caller must hold the lock.
 func (c *Compute) finish(op *operation) {
 	if c.held || !op.due || op.done {
 		return

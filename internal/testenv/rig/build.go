@@ -51,8 +51,8 @@ var build = sync.OnceValues(func() (string, error) {
 	return path, nil
 })
 
-// dependOnSources shows "go test" the files that only children read, or it would
-// reuse a result from before they changed.
+// dependOnSources makes "go test" notice the files that only child processes read.
+// Otherwise it would reuse a cached result after they have changed.
 func dependOnSources(root string) error {
 	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		switch {

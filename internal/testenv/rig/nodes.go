@@ -19,7 +19,7 @@ import (
 )
 
 // Due is an age at which a preemptible VM is retired at once with the default
-// settings. So near its deadline the drain forces, unless FORCE_WITHIN=0.
+// settings. It is so near its deadline that the drain overrides PDBs, unless FORCE_WITHIN=0.
 const Due = 24*time.Hour - 9*time.Minute
 
 const poolLabel = "cloud.google.com/gke-nodepool"
@@ -53,7 +53,7 @@ func (r *Rig) Add(machines ...Machine) []gce.VM {
 	return vms
 }
 
-// AddNode is Add for a plain machine.
+// AddNode is Add for one machine in the default pool.
 func (r *Rig) AddNode(name string, age time.Duration) gce.VM {
 	r.T.Helper()
 	return r.Add(Machine{Name: name, Age: age})[0]
@@ -156,7 +156,7 @@ func (r *Rig) Retirement(name string) fleet.Retirement {
 	return *cmp.Or(r.State(name).Retirement, &fleet.Retirement{})
 }
 
-// Phase is how far a node has come. One that is gone is Idle.
+// Phase returns the stored phase of a node. It is Idle if the Node is gone.
 func (r *Rig) Phase(name string) fleet.Phase {
 	r.T.Helper()
 	return (&fleet.Node{Marks: fleet.Marks{State: r.State(name)}}).Phase()

@@ -24,7 +24,7 @@ type Process struct {
 	address string
 }
 
-// Result is what a command left behind.
+// Result is the exit code and the output of a command.
 type Result struct {
 	Code           int
 	Stdout, Stderr string

@@ -22,14 +22,14 @@ const (
 	Complete  = "CompleteLifecycleAction"
 )
 
-// Call is a request that reached the front.
+// Call is a request that reached the proxy.
 type Call struct {
 	Action string
 	Params url.Values // empty for SQS
 	At     time.Time
 }
 
-// Failure is an error for the front to answer with.
+// Failure is an error for the proxy to answer with.
 type Failure struct {
 	Status  int
 	Code    string
@@ -44,7 +44,7 @@ type Failure struct {
 // Denied is the answer to a role that lacks a permission.
 func Denied() Failure { return Failure{Status: http.StatusForbidden, Code: "AccessDenied"} }
 
-// Unavailable is a passing fault of the service.
+// Unavailable is a transient fault of the service.
 func Unavailable() Failure {
 	return Failure{Status: http.StatusServiceUnavailable, Code: "ServiceUnavailable"}
 }
@@ -76,7 +76,7 @@ func (a *AWS) Calls(action string) []Call {
 	return calls
 }
 
-func (a *AWS) front(motoURL string) http.Handler {
+func (a *AWS) handler(motoURL string) http.Handler {
 	target, err := url.Parse(motoURL)
 	a.must(err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
