@@ -71,3 +71,22 @@ func (p *Proxy) Cut() {
 	p.Intercept(func(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) })
 	p.listener.CloseClientConnections()
 }
+
+// Hold keeps the requests that match from reaching the API server, until release
+// is called or the client gives up. held counts them. It replaces any Interceptor.
+func (p *Proxy) Hold(match func(*http.Request) bool) (held func() int, release func()) {
+	var count atomic.Int32
+	released := make(chan struct{})
+	p.Intercept(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if match(r) {
+			count.Add(1)
+			select {
+			case <-released:
+			case <-r.Context().Done():
+				return
+			}
+		}
+		server.ServeHTTP(w, r)
+	})
+	return func() int { return int(count.Load()) }, func() { close(released) }
+}
