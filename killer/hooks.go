@@ -2,113 +2,96 @@ package killer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/killer/events"
+	"node-recycler/killer/queue"
+	"node-recycler/killer/retire"
 )
 
-const (
-	// hookOvertime is how long past a drain's time heartbeats go on, so that a
-	// drain which cannot even start does not hold an instance for two days.
-	hookOvertime = 15 * time.Minute
-)
+// Hooks answers Auto Scaling lifecycle actions. Both methods fail with
+// fleet.ErrGone if the action has been completed or has expired.
+type Hooks interface {
+	Heartbeat(ctx context.Context, hook fleet.Hook) error
+	Complete(ctx context.Context, hook fleet.Hook) error
+}
 
-// answer is the task of one lifecycle action that we owe. It reads how far the
-// node has come from the cache, so it needs no retirement to be running.
-type answer struct {
-	*Killer
+// hookTask sends heartbeats for one lifecycle action in the ledger, and completes
+// it. It reads the node's progress from the cache, so it needs no running retirement.
+type hookTask struct {
 	hook     fleet.Hook
-	beat     time.Time
+	hooks    Hooks
+	settings *plan.Settings
+	nodes    retire.Nodes
+	ledger   retire.Ledger
+	now      func() time.Time
+	events   events.Recorder
+
+	lastHeartbeat time.Time
+	// The task runs on every reconcile, so it keeps its own backoff.
 	failures int
 	retryAt  time.Time
 }
 
-func (a *answer) step(ctx context.Context) (time.Time, error) {
-	now := a.now()
-	if !slices.ContainsFunc(a.Cluster.Ledger().Hooks, a.is) {
-		return finished, nil
+func (t *hookTask) step(ctx context.Context) (time.Time, error) {
+	now, same := t.now(), func(hook fleet.Hook) bool { return hook.Key() == t.hook.Key() }
+	if !slices.ContainsFunc(t.ledger.Ledger().Hooks, same) {
+		return queue.Finished, nil
 	}
-	if now.Before(a.retryAt) {
-		return a.retryAt, nil
+	if now.Before(t.retryAt) {
+		return t.retryAt, nil
 	}
-	n := a.Cluster.Node(a.hook.Node)
-	if n != nil && n.InstanceID != a.hook.Instance {
+	n := t.nodes.Node(t.hook.Node)
+	if n != nil && n.InstanceID != t.hook.Instance {
 		n = nil
 	}
-	due, expires := a.due(n, now), a.hook.Expires()
+	due, expires := t.settings.CompleteHookAt(t.hook, n, now), t.hook.Expires()
 	var err error
 	switch {
 	case !now.Before(expires):
 	case !due.IsZero() && !now.Before(due):
-		if err = a.Hooks.Complete(ctx, a.hook); err == nil {
-			a.emit(n, fleet.Event{
+		if err = t.hooks.Complete(ctx, t.hook); err == nil {
+			t.events.Emit(n, fleet.Event{
 				Reason: fleet.ReasonHookCompleted, Kind: fleet.ASGLifecycle, Source: fleet.SourceSQS,
-				Message: fmt.Sprintf("Sent CONTINUE to lifecycle hook %s for %s", a.hook.Name, a.hook.Instance),
+				Message: fmt.Sprintf("Sent CONTINUE to lifecycle hook %s for %s", t.hook.Name, t.hook.Instance),
 			})
 		}
 	default:
-		next, active := a.heartbeat(ctx, n)
-		if active {
+		if next, active := t.heartbeat(ctx, n); active {
 			return fleet.Earliest(next, due, expires), nil
 		}
 	}
-	if err = ignoreGone(err); err == nil {
-		err = a.Cluster.UpdateLedger(ctx, func(l *fleet.Ledger) { l.Hooks = slices.DeleteFunc(l.Hooks, a.is) })
+	if err = fleet.IgnoreGone(err); err == nil {
+		err = t.ledger.UpdateLedger(ctx, func(l *fleet.Ledger) { l.Hooks = slices.DeleteFunc(l.Hooks, same) })
 	}
-	if err != nil {
-		a.retrying(ctx, n, "complete lifecycle hook "+a.hook.Name+" for "+a.hook.Instance, err)
-		a.failures++
-		a.retryAt = a.now().Add(backoff(a.failures, err))
-		return a.retryAt, nil
+	if err == nil {
+		return queue.Finished, nil
 	}
-	return finished, nil
-}
-
-func (a *answer) is(hook fleet.Hook) bool { return hook.Key() == a.hook.Key() }
-
-// due is when to send CONTINUE, or zero if that cannot be said yet.
-func (a *answer) due(n *fleet.Node, now time.Time) time.Time {
-	policy := &a.Settings.Notices
-	switch {
-	case a.hook.Launch && (n == nil || !n.Ready):
-		return time.Time{}
-	case a.hook.Launch, n == nil, !n.Scope.Filtered, !policy.ActsOn(fleet.ASGLifecycle, fleet.SourceSQS):
-		return now
-	}
-	switch r := n.State.Retirement; {
-	case r == nil, r.Phase != fleet.Waiting && r.Phase != fleet.Releasing:
-	case !r.Drained.IsZero():
-		return r.Drained.Add(policy.HookDelay)
-	case policy.CordonOnly:
-		return r.Started.Add(policy.HookDelay)
-	}
-	return time.Time{}
+	t.events.Retrying(ctx, n, "complete lifecycle hook "+t.hook.Name+" for "+t.hook.Instance, err)
+	t.failures++
+	t.retryAt = t.now().Add(queue.Backoff(t.failures, err))
+	return t.retryAt, nil
 }
 
 // heartbeat keeps a terminate hook from timing out while its node drains. It
 // returns when the next is due, and whether the action is still active.
-func (a *answer) heartbeat(ctx context.Context, n *fleet.Node) (time.Time, bool) {
-	policy := &a.Settings.Notices
-	if a.hook.Launch {
+func (t *hookTask) heartbeat(ctx context.Context, n *fleet.Node) (next time.Time, active bool) {
+	now, interval := t.now(), t.settings.Notices.HeartbeatInterval
+	if t.hook.Launch || now.After(t.settings.LastHeartbeat(t.hook, n)) {
 		return time.Time{}, true
 	}
-	limit := policy.HeartbeatUntil
-	if limit == 0 {
-		limit = a.Settings.DrainTimeout(n, fleet.ASGLifecycle) + policy.HookDelay + hookOvertime
-	}
-	now := a.now()
-	if now.Sub(a.hook.Seen) > limit {
-		return time.Time{}, true
-	}
-	if !now.Before(a.beat.Add(policy.HeartbeatInterval)) {
-		a.beat = now
-		err := a.Hooks.Heartbeat(ctx, a.hook)
-		if err != nil && ignoreGone(err) == nil {
+	if !now.Before(t.lastHeartbeat.Add(interval)) {
+		t.lastHeartbeat = now
+		err := t.hooks.Heartbeat(ctx, t.hook)
+		if errors.Is(err, fleet.ErrGone) {
 			return time.Time{}, false
 		}
-		a.retrying(ctx, n, "send a heartbeat to lifecycle hook "+a.hook.Name, err)
+		t.events.Retrying(ctx, n, "send a heartbeat to lifecycle hook "+t.hook.Name, err)
 	}
-	return a.beat.Add(policy.HeartbeatInterval), true
+	return t.lastHeartbeat.Add(interval), true
 }

@@ -1,39 +1,63 @@
-// Package killer is the controller: a loop that plans for the whole fleet, and
-// the retirement that carries out each plan. It reaches the cluster, the clouds
-// and the time only through the interfaces in ports.go, and reports only by
-// fleet.Event. It is not offered as a library.
+// Package killer is the controller's loop. It plans for all nodes whenever
+// something changes, and gives the resulting work to tasks. It reaches the cluster,
+// the clouds and the clock only through Options, and is not offered as a library.
 //
-// The loop (pass.go) decides and never waits for I/O. All I/O happens in tasks
-// (tasks.go): step functions that say when they next want to run. To follow a
-// node on its way out, read begin.go, retirement.go, drain.go, evict.go,
-// release.go and finish.go.
+// To follow one node out of service, read retire/retire.go.
 package killer
 
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
+	"node-recycler/killer/events"
+	"node-recycler/killer/queue"
+	"node-recycler/killer/restore"
+	"node-recycler/killer/retire"
+	"node-recycler/killer/vmcache"
 )
 
 const (
-	// pulse is the longest that the loop waits, so that silence means trouble.
-	pulse      = 30 * time.Second
-	stuckAfter = 4 * pulse
-	// Changes come in bursts, so a pass waits a moment for the rest: longer if
-	// passes are slow, so that on a large fleet they leave time for the work.
-	leastGather = 10 * time.Millisecond
-	mostGather  = 100 * time.Millisecond
+	// maxWait is the longest that the loop waits, so that Stuck can tell if it has stopped.
+	maxWait    = 30 * time.Second
+	stuckAfter = 4 * maxWait
+	// Changes come in bursts, so the loop waits a moment before it reconciles. It
+	// waits longer if reconciling is slow, to leave CPU time for the tasks.
+	minDebounce = 10 * time.Millisecond
+	maxDebounce = 100 * time.Millisecond
 )
+
+// The jobs of the queue's tasks, in the order in which they start.
+const (
+	retireJob = iota
+	hookJob
+	lookupJob
+	storePlansJob
+	restoreJob
+	ledgerJob
+	groupSizesJob
+)
+
+// Cluster is the Kubernetes side.
+type Cluster interface {
+	retire.Nodes
+	retire.Pods
+	retire.Ledger
+}
+
+// Clock is the only way in which the controller reads the time or waits.
+type Clock interface {
+	Now() time.Time
+	After(d time.Duration) <-chan time.Time
+}
 
 // Options are what a Killer works with.
 type Options struct {
 	Settings *plan.Settings
-	// Interval is how often the clouds are surveyed, and all is planned anew.
+	// Interval is how often all VMs are looked up again.
 	Interval time.Duration
 	DryRun   bool
 
@@ -43,63 +67,76 @@ type Options struct {
 	Clock   Clock
 
 	// Preflight says why a retirement of this node could not be finished.
-	Preflight func(ctx context.Context, n *fleet.Node, release bool) error
+	Preflight func(ctx context.Context, n *fleet.Node, deletesVM bool) error
 	// Record takes every event. It must not block.
 	Record func(fleet.Event)
 	// NewRequestID returns a random UUID.
 	NewRequestID func() string
-	// Sequential runs everything within Step, in a fixed order, for simulation.
+
+	// Sequential runs all tasks within Step, in a fixed order, for the simulator.
 	Sequential bool
+	// WithTimeout is context.WithTimeout, unless the simulator sets it.
+	WithTimeout func(context.Context, time.Duration) (context.Context, context.CancelFunc)
 }
 
-// Killer plans and retires nodes. All that it holds can be lost: what matters
-// is on the Nodes and in the ledger.
+// Killer plans and retires nodes. Everything that it holds in memory can be
+// rebuilt from the Nodes and the ledger.
 type Killer struct {
-	Options
+	options Options
+	events  events.Recorder
+	queue   *queue.Queue
+	vms     *vmcache.Cache
+	nodes   *restore.Nodes
 
-	tasks     *tasks
-	sightings sightings
-	starts    starts
-	backlog   backlog
-	outcomes  outcomes
-	// Evictions for a notice that cannot wait never queue behind other work. Wider
-	// lanes would only queue at the API server, ahead of our own lease.
-	urgent, routine, bulk lane
+	retire        *retire.Options
+	plans         *planWriter
+	ledger        *ledgerWriter
+	restoreLedger *restore.Ledger
 
 	wake     chan struct{}
 	dirty    atomic.Bool
 	latest   atomic.Pointer[plan.Result]
 	lastStep atomic.Int64
 
-	// The rest belongs to the loop.
-	planner            *plan.Planner
-	announced          announced
-	steering           string
-	nextPass, nextTick time.Time
-	gather             time.Duration
+	// Only the loop uses the rest.
+	planner                 *plan.Planner
+	announcer               announcer
+	steeringID              string
+	nextReconcile, nextTick time.Time
+	debounce                time.Duration
 }
 
 // New returns a Killer that has not done anything yet.
 func New(o Options) *Killer {
-	k := &Killer{Options: o, planner: plan.New(o.Settings), wake: make(chan struct{}, 1)}
-	k.tasks = &tasks{clock: o.Clock, sequential: o.Sequential, stepped: k.signal, missed: k.replan, all: map[taskKey]*task{}}
-	if !o.Sequential {
-		k.urgent, k.routine, k.bulk = make(lane, 128), make(lane, 32), make(lane, 8)
+	if o.WithTimeout == nil {
+		o.WithTimeout = context.WithTimeout
 	}
-	k.sightings.maintenance = o.Settings.Notices.Scheduled
-	k.lastStep.Store(o.Clock.Now().Unix())
+	k := &Killer{options: o, planner: plan.New(o.Settings), wake: make(chan struct{}, 1)}
+	k.events = events.Recorder{Now: k.now, Sink: k.record}
+	k.announcer.events = k.events
+	k.queue = &queue.Queue{Now: k.now, Sequential: o.Sequential, Stepped: k.wakeUp}
+	k.vms = &vmcache.Cache{Clouds: o.Clouds, Unmanaged: o.Settings.Notices.Scheduled, Now: k.now, Events: k.events, Changed: k.Changed}
+	k.nodes = &restore.Nodes{Nodes: o.Cluster, Settings: o.Settings, Now: k.now, Events: k.events}
+	k.restoreLedger = &restore.Ledger{Cache: o.Cluster, Now: k.now, Events: k.events}
+	k.plans = &planWriter{settings: o.Settings, nodes: k.nodes, parallel: o.Cluster.Parallel, now: k.now, events: k.events, replan: k.replan}
+	k.ledger = &ledgerWriter{cache: o.Cluster, nodes: k.nodes, vms: k.vms, now: k.now, events: k.events}
+	k.retire = &retire.Options{
+		Settings: o.Settings, Starts: &retire.Starts{}, Nodes: k.nodes, Pods: o.Cluster, Ledger: o.Cluster, VMs: k.vms, Events: k.events,
+		Preflight: o.Preflight, NewRequestID: o.NewRequestID, Now: k.now, WithTimeout: o.WithTimeout, Replan: k.replan,
+	}
+	k.lastStep.Store(k.now().Unix())
 	return k
 }
 
-// Run works until ctx ends, and returns once nothing is in flight any more.
+// Run works until ctx ends, and returns once no request is in flight.
 func (k *Killer) Run(ctx context.Context) {
-	defer k.tasks.running.Wait()
+	defer k.queue.Wait()
 	for ctx.Err() == nil {
 		next := k.Step(ctx)
 		select {
 		case <-ctx.Done():
 		case <-k.wake:
-		case <-k.Clock.After(min(next.Sub(k.Clock.Now()), pulse)):
+		case <-k.options.Clock.After(min(next.Sub(k.now()), maxWait)):
 		}
 	}
 }
@@ -108,28 +145,28 @@ func (k *Killer) Run(ctx context.Context) {
 func (k *Killer) Step(ctx context.Context) time.Time {
 	now := k.now()
 	k.lastStep.Store(now.Unix())
-	if !now.Before(k.nextPass) {
+	if !now.Before(k.nextReconcile) {
 		k.dirty.Store(false)
-		k.nextPass = k.pass(now)
-		k.gather = min(max(4*k.now().Sub(now), leastGather), mostGather)
+		k.nextReconcile = k.reconcile(now)
+		k.debounce = min(max(4*k.now().Sub(now), minDebounce), maxDebounce)
 	}
-	k.tasks.launch(ctx)
+	k.queue.Run(ctx)
 	if k.dirty.Load() {
-		k.nextPass = fleet.Earliest(k.nextPass, k.now().Add(k.gather))
+		k.nextReconcile = fleet.Earliest(k.nextReconcile, k.now().Add(k.debounce))
 	}
-	return fleet.Earliest(k.nextPass, k.tasks.nextDue())
+	return fleet.Earliest(k.nextReconcile, k.queue.NextDue())
 }
 
-// Changed tells the loop that a Node has changed, or with "" the ledger.
+// Changed tells the loop that a Node has changed, or with "" something else.
 func (k *Killer) Changed(node string) {
-	k.tasks.hurry(taskKey{retireJob, node})
+	k.enqueue(node)
 	k.replan()
 }
 
 // PodsChanged tells a node's drain that its pods have changed.
 func (k *Killer) PodsChanged(node string) {
-	k.tasks.hurry(taskKey{retireJob, node})
-	k.signal()
+	k.queue.Enqueue(queue.Key{Job: retireJob, Name: node})
+	k.wakeUp(false)
 }
 
 // Plan returns the plan as of now, or nil before the first.
@@ -138,51 +175,39 @@ func (k *Killer) Plan() *plan.Result {
 	if latest == nil {
 		return nil
 	}
-	// Whatever changes a plan, time included, makes the loop plan again.
+	// It is still current, because the loop plans again whenever the plan would change.
 	res := *latest
 	res.Now = k.now()
 	return &res
 }
 
-// Stuck returns an error if the loop has stopped turning.
+// Stuck returns an error if the loop has stopped running.
 func (k *Killer) Stuck() error {
 	if silent := k.now().Sub(time.Unix(k.lastStep.Load(), 0)); silent > stuckAfter {
-		return fmt.Errorf("the loop has not turned for %s", silent.Round(time.Second))
+		return fmt.Errorf("the loop has not run for %s", silent.Round(time.Second))
 	}
 	return nil
 }
 
-func (k *Killer) now() time.Time { return k.Clock.Now().UTC() }
+func (k *Killer) now() time.Time { return k.options.Clock.Now().UTC() }
 
-func (k *Killer) replan() {
-	k.dirty.Store(true)
-	k.signal()
-}
+func (k *Killer) replan() { k.wakeUp(true) }
 
-func (k *Killer) signal() {
+// wakeUp wakes the loop, so that it starts what is due and perhaps plans again.
+func (k *Killer) wakeUp(replan bool) {
+	if replan {
+		k.dirty.Store(true)
+	}
 	select {
 	case k.wake <- struct{}{}:
 	default:
 	}
 }
 
-// lane bounds how many requests of one sort are in flight. A nil lane runs them
-// one by one.
-type lane chan struct{}
-
-// each calls f for 0 to n-1, and returns when all calls have.
-func (l lane) each(n int, f func(i int)) {
-	var wg sync.WaitGroup
-	for i := range n {
-		if l == nil {
-			f(i)
-			continue
-		}
-		l <- struct{}{}
-		wg.Go(func() {
-			defer func() { <-l }()
-			f(i)
-		})
+func (k *Killer) record(e fleet.Event) {
+	k.options.Record(e)
+	if e.Reason == fleet.ReasonEnded {
+		k.ledger.addOutcome(e)
+		k.queue.Add(queue.Key{Job: ledgerJob}, k.ledger.step)
 	}
-	wg.Wait()
 }

@@ -26,3 +26,15 @@ type BlockedError struct {
 }
 
 func (e *BlockedError) Error() string { return "blocked by " + e.By }
+
+// Permanent reports whether the same request would fail again until a person
+// changes something.
+func Permanent(err error) bool { return errors.Is(err, ErrRefused) || errors.Is(err, ErrDenied) }
+
+// IgnoreGone returns nil for ErrGone, and any other error as it is.
+func IgnoreGone(err error) error {
+	if errors.Is(err, ErrGone) {
+		return nil
+	}
+	return err
+}

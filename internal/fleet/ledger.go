@@ -73,6 +73,11 @@ type Replacement struct {
 	By string `json:"by,omitempty"`
 }
 
+// SameVM reports whether two records are for the same deleted VM.
+func (r Replacement) SameVM(other Replacement) bool {
+	return r.UID == other.UID && r.Instance == other.Instance
+}
+
 // Hook is an Auto Scaling lifecycle action that we owe.
 type Hook struct {
 	Instance string    `json:"instance"`

@@ -148,6 +148,8 @@ type Block struct {
 	By string `json:"by"`
 }
 
+func (b Block) String() string { return "pod " + b.Pod + " is blocked by " + b.By }
+
 // Snapshot is the cluster as the cache knows it, our own writes included.
 type Snapshot struct {
 	Nodes  []*Node // sorted by name; the slice is the caller's

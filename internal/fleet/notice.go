@@ -2,53 +2,6 @@ package fleet
 
 import "time"
 
-// Kind is what happened. It never depends on who saw it.
-type Kind string
-
-// The kinds of notice.
-const (
-	Expiry         Kind = "EXPIRY"
-	Manual         Kind = "MANUAL"
-	Unhealthy      Kind = "UNHEALTHY"
-	ScheduledEvent Kind = "SCHEDULED_EVENT"
-	Rebalance      Kind = "REBALANCE_RECOMMENDATION"
-	SpotITN        Kind = "SPOT_ITN"
-	StateChange    Kind = "STATE_CHANGE"
-	ASGLifecycle   Kind = "ASG_LIFECYCLE"
-)
-
-// Reason is the reason of the Kubernetes Event that a retirement starts with.
-func (k Kind) Reason() string {
-	switch k {
-	case Expiry:
-		return "Expiry"
-	case Manual:
-		return "Manual"
-	case Unhealthy:
-		return "Unhealthy"
-	case ScheduledEvent:
-		return "ScheduledEvent"
-	case Rebalance:
-		return "RebalanceRecommendation"
-	case SpotITN:
-		return "SpotInterruption"
-	case StateChange:
-		return "StateChange"
-	case ASGLifecycle:
-		return "ASGLifecycle"
-	}
-	return "UnknownInterruption"
-}
-
-// Voluntary kinds are bound by calendar, budget and pause.
-func (k Kind) Voluntary() bool { return k == Expiry || k == Manual || k == Rebalance }
-
-// Immediate kinds start at once, and leave the VM for the cloud to take.
-func (k Kind) Immediate() bool { return k == SpotITN || k == StateChange || k == ASGLifecycle }
-
-// FromCloud kinds are the only ones that a source may store on a Node.
-func (k Kind) FromCloud() bool { return k.Immediate() || k == ScheduledEvent || k == Rebalance }
-
 // Source is who saw it.
 type Source string
 

@@ -84,6 +84,18 @@ type Retirement struct {
 	Failure      string    `json:"failure,omitempty"`
 }
 
+// Restarted returns the retirement at the start of a new drain.
+func (r Retirement) Restarted(now time.Time) Retirement {
+	return Retirement{Phase: Draining, Kind: r.Kind, Source: r.Source, For: r.For, Started: now, IgnoresCalendar: r.IgnoresCalendar}
+}
+
+// WithoutDeletion forgets a deletion that has definitely failed. Sending it again
+// under the same RequestID would only return the same failure.
+func (r Retirement) WithoutDeletion() Retirement {
+	r.RequestID, r.Operation, r.UnconfirmedSince = "", "", time.Time{}
+	return r
+}
+
 // FailedAttempt records retirements of this VM that had to be given up.
 type FailedAttempt struct {
 	Count int       `json:"count"`

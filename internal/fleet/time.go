@@ -15,6 +15,14 @@ func Earliest(times ...time.Time) time.Time {
 	return first
 }
 
+// Latest returns the later of two times.
+func Latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
 // CompareTimes orders times, with the zero time last.
 func CompareTimes(a, b time.Time) int {
 	if a.IsZero() != b.IsZero() {

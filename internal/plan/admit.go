@@ -65,22 +65,7 @@ func (p *pass) urgency(c *claim) int {
 	if c.last <= p.now || c.kind() == fleet.Manual && c.unbound {
 		return 1
 	}
-	return 2 * rank(c.kind())
-}
-
-// rank orders the kinds by how little they can wait.
-func rank(kind fleet.Kind) int {
-	switch kind {
-	case fleet.SpotITN:
-		return 4
-	case fleet.ASGLifecycle:
-		return 3
-	case fleet.StateChange:
-		return 2
-	case fleet.Unhealthy:
-		return 1
-	}
-	return 0
+	return 2 * c.kind().Urgency()
 }
 
 // outshines reports whether c says more about what happens next than other.
@@ -120,7 +105,7 @@ func (p *pass) hold(pool *pool, c *claim) string {
 	if p.Stale {
 		return "the API server cannot be watched"
 	}
-	if kind != fleet.ScheduledEvent {
+	if kind.Optional() {
 		switch {
 		case p.Ledger.Steering.PausedAt(p.Now):
 			return "paused"

@@ -62,11 +62,12 @@ func (c *claim) allows(t instant) bool {
 // collect adds a node's claims to its pool's, and describes a node with none.
 func (p *pass) collect(pool *pool, e *Entry) {
 	n := e.Node
-	p.warnNode(n)
-	if n.NewerFormat {
-		e.Note = "left alone: a later release of node-recycler wrote its state"
+	p.warnNode(pool, n)
+	if !p.settings.Owns(n) {
+		p.leaveAlone(pool, e)
 		return
 	}
+	e.OtherOwnsPool = pool.otherOwner != ""
 	r := n.State.Retirement
 	if r != nil {
 		p.describeRetiring(e)
@@ -84,9 +85,8 @@ func (p *pass) collect(pool *pool, e *Entry) {
 		p.wakeAt(notice.Ends)
 		pool.claims = append(pool.claims, claim{entry: e, notice: notice})
 		c := &pool.claims[len(pool.claims)-1]
-		p.stake(c)
-		spaced := notice.Kind == fleet.Expiry || notice.Kind == fleet.ScheduledEvent
-		if spaced && c.start != never && (slot < 0 || c.start < pool.claims[slot].start) {
+		p.stake(pool, c)
+		if notice.Kind.Spaced() && c.start != never && (slot < 0 || c.start < pool.claims[slot].start) {
 			slot = len(pool.claims) - 1
 		}
 	}
@@ -99,7 +99,7 @@ func (p *pass) collect(pool *pool, e *Entry) {
 }
 
 // stake works out the best start for a notice, as if the node were alone.
-func (p *pass) stake(c *claim) {
+func (p *pass) stake(pool *pool, c *claim) {
 	n, kind := c.entry.Node, c.kind()
 	c.policy, c.open = p.settings.For(n), always
 	c.start, c.latest, c.deadline, c.target, c.last = never, never, never, never, never
@@ -111,11 +111,15 @@ func (p *pass) stake(c *claim) {
 	if c.note = exemption(n, kind); c.note != "" {
 		return
 	}
+	if !kind.FromCloud() && pool.otherOwner != "" {
+		c.note = ownedBy(pool.otherOwner)
+		return
+	}
 	if !kind.FromCloud() && !n.KnowsVM() {
 		c.note = p.unknownVM(n)
 		return
 	}
-	if bound(n, kind, c.policy) || kind == fleet.ScheduledEvent {
+	if followsCalendar(n, kind, c.policy) || kind == fleet.ScheduledEvent {
 		c.open = p.openingsFor(c.policy.Calendar, p.settings.DrainTimeout(n, kind))
 	} else {
 		c.unbound = true
@@ -153,8 +157,8 @@ func (c *claim) soonest(note string) {
 	}
 }
 
-// bound reports whether the calendar binds a retirement from start to end.
-func bound(n *fleet.Node, kind fleet.Kind, policy *Policy) bool {
+// followsCalendar reports whether every step of a retirement has to be in a window.
+func followsCalendar(n *fleet.Node, kind fleet.Kind, policy *Policy) bool {
 	switch kind {
 	case fleet.Manual:
 		return !n.Request.Now

@@ -50,7 +50,9 @@ func (p *pass) describeRetiring(e *Entry) {
 	case fleet.Detaching:
 		e.Note = "waiting for volumes to detach"
 	case fleet.Releasing:
-		e.Note = "deleting the VM"
+		if e.Note = "deleting the VM"; onlyFinalizersLeft(e.Node) {
+			e.Note = "recycled; " + heldBy(e.Node)
+		}
 	case fleet.Waiting:
 		e.Note = "cordoned until the cloud acts or the notice ends"
 	default:
@@ -61,12 +63,20 @@ func (p *pass) describeRetiring(e *Entry) {
 	}
 }
 
+func heldBy(n *fleet.Node) string {
+	return "its Node is deleted, but is held by finalizer " + strings.Join(n.Finalizers, ", ")
+}
+
 func (p *pass) warn(reason fleet.Reason, n *fleet.Node, pool, message string) {
 	p.res.Warnings = append(p.res.Warnings, Warning{Reason: reason, Node: n, Pool: pool, Message: message})
 }
 
-func (p *pass) warnNode(n *fleet.Node) {
+func (p *pass) warnNode(pool *pool, n *fleet.Node) {
 	problem := n.Damage
+	// Most finalizers take seconds, so we warn only once the replacement has come.
+	if (onlyFinalizersLeft(n) || reusedDespiteFinalizers(n)) && !pool.awaited[n.Name] && p.settings.Owns(n) {
+		problem = "The VM has been replaced and " + heldBy(n) + ". Check the controller that added the finalizer"
+	}
 	if t, ok := p.Holdoffs[n.Name]; ok && t.Permanent && problem == "" {
 		problem = t.Why
 	}
@@ -79,6 +89,7 @@ func (p *pass) warnNode(n *fleet.Node) {
 }
 
 func (p *pass) warnPool(pool *pool) {
+	p.warnShared(pool)
 	for _, e := range pool.members {
 		if e.Missed {
 			pool.Missed++
@@ -113,7 +124,7 @@ func (p *pass) warnPool(pool *pool) {
 // its budget: day after day, or just for the starts that are planned now.
 func (p *pass) overbooked(pool *pool) string {
 	var sample *claim
-	starts := pool.taken[:0]
+	var starts []instant
 	for i := range pool.claims {
 		if c := &pool.claims[i]; c.slotted && c.kind() == fleet.Expiry && c.deadline != never && c.start >= p.now {
 			sample, starts = c, append(starts, c.start)

@@ -96,29 +96,30 @@ func (r *RepairPolicy) due(n *fleet.Node) (fault fleet.Fault, when time.Time, fo
 func exemption(n *fleet.Node, kind fleet.Kind) string {
 	theirCordon := n.Cordoned && !n.State.Owned.Cordon
 	switch {
-	case kind.Immediate() || kind == fleet.ScheduledEvent:
+	case !kind.Optional():
 		return ""
+	case len(n.Finalizers) > 0:
+		return "left alone: " + heldBy(n)
 	case n.Removing:
 		return "left alone: someone else is removing it"
 	case n.DoNotDisrupt && kind.Voluntary():
 		return "left alone: marked do-not-disrupt"
 	case theirCordon && kind != fleet.Manual:
 		return "left alone: cordoned by someone else"
-	case kind == fleet.Rebalance:
+	case !kind.DeletesVM():
 		return ""
 	}
 	return undeletable(n.State.VM)
 }
 
-// undeletable says what the cloud has told us against deleting a VM.
-func undeletable(vm fleet.VM) string {
-	switch {
-	case !vm.Known() || vm.Assumed:
-		return ""
-	case vm.Group == "":
-		return "left alone: no group would rebuild its VM"
-	case vm.Protected:
-		return "left alone: its VM has deletion protection"
+// UrgentNotice returns a live notice that the cloud is taking the node's VM now.
+func (s *Settings) UrgentNotice(n *fleet.Node, now time.Time) (fleet.Notice, bool) {
+	if n != nil && s.Owns(n) {
+		for notice := range s.notices(n, now) {
+			if notice.Kind.Immediate() {
+				return *notice, true
+			}
+		}
 	}
-	return ""
+	return fleet.Notice{}, false
 }

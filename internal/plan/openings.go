@@ -127,9 +127,9 @@ func (o openings) usable(t, length instant) instant {
 	return total
 }
 
-// HasRoom reports whether a drain that starts now ends, with its release,
+// FitsWindow reports whether a drain that starts now ends, with its release,
 // before the window closes.
-func HasRoom(calendar *windows.Calendar, drain time.Duration, now time.Time) bool {
+func FitsWindow(calendar *windows.Calendar, drain time.Duration, now time.Time) bool {
 	from := now.Truncate(time.Second)
 	to := from.Add(drain + releaseTime)
 	spans := calendar.Spans(from, to)

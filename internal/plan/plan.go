@@ -22,7 +22,6 @@ type Planner struct {
 	settings *Settings
 	day      instant
 	openings map[openingsKey]openings
-	claims   []claim // scratch space
 }
 
 // Input is everything that a plan depends on, besides the settings.
@@ -80,6 +79,9 @@ type pool struct {
 	claims  []claim
 	taken   []instant // starts that others must keep their distance from
 	awaited map[string]bool
+	// otherOwner is the installation that the whole pool is left to, and sharedWith
+	// one that owns some node that we would otherwise act on.
+	otherOwner, sharedWith string
 }
 
 // Plan plans for the whole fleet.
@@ -90,8 +92,7 @@ func (pl *Planner) Plan(in Input) *Result {
 
 	pools := p.census()
 	for _, pool := range pools {
-		pool.claims = slices.Grow(pl.claims[:0], len(pool.members))
-		pool.taken = slices.Grow(pool.taken, len(pool.members))
+		pool.claims, pool.otherOwner = make([]claim, 0, len(pool.members)), p.otherOwner(pool)
 		for _, e := range pool.members {
 			p.collect(pool, e)
 		}
@@ -99,8 +100,6 @@ func (pl *Planner) Plan(in Input) *Result {
 		p.admit(pool)
 		p.warnPool(pool)
 		p.res.Pools = append(p.res.Pools, pool.Pool)
-		clear(pool.claims)
-		pl.claims = pool.claims
 	}
 	p.warnCluster()
 	return p.res
@@ -159,7 +158,7 @@ func (p *pass) countAwaited(pool *pool, r fleet.Replacement) {
 		pool.Late++
 	}
 	p.wakeAt(r.Due)
-	if n == nil || n.Pool != r.Pool {
+	if n == nil || n.Pool != r.Pool || onlyFinalizersLeft(n) {
 		pool.Size++
 		pool.Out++
 		// Or repairs whose replacements never come would eat the pool.
@@ -172,6 +171,9 @@ func (p *pass) countAwaited(pool *pool, r fleet.Replacement) {
 func (p *pass) countMembers(pool *pool) {
 	for _, e := range pool.members {
 		n := e.Node
+		if onlyFinalizersLeft(n) {
+			continue
+		}
 		pool.Size++
 		if n.Scope.Managed {
 			pool.Managed++
@@ -188,7 +190,7 @@ func (p *pass) countMembers(pool *pool) {
 
 // out reports whether a node counts against its pool's budget.
 func (p *pass) out(pool *pool, n *fleet.Node) bool {
-	return n.Retiring() || !n.Ready || n.Cordoned || n.Removing || p.Starting[n.Name] || pool.awaited[n.Name]
+	return n.Retiring() || !n.Ready || n.Cordoned || n.Removing && !reusedDespiteFinalizers(n) || p.Starting[n.Name] || pool.awaited[n.Name]
 }
 
 // wakeAt notes an instant at which the plan changes by itself.

@@ -166,7 +166,7 @@ func TestEveryPlanKeepsTheRulesAndStaysPut(t *testing.T) {
 			case e.Start.IsZero() != e.Missed:
 				r.Fatalf("%s has no start, and no warning", e.Node.Name)
 			case e.Missed:
-			case !HasRoom(policy.Calendar, policy.DrainTimeout, e.Start), e.Start.Before(now):
+			case !FitsWindow(policy.Calendar, policy.DrainTimeout, e.Start), e.Start.Before(now):
 				r.Fatalf("%s starts outside the window, at %s", e.Node.Name, e.Start)
 			case e.Start.Sub(e.Born()) < policy.MinAge, !e.Start.Before(e.Deadline):
 				r.Fatalf("%s, born %s, starts at %s", e.Node.Name, e.Born(), e.Start)

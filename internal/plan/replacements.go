@@ -92,7 +92,19 @@ func DropUnwanted(records []fleet.Replacement, group string, size int) []fleet.R
 
 // stillLeaving reports whether the record's own retirement is still under way.
 func stillLeaving(r fleet.Replacement, n *fleet.Node) bool {
-	return n != nil && n.UID == r.UID && n.Retiring() && n.State.VM.ID == r.Instance
+	return n != nil && n.UID == r.UID && n.Retiring() && n.State.VM.ID == r.Instance && !onlyFinalizersLeft(n)
+}
+
+// onlyFinalizersLeft reports whether a Node is deleted along with its VM, and
+// exists only because of its finalizers. It is no longer part of its pool.
+func onlyFinalizersLeft(n *fleet.Node) bool {
+	return len(n.Finalizers) > 0 && n.Retiring() && n.State.Retirement.RequestID != ""
+}
+
+// reusedDespiteFinalizers reports whether a replacement under the same name runs
+// on the deleted Node of the VM before it. It takes pods like any other node.
+func reusedDespiteFinalizers(n *fleet.Node) bool {
+	return len(n.Finalizers) > 0 && n.State.VM.Started.After(n.Created)
 }
 
 // reborn reports whether a Node with the record's name is Ready on another VM.

@@ -100,12 +100,13 @@ func TestTheTermsOfARetirement(t *testing.T) {
 			terms{Kind: fleet.ScheduledEvent, CordonOnly: true, Length: full}},
 	} {
 		s, n := settingsWith(t, "12:00-12:06", ""), node("n", on(c.born))
-		n.Cordoned, n.State.Retirement = true, &fleet.Retirement{Phase: fleet.Draining, Kind: c.kind, Started: on("Mon 12:00"), For: on("Mon 15:00"), OwnsCordon: true}
+		n.Cordoned, n.State.Retirement = true, &fleet.Retirement{Phase: fleet.Draining, Kind: c.kind, Started: on("Mon 12:00"), For: on("Mon 15:00")}
+		n.State.Owned.Cordon = true
 		for _, change := range c.changes {
 			change(s, n)
 		}
 		full := s.Terms(n, fleet.Steering{}, on(c.now))
-		got := terms{full.Notice.Kind, full.Stop, full.Release, full.Force, full.CordonOnly, full.Deadline.Sub(full.Evict)}
+		got := terms{full.Notice.Kind, full.Stop.String(), full.Release, full.Force, full.CordonOnly, full.Deadline.Sub(full.Evict)}
 		if diff := cmp.Diff(c.want, got); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", c.name, diff)
 		}

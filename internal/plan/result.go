@@ -53,6 +53,8 @@ type Entry struct {
 	StartNow bool
 	// IgnoresCalendar means that it may begin outside the calendar.
 	IgnoresCalendar bool
+	// OtherOwnsPool means that the node's pool is left to another installation.
+	OtherOwnsPool bool
 	// NoticeID is the ID of the notice that governs, if it has one.
 	NoticeID string
 	// Plan is what to store on the node. Only a start that was spaced among the
@@ -66,6 +68,11 @@ func (e Entry) Born() time.Time {
 		return vm.Started
 	}
 	return e.Node.Created
+}
+
+// Event returns an event about the entry's notice.
+func (e Entry) Event(reason fleet.Reason, message string) fleet.Event {
+	return fleet.Event{Reason: reason, Message: message, Kind: e.Kind, Source: e.Source, NoticeID: e.NoticeID, Start: e.Start, Deadline: e.Deadline}
 }
 
 // Pool is the standing of one pool.

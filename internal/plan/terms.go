@@ -6,134 +6,132 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// Terms are what a node's live notices ask of its retirement right now.
+// Terms are what a node's live notices require of its retirement right now.
 type Terms struct {
-	// Notice is the most urgent of them.
+	// Notice is the most urgent of the notices that the retirement serves.
 	Notice fleet.Notice
-	// Stop, if set, says why nothing calls for the retirement any more. Then no
-	// other field is set.
-	Stop string
+	// Stop says why the retirement must not go on. If it is set, no other field is.
+	Stop Stop
 
 	CordonOnly bool
-	// Release means that the VM and the Node are ours to delete.
+	// Release means that we delete the VM and the Node.
 	Release bool
-	// Force means that the drain overrides disruption budgets to end on time.
+	// Force means that the drain overrides PDBs in order to end by Deadline.
 	Force bool
 
-	// The drain sends evictions from Evict on, and ends by Deadline.
-	Evict, Deadline time.Time
-	// PodGrace, if set, stands in for each pod's own grace.
+	// The drain began at Started, sends evictions from Evict on, and ends by Deadline.
+	Started, Evict, Deadline time.Time
+	// PodGrace, if set, is used in place of each pod's own grace period.
 	PodGrace time.Duration
 }
 
-// Terms derives the terms for a retiring node. Every step asks anew, so that
-// nothing is ever done on the strength of an earlier answer.
+// Terms derives the terms for a retiring node. It is called again before every
+// request, so that nothing is done because of an earlier answer.
 func (s *Settings) Terms(n *fleet.Node, steering fleet.Steering, now time.Time) Terms {
 	r, policy, vm := n.State.Retirement, s.For(n), n.State.VM
-	t := Terms{Stop: "its notice has ended", CordonOnly: true}
-	cloudActs, immediate := vm.Deadline(), false
+	t := Terms{Started: r.Started, CordonOnly: true}
+	cloudActs := vm.Deadline()
 	if vm.Assumed && cloudActs.Before(r.Started) {
-		cloudActs = time.Time{} // the Node has outlived the VM that it was born on
+		cloudActs = time.Time{} // the Node is older than its VM, so its age gives no deadline
 	}
-	// A deadline that has passed makes a drain force, but cannot cut it short.
-	ahead := func(deadline time.Time) time.Time {
+	// A deadline that has already passed makes the drain force, but does not shorten it.
+	ifAhead := func(deadline time.Time) time.Time {
 		if deadline.After(r.Started) {
 			return deadline
 		}
 		return time.Time{}
 	}
-	limit := ahead(cloudActs)
-	var governing *fleet.Notice
-	for c := range s.notices(n, now) {
-		if !s.drives(n, c, now) {
+	limit, stop := ifAhead(cloudActs), Stop{Reason: NoticeEnded}
+	for notice := range s.notices(n, now) {
+		kind := notice.Kind
+		if !s.serves(n, notice, now) {
 			continue
 		}
-		if why := s.forbids(n, c.Kind, steering, now); why != "" {
-			t.Stop = why
+		if why := s.mustStop(n, kind, steering, now); why.Stopped() {
+			stop = why
 			continue
 		}
-		if governing == nil || rank(c.Kind) > rank(governing.Kind) || rank(c.Kind) == rank(governing.Kind) && c.Kind == r.Kind {
-			governing = c
+		if chosen := t.Notice.Kind; chosen == "" || kind.Urgency() > chosen.Urgency() || kind.Urgency() == chosen.Urgency() && kind == r.Kind {
+			t.Notice = *notice
 		}
-		cloudActs, limit = fleet.Earliest(cloudActs, c.Deadline), fleet.Earliest(limit, ahead(c.Deadline))
-		immediate = immediate || c.Kind.Immediate()
-		cordonOnly := c.Kind.FromCloud() && s.Notices.CordonOnly || c.Kind == fleet.Rebalance && !s.Notices.Rebalance
+		cloudActs, limit = fleet.Earliest(cloudActs, notice.Deadline), fleet.Earliest(limit, ifAhead(notice.Deadline))
+		cordonOnly := kind.FromCloud() && s.Notices.CordonOnly || kind == fleet.Rebalance && !s.Notices.Rebalance
 		t.CordonOnly = t.CordonOnly && cordonOnly
-		t.Release = t.Release || !cordonOnly && releases(n, c.Kind)
-		t.Force = t.Force || policy.forces(c, cloudActs, r.Started)
+		t.Release = t.Release || !cordonOnly && releases(n, kind)
+		t.Force = t.Force || policy.forces(notice, cloudActs, r.Started)
 	}
-	if governing == nil {
-		return Terms{Stop: t.Stop}
+	kind := t.Notice.Kind
+	switch {
+	case kind == "":
+		return Terms{Stop: stop}
+	case kind.Optional() && !n.Cordoned:
+		return Terms{Stop: Stop{Reason: Uncordoned}}
 	}
-	t.Notice, t.Stop = *governing, ""
-	t.Release = t.Release && !immediate
-	if governing.Kind.FromCloud() {
+	t.Release = t.Release && !kind.Immediate()
+	if kind.FromCloud() {
 		t.PodGrace = s.Notices.PodGrace
 	}
-
-	t.Evict, t.Deadline = r.Started, fleet.Earliest(r.Started.Add(s.DrainTimeout(n, governing.Kind)), limit)
-	if n.Excluded && !n.Unreachable && (!immediate || governing.Kind == fleet.ASGLifecycle) {
+	t.Evict, t.Deadline = r.Started, fleet.Earliest(r.Started.Add(s.DrainTimeout(n, kind)), limit)
+	if n.Excluded && !n.Unreachable && !kind.SkipsLoadBalancerDelay() {
 		t.Evict = r.Started.Add(min(policy.LoadBalancerDelay, t.Deadline.Sub(r.Started)/2))
 	}
 	return t
 }
 
-// drives reports whether a live notice is one that the retirement serves. Any
-// other is still waiting for its own planned start.
-func (s *Settings) drives(n *fleet.Node, c *fleet.Notice, now time.Time) bool {
+// serves reports whether the node's retirement is for this notice. Any other
+// notice is still waiting for its own planned start.
+func (s *Settings) serves(n *fleet.Node, notice *fleet.Notice, now time.Time) bool {
 	r, policy := n.State.Retirement, s.For(n)
-	switch c.Kind {
+	switch started := r.Kind == notice.Kind; notice.Kind {
 	case fleet.Manual:
-		return r.Kind == c.Kind || n.Request.Now
+		return started || n.Request.Now
 	case fleet.Unhealthy:
 		_, when, _ := policy.Repair.due(n)
-		return r.Kind == c.Kind && !now.Before(when)
+		return started && !now.Before(when)
 	case fleet.ScheduledEvent:
-		lead := policy.SafetyMargin + s.DrainTimeout(n, c.Kind)
-		postponed := c.Deadline.After(r.For.Add(time.Second))
-		return r.Kind == c.Kind && !postponed || !now.Add(lead).Before(c.Deadline)
+		lead := policy.SafetyMargin + s.DrainTimeout(n, notice.Kind)
+		postponed := notice.Deadline.After(r.For.Add(time.Second))
+		return started && !postponed || !now.Add(lead).Before(notice.Deadline)
+	default:
+		return started || notice.Kind.Immediate()
 	}
-	return r.Kind == c.Kind || c.Kind.Immediate()
 }
 
-// forbids says why a kind of retirement must not go on.
-func (s *Settings) forbids(n *fleet.Node, kind fleet.Kind, steering fleet.Steering, now time.Time) string {
+// mustStop says why a retirement of this kind must not go on.
+func (s *Settings) mustStop(n *fleet.Node, kind fleet.Kind, steering fleet.Steering, now time.Time) Stop {
 	r, policy := n.State.Retirement, s.For(n)
 	if why := exemption(n, kind); why != "" {
-		return why
+		return Stop{Exempt, why}
 	}
 	switch {
-	case !kind.FromCloud() && !n.KnowsVM():
-		return "the VM has restarted"
-	case !kind.Voluntary() && kind != fleet.Unhealthy, r.Phase == fleet.Waiting && r.Kind == kind:
-		return ""
+	case !kind.FromCloud() && (!n.KnowsVM() || n.State.VM.Started.After(r.Started)):
+		return Stop{Reason: VMRestarted}
+	case !kind.Optional(), r.Phase == fleet.Waiting && r.Kind == kind:
 	case steering.PausedAt(now):
-		return "paused"
+		return Stop{Reason: Paused}
 	case kind == fleet.Expiry && r.IgnoresCalendar && policy.RecycleOnMissedWindow:
-		return ""
-	case bound(n, kind, policy) && !policy.Calendar.Allowed(now):
-		return "the window has closed"
+	case followsCalendar(n, kind, policy) && !policy.Calendar.Allowed(now):
+		return Stop{Reason: WindowClosed}
 	}
-	return ""
+	return Stop{}
 }
 
+// releases reports whether a notice has us delete the VM. A cloud's notice
+// still drains a node whose VM we may not delete.
 func releases(n *fleet.Node, kind fleet.Kind) bool {
-	if kind == fleet.ScheduledEvent {
-		vm := n.State.VM
-		return n.Scope.Managed && n.KnowsVM() && vm.ID != "" && vm.Group != "" && !vm.Protected
-	}
-	return !kind.FromCloud()
+	vm := n.State.VM
+	return kind.DeletesVM() && (!kind.FromCloud() || n.Scope.Managed && n.KnowsVM() && vm.ID != "" && notRebuilt(vm) == "")
 }
 
 // forces reports whether a notice makes a drain that began at started force.
-func (p *Policy) forces(c *fleet.Notice, cloudActs, started time.Time) bool {
+func (p *Policy) forces(notice *fleet.Notice, cloudActs, started time.Time) bool {
 	switch {
-	case p.OnDrainTimeout == Abort && c.Kind.Voluntary():
+	case p.OnDrainTimeout == Abort && notice.Kind.Voluntary():
 		return false
-	case p.OnDrainTimeout == Force, c.Kind.Immediate(), c.Kind == fleet.Unhealthy:
+	case p.OnDrainTimeout == Force, notice.Kind.AlwaysForces():
 		return true
-	case c.Kind == fleet.ScheduledEvent && c.Deadline.IsZero():
-		return true // it is under way
+	case notice.Kind == fleet.ScheduledEvent && notice.Deadline.IsZero():
+		return true // the event has begun
 	}
 	return !cloudActs.IsZero() && cloudActs.Sub(started) <= p.ForceWithin
 }

@@ -48,6 +48,9 @@ func (c *controller) Lookup(_ context.Context, n *fleet.Node) (fleet.VM, error) 
 // but the controller's own care protects a replacement. Only a role that cannot
 // look first has to rely on the id.
 func (c *controller) Delete(_ context.Context, n *fleet.Node, d fleet.Deletion) (string, error) {
+	if err := d.Confirm(); err != nil {
+		return "", err
+	}
 	id, requestID := d.InstanceID, d.RequestID
 	err := c.call(request{name: "delete VM", write: true, cloud: true}, func() error {
 		s := c.slots[n.Name]

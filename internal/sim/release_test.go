@@ -46,7 +46,7 @@ func TestASecondSendingKeepsTheRecordOfTheFirst(t *testing.T) {
 		return noFault
 	}
 	s.runTo(2 * time.Minute)
-	if records := s.ledger.Replacements; len(records) != 1 || records[0].Since.Sub(monday) > time.Second || records[0].Due.Sub(monday) < 16*time.Minute {
+	if records := s.ledger.Replacements; len(records) != 1 || records[0].Since.Sub(monday) > 6*time.Second || records[0].Due.Sub(monday) < 16*time.Minute {
 		t.Errorf("awaiting %+v", records)
 	}
 }

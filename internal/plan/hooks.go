@@ -1,0 +1,37 @@
+package plan
+
+import (
+	"cmp"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// heartbeatOvertime is how long heartbeats go on after a drain should have ended,
+// so that a drain which cannot even start does not hold an instance for two days.
+const heartbeatOvertime = 15 * time.Minute
+
+// CompleteHookAt returns when to send CONTINUE to a lifecycle hook, or zero if that
+// is not known yet. n is the Node of the hook's instance, or nil if it has none.
+func (s *Settings) CompleteHookAt(hook fleet.Hook, n *fleet.Node, now time.Time) time.Time {
+	switch {
+	case hook.Launch && (n == nil || !n.Ready):
+		return time.Time{}
+	case hook.Launch, n == nil, !n.Scope.Filtered, !s.Notices.ActsOn(fleet.ASGLifecycle, fleet.SourceSQS):
+		return now
+	}
+	switch r := n.State.Retirement; {
+	case r == nil, r.Phase != fleet.Waiting && r.Phase != fleet.Releasing:
+	case !n.Cordoned && r.RequestID == "": // new pods may have come, and it will be drained again
+	case !r.Drained.IsZero():
+		return r.Drained.Add(s.Notices.HookDelay)
+	case s.Notices.CordonOnly:
+		return r.Started.Add(s.Notices.HookDelay)
+	}
+	return time.Time{}
+}
+
+// LastHeartbeat returns the time after which a terminate hook gets no more heartbeats.
+func (s *Settings) LastHeartbeat(hook fleet.Hook, n *fleet.Node) time.Time {
+	return hook.Seen.Add(cmp.Or(s.Notices.HeartbeatUntil, s.DrainTimeout(n, fleet.ASGLifecycle)+s.Notices.HookDelay+heartbeatOvertime))
+}

@@ -1,0 +1,39 @@
+// Package events is how the parts of the controller report what they do. It does
+// not know where events go.
+package events
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// Recorder completes events and passes them to Sink, which must not block.
+type Recorder struct {
+	Now  func() time.Time
+	Sink func(fleet.Event)
+}
+
+// Emit records an event about a node. n is nil for one about a pool or the cluster.
+func (r Recorder) Emit(n *fleet.Node, e fleet.Event) {
+	e.Time, e.Node = r.Now(), n
+	if n != nil {
+		e.Pool = n.Pool
+	}
+	r.Sink(e)
+}
+
+// Retrying reports a failure, unless it is a conflict or we cancelled the work ourselves.
+func (r Recorder) Retrying(ctx context.Context, n *fleet.Node, doing string, err error) {
+	if err == nil || ctx.Err() != nil || errors.Is(err, fleet.ErrConflict) {
+		return
+	}
+	e := fleet.Event{Reason: fleet.ReasonRetrying, Warning: true, Transient: true, Message: fmt.Sprintf("Could not %s, and will try again: %v", doing, err)}
+	if n != nil && n.Retiring() {
+		e.Kind, e.Source = n.State.Retirement.Kind, n.State.Retirement.Source
+	}
+	r.Emit(n, e)
+}

@@ -1,0 +1,128 @@
+package killer
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/killer/events"
+	"node-recycler/killer/queue"
+	"node-recycler/killer/retire"
+)
+
+// planBatch is how many plans are written before the latest plan is read again.
+const planBatch = 64
+
+// planWriter stores the plans of the nodes that are not retiring.
+type planWriter struct {
+	settings *plan.Settings
+	nodes    retire.Nodes
+	parallel func(context.Context, int, func(context.Context, int))
+	now      func() time.Time
+	events   events.Recorder
+	replan   func()
+
+	mu      sync.Mutex
+	pending []pendingPlan
+	failed  map[string]writeFailure // by node name
+}
+
+// pendingPlan is an entry, and the stored Node that lacks it.
+type pendingPlan struct {
+	entry  *plan.Entry
+	stored *fleet.Node
+}
+
+type writeFailure struct {
+	count   int
+	retryAt time.Time
+}
+
+// update replaces the pending plans with those of res. It reports whether there
+// are any, and when one whose write failed is next due.
+func (w *planWriter) update(res *plan.Result, stored []*fleet.Node, starting map[string]bool) (pending bool, next time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.pending = nil
+	failed := map[string]writeFailure{}
+	for i := range res.Entries {
+		e := &res.Entries[i]
+		n := e.Node
+		if e.StartNow || n.Retiring() || starting[n.Name] || !w.settings.Owns(n) {
+			continue
+		}
+		if _, changed := w.settings.MarksToStore(e, stored[i]); !changed {
+			continue
+		}
+		if failure, ok := w.failed[n.Name]; ok {
+			if failed[n.Name] = failure; res.Now.Before(failure.retryAt) {
+				next = fleet.Earliest(next, failure.retryAt)
+				continue
+			}
+		}
+		w.pending = append(w.pending, pendingPlan{e, stored[i]})
+	}
+	w.failed = failed
+	return len(w.pending) > 0, next
+}
+
+// step writes one batch.
+func (w *planWriter) step(ctx context.Context) (time.Time, error) {
+	w.mu.Lock()
+	batch := w.pending[:min(len(w.pending), planBatch)]
+	w.pending = w.pending[len(batch):]
+	more := len(w.pending) > 0
+	w.mu.Unlock()
+
+	errs := make([]error, len(batch))
+	w.parallel(fleet.WithPriority(ctx, fleet.Background), len(batch), func(ctx context.Context, i int) { errs[i] = w.write(ctx, batch[i]) })
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	failures := 0
+	for i, err := range errs {
+		if err == nil {
+			continue
+		}
+		n := batch[i].stored
+		count := w.failed[n.Name].count + 1
+		w.failed[n.Name] = writeFailure{count, w.now().Add(queue.Backoff(count, err))}
+		if failures++; failures == 1 {
+			w.events.Retrying(ctx, n, "store the plan", err)
+		}
+		w.replan()
+	}
+	switch {
+	case failures == planBatch:
+		return queue.Finished, errs[0] // the cause is not in these nodes, so all writes back off
+	case more:
+		return w.now(), nil
+	}
+	return queue.Finished, nil
+}
+
+func (w *planWriter) write(ctx context.Context, p pendingPlan) error {
+	n, e := w.nodes.Node(p.stored.Name), p.entry
+	if n == nil || !n.Same(p.stored) {
+		w.replan()
+		return nil
+	}
+	marks, _ := w.settings.MarksToStore(e, p.stored)
+	if _, err := w.nodes.Mark(ctx, n, marks); err != nil {
+		if errors.Is(err, fleet.ErrConflict) {
+			_, _ = w.nodes.Refresh(ctx, n.Name) // if this fails, the watch brings the change
+		}
+		return fleet.IgnoreGone(err)
+	}
+	if n.Cordoned && !marks.Cordoned {
+		w.events.Emit(n, fleet.Event{Reason: fleet.ReasonUncordoned, Warning: true,
+			Message: "Uncordoned: node-recycler had cordoned it, but someone has removed that retirement from the annotation " + fleet.StateAnnotation})
+	}
+	if stored := marks.State.Plan; !stored.Start.IsZero() && stored != n.State.Plan {
+		w.events.Emit(e.Node, e.Event(fleet.ReasonPlanned, "Planned: "+e.Note))
+	}
+	return nil
+}

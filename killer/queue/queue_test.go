@@ -1,0 +1,63 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+func newQueue() *Queue {
+	return &Queue{Now: func() time.Time { return time.Unix(0, 0) }, Stepped: func(bool) {}}
+}
+
+func TestATaskThatHangsDelaysNoOtherAndIsNotRunTwice(t *testing.T) {
+	q, runs := newQueue(), 0
+	hang, done := make(chan struct{}), make(chan struct{})
+	q.Add(Key{Name: "a"}, func(context.Context) (time.Time, error) { runs++; <-hang; return Finished, nil })
+	q.Add(Key{Name: "b"}, func(context.Context) (time.Time, error) { close(done); return Finished, nil })
+	q.Run(t.Context())
+	<-done
+	q.Enqueue(Key{Name: "a"})
+	q.Run(t.Context())
+	close(hang)
+	q.Wait()
+	if runs != 1 || q.NextDue().IsZero() {
+		t.Errorf("it ran %d times and is due at %s; want one run, and another due for the Enqueue", runs, q.NextDue())
+	}
+}
+
+func TestEscalateCancelsOnlyAStepThatIsNotUrgent(t *testing.T) {
+	q, key := newQueue(), Key{Name: "a"}
+	contexts, release := make(chan context.Context), make(chan struct{})
+	q.Add(key, func(ctx context.Context) (time.Time, error) { contexts <- ctx; <-release; return Finished, nil })
+	for _, urgent := range []bool{false, true} {
+		q.Run(t.Context())
+		ctx := <-contexts
+		q.Escalate(key)
+		if got := fleet.PriorityOf(ctx) == fleet.Urgent; got != urgent || (ctx.Err() == nil) != urgent {
+			t.Errorf("urgent is %t, want %t; the context's error is %v", got, urgent, ctx.Err())
+		}
+		release <- struct{}{}
+		q.Wait()
+	}
+}
+
+func TestBackoff(t *testing.T) {
+	for err, want := range map[error][]int{
+		errors.New("timeout"): {1, 2, 4, 8, 16, 30, 30, 30, 30},
+		fleet.ErrDenied:       {1, 2, 4, 8, 16, 32, 64, 120, 120},
+		fleet.ErrConflict:     {0, 0, 0, 1, 2, 4, 8, 16, 30},
+	} {
+		var got []int
+		for i := range want {
+			got = append(got, int(Backoff(i+1, err)/time.Second))
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%v: got %v seconds, want %v", err, got, want)
+		}
+	}
+}

@@ -1,0 +1,137 @@
+package killer
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/killer/queue"
+	"node-recycler/killer/retire"
+)
+
+// reconcile plans for all nodes, adds the tasks that the plan needs, and returns
+// when it next has to run. It reads only caches, so it never waits for a request.
+func (k *Killer) reconcile(now time.Time) time.Time {
+	// The starts are read first, so that a cordon written meanwhile is in one or both.
+	starting, holdoffs := k.retire.Starts.State(now)
+	snapshot := k.nodes.Snapshot()
+	stored := slices.Clone(snapshot.Nodes)
+	tick := !now.Before(k.nextTick)
+	if tick {
+		k.nextTick = now.Add(k.options.Interval)
+		k.vms.Expire(stored, now)
+	}
+	nextLookup := k.addVMs(snapshot.Nodes, holdoffs, now)
+
+	res := k.planner.Plan(plan.Input{Snapshot: snapshot, Now: now, Starting: starting, Holdoffs: holdoffs})
+	k.latest.Store(res)
+	k.announcer.announce(res, tick)
+	next := fleet.Earliest(k.nextTick, res.Next, nextLookup)
+	if k.options.DryRun {
+		k.announcer.announceDryRun(res)
+		return next
+	}
+
+	k.addRetirements(res, stored, starting)
+	k.addLedgerTasks(snapshot.Ledger, res.Ledger)
+	if k.nodes.Lost() {
+		k.addNow(queue.Key{Job: restoreJob, Name: "nodes"}, k.nodes.Step)
+	}
+	pending, nextWrite := k.plans.update(res, stored, starting)
+	if pending {
+		k.queue.Add(queue.Key{Job: storePlansJob}, k.plans.step)
+	}
+	return fleet.Earliest(next, nextWrite)
+}
+
+// addVMs replaces each node with one that has the latest known VM, and adds tasks
+// for the lookups that are due. It returns when a failed lookup is next due.
+func (k *Killer) addVMs(nodes []*fleet.Node, holdoffs map[string]plan.Holdoff, now time.Time) (next time.Time) {
+	for i, n := range nodes {
+		due, retryAt, err := k.vms.Status(n, now)
+		if next = fleet.Earliest(next, retryAt); due {
+			k.queue.Add(queue.Key{Job: lookupJob, Name: n.Cloud()}, func(ctx context.Context) (time.Time, error) {
+				k.vms.Refresh(ctx, n.Cloud(), k.nodes.Snapshot().Nodes)
+				return queue.Finished, nil
+			})
+		}
+		if err != nil && n.Scope.Managed && holdoffs[n.Name].Why == "" {
+			holdoffs[n.Name] = plan.Holdoff{Why: "its VM cannot be looked up: " + err.Error(), Permanent: fleet.Permanent(err)}
+		}
+		// A retirement stores news of its VM itself, after checking that it is the same VM.
+		if !n.Retiring() && k.options.Settings.Owns(n) {
+			nodes[i] = k.vms.Apply(plan.Adopt(n, now))
+		}
+	}
+	return next
+}
+
+// addRetirements adds a task for each of our nodes that may start, is starting or is retiring.
+func (k *Killer) addRetirements(res *plan.Result, stored []*fleet.Node, starting map[string]bool) {
+	add := func(name string) { k.queue.Add(queue.Key{Job: retireJob, Name: name}, retire.New(k.retire, name).Step) }
+	for name := range starting {
+		add(name)
+	}
+	steered := res.Ledger.Steering.ID != k.steeringID
+	k.steeringID = res.Ledger.Steering.ID
+	for i := range res.Entries {
+		e := &res.Entries[i]
+		if e.StartNow {
+			k.retire.Starts.Admit(*e, stored[i])
+		} else if !e.Node.Retiring() || !k.options.Settings.Owns(e.Node) {
+			continue
+		}
+		if add(e.Node.Name); e.StartNow || steered {
+			k.enqueue(e.Node.Name)
+		} else {
+			k.escalate(e.Node.Name)
+		}
+	}
+}
+
+// enqueue has a node's task run now, if it has one.
+func (k *Killer) enqueue(node string) {
+	k.queue.Enqueue(queue.Key{Job: retireJob, Name: node})
+	k.escalate(node)
+}
+
+// escalate makes the task of a node with an urgent notice urgent, which cancels a
+// slow step. A node that is being released has no pods that would wait for that.
+func (k *Killer) escalate(node string) {
+	n := k.options.Cluster.Node(node)
+	if _, urgent := k.options.Settings.UrgentNotice(n, k.now()); urgent && n.Phase() != fleet.Releasing {
+		k.queue.Escalate(queue.Key{Job: retireJob, Name: node})
+	}
+}
+
+// addLedgerTasks adds the tasks for the ledger. planned is stored with the
+// replacements that the planner has matched.
+func (k *Killer) addLedgerTasks(stored, planned fleet.Ledger) {
+	if stored.Removed {
+		k.queue.Add(queue.Key{Job: restoreJob, Name: "ledger"}, k.restoreLedger.Step)
+	}
+	if stored.Damage != "" {
+		return
+	}
+	if k.ledger.outdated(stored, planned) {
+		k.queue.Add(queue.Key{Job: ledgerJob}, k.ledger.step)
+	}
+	if slices.ContainsFunc(planned.Replacements, groupMayShrink) {
+		k.queue.Add(queue.Key{Job: groupSizesJob}, k.ledger.checkGroupSizes)
+	}
+	for _, hook := range stored.Hooks {
+		task := &hookTask{
+			hook: hook, lastHeartbeat: hook.Seen, hooks: k.options.Hooks,
+			settings: k.options.Settings, nodes: k.nodes, ledger: k.options.Cluster, now: k.now, events: k.events,
+		}
+		k.addNow(queue.Key{Job: hookJob, Name: hook.Key()}, task.step)
+	}
+}
+
+// addNow adds a task, or has the one that exists run now.
+func (k *Killer) addNow(key queue.Key, step queue.Step) {
+	k.queue.Add(key, step)
+	k.queue.Enqueue(key)
+}

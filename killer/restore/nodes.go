@@ -1,0 +1,208 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/killer/events"
+	"node-recycler/killer/retire"
+)
+
+// Nodes wraps the cache of Nodes. It is safe for concurrent use.
+type Nodes struct {
+	retire.Nodes
+	Settings *plan.Settings
+	Now      func() time.Time
+	Events   events.Recorder
+
+	// mu is held while the cache is read, so that a Node from before one of our own
+	// writes is never compared with a record from after it.
+	mu      sync.Mutex
+	records map[string]*record // by node name
+	all     rewrites           // of any node, for the warning
+}
+
+type record struct {
+	// trusted is the last version of the Node whose state we accepted.
+	trusted *fleet.Node
+	// unanswered are the states of our writes that may have happened, by serial number.
+	unanswered map[int]fleet.State
+	// sent and answered are the serial numbers of the latest such writes.
+	sent, answered int
+	lost           bool
+	rewrites       rewrites
+}
+
+// maxUnanswered is how many unanswered writes are remembered for one node.
+const maxUnanswered = 8
+
+// view returns n with the state that we trust.
+func (s *Nodes) view(n *fleet.Node) *fleet.Node {
+	if n == nil {
+		return nil
+	}
+	r := s.records[n.Name]
+	if r == nil || r.trusted.UID != n.UID {
+		if r = (&record{trusted: n}); s.records == nil {
+			s.records = map[string]*record{}
+		}
+		s.records[n.Name] = r
+	}
+	if r.lost = n != r.trusted && !s.accepts(r, n); !r.lost {
+		r.trusted = n
+		return n
+	}
+	restored := *n
+	restored.State = r.trusted.State
+	return &restored
+}
+
+// accepts reports whether the state on n may replace the one that we remember.
+func (s *Nodes) accepts(r *record, n *fleet.Node) bool {
+	old := r.trusted.State
+	switch {
+	case old.Empty(), !s.Settings.Owns(r.trusted), sameState(old, n.State):
+		return true
+	case n.NewerFormat, n.State.Owner != "" && n.State.Owner != s.Settings.Installation:
+		return true // another release or installation has taken over
+	case old.Owner != s.Settings.Installation && !n.State.Empty():
+		return true // any installation may write state that has no owner
+	case old.Retirement == nil && n.Retiring() && n.Cordoned:
+		return true // the last leader's final write came late, and its cordon must keep its owner
+	}
+	return slices.ContainsFunc(slices.Collect(maps.Values(r.unanswered)), func(sent fleet.State) bool { return sameState(sent, n.State) })
+}
+
+// sameState compares states as they are stored. Without a retirement, Owned is
+// read from the Node's managed fields, and so changes with the marks themselves.
+func sameState(a, b fleet.State) bool {
+	if a.Retirement == nil {
+		a.Owned = b.Owned
+	}
+	if reflect.DeepEqual(&a, &b) {
+		return true
+	}
+	textA, _ := fleet.EncodeState(a)
+	textB, _ := fleet.EncodeState(b)
+	return textA == textB || a.Empty() && b.Empty()
+}
+
+// Node is the cache's, with the state that we trust.
+func (s *Nodes) Node(name string) *fleet.Node {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.view(s.Nodes.Node(name))
+}
+
+// Snapshot is the cache's, with the states that we trust.
+func (s *Nodes) Snapshot() fleet.Snapshot {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	snapshot := s.Nodes.Snapshot()
+	for i, n := range snapshot.Nodes {
+		snapshot.Nodes[i] = s.view(n)
+	}
+	if len(s.records) > len(snapshot.Nodes) {
+		maps.DeleteFunc(s.records, func(name string, _ *record) bool { return s.Nodes.Node(name) == nil })
+	}
+	return snapshot
+}
+
+// Refresh is the cache's, with the state that we trust.
+func (s *Nodes) Refresh(ctx context.Context, name string) (*fleet.Node, error) {
+	if _, err := s.Nodes.Refresh(ctx, name); err != nil {
+		return nil, err
+	}
+	if n := s.Node(name); n != nil {
+		return n, nil
+	}
+	return nil, fleet.ErrGone
+}
+
+// Mark is the cache's. It remembers what it writes.
+func (s *Nodes) Mark(ctx context.Context, n *fleet.Node, want fleet.Marks) (*fleet.Node, error) {
+	s.mu.Lock()
+	r := s.records[n.Name]
+	if r == nil {
+		r = &record{} // the Node is gone, so the write will fail
+	}
+	if r.sent++; r.unanswered == nil {
+		r.unanswered = map[int]fleet.State{}
+	}
+	serial := r.sent
+	r.unanswered[serial] = want.State
+	delete(r.unanswered, serial-maxUnanswered)
+	s.mu.Unlock()
+
+	written, err := s.Nodes.Mark(ctx, n, want)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if errors.Is(err, fleet.ErrConflict) {
+		delete(r.unanswered, serial)
+	}
+	if err == nil && serial > r.answered {
+		// Writes are conditional, so no earlier one can happen any more.
+		r.trusted, r.answered, r.lost = written, serial, false
+		if maps.DeleteFunc(r.unanswered, func(sent int, _ fleet.State) bool { return sent <= serial }); len(r.unanswered) == 0 {
+			r.unanswered = nil
+		}
+	}
+	return written, err
+}
+
+// Lost reports whether some Node lacked our state when it was last read.
+func (s *Nodes) Lost() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.records {
+		if r.lost {
+			return true
+		}
+	}
+	return false
+}
+
+// Step writes one lost state again, if one is due. It is a queue.Step.
+func (s *Nodes) Step(ctx context.Context) (time.Time, error) {
+	n, next := s.takeDue()
+	if n == nil {
+		return next, nil
+	}
+	_, err := s.Mark(fleet.WithPriority(ctx, fleet.Background), n, n.Marks)
+	s.Events.Retrying(ctx, n, "restore its state", fleet.IgnoreGone(err))
+	return s.Now(), nil
+}
+
+// takeDue returns the node whose rewrite is the most overdue, or else when one will be due.
+func (s *Nodes) takeDue() (n *fleet.Node, next time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.Now()
+	for name, r := range s.records {
+		if !r.lost {
+			continue
+		}
+		latest, due := s.view(s.Nodes.Node(name)), r.rewrites.due(now)
+		if latest != nil && s.records[name].lost && (n == nil || due.Before(next) || due.Equal(next) && name < n.Name) {
+			n, next = latest, due
+		}
+	}
+	if n == nil || now.Before(next) {
+		return nil, next
+	}
+	s.records[n.Name].rewrites.add(now)
+	// The plan warns of an annotation that cannot be read.
+	if n.Damage == "" && s.all.add(now) {
+		s.Events.Emit(n, fleet.Event{Reason: fleet.ReasonNodeProblem, Warning: true, Message: "Someone else removed or changed the annotation " +
+			fleet.StateAnnotation + " on this node, and perhaps on others. It is written again, with backoff. Make the tool that manages Node annotations ignore " + fleet.Prefix + "*"})
+	}
+	return n, next
+}

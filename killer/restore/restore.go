@@ -1,0 +1,68 @@
+// Package restore puts our state back when someone else removes or rewrites it.
+// Until then it shows the rest of the controller the state that it remembers, so
+// that a retirement goes on. It does not know what the state means for a node.
+package restore
+
+import (
+	"context"
+	"time"
+
+	"node-recycler/internal/backoff"
+	"node-recycler/internal/fleet"
+	"node-recycler/killer/events"
+	"node-recycler/killer/queue"
+	"node-recycler/killer/retire"
+)
+
+// quietPeriod is how long without a loss ends the backoff, and allows a new warning.
+const quietPeriod = time.Hour
+
+var rewriteBackoff = backoff.Backoff{First: time.Second, Max: 10 * time.Minute}
+
+// rewrites counts how often in a row something had to be written again.
+type rewrites struct {
+	count int
+	last  time.Time
+}
+
+// due returns when the next rewrite may be sent. The first is sent at once.
+func (w *rewrites) due(now time.Time) time.Time {
+	if now.Sub(w.last) > quietPeriod {
+		w.count = 0
+		return now
+	}
+	return w.last.Add(rewriteBackoff.Delay(w.count))
+}
+
+// add counts a rewrite, and reports whether it is the first after a quiet period.
+func (w *rewrites) add(now time.Time) (first bool) {
+	first = now.Sub(w.last) > quietPeriod
+	w.count, w.last = w.count+1, now
+	return first
+}
+
+// Ledger restores the ConfigMap, whose last contents the cache keeps.
+type Ledger struct {
+	Cache  retire.Ledger
+	Now    func() time.Time
+	Events events.Recorder
+
+	rewrites rewrites
+}
+
+// Step writes a removed ConfigMap again. It is a queue.Step.
+func (l *Ledger) Step(ctx context.Context) (time.Time, error) {
+	now := l.Now()
+	if !l.Cache.Ledger().Removed {
+		return queue.Finished, nil
+	}
+	if due := l.rewrites.due(now); now.Before(due) {
+		return due, nil
+	}
+	if l.rewrites.add(now) {
+		l.Events.Emit(nil, fleet.Event{Reason: fleet.ReasonLedgerDamaged, Warning: true, Message: "Someone deleted the controller's ConfigMap, or our state in it. " +
+			"It is written again, with any pause and the awaited replacements. Make the tool that manages the namespace ignore it"})
+	}
+	l.Events.Retrying(ctx, nil, "restore the ConfigMap", l.Cache.UpdateLedger(ctx, func(*fleet.Ledger) {}))
+	return l.Now(), nil
+}

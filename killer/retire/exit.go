@@ -1,0 +1,58 @@
+package retire
+
+import (
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+// exitMarks returns the marks for a Node that outlives its retirement. successor
+// is the VM that has taken over the Node, if we know it.
+func exitMarks(n *node, stop plan.Stop, successor fleet.VM) fleet.Marks {
+	marks := n.Unmarked()
+	switch {
+	case stop.Reason == plan.NodeReused:
+		marks.State, marks.Request = fleet.State{}, fleet.Request{}
+		if successor.Known() {
+			marks.State = n.WithVM(successor).Unmarked().State
+		}
+	case stop.Reason == plan.Uncordoned:
+		marks.State.FailedAttempt = failedAttempt(marks, n.progress().Kind, stop.String(), n.now())
+		marks.State.FailedAttempt.Uncordoned, marks.Request = true, fleet.Request{}
+	case stop.Result() == fleet.Failed:
+		marks.State.FailedAttempt = failedAttempt(marks, n.progress().Kind, stop.String(), n.now())
+	}
+	return marks
+}
+
+// failedAttempt counts one more failure. A new request from an operator starts the count again.
+func failedAttempt(marks fleet.Marks, kind fleet.Kind, why string, now time.Time) *fleet.FailedAttempt {
+	attempt := &fleet.FailedAttempt{Count: 1, Kind: kind, At: now, Why: why, Request: marks.Request.ID}
+	if last := marks.State.FailedAttempt; last != nil && last.Request == attempt.Request {
+		attempt.Count += last.Count
+	}
+	return attempt
+}
+
+// exitEvents returns the events that report the end of a retirement.
+func exitEvents(n *node, stop plan.Stop) (events []fleet.Event) {
+	result, why := stop.Result(), stop.String()
+	switch {
+	case stop.Reason == plan.NodeDeleted:
+		events = append(events, n.event(fleet.ReasonNodeDeleted, "Node deleted"))
+	case !n.gone && result != fleet.Recycled && n.Cordoned && n.State.Owned.Cordon:
+		events = append(events, n.event(fleet.ReasonUncordoned, "Uncordoned: "+why))
+	}
+	switch {
+	case n.Phase() == fleet.Waiting: // the result was reported when the wait began
+		return events
+	case result == fleet.Recycled && n.progress().RequestID == "":
+		return append(events, n.ended(fleet.Vanished, "Retirement ended: someone else deleted the VM, and "+why))
+	case result == fleet.Recycled:
+		return append(events, n.ended(result, "Recycled: the VM is deleted, and "+why))
+	case n.gone:
+		return append(events, n.ended(result, "Retirement ended: "+why))
+	}
+	return append(events, n.ended(result, "Retirement stopped: "+why))
+}

@@ -1,0 +1,210 @@
+package retire
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/killer/events"
+)
+
+// node is what every stage works on. It reads and writes the retirement on one
+// Node, and reports its events.
+type node struct {
+	// Node is the Node as it was last seen retiring, or nil.
+	*fleet.Node
+	name string
+	// gone means that this Node no longer exists.
+	gone bool
+	// pending is a write that failed, and so may or may not have happened.
+	pending *pendingWrite
+	// failed means that this step has met an error other than a conflict.
+	failed bool
+	// cordonedAt is when a write of ours that cordoned the Node was answered.
+	cordonedAt time.Time
+
+	settings    *plan.Settings
+	nodes       Nodes
+	steering    func() fleet.Steering
+	events      events.Recorder
+	now         func() time.Time
+	withTimeout func(context.Context, time.Duration) (context.Context, context.CancelFunc)
+	replan      func()
+	watchPods   func(context.Context, string) ([]fleet.Pod, error)
+}
+
+type pendingWrite struct {
+	retirement *fleet.Retirement
+	events     []fleet.Event
+}
+
+func newNode(o *Options, name string) *node {
+	return &node{
+		name: name, settings: o.Settings, nodes: o.Nodes, events: o.Events,
+		now: o.Now, withTimeout: o.WithTimeout, replan: o.Replan, watchPods: o.Pods.WatchPods,
+		steering: func() fleet.Steering { return o.Ledger.Ledger().Steering },
+	}
+}
+
+// load reads the Node from the cache, and reports whether there is a retirement
+// to work on. That includes one whose Node has gone since the last step.
+func (n *node) load() bool {
+	latest := n.nodes.Node(n.name)
+	if n.gone = n.Node != nil && (latest == nil || latest.UID != n.UID); n.gone {
+		return true
+	}
+	if latest == nil || !latest.Retiring() || !n.settings.Owns(latest) {
+		return false
+	}
+	n.Node = latest
+	return true
+}
+
+// progress returns a copy of the stored retirement, to change and save.
+func (n *node) progress() fleet.Retirement { return *n.State.Retirement }
+
+func (n *node) terms() plan.Terms { return n.termsFor(n.Node) }
+
+func (n *node) termsFor(version *fleet.Node) plan.Terms {
+	return n.settings.Terms(version, n.steering(), n.now())
+}
+
+// latestTerms looks at the latest Node and the clock, and makes no request. It is
+// called right before each request that cannot be taken back.
+func (n *node) latestTerms() plan.Terms {
+	latest := n.nodes.Node(n.name)
+	if latest == nil || latest.UID != n.UID || !n.settings.Owns(latest) {
+		return plan.Terms{Stop: plan.Stop{Reason: plan.NodeRemoved}}
+	}
+	view := *latest
+	view.State = n.State
+	terms := n.termsFor(&view)
+	terms.Release = terms.Release && latest.Cordoned
+	return terms
+}
+
+// again asks for the next step at once, or with backoff after an error.
+func (n *node) again(err error) (result, error) { return waitUntil(n.now()), err }
+
+// save stores the retirement's progress.
+func (n *node) save(ctx context.Context, progress fleet.Retirement, events ...fleet.Event) error {
+	marks := n.Marks
+	marks.State.Retirement = &progress
+	return n.write(ctx, n.Node, marks, events...)
+}
+
+// restartDrain begins the drain again, with a new deadline.
+func (n *node) restartDrain(ctx context.Context, terms plan.Terms) error {
+	progress, notice := n.progress().Restarted(n.now()), terms.Notice
+	if notice.Kind == progress.Kind && n.Phase() != fleet.Waiting {
+		return n.save(ctx, progress)
+	}
+	progress.Kind, progress.Source, progress.For = notice.Kind, notice.Source, notice.Deadline
+	return n.save(ctx, progress, fleet.Event{
+		Reason: fleet.ReasonStarted, Message: "Retiring: a more urgent notice has come",
+		Kind: notice.Kind, Source: notice.Source, NoticeID: notice.ID, Start: progress.Started, Deadline: notice.Deadline,
+	})
+}
+
+// cordonAgain goes back to the drain, because new pods may have been scheduled.
+func (n *node) cordonAgain(ctx context.Context) error {
+	marks := n.Marks
+	marks.Cordoned, marks.State.Owned.Cordon = true, true
+	if n.Phase() != fleet.Draining {
+		marks.State.Retirement = new(n.progress().Restarted(n.now()))
+	}
+	return n.write(ctx, n.Node, marks)
+}
+
+// write changes the marks, unless the Node has changed since from was read. It
+// reports the events only once the write is known to have happened.
+func (n *node) write(ctx context.Context, from *fleet.Node, marks fleet.Marks, events ...fleet.Event) error {
+	// A change in fields that we do not read, such as a heartbeat, is no conflict.
+	if latest := n.nodes.Node(n.name); latest != nil && latest.Same(from) {
+		from = latest
+	}
+	if marks.State.Retirement != nil {
+		marks.State.Owner = n.settings.Installation
+	}
+	bounded, cancel := n.boundIfUrgent(ctx)
+	defer cancel()
+	written, err := n.nodes.Mark(bounded, from, marks)
+	if marks.Cordoned && !from.Cordoned {
+		n.cordonedAt = n.now()
+	}
+	if err != nil {
+		n.pending = &pendingWrite{marks.State.Retirement, events}
+		return fmt.Errorf("update the Node: %w", err)
+	}
+	n.written(ctx, written, events)
+	return nil
+}
+
+// confirmWrite asks the API server whether the pending write has happened.
+func (n *node) confirmWrite(ctx context.Context) error {
+	if n.pending == nil {
+		return nil
+	}
+	bounded, cancel := n.boundIfUrgent(ctx)
+	defer cancel()
+	latest, err := n.nodes.Refresh(bounded, n.name)
+	if fleet.IgnoreGone(err) != nil {
+		return fmt.Errorf("read the Node: %w", err)
+	}
+	if err == nil && (n.Node == nil || n.UID == latest.UID) && n.settings.Owns(latest) && samePhase(latest.State.Retirement, n.pending.retirement) {
+		n.written(ctx, latest, n.pending.events)
+	}
+	n.pending = nil
+	n.replan()
+	return nil
+}
+
+func samePhase(a, b *fleet.Retirement) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.Phase == b.Phase && a.Started.Equal(b.Started)
+}
+
+func (n *node) written(ctx context.Context, latest *fleet.Node, events []fleet.Event) {
+	for _, e := range events {
+		if e.Reason == fleet.ReasonStarted {
+			pods, _ := n.watchPods(ctx, n.name) // the drain reports any failure
+			for _, pod := range pods {
+				if !pod.StaysOnNode && !pod.Finished {
+					e.Pods = append(e.Pods, pod.Key())
+				}
+			}
+		}
+		n.events.Emit(cmp.Or(e.Node, latest), e)
+	}
+	if n.Node = nil; latest.Retiring() {
+		n.Node = latest
+	}
+	n.replan()
+}
+
+func (n *node) event(reason fleet.Reason, message string) fleet.Event {
+	p := n.progress()
+	return fleet.Event{Reason: reason, Message: message, Kind: p.Kind, Source: p.Source, Start: p.Started, Deadline: p.For}
+}
+
+func (n *node) ended(result fleet.Result, message string) fleet.Event {
+	e := n.event(fleet.ReasonEnded, message)
+	e.Node = n.Node // it has the VM that was retired, and a later version may not
+	e.Result, e.Took, e.Warning = result, n.now().Sub(e.Start), result == fleet.Failed
+	return e
+}
+
+func (n *node) emit(events ...fleet.Event) {
+	for _, e := range events {
+		n.events.Emit(n.Node, e)
+	}
+}
+
+func (n *node) retrying(ctx context.Context, doing string, err error) {
+	n.events.Retrying(ctx, n.Node, doing, err)
+}

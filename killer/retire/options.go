@@ -1,0 +1,94 @@
+package retire
+
+import (
+	"context"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/killer/events"
+	"node-recycler/killer/vmcache"
+)
+
+// Options are what all retirements share. The methods of its interfaces are safe
+// for concurrent use, are bounded in time, return as soon as their context ends,
+// and wrap the errors of package fleet.
+type Options struct {
+	Settings *plan.Settings
+	Starts   *Starts
+	Nodes    Nodes
+	Pods     Pods
+	Ledger   Ledger
+	VMs      *vmcache.Cache
+	Events   events.Recorder
+
+	// Preflight says why a retirement of this node could not be finished.
+	Preflight    func(ctx context.Context, n *fleet.Node, deletesVM bool) error
+	NewRequestID func() string
+	Now          func() time.Time
+	WithTimeout  func(context.Context, time.Duration) (context.Context, context.CancelFunc)
+	// Replan tells the loop that something has changed.
+	Replan func()
+}
+
+// Nodes is a cache of Nodes. The result of each call shows in it at once, and it
+// never goes back to an older version.
+type Nodes interface {
+	// Snapshot returns all Nodes, and the ledger.
+	Snapshot() fleet.Snapshot
+	// Node returns nil if there is none of that name.
+	Node(name string) *fleet.Node
+	// Refresh reads a Node from the API server. It may fail with fleet.ErrGone.
+	Refresh(ctx context.Context, name string) (*fleet.Node, error)
+	// Mark changes the marks of n to want in one write, or fails with
+	// fleet.ErrConflict if the Node is no longer at n.Version. The state is
+	// always written, and removed if it is empty. A Request or Legacy that is
+	// empty in want is removed.
+	Mark(ctx context.Context, n *fleet.Node, want fleet.Marks) (*fleet.Node, error)
+	// DeleteNode deletes n if it still has its UID and Version.
+	DeleteNode(ctx context.Context, n *fleet.Node) error
+}
+
+// Ledger is a cache of the ledger.
+type Ledger interface {
+	Ledger() fleet.Ledger
+	// UpdateLedger applies change to a copy of the latest ledger and stores the
+	// result, if it differs or has been removed. change may be called more than once.
+	UpdateLedger(ctx context.Context, change func(*fleet.Ledger)) error
+}
+
+// Pods reaches the pods of the few nodes that are being drained.
+type Pods interface {
+	Volumes
+
+	// ListPods reads a node's pods from the API server.
+	ListPods(ctx context.Context, node string) ([]fleet.Pod, error)
+	// WatchPods returns a node's pods from a cache. The first call fills that
+	// and starts a watch, which reports changes until UnwatchPods.
+	WatchPods(ctx context.Context, node string) ([]fleet.Pod, error)
+	UnwatchPods(node string)
+	// Unevictable returns the node's pods whose PDBs can never allow an eviction.
+	Unevictable(ctx context.Context, node string) ([]fleet.Block, error)
+
+	// Evict sends one eviction for the pod with this UID. A grace of 0 leaves the
+	// pod its own. It fails with *fleet.BlockedError if a PDB refuses, and with
+	// fleet.ErrGone if the pod is gone or another has its name.
+	Evict(ctx context.Context, pod fleet.Pod, grace time.Duration) error
+	// DeletePod deletes the pod with this UID, whatever its PDB says. Here a grace
+	// of 0 removes the object without waiting for the kubelet.
+	DeletePod(ctx context.Context, pod fleet.Pod, grace time.Duration) error
+
+	// Parallel calls request for 0 to n-1 concurrently, and returns when all the
+	// calls have. Each call starts only when the limit on requests in flight has
+	// room for it at the priority of ctx. The requests that it makes with the
+	// context that it is given are then sent without any further wait. Once ctx
+	// has ended, the remaining calls start at once, so that they can fail.
+	Parallel(ctx context.Context, n int, request func(ctx context.Context, i int))
+}
+
+// Volumes reads VolumeAttachments from a cache.
+type Volumes interface {
+	// Attached returns the volumes that are still attached to the node, except
+	// those of pods that stay on it.
+	Attached(ctx context.Context, node string) ([]string, error)
+}

@@ -1,0 +1,40 @@
+package retire
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"node-recycler/internal/fleet"
+)
+
+// expectReplacement records in the ledger that the node's pool is short of a VM.
+func (r *release) expectReplacement(ctx context.Context, n *node, groupSize int) error {
+	record := n.settings.ExpectReplacement(n.Node, n.nodes.Snapshot().Nodes, groupSize, n.now())
+	err := r.ledger.UpdateLedger(ctx, func(l *fleet.Ledger) {
+		// Keep an earlier attempt's record, as its replacement may have come already.
+		if i := slices.IndexFunc(l.Replacements, record.SameVM); i >= 0 {
+			l.Replacements[i].Due = record.Due
+		} else {
+			l.Replacements = append(l.Replacements, record)
+		}
+	})
+	if err != nil {
+		return fmt.Errorf("record the awaited replacement: %w", err)
+	}
+	return nil
+}
+
+// cancelReplacement removes the record of a deletion that did not happen.
+func (r *release) cancelReplacement(ctx context.Context, n *node) error {
+	ledger, ours := r.ledger.Ledger(), fleet.Replacement{UID: n.UID, Instance: n.State.VM.ID}
+	// While releasing, the cache may lack a record whose write got no answer.
+	if ledger.Damage != "" || n.Phase() != fleet.Releasing && !slices.ContainsFunc(ledger.Replacements, ours.SameVM) {
+		return nil
+	}
+	err := r.ledger.UpdateLedger(ctx, func(l *fleet.Ledger) { l.Replacements = slices.DeleteFunc(l.Replacements, ours.SameVM) })
+	if err != nil && !fleet.Permanent(err) {
+		return fmt.Errorf("remove the record of its replacement: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,232 @@
+// Package retire takes one node out of service. It carries out what package plan
+// decides, and knows nothing of other nodes, of client-go or of any cloud's SDK.
+//
+// This file is the whole sequence. An expiry goes through it like this:
+//
+//  1. The planner finds that the node is due and that its pool has budget for it.
+//     The loop in package killer passes that to Starts.Admit, and calls Step.
+//  2. Each Step runs the guards, and then the stage that the node's phase names:
+//     cordon, drain, detach, release.
+//  3. When a stage is done, the next phase is written to the Node. So any step can
+//     be repeated, and a new leader goes on where the last one stopped.
+//  4. When a guard or a stage gives a reason to stop, exit undoes our marks and
+//     reports the result. For an expiry that went well, the reason is NodeDeleted.
+//
+// The node's place in the budget stays in use after that. The release has recorded
+// a fleet.Replacement in the ledger, which the planner counts until a new node is Ready.
+package retire
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+	"node-recycler/killer/queue"
+)
+
+// Retirement is one node's task. Its progress is stored on the Node. What the
+// stages keep in memory only saves them from repeating requests and warnings.
+type Retirement struct {
+	options *Options
+	node    *node
+
+	cordon  cordon
+	drain   drain
+	detach  detach
+	release release
+	wait    wait
+	// attempt is the start of the retirement that the stages' memory is about.
+	attempt time.Time
+	// unrecorded is when we first failed to record an urgent notice on the Node.
+	unrecorded time.Time
+}
+
+// stage is one part of a retirement.
+type stage struct {
+	phase fleet.Phase
+	run   func(context.Context, *node, plan.Terms) (result, error)
+	// skip is true if the node's notices do not call for the stage.
+	skip bool
+}
+
+// stages returns the stages in order.
+func (r *Retirement) stages(terms plan.Terms) []stage {
+	return []stage{
+		// Check that the retirement can be finished, and cordon the node.
+		{phase: fleet.Planned, run: r.cordon.run},
+		// Evict its pods.
+		{phase: fleet.Draining, run: r.drain.run, skip: terms.CordonOnly},
+		// Wait for their volumes to detach.
+		{phase: fleet.Detaching, run: r.detach.run, skip: terms.CordonOnly},
+		// Delete the VM and then the Node. That ends the retirement.
+		{phase: fleet.Releasing, run: r.release.run, skip: !terms.Release && !r.release.committed(r.node)},
+		// If the VM is not ours to delete, keep the node cordoned until the cloud acts.
+		{phase: fleet.Waiting, run: r.wait.run},
+	}
+}
+
+// result is what a guard or a stage wants next. At most one of its first three
+// fields is set. The zero value, which only the guards return, is "run the stage".
+type result struct {
+	wake time.Time // run again then, or earlier if the node or its pods change
+	done bool      // go on to the next stage
+	stop plan.Stop // end the retirement
+	// events are reported once the next stage's phase is stored.
+	events []fleet.Event
+}
+
+func waitUntil(t time.Time) result          { return result{wake: t} }
+func stopFor(reason plan.StopReason) result { return result{stop: plan.Stop{Reason: reason}} }
+
+// New returns the task for the node with this name.
+func New(o *Options, name string) *Retirement {
+	r := &Retirement{options: o, node: newNode(o, name)}
+	r.resetStages(time.Time{})
+	return r
+}
+
+// resetStages gives each stage what it needs, and nothing in its memory.
+func (r *Retirement) resetStages(attempt time.Time) {
+	o := r.options
+	r.attempt = attempt
+	r.cordon = cordon{starts: o.Starts, preflight: o.Preflight, vms: o.VMs, pods: o.Pods}
+	r.drain = drain{pods: o.Pods}
+	r.detach = detach{volumes: o.Pods}
+	r.release = release{vms: o.VMs, ledger: o.Ledger, pods: o.Pods, newRequestID: o.NewRequestID}
+	r.wait = wait{pods: o.Pods}
+}
+
+// Step does the next thing that the node needs. It is a queue.Step.
+func (r *Retirement) Step(ctx context.Context) (time.Time, error) {
+	n := r.node
+	wake, err := r.advance(ctx)
+	n.retrying(ctx, "retire node "+n.name, err)
+	if n.pending == nil && r.options.Starts.finish(n.name) {
+		r.options.Replan()
+	}
+	n.noteFailure(err)
+	if next := r.evictUnrecorded(ctx); !next.IsZero() {
+		return fleet.Earliest(wake, next), nil
+	}
+	return wake, err
+}
+
+// advance runs the guards and then the current stage, and acts on the result.
+func (r *Retirement) advance(ctx context.Context) (time.Time, error) {
+	n := r.node
+	if err := n.confirmWrite(ctx); err != nil {
+		return queue.Finished, err
+	}
+	phase, terms := fleet.Planned, plan.Terms{}
+	var res result
+	var err error
+	if !r.options.Starts.admitted(n.name) {
+		if !n.load() {
+			r.forget()
+			return queue.Finished, nil
+		}
+		if started := n.progress().Started; !started.Equal(r.attempt) {
+			r.resetStages(started)
+		}
+		phase, terms = n.Phase(), n.terms()
+		res, err = r.guards(ctx, terms)
+	}
+
+	stages := r.stages(terms)
+	i := slices.IndexFunc(stages, func(s stage) bool { return s.phase == phase })
+	if err == nil && res.wake.IsZero() && !res.stop.Stopped() && !stages[i].skip {
+		res, err = stages[i].run(ctx, n, terms)
+	}
+	switch {
+	case err != nil:
+		return queue.Finished, err
+	case res.stop.Stopped():
+		return n.now(), r.exit(ctx, res.stop)
+	case !res.wake.IsZero():
+		return res.wake, nil
+	}
+	next := slices.DeleteFunc(stages[i+1:], func(s stage) bool { return s.skip })[0]
+	return n.now(), r.enter(ctx, next.phase, res)
+}
+
+// guards run before every stage after the cordon. The first that applies decides.
+func (r *Retirement) guards(ctx context.Context, terms plan.Terms) (result, error) {
+	n := r.node
+	current := r.options.VMs.Apply(n.Node)
+	switch restarted := !n.progress().Kind.FromCloud() && !n.KnowsVM(); {
+	// The Node is gone. We may still have a deletion of its VM to confirm.
+	case n.gone:
+		return r.release.afterNodeGone(ctx, n)
+
+	// A deletion cannot be taken back, so the release has to find out how it ended.
+	case r.release.committed(n):
+		return result{}, nil
+
+	// Another VM runs under the node's name.
+	case n.State.VM.Known() && current.State.VM.ID != n.State.VM.ID:
+		return stopFor(plan.VMReplaced), nil
+
+	// The cloud or an operator has said something new, which the terms must include.
+	// A new boot is not stored, because it would inherit the old boot's retirement.
+	case (current != n.Node || n.State.AckedRequest != n.Request.ID) && !restarted:
+		marks := current.Marks
+		marks.State.AckedRequest = marks.Request.ID
+		return n.again(n.write(ctx, n.Node, marks))
+
+	// The notice has ended, the window has closed, or a person has said to stop.
+	case terms.Stop.Stopped():
+		return result{stop: terms.Stop}, nil
+
+	// Someone uncordoned the node, but the cloud will act all the same.
+	case !n.Cordoned:
+		return n.again(n.cordonAgain(ctx))
+
+	// A more urgent notice takes over, with a deadline of its own.
+	case terms.Notice.Kind != n.progress().Kind && n.Phase() != fleet.Waiting:
+		return n.again(n.restartDrain(ctx, terms))
+	}
+	return result{}, nil
+}
+
+// enter stores the next phase. last is the result of the stage that is left.
+func (r *Retirement) enter(ctx context.Context, phase fleet.Phase, last result) error {
+	n, events := r.node, last.events
+	progress := n.progress()
+	progress.Phase, progress.Blocked = phase, nil
+	if last.done {
+		progress.Drained = n.now()
+	}
+	// Our work ends where the wait for the cloud begins, so the result is reported now.
+	if phase == fleet.Waiting && progress.Drained.IsZero() {
+		events = append(events, n.ended(fleet.Cordoned, "Cordoned; no drain was asked for"))
+	} else if phase == fleet.Waiting {
+		events = append(events, n.ended(fleet.Drained, "Drained; the VM is left to the cloud"))
+	}
+	return n.save(ctx, progress, events...)
+}
+
+// exit is the only way in which a retirement ends. It removes what the retirement
+// owns: the record of a replacement that is not coming, our marks, and the state.
+func (r *Retirement) exit(ctx context.Context, stop plan.Stop) error {
+	n := r.node
+	events := exitEvents(n, stop)
+	if n.gone {
+		n.emit(events...)
+		r.forget()
+		return nil
+	}
+	if stop.Reason != plan.NodeReused {
+		if err := r.release.cancelReplacement(ctx, n); err != nil {
+			return err
+		}
+	}
+	return n.write(ctx, n.Node, exitMarks(n, stop, r.release.successor), events...)
+}
+
+// forget drops what is in memory about a retirement that has ended.
+func (r *Retirement) forget() {
+	r.options.Pods.UnwatchPods(r.node.name)
+	r.node.Node, r.node.gone = nil, false
+}

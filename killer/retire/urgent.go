@@ -1,0 +1,57 @@
+package retire
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// urgentTimeout bounds a request about a Node whose VM the cloud is taking. Its
+// pods are waiting for their evictions meanwhile.
+const urgentTimeout = 3 * time.Second
+
+func (n *node) boundIfUrgent(ctx context.Context) (context.Context, context.CancelFunc) {
+	if notice, ok := n.settings.UrgentNotice(n.nodes.Node(n.name), n.now()); ok && n.now().Before(notice.Deadline) {
+		return n.withTimeout(ctx, urgentTimeout)
+	}
+	return ctx, func() {}
+}
+
+func (n *node) noteFailure(err error) {
+	n.failed = n.failed || err != nil && !errors.Is(err, fleet.ErrConflict)
+}
+
+// evictUnrecorded evicts the pods of a node whose VM the cloud is taking, when the
+// stages cannot because requests about the Node fail or hang. The notice on the
+// Node already records the intent. It returns when to do so again, or zero.
+func (r *Retirement) evictUnrecorded(ctx context.Context) time.Time {
+	latest, now := r.node.nodes.Node(r.node.name), r.node.now()
+	notice, urgent := r.node.settings.UrgentNotice(latest, now)
+	failed := r.node.failed && ctx.Err() == nil
+	r.node.failed = false
+	recorded := urgent && latest.Cordoned && latest.Retiring() && latest.State.Retirement.Kind.Immediate()
+	if !urgent || !failed && (recorded || r.unrecorded.IsZero()) {
+		r.unrecorded = time.Time{}
+		return time.Time{}
+	}
+	r.unrecorded = fleet.Earliest(r.unrecorded, now)
+
+	n, draft := *r.node, *latest
+	if stored := latest.State.Retirement; stored == nil || !stored.Kind.Immediate() {
+		draft.State.Retirement = &fleet.Retirement{
+			Phase: fleet.Draining, Kind: notice.Kind, Source: notice.Source, For: notice.Deadline, Started: r.unrecorded,
+		}
+	}
+	n.Node = &draft
+	terms := n.terms()
+	if terms.Stop.Stopped() || terms.CordonOnly || !now.Before(terms.Deadline) {
+		return time.Time{}
+	}
+	pods, _ := n.watchPods(ctx, n.name) // after a failure there are none, and we look again soon
+	// Without a cordon, an evicted pod's replacement may be scheduled here again.
+	pods = slices.DeleteFunc(terms.PodsToDrain(&draft, pods), func(p fleet.Pod) bool { return p.Created.After(terms.Started) })
+	return fleet.Earliest(r.drain.evict(ctx, &n, pods, terms), n.now().Add(time.Second))
+}

@@ -1,0 +1,25 @@
+package retire
+
+import (
+	"context"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+// recheck is how often a step runs while it waits for someone else to act.
+const recheck = 30 * time.Second
+
+// wait is the stage that keeps a node cordoned when its VM is not ours to delete.
+// A guard ends it, when the notice ends or the Node goes.
+type wait struct{ pods Pods }
+
+func (w *wait) run(ctx context.Context, n *node, terms plan.Terms) (result, error) {
+	// A new notice may call for a drain or a deletion after all.
+	if terms.Release || n.progress().Drained.IsZero() && !terms.CordonOnly {
+		return n.again(n.restartDrain(ctx, terms))
+	}
+	w.pods.UnwatchPods(n.name)
+	return waitUntil(fleet.Earliest(terms.Notice.Ends, n.now().Add(recheck))), nil
+}

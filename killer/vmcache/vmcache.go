@@ -1,0 +1,220 @@
+// Package vmcache remembers what the clouds last said about each node's VM, and
+// decides when to ask again. It writes nothing to the cluster.
+package vmcache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/killer/events"
+	"node-recycler/killer/queue"
+)
+
+// Cache is safe for concurrent use. Set its exported fields before the first use.
+type Cache struct {
+	Clouds map[string]fleet.Cloud // by fleet.Node.Cloud
+	// Unmanaged also looks up nodes that are not managed, for their maintenance events.
+	Unmanaged bool
+	Now       func() time.Time
+	Events    events.Recorder
+	// Changed is called when an answer may change the plan. It gets the node's name
+	// from Refresh, and "" from Lookup, whose caller has the answer already.
+	Changed func(node string)
+
+	mu      sync.Mutex
+	entries map[string]*entry // by node name
+	// expired is the time before which every answer is out of date.
+	expired time.Time
+	warned  bool // about a role that may only delete
+}
+
+type entry struct {
+	machine  machine
+	vm       fleet.VM // unknown if the cloud has never described it
+	err      error
+	asked    time.Time
+	failures int
+	retryAt  time.Time
+}
+
+// machine is everything in a Node that shows which VM it runs on.
+type machine struct{ uid, providerID, bootID, instanceID string }
+
+func machineOf(n *fleet.Node) machine { return machine{n.UID, n.ProviderID, n.BootID, n.InstanceID} }
+
+// entryFor returns nil unless there is an entry for the machine that n runs on now.
+func (c *Cache) entryFor(n *fleet.Node) *entry {
+	if e := c.entries[n.Name]; e != nil && e.machine == machineOf(n) {
+		return e
+	}
+	return nil
+}
+
+// apply returns n with the entry's VM. A node that is not managed gets no state of
+// ours until the cloud has a notice for it.
+func (e *entry) apply(n *fleet.Node) *fleet.Node {
+	if e == nil || !e.vm.Known() || !n.Scope.Managed && len(e.vm.Notices) == 0 && !n.State.VM.Known() {
+		return n
+	}
+	return n.WithVM(e.vm)
+}
+
+// Apply returns n with the latest known VM in its state, or n itself if it has that.
+func (c *Cache) Apply(n *fleet.Node) *fleet.Node {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.entryFor(n).apply(n)
+}
+
+// Status says whether a node's VM should be looked up now, or else when a failed
+// lookup is due again. err is the error of the last lookup.
+func (c *Cache) Status(n *fleet.Node, now time.Time) (due bool, retryAt time.Time, err error) {
+	if !n.Scope.Managed && (!n.Scope.Filtered || !c.Unmanaged) {
+		return false, time.Time{}, nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.entryFor(n)
+	if e == nil {
+		return true, time.Time{}, nil
+	}
+	if e.asked.Before(c.expired) || !e.retryAt.IsZero() && !now.Before(e.retryAt) {
+		return true, time.Time{}, e.err
+	}
+	return false, e.retryAt, e.err
+}
+
+// Expire makes every entry due, and drops those of nodes that are not in the list.
+func (c *Cache) Expire(nodes []*fleet.Node, now time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	kept := make(map[string]*entry, len(nodes))
+	for _, n := range nodes {
+		if e := c.entryFor(n); e != nil {
+			kept[n.Name] = e
+		}
+	}
+	c.entries, c.expired = kept, now
+}
+
+// Refresh looks up those of the nodes that are on one cloud and are due.
+func (c *Cache) Refresh(ctx context.Context, cloud string, nodes []*fleet.Node) {
+	now := c.Now()
+	nodes = slices.DeleteFunc(nodes, func(n *fleet.Node) bool {
+		due, _, _ := c.Status(n, now)
+		return !due || n.Cloud() != cloud
+	})
+	var failure error
+	answered := make(map[*fleet.Node]bool, len(nodes))
+	c.Cloud(cloud).LookupAll(ctx, nodes, func(n *fleet.Node, vm fleet.VM, err error) {
+		answered[n] = true
+		if _, err = c.record(n, vm, err, now, n.Name); fleet.IgnoreGone(err) != nil && !fleet.Permanent(err) {
+			failure = err
+		}
+	})
+	for _, n := range nodes {
+		if !answered[n] {
+			_, _ = c.record(n, fleet.VM{}, nil, now, n.Name)
+		}
+	}
+	c.Events.Retrying(ctx, nil, "look up VMs", failure)
+}
+
+// Lookup asks the cloud about one node's VM now. Under a role that may only
+// delete, it returns an assumed VM.
+func (c *Cache) Lookup(ctx context.Context, n *fleet.Node) (fleet.VM, error) {
+	now := c.Now()
+	vm, err := c.Cloud(n.Cloud()).Lookup(ctx, n)
+	if ctx.Err() != nil {
+		return fleet.VM{}, ctx.Err()
+	}
+	return c.record(n, vm, err, now, "")
+}
+
+func (c *Cache) record(n *fleet.Node, vm fleet.VM, err error, asked time.Time, notify string) (fleet.VM, error) {
+	denied := n.Scope.Managed && errors.Is(err, fleet.ErrDenied)
+	if denied {
+		vm, err = assume(n, asked), nil
+	}
+	if c.store(n, &entry{machine: machineOf(n), vm: vm, err: err, asked: asked}, denied) {
+		c.Changed(notify)
+	}
+	return vm, err
+}
+
+func (c *Cache) store(n *fleet.Node, e *entry, denied bool) (changed bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.entryFor(n)
+	if old != nil && old.asked.After(e.asked) {
+		return false
+	}
+	if e.err != nil && !fleet.Permanent(e.err) {
+		if e.failures = 1; old != nil {
+			// Keep the last answer, so that a failure is never read as a cancelled notice.
+			e.failures, e.vm = old.failures+1, old.vm
+		}
+		e.retryAt = c.Now().Add(2 * queue.Backoff(e.failures, e.err))
+	}
+	c.entries[n.Name] = e
+	if denied && !c.warned {
+		c.warned = true
+		c.Events.Emit(nil, fleet.Event{Reason: fleet.ReasonLimitedRole, Warning: true, Message: "The cloud role may not read VMs, so each Node's own age, " +
+			"instance id and pool label are trusted, and an accepted deletion is taken as done. `node-recycler check` shows the full role"})
+	}
+	return e.err != nil || old != nil && old.err != nil || e.apply(n) != n
+}
+
+// assume describes a VM from its Node, and from anything that the cloud said earlier.
+func assume(n *fleet.Node, now time.Time) fleet.VM {
+	vm, old := n.AssumedVM(), n.State.VM
+	switch {
+	case !old.Known():
+	case n.InstanceID != "" && old.ID != "" && n.InstanceID != old.ID:
+		vm.Started = now.Truncate(time.Second) // a new VM has taken over an old Node
+	case old.ID == "":
+		vm.Started = old.Started
+	default:
+		// Keep what we knew of the VM after a 403, as someone may be editing the role.
+		vm = old
+		vm.Assumed, vm.Terminates = true, fleet.Earliest(old.Terminates, n.Terminates)
+	}
+	vm.Running = n.Ready
+	return vm
+}
+
+// Cloud returns the cloud with this providerID scheme, or one that refuses everything.
+func (c *Cache) Cloud(scheme string) fleet.Cloud {
+	if cloud, ok := c.Clouds[scheme]; ok {
+		return cloud
+	}
+	return unknownCloud{}
+}
+
+type unknownCloud struct{}
+
+func (c unknownCloud) LookupAll(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
+	for _, n := range nodes {
+		vm, err := c.Lookup(ctx, n)
+		found(n, vm, err)
+	}
+}
+
+func (unknownCloud) Lookup(_ context.Context, n *fleet.Node) (fleet.VM, error) {
+	return fleet.VM{}, fmt.Errorf("%w: providerID %q names no cloud that is supported", fleet.ErrRefused, n.ProviderID)
+}
+
+func (unknownCloud) Delete(context.Context, *fleet.Node, fleet.Deletion) (string, error) {
+	return "", fleet.ErrRefused
+}
+
+func (unknownCloud) Poll(context.Context, *fleet.Node, string) (bool, error) {
+	return false, fleet.ErrGone
+}
+
+func (unknownCloud) GroupSize(context.Context, string) (int, error) { return 0, fleet.ErrRefused }
