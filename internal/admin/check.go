@@ -1,18 +1,90 @@
-// Package admin owns what the commands of operators do to a cluster.
 package admin
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"node-recycler/internal/config"
+	"node-recycler/internal/controller/gate"
 	"node-recycler/internal/fleet"
 )
 
-// CheckSelection finds selectors that select nothing, or what we cannot retire.
+// CheckSettings returns the warnings about settings that are valid.
+func CheckSettings(cfg *config.Config, now time.Time) []fleet.Finding {
+	findings := []fleet.Finding{{Verdict: fleet.OK, Subject: "settings", Detail: "valid"}}
+	for _, w := range cfg.Warnings {
+		findings = append(findings, fleet.Finding{Verdict: fleet.Warning, Subject: "settings", Detail: w})
+	}
+	for _, w := range cfg.CalendarWarnings(now) {
+		findings = append(findings, fleet.Finding{Verdict: fleet.Warning, Subject: "calendar", Detail: w})
+	}
+	return findings
+}
+
+// CheckController says whether a controller runs, and whose permissions the other
+// checks are about. inPod says that this process runs in a pod.
+func (in *Installation) CheckController(inPod bool) []fleet.Finding {
+	controller := fleet.Finding{Verdict: fleet.OK, Subject: "controller", Detail: "in namespace " + in.Namespace()}
+	switch {
+	case in.NotFound != nil:
+		controller.Verdict, controller.Detail = fleet.Warning, in.NotFound.Error()
+	case in.Leaderless():
+		controller.Verdict, controller.Detail = fleet.Warning, controller.Detail+", but nobody holds the lease"
+		controller.Fix = "see why it is not running: kubectl -n " + in.Namespace() + " get pods"
+	case in.leader != "":
+		controller.Detail += ", led by " + in.leader
+	}
+
+	identity := fleet.Finding{Verdict: fleet.OK, Subject: "identity", Detail: "checking this pod's ServiceAccount and cloud credentials"}
+	if inPod && in.Config.Kubeconfig == "" && in.Config.Context == "" {
+		return []fleet.Finding{controller, identity}
+	}
+	user := "your kubeconfig's current context"
+	if in.Config.Context != "" {
+		user = "context " + in.Config.Context
+	}
+	identity.Detail = "checking the user of " + user + ", and this machine's cloud credentials"
+	if in.NotFound == nil {
+		identity.Verdict, identity.Detail = fleet.Warning, identity.Detail+", which may not be the controller's"
+		pod, _, _ := strings.Cut(in.leader, "_")
+		identity.Fix = "to check its own: kubectl -n " + in.Namespace() + " exec " + cmp.Or(pod, "POD") + " -- /node-recycler check"
+	}
+	return []fleet.Finding{controller, identity}
+}
+
+// CheckCluster checks the permissions in Kubernetes, in each cloud that has a managed
+// node and on the queue, and then the selectors and the workloads. It changes nothing.
+func (in *Installation) CheckCluster(ctx context.Context, providers []fleet.Provider, checkQueue func(context.Context) []fleet.Finding) []fleet.Finding {
+	nodes, err := in.ListNodes(ctx)
+	var access, queue []fleet.Finding
+	clouds := make([][]fleet.Finding, len(providers))
+	var checks sync.WaitGroup
+	checks.Go(func() { access = in.CheckAccess(ctx) })
+	checks.Go(func() { queue = checkQueue(ctx) })
+	for i, p := range providers {
+		if n := gate.SampleNode(nodes, p.Scheme()); n != nil {
+			checks.Go(func() { clouds[i] = p.Check(ctx, n) })
+		}
+	}
+	checks.Wait()
+	findings := slices.Concat(access, slices.Concat(clouds...), queue)
+	if err != nil {
+		return append(findings, fleet.Finding{
+			Verdict: fleet.Failure, Subject: "nodes", Detail: err.Error(),
+			Fix: "fix that and check again: the clouds and the workloads cannot be checked without the nodes",
+		})
+	}
+	return slices.Concat(findings, CheckSelection(in.Config, providers, nodes), in.CheckWorkloads(ctx, nodes))
+}
+
+// CheckSelection finds selectors that select no node, or nodes on a cloud that we do not support.
 func CheckSelection(cfg *config.Config, providers []fleet.Provider, nodes []*fleet.Node) []fleet.Finding {
-	var schemes, managed, cloudless []string
+	var schemes, managed, unsupported []string
 	for _, p := range providers {
 		schemes = append(schemes, p.Scheme())
 	}
@@ -20,7 +92,7 @@ func CheckSelection(cfg *config.Config, providers []fleet.Provider, nodes []*fle
 		if n.Scope.Managed {
 			managed = append(managed, n.Name)
 			if !slices.Contains(schemes, n.Cloud()) {
-				cloudless = append(cloudless, n.Name)
+				unsupported = append(unsupported, n.Name)
 			}
 		}
 	}
@@ -28,11 +100,11 @@ func CheckSelection(cfg *config.Config, providers []fleet.Provider, nodes []*fle
 	switch {
 	case len(managed) == 0:
 		f.Verdict, f.Detail = fleet.Warning, f.Detail+", so no VM would be deleted and the right to do so was not checked"
-		f.Fix = "unless cloud notices are all you want, set NODE_SELECTOR and FILTERS to match your nodes"
-	case len(cloudless) > 0:
+		f.Fix = "unless you only want to act on cloud notices, set NODE_SELECTOR and FILTERS to match your nodes"
+	case len(unsupported) > 0:
 		f.Verdict = fleet.Warning
 		f.Detail += fmt.Sprintf(", but the providerID of %d (such as %s) names neither %s",
-			len(cloudless), cloudless[0], strings.Join(schemes, " nor "))
+			len(unsupported), unsupported[0], strings.Join(schemes, " nor "))
 		f.Fix = "leave those out with NODE_SELECTOR or FILTERS"
 	}
 	findings := []fleet.Finding{f}
@@ -40,7 +112,7 @@ func CheckSelection(cfg *config.Config, providers []fleet.Provider, nodes []*fle
 		if !slices.ContainsFunc(nodes, func(n *fleet.Node) bool { return n.Scope.Override == name }) {
 			findings = append(findings, fleet.Finding{
 				Verdict: fleet.Warning, Subject: "pool " + name, Detail: "this override applies to no node",
-				Fix: "check its selector, and that no earlier one takes its nodes",
+				Fix: "check its selector, and that no earlier pool selects its nodes",
 			})
 		}
 	}

@@ -2,32 +2,29 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"node-recycler/internal/admin"
 	"node-recycler/internal/config"
-	"node-recycler/internal/fleet"
 	"node-recycler/kube"
 )
-
-// leaseLapse is time enough for the lease of a leader that was killed to run out.
-const leaseLapse = 45 * time.Second
 
 func (a *app) cleanupCommand() *cobra.Command {
 	var deployment string
 	return a.build(command{
 		use: "cleanup", heading: serveCommands,
-		short: "On uninstall, undo every cordon, label and annotation of ours",
-		long: `Undo every cordon, label and annotation of ours on every node, then delete the
-ConfigMap and the Lease. Others' cordons stay. It can safely be run again.
+		short: "On uninstall, undo an installation's cordons, labels and annotations",
+		long: `Undo one installation's cordons, labels and annotations on the nodes, then delete
+its ConfigMap and Lease. It refuses while its controller holds the lease, and can
+safely be run again. Cordons that others made stay.
 
-It refuses while a controller holds the lease.`,
+Nodes that another installation owns are left alone. -n may name an installation
+that is gone. With no controller in the cluster and no -n, all nodes are cleaned.`,
 		example: `  node-recycler cleanup --dry-run
   node-recycler cleanup --stop-deployment node-recycler`,
 		flags: func(f *pflag.FlagSet) {
@@ -41,97 +38,63 @@ It refuses while a controller holds the lease.`,
 }
 
 func (a *app) cleanup(ctx context.Context, cfg *config.Config, deployment string) error {
-	r, err := a.connect(ctx, cfg)
+	in, err := a.connect(ctx, cfg)
 	if err != nil {
 		return err
 	}
-	if cfg.DryRun {
-		return a.previewCleanup(ctx, r, deployment)
+	done, err := in.Cleanup(ctx, deployment)
+	a.warn(done.Warnings...)
+	if cfg.DryRun && err == nil {
+		a.printCleanupDryRun(done, in.Namespace(), deployment)
+		return nil
 	}
-	if err := a.stopController(ctx, r, deployment); err != nil {
-		return err
+	if done.Stopped {
+		printf(a.stdout, "Deployment %s/%s has no pods left.\n", in.Namespace(), safe(deployment))
 	}
-	done, err := r.Cleanup(ctx)
 	for _, n := range done.Nodes {
-		printf(a.stdout, "%s: %s\n", safe(n.Name), safe(describeCleaned(n)))
-		if n.Doubt != "" {
-			a.warn(n.Name + ": " + n.Doubt)
+		var changes string
+		if n.Uncordon {
+			changes += "uncordoned; "
 		}
+		if n.IncludeInLoadBalancers {
+			changes += "back in load balancers; "
+		}
+		printf(a.stdout, "%s: %sremoved %s\n", safe(n.Name), changes, safe(strings.Join(n.Annotations, ", ")))
 	}
+	a.printSkipped("Left", done.Skipped)
 	for _, what := range done.Deleted {
 		printf(a.stdout, "Deleted %s.\n", what)
 	}
-	if err != nil {
-		return fmt.Errorf("the cleanup is not complete; mend this and run it again: %w", err)
-	}
-	printf(a.stdout, "Cleaned %s; no mark of ours is left.\n", counted(len(done.Nodes), "node"))
-	return nil
-}
-
-// stopController fails if a controller is seen to be acting afterwards.
-func (a *app) stopController(ctx context.Context, r *remote, deployment string) error {
-	if errors.Is(r.absent, kube.ErrNoController) {
-		// A mistyped -n must not clean the nodes from under a controller elsewhere.
-		if other, err := r.FindController(ctx, ""); other.Live || errors.Is(err, kube.ErrSeveralControllers) {
-			return fmt.Errorf("the controller is not in namespace %s but in another, so nothing was cleaned; leave out -n to find it", r.Namespace())
-		}
-	}
-	if deployment != "" {
-		if err := r.StopDeployment(ctx, deployment); err != nil {
-			return err
-		}
-		printf(a.stdout, "Deployment %s/%s has no pods left.\n", r.Namespace(), safe(deployment))
-	} else if errors.Is(r.absent, fleet.ErrDenied) || r.controller.NoLease {
-		a.warn("no lease can be read, so a controller may still be running, and would mark the nodes again")
-	}
-	if !r.controller.Live {
-		return nil
-	}
-	err := errTimedOut
-	if deployment != "" {
-		err = await(ctx, leaseLapse, func(ctx context.Context) (bool, error) {
-			now, err := r.FindController(ctx, r.Namespace())
-			return !now.Live, err
-		})
-	}
-	if errors.Is(err, errTimedOut) {
-		return fmt.Errorf("a controller in namespace %s still holds the lease (%s), so nothing was cleaned; stop it first, or name its Deployment with --stop-deployment",
-			r.Namespace(), r.controller.Leader)
+	if err == nil && len(done.Skipped) == 0 {
+		printf(a.stdout, "Cleaned %s; no mark of ours is left.\n", counted(len(done.Nodes), "node"))
+	} else if err == nil {
+		printf(a.stdout, "Cleaned %s of the installation in namespace %s.\n", counted(len(done.Nodes), "node"), in.Namespace())
 	}
 	return err
 }
 
-func describeCleaned(n kube.CleanedNode) string {
-	var acts []string
-	if n.Uncordoned {
-		acts = append(acts, "uncordoned")
-	}
-	if n.Included {
-		acts = append(acts, "back in load balancers")
-	}
-	return strings.Join(append(acts, "removed "+strings.Join(n.Annotations, ", ")), "; ")
-}
-
-func (a *app) previewCleanup(ctx context.Context, r *remote, deployment string) error {
-	nodes, err := r.ListNodes(ctx)
-	if err != nil {
-		return err
-	}
+func (a *app) printCleanupDryRun(done admin.Cleaned, namespace, deployment string) {
 	printf(a.stdout, "Dry run: nothing is changed.\n")
 	if deployment != "" {
-		printf(a.stdout, "Would scale Deployment %s/%s to 0.\n", r.Namespace(), safe(deployment))
-	} else if r.controller.Live {
-		a.warn("a controller holds the lease, so a real cleanup would refuse; stop it first, or pass --stop-deployment")
+		printf(a.stdout, "Would scale Deployment %s/%s to 0.\n", namespace, safe(deployment))
 	}
-	for _, n := range nodes {
-		noticed := slices.ContainsFunc(n.Notices, func(c fleet.Notice) bool { return c.Source != fleet.SourceGKELabel })
-		switch {
-		case n.Cordoned && !n.Unmarked().Cordoned:
+	for _, n := range done.Nodes {
+		if n.Uncordon {
 			printf(a.stdout, "%s: would be uncordoned, and lose our marks\n", safe(n.Name))
-		case !n.State.Empty() || n.Request.ID != "" || n.Damage != "" || n.NewerFormat || noticed:
+		} else {
 			printf(a.stdout, "%s: would lose our annotations\n", safe(n.Name))
 		}
 	}
-	printf(a.stdout, "Would delete any ConfigMap and Lease %s/%s.\n", r.Namespace(), kube.Name)
-	return nil
+	a.printSkipped("Would leave", done.Skipped)
+	printf(a.stdout, "Would delete any ConfigMap and Lease %s/%s.\n", namespace, kube.Name)
+}
+
+func (a *app) printSkipped(verb string, skipped map[string]int) {
+	for _, owner := range slices.Sorted(maps.Keys(skipped)) {
+		reason := "owned by the installation in namespace " + owner + ". If that is gone, run: node-recycler cleanup -n " + owner
+		if owner == "" {
+			reason = "the marks name no owner, and may belong to another installation."
+		}
+		printf(a.stdout, "%s %s alone: %s\n", verb, counted(skipped[owner], "node"), safe(reason))
+	}
 }

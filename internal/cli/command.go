@@ -119,6 +119,29 @@ func (o *jsonOutput) Set(text string) error {
 	return nil
 }
 
+// defaultTimeout is longer than a change of leader takes.
+const defaultTimeout = 30 * time.Second
+
+// durationFlag is a positive duration, in the same forms as in the settings.
+type durationFlag time.Duration
+
+func (d *durationFlag) Type() string   { return "duration" }
+func (d *durationFlag) String() string { return input.FormatDuration(time.Duration(*d)) }
+
+func (d *durationFlag) Set(text string) error {
+	value, err := input.Duration(text)
+	if err == nil && value == 0 {
+		err = errors.New("write more than 0, or leave the flag out")
+	}
+	*d = durationFlag(value)
+	return err
+}
+
+func addTimeout(flags *pflag.FlagSet, timeout *time.Duration) {
+	*timeout = defaultTimeout
+	flags.Var((*durationFlag)(timeout), "timeout", "how long to wait for the controller to acknowledge")
+}
+
 // parseTime reads the value of a flag such as --from on the wall clock of zone. Empty is now.
 func (a *app) parseTime(zone *time.Location, flag, text string) (time.Time, error) {
 	now := a.now().UTC().Truncate(time.Second)

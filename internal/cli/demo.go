@@ -111,7 +111,7 @@ func (d *demo) tell(e fleet.Event) {
 	text := e.Message
 	switch {
 	case e.Reason == fleet.ReasonPlanned && e.Time.Equal(d.Start):
-		text = "planned for " + moment(e.Start, d.cfg.Location()) + "; the cloud's deadline is " + moment(e.Deadline, d.cfg.Location())
+		text = "planned for " + input.FormatTime(e.Start, d.cfg.Location()) + "; the cloud's deadline is " + input.FormatTime(e.Deadline, d.cfg.Location())
 	case e.Reason == fleet.ReasonStarted && detailed:
 		text = "cordoned for " + string(e.Kind) + ", and draining"
 	case e.Reason == fleet.ReasonEnded && e.Result == fleet.Recycled:

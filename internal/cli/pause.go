@@ -18,8 +18,8 @@ import (
 const maxReason = 1000
 
 type pauseOptions struct {
-	length, patience time.Duration
-	reason           string
+	length, timeout time.Duration
+	reason          string
 }
 
 func (a *app) pauseCommand() *cobra.Command {
@@ -34,7 +34,7 @@ cloud still takes preemptible VMs at 24 hours.`,
 		flags: func(f *pflag.FlagSet) {
 			f.Var((*durationFlag)(&o.length), "for", "end the pause by itself after this long (default until resumed)")
 			f.StringVar(&o.reason, "reason", "", "`text` that plan and the status page show")
-			addPatience(f, &o.patience)
+			addTimeout(f, &o.timeout)
 		},
 		groups: []config.Group{config.Cluster},
 		run:    func(ctx context.Context, cfg *config.Config, _ []string) error { return a.pause(ctx, cfg, o) },
@@ -45,7 +45,7 @@ func (a *app) pause(ctx context.Context, cfg *config.Config, o pauseOptions) err
 	if len(o.reason) > maxReason {
 		return input.Errorf("--reason is longer than the limit of %d bytes; shorten it", maxReason)
 	}
-	r, err := a.connectToController(ctx, cfg)
+	in, err := a.connectToController(ctx, cfg)
 	if err != nil {
 		return err
 	}
@@ -53,23 +53,23 @@ func (a *app) pause(ctx context.Context, cfg *config.Config, o pauseOptions) err
 	if o.length > 0 {
 		s.Until = s.At.Add(o.length)
 	}
-	if err := r.steer(ctx, "pause", s, o.patience); err != nil {
+	if err := in.Steer(ctx, s, o.timeout); err != nil {
 		return err
 	}
-	printf(a.stdout, "Paused %s.\n", safe(describePause(s, r.cfg.Location())))
+	printf(a.stdout, "Paused %s.\n", safe(describePause(s, in.Config.Location())))
 
-	// The pause stands, whether or not its cost can be told.
-	snapshot, err := r.snapshot(ctx)
+	// The pause is in force even if this fails.
+	snapshot, err := in.Snapshot(ctx)
 	if err != nil {
 		a.warn("cannot tell how many nodes will expire meanwhile: " + err.Error())
 		return nil
 	}
-	printf(a.stdout, "%s\n", pauseCost(plan.Preview(&r.cfg.Plan, snapshot, s.At), s.Until, r.cfg.Location()))
+	printf(a.stdout, "%s\n", describeExpiring(plan.Preview(&in.Config.Plan, snapshot, s.At), s.Until, in.Config.Location()))
 	return nil
 }
 
-// pauseCost says how many VMs the cloud will take before a pause ends.
-func pauseCost(res *plan.Result, until time.Time, zone *time.Location) string {
+// describeExpiring says how many VMs the cloud will take before a pause ends.
+func describeExpiring(res *plan.Result, until time.Time, zone *time.Location) string {
 	count, first := res.Expiring(until)
 	if count == 0 {
 		return "No node will expire meanwhile."
@@ -79,31 +79,31 @@ func pauseCost(res *plan.Result, until time.Time, zone *time.Location) string {
 		when = "unless you resume in time"
 	}
 	return fmt.Sprintf("%s will expire %s, and be taken by the cloud with no planned drain; the first on %s.",
-		counted(count, "node"), when, moment(first, zone))
+		counted(count, "node"), when, input.FormatTime(first, zone))
 }
 
 func (a *app) resumeCommand() *cobra.Command {
-	var patience time.Duration
+	var timeout time.Duration
 	return a.build(command{
 		use: "resume", heading: steerCommands,
 		short:  "End a pause, and stop waiting for late replacements",
-		flags:  func(f *pflag.FlagSet) { addPatience(f, &patience) },
+		flags:  func(f *pflag.FlagSet) { addTimeout(f, &timeout) },
 		groups: []config.Group{config.Cluster},
-		run:    func(ctx context.Context, cfg *config.Config, _ []string) error { return a.resume(ctx, cfg, patience) },
+		run:    func(ctx context.Context, cfg *config.Config, _ []string) error { return a.resume(ctx, cfg, timeout) },
 	})
 }
 
-func (a *app) resume(ctx context.Context, cfg *config.Config, patience time.Duration) error {
-	r, err := a.connectToController(ctx, cfg)
+func (a *app) resume(ctx context.Context, cfg *config.Config, timeout time.Duration) error {
+	in, err := a.connectToController(ctx, cfg)
 	if err != nil {
 		return err
 	}
-	before, err := r.ReadLedger(ctx)
+	before, err := in.ReadLedger(ctx)
 	if err != nil {
 		return err
 	}
 	now := a.now().UTC()
-	if err := r.steer(ctx, "resume", fleet.Steering{At: now}, patience); err != nil {
+	if err := in.Steer(ctx, fleet.Steering{At: now}, timeout); err != nil {
 		return err
 	}
 	if before.Steering.PausedAt(now) {
@@ -115,28 +115,6 @@ func (a *app) resume(ctx context.Context, cfg *config.Config, patience time.Dura
 		if late.By == "" && !now.Before(late.Due) {
 			printf(a.stdout, "No longer waiting for the replacement of %s.\n", safe(late.Node))
 		}
-	}
-	return nil
-}
-
-// steer stores a pause or a resume, and waits for the controller to heed it.
-func (r *remote) steer(ctx context.Context, verb string, s fleet.Steering, patience time.Duration) error {
-	id, err := r.Steer(ctx, s)
-	if err != nil {
-		return fmt.Errorf("store the %s: %w", verb, err)
-	}
-	var ledger fleet.Ledger
-	err = await(ctx, patience, func(ctx context.Context) (_ bool, err error) {
-		ledger, err = r.ReadLedger(ctx)
-		return ledger.AckedSteering == id || ledger.Steering.ID != id || ledger.Damage != "", err
-	})
-	switch {
-	case err != nil:
-		return fmt.Errorf("the %s is stored, and a controller will heed it when it runs, but %w", verb, r.unanswered(err, patience))
-	case ledger.Steering.ID != id:
-		return fmt.Errorf(`the %s was stored, but someone has replaced it since; "node-recycler plan" shows whether the controller is paused`, verb)
-	case ledger.Damage != "":
-		return fmt.Errorf("the %s is stored, but cannot be acknowledged, and voluntary work waits either way: %s", verb, ledger.Damage)
 	}
 	return nil
 }

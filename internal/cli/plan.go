@@ -13,6 +13,7 @@ import (
 	"node-recycler/internal/controller"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/input"
+	"node-recycler/internal/nodefile"
 	"node-recycler/internal/plan"
 	"node-recycler/internal/report"
 )
@@ -76,18 +77,18 @@ func (a *app) plan(ctx context.Context, cfg *config.Config, o planOptions) error
 }
 
 func (a *app) readCluster(ctx context.Context, given *config.Config) (*config.Config, fleet.Snapshot, error) {
-	r, err := a.connect(ctx, given)
+	in, err := a.connect(ctx, given)
 	if err != nil {
 		return nil, fleet.Snapshot{}, err
 	}
 	switch {
-	case r.absent != nil:
-		a.warn("this is only what would happen with the settings given here: " + r.absent.Error())
-	case r.leaderless():
-		a.warn("no controller in namespace " + r.Namespace() + " holds the lease, so nothing carries this plan out")
+	case in.NotFound != nil:
+		a.warn("this is only what would happen with the settings given here: " + in.NotFound.Error())
+	case in.Leaderless():
+		a.warn("no controller in namespace " + in.Namespace() + " holds the lease, so nothing carries this plan out")
 	}
-	snapshot, err := r.snapshot(ctx)
-	return r.cfg, snapshot, err
+	snapshot, err := in.Snapshot(ctx)
+	return in.Config, snapshot, err
 }
 
 func (a *app) readNodes(ctx context.Context, cfg *config.Config, path string) ([]*fleet.Node, error) {
@@ -100,7 +101,7 @@ func (a *app) readNodes(ctx context.Context, cfg *config.Config, path string) ([
 		defer func() { _ = file.Close() }()
 		in, name = file, path
 	}
-	nodes, err := controller.NodeReader(cfg).ReadNodes(interruptible(ctx, in), name)
+	nodes, err := nodefile.Read(interruptible(ctx, in), name, controller.NodeReader(cfg))
 	if err != nil && ctx.Err() == nil {
 		err = input.Invalid(err)
 	}

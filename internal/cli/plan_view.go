@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
 )
 
@@ -91,7 +92,7 @@ func planHeadlines(res *plan.Result, zone *time.Location) []string {
 func describePause(s fleet.Steering, zone *time.Location) string {
 	text := "until resumed"
 	if !s.Until.IsZero() {
-		text = "until " + moment(s.Until, zone)
+		text = "until " + input.FormatTime(s.Until, zone)
 	}
 	if s.Reason != "" {
 		text += " (" + s.Reason + ")"
@@ -118,5 +119,5 @@ func planSummary(res *plan.Result, zone *time.Location) string {
 	if missed > 0 {
 		text += fmt.Sprintf(", %d left to the cloud", missed)
 	}
-	return fmt.Sprintf("%s. Times are in %s, as of %s.\n", text, zone, moment(res.Now, zone))
+	return fmt.Sprintf("%s. Times are in %s, as of %s.\n", text, zone, input.FormatTime(res.Now, zone))
 }

@@ -83,7 +83,7 @@ func (a *app) simulate(ctx context.Context, cfg *config.Config, o simulateOption
 		Record: func(e fleet.Event) {
 			if e.Warning && !e.Transient && !warned[e.Reason] {
 				warned[e.Reason] = true
-				a.warn(fmt.Sprintf("%s, first on %s: %s", e.Reason, moment(e.Time, policy.Calendar.Location()), e.Message))
+				a.warn(fmt.Sprintf("%s, first on %s: %s", e.Reason, input.FormatTime(e.Time, policy.Calendar.Location()), e.Message))
 			}
 		},
 	})
@@ -109,7 +109,7 @@ func (a *app) simulate(ctx context.Context, cfg *config.Config, o simulateOption
 	if o.json {
 		return printSimulationJSON(a.stdout, world.Report())
 	}
-	printf(a.stdout, "%s for %s, from %s\n\n", counted(o.nodes, "node"), counted(o.days, "day"), moment(from, policy.Calendar.Location()))
+	printf(a.stdout, "%s for %s, from %s\n\n", counted(o.nodes, "node"), counted(o.days, "day"), input.FormatTime(from, policy.Calendar.Location()))
 	printSimulation(a.stdout, world.Report(), policy.Calendar)
 	return nil
 }

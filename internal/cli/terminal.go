@@ -37,9 +37,6 @@ func roughly(d time.Duration) string {
 	return input.FormatDuration(d.Truncate(time.Second))
 }
 
-// moment writes an instant for a sentence.
-func moment(t time.Time, loc *time.Location) string { return t.In(loc).Format("Mon 2 Jan 15:04 MST") }
-
 // counted writes "1 node" or "2 nodes".
 func counted(n int, noun string) string {
 	if n == 1 {

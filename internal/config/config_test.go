@@ -117,7 +117,7 @@ func TestPrecedence(t *testing.T) {
 		"default":        {sources{}, "", 300},
 	} {
 		t.Run(name, func(t *testing.T) {
-			cfg, err := c.must(t).Over(c.published)
+			cfg, err := c.must(t).WithPublished(c.published)
 			if err != nil {
 				t.Fatal(err)
 			}

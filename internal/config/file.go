@@ -42,6 +42,9 @@ func readFile(path string) (layer, error) {
 	}
 	defer func() { _ = file.Close() }()
 	data, err := input.ReadText(file, maxFile)
+	if errors.Is(err, input.ErrTooLarge) {
+		err = fmt.Errorf("%w of %d KiB", err, maxFile>>10)
+	}
 	if err != nil {
 		return layer{}, fmt.Errorf("%s (--config): %s: %w", configFile, path, err)
 	}

@@ -132,7 +132,7 @@ func TestPublishedSettingsPlanTheSameAndHoldNoSecret(t *testing.T) {
 	if strings.Contains(published, "s3cret") {
 		t.Errorf("published:\n%s", published)
 	}
-	laptop, err := sources{}.must(t).Over(published)
+	laptop, err := sources{}.must(t).WithPublished(published)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -147,7 +147,7 @@ func TestPublishedSettingsPlanTheSameAndHoldNoSecret(t *testing.T) {
 }
 
 func TestPublishedKeysThatDoNotBelongOnlyWarn(t *testing.T) {
-	c, err := sources{}.must(t).Over("minAge: 1h\nfromTheFuture: [1]\ngcpEndpoint: https://elsewhere.example\npools: [{name: a, selector: a, alsoNew: 1}]")
+	c, err := sources{}.must(t).WithPublished("minAge: 1h\nfromTheFuture: [1]\ngcpEndpoint: https://elsewhere.example\npools: [{name: a, selector: a, alsoNew: 1}]")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // Publish returns the settings that are neither secret nor about this process
-// alone, as a file that --config and [Config.Over] can read. Defaults are spelt
+// alone, as a file that --config and [Config.WithPublished] can read. Defaults are spelt
 // out, as the reader may be of a release that has others.
 func (c *Config) Publish() string {
 	var out strings.Builder
@@ -50,9 +50,9 @@ func (l layer) writeConditions(out *strings.Builder, indent string) {
 // quoteYAML relies on YAML's double quotes having every escape that Go's have.
 func quoteYAML(text string) string { return strconv.Quote(text) }
 
-// Over returns the settings worked out again, with those that a controller has
+// WithPublished returns the settings worked out again, with those that a controller has
 // published in place of the defaults.
-func (c *Config) Over(published string) (*Config, error) {
+func (c *Config) WithPublished(published string) (*Config, error) {
 	lowest, err := (&reader{source: "the controller's settings", published: true}).read([]byte(published))
 	if err != nil {
 		return nil, err

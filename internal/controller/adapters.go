@@ -7,6 +7,7 @@ import (
 
 	"node-recycler/aws"
 	"node-recycler/gcp"
+	"node-recycler/internal/admin"
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/input"
@@ -61,12 +62,15 @@ func NodeReader(cfg *config.Config) kube.Reader {
 
 // Connect returns a client for the cluster that the settings name. It contacts
 // nothing, and log and observe may be nil.
-func Connect(cfg *config.Config, log logrus.FieldLogger, observe func(fleet.Call)) (*kube.Client, error) {
+func Connect(cfg *config.Config, log logrus.FieldLogger, observe func(fleet.Call)) (admin.Client, error) {
 	client, err := kube.Connect(kube.Options{
 		Kubeconfig: cfg.Kubeconfig, Context: cfg.Context, Namespace: cfg.Namespace,
 		PodName: cfg.PodName, PodNamespace: cfg.PodNamespace, Reader: NodeReader(cfg), Log: log, Observe: observe,
 	})
-	return client, input.Invalid(err)
+	if err != nil {
+		return admin.Client{}, input.Invalid(err)
+	}
+	return admin.New(client)
 }
 
 // NewWebhook returns the webhook that the settings name, or nil if there is none.

@@ -7,12 +7,12 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"node-recycler/internal/admin"
 	"node-recycler/internal/agent"
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/input"
 	"node-recycler/internal/report"
-	"node-recycler/kube"
 )
 
 // process is what the controller and the agent have in common.
@@ -21,7 +21,7 @@ type process struct {
 	log     *logrus.Entry
 	metrics *report.Metrics
 	health  *report.Health
-	client  *kube.Client
+	client  admin.Client
 }
 
 func newProcess(cfg *config.Config, logs io.Writer, version string, metrics *report.Metrics) (*process, error) {

@@ -3,39 +3,51 @@ package input
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
+// ErrTooLarge means that a file is larger than the limit given to ReadText.
+var ErrTooLarge = errors.New("it is larger than the limit")
+
 // ReadText reads at most limit bytes of text, as an editor or PowerShell may
-// have saved it, and returns UTF-8 with no byte-order mark and "\n" line ends.
+// have saved it, and returns UTF-8 with no byte order marks and "\n" line ends.
 func ReadText(r io.Reader, limit int64) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r, limit+1))
 	if err != nil {
 		return nil, err
 	}
 	if int64(len(data)) > limit {
-		return nil, fmt.Errorf("it is larger than the limit of %d KiB", limit>>10)
+		return nil, ErrTooLarge
 	}
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) > 1 && data[0] != 0 && data[1] == 0:
-		data, err = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder().Bytes(data)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) > 1 && data[0] == 0 && data[1] != 0:
-		data, err = unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewDecoder().Bytes(data)
-	case !utf8.Valid(data):
-		data, err = charmap.Windows1252.NewDecoder().Bytes(data)
-	}
+	// A byte order mark overrides the guess.
+	data, _, err = transform.Bytes(unicode.BOMOverride(guessEncoding(data).NewDecoder()), data)
 	if err != nil || bytes.IndexByte(data, 0) >= 0 {
 		return nil, errors.New("it is not text; save it as UTF-8")
 	}
-	data = bytes.TrimLeft(data, "\ufeff")
-	if bytes.IndexByte(data, '\r') >= 0 {
-		data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
-		data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
+	// Files that were joined have a byte order mark in the middle too.
+	for _, change := range [][2]string{{"\ufeff", ""}, {"\r\n", "\n"}, {"\r", "\n"}} {
+		if bytes.Contains(data, []byte(change[0])) { // a file of nodes can be too large to copy for nothing
+			data = bytes.ReplaceAll(data, []byte(change[0]), []byte(change[1]))
+		}
 	}
 	return data, nil
+}
+
+// guessEncoding relies on the first character of our files being ASCII.
+func guessEncoding(data []byte) encoding.Encoding {
+	switch {
+	case len(data) > 1 && data[1] == 0:
+		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
+	case len(data) > 1 && data[0] == 0:
+		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
+	case !utf8.Valid(data):
+		return charmap.Windows1252
+	}
+	return encoding.Nop
 }

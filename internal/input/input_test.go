@@ -96,7 +96,7 @@ func TestReadText(t *testing.T) {
 			t.Errorf("%s: got %q, %v", name, got, err)
 		}
 	}
-	for saved, want := range map[string]string{strings.Repeat("a", 1025): "limit of 1 KiB", "\x1f\x8b\x08\x00\x00": "not text"} {
+	for saved, want := range map[string]string{strings.Repeat("a", 1025): "larger than the limit", "\x1f\x8b\x08\x00\x00": "not text"} {
 		if _, err := ReadText(strings.NewReader(saved), 1<<10); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}

@@ -23,6 +23,11 @@ func Time(text string, now time.Time, loc *time.Location) (time.Time, error) {
 	return t.UTC(), nil
 }
 
+// FormatTime writes an instant for use in a sentence.
+func FormatTime(t time.Time, loc *time.Location) string {
+	return t.In(loc).Format("Mon 2 Jan 15:04 MST")
+}
+
 type timeError string
 
 func (e timeError) Error() string { return string(e) }

@@ -1,47 +1,47 @@
-package kube
+// Package nodefile owns reading Nodes from a file that kubectl wrote. It must not
+// contact a cluster.
+package nodefile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
-	"unicode/utf16"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
+	"node-recycler/kube"
 )
 
-// MaxNodeFile is the most that ReadNodes reads. kubectl prints about 100 MB for
-// 5,000 of GKE's Nodes.
-const MaxNodeFile = 512 << 20
+// maxSize is the most that Read reads. kubectl prints about 100 MB for 5,000 Nodes of GKE.
+const maxSize = 512 << 20
 
 const saveNodes = `save the output of "kubectl get nodes -o json"`
 
-// ReadNodes reads what "kubectl get nodes -o json" or "-o yaml" prints, however
-// it was saved, and returns the nodes sorted by name. Errors begin with name.
-func (r Reader) ReadNodes(in io.Reader, name string) ([]*fleet.Node, error) {
-	nodes, err := r.readNodes(in, MaxNodeFile)
+// Read reads what "kubectl get nodes -o json" or "-o yaml" prints, however it was
+// saved, and returns the nodes sorted by name. Errors begin with name.
+func Read(in io.Reader, name string, r kube.Reader) ([]*fleet.Node, error) {
+	nodes, err := read(in, r, maxSize)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return nodes, nil
 }
 
-func (r Reader) readNodes(in io.Reader, limit int) ([]*fleet.Node, error) {
-	data, err := io.ReadAll(io.LimitReader(in, int64(limit)+1))
-	if err != nil {
-		return nil, fmt.Errorf("cannot be read: %w", err)
+func read(in io.Reader, r kube.Reader, limit int64) ([]*fleet.Node, error) {
+	data, err := input.ReadText(in, limit)
+	if errors.Is(err, input.ErrTooLarge) {
+		return nil, fmt.Errorf(`%w of %d MiB: save one pool at a time, with "kubectl get nodes -l LABEL=VALUE -o json"`, err, limit>>20)
+	} else if err != nil {
+		return nil, err
 	}
-	if len(data) > limit {
-		return nil, fmt.Errorf(`is larger than the limit of %d MiB: save one pool at a time, with "kubectl get nodes -l LABEL=VALUE -o json"`, limit>>20)
-	}
-	data = toUTF8(data)
 	if first, _, _ := bytes.Cut(bytes.TrimSpace(data), []byte("\n")); isTable(string(first)) {
 		return nil, errors.New("is kubectl's table, which lacks the labels and times: " + saveNodes)
 	}
@@ -56,7 +56,7 @@ func (r Reader) readNodes(in io.Reader, limit int) ([]*fleet.Node, error) {
 		case errors.Is(err, io.EOF):
 			return file.sorted()
 		case err != nil:
-			return nil, fmt.Errorf("is not whole JSON or YAML (%w): %s", err, saveNodes)
+			return nil, fmt.Errorf("is not complete JSON or YAML (%w): %s", err, saveNodes)
 		case len(document) == 0 || string(document) == "null":
 			continue
 		}
@@ -72,36 +72,12 @@ func isTable(line string) bool {
 	return len(words) > 1 && (words[0] == "NAME" || strings.HasPrefix(words[1], "Ready") || strings.HasPrefix(words[1], "NotReady"))
 }
 
-// toUTF8 undoes what editors and PowerShell's ">" do to text.
-func toUTF8(data []byte) []byte {
-	var order binary.ByteOrder
-	switch {
-	case len(data) < 2:
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		order = binary.LittleEndian
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		order = binary.BigEndian
-	}
-	if order != nil {
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		data = []byte(string(utf16.Decode(units)))
-	}
-	// Files that were joined have a byte order mark in the middle too.
-	if mark := []byte("\ufeff"); bytes.Contains(data, mark) {
-		data = bytes.ReplaceAll(data, mark, nil)
-	}
-	return data
-}
-
 type nodeFile struct {
-	reader Reader
+	reader kube.Reader
 	nodes  []*fleet.Node
 }
 
-// addDocument takes a Node, a list, or the bare array that "jq .items" prints.
+// addDocument accepts a Node, a list, or the bare array that "jq .items" prints.
 func (f *nodeFile) addDocument(document json.RawMessage) error {
 	var list struct {
 		Kind  string            `json:"kind"`
@@ -131,7 +107,7 @@ func (f *nodeFile) addNode(item json.RawMessage) error {
 	var full corev1.Node
 	err := json.Unmarshal(item, &full)
 	switch number := len(f.nodes) + 1; {
-	case full.Kind != "" && full.Kind != "Node": // the API's own lists leave it out
+	case full.Kind != "" && full.Kind != "Node": // the API server leaves out the kind of a list's items
 		return fmt.Errorf("holds a %q, not Nodes: %s", full.Kind, saveNodes)
 	case err != nil:
 		return fmt.Errorf("node %d cannot be read (%w): %s", number, err, saveNodes)
@@ -145,7 +121,7 @@ func (f *nodeFile) addNode(item json.RawMessage) error {
 }
 
 func (f *nodeFile) sorted() ([]*fleet.Node, error) {
-	sortNodes(f.nodes)
+	slices.SortFunc(f.nodes, func(a, b *fleet.Node) int { return strings.Compare(a.Name, b.Name) })
 	for i := 1; i < len(f.nodes); i++ {
 		if f.nodes[i].Name == f.nodes[i-1].Name {
 			return nil, fmt.Errorf(`has node %q twice: keep one listing, and save it with ">" rather than ">>"`, f.nodes[i].Name)

@@ -1,4 +1,4 @@
-package kube
+package admin
 
 import (
 	"context"
@@ -12,17 +12,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/kube"
 )
 
-// CheckWorkloads names the disruption budgets that can never allow an eviction,
+// CheckWorkloads names the PDBs that can never allow an eviction,
 // and the workloads whose only pod is on a managed node. It changes nothing.
-func (c *Client) CheckWorkloads(ctx context.Context, nodes []*fleet.Node) []fleet.Finding {
-	s := workloadSurvey{managed: map[string]bool{}, workloads: map[string]workload{}, barred: map[string]fleet.Finding{}}
+func (c Client) CheckWorkloads(ctx context.Context, nodes []*fleet.Node) []fleet.Finding {
+	s := workloadCheck{managed: map[string]bool{}, workloads: map[string]workload{}, pdbFindings: map[string]fleet.Finding{}}
 	for _, n := range nodes {
 		s.managed[n.Name] = n.Scope.Managed
 	}
 	var err error
-	if s.budgets, err = c.ListPDBs(ctx); err == nil {
+	if s.pdbs, err = c.ListPDBs(ctx); err == nil {
 		err = c.EachPod(ctx, "list pods", metav1.NamespaceAll, metav1.ListOptions{}, s.add)
 	}
 	if err != nil {
@@ -31,24 +32,24 @@ func (c *Client) CheckWorkloads(ctx context.Context, nodes []*fleet.Node) []flee
 			Fix: "run the check as someone who may list pods and poddisruptionbudgets in all namespaces",
 		}}
 	}
-	return append(s.budgetFindings(), s.replicaFindings()...)
+	return append(s.checkPDBs(), s.checkReplicas()...)
 }
 
-type workloadSurvey struct {
-	managed   map[string]bool
-	budgets   PDBs
-	workloads map[string]workload
-	barred    map[string]fleet.Finding // by subject
+type workloadCheck struct {
+	managed     map[string]bool
+	pdbs        kube.PDBs
+	workloads   map[string]workload
+	pdbFindings map[string]fleet.Finding // by subject
 }
 
 type workload struct {
 	pods int
-	node string // a managed node that one of them is on
-	bare bool
+	node string // a managed node that one of its pods is on
+	bare bool   // the pod has no controller
 }
 
-func (s *workloadSurvey) add(pod *corev1.Pod) {
-	if StaysOnNode(pod) || Finished(pod) || pod.DeletionTimestamp != nil {
+func (s *workloadCheck) add(pod *corev1.Pod) {
+	if kube.StaysOnNode(pod) || kube.Finished(pod) || pod.DeletionTimestamp != nil {
 		return
 	}
 	if name, ok := workloadName(pod); ok {
@@ -60,17 +61,17 @@ func (s *workloadSurvey) add(pod *corev1.Pod) {
 		}
 		s.workloads[name] = w
 	}
-	if barring := s.budgets.Blocking(pod); len(barring) > 1 {
-		subject := "disruption budgets: " + pod.Namespace + "/" + PDBNames(barring)
-		s.barred[subject] = fleet.Finding{
+	if blocking := s.pdbs.Blocking(pod); len(blocking) > 1 {
+		subject := "disruption budgets: " + pod.Namespace + "/" + kube.PDBNames(blocking)
+		s.pdbFindings[subject] = fleet.Finding{
 			Verdict: fleet.Warning, Subject: subject,
-			Detail: "they all select pod " + pod.Name + ", and a pod under several budgets can never be evicted",
-			Fix:    "change their selectors so that each pod has one budget",
+			Detail: "they all select pod " + pod.Name + ", and a pod with several PDBs can never be evicted",
+			Fix:    "change their selectors so that each pod has one PDB",
 		}
 	}
 }
 
-// workloadName reports false for a Job's pod, which is not there to stay up.
+// workloadName reports false for a Job's pod, which is expected to end.
 func workloadName(pod *corev1.Pod) (string, bool) {
 	kind, name := "Pod", pod.Name
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
@@ -83,27 +84,27 @@ func workloadName(pod *corev1.Pod) (string, bool) {
 	return kind + " " + pod.Namespace + "/" + name, kind != "Job"
 }
 
-func (s *workloadSurvey) budgetFindings() []fleet.Finding {
-	for namespace, budgets := range s.budgets {
-		for _, b := range budgets {
-			if b.NeverAllows == "" {
+func (s *workloadCheck) checkPDBs() []fleet.Finding {
+	for namespace, pdbs := range s.pdbs {
+		for _, pdb := range pdbs {
+			if pdb.NeverAllows == "" {
 				continue
 			}
-			subject := "disruption budget: " + namespace + "/" + b.Name
-			s.barred[subject] = fleet.Finding{
+			subject := "disruption budget: " + namespace + "/" + pdb.Name
+			s.pdbFindings[subject] = fleet.Finding{
 				Verdict: fleet.Warning, Subject: subject,
-				Detail: "it can never allow an eviction: " + b.NeverAllows,
-				Fix:    fmt.Sprintf("add a replica, or allow one pod to be unavailable: kubectl -n %s edit pdb %s", namespace, b.Name),
+				Detail: "it can never allow an eviction: " + pdb.NeverAllows,
+				Fix:    fmt.Sprintf("add a replica, or allow one pod to be unavailable: kubectl -n %s edit pdb %s", namespace, pdb.Name),
 			}
 		}
 	}
-	if len(s.barred) == 0 {
-		return []fleet.Finding{{Verdict: fleet.OK, Subject: "disruption budgets", Detail: "none rules out eviction for good"}}
+	if len(s.pdbFindings) == 0 {
+		return []fleet.Finding{{Verdict: fleet.OK, Subject: "disruption budgets", Detail: "none rules out eviction permanently"}}
 	}
-	return slices.SortedFunc(maps.Values(s.barred), func(a, b fleet.Finding) int { return strings.Compare(a.Subject, b.Subject) })
+	return slices.SortedFunc(maps.Values(s.pdbFindings), func(a, b fleet.Finding) int { return strings.Compare(a.Subject, b.Subject) })
 }
 
-func (s *workloadSurvey) replicaFindings() []fleet.Finding {
+func (s *workloadCheck) checkReplicas() []fleet.Finding {
 	var findings []fleet.Finding
 	for _, name := range slices.Sorted(maps.Keys(s.workloads)) {
 		w := s.workloads[name]
@@ -113,7 +114,7 @@ func (s *workloadSurvey) replicaFindings() []fleet.Finding {
 		f := fleet.Finding{
 			Verdict: fleet.Warning, Subject: "single replica: " + name,
 			Detail: "its only pod is on managed node " + w.node + ", so it is down for a while when that node goes",
-			Fix:    "run two replicas with a disruption budget, or keep it on on-demand nodes",
+			Fix:    "run two replicas with a PDB, or keep it on on-demand nodes",
 		}
 		if w.bare {
 			f.Detail = "it is on managed node " + w.node + ", and nothing will recreate it when that node goes"

@@ -1,14 +1,19 @@
-package kube
+package nodefile
 
 import (
 	"encoding/binary"
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf16"
 
 	"sigs.k8s.io/yaml"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/kube"
 )
 
 func nodeJSON(name string) string {
@@ -16,8 +21,9 @@ func nodeJSON(name string) string {
 }
 
 func TestReadingNodesHoweverTheyWereSaved(t *testing.T) {
+	noon := time.Date(2026, 3, 2, 12, 0, 0, 0, time.UTC)
 	list := `{"kind":"List","items":[` + nodeJSON("b") + ",\n" + nodeJSON("a") + "]}\n"
-	asYAML := func(text string) string { return string(must(yaml.JSONToYAML([]byte(text)))(t)) }
+	asYAML := func(text string) string { return string(testenv.Must(yaml.JSONToYAML([]byte(text)))(t)) }
 	wide := func(order binary.AppendByteOrder, text string) string {
 		var data []byte
 		for _, unit := range utf16.Encode([]rune(text)) {
@@ -34,14 +40,15 @@ func TestReadingNodesHoweverTheyWereSaved(t *testing.T) {
 		"a bare array":        "[" + nodeJSON("b") + "," + nodeJSON("a") + "]",
 		"several documents":   documents,
 		"CRLF with a BOM":     "\ufeff" + strings.ReplaceAll(documents, "\n", "\r\n"),
+		"two files joined":    "\ufeff" + nodeJSON("b") + "\n\ufeff" + nodeJSON("a"),
 		"UTF-16LE with a BOM": wide(binary.LittleEndian, "\ufeff"+list),
 		"UTF-16LE":            wide(binary.LittleEndian, asYAML(list)),
 		"UTF-16BE with a BOM": wide(binary.BigEndian, "\ufeff"+asYAML(list)),
 		"UTF-16BE":            wide(binary.BigEndian, list),
 	} {
 		t.Run(name, func(t *testing.T) {
-			nodes := must(Reader{}.ReadNodes(strings.NewReader(text), "f"))(t)
-			equal(t, "nodes", nodes, []*fleet.Node{{Name: "a", Created: noon}, {Name: "b", Created: noon}})
+			nodes := testenv.Must(Read(strings.NewReader(text), "f", kube.Reader{}))(t)
+			assert.Equal(t, "nodes", nodes, []*fleet.Node{{Name: "a", Created: noon}, {Name: "b", Created: noon}})
 		})
 	}
 }
@@ -54,12 +61,14 @@ func TestWhatIsNotNodesIsRefusedWithTheFix(t *testing.T) {
 		"node/a\nnode/b\n":                         "holds no Kubernetes objects",
 		`{"kind":"List","items":[{"kind":"Pod"}]}`: `holds a "Pod", not Nodes`,
 		nodeJSON("a") + nodeJSON("a"):              `has node "a" twice`,
-		nodeJSON("a")[:40]:                         "is not whole JSON or YAML",
+		nodeJSON("a")[:40]:                         "is not complete JSON or YAML",
 		"kind: Node\nmetadata: {name: a}":          `node "a" has no metadata.creationTimestamp`,
 		`{"kind":"List","items":[null]}`:           "node 1 has no valid metadata.name",
 		"kind: Node\nmetadata: {name: a, creationTimestamp: today}": "node 1 cannot be read",
 	} {
-		says(t, errorOf(Reader{}.ReadNodes(strings.NewReader(text), "nodes.json")), "nodes.json: "+want)
+		_, err := Read(strings.NewReader(text), "nodes.json", kube.Reader{})
+		assert.Contains(t, fmt.Sprint(err), "nodes.json: "+want)
 	}
-	says(t, errorOf(Reader{}.readNodes(strings.NewReader(strings.Repeat(" ", 1<<20+1)), 1<<20)), "limit of 1 MiB")
+	_, err := read(strings.NewReader(strings.Repeat(" ", 1<<20+1)), kube.Reader{}, 1<<20)
+	assert.Contains(t, fmt.Sprint(err), "limit of 1 MiB")
 }

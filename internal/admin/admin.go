@@ -1,0 +1,75 @@
+// Package admin owns what an operator's commands do to a cluster: find the
+// controller, pause it, ask it to recycle a node, clean up after it, and check its
+// permissions. It must not know the command line or any cloud, and prints nothing.
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/kube"
+)
+
+const pollInterval = 250 * time.Millisecond
+
+// Client is a kube.Client that also reaches the APIs that only this package uses.
+type Client struct {
+	*kube.Client
+	core          coreclient.CoreV1Interface
+	apps          appsclient.AppsV1Interface
+	coordination  coordinationclient.CoordinationV1Interface
+	authorization authorizationclient.AuthorizationV1Interface
+}
+
+// New returns a Client with the credentials of client. It contacts nothing.
+func New(client *kube.Client) (Client, error) {
+	c, config := Client{Client: client}, client.RESTConfig()
+	var errs [4]error
+	c.core, errs[0] = coreclient.NewForConfig(config)
+	c.apps, errs[1] = appsclient.NewForConfig(config)
+	c.coordination, errs[2] = coordinationclient.NewForConfig(config)
+	c.authorization, errs[3] = authorizationclient.NewForConfig(config)
+	return c, cmp.Or(errs[:]...)
+}
+
+var errTimedOut = errors.New("timed out")
+
+// poll calls done until it returns true, and retries every error but ErrDenied.
+// After timeout it returns the error of the last call, or else errTimedOut.
+func poll(ctx context.Context, timeout time.Duration, done func(context.Context) (bool, error)) error {
+	last := errTimedOut
+	err := wait.PollUntilContextTimeout(ctx, pollInterval, timeout, true, func(ctx context.Context) (bool, error) {
+		yes, err := done(ctx)
+		if errors.Is(err, fleet.ErrDenied) {
+			return false, err
+		}
+		if ctx.Err() == nil {
+			last = cmp.Or(err, errTimedOut)
+		}
+		return yes && err == nil, nil
+	})
+	if wait.Interrupted(err) {
+		return cmp.Or(ctx.Err(), last)
+	}
+	return err
+}
+
+func ignoreGone(err error) error {
+	if errors.Is(err, fleet.ErrGone) {
+		return nil
+	}
+	return err
+}
+
+func goneOrDenied(err error) bool {
+	return errors.Is(err, fleet.ErrGone) || errors.Is(err, fleet.ErrDenied)
+}

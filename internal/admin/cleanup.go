@@ -1,0 +1,237 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
+	"k8s.io/client-go/util/workqueue"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/kube"
+)
+
+const (
+	cleanupWorkers = 8
+	// podsTimeout is much longer than the grace period of the controller's pods.
+	podsTimeout = 2 * time.Minute
+	// leaseTimeout is long enough for the Lease of a leader that was killed to expire.
+	leaseTimeout = 45 * time.Second
+)
+
+// Cleaned is what Cleanup did, or in a dry run would do.
+type Cleaned struct {
+	Stopped bool           // the Deployment has no pods left
+	Nodes   []MarkedNode   // sorted by name
+	Skipped map[string]int // how many Nodes were left alone, by their owner
+	Deleted []string       // such as "lease node-recycler/node-recycler"
+
+	Warnings []string
+}
+
+// MarkedNode is a Node with annotations that an installation or its agents wrote.
+type MarkedNode struct {
+	*fleet.Node
+	Annotations []string
+	// What undoing the marks does besides removing the annotations.
+	Uncordon, IncludeInLoadBalancers bool
+
+	unreadable bool // the state cannot be read
+}
+
+// Cleanup stops the named Deployment, if any, undoes this installation's marks on
+// the Nodes, and deletes its ConfigMap and Lease. It refuses while the controller
+// holds the Lease. It does as much as it can before it fails, and can be repeated.
+func (in *Installation) Cleanup(ctx context.Context, deployment string) (done Cleaned, err error) {
+	if err := in.stopController(ctx, deployment, &done); err != nil {
+		return done, err
+	}
+	// The ConfigMap goes last, because a second attempt finds the namespace by it.
+	if err = in.cleanNodes(ctx, &done); err == nil && !in.Config.DryRun {
+		err = errors.Join(
+			in.delete(ctx, "lease", in.coordination.Leases(in.Namespace()).Delete, &done),
+			in.delete(ctx, "configmap", in.core.ConfigMaps(in.Namespace()).Delete, &done))
+	}
+	if err != nil {
+		return done, fmt.Errorf("the cleanup is not complete; fix this and run it again: %w", err)
+	}
+	return done, nil
+}
+
+// stopController fails if the controller still holds the Lease afterwards.
+func (in *Installation) stopController(ctx context.Context, deployment string, done *Cleaned) error {
+	// A controller can hold the Lease even though its ConfigMap was not found.
+	err := in.readLease(ctx)
+	switch {
+	case err != nil:
+	case deployment == "" && in.leader != "":
+		err = errTimedOut
+	case deployment == "" && in.noLease && (in.NotFound == nil || errors.Is(in.NotFound, fleet.ErrDenied)):
+		done.Warnings = append(done.Warnings, "no lease can be read, so a controller may still be running, and would mark the nodes again")
+	case deployment != "" && !in.Config.DryRun:
+		if err := in.stopDeployment(ctx, deployment); err != nil {
+			return err
+		}
+		done.Stopped = true
+		err = poll(ctx, leaseTimeout, func(ctx context.Context) (bool, error) {
+			err := in.readLease(ctx)
+			return in.leader == "", err
+		})
+	}
+	switch {
+	case !errors.Is(err, errTimedOut):
+		return err
+	case in.Config.DryRun:
+		done.Warnings = append(done.Warnings, "a controller holds the lease, so a real cleanup would refuse; stop it first, or pass --stop-deployment")
+		return nil
+	}
+	return fmt.Errorf("a controller in namespace %s still holds the lease (%s), so nothing was cleaned; stop it first, or name its Deployment with --stop-deployment",
+		in.Namespace(), in.leader)
+}
+
+// stopDeployment scales a Deployment to 0 and waits until its pods are gone. It is
+// not an error if the Deployment does not exist.
+func (c Client) stopDeployment(ctx context.Context, name string) error {
+	api, what := c.apps.Deployments(c.Namespace()), "deployment "+c.Namespace()+"/"+name
+	deployment, err := kube.Fetch(ctx, c.Client, "get "+what, func(ctx context.Context) (*appsv1.Deployment, error) {
+		return api.Get(ctx, name, metav1.GetOptions{})
+	})
+	if err != nil {
+		return ignoreGone(err)
+	}
+	err = c.Do(ctx, "scale "+what, func(ctx context.Context) error {
+		return c.apps.RESTClient().Patch(types.MergePatchType).Namespace(c.Namespace()).Resource("deployments").Name(name).
+			SubResource("scale").Body([]byte(`{"spec":{"replicas":0}}`)).Do(ctx).Error()
+	})
+	if ignoreGone(err) != nil {
+		return err
+	}
+	var running []string
+	opts := metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(deployment.Spec.Selector)}
+	err = poll(ctx, podsTimeout, func(ctx context.Context) (bool, error) {
+		running = nil
+		err := c.EachPod(ctx, "list pods of "+what, c.Namespace(), opts, func(pod *corev1.Pod) {
+			if !kube.Finished(pod) && !c.IsSelf(pod) {
+				running = append(running, pod.Name)
+			}
+		})
+		return len(running) == 0, err
+	})
+	if errors.Is(err, errTimedOut) {
+		return fmt.Errorf("%s is scaled to 0, but these pods have not gone: %s", what, strings.Join(running, ", "))
+	}
+	return err
+}
+
+func (in *Installation) cleanNodes(ctx context.Context, done *Cleaned) error {
+	var nodes []MarkedNode
+	err := in.EachNode(ctx, func(full *corev1.Node) {
+		if n := readMarks(full); len(n.Annotations) > 0 {
+			nodes = append(nodes, n)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	mayClean, err := in.ownersToClean(ctx, nodes)
+	if err != nil {
+		return err
+	}
+	errs := make([]error, len(nodes))
+	if !in.Config.DryRun {
+		// Without a context, every node gets its turn, and so its error after a cancellation.
+		workqueue.ParallelizeUntil(context.WithoutCancel(ctx), cleanupWorkers, len(nodes), func(i int) { errs[i] = in.cleanNode(ctx, &nodes[i], mayClean) })
+	}
+	var failed []error
+	done.Skipped = map[string]int{}
+	for i, n := range nodes {
+		switch {
+		case ignoreGone(errs[i]) != nil:
+			failed = append(failed, errs[i])
+		case errs[i] != nil || len(n.Annotations) == 0: // someone else has deleted or cleaned it
+		case !mayClean(n.State.Owner):
+			done.Skipped[n.State.Owner]++
+		case n.unreadable && n.Cordoned:
+			done.Warnings = append(done.Warnings, n.Name+": its state could not be read, so its cordon was left: if that was ours, run kubectl uncordon "+n.Name)
+			fallthrough
+		default:
+			done.Nodes = append(done.Nodes, n)
+		}
+	}
+	if len(failed) > 1 {
+		return fmt.Errorf("%d nodes were not cleaned; the first: %w", len(failed), failed[0])
+	}
+	return cmp.Or(failed...)
+}
+
+// ownersToClean returns a function that says whether to clean the Nodes of an owner.
+func (in *Installation) ownersToClean(ctx context.Context, nodes []MarkedNode) (func(owner string) bool, error) {
+	others := map[string]string{}
+	only, err := in.searchSettings(ctx, others)
+	delete(others, in.Namespace())
+	// Without the right to list ConfigMaps, which the chart's Jobs lack, only its
+	// Nodes show that there is another installation.
+	alone := len(others) == 0 && (only == nil || !slices.ContainsFunc(nodes, func(n MarkedNode) bool { return in.ownedByAnother(n.Node) }))
+	everything := alone && only == nil && in.NotFound != nil && in.givenNamespace() == ""
+	// Marks with no owner come from release 0.1.0, an agent or an operator, and may
+	// be meant for the other installation.
+	return func(owner string) bool { return everything || owner == in.Namespace() || owner == "" && alone }, err
+}
+
+func (in *Installation) ownedByAnother(n *fleet.Node) bool {
+	return n.State.Owner != "" && n.State.Owner != in.Namespace()
+}
+
+// cleanNode undoes the marks of n. After a conflict it updates n and decides again.
+func (c Client) cleanNode(ctx context.Context, n *MarkedNode, mayClean func(owner string) bool) error {
+	stale := false
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		if stale {
+			full, err := kube.Fetch(ctx, c.Client, "get node "+n.Name, func(ctx context.Context) (*corev1.Node, error) {
+				return c.core.Nodes().Get(ctx, n.Name, metav1.GetOptions{})
+			})
+			if err != nil {
+				return err
+			}
+			*n = readMarks(full)
+		}
+		if stale = true; len(n.Annotations) == 0 || !mayClean(n.State.Owner) {
+			return nil
+		}
+		return c.Unmark(ctx, n.Node, n.Annotations)
+	})
+}
+
+func readMarks(full *corev1.Node) MarkedNode {
+	n := MarkedNode{Node: kube.Reader{}.Node(full)}
+	n.Uncordon, n.IncludeInLoadBalancers = n.Cordoned && !n.Unmarked().Cordoned, n.Excluded && !n.Unmarked().Excluded
+	for key, text := range full.Annotations {
+		if key == fleet.StateAnnotation {
+			_, err := fleet.DecodeState(text)
+			n.unreadable = err != nil
+		}
+		if key == fleet.StateAnnotation || key == fleet.RequestAnnotation || strings.HasPrefix(key, fleet.NoticesPrefix) {
+			n.Annotations = append(n.Annotations, key)
+		}
+	}
+	slices.Sort(n.Annotations)
+	return n
+}
+
+func (c Client) delete(ctx context.Context, resource string, send func(context.Context, string, metav1.DeleteOptions) error, done *Cleaned) error {
+	what := resource + " " + c.Namespace() + "/" + kube.Name
+	err := c.Do(ctx, "delete "+what, func(ctx context.Context) error { return send(ctx, kube.Name, metav1.DeleteOptions{}) })
+	if err == nil {
+		done.Deleted = append(done.Deleted, what)
+	}
+	return ignoreGone(err)
+}

@@ -1,0 +1,169 @@
+package admin
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/kube"
+)
+
+// jobRules are the rules of the chart's cleanup Jobs.
+var jobRules = []kube.Rule{
+	{Verb: "get list patch", Resource: "nodes"},
+	{Verb: "get delete", Resource: "configmaps", Local: true, Name: kube.Name},
+	{Verb: "get delete", Group: "coordination.k8s.io", Resource: "leases", Local: true, Name: kube.Name},
+	{Verb: "get", Group: "apps", Resource: "deployments", Local: true},
+	{Verb: "get patch", Group: "apps", Resource: "deployments/scale", Local: true},
+	{Verb: "list", Resource: "pods", Local: true},
+}
+
+// drainingNode is cordoned and excluded from load balancers. owned says which of the two we did.
+func drainingNode(t *testing.T, name, owner string, owned fleet.Owned) *corev1.Node {
+	node := testenv.Node(name)
+	node.Spec.Unschedulable = true
+	node.Labels[corev1.LabelNodeExcludeBalancers] = "true"
+	state := fleet.State{Owner: owner, Owned: owned, Retirement: &fleet.Retirement{Phase: fleet.Draining, Started: testNow}}
+	node.Annotations = map[string]string{fleet.StateAnnotation: testenv.Must(fleet.EncodeState(state))(t)}
+	return node
+}
+
+func (c cluster) node(name string) *corev1.Node {
+	return testenv.Must(c.Admin.CoreV1().Nodes().Get(c.t.Context(), name, metav1.GetOptions{}))(c.t)
+}
+
+func cleanedNames(done Cleaned) (names []string) {
+	for _, n := range done.Nodes {
+		names = append(names, n.Name)
+	}
+	return names
+}
+
+func TestCleanupUndoesOurMarksAndNoOthers(t *testing.T) {
+	c := newCluster(t)
+	ours, damaged := drainingNode(t, "ours", "ops", fleet.Owned{Cordon: true, Exclusion: true}), drainingNode(t, "damaged", "ops", fleet.Owned{})
+	ours.Annotations[fleet.AgentNotices], ours.Annotations[fleet.RequestAnnotation], ours.Annotations[fleet.DoNotDisrupt] = "{}", "true", "true"
+	damaged.Annotations[fleet.StateAnnotation] = "{"
+	c.AddNodes(t, ours, damaged, drainingNode(t, "theirs", "ops", fleet.Owned{}), testenv.Node("untouched"))
+	c.install("ops", "{}")
+	job := c.account("ops", "cleanup", jobRules)
+
+	done := testenv.Must(c.find(job, "-n", "ops").Cleanup(t.Context(), ""))(t)
+	assert.Equal(t, "cleaned", cleanedNames(done), []string{"damaged", "ours", "theirs"})
+	assert.Equal(t, "removed", done.Nodes[1].Annotations, []string{fleet.AgentNotices, fleet.RequestAnnotation, fleet.StateAnnotation})
+	assert.Equal(t, "reported as undone", done.Nodes[1].Uncordon && done.Nodes[1].IncludeInLoadBalancers && !done.Nodes[2].Uncordon, true)
+	assert.Equal(t, "deleted", done.Deleted, []string{"configmap ops/node-recycler"})
+	assert.Contains(t, fmt.Sprint(done.Warnings), "no lease can be read", "kubectl uncordon damaged")
+	assert.Equal(t, "our node", kube.Reader{}.Node(c.node("ours")).Marks, fleet.Marks{})
+	assert.Equal(t, "its annotations", c.node("ours").Annotations, map[string]string{fleet.DoNotDisrupt: "true"})
+	assert.Equal(t, "their node", kube.Reader{}.Node(c.node("theirs")).Marks, fleet.Marks{Cordoned: true, Excluded: true})
+	assert.Equal(t, "a second run", testenv.Must(c.find(job, "-n", "ops").Cleanup(t.Context(), ""))(t), Cleaned{})
+}
+
+func TestCleanupLeavesTheNodesOfAnotherInstallationAlone(t *testing.T) {
+	for name, tc := range map[string]struct {
+		installed []string // the namespaces that have a controller; the one in b leads
+		job       bool     // with the rules of the chart's Jobs in namespace a
+		namespace string
+		cleaned   []string
+		skipped   map[string]int
+	}{
+		"one of two":                               {[]string{"a", "b"}, false, "a", []string{"of-a"}, map[string]int{"b": 1, "": 1}},
+		"one that is gone while another runs":      {[]string{"b"}, false, "a", []string{"of-a"}, map[string]int{"b": 1, "": 1}},
+		"a mistyped namespace":                     {[]string{"b"}, false, "typo", nil, map[string]int{"a": 1, "b": 1, "": 1}},
+		"the Job before an uninstall":              {[]string{"a", "b"}, true, "a", []string{"of-a"}, map[string]int{"b": 1, "": 1}},
+		"the Job after an uninstall":               {[]string{"b"}, true, "a", []string{"of-a"}, map[string]int{"b": 1, "": 1}},
+		"no namespace, and no right to look":       {[]string{"b"}, true, "", []string{"of-a"}, map[string]int{"b": 1, "": 1}},
+		"the only one that is left":                {[]string{"a"}, false, "", []string{"of-a", "of-nobody"}, map[string]int{"b": 1}},
+		"a namespace, and no controller anywhere":  {nil, false, "a", []string{"of-a", "of-nobody"}, map[string]int{"b": 1}},
+		"no namespace, and no controller anywhere": {nil, false, "", []string{"of-a", "of-b", "of-nobody"}, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c, owned := newCluster(t), fleet.Owned{Cordon: true}
+			nodes := c.AddNodes(t, drainingNode(t, "of-a", "a", owned), drainingNode(t, "of-b", "b", owned), drainingNode(t, "of-nobody", "", owned))
+			for _, namespace := range tc.installed {
+				if c.install(namespace, "{}"); namespace == "b" {
+					c.lead(namespace)
+				}
+			}
+			kubeconfig := c.Kubeconfig
+			if tc.job {
+				kubeconfig = c.account("a", "cleanup", jobRules)
+			}
+			for _, dryRun := range []bool{true, false} {
+				done := testenv.Must(c.find(kubeconfig, "--namespace="+tc.namespace, fmt.Sprint("--dry-run=", dryRun)).Cleanup(t.Context(), ""))(t)
+				assert.Equal(t, "cleaned", cleanedNames(done), tc.cleaned)
+				assert.Equal(t, "skipped", done.Skipped, tc.skipped)
+				for _, before := range nodes {
+					now, want := c.node(before.Name), !dryRun && slices.Contains(tc.cleaned, before.Name)
+					assert.Equal(t, before.Name+" is uncordoned", !now.Spec.Unschedulable, want)
+					assert.Equal(t, before.Name+" is changed", now.ResourceVersion != before.ResourceVersion, want)
+				}
+			}
+			if slices.Contains(tc.installed, "b") {
+				assert.Equal(t, "the leader in b", c.find(c.Kubeconfig, "-n", "b").leader, "pod_1")
+			}
+		})
+	}
+}
+
+func TestCleanupLeavesANodeThatAnotherInstallationTakesMeanwhile(t *testing.T) {
+	c := newCluster(t)
+	c.AddNodes(t, drainingNode(t, "node", "a", fleet.Owned{Cordon: true}))
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, fleet.StateAnnotation, drainingNode(t, "", "b", fleet.Owned{Cordon: true}).Annotations[fleet.StateAnnotation])
+	proxy, once := c.Proxy(t, c.account("a", "cleanup", jobRules)), sync.Once{}
+	proxy.Intercept(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if r.Method == http.MethodPatch {
+			once.Do(func() {
+				if _, err := c.Admin.CoreV1().Nodes().Patch(t.Context(), "node", types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		server.ServeHTTP(w, r)
+	})
+	done := testenv.Must(c.find(proxy.Kubeconfig, "-n", "a").Cleanup(t.Context(), ""))(t)
+	assert.Equal(t, "skipped", done.Skipped, map[string]int{"b": 1})
+	assert.Equal(t, "cordoned", c.node("node").Spec.Unschedulable, true)
+}
+
+func TestCleanupRefusesWhileTheLeaseIsHeldEvenWithoutAConfigMap(t *testing.T) {
+	c := newCluster(t)
+	c.AddNodes(t, drainingNode(t, "node", "ops", fleet.Owned{Cordon: true}))
+	c.lead("ops")
+	_, err := c.find(c.Kubeconfig, "-n", "ops").Cleanup(t.Context(), "")
+	assert.Contains(t, fmt.Sprint(err), "still holds the lease (pod_1), so nothing was cleaned")
+	done := testenv.Must(c.find(c.Kubeconfig, "-n", "ops", "--dry-run").Cleanup(t.Context(), ""))(t)
+	assert.Contains(t, fmt.Sprint(done.Warnings), "a real cleanup would refuse")
+	assert.Equal(t, "cordoned", c.node("node").Spec.Unschedulable, true)
+}
+
+func TestCleanupWaitsForThePodsOfTheDeployment(t *testing.T) {
+	c, ctx := newCluster(t), t.Context()
+	deployments := c.Admin.AppsV1().Deployments("default")
+	testenv.Must(deployments.Create(ctx, testenv.Deployment("app", 2), metav1.CreateOptions{}))(t)
+	c.AddPods(t, testenv.Running(testenv.Pod("app", "a")))
+	in := c.find(c.account("default", "cleanup", jobRules), "-n", "default")
+	testenv.Must(in.Cleanup(ctx, "missing"))(t)
+
+	stopped := make(chan error, 1)
+	go func() {
+		_, err := in.Cleanup(ctx, "app")
+		stopped <- err
+	}()
+	testenv.Eventually(t, "a second list of the pods", func() bool {
+		return len(slices.DeleteFunc(c.Requests(t), func(r testenv.Request) bool { return r.Verb != "list" || r.Resource != "pods" })) > 1
+	})
+	assert.Equal(t, "replicas", *testenv.Must(deployments.Get(ctx, "app", metav1.GetOptions{}))(t).Spec.Replicas, 0)
+	assert.NoError(t, c.Admin.CoreV1().Pods("default").Delete(ctx, "app", *metav1.NewDeleteOptions(0)))
+	assert.NoError(t, <-stopped)
+}

@@ -1,0 +1,142 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"node-recycler/internal/config"
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
+	"node-recycler/kube"
+)
+
+const noController = "no node-recycler controller found"
+
+// Installation is a controller as its ConfigMap and Lease show it. Its Client uses
+// the controller's namespace.
+type Installation struct {
+	Client
+	// Config has the settings that the command was given, and the controller's for
+	// the rest. SettingsErr says why the controller's could not be read.
+	Config      *config.Config
+	SettingsErr error
+	// NotFound says why no controller was found. It is nil if one was.
+	NotFound error
+
+	leader string // who has renewed the Lease lately, if anyone
+	// noLease means that there is no leader election, or that we may not read the Lease.
+	noLease bool
+}
+
+// Find looks for the controller in the namespace that cfg names, or else in all.
+// It is not an error if there is none. reader applies settings to Nodes.
+func (c Client) Find(ctx context.Context, cfg *config.Config, reader func(*config.Config) kube.Reader) (*Installation, error) {
+	in := &Installation{Client: c, Config: cfg}
+	switch err := in.find(ctx); {
+	case errors.Is(err, fleet.ErrDenied):
+		in.NotFound = err
+	case input.IsInvalid(err):
+		return nil, err
+	case err != nil:
+		return nil, fmt.Errorf(`cannot use the cluster at %s: %w; "kubectl get nodes" must work with the same kubeconfig and context`, c.Host(), err)
+	}
+	in.Client.Client = in.WithReader(reader(in.Config))
+	return in, nil
+}
+
+// givenNamespace is the namespace of -n or of this pod. It may be empty.
+func (in *Installation) givenNamespace() string {
+	return cmp.Or(in.Config.Namespace, in.Config.PodNamespace)
+}
+
+func (in *Installation) find(ctx context.Context) (err error) {
+	settings := map[string]string{}
+	if namespace := in.givenNamespace(); namespace != "" {
+		err = ignoreGone(in.getSettings(ctx, namespace, settings))
+		in.NotFound = fmt.Errorf("%s in namespace %q: leave out -n to look in all", noController, namespace)
+	} else {
+		var only []string
+		only, err = in.searchSettings(ctx, settings)
+		in.NotFound = fmt.Errorf("%s in the cluster at %s: install one, or check that this is the right context", noController, in.Host())
+		if only != nil {
+			in.NotFound = fmt.Errorf("%s that you may see in namespaces %s, and you may not list ConfigMaps in all: name its namespace with -n",
+				noController, strings.Join(only, ", "))
+		}
+	}
+	namespaces := slices.Sorted(maps.Keys(settings))
+	switch {
+	case err != nil || len(namespaces) == 0:
+		return err
+	case len(namespaces) > 1:
+		return input.Errorf("several node-recycler controllers found, in namespaces %s: choose one with -n", strings.Join(namespaces, ", "))
+	}
+
+	in.Client.Client, in.NotFound = in.In(namespaces[0]), nil
+	// Settings that cannot be read must not prevent a pause.
+	merged, err := in.Config.WithPublished(settings[in.Namespace()])
+	in.Config, in.SettingsErr = cmp.Or(merged, in.Config), err
+	in.Config.Plan.Installation = in.Namespace()
+	return in.readLease(ctx)
+}
+
+func (in *Installation) readLease(ctx context.Context) (err error) {
+	in.leader, err = in.Leader(ctx)
+	if in.noLease = goneOrDenied(err); in.noLease {
+		return nil
+	}
+	return err
+}
+
+// getSettings adds the published settings of one namespace's controller to settings.
+func (c Client) getSettings(ctx context.Context, namespace string, settings map[string]string) error {
+	return c.Do(ctx, "get configmap "+namespace+"/"+kube.Name, func(ctx context.Context) error {
+		cm, err := c.core.ConfigMaps(namespace).Get(ctx, kube.Name, metav1.GetOptions{})
+		if err == nil {
+			settings[namespace] = cm.Data[kube.SettingsKey]
+		}
+		return err
+	})
+}
+
+// searchSettings adds the published settings of every controller to settings. If we
+// may not list ConfigMaps, it looks only in the usual namespaces, and returns those.
+func (c Client) searchSettings(ctx context.Context, settings map[string]string) (only []string, err error) {
+	opts := metav1.ListOptions{LabelSelector: kube.ControllerLabel + "=true", FieldSelector: metav1.ObjectNameField + "=" + kube.Name}
+	err = kube.EachPage(ctx, c.Client, "list configmaps", opts, c.core.ConfigMaps(metav1.NamespaceAll).List, func(page *corev1.ConfigMapList) {
+		for _, cm := range page.Items {
+			settings[cm.Namespace] = cm.Data[kube.SettingsKey]
+		}
+	})
+	if !errors.Is(err, fleet.ErrDenied) {
+		return nil, err
+	}
+	only = slices.Compact(slices.Sorted(slices.Values([]string{c.Namespace(), kube.Name, metav1.NamespaceSystem})))
+	for _, namespace := range only {
+		if err := c.getSettings(ctx, namespace, settings); err != nil && !goneOrDenied(err) {
+			return nil, err
+		}
+	}
+	return only, nil
+}
+
+// Leaderless reports whether the Lease shows that no replica of the controller is acting.
+func (in *Installation) Leaderless() bool {
+	return in.NotFound == nil && in.leader == "" && !in.noLease
+}
+
+// Snapshot reads the Nodes, and the ledger if a controller was found.
+func (in *Installation) Snapshot(ctx context.Context) (fleet.Snapshot, error) {
+	if in.NotFound == nil {
+		return in.ReadSnapshot(ctx)
+	}
+	nodes, err := in.ListNodes(ctx)
+	return fleet.Snapshot{Nodes: nodes}, err
+}

@@ -1,0 +1,135 @@
+package admin
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+)
+
+var testNow = time.Date(2027, 3, 1, 12, 0, 0, 0, time.UTC)
+
+func preemptibleNode(name string, age time.Duration) *fleet.Node {
+	return &fleet.Node{
+		Name: name, UID: name, ProviderID: "gce://p/z/" + name, InstanceID: "1", BootID: "boot", Created: testNow.Add(-age),
+		Class: fleet.Preemptible, Pool: "web", Ready: true, Scope: fleet.Scope{Filtered: true, Managed: true},
+	}
+}
+
+func TestPreviewGivesTheStartOrTheReasonToRefuse(t *testing.T) {
+	in := &Installation{Config: settings(t, "-w", "22:00-23:00")}
+	for _, c := range []struct {
+		now    bool
+		change func(n *fleet.Node)
+		want   string
+	}{
+		{false, func(*fleet.Node) {}, "starts in 10h0m0s"},
+		{true, func(*fleet.Node) {}, "starts in 0s"},
+		{false, func(n *fleet.Node) { n.Created = testNow.Add(-20 * time.Hour) }, "a would not be recycled before the cloud takes it"},
+		{true, func(n *fleet.Node) { n.Created = testNow.Add(-20 * time.Hour) }, "starts in 0s"},
+		{true, func(n *fleet.Node) { n.Scope.Managed = false }, "a is not managed"},
+		{true, func(n *fleet.Node) { n.DoNotDisrupt = true }, "a is marked do-not-disrupt"},
+		{true, func(n *fleet.Node) { *n = *n.WithVM(fleet.VM{ID: "1", Started: n.Created}) }, "a would not be recycled: left alone: no group"},
+	} {
+		n := preemptibleNode("a", time.Hour)
+		c.change(n)
+		r := &Recycling{in: in, Before: fleet.Snapshot{Nodes: []*fleet.Node{n}}, Node: n, request: fleet.Request{ID: "ours", Now: c.now, At: testNow}}
+		e, err := r.preview()
+		got := fmt.Sprint("starts in ", e.Start.Sub(testNow))
+		if err != nil {
+			got = err.Error()
+		}
+		assert.Contains(t, got, c.want)
+	}
+}
+
+func TestRecyclingRefusesANodeOfAnotherInstallation(t *testing.T) {
+	c := newCluster(t)
+	c.AddNodes(t, drainingNode(t, "of-a", "a", fleet.Owned{}), drainingNode(t, "of-b", "b", fleet.Owned{}), drainingNode(t, "of-nobody", "", fleet.Owned{}))
+	c.install("a", "{}")
+	in := c.find(c.Kubeconfig)
+	_, err := in.Recycling(t.Context(), "of-b", time.Minute)
+	assert.Contains(t, fmt.Sprint(err), "of-b belongs to the installation in namespace b, not to the one in a; pass -n b", "cleanup -n b")
+	for _, name := range []string{"of-a", "of-nobody"} {
+		testenv.Must(in.Recycling(t.Context(), name, time.Minute))(t)
+	}
+}
+
+func TestAWrongNodeNameSuggestsTheNearest(t *testing.T) {
+	_, err := findNode([]*fleet.Node{{Name: "gke-web-1a2b"}, {Name: "gke-web-9z8y"}}, "gke-web-9z8u")
+	assert.Contains(t, fmt.Sprint(err), `no node "gke-web-9z8u"; did you mean "gke-web-9z8y"?`)
+}
+
+func TestProgressSaysWhatHasBecomeOfARequest(t *testing.T) {
+	earlier := fleet.Outcome{Node: "a", Kind: fleet.Manual, Result: fleet.Recycled, Ended: testNow.Add(-time.Hour)}
+	ended := func(node string, kind fleet.Kind, result fleet.Result) fleet.Outcome {
+		return fleet.Outcome{Node: node, Kind: kind, Result: result, Started: testNow, Ended: testNow.Add(time.Minute), Message: "why"}
+	}
+	acked := func(n *fleet.Node) { n.State.AckedRequest = "ours" }
+	held := func(n *fleet.Node) {
+		n.State.Retirement, n.Finalizers = &fleet.Retirement{Phase: fleet.Releasing}, []string{"example.com/a", "example.com/b"}
+	}
+	const finalizers = "; the Node is deleted, but stays until these finalizers are removed: example.com/a, example.com/b"
+	for name, c := range map[string]struct {
+		change       func(*fleet.Node) // nil if the Node is gone
+		outcome      fleet.Outcome
+		acknowledged bool
+		want         string
+	}{
+		"an older request was acknowledged": {change: func(n *fleet.Node) { n.State.AckedRequest = "older" }, want: "waiting to start"},
+		"another node was recycled":         {acked, ended("b", fleet.Manual, fleet.Recycled), true, "waiting to start"},
+		"an expiry was given up":            {acked, ended("a", fleet.Expiry, fleet.Failed), true, "waiting to start"},
+		"gone, with no outcome yet":         {want: "gone: the node is gone"},
+		"taken over by a new VM":            {change: func(n *fleet.Node) { n.BootID, n.Request = "new", fleet.Request{} }, want: "gone: "},
+		"over before it was seen":           {nil, ended("a", fleet.Manual, fleet.Recycled), true, "done: recycled in 1m"},
+		"removed by someone else":           {nil, ended("a", fleet.Manual, fleet.Vanished), false, "failed: a was not recycled: why"},
+		"the window closed":                 {acked, ended("a", fleet.Manual, fleet.Cancelled), true, "failed: a was not recycled: why; the request still applies"},
+		"withdrawn":                         {change: func(n *fleet.Node) { n.Request = fleet.Request{} }, want: "failed: a was not recycled: the request has been withdrawn"},
+		"held by finalizers":                {change: held, want: "waiting" + finalizers},
+		"recycled, but still held":          {held, ended("a", fleet.Manual, fleet.Recycled), true, "done: recycled in 1m" + finalizers},
+		"given up before":                   {change: func(*fleet.Node) {}, want: "waiting to start"},
+		"given up again": {
+			change: func(n *fleet.Node) {
+				n.State.FailedAttempt = &fleet.FailedAttempt{Kind: fleet.Manual, At: testNow, Why: "blocked"}
+			},
+			want: "failed: a was not recycled: blocked; the request still applies",
+		},
+		"blocked": {
+			change: func(n *fleet.Node) {
+				n.State.Retirement = &fleet.Retirement{Phase: fleet.Draining, Blocked: []fleet.Block{{Pod: "shop/db-0", By: "disruption budget db"}}}
+			},
+			want: "draining; shop/db-0 is blocked by disruption budget db",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := &Recycling{Node: preemptibleNode("a", time.Hour), Before: fleet.Snapshot{Ledger: fleet.Ledger{Recent: []fleet.Outcome{earlier}}}, request: fleet.Request{ID: "ours"}}
+			r.Node.State.FailedAttempt = &fleet.FailedAttempt{Kind: fleet.Manual, At: earlier.Ended}
+			var n *fleet.Node
+			if c.change != nil {
+				n = new(*r.Node)
+				n.Request = r.request
+				c.change(n)
+			}
+			ledger := fleet.Ledger{Recent: []fleet.Outcome{earlier, c.outcome}}
+			if got := r.acknowledged(n, ledger); got != c.acknowledged {
+				t.Errorf("acknowledged = %t", got)
+			}
+			p, err := r.progress(n, ledger, testNow)
+			switch {
+			case err != nil:
+				p.text = "failed: " + err.Error()
+			case p.done:
+				p.text = "done: " + p.text
+			case p.gone:
+				p.text = "gone: " + p.text
+			}
+			if !strings.HasPrefix(p.text, c.want) {
+				t.Errorf("got %q, want %q", p.text, c.want)
+			}
+		})
+	}
+}

@@ -1,0 +1,49 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
+)
+
+// Steer stores a pause or a resume, and waits for the controller to acknowledge it.
+func (in *Installation) Steer(ctx context.Context, s fleet.Steering, timeout time.Duration) error {
+	verb := "resume"
+	if s.Paused {
+		verb = "pause"
+	}
+	id, err := in.Client.Steer(ctx, s)
+	if err != nil {
+		return fmt.Errorf("store the %s: %w", verb, err)
+	}
+	var ledger fleet.Ledger
+	err = poll(ctx, timeout, func(ctx context.Context) (_ bool, err error) {
+		ledger, err = in.ReadLedger(ctx)
+		return ledger.AckedSteering == id || ledger.Steering.ID != id || ledger.Damage != "", err
+	})
+	switch {
+	case err != nil:
+		return fmt.Errorf("the %s is stored, and takes effect when a controller runs, but %w", verb, in.notAcknowledged(err, timeout))
+	case ledger.Steering.ID != id:
+		return fmt.Errorf(`the %s was stored, but someone has replaced it since; "node-recycler plan" shows whether the controller is paused`, verb)
+	case ledger.Damage != "":
+		return fmt.Errorf("the %s is stored, but the controller cannot acknowledge it, and starts no voluntary retirement until this is fixed: %s", verb, ledger.Damage)
+	}
+	return nil
+}
+
+// notAcknowledged explains the error of a poll for the controller's acknowledgement.
+func (in *Installation) notAcknowledged(err error, timeout time.Duration) error {
+	switch {
+	case errors.Is(err, context.Canceled):
+		return errors.New("the wait for the controller was interrupted")
+	case !errors.Is(err, errTimedOut):
+		return err
+	}
+	return fmt.Errorf("the controller did not acknowledge it within %s (is it running, and not in a dry run? kubectl -n %s get pods)",
+		input.FormatDuration(timeout), in.Namespace())
+}
