@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -152,10 +153,8 @@ Next:
 // demoAddress keeps the demo on loopback, whatever a controller would listen on.
 func (a *app) demoAddress(given string) (string, error) {
 	if given == "" {
-		if _, port, err := net.SplitHostPort(a.getenv("METRICS_LISTEN_ADDRESS")); err == nil {
-			return net.JoinHostPort("127.0.0.1", port), nil
-		}
-		return "127.0.0.1:9001", nil
+		_, port, _ := net.SplitHostPort(a.getenv("METRICS_LISTEN_ADDRESS"))
+		given = ":" + cmp.Or(port, "9001")
 	}
 	host, port, err := net.SplitHostPort(given)
 	if host == "" || host == "localhost" {

@@ -37,7 +37,7 @@ func usage(cmd *cobra.Command) error {
 	section("Commands", commandLines(cmd, ""))
 	section("Flags", flagLines(cmd.Flags(), ""))
 	before := out.Len()
-	for _, group := range config.Groups() {
+	for _, group := range config.Groups {
 		section(string(group), flagLines(cmd.Flags(), group))
 	}
 	switch {

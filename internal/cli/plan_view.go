@@ -46,14 +46,9 @@ func printPlan(w io.Writer, res *plan.Result, zone *time.Location) error {
 		}
 		printf(table, "%s\n", strings.Join(cells, "\t"))
 	}
-	if err := table.Flush(); err != nil {
-		return fmt.Errorf("lay out the plan: %w", err)
-	}
-	out.WriteString(planSummary(res, zone))
-	if _, err := io.WriteString(w, out.String()); err != nil {
-		return fmt.Errorf("write the plan: %w", err)
-	}
-	return nil
+	_ = table.Flush() // writing to a strings.Builder cannot fail
+	_, err := io.WriteString(w, out.String()+planSummary(res, zone))
+	return err
 }
 
 func timeCell(t time.Time, zone *time.Location) string {

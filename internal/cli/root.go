@@ -5,8 +5,12 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -40,23 +44,6 @@ type app struct {
 
 	// started is set once the command line and the settings have been accepted.
 	started bool
-}
-
-func (a *app) commands() []*cobra.Command {
-	return []*cobra.Command{
-		a.demoCommand(),
-		a.windowsCommand(),
-		a.simulateCommand(),
-		a.planCommand(),
-		a.checkCommand(),
-		a.recycleCommand(),
-		a.pauseCommand(),
-		a.resumeCommand(),
-		a.runCommand(),
-		a.agentCommand(),
-		a.cleanupCommand(),
-		a.versionCommand(),
-	}
 }
 
 // Main runs the command that args name, and returns the exit code.
@@ -103,7 +90,11 @@ before the cloud takes them. With no command, it runs the controller.`,
 		&cobra.Group{ID: steerCommands, Title: "Steer a running controller"},
 		&cobra.Group{ID: serveCommands, Title: "Run in a cluster"},
 	)
-	root.AddCommand(a.commands()...)
+	root.AddCommand(
+		a.demoCommand(), a.windowsCommand(), a.simulateCommand(), a.planCommand(), a.checkCommand(),
+		a.recycleCommand(), a.pauseCommand(), a.resumeCommand(),
+		a.runCommand(), a.agentCommand(), a.cleanupCommand(), a.versionCommand(),
+	)
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
 	addSettings(root, nil, nil)
@@ -115,14 +106,34 @@ before the cloud takes them. With no command, it runs the controller.`,
 // withDefaultCommand names the default command if args are nothing but flags.
 // A mistyped command is left for cobra to refuse, and never runs the controller.
 func withDefaultCommand(root *cobra.Command, args []string) []string {
-	if cmd, _, err := root.Find(args); err != nil || cmd != root {
+	forRoot := func(arg string) bool { return slices.Contains([]string{"-h", "--help", "-v", "--version"}, arg) }
+	if cmd, _, err := root.Find(args); err != nil || cmd != root || slices.ContainsFunc(args, forRoot) {
 		return args
 	}
-	for _, arg := range args {
-		switch arg {
-		case "-h", "--help", "-v", "--version":
-			return args
-		}
-	}
 	return append([]string{defaultCommand}, args...)
+}
+
+// version is set by the linker in a release build.
+var version string
+
+// buildVersion is the release, else what the Go toolchain recorded, else "dev".
+func buildVersion() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "dev"
+}
+
+func versionLine() string {
+	return fmt.Sprintf("node-recycler %s (%s, %s/%s)\n", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the version", Args: noArgs,
+		Run: func(*cobra.Command, []string) { printf(a.stdout, "%s", versionLine()) },
+	}
 }

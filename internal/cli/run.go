@@ -13,7 +13,7 @@ func (a *app) runCommand() *cobra.Command {
 	return a.build(command{
 		use: defaultCommand, heading: serveCommands,
 		short:  "Run the controller (the default)",
-		groups: config.Groups(),
+		groups: config.Groups,
 		run: func(ctx context.Context, cfg *config.Config, _ []string) error {
 			return controller.Run(ctx, cfg, a.stdout, buildVersion())
 		},

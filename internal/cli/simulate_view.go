@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"math"
@@ -42,15 +41,11 @@ func printSimulationJSON(w io.Writer, r sim.Report) error {
 		}
 	}
 	slices.SortStableFunc(out.Retirements, func(a, b retirementJSON) int { return a.Start.Compare(b.Start) })
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(out)
+	return writeJSON(w, out)
 }
 
 // dayRow is one day of the timeline.
-type dayRow struct {
-	starts, lost [24 * cellsPerHour]int
-}
+type dayRow struct{ starts, lost [24 * cellsPerHour]int }
 
 // printSimulation draws each day as a row, and sums the run up.
 func printSimulation(w io.Writer, r sim.Report, calendar *windows.Calendar) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"strconv"
@@ -13,6 +14,12 @@ import (
 
 // printf is for messages to a person, where a failed write leaves nobody to tell.
 func printf(w io.Writer, format string, args ...any) { _, _ = fmt.Fprintf(w, format, args...) }
+
+func writeJSON(w io.Writer, value any) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}
 
 // safe escapes what could move a terminal's cursor or break a line or a table.
 func safe(text string) string { return report.OneLine(text) }

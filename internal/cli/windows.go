@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -51,8 +52,11 @@ func (a *app) windows(cfg *config.Config, o windowsOptions) error {
 			return err
 		}
 	}
-	if err := checkWindowsRange(from, to); err != nil {
-		return input.Invalid(err)
+	switch {
+	case to.Before(from):
+		return input.Errorf("--to %s is before --from %s; swap them", to.Format(time.RFC3339), from.Format(time.RFC3339))
+	case to.Sub(from) > windowsMaxRange:
+		return input.Errorf("--to %s is more than 10 years after --from %s; ask for a shorter range", to.Format(time.RFC3339), from.Format(time.RFC3339))
 	}
 	a.warn(cfg.Warnings...)
 	if o.json {

@@ -1,42 +1,27 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
 	"time"
 	"unicode"
 
+	"node-recycler/internal/input"
 	"node-recycler/windows"
 )
 
 const (
-	windowsDay = 24 * time.Hour
 	// windowsMaxRange bounds the spans held in memory, and the search for the next change.
-	windowsMaxRange = 3660 * windowsDay
+	windowsMaxRange = 3660 * input.Day
 	windowsMaxRows  = 31
 	windowsListed   = 5
 	windowsCell     = 30 * time.Minute
 	windowsLayout   = "Mon 2 Jan 2006 15:04 MST"
 )
 
-// checkWindowsRange refuses a range that the two printers cannot show.
-func checkWindowsRange(from, to time.Time) error {
-	switch {
-	case to.Before(from):
-		return fmt.Errorf("--to %s is before --from %s; swap them", to.Format(time.RFC3339), from.Format(time.RFC3339))
-	case to.Sub(from) > windowsMaxRange:
-		return fmt.Errorf("--to %s is more than 10 years after --from %s; ask for a shorter range", to.Format(time.RFC3339), from.Format(time.RFC3339))
-	}
-	return nil
-}
-
 // printWindowsJSON writes the allowed time in [from, to), to the second.
 func printWindowsJSON(w io.Writer, cal *windows.Calendar, from, to time.Time) error {
-	if err := checkWindowsRange(from, to); err != nil {
-		return err
-	}
 	type span struct {
 		Start time.Time `json:"start"`
 		End   time.Time `json:"end"`
@@ -50,32 +35,18 @@ func printWindowsJSON(w io.Writer, cal *windows.Calendar, from, to time.Time) er
 	for i, s := range spans {
 		out.Spans[i] = span(s)
 	}
-	enc := json.NewEncoder(w)
-	enc.SetIndent("", "  ")
-	if err := enc.Encode(out); err != nil {
-		return fmt.Errorf("write the windows: %w", err)
-	}
-	return nil
+	return writeJSON(w, out)
 }
 
 // printWindows shows a person how the rules were read and what they allow in [from, to).
 func printWindows(w io.Writer, cal *windows.Calendar, from, to time.Time, drain time.Duration) error {
-	if err := checkWindowsRange(from, to); err != nil {
-		return err
-	}
 	from, to = from.Truncate(time.Second).In(cal.Location()), to.Truncate(time.Second).In(cal.Location())
-	sections := []string{
-		windowsRules(cal),
-		windowsGrid(cal, from, to),
-		windowsSummary(cal, from, to),
-	}
+	sections := []string{windowsRules(cal), windowsGrid(cal, from, to), windowsSummary(cal, from, to)}
 	for _, warning := range cal.Warnings(from, drain) {
 		sections = append(sections, "Warning: "+warning+"\n")
 	}
-	if _, err := io.WriteString(w, strings.Join(sections, "\n")); err != nil {
-		return fmt.Errorf("write the windows: %w", err)
-	}
-	return nil
+	_, err := io.WriteString(w, strings.Join(sections, "\n"))
+	return err
 }
 
 func windowsRules(cal *windows.Calendar) string {
@@ -115,21 +86,21 @@ func windowsRules(cal *windows.Calendar) string {
 
 // windowsRow is one day on the wall clock. A cell lasts twice as long when the
 // clocks go back, and no time at all when they skip it.
-type windowsRow [windowsDay / windowsCell]struct{ length, allowed time.Duration }
+type windowsRow [input.Day / windowsCell]struct{ length, allowed time.Duration }
 
 // windowsGrid draws whole days: a week, or up to a month if the range is longer.
 func windowsGrid(cal *windows.Calendar, from, to time.Time) string {
-	days := int(to.Sub(from).Round(windowsDay) / windowsDay)
+	days := int(to.Sub(from).Round(input.Day) / input.Day)
 	rows := make([]windowsRow, min(max(days, 7), windowsMaxRows))
-	first := windowsWall(from).Truncate(windowsDay)
+	first := windowsWall(from).Truncate(input.Day)
 
 	// Every zone's offset and clock change is a whole number of quarter hours.
 	const step = 15 * time.Minute
 	end := first.AddDate(0, 0, len(rows)+1)
-	for t := first.Add(-windowsDay); t.Before(end); t = t.Add(step) {
+	for t := first.Add(-input.Day); t.Before(end); t = t.Add(step) {
 		since := windowsWall(t.In(cal.Location())).Sub(first)
-		if row := int(since / windowsDay); since >= 0 && row < len(rows) {
-			cell := &rows[row][since%windowsDay/windowsCell]
+		if row := int(since / input.Day); since >= 0 && row < len(rows) {
+			cell := &rows[row][since%input.Day/windowsCell]
 			cell.length += step
 			cell.allowed += windowsTotal(cal.Spans(t, t.Add(step)))
 		}
@@ -167,10 +138,10 @@ func (r *windowsRow) draw() string {
 	if allowed > 0 {
 		b.WriteString("  " + windowsLength(allowed))
 	}
-	if length > windowsDay {
-		b.WriteString("  (clocks go back " + windowsLength(length-windowsDay) + ")")
-	} else if length < windowsDay {
-		b.WriteString("  (clocks go forward " + windowsLength(windowsDay-length) + ")")
+	if length > input.Day {
+		b.WriteString("  (clocks go back " + windowsLength(length-input.Day) + ")")
+	} else if length < input.Day {
+		b.WriteString("  (clocks go forward " + windowsLength(input.Day-length) + ")")
 	}
 	return b.String()
 }
@@ -205,7 +176,7 @@ func windowsSummary(cal *windows.Calendar, from, to time.Time) string {
 }
 
 func windowsNextChange(cal *windows.Calendar, from time.Time) (time.Time, bool) {
-	for _, ahead := range []time.Duration{8 * windowsDay, 400 * windowsDay, windowsMaxRange} {
+	for _, ahead := range []time.Duration{8 * input.Day, 400 * input.Day, windowsMaxRange} {
 		switch spans := cal.Spans(from, from.Add(ahead)); {
 		case len(spans) == 0:
 		case spans[0].Start.After(from):

@@ -120,17 +120,6 @@ func TestWindowsJSON(t *testing.T) {
 	}
 }
 
-func TestWindowsViewsRefuseABadRange(t *testing.T) {
-	for days, want := range map[int]string{-1: "is before --from", 4000: "more than 10 years"} {
-		cal, from, to := windowsCase{from: "2026-03-02T00:00:00Z", days: days}.parse(t)
-		for _, err := range []error{printWindows(io.Discard, cal, from, to, 0), printWindowsJSON(io.Discard, cal, from, to)} {
-			if err == nil || !strings.Contains(err.Error(), want) {
-				t.Errorf("%d days: got %v, want %q", days, err, want)
-			}
-		}
-	}
-}
-
 func TestWindowsViewsReportAFailedWrite(t *testing.T) {
 	cal, from, to := windowsCase{from: "2026-03-02T00:00:00Z", days: 1}.parse(t)
 	r, w := io.Pipe()

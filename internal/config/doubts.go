@@ -60,7 +60,7 @@ func policyDoubts(p *plan.Policy) []string {
 // set and has no effect here.
 func unhonoured(getenv func(string) string) []string {
 	var warnings []string
-	for _, v := range handlerVariables() {
+	for _, v := range handlerVariables {
 		for _, name := range v.names {
 			if input.Trim(getenv(name)) != "" {
 				warnings = append(warnings, name+" is aws-node-termination-handler's and is ignored: "+v.instead)
@@ -70,29 +70,25 @@ func unhonoured(getenv func(string) string) []string {
 	return warnings
 }
 
-type handlerVariable struct {
+var handlerVariables = []struct {
 	names   []string
 	instead string
-}
-
-func handlerVariables() []handlerVariable {
-	return []handlerVariable{
-		{[]string{"IGNORE_DAEMON_SETS"}, "DaemonSet pods always stay until the node goes"},
-		{[]string{"DELETE_LOCAL_DATA"}, "pods with emptyDir volumes are always evicted"},
-		{[]string{"TAINT_NODE", "TAINT_EFFECT", "ENABLE_OUT_OF_SERVICE_TAINT"}, "nodes are cordoned, never tainted"},
-		{[]string{"USE_PROVIDER_ID"}, "nodes are always matched by providerID"},
-		{[]string{"EMIT_KUBERNETES_EVENTS", "KUBERNETES_EVENTS_EXTRA_ANNOTATIONS"}, "Events are always written, without extra annotations"},
-		{[]string{"ENABLE_PROMETHEUS_SERVER", "PROMETHEUS_SERVER_PORT"}, "metrics are always served, at METRICS_LISTEN_ADDRESS"},
-		{[]string{"ENABLE_PROBES_SERVER", "PROBES_SERVER_PORT", "PROBES_SERVER_ENDPOINT"}, "/healthz and /readyz are always served, at METRICS_LISTEN_ADDRESS"},
-		{[]string{"JSON_LOGGING", "LOG_FORMAT_VERSION"}, "set LOG_FORMAT"},
-		{[]string{"WORKERS"}, "all nodes that are due drain at once"},
-		{[]string{"METADATA_TRIES"}, "the agent never stops trying"},
-		{[]string{"INSTANCE_METADATA_URL"}, "set AWS_EC2_METADATA_SERVICE_ENDPOINT"},
-		{[]string{"GRACE_PERIOD"}, "set POD_TERMINATION_GRACE_PERIOD"},
-		{[]string{"CHECK_ASG_TAG_BEFORE_DRAINING"}, "set CHECK_TAG_BEFORE_DRAINING"},
-		{[]string{"MANAGED_ASG_TAG"}, "set MANAGED_TAG"},
-		{[]string{"WEBHOOK_TEMPLATE_FILE"}, "set WEBHOOK_TEMPLATE, or webhookTemplate in the file"},
-		{[]string{"UPTIME_FROM_FILE"}, "a reboot is told by the Node's boot id"},
-		{[]string{"USE_APISERVER_CACHE"}, "Nodes are always watched and cached"},
-	}
+}{
+	{[]string{"IGNORE_DAEMON_SETS"}, "DaemonSet pods always stay until the node goes"},
+	{[]string{"DELETE_LOCAL_DATA"}, "pods with emptyDir volumes are always evicted"},
+	{[]string{"TAINT_NODE", "TAINT_EFFECT", "ENABLE_OUT_OF_SERVICE_TAINT"}, "nodes are cordoned, never tainted"},
+	{[]string{"USE_PROVIDER_ID"}, "nodes are always matched by providerID"},
+	{[]string{"EMIT_KUBERNETES_EVENTS", "KUBERNETES_EVENTS_EXTRA_ANNOTATIONS"}, "Events are always written, without extra annotations"},
+	{[]string{"ENABLE_PROMETHEUS_SERVER", "PROMETHEUS_SERVER_PORT"}, "metrics are always served, at METRICS_LISTEN_ADDRESS"},
+	{[]string{"ENABLE_PROBES_SERVER", "PROBES_SERVER_PORT", "PROBES_SERVER_ENDPOINT"}, "/healthz and /readyz are always served, at METRICS_LISTEN_ADDRESS"},
+	{[]string{"JSON_LOGGING", "LOG_FORMAT_VERSION"}, "set LOG_FORMAT"},
+	{[]string{"WORKERS"}, "all nodes that are due drain at once"},
+	{[]string{"METADATA_TRIES"}, "the agent never stops trying"},
+	{[]string{"INSTANCE_METADATA_URL"}, "set AWS_EC2_METADATA_SERVICE_ENDPOINT"},
+	{[]string{"GRACE_PERIOD"}, "set POD_TERMINATION_GRACE_PERIOD"},
+	{[]string{"CHECK_ASG_TAG_BEFORE_DRAINING"}, "set CHECK_TAG_BEFORE_DRAINING"},
+	{[]string{"MANAGED_ASG_TAG"}, "set MANAGED_TAG"},
+	{[]string{"WEBHOOK_TEMPLATE_FILE"}, "set WEBHOOK_TEMPLATE, or webhookTemplate in the file"},
+	{[]string{"UPTIME_FROM_FILE"}, "a reboot is told by the Node's boot id"},
+	{[]string{"USE_APISERVER_CACHE"}, "Nodes are always watched and cached"},
 }

@@ -232,21 +232,15 @@ func (r *reader) condition(n *yaml.Node) (t plan.Toleration, err error) {
 		r.require(n, fields, "condition", into(&t.Condition, "name", conditionName)),
 		r.require(n, fields, "status", into(&t.Status, "status", conditionStatus)),
 		r.require(n, fields, "after", duration(&t.After, 0, 30*day)))
-	if err == nil && t.Status == healthyStatus(t.Condition) {
+	if err == nil && t.Status == healthyStatus[t.Condition] {
 		err = fmt.Errorf("%s: %s=%s is how a healthy node looks; give the status that is a fault", r.at(n), t.Condition, t.Status)
 	}
 	return t, err
 }
 
 // healthyStatus is known only for the conditions that Kubernetes itself sets.
-func healthyStatus(condition string) string {
-	switch condition {
-	case "Ready":
-		return "True"
-	case "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable":
-		return "False"
-	}
-	return ""
+var healthyStatus = map[string]string{
+	"Ready": "True", "MemoryPressure": "False", "DiskPressure": "False", "PIDPressure": "False", "NetworkUnavailable": "False",
 }
 
 func conditionName(text string) (string, error) {

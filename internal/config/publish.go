@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"node-recycler/internal/input"
@@ -13,11 +12,11 @@ import (
 // alone, as a file that --config and [Config.WithPublished] can read. Defaults are spelt
 // out, as the reader may be of a release that has others.
 func (c *Config) Publish() string {
-	var out strings.Builder
+	var out strings.Builder // %q is valid YAML, whose double quotes have every escape that Go's have
 	settings := declared()
 	for _, s := range settings {
 		if text := cmp.Or(c.final.values[s.name].text, s.def); s.published() && text != "" {
-			fmt.Fprintf(&out, "%s: %s\n", s.key(), quoteYAML(text))
+			fmt.Fprintf(&out, "%s: %q\n", s.key(), text)
 		}
 	}
 	c.final.writeConditions(&out, "")
@@ -25,10 +24,10 @@ func (c *Config) Publish() string {
 		out.WriteString(poolsKey + ":\n")
 	}
 	for _, p := range c.pools {
-		fmt.Fprintf(&out, "- %s: %s\n  %s: %s\n", nameKey, quoteYAML(p.name), selectorKey, quoteYAML(p.selector.String()))
+		fmt.Fprintf(&out, "- %s: %q\n  %s: %q\n", nameKey, p.name, selectorKey, p.selector.String())
 		for _, s := range settings {
 			if v, ok := p.values[s.name]; ok {
-				fmt.Fprintf(&out, "  %s: %s\n", s.key(), quoteYAML(v.text))
+				fmt.Fprintf(&out, "  %s: %q\n", s.key(), v.text)
 			}
 		}
 		p.writeConditions(&out, "  ")
@@ -46,9 +45,6 @@ func (l layer) writeConditions(out *strings.Builder, indent string) {
 	}
 	fmt.Fprintf(out, "%s%s: [%s]\n", indent, conditionsKey, strings.Join(items, ", "))
 }
-
-// quoteYAML relies on YAML's double quotes having every escape that Go's have.
-func quoteYAML(text string) string { return strconv.Quote(text) }
 
 // WithPublished returns the settings worked out again, with those that a controller has
 // published in place of the defaults.

@@ -54,7 +54,7 @@ func referenceTables() string {
 		return "`" + text + "`"
 	}
 	notes := map[reach]string{perPool: "pool", local: "local", secret: "secret", flagOnly: "flag only"}
-	for _, group := range Groups() {
+	for _, group := range Groups {
 		fmt.Fprintf(&out, "\n## %s\n\n| Setting | Takes | Default | Meaning | Note |\n|---|---|---|---|---|\n", group)
 		for _, s := range declared() {
 			if s.group != group {
@@ -78,7 +78,7 @@ func referenceTables() string {
 		}
 	}
 	out.WriteString("\n## Ignored variables of aws-node-termination-handler\n\nEach draws a warning.\n\n| Variable | Instead |\n|---|---|\n")
-	for _, v := range handlerVariables() {
+	for _, v := range handlerVariables {
 		fmt.Fprintf(&out, "| %s | %s |\n", code(strings.Join(v.names, "`, `")), v.instead)
 	}
 	return out.String()

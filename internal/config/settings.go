@@ -11,7 +11,7 @@ import (
 // Group is a heading in help and in the reference.
 type Group string
 
-// The groups, in the order in which they are shown.
+// The groups.
 const (
 	General  Group = "General"
 	Calendar Group = "Calendar"
@@ -28,10 +28,8 @@ const (
 	Logging  Group = "Logs"
 )
 
-// Groups returns every group, in order.
-func Groups() []Group {
-	return []Group{General, Calendar, Nodes, Planning, Draining, Repair, Notices, SQS, Clouds, Webhooks, Cluster, Process, Logging}
-}
+// Groups lists every group, in the order in which they are shown.
+var Groups = []Group{General, Calendar, Nodes, Planning, Draining, Repair, Notices, SQS, Clouds, Webhooks, Cluster, Process, Logging}
 
 // reach says where a setting may be given, and who gets to see it.
 type reach int

@@ -24,12 +24,9 @@ type process struct {
 	client  admin.Client
 }
 
-func newProcess(cfg *config.Config, logs io.Writer, version string, metrics *report.Metrics) (*process, error) {
-	level, err := logrus.ParseLevel(cfg.LogLevel)
-	if err != nil {
-		return nil, input.Errorf("LOG_LEVEL: %w", err)
-	}
-	p := &process{cfg: cfg, metrics: metrics, health: report.NewHealth()}
+func newProcess(cfg *config.Config, logs io.Writer, version string, metrics *report.Metrics) (p *process, err error) {
+	level, _ := logrus.ParseLevel(cfg.LogLevel) // config accepts only levels that logrus knows
+	p = &process{cfg: cfg, metrics: metrics, health: report.NewHealth()}
 	p.log = report.NewLogger(logs, cfg.LogFormat == "json", level, version)
 	p.client, err = Connect(cfg, p.log, p.observe)
 	return p, err

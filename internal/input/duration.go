@@ -1,6 +1,7 @@
 package input
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strconv"
@@ -14,6 +15,14 @@ const Day = 24 * time.Hour
 
 // longest keeps every sum far from overflow.
 const longest = 100 * 365 * Day
+
+var units = map[string]time.Duration{
+	"ms": time.Millisecond,
+	"s":  time.Second, "sec": time.Second, "secs": time.Second, "second": time.Second, "seconds": time.Second,
+	"m": time.Minute, "min": time.Minute, "mins": time.Minute, "minute": time.Minute, "minutes": time.Minute,
+	"h": time.Hour, "hr": time.Hour, "hrs": time.Hour, "hour": time.Hour, "hours": time.Hour,
+	"d": Day, "day": Day, "days": Day, "w": 7 * Day, "week": 7 * Day, "weeks": 7 * Day,
+}
 
 // Duration reads bare seconds, or numbers with units from "ms" to "w":
 // "300", "5m", "1d12h", "1.5 hours". It is never negative.
@@ -37,7 +46,7 @@ func Duration(text string) (time.Duration, error) {
 		digits, rest = span(rest, func(r rune) bool { return r == '.' || '0' <= r && r <= '9' })
 		word, rest = span(rest, unicode.IsLetter)
 		number, err := strconv.ParseFloat(digits, 64)
-		unit := unitOf(strings.ToLower(word))
+		unit := units[strings.ToLower(word)]
 		switch {
 		case err != nil || unit == 0:
 			return refuse("is not a duration")
@@ -58,35 +67,14 @@ func span(text string, in func(rune) bool) (head, rest string) {
 	return text[:len(text)-len(rest)], strings.TrimLeftFunc(rest, blank)
 }
 
-func unitOf(word string) time.Duration {
-	switch word {
-	case "ms":
-		return time.Millisecond
-	case "s", "sec", "secs", "second", "seconds":
-		return time.Second
-	case "m", "min", "mins", "minute", "minutes":
-		return time.Minute
-	case "h", "hr", "hrs", "hour", "hours":
-		return time.Hour
-	case "d", "day", "days":
-		return Day
-	case "w", "week", "weeks":
-		return 7 * Day
-	}
-	return 0
-}
-
 // FormatDuration writes d as a person would, and as Duration reads it: "1d12h".
 func FormatDuration(d time.Duration) string {
 	var text string
 	for _, name := range []string{"d", "h", "m", "s", "ms"} {
-		if unit := unitOf(name); d >= unit {
+		if unit := units[name]; d >= unit {
 			text += strconv.FormatInt(int64(d/unit), 10) + name
 			d %= unit
 		}
 	}
-	if text == "" {
-		return "0s"
-	}
-	return text
+	return cmp.Or(text, "0s")
 }

@@ -1,6 +1,7 @@
 package input
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,7 +16,7 @@ func Time(text string, now time.Time, loc *time.Location) (time.Time, error) {
 	text = Trim(text)
 	t, err := readTime(strings.ToUpper(strings.Join(strings.Fields(text), " ")), now.In(loc))
 	if err == nil && (t.Year() < 1970 || t.Year() > 2200) {
-		err = timeError("is not in the years 1970 to 2200")
+		err = errors.New("is not in the years 1970 to 2200")
 	}
 	if err != nil {
 		return time.Time{}, fmt.Errorf("%s %w", Quote(text), err)
@@ -28,11 +29,7 @@ func FormatTime(t time.Time, loc *time.Location) string {
 	return t.In(loc).Format("Mon 2 Jan 15:04 MST")
 }
 
-type timeError string
-
-func (e timeError) Error() string { return string(e) }
-
-const errNoTime timeError = `is not a time; write it like "2027-03-01 22:00", "2027-03-01T21:00:00Z", "Sat 03:00", "tomorrow" or "+2h"`
+var errNoTime = errors.New(`is not a time; write it like "2027-03-01 22:00", "2027-03-01T21:00:00Z", "Sat 03:00", "tomorrow" or "+2h"`)
 
 func readTime(text string, now time.Time) (time.Time, error) {
 	if offset := strings.TrimSpace(strings.TrimPrefix(text, "NOW")); text == "NOW" {
