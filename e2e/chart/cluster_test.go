@@ -1,7 +1,6 @@
 package chart
 
 import (
-	"errors"
 	"maps"
 	"os"
 	"path/filepath"
@@ -19,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	"node-recycler/internal/admin"
+	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
@@ -43,11 +44,11 @@ func TestInACluster(t *testing.T) {
 	}
 }
 
-func connect(t *testing.T, p helm.Container) *kube.Client {
+func connect(t *testing.T, p helm.Container) admin.Client {
 	t.Helper()
 	client, err := kube.Connect(kube.Options{Kubeconfig: p.Env["KUBECONFIG"], PodNamespace: p.Env["POD_NAMESPACE"]})
 	assert.NoError(t, err)
-	return client
+	return testenv.Must(admin.New(client))(t)
 }
 
 func addNode(t *testing.T, admin kubernetes.Interface, name string, annotations map[string]string) {
@@ -162,15 +163,14 @@ func testUninstall(t *testing.T, kubeconfig string) {
 	var ran []string
 	r.Uninstall(t, func(p helm.Container) {
 		ran = append(ran, strings.Join(p.Args, " "))
-		client, first := connect(t, p), len(ran) == 1
-		if _, err := client.FindController(t.Context(), p.Namespace); !errors.Is(err, kube.ErrNoController) {
-			t.Errorf("looking for a controller that never ran: %v", err)
-		}
+		first, deployment := len(ran) == 1, ""
 		if first {
-			assert.NoError(t, client.StopDeployment(t.Context(), p.Args[2]))
+			deployment = p.Args[2]
 		}
-		_, err := client.Cleanup(t.Context())
+		in, err := connect(t, p).Find(t.Context(), &config.Config{PodNamespace: p.Namespace}, func(*config.Config) kube.Reader { return kube.Reader{} })
 		assert.NoError(t, err)
+		assert.Equal(t, "a controller that never ran is found", in.NotFound == nil, false)
+		testenv.Must(in.Cleanup(t.Context(), deployment))(t)
 		assert.Equal(t, "an agent can write after "+ran[len(ran)-1], patchNode(t, agent, "waiting", reportNotice) == nil, first)
 	})
 
