@@ -103,7 +103,10 @@ func (d *delivery) identify(ctx context.Context, reports []report) error {
 // owed reports whether this is a terminate hook for an instance that we have
 // terminated or answered for, whatever has become of its Node or its tags.
 func (d *delivery) owed(r report) bool {
-	return r.hook != nil && !r.hook.Launch && remembers(&d.cluster.Ledger, r.instance)
+	l := &d.cluster.Ledger
+	return r.hook != nil && !r.hook.Launch &&
+		(slices.ContainsFunc(l.Replacements, func(old fleet.Replacement) bool { return old.Instance == r.instance }) ||
+			slices.ContainsFunc(l.Hooks, func(h fleet.Hook) bool { return h.Instance == r.instance }))
 }
 
 func (d *delivery) apply(ctx context.Context, r report) (result, error) {
@@ -193,7 +196,8 @@ func (d *delivery) storeHook(ctx context.Context, n *fleet.Node, hook fleet.Hook
 	}
 	var kept bool
 	err := d.store.UpdateLedger(ctx, func(l *fleet.Ledger) {
-		if kept = owes(l, hook); !kept && len(l.Hooks) < maxHooks {
+		kept = slices.ContainsFunc(l.Hooks, func(h fleet.Hook) bool { return h.Key() == hook.Key() })
+		if !kept && len(l.Hooks) < maxHooks {
 			l.Hooks, kept = append(l.Hooks, hook), true
 		}
 	})

@@ -22,8 +22,8 @@ func typed(err error) error {
 
 // meaningOf returns nil for whatever leaves the outcome unknown.
 func meaningOf(err error) error {
-	var api smithy.APIError
-	if !errors.As(err, &api) {
+	api, ok := errors.AsType[smithy.APIError](err)
+	if !ok {
 		return nil
 	}
 	switch api.ErrorCode() {
@@ -61,8 +61,7 @@ func actionIsOver(message string) bool {
 
 // statusOf returns the HTTP status behind err, or 0.
 func statusOf(err error) int {
-	var response *smithyhttp.ResponseError
-	if errors.As(err, &response) {
+	if response, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
 		return response.HTTPStatusCode()
 	}
 	return 0

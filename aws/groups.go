@@ -32,8 +32,6 @@ func (c *Cloud) GroupSize(ctx context.Context, ref string) (int, error) {
 	return g.size, err
 }
 
-func (r *region) groupRef(name string) string { return r.name + "/" + name }
-
 func (r *region) group(ctx context.Context, name string) (group, error) {
 	out, err := call(ctx, r, r.scaling.DescribeAutoScalingGroups, &autoscaling.DescribeAutoScalingGroupsInput{
 		AutoScalingGroupNames: []string{name},

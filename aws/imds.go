@@ -23,22 +23,12 @@ const (
 
 // Feeds returns the sources of the instance metadata service. They use IMDSv2
 // only, need no credentials, and contact nothing until they are watched.
-func (*Cloud) Feeds() []fleet.Feed {
-	m := metadata{client: sync.OnceValues(newMetadataClient)}
-	return []fleet.Feed{m.feed(spotKey()), m.feed(rebalanceKey()), m.feed(scheduledKey()), m.feed(lifecycleKey())}
-}
-
-// key is one path of the metadata service that can hold notices.
-type key struct {
-	name  string // of its feed
-	path  string // under /latest/meta-data/
-	every time.Duration
-	// parse is given the notices that stood before, and the key's content.
-	parse func(before []fleet.Notice, body []byte) ([]fleet.Notice, error)
-}
-
-type metadata struct {
-	client func() (*imds.Client, error)
+func (*Cloud) Feeds() (feeds []fleet.Feed) {
+	client := sync.OnceValues(newMetadataClient)
+	for _, k := range keys {
+		feeds = append(feeds, fleet.Feed{Name: k.feed, Watch: (&poller{key: k, client: client}).watch})
+	}
+	return feeds
 }
 
 func newMetadataClient() (*imds.Client, error) {
@@ -59,28 +49,19 @@ func newMetadataClient() (*imds.Client, error) {
 	return imds.NewFromConfig(cfg, func(o *imds.Options) { o.EnableFallback = sdk.FalseTernary }), nil
 }
 
-func (m metadata) feed(k key) fleet.Feed {
-	return fleet.Feed{Name: k.name, Watch: func(ctx context.Context, report func([]fleet.Notice, error)) {
-		p := poller{metadata: m, key: k}
-		for {
-			notices, err := p.poll(ctx)
-			if ctx.Err() != nil {
-				return
-			}
-			report(notices, err)
-			if !backoff.Sleep(ctx, k.every) {
-				return
-			}
-		}
-	}}
-}
-
-// poller reads one key again and again.
+// poller reads one key at intervals.
 type poller struct {
-	metadata
 	key
+	client   func() (*imds.Client, error)
 	standing []fleet.Notice
 	absent   bool // the last poll found that the key does not exist
+}
+
+func (p *poller) watch(ctx context.Context, report func([]fleet.Notice, error)) {
+	for notices, err := p.poll(ctx); ctx.Err() == nil; notices, err = p.poll(ctx) {
+		report(notices, err)
+		backoff.Sleep(ctx, p.every)
+	}
 }
 
 func (p *poller) poll(ctx context.Context) ([]fleet.Notice, error) {
@@ -108,8 +89,8 @@ func (p *poller) poll(ctx context.Context) ([]fleet.Notice, error) {
 	return notices, nil
 }
 
-func (m metadata) get(ctx context.Context, path string) ([]byte, error) {
-	client, err := m.client()
+func (p *poller) get(ctx context.Context, path string) ([]byte, error) {
+	client, err := p.client()
 	if err != nil {
 		return nil, err
 	}

@@ -122,11 +122,11 @@ func pollOnce(t *testing.T, k key, answers map[string]string) ([]fleet.Notice, e
 	}))
 	defer server.Close()
 	asg.Setenv(t, asg.MetadataEnv(server.URL))
-	return (&poller{metadata: metadata{client: sync.OnceValues(newMetadataClient)}, key: k}).poll(t.Context())
+	return (&poller{client: sync.OnceValues(newMetadataClient), key: k}).poll(t.Context())
 }
 
 func TestAFailingReadIsNeverNoNotice(t *testing.T) {
-	for _, k := range []key{spotKey(), rebalanceKey(), scheduledKey(), lifecycleKey()} {
+	for _, k := range keys {
 		for name, answers := range map[string]map[string]string{
 			"no IMDSv2":       {"instance-id": "200 i-0a"},
 			"keys are hidden": {"api/token": "200 t"},
@@ -136,7 +136,7 @@ func TestAFailingReadIsNeverNoNotice(t *testing.T) {
 			"another shape":   {"api/token": "200 t", "instance-id": "200 i-0a", k.path: "200 {}"},
 		} {
 			if notices, err := pollOnce(t, k, answers); err == nil {
-				t.Errorf("%s, %s: got %v and no error", k.name, name, notices)
+				t.Errorf("%s, %s: got %v and no error", k.feed, name, notices)
 			}
 		}
 	}

@@ -110,7 +110,7 @@ func (s surveyor) vm(i instance) fleet.VM {
 		vm.Class = fleet.Spot
 	}
 	if i.counted() && s.replaces[i.group] {
-		vm.Group = s.groupRef(i.group)
+		vm.Group = s.name + "/" + i.group
 	}
 	return vm
 }

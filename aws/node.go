@@ -2,6 +2,8 @@ package aws
 
 import (
 	"cmp"
+	"fmt"
+	"net/url"
 	"strings"
 
 	"node-recycler/internal/fleet"
@@ -22,4 +24,64 @@ func (c *Cloud) Describe(n *fleet.Node, m fleet.Metadata) {
 	if id := n.ProviderID[strings.LastIndex(n.ProviderID, "/")+1:]; n.Cloud() == c.Scheme() && strings.HasPrefix(id, "i-") {
 		n.InstanceID = id
 	}
+}
+
+const (
+	digits  = "0123456789"
+	letters = "abcdefghijklmnopqrstuvwxyz"
+)
+
+// place is where a Node says that its instance is.
+type place struct {
+	instance string
+	region   string // "" if the Node names no zone
+}
+
+// locate reads a providerID, which is aws:///<zone>/<instance id>.
+func locate(n *fleet.Node) (place, error) {
+	path, ok := strings.CutPrefix(n.ProviderID, "aws://")
+	zone, id, found := strings.Cut(strings.TrimLeft(path, "/"), "/")
+	if !found {
+		zone, id = n.Zone, zone
+	}
+	if !ok || !isInstanceID(id) {
+		return place{}, fmt.Errorf("%w: providerID %q is not aws:///<zone>/<instance id>", fleet.ErrRefused, n.ProviderID)
+	}
+	return place{instance: id, region: regionIn(zone)}, nil
+}
+
+// isInstanceID also keeps wildcards out of EC2's filters.
+func isInstanceID(s string) bool {
+	rest, ok := strings.CutPrefix(s, "i-")
+	return ok && len(rest) <= 32 && madeOf(rest, digits+letters)
+}
+
+func madeOf(s, alphabet string) bool { return s != "" && strings.Trim(s, alphabet) == "" }
+
+// regionIn returns the region that s begins with, or "". It ends at the first
+// number, in a zone (us-east-1a) as in a Local Zone (us-west-2-lax-1a).
+func regionIn(s string) string {
+	first := strings.IndexAny(s, digits)
+	if first < 0 {
+		return ""
+	}
+	words := s[:first]
+	if !madeOf(words, letters+"-") || !strings.HasSuffix(words, "-") || strings.Count(words, "-") < 2 {
+		return ""
+	}
+	return strings.TrimSuffix(s, strings.TrimLeft(s[first:], digits))
+}
+
+// queueRegion returns the region in the host of a queue's URL, or "".
+func queueRegion(queueURL string) string {
+	u, err := url.Parse(queueURL)
+	if err != nil {
+		return ""
+	}
+	for label := range strings.SplitSeq(u.Hostname(), ".") {
+		if label != "" && regionIn(label) == label {
+			return label
+		}
+	}
+	return ""
 }

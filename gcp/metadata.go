@@ -151,17 +151,3 @@ func (m *metadataServer) watch(ctx context.Context, key string, report func([]fl
 		}
 	}
 }
-
-// sighting dates a warning that states no time of its own.
-type sighting struct{ first time.Time }
-
-// since returns when the warning went up, or zero if it is not up.
-func (s *sighting) since(up bool) time.Time {
-	switch {
-	case !up:
-		s.first = time.Time{}
-	case s.first.IsZero():
-		s.first = wholeSeconds(time.Now())
-	}
-	return s.first
-}
