@@ -1,8 +1,6 @@
 package windows
 
-import (
-	"fmt"
-)
+import "fmt"
 
 // The limits on one list. They bound the time and memory of every method.
 const (

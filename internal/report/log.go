@@ -84,25 +84,11 @@ func (l *EventLog) Record(e fleet.Event) {
 	case e.Reason == fleet.ReasonSkipped:
 		level = logrus.DebugLevel
 	}
-	if !l.log.Logger.IsLevelEnabled(level) {
-		return
+	fields := logrus.Fields{
+		"host": nameOf(e.Node), "pool": poolOf(&e), "kind": string(e.Kind), "source": string(e.Source), "reason": string(e.Reason),
+		"result": string(e.Result), "notice": e.NoticeID, "start": stamp(e.Start), "deadline": stamp(e.Deadline),
 	}
-
-	fields := logrus.Fields{}
-	set := func(key, value string) {
-		if value != "" {
-			fields[key] = value
-		}
-	}
-	set("host", nameOf(e.Node))
-	set("pool", poolOf(&e))
-	set("kind", string(e.Kind))
-	set("source", string(e.Source))
-	set("reason", string(e.Reason))
-	set("result", string(e.Result))
-	set("notice", e.NoticeID)
-	set("start", stamp(e.Start))
-	set("deadline", stamp(e.Deadline))
+	maps.DeleteFunc(fields, func(_ string, value any) bool { return value == "" })
 	if e.Took > 0 {
 		fields["seconds"] = e.Took.Round(time.Millisecond).Seconds()
 	}

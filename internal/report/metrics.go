@@ -48,23 +48,16 @@ func oneOf[T ~string](known []T, value T) string {
 	return "other"
 }
 
-// usualSources are those whose series exist before their first retirement.
-func usualSources(k fleet.Kind) []fleet.Source {
-	switch k {
-	case fleet.Expiry:
-		return []fleet.Source{fleet.SourceAge}
-	case fleet.Manual:
-		return []fleet.Source{fleet.SourceOperator}
-	case fleet.Unhealthy:
-		return []fleet.Source{fleet.SourceCondition}
-	case fleet.ScheduledEvent:
-		return []fleet.Source{fleet.SourceCompute, fleet.SourceGKELabel, fleet.SourceGCEMetadata, fleet.SourceIMDS, fleet.SourceSQS}
-	case fleet.SpotITN:
-		return []fleet.Source{fleet.SourceGCEMetadata, fleet.SourceIMDS, fleet.SourceSQS}
-	case fleet.StateChange:
-		return []fleet.Source{fleet.SourceSQS}
-	}
-	return []fleet.Source{fleet.SourceIMDS, fleet.SourceSQS}
+// usualSources are the sources whose series exist before the first retirement of a kind.
+var usualSources = map[fleet.Kind][]fleet.Source{
+	fleet.Expiry:         {fleet.SourceAge},
+	fleet.Manual:         {fleet.SourceOperator},
+	fleet.Unhealthy:      {fleet.SourceCondition},
+	fleet.ScheduledEvent: {fleet.SourceCompute, fleet.SourceGKELabel, fleet.SourceGCEMetadata, fleet.SourceIMDS, fleet.SourceSQS},
+	fleet.Rebalance:      {fleet.SourceIMDS, fleet.SourceSQS},
+	fleet.SpotITN:        {fleet.SourceGCEMetadata, fleet.SourceIMDS, fleet.SourceSQS},
+	fleet.StateChange:    {fleet.SourceSQS},
+	fleet.ASGLifecycle:   {fleet.SourceIMDS, fleet.SourceSQS},
 }
 
 // Metrics counts what happens and serves it to Prometheus. Its methods are safe
@@ -127,7 +120,7 @@ func NewMetrics(version string, latest func() *plan.Result) *Metrics {
 	// increase() cannot see the first step of a series that begins at 1.
 	for _, kind := range kinds {
 		m.drains.WithLabelValues(string(kind))
-		for _, source := range usualSources(kind) {
+		for _, source := range usualSources[kind] {
 			startAtZero(m.retirements.MustCurryWith(prometheus.Labels{"kind": string(kind), "source": string(source)}), results...)
 		}
 	}

@@ -1,12 +1,10 @@
 package report
 
 import (
-	"bufio"
 	"cmp"
 	"embed"
 	"html/template"
 	"net/http"
-	"sync"
 	"time"
 
 	"node-recycler/internal/plan"
@@ -27,16 +25,14 @@ type PageOptions struct {
 
 type page struct {
 	PageOptions
-	health *Health
-	// template is parsed for the first visitor: most replicas never have one.
-	template func() (*template.Template, error)
+	health   *Health
+	template *template.Template
 }
 
 func newPage(o PageOptions, health *Health) *page {
 	o.Refresh = cmp.Or(o.Refresh, 5*time.Second)
-	return &page{o, health, sync.OnceValues(func() (*template.Template, error) {
-		return template.New("page.html").Funcs(template.FuncMap{"number": number}).ParseFS(pageFiles, "page/*.html")
-	})}
+	t := template.New("page.html").Funcs(template.FuncMap{"number": number})
+	return &page{o, health, template.Must(t.ParseFS(pageFiles, "page/*.html"))}
 }
 
 func (p *page) addRoutes(routes map[string]http.HandlerFunc) {
@@ -65,16 +61,9 @@ func (p *page) serveJSON(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (p *page) serveHTML(w http.ResponseWriter, r *http.Request) {
-	t, err := p.template()
-	if err != nil {
-		http.Error(w, "the page is broken: "+err.Error(), http.StatusInternalServerError)
-		return
-	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	out := bufio.NewWriterSize(w, writeBuffer)
-	if err := t.Execute(out, p.view(parseFilter(r.URL.Query()))); err != nil {
+	if err := p.template.Execute(w, p.view(parseFilter(r.URL.Query()))); err != nil {
 		// Cut the connection, so that half a page cannot pass for a whole one.
 		panic(http.ErrAbortHandler)
 	}
-	_ = out.Flush()
 }

@@ -2,6 +2,7 @@ package report
 
 import (
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -71,17 +72,10 @@ func (f filter) entries(r *plan.Result) []*plan.Entry {
 			warned[nameOf(w.Node)] = true
 		}
 	}
-	entries := make([]*plan.Entry, 0, len(r.Entries))
-	for i := range r.Entries {
-		n := r.Entries[i].Node
-		if f.Only == onlyRetiring && !n.Retiring() || f.Only == onlyWarned && !warned[n.Name] {
-			continue
-		}
-		if f.names(n.Name, n.Pool) {
-			entries = append(entries, &r.Entries[i])
-		}
-	}
-	return entries
+	return slices.DeleteFunc(entriesOf(r), func(e *plan.Entry) bool {
+		n := e.Node
+		return f.Only == onlyRetiring && !n.Retiring() || f.Only == onlyWarned && !warned[n.Name] || !f.names(n.Name, n.Pool)
+	})
 }
 
 // nodeLink is a node's name, and the page that shows that node alone.

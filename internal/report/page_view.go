@@ -179,12 +179,7 @@ func blocked(e *plan.Entry) bool {
 
 // retirementsOf puts those that are held up first, and then the oldest.
 func retirementsOf(entries []*plan.Entry, c clock) (shown []retirement, more int) {
-	var active []*plan.Entry
-	for _, e := range entries {
-		if e.Node.Retiring() {
-			active = append(active, e)
-		}
-	}
+	active := slices.DeleteFunc(slices.Clone(entries), func(e *plan.Entry) bool { return !e.Node.Retiring() })
 	slices.SortStableFunc(active, func(a, b *plan.Entry) int {
 		return cmp.Or(bit(blocked(b))-bit(blocked(a)), a.Node.State.Retirement.Started.Compare(b.Node.State.Retirement.Started))
 	})

@@ -2,8 +2,6 @@ package report
 
 import (
 	"bufio"
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -29,56 +27,35 @@ type warningJSON struct {
 	Message string  `json:"message"`
 }
 
-// WritePlanJSON writes a plan with one node a line, soonest start first. It
-// streams, so that a large fleet costs little memory.
+// WritePlanJSON writes a plan with one node on each line, the soonest start first.
 func WritePlanJSON(w io.Writer, r *plan.Result) error {
-	entries := entriesOf(r)
-	slices.SortFunc(entries, soonest)
-
-	out := bufio.NewWriterSize(w, writeBuffer)
+	out := bufio.NewWriter(w)
 	_, _ = fmt.Fprintf(out, "{\n  \"now\": %q,\n  \"paused\": %t,\n", stamp(r.Now), r.Ledger.Steering.PausedAt(r.Now))
-	err := writeList(out, "warnings", ",\n", r.Warnings, func(w plan.Warning) warningJSON {
+	writeList(out, "warnings", ",\n", r.Warnings, func(w plan.Warning) warningJSON {
 		return warningJSON{string(w.Reason), orNull(nameOf(w.Node)), orNull(w.Pool), w.Message}
 	})
-	if err != nil {
-		return err
-	}
-	err = writeList(out, "nodes", "\n}\n", entries, func(e *plan.Entry) nodeJSON {
+	writeList(out, "nodes", "\n}\n", slices.SortedFunc(slices.Values(entriesOf(r)), soonest), func(e *plan.Entry) nodeJSON {
 		return nodeJSON{
 			Name: e.Node.Name, Pool: orNull(e.Node.Pool), Kind: orNull(string(e.Kind)), Source: orNull(string(e.Source)),
 			Phase: string(phaseOf(e)), Deadline: orNull(stamp(e.Deadline)), Start: orNull(stamp(e.Start)), Note: orNull(e.Note),
 		}
 	})
-	if err != nil {
-		return err
-	}
 	if err := out.Flush(); err != nil {
 		return fmt.Errorf("write the plan: %w", err)
 	}
 	return nil
 }
 
-// writeList leaves errors of writing with out, until its Flush.
-func writeList[T any, J nodeJSON | warningJSON](out *bufio.Writer, key, after string, items []T, convert func(T) J) error {
-	var line bytes.Buffer
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
-	var value J
-
+// writeList does not return write errors, because out reports them at its Flush.
+func writeList[T any, J nodeJSON | warningJSON](out *bufio.Writer, key, after string, items []T, convert func(T) J) {
 	_, _ = fmt.Fprintf(out, "  %q: [", key)
 	separator, end := "\n    ", "]"
 	for _, item := range items {
-		line.Reset()
-		line.WriteString(separator)
-		value = convert(item)
-		if err := encoder.Encode(&value); err != nil {
-			return fmt.Errorf("encode the plan's %s: %w", key, err)
-		}
-		_, _ = out.Write(bytes.TrimSuffix(line.Bytes(), []byte("\n")))
+		line, _ := toJSON(convert(item)) // J has only strings, which can always be encoded
+		_, _ = out.WriteString(separator + string(line))
 		separator, end = ",\n    ", "\n  ]"
 	}
 	_, _ = out.WriteString(end + after)
-	return nil
 }
 
 func orNull(s string) *string {

@@ -41,10 +41,7 @@ func entriesOf(r *plan.Result) []*plan.Entry {
 
 // soonest orders entries by start, then by deadline, then by name.
 func soonest(a, b *plan.Entry) int {
-	if c := fleet.CompareTimes(a.Start, b.Start); c != 0 {
-		return c
-	}
-	return cmp.Or(fleet.CompareTimes(a.Deadline, b.Deadline), strings.Compare(a.Node.Name, b.Node.Name))
+	return cmp.Or(fleet.CompareTimes(a.Start, b.Start), fleet.CompareTimes(a.Deadline, b.Deadline), strings.Compare(a.Node.Name, b.Node.Name))
 }
 
 func calendarOf(r *plan.Result, p *plan.Pool) *windows.Calendar {

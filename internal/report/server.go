@@ -11,7 +11,6 @@ import (
 )
 
 const (
-	writeBuffer = 16 << 10
 	// stopGrace is how long requests, or webhook messages, may hold up an exit.
 	stopGrace = 2 * time.Second
 
