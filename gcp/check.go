@@ -16,19 +16,19 @@ import (
 
 // The permissions of the role in docs/gke.md.
 const (
-	mayDelete   = "compute.instances.delete"
-	mayGet      = "compute.instances.get"
-	mayList     = "compute.instances.list"
-	mayPoll     = "compute.zoneOperations.get"
-	mayGetGroup = "compute.instanceGroupManagers.get"
+	permDelete   = "compute.instances.delete"
+	permGet      = "compute.instances.get"
+	permList     = "compute.instances.list"
+	permPoll     = "compute.zoneOperations.get"
+	permGetGroup = "compute.instanceGroupManagers.get"
 )
 
 const checkTimeout = 10 * time.Second
 
-// probes are how the API answered one harmless request for each permission.
+// probes holds the results of one read-only request for each permission.
 type probes struct {
-	vm   vmRef
-	held []string // as testIamPermissions says
+	vm      vmRef
+	granted []string // according to testIamPermissions
 
 	test, get, list, poll, group error
 }
@@ -56,11 +56,11 @@ func (c *Cloud) probe(ctx context.Context, ref vmRef) *probes {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 
-	// Asked for something that does not exist, IAM answers before Compute does.
+	// IAM checks the permission first, so a resource that does not exist is enough to test it.
 	const absent = "node-recycler-check"
 	p := &probes{vm: ref}
 	var wg sync.WaitGroup
-	wg.Go(func() { p.held, p.test = c.testPermissions(ctx, ref, mayDelete) })
+	wg.Go(func() { p.granted, p.test = c.testPermissions(ctx, ref, permDelete) })
 	wg.Go(func() { _, _, p.list = c.listPage(ctx, ref.zoneRef, 1, "") })
 	wg.Go(func() { _, p.poll = c.getOperation(ctx, ref.zoneRef, absent) })
 	wg.Go(func() {
@@ -86,7 +86,7 @@ func (c *Cloud) testPermissions(ctx context.Context, ref vmRef, permissions ...s
 	return resp.GetPermissions(), err
 }
 
-// checkAccess says whether we reach the API at all, as someone that it knows.
+// checkAccess reports whether the API can be reached and accepts our credentials.
 func (c *Cloud) checkAccess(p *probes) fleet.Finding {
 	err := p.get
 	f := fleet.Finding{Verdict: fleet.OK, Subject: "gce: credentials", Detail: "accepted by " + c.session.endpoint}
@@ -99,15 +99,15 @@ func (c *Cloud) checkAccess(p *probes) fleet.Finding {
 
 	f.Verdict, f.Stops, f.Detail = fleet.Failure, fleet.ReleaseWork, err.Error()
 	switch {
-	case answer(err).lacksScope():
+	case apiErrorOf(err).lacksScope():
 		f.Fix = "the node's own access scopes are too narrow, so use Workload Identity: " + p.bindIdentity()
 	case errors.Is(err, fleet.ErrCredentials):
 		f.Fix = "on a workstation: gcloud auth application-default login; with a key: point GOOGLE_APPLICATION_CREDENTIALS at a valid one; " +
 			"with Workload Identity: " + p.bindIdentity()
-	case answer(err).apiDisabled():
+	case apiErrorOf(err).apiDisabled():
 		f.Subject, f.Fix = "gce: API", "gcloud services enable compute.googleapis.com --project "+p.vm.project
 	case errors.Is(err, fleet.ErrRefused):
-		f.Subject, f.Fix = "gce: API", fmt.Sprintf("see that project %s is active, and that no service perimeter keeps us out: gcloud projects describe %[1]s", p.vm.project)
+		f.Subject, f.Fix = "gce: API", fmt.Sprintf("check that project %s is active, and that no service perimeter blocks this process: gcloud projects describe %[1]s", p.vm.project)
 	default:
 		f.Subject, f.Fix = "gce: API", "let this process reach "+c.session.endpoint+": look at GCP_ENDPOINT, HTTPS_PROXY, network policies and Private Google Access"
 	}
@@ -120,13 +120,13 @@ func (p *probes) permissions() []fleet.Finding {
 		err        error
 		without    string
 	}{
-		{mayGet, p.get, "the Node's own age, instance id and pool label are trusted, so a VM's real start, its group and its deletion protection go unseen"},
-		{mayList, p.list, "each VM takes a request of its own"},
-		{mayPoll, p.poll, "a deletion's operation cannot be read, so its failure goes unexplained"},
-		{mayGetGroup, p.group, "a group that was scaled down cannot be told from a late replacement"},
+		{permGet, p.get, "the Node's own age, instance id and pool label are trusted, so a VM's real start, its group and its deletion protection are not known"},
+		{permList, p.list, "each VM takes a request of its own"},
+		{permPoll, p.poll, "a deletion's operation cannot be read, so its failure goes unexplained"},
+		{permGetGroup, p.group, "a group that was scaled down cannot be told from a late replacement"},
 	}
 	findings := []fleet.Finding{p.deletion()}
-	blind := errors.Is(p.get, fleet.ErrDenied)
+	cannotGet := errors.Is(p.get, fleet.ErrDenied)
 	for _, read := range reads {
 		f := fleet.Finding{Verdict: fleet.Warning, Subject: "gce: " + read.permission}
 		switch {
@@ -134,31 +134,31 @@ func (p *probes) permissions() []fleet.Finding {
 			f.Verdict, f.Detail = fleet.OK, "allowed"
 		case !errors.Is(read.err, fleet.ErrDenied):
 			f.Detail, f.Fix = "could not be checked: "+read.err.Error(), "run the check again"
-		case blind && findings[0].Verdict != fleet.Failure:
-			continue // deleteOnly speaks for it
+		case cannotGet && findings[0].Verdict != fleet.Failure:
+			continue // the deleteOnly finding covers it
 		default:
 			f.Detail, f.Fix = "denied: "+read.without, p.grantRole()
 		}
 		findings = append(findings, f)
 	}
 	switch {
-	case blind && findings[0].Verdict == fleet.OK:
+	case cannotGet && findings[0].Verdict == fleet.OK:
 		findings = append(findings, p.deleteOnly(""))
-	case blind && findings[0].Verdict == fleet.Warning:
-		findings[0] = p.deleteOnly("; even " + mayDelete + " cannot be confirmed before it is used")
+	case cannotGet && findings[0].Verdict == fleet.Warning:
+		findings[0] = p.deleteOnly("; even " + permDelete + " cannot be confirmed before it is used")
 	}
 	return findings
 }
 
-// deletion judges the one permission that cannot be tried out.
+// deletion reports on the delete permission, which cannot be tested by using it.
 func (p *probes) deletion() fleet.Finding {
-	f := fleet.Finding{Subject: "gce: " + mayDelete}
+	f := fleet.Finding{Subject: "gce: " + permDelete}
 	switch {
 	case errors.Is(p.test, fleet.ErrDenied):
-		f.Verdict, f.Detail, f.Fix = fleet.Warning, "could not be checked: testIamPermissions needs "+mayList, p.grantRole()
+		f.Verdict, f.Detail, f.Fix = fleet.Warning, "could not be checked: testIamPermissions needs "+permList, p.grantRole()
 	case p.test != nil:
 		f.Verdict, f.Detail, f.Fix = fleet.Warning, "could not be checked: "+p.test.Error(), "run the check again"
-	case slices.Contains(p.held, mayDelete):
+	case slices.Contains(p.granted, permDelete):
 		f.Verdict, f.Detail = fleet.OK, "allowed on "+p.vm.String()
 	default:
 		f.Verdict, f.Stops = fleet.Failure, fleet.ReleaseWork
@@ -170,17 +170,17 @@ func (p *probes) deletion() fleet.Finding {
 func (p *probes) deleteOnly(more string) fleet.Finding {
 	return fleet.Finding{
 		Verdict: fleet.Warning, Subject: "gce: delete-only role", Fix: p.grantRole(),
-		Detail: mayGet + " is denied, so the Node's own age, instance id and pool label are trusted, an accepted deletion is taken as done, " +
-			"and a VM's real start, its group and its maintenance go unseen" + more,
+		Detail: permGet + " is denied, so the Node's own age, instance id and pool label are trusted, an accepted deletion is taken as done, " +
+			"and a VM's real start, its group and its maintenance are not known" + more,
 	}
 }
 
-// grantRole is the commands of docs/gke.md, for this project.
+// grantRole returns the commands from docs/gke.md, filled in for this project.
 func (p *probes) grantRole() string {
-	permissions := strings.Join([]string{mayDelete, mayGet, mayList, mayPoll, mayGetGroup}, ",")
+	permissions := strings.Join([]string{permDelete, permGet, permList, permPoll, permGetGroup}, ",")
 	return fmt.Sprintf("gcloud iam roles create nodeRecycler --project %[1]s --permissions %[2]s && "+
 		"gcloud projects add-iam-policy-binding %[1]s --role projects/%[1]s/roles/nodeRecycler --member serviceAccount:%[3]s"+
-		" # put in the account that you use; if the role exists, say update for create", p.vm.project, permissions, p.account())
+		" # put in the account that you use; if the role exists, write update instead of create", p.vm.project, permissions, p.account())
 }
 
 func (p *probes) bindIdentity() string {

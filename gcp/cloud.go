@@ -1,7 +1,6 @@
-// Package gcp is Google's side: it looks up and deletes Compute Engine VMs for
-// the controller, and reads the metadata server's notices for the agent. It
-// knows nothing of Kubernetes, calendars or budgets, and never decides whether
-// a VM should go.
+// Package gcp is the Provider for Google Cloud. It owns GKE's labels, the look-up and deletion
+// of Compute Engine VMs, and the notices of the metadata server. It must not know a Kubernetes
+// client, calendars or budgets, and it never decides whether a VM should be deleted.
 package gcp
 
 import (
@@ -25,9 +24,9 @@ const (
 
 // Options configure a Cloud. The zero value talks to Google.
 type Options struct {
-	// Endpoint is a scheme and a host. Plain http is sent no credentials.
+	// Endpoint is a scheme and a host. No credentials are sent over plain http.
 	Endpoint string
-	// Observe, if set, is told of every request, from any goroutine.
+	// Observe, if set, is called after every request, from any goroutine.
 	Observe func(fleet.Call)
 }
 
@@ -46,7 +45,7 @@ func New(opts Options) *Cloud {
 		opts.Observe = func(fleet.Call) {}
 	}
 	c := &Cloud{observe: opts.Observe, timeout: requestTimeout}
-	c.session.endpoint, c.session.network = cmp.Or(opts.Endpoint, googleEndpoint), newNetwork()
+	c.session.endpoint, c.session.network = cmp.Or(opts.Endpoint, googleEndpoint), newTransport()
 	c.session.reset()
 	return c
 }
@@ -78,8 +77,8 @@ func (c *Cloud) GroupSize(ctx context.Context, group string) (int, error) {
 	}
 	manager, err := c.getGroup(ctx, ref)
 	if err == nil && manager.TargetSize == nil {
-		// Read as 0, this would pass for a group that has been scaled down.
-		err = errors.New("the answer has no targetSize")
+		// A missing size must not be read as 0, which means that the group was scaled down.
+		err = errors.New("the response has no targetSize")
 	}
 	if err != nil {
 		return 0, fmt.Errorf("get instance group %s: %w", ref.name, err)

@@ -21,7 +21,7 @@ import (
 var _ fleet.Provider = (*Cloud)(nil)
 
 func TestMain(m *testing.M) {
-	// Whoever runs the tests, the SDK must not find a real metadata server.
+	// The SDK must never find a real metadata server, wherever the tests run.
 	if err := os.Setenv("GCE_METADATA_HOST", "127.0.0.1:1"); err != nil {
 		panic(err)
 	}
@@ -78,9 +78,9 @@ func eventually(t *testing.T, what string, done func() bool) {
 	}
 }
 
-func TestVMsReadTheSameByLookupAndBySurvey(t *testing.T) {
-	born := time.Date(2026, 3, 1, 8, 0, 0, 0, time.UTC)
-	later, end := born.Add(50*time.Hour), born.Add(54*time.Hour)
+func TestLookupAndLookupAllReturnTheSameVM(t *testing.T) {
+	created := time.Date(2026, 3, 1, 8, 0, 0, 0, time.UTC)
+	later, end := created.Add(50*time.Hour), created.Add(54*time.Hour)
 	const regional = "projects/1/regions/europe-west1/instanceGroupManagers/web"
 	cases := map[string]struct {
 		vm   gce.VM
@@ -101,7 +101,7 @@ func TestVMsReadTheSameByLookupAndBySurvey(t *testing.T) {
 		"regional":  {gce.VM{CreatedBy: regional}, fleet.VM{Group: regional}},
 		"by-hand":   {gce.VM{CreatedBy: "terraform"}, fleet.VM{}},
 		"unmanaged": {gce.VM{CreatedBy: "projects/1/zones/z/instanceGroups/web"}, fleet.VM{}},
-		"wandering": {gce.VM{CreatedBy: "projects/../zones/z/instanceGroupManagers/web"}, fleet.VM{}},
+		"bad-path":  {gce.VM{CreatedBy: "projects/../zones/z/instanceGroupManagers/web"}, fleet.VM{}},
 		"migrating": {gce.VM{Migrates: true, Maintenance: gce.Maintenance{Start: later, End: end}}, fleet.VM{}},
 		"maintained": {gce.VM{Maintenance: gce.Maintenance{Start: later, End: end}}, fleet.VM{Notices: []fleet.Notice{{
 			ID: "compute/maintenance", Kind: fleet.ScheduledEvent, Source: fleet.SourceCompute,
@@ -111,19 +111,19 @@ func TestVMsReadTheSameByLookupAndBySurvey(t *testing.T) {
 	f := setUp(t)
 	var nodes []*fleet.Node
 	for name, c := range cases {
-		c.vm.Name, c.vm.Created = name, born
+		c.vm.Name, c.vm.Created = name, created
 		nodes = append(nodes, f.add(c.vm))
 	}
-	surveyed := f.survey(t, nodes)
+	listed := f.lookupAll(t, nodes)
 	for _, n := range nodes {
 		want := cases[n.Name].want
 		want.ID, want.Running = n.InstanceID, n.Name != "stopping"
 		if want.Started.IsZero() {
-			want.Started = born
+			want.Started = created
 		}
 		got, err := f.Lookup(t.Context(), n)
 		wantError(t, err, nil)
-		if diff := cmp.Diff(want, got) + cmp.Diff(want, surveyed[n.Name].vm); diff != "" {
+		if diff := cmp.Diff(want, got) + cmp.Diff(want, listed[n.Name].vm); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", n.Name, diff)
 		}
 		if got.Started.Location() != time.UTC {
@@ -132,7 +132,7 @@ func TestVMsReadTheSameByLookupAndBySurvey(t *testing.T) {
 	}
 }
 
-func TestOddProviderIDsAreRefusedWithoutARequest(t *testing.T) {
+func TestInvalidProviderIDsAreRefusedWithoutARequest(t *testing.T) {
 	f := setUp(t)
 	for _, id := range []string{
 		"", "shop/zone/web", "aws:///us-east-1a/i-1", "gce://", "gce://shop/zone", "gce://shop//web", "gce://shop/zone/web/",
@@ -153,7 +153,7 @@ func TestOddProviderIDsAreRefusedWithoutARequest(t *testing.T) {
 	}
 }
 
-func TestAnswersAreToldApartAndNeverRetried(t *testing.T) {
+func TestErrorsAreClassifiedAndNeverRetried(t *testing.T) {
 	detailed := func(reason, info string) string {
 		return fmt.Sprintf(`{"error":{"code":403,"message":"No.","errors":[{"reason":%q}],
 			"details":[{"@type":"type.googleapis.com/google.rpc.ErrorInfo","reason":%q}]}}`, reason, info)
@@ -205,7 +205,7 @@ func TestAnswersAreToldApartAndNeverRetried(t *testing.T) {
 	}
 }
 
-func TestAnEmptyAnswerIsNeitherAVMNorASize(t *testing.T) {
+func TestAnEmptyResponseIsAnError(t *testing.T) {
 	f := setUp(t)
 	n := f.add(gce.VM{Name: "web"})
 	f.api.Inject(gce.Fault{Status: http.StatusOK, Body: "{}"})
@@ -220,11 +220,11 @@ func TestAnEmptyAnswerIsNeitherAVMNorASize(t *testing.T) {
 func TestAHangingRequestTimesOut(t *testing.T) {
 	f := setUp(t)
 	f.timeout = 50 * time.Millisecond
-	nodes := f.addMany(gce.Zone, few+1)
+	nodes := f.addMany(gce.Zone, maxGets+1)
 	f.api.Inject(gce.Fault{Hang: true})
 	_, lookup := f.Lookup(t.Context(), nodes[0])
 	_, deletion := f.Delete(t.Context(), nodes[0], deletionOf(nodes[0].InstanceID, firstRequest))
-	for _, err := range []error{lookup, deletion, f.survey(t, nodes)[nodes[0].Name].err} {
+	for _, err := range []error{lookup, deletion, f.lookupAll(t, nodes)[nodes[0].Name].err} {
 		wantError(t, err, errTransient)
 		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("error = %v, want a timeout", err)

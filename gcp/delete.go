@@ -13,13 +13,13 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// Delete asks for the VM with this id to be deleted, and returns the operation.
-// It fails with fleet.ErrGone if there is no VM with that id. Under a delete-only
-// role that is unconfirmed: the id may be out of date, and the node's VM running.
+// Delete asks for the VM with this id to be deleted, and returns the operation. It fails with
+// fleet.ErrGone if no VM has that id. A delete-only role cannot verify that: the id may be out
+// of date while the node's VM is still running.
 //
-// Compute's delete takes no precondition, so the id stands in the place of the
-// name: that cannot hit a replacement. Should Compute not take the id, the name
-// is used only right after it was seen to belong to that very VM.
+// Compute's delete has no precondition, so the request names the VM by its id, which can never
+// match a replacement. If Compute rejects the id, the name is used, but only right after a
+// look-up has shown that the name still belongs to this VM.
 func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (operation string, err error) {
 	id := d.InstanceID
 	ref, err := parseProviderID(n.ProviderID)
@@ -27,7 +27,7 @@ func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (op
 		return "", err
 	}
 	if !isID(id) {
-		return "", fmt.Errorf("delete VM %s: %w: %.40q is not an instance id; grant %s so that it can be looked up", ref, fleet.ErrRefused, id, mayGet)
+		return "", fmt.Errorf("delete VM %s: %w: %.40q is not an instance id; grant %s so that it can be looked up", ref, fleet.ErrRefused, id, permGet)
 	}
 	operation, err = c.sendDelete(ctx, ref.zoneRef, id, d)
 	if rejectsID(err) {
@@ -41,9 +41,9 @@ func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (op
 
 // rejectsID reports whether err may be about the id, rather than about the VM.
 func rejectsID(err error) bool {
-	e := answer(err)
+	e := apiErrorOf(err)
 	invalid := e.status == http.StatusBadRequest && errors.Is(e, fleet.ErrRefused) &&
-		!e.because("resourceNotReady", "invalidResourceUsage", "resourceInUseByAnotherResource")
+		!e.hasReason("resourceNotReady", "invalidResourceUsage", "resourceInUseByAnotherResource")
 	return invalid || errors.Is(e, fleet.ErrGone)
 }
 
@@ -51,11 +51,11 @@ func (c *Cloud) deleteByName(ctx context.Context, ref vmRef, d fleet.Deletion, r
 	vm, err := c.get(ctx, ref)
 	switch {
 	case errors.Is(err, fleet.ErrDenied):
-		return "", fmt.Errorf("%w; without %s we cannot see what runs under its name", rejection, mayGet)
+		return "", fmt.Errorf("%w; without %s we cannot check which VM has its name now", rejection, permGet)
 	case err != nil:
 		return "", err
 	case vm.ID != d.InstanceID:
-		return "", fmt.Errorf("%w: VM %s has taken its name", fleet.ErrGone, vm.ID)
+		return "", fmt.Errorf("%w: its name now belongs to VM %s", fleet.ErrGone, vm.ID)
 	}
 	return c.sendDelete(ctx, ref.zoneRef, ref.name, d)
 }
@@ -74,12 +74,12 @@ func (c *Cloud) sendDelete(ctx context.Context, zone zoneRef, nameOrID string, d
 	if err != nil {
 		return "", err
 	}
-	// A role that may not poll would never hear of this failure otherwise.
-	if _, err := outcome(op.Proto()); err != nil {
+	// Check the result now, because a role that may not poll has no other way to see a failure.
+	if _, err := operationResult(op.Proto()); err != nil {
 		return "", err
 	}
 	if op.Name() == "" {
-		return "", errors.New("the answer names no operation")
+		return "", errors.New("the response names no operation")
 	}
 	return op.Name(), nil
 }
@@ -90,19 +90,19 @@ func (c *Cloud) Poll(ctx context.Context, n *fleet.Node, operation string) (done
 	if err != nil {
 		return false, err
 	}
-	if !isWord(operation) {
+	if !hasNameSyntax(operation) {
 		return false, fmt.Errorf("%w: %.100q is not the name of an operation", fleet.ErrGone, operation)
 	}
 	op, err := c.getOperation(ctx, ref.zoneRef, operation)
 	if err != nil {
 		err = fmt.Errorf("get operation %s: %w", operation, err)
 		if errors.Is(err, fleet.ErrRefused) {
-			// It was the question that was refused. The deletion may well go on.
+			// Only the poll was refused, and the deletion may still be running, so remove ErrRefused.
 			err = errors.New(err.Error())
 		}
 		return false, err
 	}
-	if done, err = outcome(op); err != nil {
+	if done, err = operationResult(op); err != nil {
 		return false, fmt.Errorf("delete VM %s: %w", ref, err)
 	}
 	return done, nil
@@ -114,9 +114,9 @@ func (c *Cloud) getOperation(ctx context.Context, zone zoneRef, name string) (*c
 	})
 }
 
-// outcome reads a deletion's operation. DONE alone does not mean success, and
-// a VM that someone else deleted first is gone all the same.
-func outcome(op *computepb.Operation) (done bool, err error) {
+// operationResult reads a deletion's operation. DONE alone does not mean success. A VM that
+// someone else deleted first counts as deleted.
+func operationResult(op *computepb.Operation) (done bool, err error) {
 	if op.GetStatus() != computepb.Operation_DONE {
 		return false, nil
 	}

@@ -105,7 +105,7 @@ func TestARepeatedRequestDeletesOnce(t *testing.T) {
 	}
 }
 
-func TestAReplacementUnderTheSameNameIsSpared(t *testing.T) {
+func TestAReplacementWithTheSameNameIsNotDeleted(t *testing.T) {
 	for name, c := range map[string]struct {
 		prepare func(*gce.Compute)
 		want    error
@@ -127,7 +127,7 @@ func TestAReplacementUnderTheSameNameIsSpared(t *testing.T) {
 	}
 }
 
-func TestTheNameIsUsedIfTheIDIsNotTaken(t *testing.T) {
+func TestTheNameIsUsedIfComputeRejectsTheID(t *testing.T) {
 	for name, prepare := range map[string]func(*gce.Compute){
 		"404": (*gce.Compute).IgnoreIDs,
 		"400": func(api *gce.Compute) { api.Inject(gce.Fault{Times: 1, Status: 400, Reason: "invalid"}) },
@@ -194,21 +194,21 @@ func TestPollReadsHowAnOperationEnded(t *testing.T) {
 		return gce.Fault{Status: 200, Body: `{"name":"operation-1","status":"DONE"` + rest + `}`}
 	}
 	for name, c := range map[string]struct {
-		answer gce.Fault
-		want   error
+		response gce.Fault
+		want     error
 	}{
-		"well":               {ended(``), nil},
-		"VM already gone":    {ended(`,"httpErrorStatusCode":404,"error":{"errors":[{"code":"RESOURCE_NOT_FOUND"}]}`), nil},
-		"an error alone":     {ended(`,"error":{"errors":[{"code":"QUOTA_EXCEEDED"}]}`), fleet.ErrRefused},
-		"a status alone":     {ended(`,"httpErrorStatusCode":500`), fleet.ErrRefused},
-		"two errors":         {ended(`,"error":{"errors":[{"code":"RESOURCE_NOT_FOUND"},{"code":"INTERNAL_ERROR"}]}`), fleet.ErrRefused},
-		"a refused question": {gce.Fault{Status: 403, Reason: "accessNotConfigured"}, errTransient},
-		"a denied question":  {gce.Fault{Status: 403, Reason: "forbidden"}, fleet.ErrDenied},
-		"unavailable":        {gce.Fault{Status: 503, Times: 1}, errTransient},
+		"success":             {ended(``), nil},
+		"VM already gone":     {ended(`,"httpErrorStatusCode":404,"error":{"errors":[{"code":"RESOURCE_NOT_FOUND"}]}`), nil},
+		"only an error":       {ended(`,"error":{"errors":[{"code":"QUOTA_EXCEEDED"}]}`), fleet.ErrRefused},
+		"only a status":       {ended(`,"httpErrorStatusCode":500`), fleet.ErrRefused},
+		"two errors":          {ended(`,"error":{"errors":[{"code":"RESOURCE_NOT_FOUND"},{"code":"INTERNAL_ERROR"}]}`), fleet.ErrRefused},
+		"the poll is refused": {gce.Fault{Status: 403, Reason: "accessNotConfigured"}, errTransient},
+		"the poll is denied":  {gce.Fault{Status: 403, Reason: "forbidden"}, fleet.ErrDenied},
+		"unavailable":         {gce.Fault{Status: 503, Times: 1}, errTransient},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := setUp(t)
-			f.api.Inject(c.answer)
+			f.api.Inject(c.response)
 			done, err := f.Poll(t.Context(), f.add(gce.VM{Name: "web"}), "operation-1")
 			wantError(t, err, c.want)
 			if done != (c.want == nil) {

@@ -15,12 +15,12 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// apiError is an answer that is not a success.
+// apiError is an error response of the Compute API.
 type apiError struct {
 	status  int
 	reasons []string
 	message string
-	kind    error // of package fleet; nil if the outcome is unknown
+	kind    error // an error of package fleet, or nil if the outcome is unknown
 }
 
 func (e *apiError) Error() string {
@@ -32,12 +32,12 @@ func (e *apiError) Error() string {
 
 func (e *apiError) Unwrap() error { return e.kind }
 
-func (e *apiError) because(reasons ...string) bool {
+func (e *apiError) hasReason(reasons ...string) bool {
 	return slices.ContainsFunc(e.reasons, func(r string) bool { return slices.Contains(reasons, r) })
 }
 
-// answer returns the API's answer within err. Its status is 0 if there was none.
-func answer(err error) *apiError {
+// apiErrorOf returns the API's response in err. Its status is 0 if there was no response.
+func apiErrorOf(err error) *apiError {
 	if e, ok := errors.AsType[*apiError](err); ok {
 		return e
 	}
@@ -61,7 +61,7 @@ func classify(err error) error {
 	case e.status == http.StatusTooManyRequests:
 		e.kind = fleet.ErrRateLimited
 	case e.message != "" || len(e.reasons) > 0:
-		e.kind = e.meaning()
+		e.kind = e.fleetError()
 	}
 	if e.message == "" {
 		e.message = "not an answer of the Compute API; is a proxy in the way, or GCP_ENDPOINT wrong?"
@@ -70,7 +70,7 @@ func classify(err error) error {
 }
 
 // reasonsOf collects reasons from both places where Google puts them. The SDK
-// loses those in the details when an answer has both.
+// loses those in the details when a response has both.
 func reasonsOf(google *googleapi.Error) []string {
 	var body struct {
 		Error struct{ Details []googleapi.ErrorItem }
@@ -85,16 +85,17 @@ func reasonsOf(google *googleapi.Error) []string {
 	return reasons
 }
 
-// meaning reads an answer that is known to be Google's. Gone and denied make
-// the caller go on without asking again, so each needs positive evidence.
-func (e *apiError) meaning() error {
+// fleetError classifies a response that is known to come from Google. After ErrGone and
+// ErrDenied the caller does not ask again, so they are returned only if the response clearly
+// says so.
+func (e *apiError) fleetError() error {
 	const clientClosedRequest = 499
 	switch {
 	case e.status < 400, e.status >= clientClosedRequest, e.status == http.StatusRequestTimeout:
 		return nil
 	case e.status == http.StatusUnauthorized, e.lacksScope():
 		return fleet.ErrCredentials
-	case e.because("rateLimitExceeded", "userRateLimitExceeded", "dailyLimitExceeded", "quotaExceeded", "RATE_LIMIT_EXCEEDED"):
+	case e.hasReason("rateLimitExceeded", "userRateLimitExceeded", "dailyLimitExceeded", "quotaExceeded", "RATE_LIMIT_EXCEEDED"):
 		return fleet.ErrRateLimited
 	case e.status == http.StatusForbidden && e.lacksPermission():
 		return fleet.ErrDenied
@@ -105,13 +106,13 @@ func (e *apiError) meaning() error {
 }
 
 func (e *apiError) lacksScope() bool {
-	return e.because("ACCESS_TOKEN_SCOPE_INSUFFICIENT") || strings.Contains(e.message, "insufficient authentication scopes")
+	return e.hasReason("ACCESS_TOKEN_SCOPE_INSUFFICIENT") || strings.Contains(e.message, "insufficient authentication scopes")
 }
 
-func (e *apiError) apiDisabled() bool { return e.because("accessNotConfigured", "SERVICE_DISABLED") }
+func (e *apiError) apiDisabled() bool { return e.hasReason("accessNotConfigured", "SERVICE_DISABLED") }
 
-// lacksPermission tells IAM's 403 from those for a disabled API, a closed
-// billing account or a service perimeter, which give a reason of their own.
+// lacksPermission distinguishes IAM's 403 from a 403 for a disabled API, a closed billing
+// account or a service perimeter. Those have reasons of their own.
 func (e *apiError) lacksPermission() bool {
 	if len(e.reasons) == 0 {
 		return strings.Contains(strings.ToLower(e.message), "permission")
@@ -121,17 +122,16 @@ func (e *apiError) lacksPermission() bool {
 	})
 }
 
-// lacksResource tells a 404 for the thing itself from one for its project, its
-// zone or the whole method.
+// lacksResource distinguishes a 404 for the resource from a 404 for its project, its zone or the method.
 func (e *apiError) lacksResource() bool {
 	if _, rest, ok := strings.Cut(e.message, "'projects/"); ok {
 		path, _, _ := strings.Cut(rest, "'")
 		return strings.Count(path, "/") == 4 // PROJECT/zones/ZONE/COLLECTION/NAME
 	}
-	return e.because("notFound") && !strings.Contains(e.message, "find project") && !strings.HasPrefix(e.message, "Method ")
+	return e.hasReason("notFound") && !strings.Contains(e.message, "find project") && !strings.HasPrefix(e.message, "Method ")
 }
 
-// oneLine makes text from outside fit for a log line or a terminal.
+// oneLine makes text from outside safe to print in a log line or a terminal.
 func oneLine(text string) string {
 	const limit = 500
 	words := strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })

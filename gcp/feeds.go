@@ -16,7 +16,7 @@ const (
 	preemptionEnds = 10 * time.Minute
 
 	maintenanceKey = "instance/maintenance-event"
-	// maintenanceWarning is how long before it stops a VM for maintenance Google gives a warning.
+	// maintenanceWarning is the time between Google's warning and the stop of the VM.
 	maintenanceWarning = time.Hour
 	// migrate is the policy of a VM that keeps running during maintenance of its host.
 	migrate = "MIGRATE"
@@ -56,7 +56,7 @@ func maintenanceFeed(m *metadataServer) fleet.Feed {
 func warningFeed(m *metadataServer, name, key string, parse func(string) (active, known bool), notice func(since time.Time) fleet.Notice) fleet.Feed {
 	return fleet.Feed{Name: name, Watch: func(ctx context.Context, report func([]fleet.Notice, error)) {
 		var since time.Time
-		m.watch(ctx, key, report, func(r reading) ([]fleet.Notice, error) {
+		m.watch(ctx, key, report, func(r metadataValue) ([]fleet.Notice, error) {
 			active, known := parse(r.value)
 			if err := r.err(); err != nil || !known {
 				return nil, cmp.Or(err, r.unexpected())
@@ -73,10 +73,10 @@ func warningFeed(m *metadataServer, name, key string, parse func(string) (active
 
 // maintenanceNotice leaves out the event's status, so that the notice changes
 // only when the event moves.
-func maintenanceNotice(id string, source fleet.Source, sort string, start, end time.Time) fleet.Notice {
+func maintenanceNotice(id string, source fleet.Source, eventType string, start, end time.Time) fleet.Notice {
 	notice := fleet.Notice{ID: id, Kind: fleet.ScheduledEvent, Source: source, Detail: "host maintenance", Deadline: start}
-	if sort != "" {
-		notice.Detail += " (" + strings.ToLower(oneLine(sort)) + ")"
+	if eventType != "" {
+		notice.Detail += " (" + strings.ToLower(oneLine(eventType)) + ")"
 	}
 	if end.After(start) {
 		notice.Ends = end
@@ -87,9 +87,9 @@ func maintenanceNotice(id string, source fleet.Source, sort string, start, end t
 // upcomingFeed reports maintenance that is announced days ahead.
 func upcomingFeed(m *metadataServer) fleet.Feed {
 	return fleet.Feed{Name: upcomingName, Watch: func(ctx context.Context, report func([]fleet.Notice, error)) {
-		m.watch(ctx, "instance/upcoming-maintenance?alt=json", report, func(r reading) ([]fleet.Notice, error) {
+		m.watch(ctx, "instance/upcoming-maintenance?alt=json", report, func(r metadataValue) ([]fleet.Notice, error) {
 			if r.absent() {
-				// Many machine types lack this key. One that all have tells that from hiding.
+				// Many machine types lack this key. Read a key that all have, to see whether keys are hidden.
 				other, err := m.read(ctx, maintenanceKey, "")
 				return nil, cmp.Or(err, other.err())
 			}
@@ -105,7 +105,7 @@ func upcomingFeed(m *metadataServer) fleet.Feed {
 	}}
 }
 
-// upcoming has each field twice, as machine types disagree on the spelling.
+// upcoming has each field twice, because machine types use different names for them.
 type upcoming struct {
 	Type            string `json:"type"`
 	MaintenanceType string `json:"maintenanceType"`
@@ -117,8 +117,8 @@ type upcoming struct {
 	EndSnake        string `json:"window_end_time"`
 }
 
-func parseUpcoming(r reading) ([]fleet.Notice, error) {
-	// Some machine types say "none" as an error, so the status is no guide here.
+func parseUpcoming(r metadataValue) ([]fleet.Notice, error) {
+	// Some machine types report "no maintenance" with an error status, so check the text first.
 	if strings.Contains(r.value, "no notifications have been received yet") {
 		return nil, nil
 	}
@@ -137,11 +137,11 @@ func parseUpcoming(r reading) ([]fleet.Notice, error) {
 	if start.IsZero() {
 		return nil, r.unexpected()
 	}
-	sort, end := cmp.Or(u.Type, u.MaintenanceType), firstTime(u.End, u.EndSnake)
-	return []fleet.Notice{maintenanceNotice(upcomingName, fleet.SourceGCEMetadata, sort, start, end)}, nil
+	eventType, end := cmp.Or(u.Type, u.MaintenanceType), firstTime(u.End, u.EndSnake)
+	return []fleet.Notice{maintenanceNotice(upcomingName, fleet.SourceGCEMetadata, eventType, start, end)}, nil
 }
 
-// migrates reports whether the VM is known to run on through maintenance.
+// migrates reports whether the VM is known to keep running during maintenance.
 func (m *metadataServer) migrates(ctx context.Context) (bool, error) {
 	r, err := m.read(ctx, "instance/scheduling/on-host-maintenance", "")
 	if err != nil || r.absent() {

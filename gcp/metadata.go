@@ -21,26 +21,26 @@ import (
 const (
 	// longPoll is how long the server is asked to hold a request.
 	longPoll = time.Minute
-	// answerWithin is how long it may take beyond that.
-	answerWithin = 5 * time.Second
-	// pace is the least time from one request to the next. A preemption gives
-	// 30 s, so even a failing server is asked again soon.
-	pace       = 500 * time.Millisecond
-	maxBackoff = 4 * pace
-	// absentPace is for a key that is not there, and so cannot be waited on.
-	absentPace = 20 * pace
-	// quietRetries is how many 503s in a row are ordinary, as in a live migration.
-	quietRetries = 2
-	maxValue     = 64 << 10
+	// responseTimeout is how much longer the server may take to respond.
+	responseTimeout = 5 * time.Second
+	// minInterval is the shortest time between two requests. A preemption gives only 30 s, so even a
+	// failing server is asked again soon.
+	minInterval = 500 * time.Millisecond
+	maxBackoff  = 4 * minInterval
+	// absentInterval is for a key that does not exist, which a long poll cannot wait for.
+	absentInterval = 20 * minInterval
+	// unreported503s is how many 503s in a row are normal, for example during a live migration.
+	unreported503s = 2
+	maxValue       = 64 << 10
 )
 
-// Feeds returns the notices of the machine's own metadata server, which is at
-// GCE_METADATA_HOST if that is set. Nothing is contacted until one is watched.
+// Feeds returns the feeds of the machine's own metadata server, which is at GCE_METADATA_HOST if
+// that is set. Nothing is contacted until a feed is watched.
 func (*Cloud) Feeds() []fleet.Feed {
 	m := &metadataServer{
 		host: cmp.Or(os.Getenv("GCE_METADATA_HOST"), "169.254.169.254"),
 		client: &http.Client{
-			// No proxy: it would answer for another machine.
+			// Do not use a proxy, which would return the metadata of another machine.
 			Transport:     &http.Transport{DialContext: (&net.Dialer{Timeout: 2 * time.Second}).DialContext},
 			CheckRedirect: refuseRedirect,
 		},
@@ -48,25 +48,25 @@ func (*Cloud) Feeds() []fleet.Feed {
 	return []fleet.Feed{preemptionFeed(m), maintenanceFeed(m), upcomingFeed(m)}
 }
 
-// metadataServer does not use Google's client for it, whose subscription keeps
-// failures to itself and spins on a server that answers at once.
+// metadataServer is a client for the metadata server. Google's own client hides failures of a
+// subscription, and loops without a pause if the server answers at once.
 type metadataServer struct {
 	host   string
 	client *http.Client
 }
 
-// reading is the server's answer for one key.
-type reading struct {
+// metadataValue is the server's response for one key.
+type metadataValue struct {
 	key    string
 	status int
 	value  string
 	etag   string
 }
 
-func (r reading) absent() bool { return r.status == http.StatusNotFound }
+func (r metadataValue) absent() bool { return r.status == http.StatusNotFound }
 
-// err says why the reading holds no value, for a key that every VM has.
-func (r reading) err() error {
+// err says why there is no value. It is for keys that every VM has.
+func (r metadataValue) err() error {
 	switch r.status {
 	case http.StatusOK:
 		return nil
@@ -76,13 +76,13 @@ func (r reading) err() error {
 	return fmt.Errorf("the metadata server answers HTTP %d for %s", r.status, r.key)
 }
 
-func (r reading) unexpected() error {
-	return fmt.Errorf("the metadata server's %s makes no sense: %.200q", r.key, r.value)
+func (r metadataValue) unexpected() error {
+	return fmt.Errorf("the metadata server's %s has an unexpected value: %.200q", r.key, r.value)
 }
 
 // read returns the key's value: at once, or when it no longer has this etag.
-func (m *metadataServer) read(ctx context.Context, key, etag string) (reading, error) {
-	target, limit := "http://"+m.host+"/computeMetadata/v1/"+key, answerWithin
+func (m *metadataServer) read(ctx context.Context, key, etag string) (metadataValue, error) {
+	target, limit := "http://"+m.host+"/computeMetadata/v1/"+key, responseTimeout
 	if etag != "" {
 		limit += longPoll
 		separator := "?"
@@ -97,12 +97,12 @@ func (m *metadataServer) read(ctx context.Context, key, etag string) (reading, e
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
 	if err != nil {
-		return reading{}, fmt.Errorf("GCE_METADATA_HOST must be a host or host:port: %w", err)
+		return metadataValue{}, fmt.Errorf("GCE_METADATA_HOST must be a host or host:port: %w", err)
 	}
 	req.Header.Set("Metadata-Flavor", "Google")
 	resp, err := m.client.Do(req)
 	if err != nil {
-		return reading{}, fmt.Errorf("read the metadata server: %w", err)
+		return metadataValue{}, fmt.Errorf("read the metadata server: %w", err)
 	}
 	defer func() { _ = resp.Body.Close() }()
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxValue+1))
@@ -110,16 +110,16 @@ func (m *metadataServer) read(ctx context.Context, key, etag string) (reading, e
 		err = fmt.Errorf("it is larger than the limit of %d KiB", maxValue>>10)
 	}
 	if err != nil {
-		return reading{}, fmt.Errorf("read the metadata server's %s: %w", key, err)
+		return metadataValue{}, fmt.Errorf("read the metadata server's %s: %w", key, err)
 	}
-	return reading{key: key, status: resp.StatusCode, value: strings.TrimSpace(string(body)), etag: resp.Header.Get("ETag")}, nil
+	return metadataValue{key: key, status: resp.StatusCode, value: strings.TrimSpace(string(body)), etag: resp.Header.Get("ETag")}, nil
 }
 
-// watch follows one key until ctx ends, and reports what interpret makes of it.
-func (m *metadataServer) watch(ctx context.Context, key string, report func([]fleet.Notice, error), interpret func(reading) ([]fleet.Notice, error)) {
+// watch reads one key until ctx ends, and reports the notices that interpret finds in it.
+func (m *metadataServer) watch(ctx context.Context, key string, report func([]fleet.Notice, error), interpret func(metadataValue) ([]fleet.Notice, error)) {
 	etag, failures := "", 0
 	for {
-		asked := time.Now()
+		began := time.Now()
 		var notices []fleet.Notice
 		r, err := m.read(ctx, key, etag)
 		if err == nil {
@@ -129,24 +129,24 @@ func (m *metadataServer) watch(ctx context.Context, key string, report func([]fl
 			return
 		}
 
-		wait := pace
+		wait := minInterval
 		switch {
 		case etag != "" && errors.Is(err, context.DeadlineExceeded):
-			etag = "" // the poll was held too long; a plain read tells whether the server is well
+			etag = "" // the long poll timed out, so test the server with a plain read
 		case err != nil:
 			failures++
-			etag, wait = "", backoff.Backoff{First: pace, Max: maxBackoff}.Delay(failures)
-			if r.status != http.StatusServiceUnavailable || failures > quietRetries {
+			etag, wait = "", backoff.Backoff{First: minInterval, Max: maxBackoff}.Delay(failures)
+			if r.status != http.StatusServiceUnavailable || failures > unreported503s {
 				report(nil, err)
 			}
 		default:
 			etag, failures = r.etag, 0
 			if r.status != http.StatusOK {
-				etag, wait = "", absentPace
+				etag, wait = "", absentInterval
 			}
 			report(notices, nil)
 		}
-		if !backoff.Sleep(ctx, wait-time.Since(asked)) {
+		if !backoff.Sleep(ctx, wait-time.Since(began)) {
 			return
 		}
 	}

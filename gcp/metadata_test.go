@@ -18,8 +18,8 @@ type feedReport struct {
 	err     error
 }
 
-// watching is a feed that is being watched until the test ends.
-type watching struct {
+// watchedFeed is a feed that is being watched until the test ends.
+type watchedFeed struct {
 	t       *testing.T
 	reports chan feedReport
 }
@@ -31,9 +31,9 @@ func newMetadata(t *testing.T) (*gce.Metadata, *metadataServer) {
 	return server, &metadataServer{host: server.Host, client: &http.Client{Transport: &http.Transport{}}}
 }
 
-func watchFeed(t *testing.T, feed fleet.Feed) watching {
+func watchFeed(t *testing.T, feed fleet.Feed) watchedFeed {
 	t.Helper()
-	w := watching{t, make(chan feedReport, 1<<16)}
+	w := watchedFeed{t, make(chan feedReport, 1<<16)}
 	var wg sync.WaitGroup
 	t.Cleanup(wg.Wait)
 	wg.Go(func() {
@@ -42,13 +42,13 @@ func watchFeed(t *testing.T, feed fleet.Feed) watching {
 	return w
 }
 
-func (w watching) next() feedReport {
+func (w watchedFeed) next() feedReport {
 	w.t.Helper()
 	eventually(w.t, "a report", func() bool { return len(w.reports) > 0 })
 	return <-w.reports
 }
 
-func (w watching) want(count int) []fleet.Notice {
+func (w watchedFeed) want(count int) []fleet.Notice {
 	w.t.Helper()
 	r := w.next()
 	if r.err != nil || len(r.notices) != count {
@@ -57,25 +57,25 @@ func (w watching) want(count int) []fleet.Notice {
 	return r.notices
 }
 
-func (w watching) wantError(text string) {
+func (w watchedFeed) wantError(text string) {
 	w.t.Helper()
 	if r := w.next(); r.err == nil || !strings.Contains(r.err.Error(), text) {
 		w.t.Fatalf("report = %+v, want an error about %q", r, text)
 	}
 }
 
-func wantDeadline(t *testing.T, n fleet.Notice, since time.Time, warning time.Duration) {
+func wantDeadline(t *testing.T, notice fleet.Notice, since time.Time, warning time.Duration) {
 	t.Helper()
-	if seen := n.Deadline.Add(-warning); seen.Before(wholeSeconds(since)) || seen.After(time.Now()) || seen.Nanosecond() != 0 {
-		t.Errorf("deadline = %v, want %v after a whole second since %v", n.Deadline, warning, since)
+	if seen := notice.Deadline.Add(-warning); seen.Before(wholeSeconds(since)) || seen.After(time.Now()) || seen.Nanosecond() != 0 {
+		t.Errorf("deadline = %v, want %v after a whole second since %v", notice.Deadline, warning, since)
 	}
 }
 
-func TestHiddenKeysAreNeverNoNotice(t *testing.T) {
+func TestHiddenKeysAreReportedAsErrors(t *testing.T) {
 	server, _ := newMetadata(t)
 	server.Hide(true)
 	t.Setenv("GCE_METADATA_HOST", server.Host)
-	var all []watching
+	var all []watchedFeed
 	for _, feed := range New(Options{}).Feeds() {
 		w := watchFeed(t, feed)
 		w.wantError("hostNetwork")
@@ -102,8 +102,8 @@ func TestPreemptionKeepsItsDeadlineThroughAnOutage(t *testing.T) {
 
 	server.Fail(gce.Preempted, http.StatusServiceUnavailable)
 	w.wantError("HTTP 503")
-	if asked := server.Requests(gce.Preempted); asked < 3+quietRetries {
-		t.Errorf("a 503 was reported after only %d requests", asked)
+	if count := server.Requests(gce.Preempted); count < 3+unreported503s {
+		t.Errorf("a 503 was reported after only %d requests", count)
 	}
 	server.Fail(gce.Preempted, 0)
 	again := w.next()
@@ -123,18 +123,18 @@ func TestOnlyMaintenanceThatStopsTheVMIsANotice(t *testing.T) {
 	w.want(0)
 	since := time.Now()
 	server.Set(gce.MaintenanceEvent, "TERMINATE_ON_HOST_MAINTENANCE\n")
-	n := w.want(1)[0]
-	wantDeadline(t, n, since, time.Hour)
-	if n.ID != "gce-maintenance" || n.Kind != fleet.ScheduledEvent {
-		t.Errorf("notice = %+v", n)
+	notice := w.want(1)[0]
+	wantDeadline(t, notice, since, time.Hour)
+	if notice.ID != "gce-maintenance" || notice.Kind != fleet.ScheduledEvent {
+		t.Errorf("notice = %+v", notice)
 	}
 	server.Set(gce.MaintenanceEvent, "NONE")
 	w.want(0)
 	server.Set(gce.MaintenanceEvent, "<html>")
-	w.wantError("makes no sense")
+	w.wantError("unexpected value")
 }
 
-func TestUpcomingMaintenanceInAllItsSpellings(t *testing.T) {
+func TestUpcomingMaintenanceInEveryFormat(t *testing.T) {
 	t.Parallel()
 	start := time.Date(2027, 1, 15, 12, 0, 0, 0, time.UTC)
 	announced := []fleet.Notice{{
@@ -170,8 +170,8 @@ func TestUpcomingMaintenanceInAllItsSpellings(t *testing.T) {
 			s.Fail(gce.OnHostMaintenance, http.StatusInternalServerError)
 			s.Announce(gce.Maintenance{Start: start})
 		}, err: "HTTP 500"},
-		"no time":  {prepare: value(`{"type":"SCHEDULED","windowStartTime":"soon"}`), err: "makes no sense"},
-		"cut off":  {prepare: value(`{"type":`), err: "makes no sense"},
+		"no time":  {prepare: value(`{"type":"SCHEDULED","windowStartTime":"soon"}`), err: "unexpected value"},
+		"cut off":  {prepare: value(`{"type":`), err: "unexpected value"},
 		"too long": {prepare: value(strings.Repeat(" ", maxValue+1)), err: "limit"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -203,7 +203,7 @@ func TestUpcomingMaintenanceMovesAndIsCancelled(t *testing.T) {
 	w.want(0)
 }
 
-func TestAServerThatAnswersAtOnceIsNotHammered(t *testing.T) {
+func TestRequestsAreSpacedOutIfTheServerAnswersAtOnce(t *testing.T) {
 	t.Parallel()
 	server, m := newMetadata(t)
 	server.AnswerAtOnce()
@@ -212,7 +212,7 @@ func TestAServerThatAnswersAtOnceIsNotHammered(t *testing.T) {
 	for range 3 {
 		w.want(0)
 	}
-	if took := time.Since(began); took < 2*pace {
+	if took := time.Since(began); took < 2*minInterval {
 		t.Errorf("three requests came within %v", took)
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// The SDK puts names into URL paths as they are. Everything here comes from a
-// Node or a VM's metadata, so it is held to Google's own rules first.
+// The SDK puts names into URL paths without escaping them. These names come from a Node or from
+// a VM's metadata, so they are first checked against Google's naming rules.
 
 type zoneRef struct{ project, zone string }
 
@@ -59,13 +59,13 @@ func isProject(s string) bool {
 	return isName(id)
 }
 
-// isName wants a letter first, so that a name can never be taken for an id.
+// isName requires a letter first, so that a name can never be mistaken for an id.
 func isName(s string) bool { return isLabel(s) && s[0] >= 'a' }
 
-func isLabel(s string) bool { return len(s) <= 63 && isWord(s) }
+func isLabel(s string) bool { return len(s) <= 63 && hasNameSyntax(s) }
 
-// isWord accepts lower-case letters, digits and inner hyphens.
-func isWord(s string) bool {
+// hasNameSyntax accepts lower-case letters, digits and inner hyphens.
+func hasNameSyntax(s string) bool {
 	return s != "" && s[0] != '-' && s[len(s)-1] != '-' && strings.Trim(s, "abcdefghijklmnopqrstuvwxyz0123456789-") == ""
 }
 

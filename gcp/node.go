@@ -37,7 +37,7 @@ func (*Cloud) Scheme() string { return "gce" }
 // Describe reads GKE's labels, annotations and taints.
 func (*Cloud) Describe(n *fleet.Node, m fleet.Metadata) {
 	n.Pool = cmp.Or(m.Labels[poolLabel], n.Pool)
-	if n.Cloud() != "aws" { // there, only the providerID names the instance
+	if n.Cloud() != "aws" { // on AWS, only the providerID names the instance
 		n.InstanceID = m.Annotations[instanceIDAnnotation]
 	}
 	if at, err := time.Parse(time.RFC3339, m.Annotations[terminationAnnotation]); err == nil {

@@ -43,15 +43,15 @@ type clients struct {
 	regionalGroups *compute.RegionInstanceGroupManagersClient
 }
 
-func newNetwork() *http.Transport {
+func newTransport() *http.Transport {
 	return &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
 		TLSHandshakeTimeout: 10 * time.Second,
 		IdleConnTimeout:     90 * time.Second,
-		MaxIdleConnsPerHost: parallelZones * few,
+		MaxIdleConnsPerHost: parallelZones * maxGets,
 		ForceAttemptHTTP2:   true,
-		// Without pings, every request would go on timing out on one dead connection.
+		// Without pings, every request would time out on the same dead connection.
 		HTTP2: &http.HTTP2Config{SendPingTimeout: 15 * time.Second},
 	}
 }
@@ -146,5 +146,5 @@ func (t listTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// refuseRedirect keeps tokens and deletions from going to any other address.
+// refuseRedirect prevents tokens and deletions from being sent to another address.
 func refuseRedirect(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }

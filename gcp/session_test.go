@@ -135,7 +135,7 @@ func TestCredentialsAreLoadedAgainUntilTheyWork(t *testing.T) {
 	lookUp(nil)
 	wantToken("Bearer token-2")
 
-	// The same key is at hand, but this is plain http.
+	// The key is still there, but no token may be sent over plain http.
 	_, err := f.Lookup(t.Context(), n)
 	wantError(t, err, nil)
 	wantToken("")

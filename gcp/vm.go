@@ -10,7 +10,7 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// instanceFields is all that toVM reads.
+// instanceFields is the field mask for the fields that toVM reads.
 const instanceFields = "id,name,status,creationTimestamp,lastStartTimestamp,deletionProtection,scheduling,resourceStatus,metadata.items"
 
 func toVM(ref vmRef, in *computepb.Instance) (fleet.VM, error) {
@@ -24,7 +24,7 @@ func toVM(ref vmRef, in *computepb.Instance) (fleet.VM, error) {
 		Running:    in.GetStatus() == "RUNNING",
 	}
 	if in.GetId() == 0 || vm.Started.IsZero() {
-		return fleet.VM{}, fmt.Errorf("the answer for VM %s lacks its id or its start time", ref)
+		return fleet.VM{}, fmt.Errorf("the response for VM %s lacks its id or its start time", ref)
 	}
 	if in.GetScheduling().GetOnHostMaintenance() != migrate {
 		m := in.GetResourceStatus().GetUpcomingMaintenance()
@@ -35,7 +35,7 @@ func toVM(ref vmRef, in *computepb.Instance) (fleet.VM, error) {
 	return vm, nil
 }
 
-// classOf asks about Spot first, as a Spot VM may call itself preemptible too.
+// classOf tests for Spot first, because a Spot VM may be marked as preemptible too.
 func classOf(s *computepb.Scheduling) fleet.Class {
 	switch {
 	case s.GetProvisioningModel() == "SPOT":
@@ -46,8 +46,7 @@ func classOf(s *computepb.Scheduling) fleet.Class {
 	return fleet.Standard
 }
 
-// groupOf believes created-by only if it names a group: on a VM that stands
-// alone it can be any text.
+// groupOf uses created-by only if it names a group. On a VM without a group it can be any text.
 func groupOf(metadata *computepb.Metadata) string {
 	for _, item := range metadata.GetItems() {
 		if item.GetKey() != "created-by" {

@@ -14,20 +14,20 @@ import (
 	"node-recycler/internal/testenv/gce"
 )
 
-type sighted struct {
+type lookupResult struct {
 	vm  fleet.VM
 	err error
 }
 
-// survey checks that every node is reported exactly once.
-func (f *fixture) survey(t *testing.T, nodes []*fleet.Node) map[string]sighted {
+// lookupAll checks that every node is reported exactly once.
+func (f *fixture) lookupAll(t *testing.T, nodes []*fleet.Node) map[string]lookupResult {
 	t.Helper()
-	got := map[string]sighted{}
+	got := map[string]lookupResult{}
 	f.LookupAll(t.Context(), nodes, func(n *fleet.Node, vm fleet.VM, err error) {
 		if _, again := got[n.Name]; again {
 			t.Errorf("%s was reported twice", n.Name)
 		}
-		got[n.Name] = sighted{vm, err}
+		got[n.Name] = lookupResult{vm, err}
 	})
 	if len(got) != len(nodes) {
 		t.Fatalf("%d of %d nodes were reported", len(got), len(nodes))
@@ -43,7 +43,7 @@ func (f *fixture) addMany(zone string, count int) []*fleet.Node {
 	return nodes
 }
 
-func wantSighted(t *testing.T, got map[string]sighted, nodes []*fleet.Node, want error) {
+func wantResults(t *testing.T, got map[string]lookupResult, nodes []*fleet.Node, want error) {
 	t.Helper()
 	for _, n := range nodes {
 		wantError(t, got[n.Name].err, want)
@@ -60,13 +60,13 @@ func (f *fixture) wantRequests(t *testing.T, verb gce.Verb, want int) {
 	}
 }
 
-func TestSurveyOfALargeClusterTakesTensOfRequests(t *testing.T) {
+func TestLookupAllOf5000VMsTakesFewerThan99Requests(t *testing.T) {
 	f := setUp(t)
 	var nodes []*fleet.Node
 	for _, zone := range []string{"a", "b", "c"} {
 		nodes = append(nodes, f.addMany(zone, 1667)...)
 	}
-	wantSighted(t, f.survey(t, nodes), nodes, nil)
+	wantResults(t, f.lookupAll(t, nodes), nodes, nil)
 	f.wantRequests(t, gce.List, 69)
 	f.wantRequests(t, gce.Get, 0)
 	if len(f.calls) != 69 {
@@ -74,66 +74,66 @@ func TestSurveyOfALargeClusterTakesTensOfRequests(t *testing.T) {
 	}
 }
 
-func TestSurveyOfAFewNodesDoesNotListTheirZone(t *testing.T) {
+func TestLookupAllOfAFewNodesDoesNotListTheirZone(t *testing.T) {
 	f := setUp(t)
 	nodes := f.addMany("a", 50)[:2]
 	twin := *nodes[0]
 	twin.Name = "same-provider-id"
 	nodes = append(nodes, &twin)
-	wantSighted(t, f.survey(t, nodes), nodes, nil)
+	wantResults(t, f.lookupAll(t, nodes), nodes, nil)
 	f.wantRequests(t, gce.List, 0)
 	f.wantRequests(t, gce.Get, 2)
 }
 
-func TestSurveyFailuresAffectOnlyTheirNodes(t *testing.T) {
+func TestLookupAllFailuresAffectOnlyTheirNodes(t *testing.T) {
 	f := setUp(t)
-	well, down, torn := f.addMany("well", 30), f.addMany("down", 30), f.addMany("torn", pageSize+30)
+	healthy, down, partial := f.addMany("healthy", 30), f.addMany("down", 30), f.addMany("partial", pageSize+30)
 	emptied, odd := f.addMany("emptied", 30), []*fleet.Node{{Name: "odd", ProviderID: "gce://odd"}}
-	for _, n := range append(well[:1:1], emptied...) {
+	for _, n := range append(healthy[:1:1], emptied...) {
 		f.api.Remove(n.Name)
 	}
 	f.api.Inject(gce.Fault{Zone: "down", Status: 503})
-	f.api.Inject(gce.Fault{Zone: "torn", Skip: 1, Status: 429})
+	f.api.Inject(gce.Fault{Zone: "partial", Skip: 1, Status: 429})
 
 	var nodes []*fleet.Node
-	for _, part := range [][]*fleet.Node{odd, well, down, torn, emptied} {
+	for _, part := range [][]*fleet.Node{odd, healthy, down, partial, emptied} {
 		nodes = append(nodes, part...)
 	}
-	got := f.survey(t, nodes)
-	wantSighted(t, got, odd, fleet.ErrRefused)
-	wantSighted(t, got, well[:1], fleet.ErrGone)
-	wantSighted(t, got, well[1:], nil)
-	wantSighted(t, got, down, errTransient)
-	wantSighted(t, got, torn[:pageSize], nil)
-	wantSighted(t, got, torn[pageSize:], fleet.ErrRateLimited)
-	wantSighted(t, got, emptied, fleet.ErrGone)
+	got := f.lookupAll(t, nodes)
+	wantResults(t, got, odd, fleet.ErrRefused)
+	wantResults(t, got, healthy[:1], fleet.ErrGone)
+	wantResults(t, got, healthy[1:], nil)
+	wantResults(t, got, down, errTransient)
+	wantResults(t, got, partial[:pageSize], nil)
+	wantResults(t, got, partial[pageSize:], fleet.ErrRateLimited)
+	wantResults(t, got, emptied, fleet.ErrGone)
 	f.wantRequests(t, gce.Get, 1)
 }
 
-func TestSurveyFallsBackToGets(t *testing.T) {
-	for name, spoil := range map[string]func(*gce.Compute){
+func TestLookupAllFallsBackToGets(t *testing.T) {
+	for name, breakList := range map[string]func(*gce.Compute){
 		"list denied":     func(api *gce.Compute) { api.SetRole(gce.RoleWithout(gce.List)) },
 		"list not served": func(api *gce.Compute) { api.Inject(gce.Fault{Verb: gce.List, Status: 404, Body: "not found"}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := setUp(t)
 			nodes := f.addMany("a", 21)
-			spoil(f.api)
+			breakList(f.api)
 			f.api.Inject(gce.Fault{VM: nodes[0].Name, Status: 403, Reason: "forbidden"})
-			got := f.survey(t, nodes)
-			wantSighted(t, got, nodes[:1], fleet.ErrDenied)
-			wantSighted(t, got, nodes[1:], nil)
+			got := f.lookupAll(t, nodes)
+			wantResults(t, got, nodes[:1], fleet.ErrDenied)
+			wantResults(t, got, nodes[1:], nil)
 		})
 	}
 }
 
-func TestSurveyUnderADeleteOnlyRoleSoonStopsAsking(t *testing.T) {
+func TestLookupAllUnderADeleteOnlyRoleStopsAfterAFewRequests(t *testing.T) {
 	f := setUp(t)
 	nodes := f.addMany("a", 1000)
 	f.api.SetRole(gce.DeleteOnlyRole())
-	wantSighted(t, f.survey(t, nodes), nodes, fleet.ErrDenied)
+	wantResults(t, f.lookupAll(t, nodes), nodes, fleet.ErrDenied)
 	f.wantRequests(t, gce.List, 1)
-	f.wantRequests(t, gce.Get, few)
+	f.wantRequests(t, gce.Get, maxGets)
 }
 
 func TestAHangingListEndsWithItsContext(t *testing.T) {
@@ -147,12 +147,12 @@ func TestAHangingListEndsWithItsContext(t *testing.T) {
 	go f.LookupAll(ctx, nodes, func(_ *fleet.Node, _ fleet.VM, err error) { errs <- err })
 	eventually(t, "the list", func() bool { return len(f.api.Requests(gce.List)) == 1 })
 	cancel()
-	eventually(t, "the survey to end", func() bool { return len(errs) == len(nodes) })
+	eventually(t, "LookupAll to return", func() bool { return len(errs) == len(nodes) })
 	if err := <-errs; !errors.Is(err, context.Canceled) {
 		t.Errorf("error = %v, want a cancellation", err)
 	}
 	if len(f.calls) > 0 {
-		t.Errorf("our own cancellation was held against the API: %v", f.calls)
+		t.Errorf("our own cancellation was reported as a call to the API: %v", f.calls)
 	}
 }
 

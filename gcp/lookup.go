@@ -25,118 +25,118 @@ const (
 	pageSize      = 75
 	// maxPages stops a list that would never end, at 250,000 VMs in one zone.
 	maxPages = 250_000 / pageSize
-	// few VMs are cheaper to get one by one than by listing all of their zone.
-	few = 4
+	// maxGets is the most VMs that are read one by one. For more, listing their zone is cheaper.
+	maxGets = 4
 )
 
 // LookupAll looks up the VMs of all the nodes, managed or not, zone by zone.
 func (c *Cloud) LookupAll(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
 	var mu sync.Mutex
-	inTurn := func(n *fleet.Node, vm fleet.VM, err error) {
+	foundLocked := func(n *fleet.Node, vm fleet.VM, err error) {
 		mu.Lock()
 		defer mu.Unlock()
 		found(n, vm, err)
 	}
 
-	zones := map[zoneRef]*zoneSurvey{}
+	zones := map[zoneRef]*zoneLookup{}
 	for _, n := range nodes {
 		ref, err := parseProviderID(n.ProviderID)
 		if err != nil {
 			found(n, fleet.VM{}, err)
 			continue
 		}
-		s := zones[ref.zoneRef]
-		if s == nil {
-			s = &zoneSurvey{cloud: c, zone: ref.zoneRef, wanted: map[string][]*fleet.Node{}, found: inTurn}
-			zones[ref.zoneRef] = s
+		z := zones[ref.zoneRef]
+		if z == nil {
+			z = &zoneLookup{cloud: c, zone: ref.zoneRef, wanted: map[string][]*fleet.Node{}, found: foundLocked}
+			zones[ref.zoneRef] = z
 		}
-		s.wanted[ref.name] = append(s.wanted[ref.name], n)
+		z.wanted[ref.name] = append(z.wanted[ref.name], n)
 	}
 
 	var wg sync.WaitGroup
 	slots := make(chan struct{}, parallelZones)
-	for _, s := range zones {
+	for _, z := range zones {
 		slots <- struct{}{}
 		wg.Go(func() {
-			s.run(ctx)
+			z.run(ctx)
 			<-slots
 		})
 	}
 	wg.Wait()
 }
 
-// zoneSurvey is one zone's part of a survey.
-type zoneSurvey struct {
+// zoneLookup is the part of LookupAll for one zone.
+type zoneLookup struct {
 	cloud  *Cloud
 	zone   zoneRef
 	wanted map[string][]*fleet.Node // by VM name, until reported
 	found  func(*fleet.Node, fleet.VM, error)
 }
 
-func (s *zoneSurvey) run(ctx context.Context) {
-	if len(s.wanted) > few {
-		err := s.list(ctx)
-		getMayWork := errors.Is(err, fleet.ErrDenied) || answer(err).status == http.StatusNotFound
+func (z *zoneLookup) run(ctx context.Context) {
+	if len(z.wanted) > maxGets {
+		err := z.list(ctx)
+		getMayWork := errors.Is(err, fleet.ErrDenied) || apiErrorOf(err).status == http.StatusNotFound
 		switch {
 		case err != nil && !getMayWork:
-			s.failRest(fmt.Errorf("list the VMs of %s: %w", s.zone, err))
-		case err == nil && len(s.wanted) > few:
-			s.failRest(fmt.Errorf("%w: the VM is not listed in %s", fleet.ErrGone, s.zone))
+			z.failRemaining(fmt.Errorf("list the VMs of %s: %w", z.zone, err))
+		case err == nil && len(z.wanted) > maxGets:
+			z.failRemaining(fmt.Errorf("%w: the VM is not listed in %s", fleet.ErrGone, z.zone))
 		}
 	}
-	s.getRest(ctx)
+	z.getRemaining(ctx)
 }
 
-func (s *zoneSurvey) list(ctx context.Context) error {
+func (z *zoneLookup) list(ctx context.Context) error {
 	token := ""
 	for range maxPages {
-		instances, next, err := s.cloud.listPage(ctx, s.zone, pageSize, token)
+		instances, next, err := z.cloud.listPage(ctx, z.zone, pageSize, token)
 		if err != nil {
 			return err
 		}
 		for _, instance := range instances {
-			if name := instance.GetName(); s.wanted[name] != nil {
-				vm, err := toVM(vmRef{s.zone, name}, instance)
-				s.report(name, vm, err)
+			if name := instance.GetName(); z.wanted[name] != nil {
+				vm, err := toVM(vmRef{z.zone, name}, instance)
+				z.report(name, vm, err)
 			}
 		}
-		if token = next; token == "" || len(s.wanted) == 0 {
+		if token = next; token == "" || len(z.wanted) == 0 {
 			return nil
 		}
 	}
 	return fmt.Errorf("there are more than the limit of %d pages", maxPages)
 }
 
-// getRest gets the VMs that are still wanted, a few at a time. When all of
-// those fail, as under a delete-only role, the others are not asked for.
-func (s *zoneSurvey) getRest(ctx context.Context) {
-	for names := range slices.Chunk(slices.Sorted(maps.Keys(s.wanted)), few) {
+// getRemaining reads the VMs that are still wanted, a few at a time. If a whole batch fails, as
+// it does under a delete-only role, the other VMs are not requested.
+func (z *zoneLookup) getRemaining(ctx context.Context) {
+	for names := range slices.Chunk(slices.Sorted(maps.Keys(z.wanted)), maxGets) {
 		vms, errs := make([]fleet.VM, len(names)), make([]error, len(names))
 		var wg sync.WaitGroup
 		for i, name := range names {
-			wg.Go(func() { vms[i], errs[i] = s.cloud.get(ctx, vmRef{s.zone, name}) })
+			wg.Go(func() { vms[i], errs[i] = z.cloud.get(ctx, vmRef{z.zone, name}) })
 		}
 		wg.Wait()
 		for i, name := range names {
-			s.report(name, vms[i], errs[i])
+			z.report(name, vms[i], errs[i])
 		}
 		if !slices.ContainsFunc(errs, answered) {
-			s.failRest(fmt.Errorf("not asked, as other VMs of its zone cannot be read: %w", errs[0]))
+			z.failRemaining(fmt.Errorf("not looked up, because other VMs in its zone cannot be read: %w", errs[0]))
 			return
 		}
 	}
 }
 
-func (s *zoneSurvey) report(name string, vm fleet.VM, err error) {
-	for _, n := range s.wanted[name] {
-		s.found(n, vm, err)
+func (z *zoneLookup) report(name string, vm fleet.VM, err error) {
+	for _, n := range z.wanted[name] {
+		z.found(n, vm, err)
 	}
-	delete(s.wanted, name)
+	delete(z.wanted, name)
 }
 
-func (s *zoneSurvey) failRest(err error) {
-	for name := range s.wanted {
-		s.report(name, fleet.VM{}, err)
+func (z *zoneLookup) failRemaining(err error) {
+	for name := range z.wanted {
+		z.report(name, fleet.VM{}, err)
 	}
 }
 
