@@ -33,33 +33,33 @@ func (c *Cloud) checkReads(ctx context.Context, n *fleet.Node) []fleet.Finding {
 		return []fleet.Finding{failure("node "+n.Name, err, "check the node's providerID, and AWS_REGION")}
 	}
 	found, err := r.describe(ctx, []string{at.instance})
-	findings := []fleet.Finding{tried("ec2:DescribeInstances", err, fleet.Warning,
+	findings := []fleet.Finding{readFinding("ec2:DescribeInstances", err, fleet.Warning,
 		"the Node's own age, id and pool are trusted, and an accepted termination counts as done")}
 	if err != nil {
 		return findings
 	}
 	subject := "instance " + at.instance
-	i, err := r.pick(found, n, at)
+	i, err := r.instanceOf(found, n, at)
 	switch {
 	case errors.Is(err, fleet.ErrGone):
-		return append(findings, warning(subject, "it is gone, so nothing more could be tried", "run the check again once its Node has left"))
+		return append(findings, warning(subject, "it is gone, so nothing more could be tried", "run the check again after its Node has been deleted"))
 	case err != nil:
 		return append(findings, failure(subject, err, "use the account and the region that the nodes run in"))
 	case i.group == "":
 		return append(findings, warning(subject, "it is in no Auto Scaling group, so it is never terminated", "leave it out of NODE_SELECTOR"))
 	}
-	findings = append(findings, tried("autoscaling:DescribeAutoScalingInstances", r.addLifecycles(ctx, found), fleet.Warning,
+	findings = append(findings, readFinding("autoscaling:DescribeAutoScalingInstances", r.addLifecycles(ctx, found), fleet.Warning,
 		"an instance on standby, or waiting on a hook, looks like one in service"))
 	g, err := r.group(ctx, i.group)
-	findings = append(findings, tried("autoscaling:DescribeAutoScalingGroups", err, fleet.Warning,
+	findings = append(findings, readFinding("autoscaling:DescribeAutoScalingGroups", err, fleet.Warning,
 		"a group that was scaled down looks like a late replacement, and one that cannot launch goes unnoticed"))
-	if g.halted != "" {
-		findings = append(findings, warning("group "+i.group, g.halted+", so its instances are not terminated", "let the group launch instances again"))
+	if g.cannotLaunch != "" {
+		findings = append(findings, warning("group "+i.group, g.cannotLaunch+", so its instances are not terminated", "let the group launch instances again"))
 	}
 	return findings
 }
 
-// CheckQueue tries what can be tried of the queue without taking a message.
+// CheckQueue tests the queue's permissions, as far as it can without receiving a message.
 func (c *Cloud) CheckQueue(ctx context.Context, opts QueueOptions) []fleet.Finding {
 	r, err := c.region(ctx, queueRegion(opts.URL))
 	if err != nil {
@@ -71,35 +71,35 @@ func (c *Cloud) CheckQueue(ctx context.Context, opts QueueOptions) []fleet.Findi
 	if err != nil && !errors.Is(err, fleet.ErrDenied) {
 		return []fleet.Finding{failure("queue", err, fmt.Sprintf("check that QUEUE_URL names a queue in %s, and that SQS can be reached", r.name))}
 	}
-	findings := []fleet.Finding{tried("sqs:GetQueueAttributes", err, fleet.Warning, "this check cannot tell whether the queue exists")}
+	findings := []fleet.Finding{readFinding("sqs:GetQueueAttributes", err, fleet.Warning, "this check cannot tell whether the queue exists")}
 
 	_, err = r.describe(ctx, []string{"i-00000000000000000"})
 	if opts.CheckTag {
-		findings = append(findings, tried("ec2:DescribeInstances for the queue", err, fleet.Failure,
+		findings = append(findings, readFinding("ec2:DescribeInstances for the queue", err, fleet.Failure,
 			"no tag can be read for CHECK_TAG_BEFORE_DRAINING, so no message is acted on"))
 	} else {
-		findings = append(findings, tried("ec2:DescribeInstances for the queue", err, fleet.Warning,
+		findings = append(findings, readFinding("ec2:DescribeInstances for the queue", err, fleet.Warning,
 			"a message from before an instance's last start may drain it"))
 	}
 	return append(findings,
-		untested("sqs:ReceiveMessage, sqs:DeleteMessage", "trying would take a message"),
+		untested("sqs:ReceiveMessage, sqs:DeleteMessage", "a test would receive a message"),
 		untested("autoscaling:CompleteLifecycleAction, autoscaling:RecordLifecycleActionHeartbeat", "Auto Scaling has no dry run"))
 }
 
 const credentialsSubject = "aws: credentials"
 
-// tried judges one read. ifDenied and loss say what lacking its permission means.
-func tried(action string, err error, ifDenied fleet.Verdict, loss string) fleet.Finding {
+// readFinding reports on one read. ifDenied and consequence apply if its permission is missing.
+func readFinding(action string, err error, ifDenied fleet.Verdict, consequence string) fleet.Finding {
 	switch {
 	case err == nil:
 		return fleet.Finding{Verdict: fleet.OK, Subject: "aws: " + action, Detail: "allowed"}
 	case errors.Is(err, fleet.ErrDenied):
-		return fleet.Finding{Verdict: ifDenied, Subject: "aws: " + action, Detail: "denied: " + loss, Fix: "allow this action in the role's policy"}
+		return fleet.Finding{Verdict: ifDenied, Subject: "aws: " + action, Detail: "denied: " + consequence, Fix: "allow this action in the role's policy"}
 	}
 	return failure(action, err, "check that AWS can be reached from here, and try again")
 }
 
-// failure blames the credentials instead of the subject if they are at fault.
+// failure reports a failed check. If the credentials caused it, they become the subject.
 func failure(subject string, err error, fix string) fleet.Finding {
 	if errors.Is(err, fleet.ErrCredentials) {
 		return fleet.Finding{Verdict: fleet.Failure, Subject: credentialsSubject, Detail: err.Error(), Fix: fixCredentials}

@@ -38,7 +38,7 @@ func wantOnlyReads(t *testing.T, a *asg.AWS) {
 	}
 }
 
-func TestCheckSaysWhatWorksAndWhatItCannotTell(t *testing.T) {
+func TestCheckReportsWhatWorksAndWhatItCannotTest(t *testing.T) {
 	const untested = "warn autoscaling:TerminateInstanceInAutoScalingGroup"
 	a, cloud := start(t)
 	n, lone := nodeOn(a.Group(1).Instances()[0]), nodeOn(a.LoneInstance())

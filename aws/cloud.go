@@ -1,7 +1,6 @@
-// Package aws is everything that speaks to Amazon: it looks up and terminates
-// EC2 instances, answers lifecycle actions, and reads notices from the instance
-// metadata service and from an SQS queue. It decides nothing about when a node
-// goes, and knows no Kubernetes client.
+// Package aws is the Provider for Amazon. It owns the look-up and termination of EC2 instances,
+// lifecycle actions, and the notices of the instance metadata service and of an SQS queue. It
+// must not know a Kubernetes client, and it never decides when a node is retired.
 package aws
 
 import (
@@ -23,18 +22,17 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// callTimeout bounds one call, with its credentials and its retry. It leaves
-// room for the queue's long poll.
+// callTimeout limits one call, including its credentials and its retry. It is longer than a long poll.
 const callTimeout = longPoll + 10*time.Second
 
 // Options configure a Cloud. The SDK's own variables and files fill in the rest.
 type Options struct {
-	// Region, if neither it nor the SDK's settings name one, is taken from each
-	// node's zone and from the queue's URL.
+	// Region may be empty. If the SDK's settings name no region either, it is taken from each node's
+	// zone and from the queue's URL.
 	Region string
 	// Endpoint replaces the address of EC2, Auto Scaling and SQS.
 	Endpoint string
-	// Observe, if set, is told of each call.
+	// Observe, if set, is called after every call to AWS.
 	Observe func(fleet.Call)
 }
 
@@ -43,7 +41,7 @@ type Cloud struct {
 	opts Options
 
 	mu      sync.Mutex
-	regions map[string]*region // by own name, and by each fallback that led there
+	regions map[string]*region // by name, and also by each fallback name that resolved to it
 }
 
 // New returns a Cloud that contacts nothing, and loads no credentials, until it
@@ -111,7 +109,7 @@ func (c *Cloud) load(ctx context.Context, fallback string) (sdk.Config, error) {
 	return cfg, nil
 }
 
-// retryOnce rides out a dropped connection. Backing off is the caller's job.
+// retryOnce retries once, which is enough for a dropped connection. The caller does any backoff.
 func retryOnce() sdk.Retryer {
 	return retry.NewStandard(func(o *retry.StandardOptions) {
 		o.MaxAttempts = 2
@@ -130,7 +128,7 @@ func call[In, Out, Opt any](ctx context.Context, r *region, op func(context.Cont
 		return out, err
 	}
 	out, err = op(ctx, in, opts...)
-	err = typed(err)
+	err = classify(err)
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled): // we cancelled it, which says nothing about AWS
 	case errors.Is(err, fleet.ErrGone):

@@ -69,8 +69,8 @@ func wantError(t *testing.T, err, want error) {
 	if err == nil {
 		t.Fatalf("no error, want %v", want)
 	}
-	for _, meaning := range []error{fleet.ErrGone, fleet.ErrDenied, fleet.ErrRefused, fleet.ErrRateLimited, fleet.ErrCredentials} {
-		if errors.Is(err, meaning) != errors.Is(want, meaning) {
+	for _, kind := range []error{fleet.ErrGone, fleet.ErrDenied, fleet.ErrRefused, fleet.ErrRateLimited, fleet.ErrCredentials} {
+		if errors.Is(err, kind) != errors.Is(want, kind) {
 			t.Fatalf("got error %q, want it to mean only %v", err, want)
 		}
 	}
@@ -117,7 +117,7 @@ func TestATerminationWaitsOnItsHook(t *testing.T) {
 		t.Errorf("%d requests fired %d hooks", sent, queue.Len())
 	}
 	if vm, err := cloud.Lookup(t.Context(), n); vm.Running || err != nil {
-		t.Errorf("an instance on its way out is %+v, %v", vm, err)
+		t.Errorf("a terminating instance is %+v, %v", vm, err)
 	}
 	for _, operation := range []string{operation, n.InstanceID + "@2020-01-01T00:00:00Z"} {
 		if done, err := cloud.Poll(t.Context(), n, operation); done || err != nil {
@@ -207,13 +207,13 @@ func TestOnlyAGroupThatWouldReplaceAnInstanceIsNamed(t *testing.T) {
 	a.Fail("DescribeAutoScalingInstances", asg.Denied())
 	a.Fail("DescribeAutoScalingGroups", asg.Denied())
 	if vm, err := cloud.Lookup(t.Context(), nodeOn(ids[0])); vm.Group == "" || err != nil {
-		t.Errorf("by its tag alone: got %+v, %v", vm, err)
+		t.Errorf("with only its tag: got %+v, %v", vm, err)
 	}
 }
 
-func TestASurveyAsksInBatchesAboutManagedNodesOnly(t *testing.T) {
+func TestLookupAllAsksInBatchesAboutManagedNodesOnly(t *testing.T) {
 	a, cloud := start(t)
-	odd, unmanaged := nodeOn("fargate"), nodeOn("i-0f")
+	invalid, unmanaged := nodeOn("fargate"), nodeOn("i-0f")
 	unmanaged.Scope.Managed = false
 	cloud.LookupAll(t.Context(), []*fleet.Node{unmanaged}, func(*fleet.Node, fleet.VM, error) { t.Error("an unmanaged node was reported") })
 	if calls := a.Calls(""); len(calls) != 0 {
@@ -221,7 +221,7 @@ func TestASurveyAsksInBatchesAboutManagedNodesOnly(t *testing.T) {
 	}
 
 	ids := a.Group(2).Instances()
-	nodes := []*fleet.Node{nodeOn(ids[0]), odd, unmanaged}
+	nodes := []*fleet.Node{nodeOn(ids[0]), invalid, unmanaged}
 	for k := range 60 {
 		nodes = append(nodes, nodeOn(fmt.Sprintf("i-%017d", k)))
 	}
@@ -243,7 +243,7 @@ func TestASurveyAsksInBatchesAboutManagedNodesOnly(t *testing.T) {
 	}
 }
 
-func TestLookingInTheWrongPlaceIsNeverGone(t *testing.T) {
+func TestTheWrongAccountOrRegionIsNotReportedAsGone(t *testing.T) {
 	a, cloud := start(t)
 	ready := nodeOn("i-0a")
 	ready.Ready = true
@@ -274,7 +274,7 @@ func TestRegionAndEndpointNeedNoVariables(t *testing.T) {
 	must(t, fresh().Complete(t.Context(), hook))
 }
 
-func TestErrorsAreTypedAndObserved(t *testing.T) {
+func TestErrorsAreClassifiedAndObserved(t *testing.T) {
 	a, _ := start(t)
 	for _, tt := range []struct {
 		asg.Failure

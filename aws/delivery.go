@@ -13,27 +13,27 @@ import (
 )
 
 const (
-	// maxHooks keeps the ledger well within a ConfigMap. More wait on the queue.
+	// maxHooks keeps the ledger small enough for a ConfigMap. Further hooks stay on the queue.
 	maxHooks = 1000
-	// optionalWait is how long a notice waits for a lookup that it can do without.
-	optionalWait = 2 * time.Second
+	// optionalLookupTimeout is how long a notice waits for a look-up that it does not depend on.
+	optionalLookupTimeout = 2 * time.Second
 )
 
-// delivery is one reading of one message. It decides which of the instances
-// named are ours, and stores what is said about those.
+// delivery handles one receipt of one message. It decides which of the instances that the
+// message names are ours, and stores their notices and lifecycle actions.
 type delivery struct {
 	*Queue
-	region *region
-	log    logrus.FieldLogger
-	now    time.Time
-	again  bool // the message has been received before
+	region      *region
+	log         logrus.FieldLogger
+	now         time.Time
+	redelivered bool // the message has been received before
 
 	cluster   fleet.Snapshot
 	nodes     map[string]*fleet.Node // by instance id; those named that pass FILTERS
-	instances map[string]instance    // EC2's word on those nodes
+	instances map[string]instance    // EC2's descriptions of those nodes
 }
 
-func (d *delivery) take(ctx context.Context, body string, sent time.Time) (result, error) {
+func (d *delivery) process(ctx context.Context, body string, sent time.Time) (result, error) {
 	reports, err := parseMessage(body, sent)
 	if err != nil {
 		d.log.WithError(err).Warn("Deleting a malformed message")
@@ -44,7 +44,7 @@ func (d *delivery) take(ctx context.Context, body string, sent time.Time) (resul
 		return ignored, nil
 	}
 	if slices.ContainsFunc(reports, report.urgent) {
-		ctx = fleet.WithPriority(ctx, fleet.Urgent) // and it does not wait for a worker
+		ctx = fleet.WithPriority(ctx, fleet.Urgent) // an urgent notice does not wait for a worker
 	} else {
 		select {
 		case d.busy <- struct{}{}:
@@ -55,10 +55,10 @@ func (d *delivery) take(ctx context.Context, body string, sent time.Time) (resul
 			return failed, ctx.Err()
 		}
 	}
-	if err := d.identify(ctx, reports); err != nil {
+	if err := d.findInstances(ctx, reports); err != nil {
 		return failed, err
 	}
-	// One instance's failure must not keep the next from its notice.
+	// A failure for one instance must not stop the notices of the others.
 	results, errs := make([]result, len(reports)), make([]error, len(reports))
 	for k, r := range reports {
 		results[k], errs[k] = d.apply(ctx, r)
@@ -71,8 +71,8 @@ func (d *delivery) take(ctx context.Context, body string, sent time.Time) (resul
 	return ignored, nil
 }
 
-// identify finds the Nodes and the instances that the reports are about.
-func (d *delivery) identify(ctx context.Context, reports []report) error {
+// findInstances finds the Nodes and the instances that the reports are about.
+func (d *delivery) findInstances(ctx context.Context, reports []report) error {
 	named := make(map[string]bool, len(reports))
 	for _, r := range reports {
 		named[r.instance] = true
@@ -80,17 +80,17 @@ func (d *delivery) identify(ctx context.Context, reports []report) error {
 	d.cluster, d.nodes = d.store.Snapshot(), map[string]*fleet.Node{}
 	var ids []string
 	for _, n := range d.cluster.Nodes {
-		// An instance that joined twice has left its older Node behind.
+		// An instance that joined the cluster twice has two Nodes. Use the newer one.
 		if other := d.nodes[n.InstanceID]; named[n.InstanceID] && n.Scope.Filtered && (other == nil || n.Created.After(other.Created)) {
 			d.nodes[n.InstanceID] = n
 			ids = append(ids, n.InstanceID)
 		}
 	}
 
-	needTags := d.opts.CheckTag && !d.owed(reports[0])
+	needTags := d.opts.CheckTag && !d.isOurTerminateHook(reports[0])
 	if !needTags {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, optionalWait)
+		ctx, cancel = context.WithTimeout(ctx, optionalLookupTimeout)
 		defer cancel()
 	}
 	var err error
@@ -100,9 +100,9 @@ func (d *delivery) identify(ctx context.Context, reports []report) error {
 	return nil
 }
 
-// owed reports whether this is a terminate hook for an instance that we have
-// terminated or answered for, whatever has become of its Node or its tags.
-func (d *delivery) owed(r report) bool {
+// isOurTerminateHook reports whether this is a terminate hook for an instance that the ledger
+// records as ours. Such a hook is stored even if the Node or the tag no longer exists.
+func (d *delivery) isOurTerminateHook(r report) bool {
 	l := &d.cluster.Ledger
 	return r.hook != nil && !r.hook.Launch &&
 		(slices.ContainsFunc(l.Replacements, func(old fleet.Replacement) bool { return old.Instance == r.instance }) ||
@@ -116,18 +116,18 @@ func (d *delivery) apply(ctx context.Context, r report) (result, error) {
 	}
 	n := d.nodes[r.instance]
 	switch {
-	case d.owed(r):
+	case d.isOurTerminateHook(r):
 	case n == nil:
-		return d.notOurs(log, r, "no node that passes FILTERS runs on the instance"), nil
+		return d.handleUnknown(log, r, "no node that passes FILTERS runs on the instance"), nil
 	case d.opts.CheckTag && !slices.Contains(d.instances[r.instance].tags, d.opts.ManagedTag):
-		return d.notOurs(log, r, "the instance lacks the tag "+d.opts.ManagedTag), nil
+		return d.handleUnknown(log, r, "the instance lacks the tag "+d.opts.ManagedTag), nil
 	}
 	if d.outOfDate(r, n) {
 		log.Info("Ignoring a notice that has ended, or is from before the instance's last start")
 		return ignored, nil
 	}
 
-	// The notice goes first, so that trouble with the ledger never delays a drain.
+	// Store the notice first, so that a problem with the ledger never delays a drain.
 	if n != nil && r.notice != nil {
 		log = log.WithField("node", n.Name)
 		if err := d.storeNotice(ctx, n.Name, r); err != nil {
@@ -140,14 +140,14 @@ func (d *delivery) apply(ctx context.Context, r report) (result, error) {
 			return failed, err
 		}
 	}
-	log.Log(d.level(), "Stored what the queue says of an instance")
+	log.Log(d.level(), "Stored a notice or a lifecycle action from the queue")
 	return stored, nil
 }
 
-func (d *delivery) notOurs(log *logrus.Entry, r report, why string) result {
-	unsure := d.cluster.Stale || r.hook != nil && d.cluster.Ledger.Damage != ""
+func (d *delivery) handleUnknown(log *logrus.Entry, r report, why string) result {
+	cacheUnreliable := d.cluster.Stale || r.hook != nil && d.cluster.Ledger.Damage != ""
 	joining := r.hook != nil && r.hook.Launch && d.now.Sub(r.issued) < fleet.LaunchHookLife
-	if d.opts.DeleteIfNodeNotFound && !unsure && !joining {
+	if d.opts.DeleteIfNodeNotFound && !cacheUnreliable && !joining {
 		log.Info("Dropping a message: " + why)
 		return dropped
 	}
@@ -155,16 +155,16 @@ func (d *delivery) notOurs(log *logrus.Entry, r report, why string) result {
 	return left
 }
 
-// level keeps a message that comes back for days from filling the log.
+// level logs a redelivery at debug level, because a message can come back for days.
 func (d *delivery) level() logrus.Level {
-	if d.again {
+	if d.redelivered {
 		return logrus.DebugLevel
 	}
 	return logrus.InfoLevel
 }
 
-// outOfDate reports whether a notice is over before it is stored. Launch hooks
-// and cancellations can do no harm, however late.
+// outOfDate reports whether a notice has ended, or is from before the instance's last start.
+// Launch hooks and cancellations are never out of date, because late ones do no harm.
 func (d *delivery) outOfDate(r report, n *fleet.Node) bool {
 	if r.notice == nil || r.notice.Cancelled {
 		return false
@@ -173,12 +173,12 @@ func (d *delivery) outOfDate(r report, n *fleet.Node) bool {
 	if started.IsZero() && n != nil && !n.State.VM.Assumed {
 		started = n.State.VM.Started
 	}
-	return forgettable(*r.notice, d.now) || r.issued.Before(started.Truncate(time.Second))
+	return canBeDropped(*r.notice, d.now) || r.issued.Before(started.Truncate(time.Second))
 }
 
 func (d *delivery) storeNotice(ctx context.Context, node string, r report) error {
 	err := d.store.UpdateNotices(ctx, node, fleet.QueueNotices, func(n *fleet.Node, old []fleet.Notice) []fleet.Notice {
-		if n.InstanceID != r.instance { // another machine has taken the name
+		if n.InstanceID != r.instance { // the Node's name now belongs to another instance
 			return old
 		}
 		return withNotice(n, old, *r.notice, d.now)
@@ -202,7 +202,7 @@ func (d *delivery) storeHook(ctx context.Context, n *fleet.Node, hook fleet.Hook
 		}
 	})
 	if err == nil && !kept {
-		err = fmt.Errorf("the limit of %d owed actions is reached", maxHooks)
+		err = fmt.Errorf("the limit of %d pending lifecycle actions is reached", maxHooks)
 	}
 	if err != nil {
 		return fmt.Errorf("store the lifecycle action of instance %s: %w", hook.Instance, err)

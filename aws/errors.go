@@ -12,16 +12,16 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// typed adds to an error of the SDK the error of package fleet that it means.
-func typed(err error) error {
-	if meaning := meaningOf(err); meaning != nil {
-		return fmt.Errorf("%w: %w", meaning, err)
+// classify wraps an error of the SDK in the matching error of package fleet.
+func classify(err error) error {
+	if kind := fleetErrorOf(err); kind != nil {
+		return fmt.Errorf("%w: %w", kind, err)
 	}
 	return err
 }
 
-// meaningOf returns nil for whatever leaves the outcome unknown.
-func meaningOf(err error) error {
+// fleetErrorOf returns nil if the outcome of the request is unknown.
+func fleetErrorOf(err error) error {
 	api, ok := errors.AsType[smithy.APIError](err)
 	if !ok {
 		return nil
@@ -37,7 +37,7 @@ func meaningOf(err error) error {
 		"ScalingActivityInProgress", "Throttling", "ThrottlingException":
 		return fleet.ErrRateLimited
 	case "ValidationError":
-		if actionIsOver(api.ErrorMessage()) {
+		if actionHasEnded(api.ErrorMessage()) {
 			return fleet.ErrGone
 		}
 	}
@@ -50,9 +50,9 @@ func meaningOf(err error) error {
 	return nil
 }
 
-// actionIsOver recognises a lifecycle action that has ended, or whose hook or
+// actionHasEnded recognises a lifecycle action that has ended, or whose hook or
 // group has been deleted. Auto Scaling has no error code for these.
-func actionIsOver(message string) bool {
+func actionHasEnded(message string) bool {
 	message = strings.ToLower(message)
 	return strings.Contains(message, "no active lifecycle action") ||
 		strings.Contains(message, "no lifecycle hook found") ||

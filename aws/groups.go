@@ -14,8 +14,8 @@ import (
 // group is what we keep of an Auto Scaling group.
 type group struct {
 	size int
-	// halted says why it would not replace an instance now; "" if it would.
-	halted string
+	// cannotLaunch says why it would not replace an instance now; "" if it would.
+	cannotLaunch string
 }
 
 // GroupSize returns the desired capacity of a fleet.VM's Group.
@@ -47,11 +47,11 @@ func (r *region) group(ctx context.Context, name string) (group, error) {
 	g := group{size: int(sdk.ToInt32(full.DesiredCapacity))}
 	for _, process := range full.SuspendedProcesses {
 		if sdk.ToString(process.ProcessName) == "Launch" {
-			g.halted = "its Launch process is suspended"
+			g.cannotLaunch = "its Launch process is suspended"
 		}
 	}
 	if strings.HasPrefix(sdk.ToString(full.Status), "Delete") {
-		g.halted = "it is being deleted"
+		g.cannotLaunch = "it is being deleted"
 	}
 	return g, nil
 }

@@ -25,7 +25,7 @@ func (c *Cloud) Heartbeat(ctx context.Context, hook fleet.Hook) error {
 	return nil
 }
 
-// Complete lets the launch or the termination go on.
+// Complete lets the launch or the termination continue.
 func (c *Cloud) Complete(ctx context.Context, hook fleet.Hook) error {
 	r, err := c.region(ctx, hook.Region)
 	if err == nil {
@@ -41,7 +41,7 @@ func (c *Cloud) Complete(ctx context.Context, hook fleet.Hook) error {
 	return nil
 }
 
-// token may be left out, but not sent empty.
+// token returns nil for an empty token, because AWS accepts a missing token but not an empty one.
 func token(hook fleet.Hook) *string {
 	if hook.Token == "" {
 		return nil

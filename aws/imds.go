@@ -38,7 +38,7 @@ func newMetadataClient() (*imds.Client, error) {
 	}
 	cfg := sdk.Config{
 		ConfigSources: []any{env},
-		Retryer:       retryOnce, // which also renews a token that was turned down
+		Retryer:       retryOnce, // the retry also renews a token that was rejected
 		// A transport of its own, because HTTP_PROXY must not apply.
 		HTTPClient: &http.Client{
 			Transport:     &http.Transport{},
@@ -52,9 +52,9 @@ func newMetadataClient() (*imds.Client, error) {
 // poller reads one key at intervals.
 type poller struct {
 	key
-	client   func() (*imds.Client, error)
-	standing []fleet.Notice
-	absent   bool // the last poll found that the key does not exist
+	client  func() (*imds.Client, error)
+	notices []fleet.Notice
+	absent  bool // the last poll found that the key does not exist
 }
 
 func (p *poller) watch(ctx context.Context, report func([]fleet.Notice, error)) {
@@ -69,23 +69,23 @@ func (p *poller) poll(ctx context.Context) ([]fleet.Notice, error) {
 	p.absent = false
 	body, err := p.get(ctx, p.path)
 	if statusOf(err) == http.StatusNotFound {
-		// 404 means "no notice" only from a server that has the instance's other keys.
+		// A 404 means "no notice" only if the server does return the instance's other keys.
 		if !wasAbsent {
 			if _, err := p.get(ctx, "instance-id"); err != nil {
 				return nil, err
 			}
 		}
-		p.standing, p.absent = nil, true
+		p.notices, p.absent = nil, true
 		return nil, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	notices, err := p.parse(p.standing, body)
+	notices, err := p.parse(p.notices, body)
 	if err != nil {
-		return nil, fmt.Errorf("make sense of instance metadata %s: %w", p.path, err)
+		return nil, fmt.Errorf("parse instance metadata %s: %w", p.path, err)
 	}
-	p.standing = notices
+	p.notices = notices
 	return notices, nil
 }
 

@@ -37,14 +37,14 @@ func parseSpot(before []fleet.Notice, body []byte) ([]fleet.Notice, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A drain is already counting on the first deadline, so it never moves later.
-	for _, c := range before {
-		deadline = fleet.Earliest(deadline, c.Deadline)
+	// A drain has been planned for the first deadline, so never move the deadline later.
+	for _, notice := range before {
+		deadline = fleet.Earliest(deadline, notice.Deadline)
 	}
 	return []fleet.Notice{spotNotice(spotFeed, fleet.SourceIMDS, action.Action, deadline)}, nil
 }
 
-// parseRebalance yields a notice without a deadline, which stands while the key does.
+// parseRebalance returns a notice without a deadline. It ends when the key is removed.
 func parseRebalance(_ []fleet.Notice, body []byte) ([]fleet.Notice, error) {
 	var recommendation struct{ NoticeTime string }
 	if err := json.Unmarshal(body, &recommendation); err != nil {
@@ -63,30 +63,30 @@ func parseScheduled(_ []fleet.Notice, body []byte) ([]fleet.Notice, error) {
 	}
 	var notices []fleet.Notice
 	for _, e := range events {
-		if eventIsOver(e.State, e.Description) {
+		if eventHasEnded(e.State, e.Description) {
 			continue
 		}
-		id := clip(cmp.Or(e.EventID, e.Code))
-		c, err := scheduledNotice(scheduledFeed+"/"+id, fleet.SourceIMDS, e.Code, e.NotBefore, e.NotAfter)
+		id := truncate(cmp.Or(e.EventID, e.Code))
+		notice, err := scheduledNotice(scheduledFeed+"/"+id, fleet.SourceIMDS, e.Code, e.NotBefore, e.NotAfter)
 		if err != nil {
 			return nil, fmt.Errorf("event %q: %w", id, err)
 		}
-		notices = append(notices, c)
+		notices = append(notices, notice)
 	}
 	return notices, nil
 }
 
-// eventIsOver reads the state, and the mark that EC2 puts before the description.
-func eventIsOver(state, description string) bool {
-	for _, word := range []string{"completed", "canceled", "cancelled"} {
-		if strings.EqualFold(state, word) || strings.HasPrefix(strings.ToLower(description), "["+word+"]") {
+// eventHasEnded reads the state, and the prefix such as "[Completed]" that EC2 adds to the description.
+func eventHasEnded(state, description string) bool {
+	for _, ended := range []string{"completed", "canceled", "cancelled"} {
+		if strings.EqualFold(state, ended) || strings.HasPrefix(strings.ToLower(description), "["+ended+"]") {
 			return true
 		}
 	}
 	return false
 }
 
-// parseLifecycle yields a notice when the group is about to terminate the
+// parseLifecycle returns a notice when the group is about to terminate the
 // instance, or to put it back into a warm pool.
 func parseLifecycle(_ []fleet.Notice, body []byte) ([]fleet.Notice, error) {
 	switch state := strings.TrimSpace(string(body)); state {
@@ -95,6 +95,6 @@ func parseLifecycle(_ []fleet.Notice, body []byte) ([]fleet.Notice, error) {
 	case "Terminated", "Warmed:Terminated", "Warmed:Stopped", "Warmed:Hibernated", "Warmed:Running":
 		return []fleet.Notice{{ID: lifecycleFeed, Kind: fleet.ASGLifecycle, Source: fleet.SourceIMDS, Detail: state}}, nil
 	default:
-		return nil, fmt.Errorf("%q is not a lifecycle state", clip(state))
+		return nil, fmt.Errorf("%q is not a lifecycle state", truncate(state))
 	}
 }

@@ -55,7 +55,7 @@ func watch(t *testing.T, url, name string) func() ([]fleet.Notice, error) {
 	}
 }
 
-// answer skips the timeouts of a busy machine.
+// answer returns the next report that is not an error, because a busy machine causes timeouts.
 func answer(t *testing.T, next func() ([]fleet.Notice, error)) []fleet.Notice {
 	t.Helper()
 	for tries := 1; ; tries++ {
@@ -99,7 +99,7 @@ func TestFeedsReadAWSsOwnMock(t *testing.T) {
 	}
 }
 
-func TestASpotDeadlineDoesNotSlide(t *testing.T) {
+func TestASpotDeadlineNeverMovesLater(t *testing.T) {
 	next := watch(t, asg.Metadata(t, "spot"), "spot")
 	first := answer(t, next)
 	for range 3 { // the mock's time moves on each second
@@ -125,7 +125,7 @@ func pollOnce(t *testing.T, k key, answers map[string]string) ([]fleet.Notice, e
 	return (&poller{client: sync.OnceValues(newMetadataClient), key: k}).poll(t.Context())
 }
 
-func TestAFailingReadIsNeverNoNotice(t *testing.T) {
+func TestAFailedReadIsReportedAsAnError(t *testing.T) {
 	for _, k := range keys {
 		for name, answers := range map[string]map[string]string{
 			"no IMDSv2":       {"instance-id": "200 i-0a"},

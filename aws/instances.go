@@ -23,7 +23,7 @@ const (
 	groupTag = "aws:autoscaling:groupName"
 )
 
-// instance is what we keep of EC2's and Auto Scaling's words on one machine.
+// instance is what we keep of EC2's and Auto Scaling's descriptions of one instance.
 type instance struct {
 	id       string
 	state    ec2types.InstanceStateName
@@ -37,9 +37,9 @@ type instance struct {
 
 func (i instance) terminated() bool { return i.state == ec2types.InstanceStateNameTerminated }
 
-// leaving reports whether a termination has begun. An instance that waits on a
+// terminating reports whether a termination has begun. An instance that waits on a
 // hook is still "running" to EC2.
-func (i instance) leaving() bool {
+func (i instance) terminating() bool {
 	switch i.lifecycle {
 	case "Terminating", "Terminating:Wait", "Terminating:Proceed", "Terminated":
 		return true
@@ -47,15 +47,14 @@ func (i instance) leaving() bool {
 	return i.terminated() || i.state == ec2types.InstanceStateNameShuttingDown
 }
 
-// counted reports whether its group would miss it: one on standby, in a warm
-// pool, retained or being detached is not replaced.
-func (i instance) counted() bool {
+// groupReplacesIt is false for an instance on standby, in a warm pool, retained or being detached.
+func (i instance) groupReplacesIt() bool {
 	inService := i.lifecycle == "" || i.lifecycle == "InService" || strings.HasPrefix(i.lifecycle, "Pending")
-	return i.group != "" && (inService || i.leaving())
+	return i.group != "" && (inService || i.terminating())
 }
 
-// describe asks EC2 about instances. Those that it does not know are left out:
-// a filter, unlike a list of ids, does not fail on them.
+// describe asks EC2 about instances, and leaves out those that EC2 does not know. It uses a
+// filter, because a request with a list of ids fails if one is unknown.
 func (r *region) describe(ctx context.Context, ids []string) (map[string]instance, error) {
 	found := make(map[string]instance, len(ids))
 	for batch := range slices.Chunk(ids, batchSize) {
@@ -95,9 +94,9 @@ func trimInstance(full *ec2types.Instance) instance {
 	return i
 }
 
-// inspect is describe for one batch, with each instance's state in its group.
-// A role that may not read that still has the group's tag to go by.
-func (r *region) inspect(ctx context.Context, ids []string) (map[string]instance, error) {
+// describeWithLifecycle is describe for one batch, plus each instance's state in its group. If
+// the role may not read that state, only the group's tag is used.
+func (r *region) describeWithLifecycle(ctx context.Context, ids []string) (map[string]instance, error) {
 	found, err := r.describe(ctx, ids)
 	if err != nil {
 		return nil, err
@@ -131,10 +130,10 @@ func (r *region) addLifecycles(ctx context.Context, instances map[string]instanc
 	return nil
 }
 
-// pick returns a node's instance from those found, or says why there is none.
-// EC2 lists a terminated instance for about an hour, so one that is missing
-// while its kubelet answers is not gone: we are looking in the wrong place.
-func (r *region) pick(found map[string]instance, n *fleet.Node, at place) (instance, error) {
+// instanceOf returns a node's instance from those found, or says why there is none. EC2 lists a
+// terminated instance for about an hour, so a missing instance whose Node is Ready means that we
+// asked in the wrong account or region.
+func (r *region) instanceOf(found map[string]instance, n *fleet.Node, at location) (instance, error) {
 	i, listed := found[at.instance]
 	switch {
 	case listed && i.terminated():
@@ -150,11 +149,10 @@ func (r *region) pick(found map[string]instance, n *fleet.Node, at place) (insta
 	return i, fmt.Errorf("instance %s: %w", at.instance, fleet.ErrGone)
 }
 
-// instanceAt is inspect and pick for one node.
-func (r *region) instanceAt(ctx context.Context, n *fleet.Node, at place) (instance, error) {
-	found, err := r.inspect(ctx, []string{at.instance})
+func (r *region) lookupInstance(ctx context.Context, n *fleet.Node, at location) (instance, error) {
+	found, err := r.describeWithLifecycle(ctx, []string{at.instance})
 	if err != nil {
 		return instance{}, err
 	}
-	return r.pick(found, n, at)
+	return r.instanceOf(found, n, at)
 }

@@ -13,26 +13,25 @@ import (
 // Lookup returns the node's instance. On AWS a replacement has another id and
 // another Node, so it is never returned in its place.
 func (c *Cloud) Lookup(ctx context.Context, n *fleet.Node) (vm fleet.VM, err error) {
-	c.survey(ctx, []*fleet.Node{n}, func(_ *fleet.Node, found fleet.VM, failure error) { vm, err = found, failure })
+	c.lookupNodes(ctx, []*fleet.Node{n}, func(_ *fleet.Node, found fleet.VM, failure error) { vm, err = found, failure })
 	return vm, err
 }
 
-// LookupAll looks up the managed nodes, and no others: a cluster without any needs
-// no credentials.
+// LookupAll looks up only the managed nodes, so that a cluster without any needs no credentials.
 func (c *Cloud) LookupAll(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
-	c.survey(ctx, slices.DeleteFunc(slices.Clone(nodes), func(n *fleet.Node) bool { return !n.Scope.Managed }), found)
+	c.lookupNodes(ctx, slices.DeleteFunc(slices.Clone(nodes), func(n *fleet.Node) bool { return !n.Scope.Managed }), found)
 }
 
 // target is a node whose providerID has been read.
 type target struct {
 	node *fleet.Node
-	at   place
+	at   location
 }
 
-func (c *Cloud) survey(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
+func (c *Cloud) lookupNodes(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
 	byRegion := map[string][]target{}
 	for _, n := range nodes {
-		at, err := locate(n)
+		at, err := parseProviderID(n)
 		if err != nil {
 			found(n, fleet.VM{}, err)
 			continue
@@ -41,11 +40,11 @@ func (c *Cloud) survey(ctx context.Context, nodes []*fleet.Node, found func(*fle
 	}
 	for name, targets := range byRegion {
 		r, err := c.region(ctx, name)
-		s := surveyor{region: r, replaces: map[string]bool{}}
+		l := regionLookup{region: r, replaces: map[string]bool{}}
 		for batch := range slices.Chunk(targets, batchSize) {
-			// What failed one batch would fail the next, perhaps slowly.
+			// After one batch has failed, skip the others. They would fail too, perhaps slowly.
 			if err == nil {
-				err = s.batch(ctx, batch, found)
+				err = l.batch(ctx, batch, found)
 			}
 			if err != nil {
 				for _, t := range batch {
@@ -56,61 +55,61 @@ func (c *Cloud) survey(ctx context.Context, nodes []*fleet.Node, found func(*fle
 	}
 }
 
-// surveyor asks about each group once in a survey.
-type surveyor struct {
+// regionLookup looks up the instances of one region, and asks about each group only once.
+type regionLookup struct {
 	*region
 	replaces map[string]bool // by the group's name
 }
 
 // batch reports every target, or fails and reports none.
-func (s surveyor) batch(ctx context.Context, targets []target, found func(*fleet.Node, fleet.VM, error)) error {
+func (l regionLookup) batch(ctx context.Context, targets []target, found func(*fleet.Node, fleet.VM, error)) error {
 	ids := make([]string, len(targets))
 	for k, t := range targets {
 		ids[k] = t.at.instance
 	}
-	instances, err := s.inspect(ctx, ids)
+	instances, err := l.describeWithLifecycle(ctx, ids)
 	if err != nil {
 		return err
 	}
 	for _, i := range instances {
-		if err := s.learnGroup(ctx, i); err != nil {
+		if err := l.lookupGroup(ctx, i); err != nil {
 			return err
 		}
 	}
 	for _, t := range targets {
-		if i, err := s.pick(instances, t.node, t.at); err != nil {
+		if i, err := l.instanceOf(instances, t.node, t.at); err != nil {
 			found(t.node, fleet.VM{}, err)
 		} else {
-			found(t.node, s.vm(i), nil)
+			found(t.node, l.vm(i), nil)
 		}
 	}
 	return nil
 }
 
-func (s surveyor) learnGroup(ctx context.Context, i instance) error {
-	if _, known := s.replaces[i.group]; known || !i.counted() || i.terminated() {
+func (l regionLookup) lookupGroup(ctx context.Context, i instance) error {
+	if _, known := l.replaces[i.group]; known || !i.groupReplacesIt() || i.terminated() {
 		return nil
 	}
-	g, err := s.group(ctx, i.group)
+	g, err := l.group(ctx, i.group)
 	gone := errors.Is(err, fleet.ErrGone)
-	// A role that may not read groups takes the instance's tag at its word.
+	// If the role may not read groups, trust the instance's tag.
 	if err != nil && !gone && !errors.Is(err, fleet.ErrDenied) {
 		return err
 	}
-	s.replaces[i.group] = !gone && g.halted == ""
+	l.replaces[i.group] = !gone && g.cannotLaunch == ""
 	return nil
 }
 
-func (s surveyor) vm(i instance) fleet.VM {
+func (l regionLookup) vm(i instance) fleet.VM {
 	vm := fleet.VM{
 		ID: i.id, Started: i.launched,
-		Running: i.state == ec2types.InstanceStateNameRunning && !i.leaving(),
+		Running: i.state == ec2types.InstanceStateNameRunning && !i.terminating(),
 	}
 	if i.spot {
 		vm.Class = fleet.Spot
 	}
-	if i.counted() && s.replaces[i.group] {
-		vm.Group = s.name + "/" + i.group
+	if i.groupReplacesIt() && l.replaces[i.group] {
+		vm.Group = l.name + "/" + i.group
 	}
 	return vm
 }

@@ -12,12 +12,12 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// A queue never says that a notice has ended, so each has a stated life.
+// A queue never says that a notice has ended, so each notice ends after a fixed time.
 const (
 	rebalanceLife   = 24 * time.Hour
 	stateChangeLife = time.Hour
-	// maxRetention is the longest that SQS keeps a message, and so how long an
-	// earlier word on an event can still turn up.
+	// maxRetention is the longest that SQS keeps a message, so an older message about an event can
+	// arrive for this long.
 	maxRetention = 14 * 24 * time.Hour
 )
 
@@ -45,15 +45,15 @@ type envelope struct {
 	// SNS
 	Type    string
 	Message string
-	// Straight from Auto Scaling
+	// Sent directly by Auto Scaling
 	lifecycleAction
 	Event string
 
 	Time string
 }
 
-// parseMessage reads the body of a message that reached the queue at sent. One
-// that is well formed but asks nothing of us yields no reports.
+// parseMessage reads the body of a message that reached the queue at the time sent. A valid
+// message that needs no action gives no reports.
 func parseMessage(body string, sent time.Time) ([]report, error) {
 	e, err := unwrap(body)
 	if err != nil {
@@ -72,7 +72,7 @@ func parseMessage(body string, sent time.Time) ([]report, error) {
 	for k := range reports {
 		r := &reports[k]
 		if !isInstanceID(r.instance) {
-			return nil, fmt.Errorf("%q is not an instance id", clip(r.instance))
+			return nil, fmt.Errorf("%q is not an instance id", truncate(r.instance))
 		}
 		r.issued = issued
 		if r.notice != nil {
@@ -121,7 +121,7 @@ func (e *envelope) reports(issued time.Time) ([]report, error) {
 
 func (e *envelope) decodeDetail(into any) error {
 	if err := json.Unmarshal(e.Detail, into); err != nil {
-		return fmt.Errorf("the detail of %q: %w", clip(e.DetailType), err)
+		return fmt.Errorf("the detail of %q: %w", truncate(e.DetailType), err)
 	}
 	return nil
 }
@@ -143,29 +143,29 @@ func ec2Reports(e *envelope, issued time.Time) ([]report, error) {
 	if err := e.decodeDetail(&detail); err != nil {
 		return nil, err
 	}
-	// Duplicates share their time; the next stop of a restarted instance does not.
+	// The time is part of the ID, because duplicates have the same time and a later event does not.
 	at := "/" + strconv.FormatInt(issued.Unix(), 10)
-	var c fleet.Notice
+	var notice fleet.Notice
 	switch e.DetailType {
 	case spot:
 		deadline := issued.Add(spotWarning)
-		if detail.Action == "hibernate" { // which begins at once
+		if detail.Action == "hibernate" { // hibernation begins at once
 			deadline = issued
 		}
-		c = spotNotice("spot"+at, fleet.SourceSQS, detail.Action, deadline)
+		notice = spotNotice("spot"+at, fleet.SourceSQS, detail.Action, deadline)
 	case rebalance:
-		c = fleet.Notice{ID: "rebalance" + at, Kind: fleet.Rebalance, Ends: issued.Add(rebalanceLife)}
+		notice = fleet.Notice{ID: "rebalance" + at, Kind: fleet.Rebalance, Ends: issued.Add(rebalanceLife)}
 	default:
 		switch detail.State {
 		case "pending", "running":
 			return nil, nil
 		case "stopping", "stopped", "shutting-down", "terminated":
-			c = fleet.Notice{ID: detail.State + at, Kind: fleet.StateChange, Detail: detail.State, Ends: issued.Add(stateChangeLife)}
+			notice = fleet.Notice{ID: detail.State + at, Kind: fleet.StateChange, Detail: detail.State, Ends: issued.Add(stateChangeLife)}
 		default:
-			return nil, fmt.Errorf("%q is not a state of an instance", clip(detail.State))
+			return nil, fmt.Errorf("%q is not a state of an instance", truncate(detail.State))
 		}
 	}
-	return []report{{instance: detail.Instance, notice: &c}}, nil
+	return []report{{instance: detail.Instance, notice: &notice}}, nil
 }
 
 type lifecycleAction struct {
@@ -187,10 +187,10 @@ func (a lifecycleAction) reports(issued time.Time) ([]report, error) {
 	case "autoscaling:EC2_INSTANCE_TERMINATING":
 		r.notice = &fleet.Notice{
 			ID: "hook/" + cmp.Or(hook.Token, hook.Name), Kind: fleet.ASGLifecycle,
-			Detail: clip("hook " + hook.Name + " of group " + hook.Group), Ends: issued.Add(fleet.HookLife),
+			Detail: truncate("hook " + hook.Name + " of group " + hook.Group), Ends: issued.Add(fleet.HookLife),
 		}
 	default:
-		return nil, fmt.Errorf("%q is not a lifecycle transition", clip(a.LifecycleTransition))
+		return nil, fmt.Errorf("%q is not a lifecycle transition", truncate(a.LifecycleTransition))
 	}
 	if hook.Group == "" || hook.Name == "" {
 		return nil, errors.New("a lifecycle action lacks its group or its hook")

@@ -24,8 +24,8 @@ type healthEntity struct {
 	Status      string
 }
 
-// healthReports yields a report for each instance that the event names. Long
-// lists come in pages, so an instance that is missing has not been let off.
+// healthReports returns a report for each instance that the event names. A long list is split
+// over several messages, so a missing instance does not mean that its event is cancelled.
 func healthReports(e *envelope, issued time.Time) ([]report, error) {
 	var event healthEvent
 	if err := e.decodeDetail(&event); err != nil {
@@ -49,11 +49,11 @@ func healthReports(e *envelope, issued time.Time) ([]report, error) {
 		if !isInstanceID(id) {
 			continue // a volume, a host, a reservation
 		}
-		c, err := event.notice(entity, issued)
+		notice, err := event.notice(entity, issued)
 		if err != nil {
 			return nil, fmt.Errorf("a Health event: %w", err)
 		}
-		reports = append(reports, report{instance: id, notice: &c})
+		reports = append(reports, report{instance: id, notice: &notice})
 	}
 	return reports, nil
 }
@@ -61,7 +61,7 @@ func healthReports(e *envelope, issued time.Time) ([]report, error) {
 func (e *healthEvent) notice(entity healthEntity, issued time.Time) (fleet.Notice, error) {
 	if strings.EqualFold(e.StatusCode, "closed") || strings.EqualFold(entity.Status, "resolved") {
 		return fleet.Notice{
-			ID: e.EventARN, Kind: fleet.ScheduledEvent, Detail: clip(e.EventTypeCode),
+			ID: e.EventARN, Kind: fleet.ScheduledEvent, Detail: truncate(e.EventTypeCode),
 			Cancelled: true, Ends: issued.Add(maxRetention),
 		}, nil
 	}

@@ -21,13 +21,13 @@ func at(text string) time.Time {
 	return t
 }
 
-func bridged(source, detailType, detail string) string {
+func eventBridge(source, detailType, detail string) string {
 	return fmt.Sprintf(`{"version":"0","id":"7bf73129","detail-type":%q,"source":%q,"account":"123456789012",
 		"time":"2027-03-01T10:00:00Z","region":"eu-west-1","resources":["i-0c"],"detail":%s}`, detailType, source, detail)
 }
 
 func healthBody(fields string) string {
-	return bridged("aws.health", "AWS Health Event",
+	return eventBridge("aws.health", "AWS Health Event",
 		`{"eventArn":"arn:e","service":"EC2","eventTypeCategory":"scheduledChange","eventTypeCode":"RETIRE",`+fields+`}`)
 }
 
@@ -38,12 +38,12 @@ func hookFields(transition string) string {
 
 func TestEveryFormOfMessageIsRead(t *testing.T) {
 	issued, sent := at("2027-03-01T10:00:00Z"), at("2027-03-01T10:00:07Z")
-	about := func(instance string, c fleet.Notice) report {
-		c.Source, c.Issued = fleet.SourceSQS, issued
-		return report{instance: instance, issued: issued, notice: &c}
+	about := func(instance string, notice fleet.Notice) report {
+		notice.Source, notice.Issued = fleet.SourceSQS, issued
+		return report{instance: instance, issued: issued, notice: &notice}
 	}
 	state := func(name string) string {
-		return bridged("aws.ec2", "EC2 Instance State-change Notification", `{"instance-id":"i-0a","state":"`+name+`"}`)
+		return eventBridge("aws.ec2", "EC2 Instance State-change Notification", `{"instance-id":"i-0a","state":"`+name+`"}`)
 	}
 	changed := func(name string) []report {
 		return []report{about("i-0a", fleet.Notice{ID: name + "/1803895200", Kind: fleet.StateChange, Detail: name, Ends: issued.Add(time.Hour)})}
@@ -51,7 +51,7 @@ func TestEveryFormOfMessageIsRead(t *testing.T) {
 	maintenance := func(instance, ends string) report {
 		return about(instance, fleet.Notice{ID: "arn:e", Kind: fleet.ScheduledEvent, Detail: "RETIRE", Deadline: at("2027-04-05T15:00:00Z"), Ends: at(ends)})
 	}
-	calledOff := func(instance string) report {
+	cancelled := func(instance string) report {
 		return about(instance, fleet.Notice{ID: "arn:e", Kind: fleet.ScheduledEvent, Detail: "RETIRE", Cancelled: true, Ends: at("2027-03-15T10:00:00Z")})
 	}
 	terminate := about("i-0a", fleet.Notice{ID: "hook/tok", Kind: fleet.ASGLifecycle, Detail: "hook drain of group web", Ends: at("2027-03-03T10:00:00Z")})
@@ -63,11 +63,11 @@ func TestEveryFormOfMessageIsRead(t *testing.T) {
 		name, body string
 		want       []report
 	}{
-		{"spot", bridged("aws.ec2", "EC2 Spot Instance Interruption Warning", `{"instance-id":"i-0a","instance-action":"stop"}`),
+		{"spot", eventBridge("aws.ec2", "EC2 Spot Instance Interruption Warning", `{"instance-id":"i-0a","instance-action":"stop"}`),
 			[]report{about("i-0a", fleet.Notice{ID: "spot/1803895200", Kind: fleet.SpotITN, Detail: "stop", Deadline: at("2027-03-01T10:02:00Z"), Ends: at("2027-03-01T10:12:00Z")})}},
-		{"hibernation gives no warning", bridged("aws.ec2", "EC2 Spot Instance Interruption Warning", `{"instance-id":"i-0a","instance-action":"hibernate"}`),
+		{"hibernation gives no warning", eventBridge("aws.ec2", "EC2 Spot Instance Interruption Warning", `{"instance-id":"i-0a","instance-action":"hibernate"}`),
 			[]report{about("i-0a", fleet.Notice{ID: "spot/1803895200", Kind: fleet.SpotITN, Detail: "hibernate", Deadline: issued, Ends: at("2027-03-01T10:10:00Z")})}},
-		{"rebalance", bridged("aws.ec2", "EC2 Instance Rebalance Recommendation", `{"instance-id":"i-0a"}`),
+		{"rebalance", eventBridge("aws.ec2", "EC2 Instance Rebalance Recommendation", `{"instance-id":"i-0a"}`),
 			[]report{about("i-0a", fleet.Notice{ID: "rebalance/1803895200", Kind: fleet.Rebalance, Ends: at("2027-03-02T10:00:00Z")})}},
 		{"stopping", state("stopping"), changed("stopping")},
 		{"stopped", state("stopped"), changed("stopped")},
@@ -81,19 +81,19 @@ func TestEveryFormOfMessageIsRead(t *testing.T) {
 			[]report{maintenance("i-0a", "2027-04-05T17:00:00Z"), maintenance("i-0b", "2027-04-05T17:00:00Z")}},
 		{"maintenance with an empty end, naming resources", healthBody(start + `,"endTime":""`), []report{maintenance("i-0c", "2027-04-05T21:00:00Z")}},
 		{"maintenance that ends as it starts", healthBody(start + `,"endTime":"2027-04-05T15:00:00Z"`), []report{maintenance("i-0c", "2027-04-05T21:00:00Z")}},
-		{"maintenance closed", healthBody(`"statusCode":"closed"`), []report{calledOff("i-0c")}},
+		{"maintenance closed", healthBody(`"statusCode":"closed"`), []report{cancelled("i-0c")}},
 		{"maintenance resolved for one", healthBody(start + `,"affectedEntities":[{"entityValue":"i-0a","status":"RESOLVED"},{"entityValue":"i-0b","status":"PENDING"}]`),
-			[]report{calledOff("i-0a"), maintenance("i-0b", "2027-04-05T21:00:00Z")}},
-		{"another service's Health event", bridged("aws.health", "AWS Health Event", `{"service":"RDS","eventTypeCategory":"scheduledChange"}`), nil},
-		{"an outage", bridged("aws.health", "AWS Health Event", `{"service":"EC2","eventTypeCategory":"issue"}`), nil},
+			[]report{cancelled("i-0a"), maintenance("i-0b", "2027-04-05T21:00:00Z")}},
+		{"another service's Health event", eventBridge("aws.health", "AWS Health Event", `{"service":"RDS","eventTypeCategory":"scheduledChange"}`), nil},
+		{"an outage", eventBridge("aws.health", "AWS Health Event", `{"service":"EC2","eventTypeCategory":"issue"}`), nil},
 
-		{"terminate hook", bridged("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action", "{"+hookFields("TERMINATING")+"}"), []report{terminate}},
+		{"terminate hook", eventBridge("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action", "{"+hookFields("TERMINATING")+"}"), []report{terminate}},
 		{"direct terminate hook", `{"Service":"AWS Auto Scaling","Time":"2027-03-01T10:00:00.000Z",` + hookFields("TERMINATING") + "}", []report{terminate}},
-		{"launch hook", bridged("aws.autoscaling", "EC2 Instance-launch Lifecycle Action", "{"+hookFields("LAUNCHING")+"}"), []report{{instance: "i-0a", issued: issued, hook: launch}}},
+		{"launch hook", eventBridge("aws.autoscaling", "EC2 Instance-launch Lifecycle Action", "{"+hookFields("LAUNCHING")+"}"), []report{{instance: "i-0a", issued: issued, hook: launch}}},
 		{"direct launch hook without a time", "{" + hookFields("LAUNCHING") + "}", []report{{instance: "i-0a", issued: sent, hook: launch}}},
 		{"test notification", `{"Service":"AWS Auto Scaling","Event":"autoscaling:TEST_NOTIFICATION","Time":"2027-03-01T10:00:00.123Z"}`, nil},
-		{"another event of Auto Scaling", bridged("aws.autoscaling", "EC2 Instance Launch Successful", `{}`), nil},
-		{"another event of EC2", bridged("aws.ec2", "EBS Volume Notification", `{}`), nil},
+		{"another event of Auto Scaling", eventBridge("aws.autoscaling", "EC2 Instance Launch Successful", `{}`), nil},
+		{"another event of EC2", eventBridge("aws.ec2", "EBS Volume Notification", `{}`), nil},
 		{"subscription", `{"Type":"SubscriptionConfirmation","Message":"You have chosen to subscribe"}`, nil},
 	}
 	for _, tt := range tests {
@@ -114,7 +114,7 @@ func TestEveryFormOfMessageIsRead(t *testing.T) {
 
 func TestMalformedMessagesSayWhy(t *testing.T) {
 	spot := func(detail string) string {
-		return bridged("aws.ec2", "EC2 Spot Instance Interruption Warning", detail)
+		return eventBridge("aws.ec2", "EC2 Spot Instance Interruption Warning", detail)
 	}
 	for _, tt := range []struct{ body, want string }{
 		{"", "not the JSON of an event"},
@@ -128,7 +128,7 @@ func TestMalformedMessagesSayWhy(t *testing.T) {
 		{spot(`{"instance-id":"i-*"}`), `"i-*" is not an instance id`},
 		{strings.Replace(spot(`{"instance-id":"i-0a"}`), "2027-03-01T10:00:00Z", "noon", 1), `"noon" is not a time`},
 		{strings.Replace(spot(`{"instance-id":"i-0a"}`), "2027-03-01T10:00", "9999-12-31T23:59", 1), "is not a time"},
-		{bridged("aws.ec2", "EC2 Instance State-change Notification", `{"instance-id":"i-0a"}`), "is not a state"},
+		{eventBridge("aws.ec2", "EC2 Instance State-change Notification", `{"instance-id":"i-0a"}`), "is not a state"},
 		{healthBody(`"startTime":"soon"`), `its start: "soon" is not a time`},
 		{healthBody(`"eventArn":""`), "needs an eventArn"},
 		{"{" + hookFields("DANCING") + "}", "is not a lifecycle transition"},
@@ -141,23 +141,23 @@ func TestMalformedMessagesSayWhy(t *testing.T) {
 	}
 }
 
-func TestWordsOnAnEventComeOutTheSameInAnyOrder(t *testing.T) {
+func TestVersionsOfANoticeGiveTheSameResultInAnyOrder(t *testing.T) {
 	now, n := at("2027-03-01T10:00:00Z"), &fleet.Node{InstanceID: "i-0a", BootID: "boot"}
 	rapid.Check(t, func(t *rapid.T) {
-		var words []fleet.Notice
-		for k := range rapid.IntRange(1, 5).Draw(t, "words") {
+		var versions []fleet.Notice
+		for k := range rapid.IntRange(1, 5).Draw(t, "versions") {
 			start := now.Add(time.Duration(rapid.IntRange(-48, 500).Draw(t, "hours")) * time.Hour)
-			words = append(words, fleet.Notice{
+			versions = append(versions, fleet.Notice{
 				ID: "arn:e", Kind: fleet.ScheduledEvent, Issued: now.Add(time.Duration(k-72) * time.Hour),
 				Deadline: start, Ends: start.Add(time.Hour), Cancelled: rapid.Bool().Draw(t, "cancelled"),
 			})
 		}
-		want := words[len(words)-1]
+		want := versions[len(versions)-1]
 		want.Seen, want.Instance, want.BootID = now, "i-0a", "boot"
 
 		var got []fleet.Notice
-		for k, c := range rapid.Permutation(append(words, words...)).Draw(t, "order") {
-			got = withNotice(n, got, c, now.Add(time.Duration(k)*time.Second))
+		for k, notice := range rapid.Permutation(append(versions, versions...)).Draw(t, "order") {
+			got = withNotice(n, got, notice, now.Add(time.Duration(k)*time.Second))
 		}
 		if diff := cmp.Diff([]fleet.Notice{want}, got); diff != "" {
 			t.Fatal(diff)
@@ -165,12 +165,12 @@ func TestWordsOnAnEventComeOutTheSameInAnyOrder(t *testing.T) {
 	})
 }
 
-func TestACancellationWinsATie(t *testing.T) {
+func TestACancellationReplacesANoticeIssuedAtTheSameTime(t *testing.T) {
 	now, n := at("2027-03-01T10:00:00Z"), &fleet.Node{}
 	event := fleet.Notice{ID: "e", Kind: fleet.ScheduledEvent, Issued: now, Ends: now.Add(time.Hour)}
-	off := event
-	off.Cancelled = true
-	for _, order := range [][2]fleet.Notice{{event, off}, {off, event}} {
+	cancellation := event
+	cancellation.Cancelled = true
+	for _, order := range [][2]fleet.Notice{{event, cancellation}, {cancellation, event}} {
 		if got := withNotice(n, withNotice(n, nil, order[0], now), order[1], now); len(got) != 1 || !got[0].Cancelled {
 			t.Errorf("got %+v, want one cancelled notice", got)
 		}
@@ -194,6 +194,6 @@ func TestStoredNoticesArePrunedAndBounded(t *testing.T) {
 	}
 	got := withNotice(n, full, spot, now)
 	if len(got) != fleet.MaxNotices || got[0].ID != "spot" || got[len(got)-1].Cancelled {
-		t.Errorf("the cancelled notice did not make way for the spot warning: %+v", got)
+		t.Errorf("the cancelled notice was not dropped for the spot warning: %+v", got)
 	}
 }

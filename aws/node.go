@@ -31,32 +31,32 @@ const (
 	letters = "abcdefghijklmnopqrstuvwxyz"
 )
 
-// place is where a Node says that its instance is.
-type place struct {
+// location is where a Node says that its instance is.
+type location struct {
 	instance string
 	region   string // "" if the Node names no zone
 }
 
-// locate reads a providerID, which is aws:///<zone>/<instance id>.
-func locate(n *fleet.Node) (place, error) {
+// parseProviderID reads a providerID, which is aws:///<zone>/<instance id>.
+func parseProviderID(n *fleet.Node) (location, error) {
 	path, ok := strings.CutPrefix(n.ProviderID, "aws://")
 	zone, id, found := strings.Cut(strings.TrimLeft(path, "/"), "/")
 	if !found {
 		zone, id = n.Zone, zone
 	}
 	if !ok || !isInstanceID(id) {
-		return place{}, fmt.Errorf("%w: providerID %q is not aws:///<zone>/<instance id>", fleet.ErrRefused, n.ProviderID)
+		return location{}, fmt.Errorf("%w: providerID %q is not aws:///<zone>/<instance id>", fleet.ErrRefused, n.ProviderID)
 	}
-	return place{instance: id, region: regionIn(zone)}, nil
+	return location{instance: id, region: regionIn(zone)}, nil
 }
 
 // isInstanceID also keeps wildcards out of EC2's filters.
 func isInstanceID(s string) bool {
 	rest, ok := strings.CutPrefix(s, "i-")
-	return ok && len(rest) <= 32 && madeOf(rest, digits+letters)
+	return ok && len(rest) <= 32 && consistsOf(rest, digits+letters)
 }
 
-func madeOf(s, alphabet string) bool { return s != "" && strings.Trim(s, alphabet) == "" }
+func consistsOf(s, alphabet string) bool { return s != "" && strings.Trim(s, alphabet) == "" }
 
 // regionIn returns the region that s begins with, or "". It ends at the first
 // number, in a zone (us-east-1a) as in a Local Zone (us-west-2-lax-1a).
@@ -65,8 +65,8 @@ func regionIn(s string) string {
 	if first < 0 {
 		return ""
 	}
-	words := s[:first]
-	if !madeOf(words, letters+"-") || !strings.HasSuffix(words, "-") || strings.Count(words, "-") < 2 {
+	prefix := s[:first]
+	if !consistsOf(prefix, letters+"-") || !strings.HasSuffix(prefix, "-") || strings.Count(prefix, "-") < 2 {
 		return ""
 	}
 	return strings.TrimSuffix(s, strings.TrimLeft(s[first:], digits))

@@ -8,7 +8,7 @@ import (
 )
 
 func TestAProviderIDGivesInstanceAndRegion(t *testing.T) {
-	for providerID, want := range map[string]place{
+	for providerID, want := range map[string]location{
 		"aws:///eu-west-1a/i-0a":              {"i-0a", "eu-west-1"},
 		"aws:///us-gov-west-1b/i-0a":          {"i-0a", "us-gov-west-1"},
 		"aws:///us-west-2-lax-1a/i-0a":        {"i-0a", "us-west-2"},
@@ -22,8 +22,8 @@ func TestAProviderIDGivesInstanceAndRegion(t *testing.T) {
 		"gce://project/zone/i-0a":             {},
 		"":                                    {},
 	} {
-		got, err := locate(&fleet.Node{ProviderID: providerID, Zone: "ap-south-2c"})
-		if got != want || errors.Is(err, fleet.ErrRefused) != (want == place{}) {
+		got, err := parseProviderID(&fleet.Node{ProviderID: providerID, Zone: "ap-south-2c"})
+		if got != want || errors.Is(err, fleet.ErrRefused) != (want == location{}) {
 			t.Errorf("%q: got %+v, %v; want %+v", providerID, got, err, want)
 		}
 	}

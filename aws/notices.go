@@ -13,66 +13,66 @@ import (
 const (
 	// spotWarning is how long before an interruption EC2 announces it.
 	spotWarning = 2 * time.Minute
-	// spotOverdue is how long past its deadline an interruption is still expected.
-	spotOverdue = 10 * time.Minute
-	// eventLength stands in for the end of a scheduled event that states none.
-	eventLength = 6 * time.Hour
+	// spotNoticeLife is how long after its deadline a spot notice ends.
+	spotNoticeLife = 10 * time.Minute
+	// defaultEventLength is the length of a scheduled event that has no end time.
+	defaultEventLength = 6 * time.Hour
 	// maxDetail keeps a notice small, whatever a source writes.
 	maxDetail = 200
 )
 
-// spotNotice and scheduledNotice make both sources say the same of one event.
+// spotNotice and scheduledNotice are shared, so that IMDS and SQS give the same notice for one event.
 func spotNotice(id string, source fleet.Source, action string, deadline time.Time) fleet.Notice {
 	return fleet.Notice{
-		ID: id, Kind: fleet.SpotITN, Source: source, Detail: clip(action),
-		Deadline: deadline, Ends: deadline.Add(spotOverdue),
+		ID: id, Kind: fleet.SpotITN, Source: source, Detail: truncate(action),
+		Deadline: deadline, Ends: deadline.Add(spotNoticeLife),
 	}
 }
 
 func scheduledNotice(id string, source fleet.Source, code, start, end string) (fleet.Notice, error) {
-	c := fleet.Notice{ID: id, Kind: fleet.ScheduledEvent, Source: source, Detail: clip(code)}
+	notice := fleet.Notice{ID: id, Kind: fleet.ScheduledEvent, Source: source, Detail: truncate(code)}
 	var err error
-	if c.Deadline, err = parseTime(start); err != nil {
-		return c, fmt.Errorf("its start: %w", err)
+	if notice.Deadline, err = parseTime(start); err != nil {
+		return notice, fmt.Errorf("its start: %w", err)
 	}
-	// An end that cannot be read is no reason to miss the start.
-	if c.Ends, err = parseTime(end); err != nil || !c.Ends.After(c.Deadline) {
-		c.Ends = c.Deadline.Add(eventLength)
+	// An invalid end time must not cause the event to be missed.
+	if notice.Ends, err = parseTime(end); err != nil || !notice.Ends.After(notice.Deadline) {
+		notice.Ends = notice.Deadline.Add(defaultEventLength)
 	}
-	return c, nil
+	return notice, nil
 }
 
 // parseTime reads each of the ways in which AWS writes a time.
 func parseTime(text string) (time.Time, error) {
 	for _, layout := range []string{time.RFC3339, "2 Jan 2006 15:04:05 GMT", "Mon, 2 Jan 2006 15:04:05 GMT"} {
-		// The range keeps every sum with a duration fit to store.
+		// Limit the year, so that the time can still be stored as JSON after a duration is added.
 		if t, err := time.Parse(layout, strings.TrimSpace(text)); err == nil && t.Year() >= 1970 && t.Year() < 9000 {
 			return t.UTC(), nil
 		}
 	}
-	return time.Time{}, fmt.Errorf("%q is not a time", clip(text))
+	return time.Time{}, fmt.Errorf("%q is not a time", truncate(text))
 }
 
-func clip(text string) string {
+func truncate(text string) string {
 	if len(text) <= maxDetail {
 		return text
 	}
 	return strings.ToValidUTF8(text[:maxDetail], "") + "..."
 }
 
-// withNotice returns a node's stored notices after one more word has been heard.
-// Hearing the same words twice, or in another order, comes to the same.
-func withNotice(n *fleet.Node, old []fleet.Notice, c fleet.Notice, now time.Time) []fleet.Notice {
+// withNotice returns a node's stored notices with one added or updated. The result is the same
+// if notices arrive twice or in another order.
+func withNotice(n *fleet.Node, old []fleet.Notice, notice fleet.Notice, now time.Time) []fleet.Notice {
 	notices := slices.Clone(old)
-	switch k := slices.IndexFunc(notices, func(o fleet.Notice) bool { return o.ID == c.ID }); {
+	switch k := slices.IndexFunc(notices, func(o fleet.Notice) bool { return o.ID == notice.ID }); {
 	case k < 0:
-		c.Seen, c.Instance, c.BootID = now, n.InstanceID, n.BootID
-		notices = append(notices, c)
-	case supersedes(c, notices[k]):
-		c.Seen, c.Instance, c.BootID = notices[k].Seen, notices[k].Instance, notices[k].BootID
-		notices[k] = c
+		notice.Seen, notice.Instance, notice.BootID = now, n.InstanceID, n.BootID
+		notices = append(notices, notice)
+	case supersedes(notice, notices[k]):
+		notice.Seen, notice.Instance, notice.BootID = notices[k].Seen, notices[k].Instance, notices[k].BootID
+		notices[k] = notice
 	}
-	notices = slices.DeleteFunc(notices, func(c fleet.Notice) bool { return forgettable(c, now) })
+	notices = slices.DeleteFunc(notices, func(notice fleet.Notice) bool { return canBeDropped(notice, now) })
 	if len(notices) > fleet.MaxNotices {
 		slices.SortStableFunc(notices, func(a, b fleet.Notice) int {
 			return cmp.Or(cmp.Compare(rank(a, now), rank(b, now)), a.Ends.Compare(b.Ends))
@@ -82,27 +82,27 @@ func withNotice(n *fleet.Node, old []fleet.Notice, c fleet.Notice, now time.Time
 	return notices
 }
 
-// supersedes orders two words on one event. At the same instant, a cancellation
-// has the last word.
-func supersedes(c, old fleet.Notice) bool {
-	return c.Issued.After(old.Issued) || c.Issued.Equal(old.Issued) && !old.Cancelled
+// supersedes compares two notices about one event. If their times are equal, a cancellation wins.
+func supersedes(notice, old fleet.Notice) bool {
+	return notice.Issued.After(old.Issued) || notice.Issued.Equal(old.Issued) && !old.Cancelled
 }
 
-// forgettable notices have ended, and can no longer be contradicted: an event
-// that was brought forward must outlast any duplicate that has its old date.
-func forgettable(c fleet.Notice, now time.Time) bool {
-	if c.Kind == fleet.ScheduledEvent && now.Before(c.Issued.Add(maxRetention)) {
+// canBeDropped reports whether a notice has ended and no older message about it can still
+// arrive. An event that was moved earlier is kept, so that a late duplicate cannot restore its
+// old date.
+func canBeDropped(notice fleet.Notice, now time.Time) bool {
+	if notice.Kind == fleet.ScheduledEvent && now.Before(notice.Issued.Add(maxRetention)) {
 		return false
 	}
-	return !now.Before(c.Ends)
+	return !now.Before(notice.Ends)
 }
 
-// rank is lower for the notices that matter more when not all fit.
-func rank(c fleet.Notice, now time.Time) int {
+// rank is lower for the notices to keep if there are too many.
+func rank(notice fleet.Notice, now time.Time) int {
 	switch {
-	case c.Cancelled || !now.Before(c.Ends):
+	case notice.Cancelled || !now.Before(notice.Ends):
 		return 2
-	case c.Kind.Immediate():
+	case notice.Kind.Immediate():
 		return 0
 	}
 	return 1

@@ -25,8 +25,8 @@ const (
 	workers = 30
 	// maxBackoff is the longest wait after a failed receive. A spot warning gives two minutes.
 	maxBackoff = 15 * time.Second
-	// repeatAfter is how often a queue that keeps failing is logged.
-	repeatAfter = 10 * time.Minute
+	// logInterval is how often a queue that keeps failing is logged.
+	logInterval = 10 * time.Minute
 )
 
 // Store is where the queue puts what it reads. It is safe for concurrent use.
@@ -53,13 +53,13 @@ type QueueOptions struct {
 	Count func(result string)
 }
 
-// result is what became of one delivery of a message.
+// result is the outcome of one delivery of a message.
 type result string
 
 const (
-	stored    result = "stored"    // and deleted
+	stored    result = "stored"    // stored, and then deleted from the queue
 	ignored   result = "ignored"   // deleted: a test, another kind of event, or out of date
-	left      result = "left"      // on the queue: not ours, or not yet
+	left      result = "left"      // on the queue: not ours, or its Node has not joined yet
 	dropped   result = "dropped"   // deleted although not ours
 	malformed result = "malformed" // deleted
 	failed    result = "error"     // on the queue, to be tried again
@@ -96,15 +96,15 @@ func (q *Queue) Run(ctx context.Context) {
 	slots := make(chan struct{}, maxInFlight)
 
 	var failures int
-	var complained time.Time
+	var lastLogged time.Time
 	for {
 		r, messages, err := q.receive(ctx)
 		switch {
 		case ctx.Err() != nil:
 			return
 		case err != nil:
-			if time.Since(complained) > repeatAfter {
-				complained = time.Now()
+			if time.Since(lastLogged) > logInterval {
+				lastLogged = time.Now()
 				q.opts.Log.WithError(err).Error("Cannot read the queue, so its notices are being missed: check QUEUE_URL and the IAM role")
 			}
 			failures++
@@ -112,7 +112,7 @@ func (q *Queue) Run(ctx context.Context) {
 			continue
 		case failures > 0:
 			q.opts.Log.Info("The queue can be read again")
-			failures, complained = 0, time.Time{}
+			failures, lastLogged = 0, time.Time{}
 		}
 		for _, m := range messages {
 			slots <- struct{}{}
@@ -144,19 +144,19 @@ func (q *Queue) receive(ctx context.Context) (*region, []sqstypes.Message, error
 	return r, out.Messages, nil
 }
 
-// handle deletes a message only once all that it says to us has been stored.
+// handle deletes a message only after all of its notices and lifecycle actions have been stored.
 func (q *Queue) handle(ctx context.Context, r *region, m sqstypes.Message) {
 	d := delivery{
 		Queue: q, region: r, now: time.Now().UTC(),
-		log:   q.opts.Log.WithField("messageID", sdk.ToString(m.MessageId)),
-		again: cmp.Or(m.Attributes[string(sqstypes.MessageSystemAttributeNameApproximateReceiveCount)], "1") != "1",
+		log:         q.opts.Log.WithField("messageID", sdk.ToString(m.MessageId)),
+		redelivered: cmp.Or(m.Attributes[string(sqstypes.MessageSystemAttributeNameApproximateReceiveCount)], "1") != "1",
 	}
 	sent := d.now
 	if ms, err := strconv.ParseInt(m.Attributes[string(sqstypes.MessageSystemAttributeNameSentTimestamp)], 10, 64); err == nil {
 		sent = time.UnixMilli(ms).UTC()
 	}
 
-	outcome, err := d.take(ctx, sdk.ToString(m.Body), sent)
+	outcome, err := d.process(ctx, sdk.ToString(m.Body), sent)
 	if err == nil && outcome != left {
 		_, err = call(ctx, r, r.sqs.DeleteMessage, &sqs.DeleteMessageInput{QueueUrl: &q.opts.URL, ReceiptHandle: m.ReceiptHandle})
 	}

@@ -76,9 +76,9 @@ func (r *reader) awaitLen(want int) {
 func (r *reader) wantKinds(instance string, want ...fleet.Kind) {
 	r.t.Helper()
 	var got []fleet.Kind
-	for _, c := range r.notices(instance) {
-		if c.Live(nodeOn(instance), time.Now()) {
-			got = append(got, c.Kind)
+	for _, notice := range r.notices(instance) {
+		if notice.Live(nodeOn(instance), time.Now()) {
+			got = append(got, notice.Kind)
 		}
 	}
 	if slices.Sort(got); !slices.Equal(got, want) {
@@ -113,9 +113,9 @@ func TestEachKindIsStoredOnceHoweverItArrives(t *testing.T) {
 
 	r.wantKinds(id, fleet.ASGLifecycle, fleet.Rebalance, fleet.ScheduledEvent, fleet.SpotITN, fleet.StateChange)
 	r.wantKinds(r.ids[1], fleet.ScheduledEvent)
-	for _, c := range r.notices(id) {
-		if c.Source != fleet.SourceSQS || c.Instance != id || c.BootID != "boot" || c.Seen.IsZero() || c.Ends.IsZero() {
-			t.Errorf("stored %+v", c)
+	for _, notice := range r.notices(id) {
+		if notice.Source != fleet.SourceSQS || notice.Instance != id || notice.BootID != "boot" || notice.Seen.IsZero() || notice.Ends.IsZero() {
+			t.Errorf("stored %+v", notice)
 		}
 	}
 	want := []fleet.Hook{{Instance: id, Node: "node-" + id, Region: asg.Region, Group: r.group, Name: action.Hook, Token: action.Token, Seen: now}}
@@ -155,7 +155,7 @@ func TestAMessageStaysUntilItsNoticeAndItsHookAreStored(t *testing.T) {
 	}
 }
 
-func TestMaintenanceMovesAndIsCalledOff(t *testing.T) {
+func TestMaintenanceIsMovedAndCancelled(t *testing.T) {
 	r := newReader(t)
 	r.run(aws.QueueOptions{})
 	now := time.Now()
@@ -179,7 +179,7 @@ func TestMaintenanceMovesAndIsCalledOff(t *testing.T) {
 	r.wantKinds(r.ids[0])
 }
 
-func TestWhatIsNotOursStaysOnTheQueue(t *testing.T) {
+func TestMessagesAboutOtherInstancesStayOnTheQueue(t *testing.T) {
 	r := newReader(t)
 	untagged, now := r.LoneInstance(), time.Now()
 	r.nodes[1].Scope = fleet.Scope{}
@@ -202,7 +202,7 @@ func TestWhatIsNotOursStaysOnTheQueue(t *testing.T) {
 	}
 }
 
-func TestDroppingWhatIsNotOursWaitsForAFreshCacheAndSparesALaunch(t *testing.T) {
+func TestAMessageIsNotDroppedWhileTheCacheIsStaleOrItsNodeIsJoining(t *testing.T) {
 	r := newReader(t)
 	now, joining := time.Now(), r.nodes[1]
 	r.nodes, r.stale = r.nodes[:1], true
@@ -210,7 +210,7 @@ func TestDroppingWhatIsNotOursWaitsForAFreshCacheAndSparesALaunch(t *testing.T) 
 	r.run(aws.QueueOptions{DeleteIfNodeNotFound: true})
 	r.await("left", 3)
 	if r.queue.Len() != 3 {
-		t.Fatal("a message was judged by a stale cache")
+		t.Fatal("a message was deleted while the cache was stale")
 	}
 
 	r.with(func() { r.stale = false })
@@ -224,7 +224,7 @@ func TestDroppingWhatIsNotOursWaitsForAFreshCacheAndSparesALaunch(t *testing.T) 
 	r.wantKinds(r.ids[1])
 }
 
-func TestTheHookThatOurOwnTerminationFiresIsOursWithoutANode(t *testing.T) {
+func TestTheHookOfOurOwnTerminationIsStoredWithoutANode(t *testing.T) {
 	r := newReader(t)
 	n := r.nodes[0]
 	r.nodes, r.ledger.Replacements = nil, []fleet.Replacement{{Instance: n.InstanceID}}
@@ -240,7 +240,7 @@ func TestTheHookThatOurOwnTerminationFiresIsOursWithoutANode(t *testing.T) {
 	}
 }
 
-func TestAMessageFromBeforeTheLastStartIsNoNotice(t *testing.T) {
+func TestAMessageFromBeforeTheLastStartIsIgnored(t *testing.T) {
 	r := newReader(t)
 	before := time.Now().Add(-30 * time.Minute)
 	r.nodes[1].State.VM.Started = time.Now()
@@ -254,7 +254,7 @@ func TestAMessageFromBeforeTheLastStartIsNoNotice(t *testing.T) {
 	}
 }
 
-func TestWithoutEC2OnlyTheTagCheckHoldsANoticeUp(t *testing.T) {
+func TestAFailedEC2LookupDelaysANoticeOnlyIfTagsAreChecked(t *testing.T) {
 	for checkTag, result := range map[bool]string{true: "error", false: "stored"} {
 		t.Run(result, func(t *testing.T) {
 			r := newReader(t)

@@ -8,7 +8,7 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// store is a cluster in memory, whose Nodes hold the queue's notices alone.
+// store is a cluster in memory, whose Nodes hold only the queue's notices.
 type store struct {
 	mu     sync.Mutex
 	nodes  []*fleet.Node

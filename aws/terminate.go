@@ -14,15 +14,15 @@ import (
 )
 
 const (
-	// takesEffectWithin is how long an accepted termination may leave no trace on
-	// the instance before it counts as failed. AWS's reads lag its writes.
-	takesEffectWithin = 5 * time.Minute
-	// glance bounds the look before a termination, which must not push it out of its window.
-	glance = 5 * time.Second
+	// terminationTimeout is how long an accepted termination may have no visible effect before it
+	// counts as failed. AWS's reads can be behind its writes.
+	terminationTimeout = 5 * time.Minute
+	// lookupTimeout limits the look-up before a termination, so that it delays the termination little.
+	lookupTimeout = 5 * time.Second
 )
 
-// Delete has the instance's group terminate and replace it. AWS takes no request
-// id, so the instance's own state tells whether an earlier request got through.
+// Delete asks the instance's group to terminate and replace it. AWS takes no request id, so the
+// instance's state is used to see whether an earlier request succeeded.
 func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (operation string, err error) {
 	id := d.InstanceID
 	r, at, err := c.regionOf(ctx, n)
@@ -38,12 +38,12 @@ func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (op
 	return id + "@" + time.Now().UTC().Format(time.RFC3339), nil
 }
 
-func (r *region) terminate(ctx context.Context, n *fleet.Node, at place, confirm func() error) error {
+func (r *region) terminate(ctx context.Context, n *fleet.Node, at location, confirm func() error) error {
 	alreadyTerminating := func() bool {
-		ctx, cancel := context.WithTimeout(ctx, glance)
+		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 		defer cancel()
-		i, err := r.instanceAt(ctx, n, at)
-		return errors.Is(err, fleet.ErrGone) || err == nil && i.leaving()
+		i, err := r.lookupInstance(ctx, n, at)
+		return errors.Is(err, fleet.ErrGone) || err == nil && i.terminating()
 	}
 	if alreadyTerminating() {
 		return nil
@@ -67,8 +67,7 @@ func (r *region) terminate(ctx context.Context, n *fleet.Node, at place, confirm
 	return err
 }
 
-// Poll reports whether the instance is terminated. A terminate hook can put that
-// off for as long as it waits.
+// Poll reports whether the instance is terminated. A terminate hook delays that until it is completed.
 func (c *Cloud) Poll(ctx context.Context, n *fleet.Node, operation string) (done bool, err error) {
 	r, at, err := c.regionOf(ctx, n)
 	if err != nil {
@@ -79,25 +78,25 @@ func (c *Cloud) Poll(ctx context.Context, n *fleet.Node, operation string) (done
 	if err != nil || id != at.instance {
 		return false, fmt.Errorf("operation %q on instance %s: %w", operation, at.instance, fleet.ErrGone)
 	}
-	i, err := r.instanceAt(ctx, n, at)
+	i, err := r.lookupInstance(ctx, n, at)
 	switch {
 	case errors.Is(err, fleet.ErrGone):
 		return true, nil
 	case errors.Is(err, fleet.ErrRefused):
-		// From Poll, that would say that the termination itself has failed.
+		// Remove ErrRefused, because from Poll it means that the termination itself has failed.
 		return false, errors.New(err.Error())
 	case err != nil:
 		return false, err
-	case i.leaving(), i.group != "" && i.lifecycle == "": // with its state unknown, it may be waiting on a hook
-	case time.Since(accepted) > takesEffectWithin:
+	case i.terminating(), i.group != "" && i.lifecycle == "": // if its state is unknown, it may be waiting on a hook
+	case time.Since(accepted) > terminationTimeout:
 		return false, fmt.Errorf("%w: instance %s is still %s, although its termination was accepted at %s: see its group's activity history",
 			fleet.ErrRefused, id, i.state, stamp)
 	}
 	return false, nil
 }
 
-func (c *Cloud) regionOf(ctx context.Context, n *fleet.Node) (*region, place, error) {
-	at, err := locate(n)
+func (c *Cloud) regionOf(ctx context.Context, n *fleet.Node) (*region, location, error) {
+	at, err := parseProviderID(n)
 	if err != nil {
 		return nil, at, err
 	}
