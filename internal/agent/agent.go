@@ -1,6 +1,6 @@
-// Package agent mirrors what a machine's metadata server announces onto that
-// machine's own Node, and does nothing else. It knows no cloud SDK and no
-// Kubernetes client, and leaves every decision to the controller.
+// Package agent copies the notices of a machine's metadata server to that machine's own Node. It
+// must not know a cloud SDK or a Kubernetes client, and it leaves every decision to the
+// controller.
 package agent
 
 import (
@@ -35,8 +35,8 @@ type Store interface {
 // Options configure Run.
 type Options struct {
 	Node string
-	// Feeds returns the feeds of a cloud, named as by fleet.Node.Cloud. It is
-	// called for the Node's own cloud alone.
+	// Feeds returns the feeds of a cloud, named as by fleet.Node.Cloud. It is called only for the
+	// Node's own cloud.
 	Feeds func(cloud string) []fleet.Feed
 	Store Store
 	Log   logrus.FieldLogger
@@ -50,8 +50,8 @@ type agent struct {
 	Options
 	changed chan struct{}
 
-	mu    sync.Mutex
-	words []word // one for each feed
+	mu      sync.Mutex
+	reports []feedReport // one for each feed
 	// cancelWrite cancels the write that is in progress, if there is one.
 	cancelWrite context.CancelFunc
 
@@ -60,8 +60,8 @@ type agent struct {
 	stored []fleet.Notice
 }
 
-// Run mirrors notices until ctx ends, and then returns nil. It fails only at the
-// start, for what no retry would mend.
+// Run copies notices to the Node until ctx ends, and then returns nil. It fails only at the
+// start, and only for errors that a retry cannot fix.
 func Run(ctx context.Context, opts Options) error {
 	if opts.Log == nil {
 		opts.Log = logrus.StandardLogger()
@@ -71,7 +71,7 @@ func Run(ctx context.Context, opts Options) error {
 		opts.Health = &Health{}
 	}
 	a := &agent{Options: opts, changed: make(chan struct{}, 1), cancelWrite: func() {}}
-	if err := a.findNode(ctx); err != nil || ctx.Err() != nil {
+	if err := a.waitForProviderID(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
 	feeds := a.Feeds(a.node.Cloud())
@@ -81,25 +81,25 @@ func Run(ctx context.Context, opts Options) error {
 	}
 
 	for _, feed := range feeds {
-		a.words = append(a.words, word{feed: feed.Name})
+		a.reports = append(a.reports, feedReport{feed: feed.Name})
 		a.Health.expect(feedPart(feed.Name))
 	}
-	a.note(nodePart, nil)
+	a.recordHealth(nodePart, nil)
 	a.Log.WithField("cloud", a.node.Cloud()).Info("Watching the metadata server for notices")
 
 	var watchers sync.WaitGroup
 	defer watchers.Wait()
 	for k, feed := range feeds {
 		watchers.Go(func() {
-			feed.Watch(ctx, func(notices []fleet.Notice, err error) { a.hear(k, feed.Name, notices, err) })
+			feed.Watch(ctx, func(notices []fleet.Notice, err error) { a.receive(k, feed.Name, notices, err) })
 		})
 	}
-	a.keepInStep(ctx)
+	a.reconcile(ctx)
 	return nil
 }
 
-// findNode waits until the Node says which cloud it is in.
-func (a *agent) findNode(ctx context.Context) error {
+// waitForProviderID waits until the Node says which cloud it is in.
+func (a *agent) waitForProviderID(ctx context.Context) error {
 	for failures := 1; ; failures++ {
 		n, err := a.Store.GetNode(ctx, a.Node)
 		switch {
@@ -115,26 +115,26 @@ func (a *agent) findNode(ctx context.Context) error {
 		case err == nil:
 			err = errors.New("it has no providerID yet, so its cloud is not known")
 		}
-		a.note(nodePart, err)
+		a.recordHealth(nodePart, err)
 		if !retry.Wait(ctx, failures) {
 			return nil
 		}
 	}
 }
 
-// hear takes a feed's report. It never waits for the API server.
-func (a *agent) hear(k int, feed string, notices []fleet.Notice, err error) {
-	defer a.note(feedPart(feed), err)
+// receive records a feed's report. It never waits for the API server.
+func (a *agent) receive(k int, feed string, notices []fleet.Notice, err error) {
+	defer a.recordHealth(feedPart(feed), err)
 	if err != nil {
 		return
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if w := &a.words[k]; !w.heard || !slices.Equal(w.notices, notices) {
-		if slices.ContainsFunc(notices, urgent) && !slices.ContainsFunc(w.notices, urgent) {
+	if last := &a.reports[k]; !last.received || !slices.Equal(last.notices, notices) {
+		if slices.ContainsFunc(notices, urgent) && !slices.ContainsFunc(last.notices, urgent) {
 			a.cancelWrite() // it may be slow, and the next write includes its changes
 		}
-		w.heard, w.notices = true, slices.Clone(notices)
+		last.received, last.notices = true, slices.Clone(notices)
 		select {
 		case a.changed <- struct{}{}:
 		default:
@@ -142,17 +142,19 @@ func (a *agent) hear(k int, feed string, notices []fleet.Notice, err error) {
 	}
 }
 
-// keepInStep writes the Node whenever it differs from what the feeds say.
-func (a *agent) keepInStep(ctx context.Context) {
+// reconcile writes the Node whenever it differs from what the feeds say.
+func (a *agent) reconcile(ctx context.Context) {
 	failures := 0   // a write that failed may have been applied, so it must be repeated
 	recheck := true // an earlier agent may have stored notices
 	for {
 		writeCtx, cancel := context.WithCancel(ctx)
 		a.mu.Lock()
-		words := slices.Clone(a.words)
+		reports := slices.Clone(a.reports)
 		a.cancelWrite = cancel
 		a.mu.Unlock()
-		want := func(n *fleet.Node, old []fleet.Notice) []fleet.Notice { return mirror(n, old, words, time.Now().UTC()) }
+		want := func(n *fleet.Node, old []fleet.Notice) []fleet.Notice {
+			return desiredNotices(n, old, reports, time.Now().UTC())
+		}
 
 		before := a.stored
 		if after := want(a.node, before); recheck || failures > 0 || !slices.Equal(after, before) {
@@ -161,7 +163,7 @@ func (a *agent) keepInStep(ctx context.Context) {
 			}
 			err := a.write(writeCtx, want)
 			if writeCtx.Err() == nil {
-				a.note(nodePart, err)
+				a.recordHealth(nodePart, err)
 			}
 			if failures++; err == nil {
 				failures = 0
@@ -190,7 +192,7 @@ func (a *agent) keepInStep(ctx context.Context) {
 	}
 }
 
-// write changes the stored notices, and remembers how it left the Node.
+// write changes the stored notices, and remembers the Node and its notices after the write.
 func (a *agent) write(ctx context.Context, want func(*fleet.Node, []fleet.Notice) []fleet.Notice) error {
 	if a.DryRun {
 		a.stored = want(a.node, a.stored)
@@ -208,34 +210,34 @@ func (a *agent) write(ctx context.Context, want func(*fleet.Node, []fleet.Notice
 }
 
 func (a *agent) logChanges(before []fleet.Notice) {
-	say := func(c fleet.Notice, message string) {
-		fields := logrus.Fields{"kind": c.Kind, "source": c.Source, "notice": c.ID}
-		if !c.Deadline.IsZero() {
-			fields["deadline"] = c.Deadline.Format(time.RFC3339)
+	logNotice := func(notice fleet.Notice, message string) {
+		fields := logrus.Fields{"kind": notice.Kind, "source": notice.Source, "notice": notice.ID}
+		if !notice.Deadline.IsZero() {
+			fields["deadline"] = notice.Deadline.Format(time.RFC3339)
 		}
 		if a.DryRun {
 			message += " (dry run: the Node is not changed)"
 		}
 		a.Log.WithFields(fields).Info(message)
 	}
-	for _, c := range a.stored {
-		if !slices.Contains(before, c) {
-			say(c, "Notice reported")
+	for _, notice := range a.stored {
+		if !slices.Contains(before, notice) {
+			logNotice(notice, "Notice reported")
 		}
 	}
-	for _, c := range before {
-		if _, stands := find(a.stored, c.ID); !stands {
-			say(c, "Notice ended")
+	for _, notice := range before {
+		if _, found := find(a.stored, notice.ID); !found {
+			logNotice(notice, "Notice ended")
 		}
 	}
 }
 
-// note records how a part is doing, and logs what is news.
-func (a *agent) note(part string, err error) {
-	switch news := a.Health.set(part, err, time.Now()); {
-	case news && err != nil:
+// recordHealth records whether a part is failing, and logs changes.
+func (a *agent) recordHealth(part string, err error) {
+	switch shouldLog := a.Health.set(part, err, time.Now()); {
+	case shouldLog && err != nil:
 		a.Log.WithError(err).Errorf("Notices may be missed: %s is failing", part)
-	case news:
+	case shouldLog:
 		a.Log.Infof("No longer failing: %s", part)
 	}
 }

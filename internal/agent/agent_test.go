@@ -19,46 +19,46 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// machine is a Node and the feeds of its metadata server, on synctest's clock.
-type machine struct {
+// fixture is a Node and the feeds of its metadata server, on synctest's clock.
+type fixture struct {
 	t      *testing.T
 	health *agent.Health
 	logs   *logtest.Hook
 	stop   func() error
 
-	mu       sync.Mutex
-	node     fleet.Node
-	stored   []fleet.Notice
-	requests int            // of UpdateNotices
-	priority fleet.Priority // of the last one
-	hangOnce bool           // the next one never finishes
-	err      error
-	landed   bool // a write that fails takes effect all the same
-	clouds   []string
-	reports  map[string]func([]fleet.Notice, error)
+	mu           sync.Mutex
+	node         fleet.Node
+	stored       []fleet.Notice
+	requests     int            // of UpdateNotices
+	priority     fleet.Priority // of the last one
+	hangOnce     bool           // the next one never finishes
+	err          error
+	applyOnError bool // a write that fails is still applied
+	clouds       []string
+	reports      map[string]func([]fleet.Notice, error)
 }
 
-func scenario(t *testing.T, run func(*testing.T, *machine)) {
+func scenario(t *testing.T, run func(*testing.T, *fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		run(t, &machine{t: t, node: fleet.Node{Name: "n", ProviderID: "aws:///zone/i-0a", InstanceID: "i-0a", BootID: "first"}})
+		run(t, &fixture{t: t, node: fleet.Node{Name: "n", ProviderID: "aws:///zone/i-0a", InstanceID: "i-0a", BootID: "first"}})
 	})
 }
 
-func (m *machine) with(change func()) {
+func (m *fixture) with(change func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	change()
 }
 
-func (m *machine) GetNode(context.Context, string) (*fleet.Node, error) {
+func (m *fixture) GetNode(context.Context, string) (*fleet.Node, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	n := m.node
 	return &n, m.err
 }
 
-func (m *machine) UpdateNotices(ctx context.Context, node, annotation string, change func(*fleet.Node, []fleet.Notice) []fleet.Notice) error {
+func (m *fixture) UpdateNotices(ctx context.Context, node, annotation string, change func(*fleet.Node, []fleet.Notice) []fleet.Notice) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.requests++
@@ -73,7 +73,7 @@ func (m *machine) UpdateNotices(ctx context.Context, node, annotation string, ch
 	if node != "n" || annotation != fleet.AgentNotices {
 		m.t.Errorf("touched %s of node %s", annotation, node)
 	}
-	if m.err != nil && !m.landed {
+	if m.err != nil && !m.applyOnError {
 		return m.err
 	}
 	n := m.node
@@ -84,7 +84,7 @@ func (m *machine) UpdateNotices(ctx context.Context, node, annotation string, ch
 	return errors.Join(err, m.err)
 }
 
-func (m *machine) feeds(cloud string) (feeds []fleet.Feed) {
+func (m *fixture) feeds(cloud string) (feeds []fleet.Feed) {
 	m.with(func() { m.clouds = append(m.clouds, cloud) })
 	if cloud != "aws" {
 		return nil
@@ -98,7 +98,7 @@ func (m *machine) feeds(cloud string) (feeds []fleet.Feed) {
 	return feeds
 }
 
-func (m *machine) start(dryRun bool) {
+func (m *fixture) start(dryRun bool) {
 	var log *logrus.Logger
 	log, m.logs = logtest.NewNullLogger()
 	m.health, m.reports = &agent.Health{}, map[string]func([]fleet.Notice, error){}
@@ -114,26 +114,26 @@ func (m *machine) start(dryRun bool) {
 	synctest.Wait()
 }
 
-func (m *machine) restart(boot string) {
+func (m *fixture) restart(boot string) {
 	if err := m.stop(); err != nil {
 		m.t.Fatal(err)
 	}
-	pass(10 * time.Second)
+	advanceClock(10 * time.Second)
 	m.node.BootID = boot
 	m.start(false)
 }
 
-func (m *machine) say(feed string, notices ...fleet.Notice) {
+func (m *fixture) report(feed string, notices ...fleet.Notice) {
 	m.reports[feed](notices, nil)
 	synctest.Wait()
 }
 
-func (m *machine) fail(feed string) {
+func (m *fixture) fail(feed string) {
 	m.reports[feed](nil, errors.New("the key is hidden"))
 	synctest.Wait()
 }
 
-func (m *machine) want(notices ...fleet.Notice) {
+func (m *fixture) want(notices ...fleet.Notice) {
 	m.t.Helper()
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -142,11 +142,11 @@ func (m *machine) want(notices ...fleet.Notice) {
 	}
 }
 
-func (m *machine) logged(text string) int {
+func (m *fixture) logged(text string) int {
 	return len(slices.DeleteFunc(m.logs.AllEntries(), func(e *logrus.Entry) bool { return !strings.Contains(e.Message, text) }))
 }
 
-func pass(d time.Duration) {
+func advanceClock(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }
@@ -159,22 +159,22 @@ func maintenance(in time.Duration) fleet.Notice {
 	return fleet.Notice{ID: "scheduled/a", Kind: fleet.ScheduledEvent, Deadline: time.Now().Add(in), Ends: time.Now().Add(in + 6*time.Hour)}
 }
 
-func seenNow(c fleet.Notice, boot string) fleet.Notice {
-	c.Seen, c.Instance, c.BootID = time.Now(), "i-0a", boot
-	return c
+func seenNow(notice fleet.Notice, boot string) fleet.Notice {
+	notice.Seen, notice.Instance, notice.BootID = time.Now(), "i-0a", boot
+	return notice
 }
 
-func TestAChangeIsWrittenAtOnceAndNothingAtRest(t *testing.T) {
-	scenario(t, func(t *testing.T, m *machine) {
+func TestOnlyChangesAreWrittenAndAtOnce(t *testing.T) {
+	scenario(t, func(t *testing.T, m *fixture) {
 		m.start(false)
-		m.say("spot")
+		m.report("spot")
 		if m.health.Err() == nil {
 			t.Error("ready before every feed has answered")
 		}
 		for range 24 {
-			m.say("spot")
-			m.say("scheduled")
-			pass(time.Hour)
+			m.report("spot")
+			m.report("scheduled")
+			advanceClock(time.Hour)
 		}
 		if m.requests != 1 || m.health.Err() != nil {
 			t.Errorf("a quiet day took %d requests; health: %v", m.requests, m.health.Err())
@@ -182,73 +182,73 @@ func TestAChangeIsWrittenAtOnceAndNothingAtRest(t *testing.T) {
 
 		first := seenNow(spot(), "first")
 		for range 5 {
-			m.say("spot", spot())
+			m.report("spot", spot())
 			m.want(first)
-			pass(time.Second)
+			advanceClock(time.Second)
 		}
-		m.say("spot")
+		m.report("spot")
 		m.want()
-		pass(time.Hour)
+		advanceClock(time.Hour)
 		if m.requests != 3 {
 			t.Errorf("a notice that came and went took %d requests", m.requests-1)
 		}
 	})
 }
 
-func TestAMovedEventKeepsItsFirstSighting(t *testing.T) {
-	scenario(t, func(_ *testing.T, m *machine) {
+func TestAMovedEventKeepsTheTimeItWasFirstSeen(t *testing.T) {
+	scenario(t, func(_ *testing.T, m *fixture) {
 		m.start(false)
 		want := seenNow(maintenance(time.Hour), "first")
-		m.say("scheduled", maintenance(time.Hour))
-		pass(time.Minute)
+		m.report("scheduled", maintenance(time.Hour))
+		advanceClock(time.Minute)
 		later := maintenance(48 * time.Hour)
-		m.say("scheduled", later)
+		m.report("scheduled", later)
 		want.Deadline, want.Ends = later.Deadline, later.Ends
 		m.want(want)
 	})
 }
 
-func TestARestartDoesNotPutOffAWarningThatStatesNoTime(t *testing.T) {
-	scenario(t, func(_ *testing.T, m *machine) {
+func TestARestartDoesNotDelayTheDeadlineOfAFinalWarning(t *testing.T) {
+	scenario(t, func(_ *testing.T, m *fixture) {
 		warning := func(in time.Duration) fleet.Notice {
 			return fleet.Notice{ID: "scheduled", Kind: fleet.ScheduledEvent, Deadline: time.Now().Add(in)}
 		}
 		m.start(false)
 		want := seenNow(warning(time.Hour), "first")
-		m.say("scheduled", warning(time.Hour))
-		pass(40 * time.Minute)
+		m.report("scheduled", warning(time.Hour))
+		advanceClock(40 * time.Minute)
 		m.restart("first")
-		m.say("scheduled", warning(time.Hour))
+		m.report("scheduled", warning(time.Hour))
 		m.want(want)
 
-		// An event that is put off by more than a warning's length has really moved.
+		// An event that is delayed by more than a warning's length has really moved.
 		want.Deadline = warning(2 * time.Hour).Deadline
-		m.say("scheduled", warning(2*time.Hour))
+		m.report("scheduled", warning(2*time.Hour))
 		m.want(want)
 	})
 }
 
 func TestAFailingFeedKeepsItsNoticesAcrossARestart(t *testing.T) {
-	scenario(t, func(t *testing.T, m *machine) {
+	scenario(t, func(t *testing.T, m *fixture) {
 		m.start(false)
 		warning, event := seenNow(spot(), "first"), seenNow(maintenance(time.Hour), "first")
-		m.say("spot", spot())
-		m.say("scheduled", maintenance(time.Hour))
+		m.report("spot", spot())
+		m.report("scheduled", maintenance(time.Hour))
 		m.fail("scheduled")
 		m.want(warning, event)
 
 		m.restart("first")
-		m.say("spot", spot())
+		m.report("spot", spot())
 		for range 100 {
 			m.fail("scheduled")
-			pass(time.Second)
+			advanceClock(time.Second)
 		}
 		m.want(warning, event)
 		if err := m.health.Err(); err == nil || err.Error() != "feed scheduled: the key is hidden" || m.logged("is failing") != 1 {
 			t.Errorf("health is %v, logged %d times", err, m.logged("is failing"))
 		}
 
-		m.say("scheduled")
+		m.report("scheduled")
 		m.want(warning)
 		if m.health.Err() != nil || m.logged("No longer failing") != 1 {
 			t.Errorf("after recovery, health is %v", m.health.Err())
@@ -256,60 +256,60 @@ func TestAFailingFeedKeepsItsNoticesAcrossARestart(t *testing.T) {
 	})
 }
 
-func TestARebootEndsAllButMaintenanceThatIsStillToCome(t *testing.T) {
-	scenario(t, func(t *testing.T, m *machine) {
+func TestARebootEndsEveryNoticeExceptFutureMaintenance(t *testing.T) {
+	scenario(t, func(t *testing.T, m *fixture) {
 		m.start(false)
 		event := maintenance(time.Hour)
 		first := seenNow(event, "first")
-		m.say("spot", spot())
-		m.say("scheduled", event)
+		m.report("spot", spot())
+		m.report("scheduled", event)
 
 		m.restart("second")
 		m.want(first)
 		second := seenNow(event, "second")
-		m.say("scheduled", event)
+		m.report("scheduled", event)
 		m.want(second)
 
-		pass(time.Hour)
+		advanceClock(time.Hour)
 		m.restart("third")
-		pass(time.Second)
-		m.say("scheduled", event)
-		if slices.ContainsFunc(m.stored, func(c fleet.Notice) bool { return c.Live(&m.node, time.Now()) }) {
+		advanceClock(time.Second)
+		m.report("scheduled", event)
+		if slices.ContainsFunc(m.stored, func(notice fleet.Notice) bool { return notice.Live(&m.node, time.Now()) }) {
 			t.Errorf("the event that rebooted the machine would drain it again: %+v", m.stored)
 		}
 	})
 }
 
-func TestAStandingNoticeIsPutBack(t *testing.T) {
-	scenario(t, func(_ *testing.T, m *machine) {
+func TestARemovedNoticeIsWrittenAgain(t *testing.T) {
+	scenario(t, func(_ *testing.T, m *fixture) {
 		m.start(false)
 		event := maintenance(time.Hour)
-		m.say("scheduled", event)
+		m.report("scheduled", event)
 		m.with(func() { m.stored = nil })
-		pass(time.Minute)
+		advanceClock(time.Minute)
 		m.want(seenNow(event, "first"))
 	})
 }
 
 func TestAFailedWriteIsRetriedWithBackoff(t *testing.T) {
-	scenario(t, func(t *testing.T, m *machine) {
+	scenario(t, func(t *testing.T, m *fixture) {
 		m.start(false)
-		m.say("scheduled")
+		m.report("scheduled")
 		m.with(func() { m.err = errors.New("timeout") })
-		m.say("spot", spot())
-		pass(time.Minute)
+		m.report("spot", spot())
+		advanceClock(time.Minute)
 		if m.health.Err() == nil || m.requests < 10 || m.requests > 20 {
 			t.Errorf("%d requests in a minute; health: %v", m.requests, m.health.Err())
 		}
 
 		// A write that seemed to fail must still be undone when the notice ends.
-		m.with(func() { m.landed = true })
-		pass(5 * time.Second)
+		m.with(func() { m.applyOnError = true })
+		advanceClock(5 * time.Second)
 		if len(m.stored) != 1 {
 			t.Fatalf("stored %v", m.stored)
 		}
 		m.with(func() { m.err = nil })
-		m.say("spot")
+		m.report("spot")
 		m.want()
 		if err := m.health.Err(); err != nil {
 			t.Error(err)
@@ -318,29 +318,29 @@ func TestAFailedWriteIsRetriedWithBackoff(t *testing.T) {
 }
 
 func TestNoCloudIsAskedUntilTheNodeNamesOne(t *testing.T) {
-	scenario(t, func(t *testing.T, m *machine) {
+	scenario(t, func(t *testing.T, m *fixture) {
 		m.node.ProviderID = ""
 		m.start(false)
-		pass(time.Minute)
+		advanceClock(time.Minute)
 		if err := m.health.Err(); len(m.clouds) != 0 || err == nil || !strings.Contains(err.Error(), "no providerID") {
 			t.Errorf("asked %v; health: %v", m.clouds, err)
 		}
 		m.with(func() { m.node.ProviderID = "aws:///zone/i-0a" })
-		pass(5 * time.Second)
+		advanceClock(5 * time.Second)
 		if !slices.Equal(m.clouds, []string{"aws"}) {
 			t.Errorf("asked %v", m.clouds)
 		}
 	})
 }
 
-func TestWhatNoRetryWouldMendFailsAtTheStart(t *testing.T) {
-	for want, spoil := range map[string]func(*machine){
-		"set NODE_NAME":          func(m *machine) { m.err = fleet.ErrGone },
-		"get and patch on nodes": func(m *machine) { m.err = fleet.ErrDenied },
-		`providerID "kind://n"`:  func(m *machine) { m.node.ProviderID = "kind://n" },
+func TestPermanentErrorsFailAtTheStart(t *testing.T) {
+	for want, breakSetup := range map[string]func(*fixture){
+		"set NODE_NAME":          func(m *fixture) { m.err = fleet.ErrGone },
+		"get and patch on nodes": func(m *fixture) { m.err = fleet.ErrDenied },
+		`providerID "kind://n"`:  func(m *fixture) { m.node.ProviderID = "kind://n" },
 	} {
-		scenario(t, func(t *testing.T, m *machine) {
-			spoil(m)
+		scenario(t, func(t *testing.T, m *fixture) {
+			breakSetup(m)
 			m.start(false)
 			if err := m.stop(); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %q", err, want)
@@ -350,27 +350,27 @@ func TestWhatNoRetryWouldMendFailsAtTheStart(t *testing.T) {
 }
 
 func TestADryRunOnlyLogs(t *testing.T) {
-	scenario(t, func(t *testing.T, m *machine) {
+	scenario(t, func(t *testing.T, m *fixture) {
 		m.start(true)
-		m.say("spot", spot())
-		pass(time.Hour)
+		m.report("spot", spot())
+		advanceClock(time.Hour)
 		if lines := m.logged("Notice reported (dry run"); lines != 1 || m.requests != 0 {
 			t.Errorf("logged %d times, and tried %d writes", lines, m.requests)
 		}
 	})
 }
 
-func TestTooManyEventsNeverCrowdOutAWarning(t *testing.T) {
-	scenario(t, func(t *testing.T, m *machine) {
+func TestAnUrgentNoticeIsKeptWhenThereAreTooManyNotices(t *testing.T) {
+	scenario(t, func(t *testing.T, m *fixture) {
 		m.start(false)
 		var events []fleet.Notice
 		for k := range 100 {
-			c := maintenance(time.Second)
-			c.ID = fmt.Sprint("scheduled/", k)
-			events = append(events, c)
+			notice := maintenance(time.Second)
+			notice.ID = fmt.Sprint("scheduled/", k)
+			events = append(events, notice)
 		}
-		m.say("scheduled", events...)
-		m.say("spot", spot())
+		m.report("scheduled", events...)
+		m.report("spot", spot())
 		if len(m.stored) != fleet.MaxNotices || m.stored[0].ID != "spot" {
 			t.Errorf("stored %d notices, first %+v", len(m.stored), m.stored[0])
 		}
@@ -378,13 +378,13 @@ func TestTooManyEventsNeverCrowdOutAWarning(t *testing.T) {
 }
 
 func TestAnUrgentNoticeDoesNotWaitForASlowWriteOrASilentFeed(t *testing.T) {
-	scenario(t, func(t *testing.T, m *machine) {
+	scenario(t, func(t *testing.T, m *fixture) {
 		m.hangOnce = true // the write at the start
 		m.start(false)
 		if m.priority != fleet.Normal {
 			t.Errorf("a write without an urgent notice has priority %d", m.priority)
 		}
-		m.say("spot", spot())
+		m.report("spot", spot())
 		m.want(seenNow(spot(), "first"))
 		if m.priority != fleet.Urgent || m.logged("is failing") != 0 {
 			t.Errorf("the priority is %d, and %d failures were logged", m.priority, m.logged("is failing"))
@@ -393,13 +393,13 @@ func TestAnUrgentNoticeDoesNotWaitForASlowWriteOrASilentFeed(t *testing.T) {
 }
 
 func TestTheWriteOfAnUrgentNoticeIsNotCancelledByLaterReports(t *testing.T) {
-	scenario(t, func(t *testing.T, m *machine) {
+	scenario(t, func(t *testing.T, m *fixture) {
 		m.start(false)
 		m.with(func() { m.hangOnce, m.requests = true, 0 })
 		for range 3 {
-			m.say("spot", spot())
-			m.say("scheduled", maintenance(time.Hour))
-			pass(time.Second)
+			m.report("spot", spot())
+			m.report("scheduled", maintenance(time.Hour))
+			advanceClock(time.Second)
 		}
 		if m.requests != 1 {
 			t.Errorf("the write was started %d times", m.requests)

@@ -9,24 +9,23 @@ import (
 	"time"
 )
 
-// repeatAfter is the least time between two complaints about one part.
-const repeatAfter = 10 * time.Minute
+// logInterval is the shortest time between two error logs about one part.
+const logInterval = 10 * time.Minute
 
 const nodePart = "access to the Node"
 
 func feedPart(name string) string { return "feed " + name }
 
-// Health says whether a notice would get through now. The zero value is ready
-// for use, by several goroutines.
+// Health reports whether a notice could be stored now. Its zero value is safe for concurrent use.
 type Health struct {
 	mu    sync.Mutex
 	parts map[string]condition
 }
 
 type condition struct {
-	err        error
-	complained time.Time
-	announced  bool // the last that was logged of this part is a failure
+	err           error
+	lastLogged    time.Time
+	failureLogged bool // the last log line about this part was a failure
 }
 
 // Err is nil while every feed answers and the Node can be written.
@@ -45,28 +44,28 @@ func (h *Health) Err() error {
 	return errors.Join(errs...)
 }
 
-// expect adds a part that is not well until it has answered.
+// expect adds a part that counts as failing until its first report.
 func (h *Health) expect(part string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.put(part, condition{err: errors.New("no answer yet")})
 }
 
-// set records how a part is doing, and reports whether that is worth a log line.
-// Neither a part that stays down nor one that flaps is news more than once in a while.
-func (h *Health) set(part string, err error, now time.Time) (news bool) {
+// set records a part's state, and reports whether to log it. A failure is logged at most once in
+// logInterval, even if the part keeps failing and recovering.
+func (h *Health) set(part string, err error, now time.Time) (shouldLog bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	c := h.parts[part]
 	c.err = err
 	switch {
 	case err == nil:
-		news, c.announced = c.announced, false
-	case now.Sub(c.complained) >= repeatAfter:
-		news, c.announced, c.complained = true, true, now
+		shouldLog, c.failureLogged = c.failureLogged, false
+	case now.Sub(c.lastLogged) >= logInterval:
+		shouldLog, c.failureLogged, c.lastLogged = true, true, now
 	}
 	h.put(part, c)
-	return news
+	return shouldLog
 }
 
 func (h *Health) put(part string, c condition) {
