@@ -50,8 +50,8 @@ func resultOf(t testing.TB, entries ...plan.Entry) *plan.Result {
 		}
 		p := &r.Pools[index[e.Node.Pool]]
 		p.Size++
-		p.Managed += bit(e.Node.Scope.Managed)
-		p.Out += bit(e.Node.Retiring())
+		p.Managed += boolToInt(e.Node.Scope.Managed)
+		p.Out += boolToInt(e.Node.Retiring())
 		p.Budget = (p.Size + 3) / 4
 	}
 	return r
@@ -79,8 +79,8 @@ func retiring(e plan.Entry, phase fleet.Phase, blocks ...fleet.Block) plan.Entry
 	return e
 }
 
-// busyEvening has some of everything that the page can show.
-func busyEvening(t testing.TB) *plan.Result {
+// mixedFleet has an example of everything that the page can show.
+func mixedFleet(t testing.TB) *plan.Result {
 	t.Helper()
 	preempted := expiring("gke-prod-batch-91c4e7aa-m2vd", "batch", "-12s", "18s")
 	preempted.Kind, preempted.Source = fleet.SpotITN, fleet.SourceGCEMetadata

@@ -36,7 +36,7 @@ func gauge(out chan<- prometheus.Metric, name, help string, labels ...string) fu
 	desc := prometheus.NewDesc(metricPrefix+name, help, labels, nil)
 	return func(value int64, labelValues ...string) {
 		for i, text := range labelValues {
-			labelValues[i] = clip(text, maxLabel) // invalid UTF-8 would cause a panic
+			labelValues[i] = truncate(text, maxLabel) // invalid UTF-8 would cause a panic
 		}
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labelValues...)
 	}
@@ -44,7 +44,7 @@ func gauge(out chan<- prometheus.Metric, name, help string, labels ...string) fu
 
 func collectPause(out chan<- prometheus.Metric, r *plan.Result) {
 	paused := r.Ledger.Steering.PausedAt(r.Now)
-	gauge(out, "paused", "1 while an operator's pause is in force.")(int64(bit(paused)))
+	gauge(out, "paused", "1 while an operator's pause is in force.")(int64(boolToInt(paused)))
 	if since := pausedSince(&r.Ledger); paused && !since.IsZero() {
 		gauge(out, "paused_since_timestamp_seconds", "When the pause in force began.")(since.Unix())
 	}
@@ -66,14 +66,14 @@ func collectPools(out chan<- prometheus.Metric, r *plan.Result) {
 			send(int64(value(&r.Pools[i])), r.Pools[i].Name)
 		}
 	}
-	each("window_open", "1 while the pool is in allowed time.", func(p *plan.Pool) int { return bit(calendarOf(r, p).Allowed(r.Now)) })
+	each("window_open", "1 while the pool is in allowed time.", func(p *plan.Pool) int { return boolToInt(calendarOf(r, p).Allowed(r.Now)) })
 	each("pool_budget", "Nodes of the pool that may be out at once.", func(p *plan.Pool) int { return p.Budget })
 	each("pool_out", "Nodes of the pool that are out, for any reason.", func(p *plan.Pool) int { return p.Out })
-	each("pool_overbooked", "1 if the pool's nodes do not all fit into its allowed time.", func(p *plan.Pool) int { return bit(p.Overbooked) })
+	each("pool_overbooked", "1 if the pool's nodes do not all fit into its allowed time.", func(p *plan.Pool) int { return boolToInt(p.Overbooked) })
 	each("missed_window_nodes", "Nodes with no allowed start left before their deadline.", func(p *plan.Pool) int { return p.Missed })
 	each("replacements_awaited", "Deleted VMs that have not been replaced yet.", func(p *plan.Pool) int { return p.Awaited })
 	each("replacements_late", "Replacements later than REPLACEMENT_TIMEOUT; any halts the pool.", func(p *plan.Pool) int { return p.Late })
-	each("repair_blocked", "1 if too many nodes are unhealthy for repair to go on.", func(p *plan.Pool) int { return bit(p.RepairBlocked) })
+	each("repair_blocked", "1 if too many nodes are unhealthy for repair to go on.", func(p *plan.Pool) int { return boolToInt(p.RepairBlocked) })
 
 	type poolPhase struct {
 		pool  string
@@ -96,7 +96,7 @@ func collectNodes(out chan<- prometheus.Metric, r *plan.Result) {
 	deadline := gauge(out, "node_deadline_timestamp_seconds", "When the cloud will act on the node.", "node", "pool", "kind", "source")
 	started := gauge(out, "retirement_started_timestamp_seconds", "When a retirement that is under way began.", "node", "pool", "kind", "source", "phase")
 	for _, e := range entriesOf(r) {
-		n, kind, source := e.Node, oneOf(kinds, e.Kind), oneOf(sources, e.Source)
+		n, kind, source := e.Node, knownOrOther(kinds, e.Kind), knownOrOther(sources, e.Source)
 		if !e.Start.IsZero() {
 			start(e.Start.Unix(), n.Name, n.Pool, kind, source)
 		}
@@ -104,12 +104,12 @@ func collectNodes(out chan<- prometheus.Metric, r *plan.Result) {
 			deadline(e.Deadline.Unix(), n.Name, n.Pool, kind, source)
 		}
 		if ret := n.State.Retirement; ret != nil {
-			started(ret.Started.Unix(), n.Name, n.Pool, oneOf(kinds, ret.Kind), oneOf(sources, ret.Source), oneOf(phases, ret.Phase))
+			started(ret.Started.Unix(), n.Name, n.Pool, knownOrOther(kinds, ret.Kind), knownOrOther(sources, ret.Source), knownOrOther(phases, ret.Phase))
 		}
 	}
 }
 
-func bit(b bool) int {
+func boolToInt(b bool) int {
 	if b {
 		return 1
 	}

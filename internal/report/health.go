@@ -17,14 +17,14 @@ import (
 
 const (
 	kubernetesAPI = "kubernetes"
-	// forgetFailure is longer than any backoff. An API that has not been tried
-	// again by then is no longer in use, and will never have a success to show.
-	forgetFailure = 30 * time.Minute
+	// failureExpiry is longer than any backoff. An API that has not been called again by then is no
+	// longer in use, so its last failure must not fail readiness for ever.
+	failureExpiry = 30 * time.Minute
 	maxErrorText  = 500
 )
 
-// Health answers the probes. Its methods are safe for concurrent use, and the
-// functions that it is given must be too, and quick.
+// Health answers the liveness and readiness probes. Its methods are safe for concurrent use. The
+// functions that it is given must be safe too, and must return quickly.
 type Health struct {
 	now func() time.Time
 
@@ -57,8 +57,8 @@ func NewHealth() *Health {
 	return &Health{now: time.Now, stuck: func() error { return nil }, apis: map[string]lastCall{}}
 }
 
-// SetLiveness makes /healthz fail for as long as stuck does. Nothing else can,
-// because a restart mends no outage.
+// SetLiveness makes /healthz fail while stuck returns an error. Nothing else makes it fail,
+// because a restart does not fix an outage of an API.
 func (h *Health) SetLiveness(stuck func() error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -82,16 +82,16 @@ func (h *Health) RequireCache(synced func() bool) {
 	})
 }
 
-// SetStandby says whether this replica waits for the lease. A standby calls no
-// cloud, so it could not recover from a failed call and is not held to one.
+// SetStandby says whether this replica is waiting for the lease. A standby calls no cloud, so it
+// could never recover from a failed call, and such a failure does not make it unready.
 func (h *Health) SetStandby(standby bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.standby = standby
 }
 
-// Observe notes whether an API can be reached with our credentials. One that
-// turns a request down, or asks us to slow down, can.
+// Observe records whether an API can be reached with our credentials. An API that refuses or
+// rate-limits a request counts as reachable.
 func (h *Health) Observe(c fleet.Call) {
 	if errors.Is(c.Err, context.Canceled) {
 		return
@@ -113,7 +113,7 @@ func (h *Health) liveness() part {
 }
 
 func (h *Health) readiness() []part {
-	// Checks run unlocked, as they may wait for someone who is calling Observe.
+	// Checks run without the lock, because they may wait for a goroutine that is calling Observe.
 	h.mu.Lock()
 	checks, apis, standby := h.checks, maps.Clone(h.apis), h.standby
 	h.mu.Unlock()
@@ -125,7 +125,7 @@ func (h *Health) readiness() []part {
 	for _, api := range slices.Sorted(maps.Keys(apis)) {
 		last := apis[api]
 		p := newPart(api+" API", last.err)
-		unused := standby && api != kubernetesAPI || h.now().Sub(last.at) > forgetFailure
+		unused := standby && api != kubernetesAPI || h.now().Sub(last.at) > failureExpiry
 		if last.err != nil && unused {
 			p.verdict = fleet.Warning
 		}
@@ -144,7 +144,7 @@ func (h *Health) failures() []part {
 
 func newPart(name string, err error) part {
 	if err != nil {
-		return part{name, fleet.Failure, OneLine(clip(err.Error(), maxErrorText))}
+		return part{name, fleet.Failure, OneLine(truncate(err.Error(), maxErrorText))}
 	}
 	return part{name: name, verdict: fleet.OK}
 }

@@ -14,7 +14,7 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// NewLogger returns a logger that writes one line an entry, as JSON or as text.
+// NewLogger returns a logger that writes one line for each entry, as JSON or as text.
 func NewLogger(w io.Writer, json bool, level logrus.Level, version string) *logrus.Entry {
 	log := logrus.New()
 	log.SetOutput(w)
@@ -46,22 +46,22 @@ func (textFormatter) Format(e *logrus.Entry) ([]byte, error) {
 	if e.Level == logrus.WarnLevel {
 		level = "WARN"
 	}
-	line := fmt.Appendf(nil, "%s %-5s %s", stamp(e.Time), level, OneLine(strings.TrimRight(e.Message, "\n")))
+	line := fmt.Appendf(nil, "%s %-5s %s", rfc3339(e.Time), level, OneLine(strings.TrimRight(e.Message, "\n")))
 
 	keys := slices.Sorted(maps.Keys(e.Data))
-	if i := slices.Index(keys, "host"); i > 0 { // it is what the eye looks for
+	if i := slices.Index(keys, "host"); i > 0 { // readers look for the node first
 		keys = slices.Insert(slices.Delete(keys, i, i+1), 0, "host")
 	}
 	gap := "  "
 	for _, key := range keys {
-		line = fmt.Appendf(line, "%s%s=%s", gap, word(key), word(fmt.Sprint(e.Data[key])))
+		line = fmt.Appendf(line, "%s%s=%s", gap, quoteIfNeeded(key), quoteIfNeeded(fmt.Sprint(e.Data[key])))
 		gap = " "
 	}
 	return append(line, '\n'), nil
 }
 
-// word quotes text that could not be told from its neighbours.
-func word(s string) string {
+// quoteIfNeeded quotes text that is empty or contains a space, "=" or a special character.
+func quoteIfNeeded(s string) string {
 	quoted := strconv.Quote(s)
 	if s == "" || len(quoted) != len(s)+2 || strings.ContainsAny(s, " =") {
 		return quoted
@@ -75,7 +75,7 @@ type EventLog struct{ log *logrus.Entry }
 // NewEventLog returns a sink that writes each Event to log.
 func NewEventLog(log *logrus.Entry) *EventLog { return &EventLog{log} }
 
-// Record logs the Event's message as it is, with all else in fields.
+// Record logs the Event's message unchanged, and its other values as fields.
 func (l *EventLog) Record(e fleet.Event) {
 	level := logrus.InfoLevel
 	switch {
@@ -86,7 +86,7 @@ func (l *EventLog) Record(e fleet.Event) {
 	}
 	fields := logrus.Fields{
 		"host": nameOf(e.Node), "pool": poolOf(&e), "kind": string(e.Kind), "source": string(e.Source), "reason": string(e.Reason),
-		"result": string(e.Result), "notice": e.NoticeID, "start": stamp(e.Start), "deadline": stamp(e.Deadline),
+		"result": string(e.Result), "notice": e.NoticeID, "start": rfc3339(e.Start), "deadline": rfc3339(e.Deadline),
 	}
 	maps.DeleteFunc(fields, func(_ string, value any) bool { return value == "" })
 	if e.Took > 0 {

@@ -41,7 +41,7 @@ var (
 	}
 )
 
-func oneOf[T ~string](known []T, value T) string {
+func knownOrOther[T ~string](known []T, value T) string {
 	if value == "" || slices.Contains(known, value) {
 		return string(value)
 	}
@@ -72,8 +72,8 @@ type Metrics struct {
 	drains                                                           *prometheus.HistogramVec
 }
 
-// NewAgentMetrics returns metrics in which no series of the controller's starts
-// at zero, as there is an agent on every node.
+// NewAgentMetrics returns metrics without the controller's series that start at zero, because
+// there is an agent on every node.
 func NewAgentMetrics(version string) *Metrics {
 	m := &Metrics{registry: prometheus.NewRegistry()}
 	// One bad series must not make the whole scrape fail.
@@ -97,7 +97,7 @@ func NewAgentMetrics(version string) *Metrics {
 	m.registry.MustRegister(m.drains,
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: metricPrefix + "build_info", Help: "Always 1; the version is in the label.",
-			ConstLabels: prometheus.Labels{"version": clip(version, maxLabel)},
+			ConstLabels: prometheus.Labels{"version": truncate(version, maxLabel)},
 		}, func() float64 { return 1 }),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
@@ -115,9 +115,9 @@ func NewMetrics(version string, latest func() *plan.Result) *Metrics {
 	}})
 	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: metricPrefix + "leader", Help: "1 on the replica that acts, 0 on a standby.",
-	}, func() float64 { return float64(bit(m.leading.Load())) }))
+	}, func() float64 { return float64(boolToInt(m.leading.Load())) }))
 
-	// increase() cannot see the first step of a series that begins at 1.
+	// Start each series at zero, because increase() misses the first increment of a new series.
 	for _, kind := range kinds {
 		m.drains.WithLabelValues(string(kind))
 		for _, source := range usualSources[kind] {
@@ -147,9 +147,9 @@ func (m *Metrics) Record(e fleet.Event) {
 	}
 	switch e.Reason {
 	case fleet.ReasonDrained:
-		m.drains.WithLabelValues(oneOf(kinds, e.Kind)).Observe(e.Took.Seconds())
+		m.drains.WithLabelValues(knownOrOther(kinds, e.Kind)).Observe(e.Took.Seconds())
 	case fleet.ReasonEnded:
-		m.retirements.WithLabelValues(oneOf(kinds, e.Kind), oneOf(sources, e.Source), oneOf(results, e.Result)).Inc()
+		m.retirements.WithLabelValues(knownOrOther(kinds, e.Kind), knownOrOther(sources, e.Source), knownOrOther(results, e.Result)).Inc()
 	}
 	if status := estafetteStatus(&e); status != "" {
 		m.estafette.WithLabelValues(status).Inc()
@@ -171,7 +171,7 @@ func estafetteStatus(e *fleet.Event) string {
 	return ""
 }
 
-// Observe counts a request to an API, unless we called it off ourselves.
+// Observe counts a request to an API, unless we cancelled it.
 func (m *Metrics) Observe(c fleet.Call) {
 	result := "error"
 	switch {
@@ -190,8 +190,8 @@ func (m *Metrics) Observe(c fleet.Call) {
 // SetLeader says whether this replica is the one that acts.
 func (m *Metrics) SetLeader(leading bool) { m.leading.Store(leading) }
 
-// CountQueueMessage counts a message from the queue. result is one of a few fixed words.
+// CountQueueMessage counts a message from the queue. result is one of a few fixed values.
 func (m *Metrics) CountQueueMessage(result string) { m.messages.WithLabelValues(result).Inc() }
 
-// CountDelivery counts a webhook message. It fits WebhookOptions.Count.
+// CountDelivery counts a webhook message. It can be used as WebhookOptions.Count.
 func (m *Metrics) CountDelivery(result string) { m.deliveries.WithLabelValues(result).Inc() }

@@ -136,7 +136,7 @@ func TestGaugesDescribeThePlan(t *testing.T) {
 	}
 }
 
-func TestSeriesGoWithTheirNodeTheirPoolAndTheLease(t *testing.T) {
+func TestSeriesDisappearWithTheirNodeTheirPoolOrTheLease(t *testing.T) {
 	r := resultOf(t, expiring("old-node", "old-pool", "1h", "2h"))
 	m := leading(func() *plan.Result { return r })
 	mentions := func(text string) bool { return strings.Contains(strings.Join(scrape(t, m, ""), "\n"), text) }

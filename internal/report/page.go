@@ -15,11 +15,11 @@ var pageFiles embed.FS
 
 // PageOptions configure the status page.
 type PageOptions struct {
-	// Latest returns the current plan, or nil before the first. The page takes
-	// its Now for the time, and looks at no other clock.
+	// Latest returns the current plan, or nil before the first. The page uses the plan's Now as the
+	// current time.
 	Latest  func() *plan.Result
 	Refresh time.Duration // 0 for every 5 s
-	Banner  string        // shown above all else, as for a dry run
+	Banner  string        // shown at the top, for example in a dry run
 	Version string
 }
 
@@ -38,7 +38,7 @@ func newPage(o PageOptions, health *Health) *page {
 func (p *page) addRoutes(routes map[string]http.HandlerFunc) {
 	routes["/"] = p.serveHTML
 	routes["/api/v1/plan"] = p.serveJSON
-	// Types are stated, as guessing them would load the system's MIME tables.
+	// Set the types here, because detecting them would load the system's MIME tables.
 	for name, contentType := range map[string]string{
 		"page.css": "text/css; charset=utf-8", "page.js": "text/javascript; charset=utf-8", "icon.svg": "image/svg+xml",
 	} {
@@ -57,13 +57,13 @@ func (p *page) serveJSON(w http.ResponseWriter, _ *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = WritePlanJSON(w, r) // fails only if the reader has hung up
+	_ = WritePlanJSON(w, r) // fails only if the client has disconnected
 }
 
 func (p *page) serveHTML(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	if err := p.template.Execute(w, p.view(parseFilter(r.URL.Query()))); err != nil {
-		// Cut the connection, so that half a page cannot pass for a whole one.
+		// Close the connection, so that the browser does not treat half a page as complete.
 		panic(http.ErrAbortHandler)
 	}
 }

@@ -43,13 +43,13 @@ func TestThePageInABrowser(t *testing.T) {
 	}
 	const fitsTheScreen = "document.documentElement.scrollWidth <= innerWidth"
 
-	run("a start is drawn in allowed time, in light and dark and on a phone", busyEvening(t), func(*testing.T) {
-		for _, look := range []struct {
+	run("a start is drawn in allowed time, in light and dark and on a phone", mixedFleet(t), func(*testing.T) {
+		for _, screen := range []struct {
 			width              int
 			scheme, background string
 		}{{1360, "light", "rgb(245, 246, 248)"}, {360, "dark", "rgb(14, 17, 22)"}} {
-			tab.Open(address+"?q=a8tz", look.width, look.scheme)
-			tab.Expect("getComputedStyle(document.body).backgroundColor", look.background)
+			tab.Open(address+"?q=a8tz", screen.width, screen.scheme)
+			tab.Expect("getComputedStyle(document.body).backgroundColor", screen.background)
 			tab.Expect(fitsTheScreen, "true")
 			// 11:50 is 14 h 50 min into the 50 hours.
 			tab.Expect(`(() => {
@@ -89,7 +89,7 @@ func TestThePageInABrowser(t *testing.T) {
 		tab.Expect("Math.round(row.getBoundingClientRect().top / 5)", top)
 	})
 
-	run("it says when it is out of date, and recovers", busyEvening(t), func(*testing.T) {
+	run("it says when it is out of date, and recovers", mixedFleet(t), func(*testing.T) {
 		tab.Open(address, 1360, "light")
 		const shown = `document.getElementById("stale").checkVisibility()`
 		tab.Expect(shown, "false")

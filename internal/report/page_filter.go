@@ -16,7 +16,7 @@ const (
 	onlyWarned   = "warned"
 )
 
-// filter is the part of the fleet that the address asks for.
+// filter is the part of the fleet that the URL asks for.
 type filter struct {
 	Search string
 	Pool   string
@@ -26,7 +26,7 @@ type filter struct {
 }
 
 func parseFilter(query url.Values) filter {
-	f := filter{Search: clip(strings.TrimSpace(query.Get("q")), maxLabel), Pool: query.Get("pool"), ByPool: query.Has("pool")}
+	f := filter{Search: truncate(strings.TrimSpace(query.Get("q")), maxLabel), Pool: query.Get("pool"), ByPool: query.Has("pool")}
 	if only := query.Get("only"); only == onlyRetiring || only == onlyWarned {
 		f.Only = only
 	}
@@ -57,7 +57,7 @@ func (f filter) link() string {
 	return "?" + query.Encode()
 }
 
-func (f filter) names(node, pool string) bool {
+func (f filter) matches(node, pool string) bool {
 	if f.ByPool && pool != f.Pool {
 		return false
 	}
@@ -74,7 +74,7 @@ func (f filter) entries(r *plan.Result) []*plan.Entry {
 	}
 	return slices.DeleteFunc(entriesOf(r), func(e *plan.Entry) bool {
 		n := e.Node
-		return f.Only == onlyRetiring && !n.Retiring() || f.Only == onlyWarned && !warned[n.Name] || !f.names(n.Name, n.Pool)
+		return f.Only == onlyRetiring && !n.Retiring() || f.Only == onlyWarned && !warned[n.Name] || !f.matches(n.Name, n.Pool)
 	})
 }
 
@@ -85,5 +85,5 @@ func linkTo(n *fleet.Node) *nodeLink {
 	if n == nil {
 		return nil
 	}
-	return &nodeLink{clip(n.Name, maxLabel), filter{Search: n.Name}.link()}
+	return &nodeLink{truncate(n.Name, maxLabel), filter{Search: n.Name}.link()}
 }

@@ -16,7 +16,7 @@ import (
 	"node-recycler/internal/plan"
 )
 
-// expectText checks that the page's words hold these pieces, in this order.
+// expectText checks that the page's text contains these pieces, in this order.
 func expectText(t *testing.T, h http.Handler, target string, pieces ...string) {
 	t.Helper()
 	_, body := get(h, target)
@@ -32,8 +32,8 @@ func expectText(t *testing.T, h http.Handler, target string, pieces ...string) {
 	}
 }
 
-func TestThePageLeadsWithWhatNeedsAPerson(t *testing.T) {
-	r := busyEvening(t)
+func TestThePageShowsProblemsFirst(t *testing.T) {
+	r := mixedFleet(t)
 	r.Ledger.Steering = fleet.Steering{Paused: true, At: in("-10m"), Until: in("2h30m"), Reason: "incident"}
 	health := NewHealth()
 	health.SetLiveness(func() error { return errors.New("no pass for 20m") })
@@ -52,14 +52,14 @@ func TestAnEmptyPageSaysWhy(t *testing.T) {
 	expectText(t, pageOf(t, nil), "/", "Waiting for the first plan")
 	expectText(t, pageOf(t, resultOf(t)), "/", "No nodes", "node-recycler check")
 	expectText(t, pageOf(t, resultOf(t, idle("a", "", ""))), "/", "No node is managed", "NODE_SELECTOR", "No pool")
-	expectText(t, pageOf(t, busyEvening(t)), "/?q=nothing", "Showing 0 of 14", "No node matches")
+	expectText(t, pageOf(t, mixedFleet(t)), "/?q=nothing", "Showing 0 of 14", "No node matches")
 	if status, _ := get(pageOf(t, nil), "/api/v1/plan"); status != http.StatusServiceUnavailable {
 		t.Errorf("the API gave %d before the first plan", status)
 	}
 }
 
 func TestFilters(t *testing.T) {
-	r := busyEvening(t)
+	r := mixedFleet(t)
 	r.Entries = append(r.Entries, idle("stray", "", ""))
 	for target, want := range map[string]string{
 		"/?q=+B7RN+":                     "Showing 1 of 15",
@@ -85,7 +85,7 @@ func TestOneKindOfWarningCannotHideAnother(t *testing.T) {
 	expectText(t, pageOf(t, r), "/?q=1999", "Missed window gke-prod-pool-000-5d8f1c2b-1999", "Ledger damaged")
 }
 
-func TestEveryNodeOfALargeFleetIsOnASmallPageThatLinksLeadTo(t *testing.T) {
+func TestEveryNodeOfALargeFleetCanBeReachedThroughSmallPages(t *testing.T) {
 	rows := regexp.MustCompile(`class="who"><a [^>]*>([^<]*)`)
 	links := regexp.MustCompile(`href="(\?[^"#]*)[^"]*">(?:Show all of this pool|Next)`)
 	for _, size := range [][2]int{{5000, 3}, {900, 60}, {400, 400}} {

@@ -14,15 +14,15 @@ import (
 
 const (
 	lookAhead = 48 * time.Hour
-	// The scale begins on the hour, one to two hours ago, so that the picture
-	// holds still between refreshes and what is under way has room.
+	// The scale begins on the hour, one to two hours ago, so that it does not move at each refresh
+	// and running retirements are visible.
 	scaleLength = lookAhead + 2*time.Hour
 
 	rowsPerPage = 150
 	minPoolRows = 5
 )
 
-// timeline is drawn in SVG, whose positions are attributes: the page's
+// timeline is drawn in SVG, where positions are attributes, because the page's
 // Content-Security-Policy allows no inline style.
 type timeline struct {
 	Now       string
@@ -51,7 +51,7 @@ type poolRows struct {
 type row struct {
 	Node              *nodeLink
 	Class, Tag, Note  string
-	Start, Deadline   *moment
+	Start, Deadline   *timeText
 	Calendar          int
 	Life, Slack       *bar
 	StartX, DeadlineX string
@@ -70,7 +70,7 @@ func (s scale) fraction(t time.Time) float64 {
 	return min(max(t.Sub(s.from).Seconds()/scaleLength.Seconds(), 0), 1)
 }
 
-// x is empty for a time that is zero or too far ahead. The past stays at the edge.
+// x is empty for a time that is zero or after the scale. A time before the scale is at its left edge.
 func (s scale) x(t time.Time) string {
 	if t.IsZero() || t.After(s.to) {
 		return ""
@@ -89,7 +89,7 @@ func (s scale) bar(from, to time.Time) *bar {
 
 func percent(fraction float64) string { return strconv.FormatFloat(100*fraction, 'f', 2, 64) + "%" }
 
-// ticks follow the wall clock, which may be off UTC by quarters of an hour.
+// ticks follow the local time, whose offset from UTC is a multiple of 15 minutes.
 func (s scale) ticks() []tick {
 	var ticks []tick
 	for t := s.from.Add(time.Hour); t.Before(s.to.Add(-time.Hour)); t = t.Add(15 * time.Minute) {
@@ -115,17 +115,17 @@ func (s scale) allowed(calendar *windows.Calendar) []bar {
 	return bars
 }
 
-func timelineOf(r *plan.Result, entries []*plan.Entry, f filter, c clock) timeline {
+func timelineOf(r *plan.Result, entries []*plan.Entry, f filter, c timeFormatter) timeline {
 	s := newScale(c.now)
 	t := timeline{Now: s.x(c.now), Ticks: s.ticks(), Matches: len(entries)}
 	pools := make(map[string]*plan.Pool, len(r.Pools))
 	for i := range r.Pools {
 		pools[r.Pools[i].Name] = &r.Pools[i]
 	}
-	entries, shortened := arrange(entries, pools, f)
+	entries, shortened := groupByPool(entries, pools, f)
 
 	var calendars []*windows.Calendar
-	for _, e := range t.turnTo(entries, f) {
+	for _, e := range t.paginate(entries, f) {
 		if name := e.Node.Pool; len(t.Pools) == 0 || t.Pools[len(t.Pools)-1].Name != name {
 			pool := cmp.Or(pools[name], &plan.Pool{Name: name})
 			t.Pools = append(t.Pools, poolRows{Pool: *pool, Link: filter{Pool: name, ByPool: true}.link(), More: shortened[name]})
@@ -140,14 +140,14 @@ func timelineOf(r *plan.Result, entries []*plan.Entry, f filter, c clock) timeli
 	return t
 }
 
-// arrange groups entries by pool, those with nothing managed last. In the view
-// of a whole large fleet it keeps only each pool's soonest, so that one pool
-// cannot push the others off the page.
-func arrange(entries []*plan.Entry, pools map[string]*plan.Pool, f filter) (kept []*plan.Entry, shortened map[string]bool) {
-	unmanaged := func(e *plan.Entry) int { p := pools[e.Node.Pool]; return bit(p == nil || p.Managed == 0) }
+// groupByPool sorts entries by pool, with pools that have no managed node last. For a large
+// fleet without a filter, it keeps only the first entries of each pool, so that every pool is
+// shown.
+func groupByPool(entries []*plan.Entry, pools map[string]*plan.Pool, f filter) (kept []*plan.Entry, shortened map[string]bool) {
+	unmanaged := func(e *plan.Entry) int { p := pools[e.Node.Pool]; return boolToInt(p == nil || p.Managed == 0) }
 	slices.SortFunc(entries, func(a, b *plan.Entry) int {
 		if a.Node.Pool == b.Node.Pool {
-			return soonest(a, b)
+			return compareByStart(a, b)
 		}
 		return cmp.Or(unmanaged(a)-unmanaged(b), strings.Compare(a.Node.Pool, b.Node.Pool))
 	})
@@ -164,8 +164,8 @@ func arrange(entries []*plan.Entry, pools map[string]*plan.Pool, f filter) (kept
 	}), shortened
 }
 
-// turnTo returns the entries on the filter's page, or on the last if there are fewer.
-func (t *timeline) turnTo(entries []*plan.Entry, f filter) []*plan.Entry {
+// paginate returns the entries on the filter's page, or on the last if there are fewer.
+func (t *timeline) paginate(entries []*plan.Entry, f filter) []*plan.Entry {
 	t.Pages = max(1, (len(entries)+rowsPerPage-1)/rowsPerPage)
 	at := min(f.page, t.Pages-1)
 	t.Page = at + 1
@@ -178,11 +178,11 @@ func (t *timeline) turnTo(entries []*plan.Entry, f filter) []*plan.Entry {
 	return entries[at*rowsPerPage : min(len(entries), (at+1)*rowsPerPage)]
 }
 
-func rowOf(e *plan.Entry, calendar int, s scale, c clock) row {
+func rowOf(e *plan.Entry, calendar int, s scale, c timeFormatter) row {
 	end := fleet.Earliest(e.Start, e.Deadline)
 	r := row{
-		Node: linkTo(e.Node), Note: clip(e.Note, maxText), Calendar: calendar,
-		Start: c.moment(e.Start), Deadline: c.moment(e.Deadline), StartX: s.x(e.Start), DeadlineX: s.x(e.Deadline),
+		Node: linkTo(e.Node), Note: truncate(e.Note, maxText), Calendar: calendar,
+		Start: c.format(e.Start), Deadline: c.format(e.Deadline), StartX: s.x(e.Start), DeadlineX: s.x(e.Deadline),
 		Life: s.bar(e.Born(), cmp.Or(end, s.to)), Later: end.After(s.to),
 	}
 	if !e.Start.IsZero() && !e.Deadline.IsZero() {

@@ -47,7 +47,7 @@ type alert struct {
 }
 
 type pause struct {
-	Since, Until *moment
+	Since, Until *timeText
 	Reason       string
 	Expiring     int // nodes that reach their deadline meanwhile
 }
@@ -55,10 +55,10 @@ type pause struct {
 type overview struct {
 	Nodes, Managed, Pools      int
 	Retiring, Blocked, Planned int
-	Next                       *moment
+	Next                       *timeText
 	NextNode                   *nodeLink
 	Open, Overrides            bool
-	Changes                    *moment // when the default calendar next opens or closes
+	Changes                    *timeText // when the default calendar next opens or closes
 }
 
 type retirement struct {
@@ -67,7 +67,7 @@ type retirement struct {
 	Source            fleet.Source
 	Urgent            bool
 	Steps             []step
-	Started, Deadline *moment
+	Started, Deadline *timeText
 	Blocked           []fleet.Block
 	MoreBlocked       int
 }
@@ -77,7 +77,7 @@ type step struct{ Name, Class string }
 type outcome struct {
 	Node, Pool, Kind, Took, Message string
 	Result                          fleet.Result
-	Ended                           *moment
+	Ended                           *timeText
 }
 
 func (p *page) view(f filter) *view {
@@ -90,7 +90,7 @@ func (p *page) view(f filter) *view {
 		return v
 	}
 	calendar := r.Settings.Default.Calendar
-	c := clock{r.Now.In(calendar.Location())}
+	c := timeFormatter{r.Now.In(calendar.Location())}
 	entries := f.entries(r)
 
 	v.Now, v.Zone, v.Rules = c.now.Format("Mon 2 Jan 15:04:05"), calendar.Location().String(), calendar.Rules()
@@ -101,23 +101,23 @@ func (p *page) view(f filter) *view {
 	return v
 }
 
-func pauseOf(r *plan.Result, c clock) *pause {
+func pauseOf(r *plan.Result, c timeFormatter) *pause {
 	s := r.Ledger.Steering
 	if !s.PausedAt(r.Now) {
 		return nil
 	}
-	p := &pause{Since: c.moment(pausedSince(&r.Ledger)), Until: c.moment(s.Until), Reason: clip(s.Reason, maxText)}
+	p := &pause{Since: c.format(pausedSince(&r.Ledger)), Until: c.format(s.Until), Reason: truncate(s.Reason, maxText)}
 	p.Expiring, _ = r.Expiring(s.Until)
 	return p
 }
 
-// warningsOf shows the first few of each reason, so that a thousand of one
-// cannot hide another. No filter hides what is about a pool or the cluster.
+// warningsOf returns the first few warnings of each reason, so that many warnings of one reason
+// cannot hide another reason. Warnings about a pool or the cluster are never filtered out.
 func warningsOf(r *plan.Result, f filter) []alert {
 	var reasons []fleet.Reason
 	groups := map[fleet.Reason][]alert{}
 	for _, w := range r.Warnings {
-		if w.Node != nil && !f.names(w.Node.Name, w.Node.Pool) {
+		if w.Node != nil && !f.matches(w.Node.Name, w.Node.Pool) {
 			continue
 		}
 		group := groups[w.Reason]
@@ -128,7 +128,7 @@ func warningsOf(r *plan.Result, f filter) []alert {
 			group[len(group)-1].More++
 			continue
 		}
-		groups[w.Reason] = append(group, alert{Title: reasonTitle(w.Reason), Node: linkTo(w.Node), Pool: w.Pool, Message: clip(w.Message, maxText)})
+		groups[w.Reason] = append(group, alert{Title: reasonTitle(w.Reason), Node: linkTo(w.Node), Pool: w.Pool, Message: truncate(w.Message, maxText)})
 	}
 	var alerts []alert
 	for _, reason := range reasons {
@@ -137,25 +137,25 @@ func warningsOf(r *plan.Result, f filter) []alert {
 	return alerts
 }
 
-func overviewOf(r *plan.Result, c clock) overview {
+func overviewOf(r *plan.Result, c timeFormatter) overview {
 	o := overview{Nodes: len(r.Entries), Pools: len(r.Pools), Overrides: len(r.Settings.Overrides) > 0}
 	var next *plan.Entry
 	for i := range r.Entries {
 		e := &r.Entries[i]
-		o.Managed += bit(e.Node.Scope.Managed)
+		o.Managed += boolToInt(e.Node.Scope.Managed)
 		switch {
 		case e.Node.Retiring():
 			o.Retiring++
-			o.Blocked += bit(blocked(e))
+			o.Blocked += boolToInt(blocked(e))
 		case !e.Start.IsZero():
-			o.Planned += bit(e.Start.Sub(r.Now) < lookAhead)
-			if next == nil || soonest(e, next) < 0 {
+			o.Planned += boolToInt(e.Start.Sub(r.Now) < lookAhead)
+			if next == nil || compareByStart(e, next) < 0 {
 				next = e
 			}
 		}
 	}
 	if next != nil {
-		o.Next, o.NextNode = c.moment(next.Start), linkTo(next.Node)
+		o.Next, o.NextNode = c.format(next.Start), linkTo(next.Node)
 		if !next.Start.After(r.Now) {
 			o.Next.Relative = "due"
 		}
@@ -165,9 +165,9 @@ func overviewOf(r *plan.Result, c clock) overview {
 	if spans := r.Settings.Default.Calendar.Spans(r.Now, horizon); len(spans) > 0 {
 		o.Open = !spans[0].Start.After(r.Now)
 		if !o.Open {
-			o.Changes = c.moment(spans[0].Start)
+			o.Changes = c.format(spans[0].Start)
 		} else if spans[0].End.Before(horizon) {
-			o.Changes = c.moment(spans[0].End)
+			o.Changes = c.format(spans[0].End)
 		}
 	}
 	return o
@@ -177,21 +177,21 @@ func blocked(e *plan.Entry) bool {
 	return e.Node.Retiring() && len(e.Node.State.Retirement.Blocked) > 0
 }
 
-// retirementsOf puts those that are held up first, and then the oldest.
-func retirementsOf(entries []*plan.Entry, c clock) (shown []retirement, more int) {
+// retirementsOf puts blocked retirements first, and then the oldest.
+func retirementsOf(entries []*plan.Entry, c timeFormatter) (shown []retirement, more int) {
 	active := slices.DeleteFunc(slices.Clone(entries), func(e *plan.Entry) bool { return !e.Node.Retiring() })
 	slices.SortStableFunc(active, func(a, b *plan.Entry) int {
-		return cmp.Or(bit(blocked(b))-bit(blocked(a)), a.Node.State.Retirement.Started.Compare(b.Node.State.Retirement.Started))
+		return cmp.Or(boolToInt(blocked(b))-boolToInt(blocked(a)), a.Node.State.Retirement.Started.Compare(b.Node.State.Retirement.Started))
 	})
 	for _, e := range active[:min(len(active), maxRetirements)] {
 		ret := e.Node.State.Retirement
 		blocks := ret.Blocked
-		if len(active) > 1 { // alone on the page, it has room for all
+		if len(active) > 1 { // a single retirement has room to show all of its blocked pods
 			blocks = blocks[:min(len(blocks), maxBlocks)]
 		}
 		shown = append(shown, retirement{
 			Node: linkTo(e.Node), Pool: e.Node.Pool, Kind: kindTitle(ret.Kind), Source: ret.Source, Urgent: ret.Kind.Immediate(),
-			Steps: stepsOf(ret), Started: c.moment(ret.Started), Deadline: c.moment(e.Deadline),
+			Steps: stepsOf(ret), Started: c.format(ret.Started), Deadline: c.format(e.Deadline),
 			Blocked: blocks, MoreBlocked: len(ret.Blocked) - len(blocks),
 		})
 	}
@@ -215,13 +215,13 @@ func stepsOf(ret *fleet.Retirement) []step {
 	return steps
 }
 
-func outcomesOf(r *plan.Result, f filter, c clock) []outcome {
+func outcomesOf(r *plan.Result, f filter, c timeFormatter) []outcome {
 	var outcomes []outcome
 	for _, o := range slices.Backward(r.Ledger.Recent) {
-		if len(outcomes) < maxOutcomes && f.names(o.Node, o.Pool) {
+		if len(outcomes) < maxOutcomes && f.matches(o.Node, o.Pool) {
 			outcomes = append(outcomes, outcome{
-				Node: clip(o.Node, maxLabel), Pool: o.Pool, Kind: kindTitle(o.Kind), Result: o.Result,
-				Ended: c.moment(o.Ended), Took: length(o.Ended.Sub(o.Started)), Message: clip(o.Message, maxText),
+				Node: truncate(o.Node, maxLabel), Pool: o.Pool, Kind: kindTitle(o.Kind), Result: o.Result,
+				Ended: c.format(o.Ended), Took: formatDuration(o.Ended.Sub(o.Started)), Message: truncate(o.Message, maxText),
 			})
 		}
 	}

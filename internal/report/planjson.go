@@ -30,14 +30,14 @@ type warningJSON struct {
 // WritePlanJSON writes a plan with one node on each line, the soonest start first.
 func WritePlanJSON(w io.Writer, r *plan.Result) error {
 	out := bufio.NewWriter(w)
-	_, _ = fmt.Fprintf(out, "{\n  \"now\": %q,\n  \"paused\": %t,\n", stamp(r.Now), r.Ledger.Steering.PausedAt(r.Now))
+	_, _ = fmt.Fprintf(out, "{\n  \"now\": %q,\n  \"paused\": %t,\n", rfc3339(r.Now), r.Ledger.Steering.PausedAt(r.Now))
 	writeList(out, "warnings", ",\n", r.Warnings, func(w plan.Warning) warningJSON {
 		return warningJSON{string(w.Reason), orNull(nameOf(w.Node)), orNull(w.Pool), w.Message}
 	})
-	writeList(out, "nodes", "\n}\n", slices.SortedFunc(slices.Values(entriesOf(r)), soonest), func(e *plan.Entry) nodeJSON {
+	writeList(out, "nodes", "\n}\n", slices.SortedFunc(slices.Values(entriesOf(r)), compareByStart), func(e *plan.Entry) nodeJSON {
 		return nodeJSON{
 			Name: e.Node.Name, Pool: orNull(e.Node.Pool), Kind: orNull(string(e.Kind)), Source: orNull(string(e.Source)),
-			Phase: string(phaseOf(e)), Deadline: orNull(stamp(e.Deadline)), Start: orNull(stamp(e.Start)), Note: orNull(e.Note),
+			Phase: string(phaseOf(e)), Deadline: orNull(rfc3339(e.Deadline)), Start: orNull(rfc3339(e.Start)), Note: orNull(e.Note),
 		}
 	})
 	if err := out.Flush(); err != nil {

@@ -68,7 +68,7 @@ func TestPlanJSONStaysValid(t *testing.T) {
 func TestPlanJSONReportsAFailedWrite(t *testing.T) {
 	reader, writer := io.Pipe()
 	_ = reader.Close()
-	if err := WritePlanJSON(writer, busyEvening(t)); !errors.Is(err, io.ErrClosedPipe) {
+	if err := WritePlanJSON(writer, mixedFleet(t)); !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("got %v", err)
 	}
 }

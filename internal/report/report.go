@@ -1,7 +1,6 @@
-// Package report tells people and monitoring what the controller does: logs,
-// metrics, health, the status page and the webhook. All of it is made from the
-// stream of fleet.Events and the latest plan.Result. It decides nothing, changes
-// nothing, and knows no cloud SDK and no Kubernetes client.
+// Package report owns what people and monitoring see of the controller: logs, metrics, health,
+// the status page and the webhook. It makes them from fleet.Events and the latest plan.Result.
+// It decides nothing, changes nothing, and must not know a cloud SDK or a Kubernetes client.
 package report
 
 import (
@@ -19,7 +18,7 @@ import (
 
 const app = "node-recycler"
 
-// phaseOf goes by the plan in hand, as a preview or a dry run stores none.
+// phaseOf uses the given plan, and not the stored one, because a preview or a dry run stores none.
 func phaseOf(e *plan.Entry) fleet.Phase {
 	switch {
 	case e.Node.Retiring():
@@ -30,7 +29,7 @@ func phaseOf(e *plan.Entry) fleet.Phase {
 	return fleet.Idle
 }
 
-// entriesOf points into the result, which must be neither sorted nor copied.
+// entriesOf returns pointers to the entries, so that callers can sort them without changing the result.
 func entriesOf(r *plan.Result) []*plan.Entry {
 	entries := make([]*plan.Entry, len(r.Entries))
 	for i := range r.Entries {
@@ -39,8 +38,8 @@ func entriesOf(r *plan.Result) []*plan.Entry {
 	return entries
 }
 
-// soonest orders entries by start, then by deadline, then by name.
-func soonest(a, b *plan.Entry) int {
+// compareByStart orders entries by start, then by deadline, then by name.
+func compareByStart(a, b *plan.Entry) int {
 	return cmp.Or(fleet.CompareTimes(a.Start, b.Start), fleet.CompareTimes(a.Deadline, b.Deadline), strings.Compare(a.Node.Name, b.Node.Name))
 }
 
@@ -65,16 +64,16 @@ func poolOf(e *fleet.Event) string {
 	return e.Pool
 }
 
-// stamp is RFC 3339 in UTC, and empty for the zero time.
-func stamp(t time.Time) string {
+// rfc3339 is RFC 3339 in UTC, and empty for the zero time.
+func rfc3339(t time.Time) string {
 	if t.IsZero() {
 		return ""
 	}
 	return t.UTC().Format(time.RFC3339)
 }
 
-// clip returns valid UTF-8: at most limit bytes of s, and an ellipsis if there were more.
-func clip(s string, limit int) string {
+// truncate returns valid UTF-8: at most limit bytes of s, and an ellipsis if there were more.
+func truncate(s string, limit int) string {
 	if len(s) > limit {
 		for limit > 0 && !utf8.RuneStart(s[limit]) {
 			limit--
@@ -84,7 +83,7 @@ func clip(s string, limit int) string {
 	return strings.ToValidUTF8(s, "\uFFFD")
 }
 
-// OneLine spells out whatever could break a line, move a cursor or reorder text.
+// OneLine escapes every character that could break a line, move a cursor or reorder text.
 func OneLine(s string) string {
 	var b strings.Builder
 	for _, r := range s {

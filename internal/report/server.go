@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// stopGrace is how long requests, or webhook messages, may hold up an exit.
-	stopGrace = 2 * time.Second
+	// shutdownTimeout is how long requests or webhook messages may delay an exit.
+	shutdownTimeout = 2 * time.Second
 
 	contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
 		"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -34,7 +34,7 @@ type Server struct {
 	routes   map[string]http.HandlerFunc
 }
 
-// Listen opens the port at once, so that a busy one stops the start.
+// Listen opens the port at once, so that a port that is in use makes the start fail.
 func Listen(o ServerOptions) (*Server, error) {
 	s, err := newServer(o)
 	if err != nil {
@@ -69,11 +69,10 @@ func newServer(o ServerOptions) (*Server, error) {
 // Addr is where the server listens, with the port that it was given.
 func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 
-// Close frees the port of a server that will not Serve after all.
+// Close frees the port of a server on which Serve will not be called.
 func (s *Server) Close() error { return s.listener.Close() }
 
-// Serve answers requests until ctx ends, lets those under way finish briefly,
-// and returns nil.
+// Serve answers requests until ctx ends, waits briefly for those in progress, and returns nil.
 func (s *Server) Serve(ctx context.Context) error {
 	server := &http.Server{
 		Handler:           http.HandlerFunc(s.route),
@@ -91,7 +90,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 
-	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
 	if server.Shutdown(grace) != nil {
 		_ = server.Close()

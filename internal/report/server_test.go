@@ -57,14 +57,14 @@ func TestReadinessFollowsAnAPIsLatestCall(t *testing.T) {
 		calls []error
 		want  int
 	}{
-		"unreachable":         {[]error{nil, down}, 503},
-		"timed out":           {[]error{context.DeadlineExceeded}, 503},
-		"bad credentials":     {[]error{fmt.Errorf("token: %w", fleet.ErrCredentials)}, 503},
-		"recovered":           {[]error{down, down, nil}, 200},
-		"denied":              {[]error{down, fmt.Errorf("get: %w", fleet.ErrDenied)}, 200},
-		"rate limited":        {[]error{fleet.ErrRateLimited}, 200},
-		"called off, if well": {[]error{nil, context.Canceled}, 200},
-		"called off, if down": {[]error{down, context.Canceled}, 503},
+		"unreachable":               {[]error{nil, down}, 503},
+		"timed out":                 {[]error{context.DeadlineExceeded}, 503},
+		"bad credentials":           {[]error{fmt.Errorf("token: %w", fleet.ErrCredentials)}, 503},
+		"recovered":                 {[]error{down, down, nil}, 200},
+		"denied":                    {[]error{down, fmt.Errorf("get: %w", fleet.ErrDenied)}, 200},
+		"rate limited":              {[]error{fleet.ErrRateLimited}, 200},
+		"cancelled after a success": {[]error{nil, context.Canceled}, 200},
+		"cancelled after a failure": {[]error{down, context.Canceled}, 503},
 	} {
 		h := NewHealth()
 		for _, err := range c.calls {
@@ -77,7 +77,7 @@ func TestReadinessFollowsAnAPIsLatestCall(t *testing.T) {
 	}
 }
 
-func TestAnAPIThatIsNoLongerCalledDoesNotHoldReadiness(t *testing.T) {
+func TestAnAPIThatIsNoLongerCalledDoesNotFailReadiness(t *testing.T) {
 	h, at := NewHealth(), now
 	h.now = func() time.Time { return at }
 	h.Observe(fleet.Call{API: "gce", Err: errors.New("down")})
@@ -93,7 +93,7 @@ func TestAnAPIThatIsNoLongerCalledDoesNotHoldReadiness(t *testing.T) {
 }
 
 func TestRoutes(t *testing.T) {
-	r := busyEvening(t)
+	r := mixedFleet(t)
 	controller := handlerOf(t, ServerOptions{MetricsPath: "/stats", Metrics: leading(always(r)), Page: &PageOptions{Latest: always(r)}})
 	agent := handlerOf(t, ServerOptions{Metrics: NewAgentMetrics("v1")})
 	for path, want := range map[string][2]int{
@@ -113,7 +113,7 @@ func TestRoutes(t *testing.T) {
 	}
 }
 
-func TestListenNamesTheSettingAtFault(t *testing.T) {
+func TestListenNamesTheWrongSetting(t *testing.T) {
 	busy, err := Listen(ServerOptions{Address: "127.0.0.1:0"})
 	if err != nil {
 		t.Fatal(err)

@@ -23,7 +23,7 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// How a message can end.
+// The results of a message.
 const (
 	delivered = "delivered"
 	failed    = "failed"
@@ -45,7 +45,7 @@ type WebhookOptions struct {
 	Template string // "" for a body that suits Slack
 	Proxy    string // "" for HTTPS_PROXY and the like
 	Log      *logrus.Entry
-	// Count, if not nil, is told once how each message ended.
+	// Count, if not nil, is called once with the result of each message.
 	Count func(result string)
 }
 
@@ -88,7 +88,7 @@ func NewWebhook(o WebhookOptions) (*Webhook, error) {
 		queue: make(chan *fleet.Event, webhookQueue),
 		client: &http.Client{
 			Transport: transport, Timeout: webhookTimeout,
-			// A redirect would lose the body, or take our headers to a stranger.
+			// A redirect would lose the body, or send our headers to another host.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
 	}
@@ -105,7 +105,7 @@ func NewWebhook(o WebhookOptions) (*Webhook, error) {
 	return w, nil
 }
 
-// parseURL gives no reason, as url.Parse's would quote the secret.
+// parseURL returns no error, because the error of url.Parse contains the secret URL.
 func parseURL(text string, schemes ...string) (*url.URL, bool) {
 	u, err := url.Parse(strings.TrimSpace(text))
 	return u, err == nil && u.Hostname() != "" && slices.Contains(schemes, u.Scheme)
@@ -125,7 +125,7 @@ func webhookHeader(extra map[string]string) (http.Header, error) {
 	return header, nil
 }
 
-// Record queues a message, if the Event is worth one. It never waits.
+// Record queues a message if the Event is one that is posted. It never waits.
 func (w *Webhook) Record(e fleet.Event) {
 	if e.Transient || headline(&e) == "" {
 		return
@@ -140,13 +140,12 @@ func (w *Webhook) Record(e fleet.Event) {
 	}
 }
 
-// Run delivers messages in order until ctx ends, and then those that it still
-// can within two seconds. Call it once.
+// Run delivers messages in order until ctx ends, and then for at most two more seconds. Call it once.
 func (w *Webhook) Run(ctx context.Context) {
 	defer w.client.CloseIdleConnections()
 	sending, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, cancel) })()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(shutdownTimeout, cancel) })()
 
 	for ctx.Err() == nil || len(w.queue) > 0 && sending.Err() == nil {
 		select {
@@ -189,7 +188,7 @@ func (w *Webhook) send(ctx context.Context, body []byte) error {
 			if status/100 == 2 {
 				return nil
 			}
-			// The answer's own text is left out: it may echo the request.
+			// Leave out the response body, because it may repeat secrets from the request.
 			err = fmt.Errorf("the answer was %d %s", status, http.StatusText(status))
 			if status != http.StatusTooManyRequests && status < 500 {
 				return err
@@ -233,9 +232,8 @@ func retryAfter(value string, now time.Time) time.Duration {
 	return 0
 }
 
-// withoutAddress says what went wrong in words of our own. Those of net/http
-// hold the URL, the errors inside them hold the host, and with some services
-// the host is the secret.
+// withoutAddress describes an error without its original text. The errors of net/http contain
+// the URL and the host, and for some services the host is the secret.
 func withoutAddress(err error) error {
 	var (
 		dns         *net.DNSError

@@ -12,7 +12,7 @@ import (
 
 const maxMessage = 2000
 
-// headline is empty for the Events that are not worth a webhook message.
+// headline is empty for the Events that are not posted.
 func headline(e *fleet.Event) string {
 	switch e.Reason {
 	case fleet.ReasonStarted:
@@ -54,10 +54,10 @@ func summary(e *fleet.Event) string {
 	if e.Message != "" {
 		text += ": " + e.Message
 	}
-	return OneLine(clip(text, maxMessage))
+	return OneLine(truncate(text, maxMessage))
 }
 
-// slackText keeps text from being read as a mention or a disguised link.
+// slackText escapes text, so that Slack does not read it as a mention or a link.
 func slackText(s string) string {
 	return strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;").Replace(s)
 }
@@ -87,10 +87,10 @@ func defaultBody(e *fleet.Event) ([]byte, error) {
 		text = "⚠️ " + text
 	}
 	body, err := json.Marshal(messageJSON{
-		Text: text, Time: stamp(e.Time), Reason: f.Reason, Warning: e.Warning, Message: f.Description,
+		Text: text, Time: rfc3339(e.Time), Reason: f.Reason, Warning: e.Warning, Message: f.Description,
 		Node: orNull(f.NodeName), Pool: orNull(f.Pool), Instance: orNull(f.InstanceID),
 		Kind: orNull(f.Kind), Source: orNull(f.Source), Result: orNull(f.Result),
-		Start: orNull(stamp(e.Start)), Deadline: orNull(stamp(e.Deadline)), Seconds: f.Took.Seconds(), Pods: f.Pods,
+		Start: orNull(rfc3339(e.Start)), Deadline: orNull(rfc3339(e.Deadline)), Seconds: f.Took.Seconds(), Pods: f.Pods,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("encode the message: %w", err)
@@ -114,7 +114,7 @@ type templateFields struct {
 	StartTime, EndTime                         time.Time
 	IsManaged, InProgress, NodeProcessed       bool
 
-	// So are these, but the trimmed Node has nothing to fill them with.
+	// These are also aws-node-termination-handler's. They are always empty, because we do not keep them.
 	NodeLabels                                       map[string]string
 	InstanceType                                     string
 	PublicHostname, PublicIP, LocalHostname, LocalIP string
@@ -130,7 +130,7 @@ func fieldsOf(e *fleet.Event) *templateFields {
 		Summary: summary(e), Reason: string(e.Reason), Pool: poolOf(e), Source: string(e.Source), Result: string(e.Result),
 		Warning: e.Warning, Time: e.Time.UTC(), Start: e.Start.UTC(), Deadline: e.Deadline.UTC(), Took: e.Took.Round(time.Second),
 
-		EventID: e.NoticeID, Kind: string(e.Kind), Monitor: string(e.Source), Description: clip(e.Message, maxMessage),
+		EventID: e.NoticeID, Kind: string(e.Kind), Monitor: string(e.Source), Description: truncate(e.Message, maxMessage),
 		State: string(e.Reason), Pods: append([]string{}, e.Pods...), NodeLabels: map[string]string{},
 		InProgress: e.Reason == fleet.ReasonStarted || e.Reason == fleet.ReasonDrainBlocked, NodeProcessed: ended,
 	}

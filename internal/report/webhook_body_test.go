@@ -66,7 +66,7 @@ func TestTemplates(t *testing.T) {
 	}
 }
 
-func TestAnyValueArrivesUnchangedWhereverATemplatePutsIt(t *testing.T) {
+func TestAnyValueIsEscapedCorrectlyAnywhereInATemplate(t *testing.T) {
 	b, err := parseBodyTemplate(`{{define "sub"}}{{.}}{{end}}{"an \" and a \\":[
 		"{{.NodeName}}", {{.NodeName}}, {{quote .NodeName}}, {{toJson .NodeName}}, "{{printf "%s" .NodeName}}",
 		"{{range .Pods}}{{.}}{{end}}", "{{with .NodeName}}{{template "sub" .}}{{end}}", "{{if .Warning}}{{else}}{{.NodeName}}{{end}}"]}`, true)

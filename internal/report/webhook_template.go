@@ -50,7 +50,7 @@ func parseBodyTemplate(text string, isJSON bool) (*bodyTemplate, error) {
 	return b, nil
 }
 
-// sampleEvents have all fields or none, so that a mistake shows at the start.
+// sampleEvents have all fields or none, so that a mistake in a template is found at the start.
 func sampleEvents() []fleet.Event {
 	at := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
 	started := fleet.Event{
@@ -70,7 +70,7 @@ func (b *bodyTemplate) render(e *fleet.Event) ([]byte, error) {
 	body := b.out.body
 	if b.json {
 		if err := json.Unmarshal(body, new(json.RawMessage)); err != nil {
-			return nil, fmt.Errorf("the body is not JSON (%w); mend it, or set another Content-Type in WEBHOOK_HEADERS", err)
+			return nil, fmt.Errorf("the body is not JSON (%w); correct the template, or set another Content-Type in WEBHOOK_HEADERS", err)
 		}
 	}
 	return body, nil
@@ -101,7 +101,7 @@ func escapeActions(list *parse.ListNode) {
 	}
 }
 
-// bodyWriter collects a body, and knows whether it stands inside a JSON string.
+// bodyWriter collects a body, and tracks whether its end is inside a JSON string.
 type bodyWriter struct {
 	body                []byte
 	inString, backslash bool
@@ -121,7 +121,7 @@ func (w *bodyWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// escape makes a value fit where it lands: as text in a string, else as JSON.
+// escape encodes a value for its position: as string content inside a JSON string, and as JSON elsewhere.
 func (w *bodyWriter) escape(value any) (jsonText, error) {
 	if w.inString {
 		quoted, err := quote(value)

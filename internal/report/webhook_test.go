@@ -19,8 +19,8 @@ import (
 	"node-recycler/internal/testenv"
 )
 
-// rig is a Webhook whose retries take no time. Read its fields after flush.
-type rig struct {
+// testWebhook is a Webhook whose retries take no time. Read its fields after flush.
+type testWebhook struct {
 	*Webhook
 	logs   strings.Builder
 	waits  []time.Duration
@@ -28,9 +28,9 @@ type rig struct {
 	counts map[string]int
 }
 
-func newRig(t *testing.T, o WebhookOptions) *rig {
+func newTestWebhook(t *testing.T, o WebhookOptions) *testWebhook {
 	t.Helper()
-	r := &rig{counts: map[string]int{}}
+	r := &testWebhook{counts: map[string]int{}}
 	o.Log = NewLogger(&r.logs, true, logrus.DebugLevel, "v1")
 	o.Count = func(result string) {
 		r.mu.Lock()
@@ -49,7 +49,7 @@ func newRig(t *testing.T, o WebhookOptions) *rig {
 }
 
 // flush runs the webhook until this many messages have ended.
-func (r *rig) flush(t *testing.T, messages int) {
+func (r *testWebhook) flush(t *testing.T, messages int) {
 	t.Helper()
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -86,9 +86,9 @@ func receiver(t *testing.T, retryAfter string, statuses ...int) (url string, req
 	return server.URL, requests
 }
 
-func TestOnlyStartsEndsAndCallsForAPersonArePosted(t *testing.T) {
+func TestOnlyStartsEndsAndProblemsThatNeedAPersonArePosted(t *testing.T) {
 	url, requests := receiver(t, "")
-	r := newRig(t, WebhookOptions{URL: url + "/hook\n", Template: "{{.Reason}}", Headers: map[string]string{"content-type": "text/plain", "X-Key": "k"}})
+	r := newTestWebhook(t, WebhookOptions{URL: url + "/hook\n", Template: "{{.Reason}}", Headers: map[string]string{"content-type": "text/plain", "X-Key": "k"}})
 	for _, reason := range append([]fleet.Reason{
 		fleet.ReasonPlanned, fleet.ReasonSkipped, fleet.ReasonDryRun, fleet.ReasonStarted, fleet.ReasonDrained,
 		fleet.ReasonVMDeleted, fleet.ReasonNodeDeleted, fleet.ReasonUncordoned, fleet.ReasonPaused,
@@ -121,15 +121,15 @@ func TestRetries(t *testing.T) {
 	}{
 		"server errors back off":      {[]int{500, 502, 503}, "", []time.Duration{1, 2, 4}, delivered},
 		"Retry-After is honoured":     {[]int{429}, "30", []time.Duration{30}, delivered},
-		"but not without limit":       {[]int{503}, "Fri, 01 Jan 2100 00:00:00 GMT", []time.Duration{300}, delivered},
-		"nor if it makes no sense":    {[]int{429}, "-5", []time.Duration{1}, delivered},
+		"Retry-After has a limit":     {[]int{503}, "Fri, 01 Jan 2100 00:00:00 GMT", []time.Duration{300}, delivered},
+		"an invalid Retry-After":      {[]int{429}, "-5", []time.Duration{1}, delivered},
 		"a refusal is final":          {[]int{403}, "1", nil, failed},
 		"a redirect is not followed":  {[]int{307}, "", nil, failed},
 		"it gives up after some time": {[]int{500, 500, 500, 500, 500, 500, 500}, "", []time.Duration{1, 2, 4, 8, 16, 32}, failed},
 	} {
 		t.Run(name, func(t *testing.T) {
 			url, requests := receiver(t, c.retryAfter, c.statuses...)
-			r := newRig(t, WebhookOptions{URL: url})
+			r := newTestWebhook(t, WebhookOptions{URL: url})
 			r.Record(endedEvent())
 			r.flush(t, 1)
 			for i := range r.waits {
@@ -151,7 +151,7 @@ func TestAHungReceiverDelaysNeitherTheCallerNorTheExit(t *testing.T) {
 		<-r.Context().Done()
 	}))
 	defer server.Close()
-	r := newRig(t, WebhookOptions{URL: server.URL})
+	r := newTestWebhook(t, WebhookOptions{URL: server.URL})
 	r.sleep = backoff.Sleep
 	for range webhookQueue + 5 {
 		r.Record(endedEvent())
@@ -170,7 +170,7 @@ func TestAHungReceiverDelaysNeitherTheCallerNorTheExit(t *testing.T) {
 
 func TestWhatIsQueuedAtShutdownIsStillSent(t *testing.T) {
 	url, requests := receiver(t, "")
-	r := newRig(t, WebhookOptions{URL: url})
+	r := newTestWebhook(t, WebhookOptions{URL: url})
 	r.Record(endedEvent())
 	r.Record(endedEvent())
 	ctx, stop := context.WithCancel(t.Context())
@@ -184,7 +184,7 @@ func TestWhatIsQueuedAtShutdownIsStillSent(t *testing.T) {
 func TestPostsGoThroughTheProxy(t *testing.T) {
 	proxy, requests := receiver(t, "")
 	target, direct := receiver(t, "")
-	r := newRig(t, WebhookOptions{URL: target + "/hook", Proxy: proxy})
+	r := newTestWebhook(t, WebhookOptions{URL: target + "/hook", Proxy: proxy})
 	r.Record(endedEvent())
 	r.flush(t, 1)
 	if len(direct) != 0 || len(requests) != 1 || (<-requests).RequestURI != target+"/hook" {
@@ -206,7 +206,7 @@ func TestSecretsStayOutOfLogs(t *testing.T) {
 	for url, want := range map[string]string{
 		echoing: "400 Bad Request", untrusted.URL: "TLS certificate", hangingUp.URL: "connection", closed.URL: "connection refused",
 	} {
-		r := newRig(t, WebhookOptions{URL: url + "/s3cret?key=s3cret", Headers: map[string]string{"Authorization": "s3cret"}})
+		r := newTestWebhook(t, WebhookOptions{URL: url + "/s3cret?key=s3cret", Headers: map[string]string{"Authorization": "s3cret"}})
 		r.Record(endedEvent())
 		r.flush(t, 1)
 		if logs := r.logs.String(); !strings.Contains(logs, want) || strings.Contains(logs, "s3cret") || strings.Contains(logs, "127.0.0.1") {

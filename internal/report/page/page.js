@@ -1,8 +1,8 @@
-// Keeps the page current by fetching it again. All drawing is the server's.
+// Keeps the page current by fetching it again. The server does all the rendering.
 "use strict";
 
 const period = Number(document.body.dataset.refresh);
-const patience = 10000;
+const fetchTimeout = 10000;
 
 // Changes only what differs, so that scroll position, focus, a selection and a
 // click in progress all survive.
@@ -26,15 +26,15 @@ function patch(old, fresh) {
 }
 
 async function refresh() {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(patience) });
+  const response = await fetch(location.href, { signal: AbortSignal.timeout(fetchTimeout) });
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!response.ok || !fresh.getElementById("main")) throw new Error("not the status page");
   document.title = fresh.title;
   for (const part of document.querySelectorAll("[data-live]")) patch(part, fresh.getElementById(part.id));
 }
 
-// Resolves after the period, or as soon as a hidden tab is looked at again.
-function nextTurn() {
+// Resolves after the period, or as soon as a hidden tab becomes visible again.
+function nextRefresh() {
   return new Promise((resolve) => {
     const wake = () => document.hidden || resolve();
     document.onvisibilitychange = wake;
@@ -44,7 +44,7 @@ function nextTurn() {
 
 (async () => {
   for (;;) {
-    await nextTurn();
+    await nextRefresh();
     document.getElementById("stale").hidden = await refresh().then(() => true, () => false);
   }
 })();

@@ -8,40 +8,40 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// clock words times for a reader in the configured zone, as of the plan's Now.
-type clock struct{ now time.Time }
+// timeFormatter formats times in the configured zone, relative to the plan's Now.
+type timeFormatter struct{ now time.Time }
 
-// moment is a time in words: "Sat 03:15" and "in 4 h 20 min".
-type moment struct{ Stamp, Text, Relative string }
+// timeText is a time in words: "Sat 03:15" and "in 4 h 20 min".
+type timeText struct{ Stamp, Text, Relative string }
 
-// moment returns nil for the zero time.
-func (c clock) moment(t time.Time) *moment {
+// format returns nil for the zero time.
+func (c timeFormatter) format(t time.Time) *timeText {
 	if t.IsZero() {
 		return nil
 	}
 	t = t.In(c.now.Location())
-	away := t.Sub(c.now)
+	fromNow := t.Sub(c.now)
 	layout := "Mon 15:04"
 	switch {
 	case t.Year() == c.now.Year() && t.YearDay() == c.now.YearDay():
 		layout = "15:04"
-	case away.Abs() > 300*24*time.Hour:
+	case fromNow.Abs() > 300*24*time.Hour:
 		layout = "2 Jan 2006"
-	case away.Abs() > 5*24*time.Hour:
+	case fromNow.Abs() > 5*24*time.Hour:
 		layout = "2 Jan 15:04"
 	}
 	relative := "now"
 	switch {
-	case away >= time.Second:
-		relative = "in " + length(away)
-	case away <= -time.Second:
-		relative = length(away.Abs()) + " ago"
+	case fromNow >= time.Second:
+		relative = "in " + formatDuration(fromNow)
+	case fromNow <= -time.Second:
+		relative = formatDuration(fromNow.Abs()) + " ago"
 	}
-	return &moment{stamp(t), t.Format(layout), relative}
+	return &timeText{rfc3339(t), t.Format(layout), relative}
 }
 
-// length gives a duration in its two largest units, which never wrap apart.
-func length(d time.Duration) string {
+// formatDuration writes a duration in its two largest units, with non-breaking spaces.
+func formatDuration(d time.Duration) string {
 	two := func(large, small time.Duration, largeName, smallName string) string {
 		text := fmt.Sprintf("%d\u00a0%s", d/large, largeName)
 		if rest := d % large / small; rest > 0 {
