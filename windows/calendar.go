@@ -20,7 +20,7 @@ import (
 	"time"
 )
 
-// Span is a stretch of time that includes Start and excludes End.
+// Span is a range of time that includes Start and excludes End.
 type Span struct{ Start, End time.Time }
 
 // Rule tells a person how one rule was read.
@@ -33,8 +33,8 @@ type Rule struct {
 // Calendar is the allowed time. Make one with [Parse]. It is immutable and
 // safe for concurrent use.
 type Calendar struct {
-	white, black []rule
-	loc          *time.Location
+	whitelist, blacklist []rule
+	loc                  *time.Location
 }
 
 // Parse reads a whitelist, a blacklist and the IANA name of the zone that both
@@ -48,10 +48,10 @@ type Calendar struct {
 func Parse(whitelist, blacklist, zone string) (*Calendar, error) {
 	var c Calendar
 	var err error
-	if c.white, err = parseList(allowing, whitelist); err != nil {
+	if c.whitelist, err = parseList(whitelistName, whitelist); err != nil {
 		return nil, err
 	}
-	if c.black, err = parseList(forbidding, blacklist); err != nil {
+	if c.blacklist, err = parseList(blacklistName, blacklist); err != nil {
 		return nil, err
 	}
 	if c.loc, err = parseZone(zone); err != nil {
@@ -86,7 +86,7 @@ func (c *Calendar) Spans(from, to time.Time) []Span {
 	for i, iv := range open {
 		spans[i] = Span{utc(iv.start), utc(iv.end)}
 	}
-	// Rules count whole seconds; the caller's ends need not.
+	// Rules work in whole seconds, but from and to may have fractions of a second.
 	if first := &spans[0]; first.Start.Before(from) {
 		first.Start = from.UTC()
 	}
@@ -102,7 +102,7 @@ func (c *Calendar) Location() *time.Location { return c.loc }
 // Rules returns the whitelist's rules and then the blacklist's, as written.
 func (c *Calendar) Rules() []Rule {
 	var rules []Rule
-	for _, r := range slices.Concat(c.white, c.black) {
+	for _, r := range slices.Concat(c.whitelist, c.blacklist) {
 		rules = append(rules, Rule{List: string(r.list), Text: r.text, Meaning: r.meaning()})
 	}
 	return rules
@@ -110,11 +110,11 @@ func (c *Calendar) Rules() []Rule {
 
 func (c *Calendar) allowed(within interval) []interval {
 	open := []interval{within}
-	if len(c.white) > 0 {
-		open = covered(c.white, c.loc, within)
+	if len(c.whitelist) > 0 {
+		open = covered(c.whitelist, c.loc, within)
 	}
-	if len(open) == 0 || len(c.black) == 0 {
+	if len(open) == 0 || len(c.blacklist) == 0 {
 		return open
 	}
-	return subtract(open, covered(c.black, c.loc, within))
+	return subtract(open, covered(c.blacklist, c.loc, within))
 }

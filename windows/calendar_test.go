@@ -125,12 +125,12 @@ var spanCases = []struct {
 	{"cron(0 0 * * sun) for 24h", "", "Europe/Amsterdam", "2026-10-24 00:00", "2026-10-27 00:00", []string{"2026-10-24 22:00 2026-10-25 22:00"}},
 	// Either day field is enough.
 	{"cron(0 0 4 * mon) for 1h", "", "", "2026-03-01 00:00", "2026-03-08 00:00", []string{"2026-03-02 00:00 2026-03-02 01:00", "2026-03-04 00:00 2026-03-04 01:00"}},
-	// A window that opened long before, and a firing eight years off.
+	// A window that opened long before, and a firing eight years later.
 	{"cron(0 0 1 1 *) for 90d", "", "", "2026-03-30 00:00", "2026-04-05 00:00", []string{"2026-03-30 00:00 2026-04-01 00:00"}},
 	{"cron(0 0 29 2 *) for 1h", "", "", "2096-03-01 00:00", "2105-01-01 00:00", []string{"2104-02-29 00:00 2104-02-29 01:00"}},
 	// Half an hour is skipped.
 	{"02:00-03:00", "", "Australia/Lord_Howe", "2026-10-03 00:00", "2026-10-04 00:00", []string{"2026-10-03 15:30 2026-10-03 16:00"}},
-	// A day with no midnight, and a day that never was.
+	// A day with no midnight, and a day that was skipped.
 	{"2026-03-08", "", "America/Havana", "2026-03-07 00:00", "2026-03-10 00:00", []string{"2026-03-08 05:00 2026-03-09 04:00"}},
 	{"Fri", "", "Pacific/Apia", "2011-12-26 00:00", "2012-01-02 00:00", nil},
 	{"cron(0 12 * * fri) for 1h", "", "Pacific/Apia", "2011-12-26 00:00", "2012-01-02 00:00", []string{"2011-12-30 10:00 2011-12-30 11:00"}},
@@ -158,7 +158,7 @@ func TestSpans(t *testing.T) {
 	}
 }
 
-// checkEdges holds Allowed to a span: in at its start, out at its end.
+// checkEdges checks that Allowed is true at the start of a span and false at its end.
 func checkEdges(t *testing.T, cal *windows.Calendar, s windows.Span, from, to time.Time) {
 	t.Helper()
 	if !cal.Allowed(s.Start) || !cal.Allowed(s.End.Add(-1)) {
@@ -180,7 +180,7 @@ func TestSpansAreClippedExactlyAndInUTC(t *testing.T) {
 	}
 }
 
-func TestTheProcessZoneChangesNothing(t *testing.T) {
+func TestTheProcessTimeZoneIsIgnored(t *testing.T) {
 	saved := time.Local
 	t.Cleanup(func() { time.Local = saved })
 	time.Local = time.FixedZone("far", 13*3600)

@@ -18,12 +18,12 @@ const (
 // parseCron reads "cron(FIELDS) for LENGTH".
 func parseCron(src source) (rule, error) {
 	src = src.trim()
-	open, shut := strings.Index(src.folded(), "("), strings.Index(src.folded(), ")")
-	if open < 0 || shut < open {
+	open, closing := strings.Index(src.folded(), "("), strings.Index(src.folded(), ")")
+	if open < 0 || closing < open {
 		return rule{}, src.refuse("needs its fields in brackets; write it like %s", cronExample)
 	}
-	call, tail := src.cut(shut + 1)
-	expr := strings.Trim(src.folded()[open+1:shut], ` "`)
+	call, tail := src.cut(closing + 1)
+	expr := strings.Trim(src.folded()[open+1:closing], ` "`)
 
 	spec, err := parseSpec(expr)
 	if err != nil {
@@ -43,14 +43,14 @@ func parseCron(src source) (rule, error) {
 		return rule{}, call.refuse("could never open, as none of its months has such a day; the fields are minute, hour, day, month, weekday")
 	}
 	if r.cron.eitherDay() {
-		r.doubt = `names both days of the month and weekdays, so it opens on a day that matches either; write "*" for one of them, or a rule for each`
+		r.warning = `names both days of the month and weekdays, so it opens on a day that matches either; write "*" for one of them, or a rule for each`
 	}
 	return r, nil
 }
 
-// parseSpec hands robfig/cron only what it reads correctly. Left to itself it
-// panics on a lone zone, takes "," for a field that never matches and "*-5" for
-// "*", and refuses Sunday as 7 and ranges that wrap.
+// parseSpec gives robfig/cron only input that it reads correctly. That library panics on a zone
+// without fields, reads "," as a field that never matches and "*-5" as "*", and refuses Sunday
+// as 7 and ranges that wrap.
 func parseSpec(expr string) (*cron.SpecSchedule, error) {
 	fields := strings.Fields(strings.ReplaceAll(expr, ", ", ","))
 	switch {
@@ -98,7 +98,7 @@ func (f cronField) expand(item string) (string, bool) {
 	step := 1
 	if stepped {
 		var err error
-		// "*/90" reads as every 90 minutes but would fire every 60.
+		// "*/90" looks like every 90 minutes, but would fire every 60.
 		if step, err = strconv.Atoi(stepText); err != nil || step < 1 || step > f.size {
 			return "", false
 		}
@@ -140,7 +140,7 @@ func (f cronField) value(text string) (int, bool) {
 }
 
 // parseLength reads "4h", "1h 30m", "1.5 days" or, like every other duration
-// setting, bare seconds. A bare number under 60 is surely a forgotten unit.
+// setting, bare seconds. A bare number under 60 is refused as a missing unit.
 func parseLength(text string) (int64, bool) {
 	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
 		return n, minute <= n && n <= maxCronLength

@@ -19,7 +19,7 @@ func (p *parser) days(r *rule) (items int, err error) {
 			return 0, previous.through(p.last().source).refuse(`names some days and also every day; write one or the other, such as "Sat, Sun all day"`)
 		}
 		if items > 0 && (first.kind == dateToken) != (previous.kind == dateToken) {
-			// "Fri, 2026-12-25" is more likely one day than every Friday.
+			// "Fri, 2026-12-25" probably means one day, and not every Friday as well.
 			labelled := first.kind == dateToken && before == 1<<utc(r.dates[len(r.dates)-1].start).Weekday()
 			if !comma || labelled {
 				return 0, previous.through(p.last().source).refuse(`could mean both or only where they meet; write the dates alone, or ";" between weekdays and dates`)
@@ -74,7 +74,7 @@ func (p *parser) dayRange(r *rule) error {
 	return nil
 }
 
-// dashBeforeHours spots the first dash of "Mon - 09:00-17:00", which is only punctuation.
+// dashBeforeHours recognises the first dash of "Mon - 09:00-17:00", which is only punctuation.
 func (p *parser) dashBeforeHours() bool {
 	rest := p.tokens[p.at:]
 	return len(rest) > 2 && rest[0].folded() == "-" && rest[1].kind == clockToken && rest[2].kind == toToken

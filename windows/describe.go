@@ -29,20 +29,20 @@ func (r *rule) meaning() string {
 			hours = append(hours, clockText(h.start)+" to "+clockText(h.end))
 		}
 	}
-	return and(days) + ", " + and(hours)
+	return joinWithAnd(days) + ", " + joinWithAnd(hours)
 }
 
 func (s *schedule) meaning() string {
 	days := weekdaysText(weekdays(s.spec.Dow) & everyDay)
 	if s.spec.Dom&starBit == 0 {
-		monthDays := "day " + runs(members(s.spec.Dom), strconv.Itoa) + " of the month"
+		monthDays := "day " + rangesText(members(s.spec.Dom), strconv.Itoa) + " of the month"
 		if s.eitherDay() {
 			monthDays += " and also " + days
 		}
 		days = monthDays
 	}
 	if s.spec.Month&starBit == 0 {
-		days += " in " + runs(members(s.spec.Month), func(m int) string { return time.Month(m).String() })
+		days += " in " + rangesText(members(s.spec.Month), func(m int) string { return time.Month(m).String() })
 	}
 	return days + ", for " + lengthText(s.length) + " from " + s.firingsText()
 }
@@ -53,11 +53,11 @@ func (s *schedule) firingsText() string {
 		for _, at := range s.firings {
 			times = append(times, clockText(at))
 		}
-		return and(times)
+		return joinWithAnd(times)
 	}
 	field := func(unit string, bits uint64, size int) string {
 		if values := members(bits); len(values) < size {
-			return unit + " " + runs(values, strconv.Itoa)
+			return unit + " " + rangesText(values, strconv.Itoa)
 		}
 		return "every " + unit
 	}
@@ -79,7 +79,7 @@ func weekdaysText(w weekdays) string {
 			days = append(days, d)
 		}
 	}
-	return runs(days, func(d int) string { return time.Weekday(d % 7).String() })
+	return rangesText(days, func(d int) string { return time.Weekday(d % 7).String() })
 }
 
 func datesText(d interval) string {
@@ -90,8 +90,8 @@ func datesText(d interval) string {
 	return utc(d.start).Format(layout) + " through " + utc(d.end-day).Format(layout)
 }
 
-// runs lists rising values, with three or more in a row as a range.
-func runs(values []int, name func(int) string) string {
+// rangesText lists rising values, with three or more in a row as a range.
+func rangesText(values []int, name func(int) string) string {
 	var parts []string
 	for len(values) > 0 {
 		n := 1
@@ -104,10 +104,10 @@ func runs(values []int, name func(int) string) string {
 			parts, values = append(parts, name(values[0])+" through "+name(values[n-1])), values[n:]
 		}
 	}
-	return and(parts)
+	return joinWithAnd(parts)
 }
 
-func and(parts []string) string {
+func joinWithAnd(parts []string) string {
 	last := len(parts) - 1
 	if last < 1 {
 		return strings.Join(parts, "")
@@ -115,8 +115,7 @@ func and(parts []string) string {
 	return strings.Join(parts[:last], ", ") + " and " + parts[last]
 }
 
-// lengthText counts in hours up to two days, since 24 h is the figure that
-// lengths are compared with.
+// lengthText uses hours for up to two days, because readers compare lengths with 24 hours.
 func lengthText(seconds int64) string {
 	var text string
 	if seconds > 2*day {

@@ -127,13 +127,13 @@ func TestBadCalendarsAreRefused(t *testing.T) {
 }
 
 func TestSizeLimits(t *testing.T) {
-	for _, c := range []struct{ atLimit, more, want string }{
+	for _, c := range []struct{ atLimit, moreText, want string }{
 		{"Mon" + strings.Repeat(" ", 16381), " ", "16385 bytes is over the limit of 16384; join days and dates into ranges"},
 		{strings.Repeat("Mon;", 500), "Tue", "501 rules is over the limit of 500; list days that share their hours in one rule"},
 		{"cron(* * * * *) for 30s;" + strings.Repeat("1am-2am,", 60), "3am-4am", "1501 dates, ranges and daily cron windows is over the limit of 1500; write fewer, longer windows"},
 	} {
 		parse(t, c.atLimit, "", "")
-		wantError(t, c.atLimit+c.more, "", "", "WHITELIST_HOURS: "+c.want)
+		wantError(t, c.atLimit+c.moreText, "", "", "WHITELIST_HOURS: "+c.want)
 	}
 	long := strings.Repeat("x", 1000)
 	for _, c := range [][2]string{{long, ""}, {"", long}} {

@@ -6,14 +6,14 @@ import (
 	"strings"
 )
 
-// notation is how much a time's spelling says about the half of the day.
+// notation is how a time is written, which decides whether it could mean either am or pm.
 type notation int
 
 const (
-	bare       notation = iota // "9": perhaps not a time at all
-	loose                      // "9:00", "11:30": 24-hour, unless its partner suggests otherwise
-	twelveHour                 // "9am"
-	certain                    // "09:00", "17:00", "noon"
+	hourOnly       notation = iota // "9": perhaps not a time at all
+	ambiguous                      // "9:00", "11:30": 24-hour, unless the other end of the range suggests otherwise
+	twelveHour                     // "9am"
+	twentyFourHour                 // "09:00", "17:00", "noon"
 )
 
 type clock struct {
@@ -51,14 +51,14 @@ func parseHours(first, last source, onDays bool) (interval, error) {
 	start, end := from.seconds%day, to.seconds
 	// What the range means if the writer had a 12-hour clock in mind.
 	afternoon := interval{start, end + 12*hour}
-	mayBeAfternoon := to.notation <= loose && end < start && start < 13*hour && afternoon.length() > 0
+	mayBeAfternoon := to.notation <= ambiguous && end < start && start < 13*hour && afternoon.length() > 0
 
 	switch {
-	case from.notation == twelveHour && to.notation <= loose, to.notation == twelveHour && from.notation <= loose:
+	case from.notation == twelveHour && to.notation <= ambiguous, to.notation == twelveHour && from.notation <= ambiguous:
 		return interval{}, whole.refuse(`has am or pm at one end only; write both, such as "9am-5pm", or "09:00-17:00"`)
-	case mayBeAfternoon && (to.notation == bare || end < 10*hour) && end >= hour:
+	case mayBeAfternoon && (to.notation == hourOnly || end < 10*hour) && end >= hour:
 		return interval{}, whole.refuse("could end in the afternoon or the next morning; write %q or %q", hoursText(afternoon), hoursText(interval{start, end}))
-	case from.notation == bare || to.notation == bare:
+	case from.notation == hourOnly || to.notation == hourOnly:
 		return interval{}, whole.refuse("could be hours or dates; write hours with their minutes, such as %q", hoursText(interval{start, end}))
 	case looksLikeYear(first) && looksLikeYear(last):
 		return interval{}, whole.refuse(`could be hours or years; write %q, or dates such as "2026-01-01..2027-12-31"`, hoursText(interval{start, end}))
@@ -81,9 +81,9 @@ func parseClock(src source) (clock, error) {
 	text := strings.NewReplacer(" ", "", "a.m.", "am", "a.m", "am", "p.m.", "pm", "p.m", "pm", ".", ":").Replace(src.folded())
 	switch strings.TrimPrefix(text, "12") {
 	case "noon", "midday":
-		return clock{12 * hour, certain}, nil
+		return clock{12 * hour, twentyFourHour}, nil
 	case "midnight":
-		return clock{0, certain}, nil
+		return clock{0, twentyFourHour}, nil
 	}
 	text, am := strings.CutSuffix(text, "am")
 	text, pm := strings.CutSuffix(text, "pm")
@@ -108,11 +108,11 @@ func parseClock(src source) (clock, error) {
 	case !ok || seconds > day:
 		return clock{}, src.refuse(`is not a time of day; write "00:00" to "24:00", and pass midnight as in "22:00-02:00"`)
 	case len(fields) == 1 && !hourMark:
-		return clock{seconds, bare}, nil
+		return clock{seconds, hourOnly}, nil
 	case h > 12 || fields[0][0] == '0':
-		return clock{seconds, certain}, nil
+		return clock{seconds, twentyFourHour}, nil
 	}
-	return clock{seconds, loose}, nil
+	return clock{seconds, ambiguous}, nil
 }
 
 // clockSeconds adds up hours and, if they are there, minutes and seconds.

@@ -53,17 +53,17 @@ func merge(list []interval) []interval {
 	return merged
 }
 
-// subtract returns list without holes. Both are merged.
-func subtract(list, holes []interval) []interval {
+// subtract returns the parts of list that are not in removed. Both must be merged.
+func subtract(list, removed []interval) []interval {
 	var rest []interval
 	for _, iv := range list {
-		for len(holes) > 0 && holes[0].start < iv.end {
-			rest = add(rest, interval{iv.start, holes[0].start})
-			iv.start = max(iv.start, holes[0].end)
-			if holes[0].end > iv.end {
-				break // the hole reaches into the next interval
+		for len(removed) > 0 && removed[0].start < iv.end {
+			rest = add(rest, interval{iv.start, removed[0].start})
+			iv.start = max(iv.start, removed[0].end)
+			if removed[0].end > iv.end {
+				break // it also overlaps the next interval
 			}
-			holes = holes[1:]
+			removed = removed[1:]
 		}
 		rest = add(rest, iv)
 	}

@@ -56,7 +56,7 @@ var patterns = sync.OnceValue(func() []pattern {
 	}
 })
 
-// lex cuts a list into tokens, and ends them with an endToken.
+// lex splits a list into tokens. The last one is an endToken.
 func lex(src source) ([]token, error) {
 	var tokens []token
 	for !src.empty() {
@@ -100,7 +100,7 @@ func nextToken(src source) (token, source) {
 // word returns a day or date without the colon of "Mon: 09:00-12:00".
 func (t token) word() string { return strings.TrimSuffix(t.folded(), ":") }
 
-// weekdayNamed knows a day by two or more of its first letters, or its plural.
+// weekdayNamed recognises a day by two or more of its first letters, or by its plural.
 func weekdayNamed(word string) (time.Weekday, bool) {
 	for d := time.Sunday; d <= time.Saturday; d++ {
 		if len(word) >= 2 && strings.HasPrefix(strings.ToLower(d.String())+"s", word) {
@@ -119,7 +119,7 @@ func monthNamed(word string) (time.Month, bool) {
 	return 0, false
 }
 
-// unknownWord guesses what the writer was after, to give the fix that helps.
+// unknownWord guesses what the writer meant, so that the error can suggest the right fix.
 func unknownWord(src source) error {
 	word := src.folded()
 	_, month := monthNamed(word)

@@ -7,39 +7,39 @@ import (
 	"time"
 )
 
-// referenceYears is 2001 to 2028. In 28 years every date meets every weekday,
-// so recurring rules that do not open in them never will.
+// referenceYears is 2001 to 2028. In 28 years every date falls on every weekday, so a recurring
+// rule that does not open in these years never opens.
 var referenceYears = interval{978307200, 978307200 + (28*365+7)*day}
 
 // checkOpens refuses a calendar, or a dated rule, that could never open.
 func (c *Calendar) checkOpens() error {
-	for _, r := range slices.Concat(c.white, c.black) {
-		alone := Calendar{white: []rule{r}, loc: c.loc}
+	for _, r := range slices.Concat(c.whitelist, c.blacklist) {
+		alone := Calendar{whitelist: []rule{r}, loc: c.loc}
 		if r.dated() && !alone.opensOnDates() {
 			return fmt.Errorf("%s: %s could never open, as the clocks in %s skip that time; choose other hours", r.list.setting(), quote(r.text), c.loc)
 		}
 	}
-	if c.opensRegularly() || c.opensOnDates() {
+	if c.opensWithoutDates() || c.opensOnDates() {
 		return nil
 	}
-	if len(c.white) == 0 {
-		return fmt.Errorf("BLACKLIST_HOURS: %s leaves no allowed time; shorten it, or use the pause command to stop for a while", listText(c.black))
+	if len(c.whitelist) == 0 {
+		return fmt.Errorf("BLACKLIST_HOURS: %s leaves no allowed time; shorten it, or use the pause command to stop for a while", listText(c.blacklist))
 	}
-	return fmt.Errorf("BLACKLIST_HOURS: %s covers all of WHITELIST_HOURS %s, so no time is allowed; shorten the blacklist or widen the whitelist", listText(c.black), listText(c.white))
+	return fmt.Errorf("BLACKLIST_HOURS: %s covers all of WHITELIST_HOURS %s, so no time is allowed; shorten the blacklist or widen the whitelist", listText(c.blacklist), listText(c.whitelist))
 }
 
-// opensRegularly leaves dates aside, since they pass. It leaves clock changes
-// aside too: an hour a year that slips between two cron windows is no opening.
-func (c *Calendar) opensRegularly() bool {
-	regular := Calendar{white: recurring(c.white), black: recurring(c.black), loc: time.UTC}
-	if len(c.white) > 0 && len(regular.white) == 0 {
+// opensWithoutDates ignores dates, because they pass. It also ignores clock changes, because one
+// hour a year between two cron windows is not a usable window.
+func (c *Calendar) opensWithoutDates() bool {
+	undated := Calendar{whitelist: recurring(c.whitelist), blacklist: recurring(c.blacklist), loc: time.UTC}
+	if len(c.whitelist) > 0 && len(undated.whitelist) == 0 {
 		return false
 	}
 	search := referenceYears
-	if !slices.ContainsFunc(slices.Concat(c.white, c.black), func(r rule) bool { return r.cron != nil && !r.cron.weekly() }) {
+	if !slices.ContainsFunc(slices.Concat(c.whitelist, c.blacklist), func(r rule) bool { return r.cron != nil && !r.cron.weekly() }) {
 		search.end = search.start + 7*day
 	}
-	return regular.opensIn(search)
+	return undated.opensIn(search)
 }
 
 func recurring(rules []rule) []rule {
@@ -56,7 +56,7 @@ func recurring(rules []rule) []rule {
 // opensOnDates searches the dates in the whitelist, up to 28 years of them.
 func (c *Calendar) opensOnDates() bool {
 	var dates []interval
-	for _, r := range c.white {
+	for _, r := range c.whitelist {
 		for _, d := range r.dates {
 			dates = append(dates, interval{d.start - day, d.end + 2*day}) // any offset, and hours that wrap
 		}
@@ -72,7 +72,7 @@ func (c *Calendar) opensOnDates() bool {
 	return false
 }
 
-// opensIn searches in growing steps, to stop early and hold little.
+// opensIn searches in growing steps, so that it can stop early and uses little memory.
 func (c *Calendar) opensIn(search interval) bool {
 	for step := int64(8 * day); search.length() > 0; step = min(2*step, 512*day) {
 		if len(c.allowed(interval{search.start, search.start + step}.clip(search))) > 0 {

@@ -45,7 +45,7 @@ type model struct {
 	holds func(clock []time.Time) []bool
 }
 
-// drawMinute favours the small hours, where clocks change.
+// drawMinute prefers the hours around midnight, when clocks change.
 func drawMinute(t *rapid.T) int {
 	h := rapid.OneOf(rapid.SampledFrom([]int{23, 0, 1, 2, 3}), rapid.IntRange(0, 23)).Draw(t, "hour")
 	return h*60 + rapid.SampledFrom([]int{0, 1, 15, 30, 59}).Draw(t, "minute")

@@ -25,7 +25,7 @@ func parseRules(l list, text string) ([]rule, error) {
 	}
 	src := newSource(text).trim()
 	switch word := src.folded(); {
-	case word == "", l == forbidding && (word == "never" || word == "none"):
+	case word == "", l == blacklistName && (word == "never" || word == "none"):
 		return nil, nil
 	case word == "never" || word == "none":
 		return nil, src.refuse("could never open; leave it empty to allow all time, or use the pause command to stop for a while")
@@ -40,8 +40,8 @@ func parseRules(l list, text string) ([]rule, error) {
 			return nil, err
 		}
 	}
-	if l == allowing && len(p.rules) == 0 {
-		// Probably a template that rendered nothing: that must not allow everything.
+	if l == whitelistName && len(p.rules) == 0 {
+		// This is probably a template that rendered nothing, which must not allow all time.
 		return nil, src.refuse(`holds no rule; write one, such as "22:00-06:00", or leave it empty to allow all time`)
 	}
 	return p.rules, checkSize(p.rules)
@@ -111,8 +111,8 @@ func (p *parser) nextIsHours() bool { return p.next(clockToken, allDayToken) }
 
 // line reads the rules up to a ";" or a new line.
 func (p *parser) line() error {
-	// Many people put the days last, as in "09:00-17:00 Mon-Fri". Here that
-	// would open those days whole, so watch for hours, then days, then nothing.
+	// Many people put the days last, as in "09:00-17:00 Mon-Fri". In this grammar that would allow
+	// those days entirely, so detect hours that are followed by days without hours.
 	var hoursFirst *token
 	for !p.next(endToken) {
 		comma := false
@@ -130,7 +130,7 @@ func (p *parser) line() error {
 		case daysLast && !comma:
 			return hoursFirst.through(p.last().source).refuse(`has its days after its hours; put the days first, such as "Mon-Fri 09:00-17:00", or write ";" between two rules`)
 		case daysLast:
-			r.doubt = `follows hours, so it is a rule of its own and holds all day; put the days first to give them those hours, or write ";" before them`
+			r.warning = `follows hours, so it is a rule of its own and holds all day; put the days first to give them those hours, or write ";" before them`
 		case first.kind == clockToken, first.kind == allDayToken:
 			hoursFirst = &first
 		}

@@ -10,8 +10,8 @@ import (
 type list string
 
 const (
-	allowing   list = "whitelist"
-	forbidding list = "blacklist"
+	whitelistName list = "whitelist"
+	blacklistName list = "blacklist"
 )
 
 func (l list) setting() string { return strings.ToUpper(string(l)) + "_HOURS" }
@@ -30,8 +30,8 @@ func (w weekdays) has(d time.Weekday) bool { return w&(1<<d) != 0 }
 type rule struct {
 	list list
 	text string
-	// doubt is set when a rule has one meaning but is often written for another.
-	doubt string
+	// warning is set for a valid rule that people often write when they mean something else.
+	warning string
 
 	weekdays weekdays
 	dates    []interval // whole days on the wall clock
@@ -40,22 +40,21 @@ type rule struct {
 	cron *schedule
 }
 
-// dated reports whether the rule holds only on its dates.
+// dated reports whether the rule applies only on its dates.
 func (r *rule) dated() bool { return r.cron == nil && r.weekdays == 0 }
 
-func (r *rule) holdsOn(date int64) bool {
+func (r *rule) appliesOn(date int64) bool {
 	return r.weekdays.has(utc(date).Weekday()) ||
 		slices.ContainsFunc(r.dates, func(d interval) bool { return d.start <= date && date < d.end })
 }
 
-// appendHours appends the instants of p at which the wall clock shows the
-// rule's hours. Taking one period at a time is what makes a repeated hour count
-// twice and a skipped one vanish.
+// appendHours appends the instants of p at which the wall clock shows the rule's hours. Because
+// it takes one period at a time, a repeated hour counts twice and a skipped hour does not count.
 func (r *rule) appendHours(out []interval, p period) []interval {
 	wall := p.shift(p.offset)
 	// Yesterday's hours may wrap into the period.
 	for date := midnight(wall.start) - day; date < wall.end; date += day {
-		if !r.holdsOn(date) {
+		if !r.appliesOn(date) {
 			continue
 		}
 		for _, h := range r.hours {
@@ -65,17 +64,17 @@ func (r *rule) appendHours(out []interval, p period) []interval {
 	return out
 }
 
-// covered returns the instants that any of the rules holds, merged.
+// covered returns the instants at which any of the rules applies, merged.
 func covered(rules []rule, loc *time.Location, within interval) []interval {
 	var out []interval
-	steady := periods(loc, within)
+	zonePeriods := periods(loc, within)
 	for i := range rules {
 		r := &rules[i]
 		if r.cron != nil {
 			out = r.cron.appendWindows(out, loc, within)
 			continue
 		}
-		for _, p := range steady {
+		for _, p := range zonePeriods {
 			out = r.appendHours(out, p)
 		}
 	}

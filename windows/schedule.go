@@ -46,7 +46,7 @@ func members(field uint64) []int {
 // a day that matches either.
 func (s *schedule) eitherDay() bool { return (s.spec.Dom|s.spec.Dow)&starBit == 0 }
 
-// weekly reports whether every week is like the last.
+// weekly reports whether the schedule is the same in every week.
 func (s *schedule) weekly() bool { return s.spec.Dom&s.spec.Month&starBit != 0 }
 
 func (s *schedule) firesOn(date int64) bool {
@@ -75,11 +75,10 @@ func (s *schedule) everFires() bool {
 // wall clock first reaches or passes its time, which is the first of a repeated
 // time and the end of the gap for a skipped one.
 func (s *schedule) appendWindows(out []interval, loc *time.Location, within interval) []interval {
-	// Start before any clock change that could move a firing of interest: the
-	// largest on record is one day.
-	steady := periods(loc, interval{within.start - s.length - 2*day, within.end})
-	reached := steady[0].start + steady[0].offset
-	for _, p := range steady {
+	// Start before any clock change that could move a relevant firing. The largest known change is one day.
+	zonePeriods := periods(loc, interval{within.start - s.length - 2*day, within.end})
+	reached := zonePeriods[0].start + zonePeriods[0].offset
+	for _, p := range zonePeriods {
 		wall := p.shift(p.offset)
 		for date := midnight(reached); date < wall.end; date += day {
 			switch {

@@ -8,8 +8,8 @@ import (
 	"unicode/utf8"
 )
 
-// source is a piece of a setting, seen two ways: folded to one plain spelling
-// for the parser, and as typed for whoever reads the error.
+// source is a piece of a setting in two forms: folded to one plain spelling for the parser, and
+// as typed for error messages.
 type source struct {
 	original, plain string
 	origin          []int // for each byte of plain, where its character starts in original
@@ -30,8 +30,8 @@ func newSource(text string) source {
 	return source{original: text, plain: string(plain), origin: origin, end: len(plain)}
 }
 
-// fold undoes what keyboards, editors and chat programs do to text. It returns
-// -1 for a character that cannot be seen.
+// fold replaces typographic and full-width characters with plain ones. It returns -1 for an
+// invisible character.
 func fold(r rune) rune {
 	if '！' <= r && r <= '～' {
 		r += '!' - '！' // full-width forms

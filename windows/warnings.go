@@ -8,7 +8,7 @@ import (
 
 const (
 	lookAhead = 366 * day
-	// lookBack finds the start of the window or gap that now is in.
+	// lookBack is how far back to search for the start of the current window or gap.
 	lookBack = 32 * day
 )
 
@@ -18,9 +18,9 @@ const (
 func (c *Calendar) Warnings(now time.Time, drain time.Duration) []string {
 	var warnings []string
 	_, offset := now.In(c.loc).Zone()
-	for _, r := range slices.Concat(c.white, c.black) {
-		if r.doubt != "" {
-			warnings = append(warnings, fmt.Sprintf("%s: %s %s", r.list.setting(), quote(r.text), r.doubt))
+	for _, r := range slices.Concat(c.whitelist, c.blacklist) {
+		if r.warning != "" {
+			warnings = append(warnings, fmt.Sprintf("%s: %s %s", r.list.setting(), quote(r.text), r.warning))
 		}
 		if passed := r.passedDates(now.Unix() + int64(offset)); len(passed) > 0 {
 			warnings = append(warnings, passedWarning(r.list, passed))
@@ -29,16 +29,16 @@ func (c *Calendar) Warnings(now time.Time, drain time.Duration) []string {
 
 	view := interval{now.Unix() - lookBack, now.Unix() + lookAhead}
 	open := c.allowed(view)
-	over := func(iv interval) bool { return iv.end <= now.Unix() }
-	gaps := slices.DeleteFunc(subtract([]interval{view}, open), func(g interval) bool { return over(g) || g.length() <= day })
+	hasEnded := func(iv interval) bool { return iv.end <= now.Unix() }
+	gaps := slices.DeleteFunc(subtract([]interval{view}, open), func(g interval) bool { return hasEnded(g) || g.length() <= day })
 	short := slices.DeleteFunc(open, func(w interval) bool {
 		// A retirement needs a little more than the drain, so equal is too short.
-		return over(w) || w.start == view.start || w.end == view.end || float64(w.length()) > drain.Seconds()
+		return hasEnded(w) || w.start == view.start || w.end == view.end || float64(w.length()) > drain.Seconds()
 	})
 	if len(short) > 0 {
 		warnings = append(warnings, fmt.Sprintf(
 			"the window at %s lasts %s, too short for a drain of %s%s: no retirement starts in it; widen it or lower DRAIN_TIMEOUT",
-			c.instantText(short[0].start), lengthText(short[0].length()), lengthText(int64(drain.Seconds())), more(len(short)-1)))
+			c.instantText(short[0].start), lengthText(short[0].length()), lengthText(int64(drain.Seconds())), moreText(len(short)-1)))
 	}
 	if len(gaps) > 0 {
 		warnings = append(warnings, c.gapWarning(gaps, view, now))
@@ -79,14 +79,14 @@ func (c *Calendar) gapWarning(gaps []interval, view interval, now time.Time) str
 		when = "for " + lengthText(first.length()) + " from " + c.instantText(first.start)
 	}
 	return fmt.Sprintf("no time is allowed %s%s: a gap longer than 24h leaves preemptible VMs to the cloud; add a window or set ON_MISSED_WINDOW=recycle",
-		when, more(len(gaps)-1))
+		when, moreText(len(gaps)-1))
 }
 
 func (c *Calendar) instantText(at int64) string {
 	return time.Unix(at, 0).In(c.loc).Format("Mon 2 Jan 2006 15:04 MST")
 }
 
-func more(n int) string {
+func moreText(n int) string {
 	if n == 0 {
 		return ""
 	}

@@ -10,13 +10,13 @@ import (
 
 const maxZoneName = 64
 
-// period is a stretch of instants in which a zone's clock does not jump.
+// period is a range of instants in which a zone's offset does not change.
 type period struct {
 	interval
 	offset int64 // the wall clock minus UTC
 }
 
-// periods cuts within at the clock changes of loc.
+// periods splits within at the clock changes of loc.
 func periods(loc *time.Location, within interval) []period {
 	var out []period
 	for at := within.start; at < within.end; {
@@ -56,7 +56,7 @@ func parseZone(typed string) (*time.Location, error) {
 	case "local", "localtime", "posixrules", "factory":
 		return refuse("would differ from one machine to the next; " + example)
 	case "est", "mst":
-		// The database has these two, but as fixed offsets, which few who type them mean.
+		// The database has these two as fixed offsets, but most people who type them expect summer time.
 		return refuse("does not say whether summer time applies; " + example)
 	}
 	if loc := findZone(name); loc != nil {
