@@ -18,26 +18,19 @@ import (
 )
 
 const (
-	// These two limit the memory that LookupAll uses. Each VM comes with its start-up scripts,
-	// because a field mask cannot select the one metadata item that we read. With this page size,
+	// pageSize limits the memory that LookupAll uses. Each VM comes with its start-up scripts,
+	// because a field mask cannot select the one metadata item that we read. With this size,
 	// 5,000 VMs take about 70 requests.
-	parallelZones = 2
-	pageSize      = 75
+	pageSize = 75
 	// maxPages stops a list that would never end, at 250,000 VMs in one zone.
 	maxPages = 250_000 / pageSize
 	// maxGets is the most VMs that are read one by one. For more, listing their zone is cheaper.
 	maxGets = 4
 )
 
-// LookupAll looks up the VMs of all the nodes, managed or not, zone by zone.
+// LookupAll looks up the VMs of all the nodes, managed or not. It reads one zone at a time, so
+// that only one page of VMs is in memory.
 func (c *Cloud) LookupAll(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
-	var mu sync.Mutex
-	foundLocked := func(n *fleet.Node, vm fleet.VM, err error) {
-		mu.Lock()
-		defer mu.Unlock()
-		found(n, vm, err)
-	}
-
 	zones := map[zoneRef]*zoneLookup{}
 	for _, n := range nodes {
 		ref, err := parseProviderID(n.ProviderID)
@@ -47,22 +40,14 @@ func (c *Cloud) LookupAll(ctx context.Context, nodes []*fleet.Node, found func(*
 		}
 		z := zones[ref.zoneRef]
 		if z == nil {
-			z = &zoneLookup{cloud: c, zone: ref.zoneRef, wanted: map[string][]*fleet.Node{}, found: foundLocked}
+			z = &zoneLookup{cloud: c, zone: ref.zoneRef, wanted: map[string][]*fleet.Node{}, found: found}
 			zones[ref.zoneRef] = z
 		}
 		z.wanted[ref.name] = append(z.wanted[ref.name], n)
 	}
-
-	var wg sync.WaitGroup
-	slots := make(chan struct{}, parallelZones)
 	for _, z := range zones {
-		slots <- struct{}{}
-		wg.Go(func() {
-			z.run(ctx)
-			<-slots
-		})
+		z.run(ctx)
 	}
-	wg.Wait()
 }
 
 // zoneLookup is the part of LookupAll for one zone.

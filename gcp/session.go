@@ -49,7 +49,7 @@ func newTransport() *http.Transport {
 		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
 		TLSHandshakeTimeout: 10 * time.Second,
 		IdleConnTimeout:     90 * time.Second,
-		MaxIdleConnsPerHost: parallelZones * maxGets,
+		MaxIdleConnsPerHost: 16,
 		ForceAttemptHTTP2:   true,
 		// Without pings, every request would time out on the same dead connection.
 		HTTP2: &http.HTTP2Config{SendPingTimeout: 15 * time.Second},
