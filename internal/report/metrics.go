@@ -20,10 +20,7 @@ const metricPrefix = "node_recycler_"
 // The values that labels may have. Kinds and sources are read back from
 // annotations, so anything else there becomes "other" and not a new series.
 var (
-	kinds = []fleet.Kind{
-		fleet.Expiry, fleet.Manual, fleet.Unhealthy, fleet.ScheduledEvent,
-		fleet.Rebalance, fleet.SpotITN, fleet.StateChange, fleet.ASGLifecycle,
-	}
+	kinds   = fleet.Kinds()
 	sources = []fleet.Source{
 		fleet.SourceAge, fleet.SourceOperator, fleet.SourceCondition, fleet.SourceCompute,
 		fleet.SourceGKELabel, fleet.SourceGCEMetadata, fleet.SourceIMDS, fleet.SourceSQS,
