@@ -120,7 +120,7 @@ priorityClass:
 # GOMEMLIMIT is set to three quarters of the memory limit. A CPU limit would
 # slow evictions just when there are seconds left.
 resources:
-  requests: {cpu: 20m, memory: 48Mi}
+  requests: {cpu: 20m, memory: 64Mi}
   limits: {memory: 128Mi}
 
 podSecurityContext:
