@@ -1,7 +1,7 @@
 # An empty value leaves a setting to `config`, or else to its default.
 # Quote anything that YAML could take for a number or a boolean.
 
-# When nodes may be retired, and when they may not. The blacklist wins.
+# When nodes may be retired, and when they may not. The blacklist overrides the whitelist.
 # Try rules out first with `node-recycler windows`.
 whitelistHours: "" # "Mon-Fri 22:00-06:00; Sat, Sun"; empty is always
 blacklistHours: "" # "2026-12-24..2027-01-02"
@@ -84,7 +84,8 @@ agent:
   affinity: {} # empty keeps it off Fargate
   extraEnv: {}
 
-# On uninstall, stop the controller and undo every mark on every node.
+# On uninstall, stop the controller and undo its cordons, labels and annotations.
+# Nodes that another installation owns are left alone.
 cleanup:
   enabled: true
 
@@ -107,7 +108,7 @@ dashboard:
   labels:
     grafana_dashboard: "1"
 
-# One leads and the others stand by.
+# One replica leads, and the others are standbys.
 replicaCount: 2
 podDisruptionBudget:
   enabled: true
@@ -118,7 +119,7 @@ priorityClass:
 
 # Enough for 5,000 nodes: see docs/performance.md.
 # GOMEMLIMIT is set to three quarters of the memory limit. A CPU limit would
-# slow evictions just when there are seconds left.
+# slow evictions when a preempted node has only seconds left.
 resources:
   requests: {cpu: 20m, memory: 64Mi}
   limits: {memory: 128Mi}

@@ -1,5 +1,5 @@
 # The chart fills in the words in capitals. Each rule drops the pod's labels, so
-# that a change of leader neither ends an alert nor starts its clock again.
+# that a change of leader neither ends an alert nor restarts its "for" period.
 rules:
   - alert: NodeRecyclerNoLeader
     expr: absent(node_recycler_leader{namespace="NAMESPACE"} == 1)
@@ -38,7 +38,7 @@ rules:
       description: '{{ $value }} late in pool "{{ $labels.pool }}". Look at its instance group.'
 
   - alert: NodeRecyclerCloudErrors
-    # A small cluster makes few calls, so a share alone would fire on one failure.
+    # A small cluster makes few calls, so a ratio alone would fire on one failure.
     expr: >-
       sum by (namespace, api) (increase(node_recycler_api_requests_total{namespace="NAMESPACE", api!="kubernetes", result!="ok"}[30m]))
       > clamp_min(sum by (namespace, api) (increase(node_recycler_api_requests_total{namespace="NAMESPACE"}[30m])) / 4, 2)

@@ -34,7 +34,7 @@
 {{- end }}
 {{- end }}
 
-{{- if and (gt (int .Values.replicaCount) 1) (include "recycler.leaseless" .) }}
+{{- if and (gt (int .Values.replicaCount) 1) (include "recycler.noLeaderElection" .) }}
 {{- fail "With LEADER_ELECT false, every replica would retire nodes. Remove it, or set replicaCount to 1." }}
 {{- end }}
 

@@ -11,12 +11,12 @@
 {{- end }}
 
 {{/* (list $ suffix): the full name, cut so that the suffix fits. */}}
-{{- define "recycler.part" -}}
+{{- define "recycler.suffixedName" -}}
 {{ include "recycler.fullname" (first .) | trunc 54 | trimSuffix "-" }}-{{ last . }}
 {{- end }}
 
 {{/* (list $ name): a cluster-wide name that a release in another namespace does not share. */}}
-{{- define "recycler.global" -}}
+{{- define "recycler.clusterWideName" -}}
 {{ last . }}.{{ (first .).Release.Namespace }}
 {{- end }}
 
@@ -28,7 +28,7 @@
 {{- if .Values.priorityClass.name }}
 {{- .Values.priorityClass.name }}
 {{- else if .Values.priorityClass.create }}
-{{- include "recycler.global" (list . (include "recycler.fullname" .)) }}
+{{- include "recycler.clusterWideName" (list . (include "recycler.fullname" .)) }}
 {{- end }}
 {{- end }}
 
@@ -49,7 +49,7 @@ that lets this chart take over estafette's Deployment.
 {{- toYaml (dict "app.kubernetes.io/name" $name "app.kubernetes.io/instance" $.Release.Name) }}
 {{- end }}
 
-{{/* (list $ component maps...): an object's labels. Earlier maps win. */}}
+{{/* (list $ component maps...): an object's labels. Earlier maps override later ones. */}}
 {{- define "recycler.labels" -}}
 {{- $ := first . }}
 {{- $labels := dict

@@ -4,7 +4,7 @@ component, kind (Role or ClusterRole), name, account, the account's namespace,
 and perhaps annotations.
 */}}
 {{- define "recycler.grant" -}}
-{{- $name := ternary .name (include "recycler.global" (list .root .name)) (eq .kind "Role") }}
+{{- $name := ternary .name (include "recycler.clusterWideName" (list .root .name)) (eq .kind "Role") }}
 {{- $metadata := dict "name" $name "labels" (include "recycler.labels" (list .root .component) | fromYaml) }}
 {{- if eq .kind "Role" }}{{ $_ := set $metadata "namespace" .namespace }}{{ end }}
 {{- with .annotations }}{{ $_ := set $metadata "annotations" . }}{{ end -}}

@@ -41,7 +41,7 @@
 
 {{/*
 (list $ VARIABLE): a setting that the chart has to know, wherever it was given.
-As in the program, a flag beats a variable, which beats the file.
+As in the program, a flag overrides a variable, which overrides the file.
 */}}
 {{- define "recycler.setting" -}}
 {{- $ := first . }}
@@ -80,7 +80,7 @@ As in the program, a flag beats a variable, which beats the file.
 {{- end }}
 
 {{/* Not empty if leader election is off. */}}
-{{- define "recycler.leaseless" -}}
+{{- define "recycler.noLeaderElection" -}}
 {{- if include "recycler.setting" (list . "LEADER_ELECT") | regexMatch "^(?i)(false|f|no|n|off|0|disabled)$" }}true{{ end }}
 {{- end }}
 
@@ -121,8 +121,8 @@ chart makes it. Empty without one. The order is that of estafette's chart.
 {{- end }}
 
 {{/*
-(list variables extra resources): a container's variables, each named once, with
-extra winning. Kubernetes reads $(NAME) and $$ in a value, which only extra may use.
+(list variables extra resources): a container's variables, each named once.
+extra overrides the others. Kubernetes reads $(NAME) and $$ in a value, which only extra may use.
 */}}
 {{- define "recycler.env" -}}
 {{- $env := dict }}

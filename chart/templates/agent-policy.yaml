@@ -1,7 +1,7 @@
 {{- if .Values.agent.enabled }}
-{{- $account := include "recycler.part" (list . "agent") }}
-{{- $name := include "recycler.global" (list . $account) }}
-# An agent's token lies on every node, and RBAC can only let it patch all Nodes
+{{- $account := include "recycler.suffixedName" (list . "agent") }}
+{{- $name := include "recycler.clusterWideName" (list . $account) }}
+# An agent's token is on every node, and RBAC can only let it patch all Nodes
 # or none. This keeps one node from cordoning, labelling or draining another.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

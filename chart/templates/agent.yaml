@@ -1,5 +1,5 @@
 {{- if .Values.agent.enabled }}
-{{- $name := include "recycler.part" (list . "agent") }}
+{{- $name := include "recycler.suffixedName" (list . "agent") }}
 {{- $namespace := .Values.agent.namespace | default .Release.Namespace }}
 {{- $port := int .Values.agent.port }}
 {{- $env := dict "METRICS_LISTEN_ADDRESS" (print "127.0.0.1:" $port) "DRY_RUN" (include "recycler.dryRun" .) }}
@@ -38,7 +38,7 @@ spec:
         {{- include "recycler.podLabels" (list . "agent") | nindent 8 }}
     spec:
       serviceAccountName: {{ quote $name }}
-      # From a pod's own network, Workload Identity hides the notices and IMDSv2 may be a hop too far.
+      # On the pod network, Workload Identity hides the notices, and the hop limit of IMDSv2 may block them.
       hostNetwork: true
       {{- with include "recycler.priorityClass" . }}
       priorityClassName: {{ quote . }}

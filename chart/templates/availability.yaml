@@ -8,7 +8,7 @@ metadata:
   labels:
     {{- include "recycler.labels" (list . "controller") | nindent 4 }}
 spec:
-  # Neither a lone replica nor one that is not ready may hold up a drain.
+  # A single replica, or one that is not ready, must not block a drain.
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
@@ -24,5 +24,5 @@ metadata:
   labels:
     {{- include "recycler.labels" (list . "controller") | nindent 4 }}
 value: {{ int .Values.priorityClass.value }}
-description: node-recycler has to find room in a cluster that is losing nodes.
+description: node-recycler must be scheduled even in a cluster that is losing nodes.
 {{- end }}

@@ -1,15 +1,15 @@
 {{- /*
 Before an uninstall, a Job stops the controller and undoes its marks. Agents are
-still running then, and may write again: so with agents a second Job runs after
-the uninstall, when they have lost their account. The Jobs' own rights are hooks
-too, and exist only while they run.
+still running then, and may write again. So with agents a second Job runs after
+the uninstall, when their ServiceAccount is gone. The Jobs' own roles are hooks
+too, and exist only while the Jobs run.
 */}}
 {{- if and .Values.cleanup.enabled .Values.rbac.enable }}
-{{- $name := include "recycler.part" (list . "cleanup") }}
+{{- $name := include "recycler.suffixedName" (list . "cleanup") }}
 {{- $deployment := include "recycler.fullname" . }}
 {{- $jobs := dict "pre-delete" (dict "name" $name "args" (list "cleanup" "--stop-deployment" $deployment)) }}
 {{- if .Values.agent.enabled }}
-{{- $_ := set $jobs "post-delete" (dict "name" (include "recycler.part" (list . "sweep")) "args" (list "cleanup")) }}
+{{- $_ := set $jobs "post-delete" (dict "name" (include "recycler.suffixedName" (list . "sweep")) "args" (list "cleanup")) }}
 {{- end }}
 {{- $policy := "before-hook-creation,hook-succeeded" }}
 {{- $hook := dict "helm.sh/hook" (keys $jobs | sortAlpha | join ",") "helm.sh/hook-weight" "-1" "helm.sh/hook-delete-policy" $policy }}
@@ -53,13 +53,13 @@ spec:
       labels:
         {{- include "recycler.podLabels" (list $ "cleanup") | nindent 8 }}
       annotations:
-        # A mesh's sidecar would keep the Job from ending.
+        # A service mesh's sidecar would keep the Job from ending.
         sidecar.istio.io/inject: "false"
         linkerd.io/inject: disabled
     spec:
       serviceAccountName: {{ quote $name }}
       restartPolicy: Never
-      {{- /* The only room left may be on a node that we have cordoned. */}}
+      {{- /* The only free capacity may be on a node that we have cordoned. */}}
       {{- $tolerations := append ($.Values.tolerations | default list) (dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists") }}
       {{- include "recycler.pod" (list $ (dict "nodeSelector" $.Values.nodeSelector "tolerations" $tolerations)) | nindent 6 }}
       containers:

@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ include "recycler.part" (list $ "config") | quote }}
+  name: {{ include "recycler.suffixedName" (list $ "config") | quote }}
   namespace: {{ quote $.Release.Namespace }}
   labels:
     {{- include "recycler.labels" (list $ "controller") | nindent 4 }}

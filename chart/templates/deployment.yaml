@@ -33,7 +33,7 @@ metadata:
 spec:
   replicas: {{ int .Values.replicaCount }}
   {{- /* With a lease, the old leader may act until a new pod is ready. Without, two would act at once. */}}
-  {{- if include "recycler.leaseless" . }}
+  {{- if include "recycler.noLeaderElection" . }}
   strategy: {type: Recreate}
   {{- else }}
   strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
@@ -95,7 +95,7 @@ spec:
             - name: WEBHOOK_{{ upper . }}
               valueFrom:
                 secretKeyRef:
-                  name: {{ $.Values.webhook.existingSecret | default (include "recycler.part" (list $ "webhook")) | quote }}
+                  name: {{ $.Values.webhook.existingSecret | default (include "recycler.suffixedName" (list $ "webhook")) | quote }}
                   key: {{ . }}
                   optional: {{ ne . "url" }}
             {{- end }}
@@ -122,7 +122,7 @@ spec:
         {{- if $config }}
         - name: config
           configMap:
-            name: {{ include "recycler.part" (list . "config") | quote }}
+            name: {{ include "recycler.suffixedName" (list . "config") | quote }}
         {{- end }}
         {{- with $key }}
         - name: google-key

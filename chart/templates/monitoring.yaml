@@ -50,7 +50,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ include "recycler.part" (list . "grafana") | quote }}
+  name: {{ include "recycler.suffixedName" (list . "grafana") | quote }}
   namespace: {{ quote .Release.Namespace }}
   labels:
     {{- include "recycler.labels" (list . "controller" .Values.dashboard.labels) | nindent 4 }}

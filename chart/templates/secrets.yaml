@@ -23,7 +23,7 @@ type: Opaque
 apiVersion: v1
 kind: Secret
 metadata:
-  name: {{ include "recycler.part" (list . "webhook") | quote }}
+  name: {{ include "recycler.suffixedName" (list . "webhook") | quote }}
   namespace: {{ quote .Release.Namespace }}
   labels:
     {{- include "recycler.labels" (list . "controller") | nindent 4 }}

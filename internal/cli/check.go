@@ -15,20 +15,20 @@ import (
 	"node-recycler/internal/input"
 )
 
-// maxSubject is the widest that the column of subjects gets.
+// maxSubject is the greatest width of the column of subjects.
 const maxSubject = 44
 
 func (a *app) checkCommand() *cobra.Command {
 	return a.build(command{
-		use: "check", heading: lookCommands,
-		short: "Check settings, RBAC, cloud permissions and workloads, before they matter",
-		long: `Check settings, RBAC, cloud permissions and workloads, before they matter.
+		use: "check", heading: inspectCommands,
+		short: "Check settings, RBAC, cloud permissions and workloads",
+		long: `Check settings, RBAC, cloud permissions and workloads.
 This changes nothing, and exits 1 if a check fails.
 
 It checks the credentials that it runs with. For the controller's, run it in that pod.`,
 		example: `  node-recycler check
   kubectl -n node-recycler exec deploy/node-recycler -- /node-recycler check`,
-		groups: []config.Group{config.General, config.Nodes, config.Clouds, config.Cluster}, also: []string{"queue-url"},
+		groups: []config.Group{config.General, config.Nodes, config.Clouds, config.Cluster}, extraSettings: []string{"queue-url"},
 		run: func(ctx context.Context, cfg *config.Config, _ []string) error { return a.check(ctx, cfg) },
 	})
 }
@@ -61,14 +61,14 @@ func (a *app) printFindings(findings []fleet.Finding) error {
 		verdicts[f.Verdict]++
 	}
 	for _, f := range findings {
-		printf(a.stdout, "%s\n", strings.TrimSpace(fmt.Sprintf("%-4s  %-*s  %s", f.Verdict, width, safe(f.Subject), safe(f.Detail))))
+		printf(a.stdout, "%s\n", strings.TrimSpace(fmt.Sprintf("%-4s  %-*s  %s", f.Verdict, width, escape(f.Subject), escape(f.Detail))))
 		if f.Fix != "" {
-			printf(a.stdout, "      fix: %s\n", safe(f.Fix))
+			printf(a.stdout, "      fix: %s\n", escape(f.Fix))
 		}
 	}
-	printf(a.stdout, "\n%d ok, %s, %d failed\n", verdicts[fleet.OK], counted(verdicts[fleet.Warning], "warning"), verdicts[fleet.Failure])
+	printf(a.stdout, "\n%d ok, %s, %d failed\n", verdicts[fleet.OK], plural(verdicts[fleet.Warning], "warning"), verdicts[fleet.Failure])
 	if failed := verdicts[fleet.Failure]; failed > 0 {
-		return fmt.Errorf("%s failed", counted(failed, "check"))
+		return fmt.Errorf("%s failed", plural(failed, "check"))
 	}
 	return nil
 }

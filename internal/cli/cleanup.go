@@ -17,7 +17,7 @@ import (
 func (a *app) cleanupCommand() *cobra.Command {
 	var deployment string
 	return a.build(command{
-		use: "cleanup", heading: serveCommands,
+		use: "cleanup", heading: clusterCommands,
 		short: "On uninstall, undo an installation's cordons, labels and annotations",
 		long: `Undo one installation's cordons, labels and annotations on the nodes, then delete
 its ConfigMap and Lease. It refuses while its controller holds the lease, and can
@@ -30,7 +30,7 @@ that is gone. With no controller in the cluster and no -n, all nodes are cleaned
 		flags: func(f *pflag.FlagSet) {
 			f.StringVar(&deployment, "stop-deployment", "", "first scale the controller's Deployment of this `name` to 0, and wait for its pods to go")
 		},
-		groups: []config.Group{config.Cluster}, also: []string{"dry-run"},
+		groups: []config.Group{config.Cluster}, extraSettings: []string{"dry-run"},
 		run: func(ctx context.Context, cfg *config.Config, _ []string) error {
 			return a.cleanup(ctx, cfg, deployment)
 		},
@@ -49,7 +49,7 @@ func (a *app) cleanup(ctx context.Context, cfg *config.Config, deployment string
 		return nil
 	}
 	if done.Stopped {
-		printf(a.stdout, "Deployment %s/%s has no pods left.\n", in.Namespace(), safe(deployment))
+		printf(a.stdout, "Deployment %s/%s has no pods left.\n", in.Namespace(), escape(deployment))
 	}
 	for _, n := range done.Nodes {
 		var changes string
@@ -59,16 +59,16 @@ func (a *app) cleanup(ctx context.Context, cfg *config.Config, deployment string
 		if n.IncludeInLoadBalancers {
 			changes += "back in load balancers; "
 		}
-		printf(a.stdout, "%s: %sremoved %s\n", safe(n.Name), changes, safe(strings.Join(n.Annotations, ", ")))
+		printf(a.stdout, "%s: %sremoved %s\n", escape(n.Name), changes, escape(strings.Join(n.Annotations, ", ")))
 	}
 	a.printSkipped("Left", done.Skipped)
 	for _, what := range done.Deleted {
 		printf(a.stdout, "Deleted %s.\n", what)
 	}
 	if err == nil && len(done.Skipped) == 0 {
-		printf(a.stdout, "Cleaned %s; no mark of ours is left.\n", counted(len(done.Nodes), "node"))
+		printf(a.stdout, "Cleaned %s; no mark of ours is left.\n", plural(len(done.Nodes), "node"))
 	} else if err == nil {
-		printf(a.stdout, "Cleaned %s of the installation in namespace %s.\n", counted(len(done.Nodes), "node"), in.Namespace())
+		printf(a.stdout, "Cleaned %s of the installation in namespace %s.\n", plural(len(done.Nodes), "node"), in.Namespace())
 	}
 	return err
 }
@@ -76,13 +76,13 @@ func (a *app) cleanup(ctx context.Context, cfg *config.Config, deployment string
 func (a *app) printCleanupDryRun(done admin.Cleaned, namespace, deployment string) {
 	printf(a.stdout, "Dry run: nothing is changed.\n")
 	if deployment != "" {
-		printf(a.stdout, "Would scale Deployment %s/%s to 0.\n", namespace, safe(deployment))
+		printf(a.stdout, "Would scale Deployment %s/%s to 0.\n", namespace, escape(deployment))
 	}
 	for _, n := range done.Nodes {
 		if n.Uncordon {
-			printf(a.stdout, "%s: would be uncordoned, and lose our marks\n", safe(n.Name))
+			printf(a.stdout, "%s: would be uncordoned, and lose our marks\n", escape(n.Name))
 		} else {
-			printf(a.stdout, "%s: would lose our annotations\n", safe(n.Name))
+			printf(a.stdout, "%s: would lose our annotations\n", escape(n.Name))
 		}
 	}
 	a.printSkipped("Would leave", done.Skipped)
@@ -95,6 +95,6 @@ func (a *app) printSkipped(verb string, skipped map[string]int) {
 		if owner == "" {
 			reason = "the marks name no owner, and may belong to another installation."
 		}
-		printf(a.stdout, "%s %s alone: %s\n", verb, counted(skipped[owner], "node"), safe(reason))
+		printf(a.stdout, "%s %s alone: %s\n", verb, plural(skipped[owner], "node"), escape(reason))
 	}
 }

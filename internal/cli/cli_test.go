@@ -120,7 +120,7 @@ contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {ser
 	}
 }
 
-func TestOnlyBareFlagsRunTheController(t *testing.T) {
+func TestTheControllerRunsOnlyIfNoCommandIsNamed(t *testing.T) {
 	for line, want := range map[string]string{
 		"":                     "run",
 		"--dry-run -w Sat":     "run --dry-run -w Sat",
@@ -139,7 +139,7 @@ func TestOnlyBareFlagsRunTheController(t *testing.T) {
 	}
 }
 
-func TestHelpShowsOnlyWhatMattersButAllIsAccepted(t *testing.T) {
+func TestHelpShowsOnlyRelevantSettingsButAllAreAccepted(t *testing.T) {
 	help := invoke("windows", "--help").run(t).stdout
 	wantIn(t, help, "Calendar:\n  -w, --whitelist-hours rules", "--drain-timeout duration", "--from time")
 	if strings.Contains(help, "--queue-url") {

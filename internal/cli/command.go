@@ -18,16 +18,16 @@ import (
 // command describes a command that takes settings.
 type command struct {
 	use, short, long, example string
-	heading                   string // lookCommands, steerCommands or serveCommands
+	heading                   string // inspectCommands, controlCommands or clusterCommands
 	// flags adds the command's own flags.
 	flags func(*pflag.FlagSet)
-	// Help shows the settings of these groups, and those with the flags in
-	// also. All the others are accepted too.
-	groups []config.Group
-	also   []string
+	// Help shows the settings of these groups, and the flags in extraSettings.
+	// All other settings are accepted too.
+	groups        []config.Group
+	extraSettings []string
 	// args checks the arguments; nil allows none.
 	args cobra.PositionalArgs
-	// run gets settings that are valid. Their warnings are its to show.
+	// run is given valid settings, and must show their warnings itself.
 	run func(ctx context.Context, cfg *config.Config, args []string) error
 }
 
@@ -51,16 +51,16 @@ func (a *app) build(c command) *cobra.Command {
 	if c.flags != nil {
 		c.flags(cmd.Flags())
 	}
-	addSettings(cmd, c.groups, c.also)
+	addSettings(cmd, c.groups, c.extraSettings)
 	return cmd
 }
 
-func addSettings(cmd *cobra.Command, groups []config.Group, also []string) {
+func addSettings(cmd *cobra.Command, groups []config.Group, extraSettings []string) {
 	flags := cmd.Flags()
 	config.AddFlags(flags)
 	flags.VisitAll(func(f *pflag.Flag) {
 		if group := config.GroupOf(f); group != "" {
-			f.Hidden = !slices.Contains(groups, group) && !slices.Contains(also, f.Name)
+			f.Hidden = !slices.Contains(groups, group) && !slices.Contains(extraSettings, f.Name)
 		}
 	})
 }
@@ -70,12 +70,12 @@ func noArgs(cmd *cobra.Command, args []string) error {
 		return nil
 	}
 	if _, err := input.Bool(args[0]); err == nil {
-		return fmt.Errorf("%s stands alone; join it to its flag, as in --dry-run=%s", input.Quote(args[0]), args[0])
+		return fmt.Errorf("%s is not an argument; join it to its flag, as in --dry-run=%s", input.Quote(args[0]), args[0])
 	}
 	return fmt.Errorf("%s takes no arguments, but got %s; put quotes around a value that has spaces", cmd.Name(), input.Quote(args[0]))
 }
 
-// flagError adds a way forward to pflag's message.
+// flagError adds a suggestion to pflag's message.
 func flagError(cmd *cobra.Command, err error) error {
 	var unknown *pflag.NotExistError
 	if errors.As(err, &unknown) && unknown.GetSpecifiedShortnames() == "" {
@@ -155,9 +155,9 @@ func (a *app) parseTime(zone *time.Location, flag, text string) (time.Time, erro
 	return t, nil
 }
 
-// warn shows warnings on standard error, where they spoil no result.
+// warn shows warnings on standard error, so that they stay out of the result.
 func (a *app) warn(warnings ...string) {
 	for _, w := range warnings {
-		printf(a.stderr, "warning: %s\n", safe(w))
+		printf(a.stderr, "warning: %s\n", escape(w))
 	}
 }

@@ -26,18 +26,18 @@ const (
 	demoZone  = "Europe/Amsterdam"
 	demoDays  = 3
 
-	// A served demo moves on at each frame: slowly while a node is retiring.
-	demoFrame = 250 * time.Millisecond
-	demoStep  = 4 * time.Second
-	demoLeap  = 5 * time.Minute
+	// With --serve, the simulated clock advances at each frame, by less while a node is retiring.
+	demoFrame       = 250 * time.Millisecond
+	demoStep        = 4 * time.Second
+	demoMaxPerFrame = 5 * time.Minute
 )
 
 func (a *app) demoCommand() *cobra.Command {
 	var serve bool
 	var address string
 	cmd := &cobra.Command{
-		Use: "demo", GroupID: lookCommands, Args: noArgs, ValidArgsFunction: cobra.NoFileCompletions,
-		Short: "Play a few days of a small cluster; needs no cluster, credentials or network",
+		Use: "demo", GroupID: inspectCommands, Args: noArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Short: "Simulate a few days of a small cluster; needs no cluster, credentials or network",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			a.started = true
 			if serve {
@@ -51,7 +51,7 @@ func (a *app) demoCommand() *cobra.Command {
 	return cmd
 }
 
-// demo is a simulated cluster with a story, which it tells as it happens.
+// demo is a simulated cluster that prints its events as they happen.
 type demo struct {
 	*sim.World
 	app *app
@@ -59,7 +59,7 @@ type demo struct {
 	day string
 }
 
-// newDemo takes none of the user's settings, so that the story is always the same.
+// newDemo ignores the user's settings, so that the demo is always the same.
 func (a *app) newDemo() (*demo, error) {
 	flags := pflag.NewFlagSet("demo", pflag.ContinueOnError)
 	config.AddFlags(flags)
@@ -76,7 +76,7 @@ func (a *app) newDemo() (*demo, error) {
 	}
 
 	d := &demo{app: a, cfg: cfg}
-	d.World = sim.New(sim.Options{Settings: &cfg.Plan, Interval: cfg.Interval, Start: on(0, 8, 30), Seed: 1, Record: d.tell})
+	d.World = sim.New(sim.Options{Settings: &cfg.Plan, Interval: cfg.Interval, Start: on(0, 8, 30), Seed: 1, Record: d.printEvent})
 	zones, managed := []string{"zone-a", "zone-b"}, fleet.Scope{Filtered: true, Managed: true}
 	web := d.AddPool(sim.Pool{Name: "web", Size: 4, Zones: zones, Class: fleet.Preemptible, Scope: managed, Age: 20 * time.Hour})
 	batch := d.AddPool(sim.Pool{Name: "batch", Size: 3, Zones: zones, Class: fleet.Preemptible, Scope: managed, Age: 9 * time.Hour})
@@ -92,19 +92,19 @@ func (a *app) newDemo() (*demo, error) {
 	})
 	d.At(on(0, 15, 40), func() { d.Preempt(batch[1]) })
 
-	printf(a.stdout, `Google stops a preemptible VM after 24 hours, and nodes born together die together.
-This is the real controller getting there first, in a simulated cluster:
+	printf(a.stdout, `Google stops a preemptible VM after 24 hours, so nodes created together stop together.
+This is the real controller retiring them before that, in a simulated cluster:
 
-  web     4 preemptible nodes, born together 20 hours ago
-  batch   3 preemptible nodes, born together 9 hours ago
+  web     4 preemptible nodes, created together 20 hours ago
+  batch   3 preemptible nodes, created together 9 hours ago
   gpu     1 ordinary node, with host maintenance tomorrow at 13:00
   WHITELIST_HOURS=%q  TIMEZONE=%s
 `, demoHours, demoZone)
 	return d, nil
 }
 
-// tell prints an event: every step on the first day, and then only the news.
-func (d *demo) tell(e fleet.Event) {
+// printEvent prints an event: every step at first, and later only the ends of expiries.
+func (d *demo) printEvent(e fleet.Event) {
 	if e.Node == nil {
 		return
 	}
@@ -116,9 +116,9 @@ func (d *demo) tell(e fleet.Event) {
 	case e.Reason == fleet.ReasonStarted && detailed:
 		text = "cordoned for " + string(e.Kind) + ", and draining"
 	case e.Reason == fleet.ReasonEnded && e.Result == fleet.Recycled:
-		text = "recycled at " + roughly(e.Start.Sub(e.Node.State.VM.Started)) + " old: drained, VM deleted, Node deleted"
+		text = "recycled at " + shortDuration(e.Start.Sub(e.Node.State.VM.Started)) + " old: drained, VM deleted, Node deleted"
 	case e.Reason == fleet.ReasonEnded && e.Result == fleet.Drained:
-		text = "drained in " + roughly(e.Took) + ", ahead of the cloud"
+		text = "drained in " + shortDuration(e.Took) + ", ahead of the cloud"
 	case e.Reason == fleet.ReasonUncordoned, e.Reason == fleet.ReasonDrainBlocked && e.Transient, e.Reason == fleet.ReasonMissedWindow:
 	default:
 		return
@@ -194,11 +194,11 @@ func (a *app) serveDemo(ctx context.Context, address string) error {
 	return <-served
 }
 
-// nextFrame moves on by a leap, but stops at any step that shows a node leaving.
+// nextFrame advances by demoMaxPerFrame, but stops at any step in which a node is retiring.
 func (d *demo) nextFrame(ctx context.Context) error {
-	leaving := func(e plan.Entry) bool { return e.Node.Retiring() && e.Node.Phase() != fleet.Waiting }
-	for range demoLeap / demoStep {
-		if err := d.RunUntil(ctx, d.Now().Add(demoStep)); err != nil || slices.ContainsFunc(d.Plan().Entries, leaving) {
+	retiring := func(e plan.Entry) bool { return e.Node.Retiring() && e.Node.Phase() != fleet.Waiting }
+	for range demoMaxPerFrame / demoStep {
+		if err := d.RunUntil(ctx, d.Now().Add(demoStep)); err != nil || slices.ContainsFunc(d.Plan().Entries, retiring) {
 			return err
 		}
 	}

@@ -45,7 +45,7 @@ func usage(cmd *cobra.Command) error {
 		out.WriteString("\nA setting is a flag, a variable or a key in the file, in that order of precedence:\n" +
 			"--drain-timeout, DRAIN_TIMEOUT, drainTimeout. Durations are seconds, or like 5m and 1d12h.\n")
 	case !cmd.HasParent():
-		out.WriteString("\n\"node-recycler COMMAND --help\" shows a command's settings; that of run shows them all.\n")
+		out.WriteString("\n\"node-recycler COMMAND --help\" shows a command's settings; \"run --help\" shows them all.\n")
 	}
 	_, err := fmt.Fprint(cmd.OutOrStdout(), out.String())
 	return err

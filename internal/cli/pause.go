@@ -25,11 +25,11 @@ type pauseOptions struct {
 func (a *app) pauseCommand() *cobra.Command {
 	var o pauseOptions
 	return a.build(command{
-		use: "pause", heading: steerCommands,
-		short: "Stop voluntary retirements and repair, drains under way included",
-		long: `Stop voluntary retirements and repair, drains under way included. Cloud notices
-are still acted on, so scheduled maintenance still deletes a managed VM, and the
-cloud still takes preemptible VMs at 24 hours.`,
+		use: "pause", heading: controlCommands,
+		short: "Stop voluntary retirements and repair, including drains in progress",
+		long: `Stop voluntary retirements and repair, including drains in progress. Cloud
+notices are still acted on, so scheduled maintenance still deletes a managed VM,
+and the cloud still takes preemptible VMs at 24 hours.`,
 		example: `  node-recycler pause --for 2h --reason "database failover"`,
 		flags: func(f *pflag.FlagSet) {
 			f.Var((*durationFlag)(&o.length), "for", "end the pause by itself after this long (default until resumed)")
@@ -56,7 +56,7 @@ func (a *app) pause(ctx context.Context, cfg *config.Config, o pauseOptions) err
 	if err := in.Steer(ctx, s, o.timeout); err != nil {
 		return err
 	}
-	printf(a.stdout, "Paused %s.\n", safe(describePause(s, in.Config.Location())))
+	printf(a.stdout, "Paused %s.\n", escape(describePause(s, in.Config.Location())))
 
 	// The pause is in force even if this fails.
 	snapshot, err := in.Snapshot(ctx)
@@ -79,13 +79,13 @@ func describeExpiring(res *plan.Result, until time.Time, zone *time.Location) st
 		when = "unless you resume in time"
 	}
 	return fmt.Sprintf("%s will expire %s, and be taken by the cloud with no planned drain; the first on %s.",
-		counted(count, "node"), when, input.FormatTime(first, zone))
+		plural(count, "node"), when, input.FormatTime(first, zone))
 }
 
 func (a *app) resumeCommand() *cobra.Command {
 	var timeout time.Duration
 	return a.build(command{
-		use: "resume", heading: steerCommands,
+		use: "resume", heading: controlCommands,
 		short:  "End a pause, and stop waiting for late replacements",
 		flags:  func(f *pflag.FlagSet) { addTimeout(f, &timeout) },
 		groups: []config.Group{config.Cluster},
@@ -113,7 +113,7 @@ func (a *app) resume(ctx context.Context, cfg *config.Config, timeout time.Durat
 	}
 	for _, late := range before.Replacements {
 		if late.By == "" && !now.Before(late.Due) {
-			printf(a.stdout, "No longer waiting for the replacement of %s.\n", safe(late.Node))
+			printf(a.stdout, "No longer waiting for the replacement of %s.\n", escape(late.Node))
 		}
 	}
 	return nil

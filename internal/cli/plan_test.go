@@ -70,14 +70,14 @@ func TestPlanAsJSONKeepsWarningsOffStandardOutput(t *testing.T) {
 }
 
 func TestPlanPutsPauseAndWarningsOnTopAndEscapesClusterText(t *testing.T) {
-	const hostile = "x\x1b[2J\n\t\u202e"
-	node := &fleet.Node{Name: "a", Pool: hostile, Created: testNow}
+	const controlText = "x\x1b[2J\n\t\u202e"
+	node := &fleet.Node{Name: "a", Pool: controlText, Created: testNow}
 	res := &plan.Result{
-		Now: testNow, Entries: []plan.Entry{{Node: node, Note: hostile}},
-		Ledger: fleet.Ledger{Steering: fleet.Steering{Paused: true, Until: testNow.Add(time.Hour), Reason: hostile}},
+		Now: testNow, Entries: []plan.Entry{{Node: node, Note: controlText}},
+		Ledger: fleet.Ledger{Steering: fleet.Steering{Paused: true, Until: testNow.Add(time.Hour), Reason: controlText}},
 	}
-	for i := range maxAlike + 2 {
-		res.Warnings = append(res.Warnings, plan.Warning{Reason: fleet.ReasonMissedWindow, Node: node, Message: fmt.Sprint(i, hostile)})
+	for i := range maxWarningsPerReason + 2 {
+		res.Warnings = append(res.Warnings, plan.Warning{Reason: fleet.ReasonMissedWindow, Node: node, Message: fmt.Sprint(i, controlText)})
 	}
 	var out strings.Builder
 	if err := printPlan(&out, res, time.UTC); err != nil {

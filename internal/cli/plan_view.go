@@ -14,15 +14,15 @@ import (
 	"node-recycler/internal/plan"
 )
 
-// maxAlike is how many warnings of one reason go above the table. The table's
-// last column tells of the rest.
-const maxAlike = 5
+// maxWarningsPerReason is how many warnings of one reason go above the table. The table's
+// last column shows the rest.
+const maxWarningsPerReason = 5
 
-// printPlan shows a plan to a person: what needs attention, then who goes when.
+// printPlan shows a plan to a person: what needs attention, then the nodes in order of start.
 func printPlan(w io.Writer, res *plan.Result, zone *time.Location) error {
 	var out strings.Builder
-	for _, line := range planHeadlines(res, zone) {
-		out.WriteString(safe(line) + "\n")
+	for _, line := range planWarnings(res, zone) {
+		out.WriteString(escape(line) + "\n")
 	}
 	if out.Len() > 0 {
 		out.WriteString("\n")
@@ -38,11 +38,11 @@ func printPlan(w io.Writer, res *plan.Result, zone *time.Location) error {
 	}
 	for _, e := range entries {
 		cells := []string{
-			e.Node.Name, e.Node.Pool, roughly(res.Now.Sub(e.Born())), string(e.Kind), string(e.Source),
+			e.Node.Name, e.Node.Pool, shortDuration(res.Now.Sub(e.Born())), string(e.Kind), string(e.Source),
 			timeCell(e.Start, zone), timeCell(e.Deadline, zone), e.Note,
 		}
 		for i, cell := range cells {
-			cells[i] = cmp.Or(safe(cell), "-")
+			cells[i] = cmp.Or(escape(cell), "-")
 		}
 		printf(table, "%s\n", strings.Join(cells, "\t"))
 	}
@@ -58,14 +58,14 @@ func timeCell(t time.Time, zone *time.Location) string {
 	return t.In(zone).Format("Mon _2 Jan 15:04")
 }
 
-func planHeadlines(res *plan.Result, zone *time.Location) []string {
+func planWarnings(res *plan.Result, zone *time.Location) []string {
 	var lines []string
 	if s := res.Ledger.Steering; s.PausedAt(res.Now) {
 		lines = append(lines, "PAUSED "+describePause(s, zone)+". Only cloud notices are acted on.")
 	}
 	seen := map[fleet.Reason]int{}
 	for _, w := range res.Warnings {
-		if seen[w.Reason]++; seen[w.Reason] > maxAlike {
+		if seen[w.Reason]++; seen[w.Reason] > maxWarningsPerReason {
 			continue
 		}
 		subject := string(w.Reason)
@@ -75,7 +75,7 @@ func planHeadlines(res *plan.Result, zone *time.Location) []string {
 		lines = append(lines, subject+": "+w.Message)
 	}
 	for _, w := range res.Warnings {
-		if more := seen[w.Reason] - maxAlike; more > 0 {
+		if more := seen[w.Reason] - maxWarningsPerReason; more > 0 {
 			lines = append(lines, fmt.Sprintf("%s: and %d more, which -o json lists", w.Reason, more))
 			delete(seen, w.Reason)
 		}
@@ -110,7 +110,7 @@ func planSummary(res *plan.Result, zone *time.Location) string {
 			planned++
 		}
 	}
-	text := fmt.Sprintf("\n%s: %d managed, %d with a start", counted(len(res.Entries), "node"), managed, planned)
+	text := fmt.Sprintf("\n%s: %d managed, %d with a start", plural(len(res.Entries), "node"), managed, planned)
 	if missed > 0 {
 		text += fmt.Sprintf(", %d left to the cloud", missed)
 	}

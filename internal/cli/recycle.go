@@ -25,12 +25,12 @@ type recycleOptions struct {
 func (a *app) recycleCommand() *cobra.Command {
 	var o recycleOptions
 	return a.build(command{
-		use: "recycle NODE", heading: steerCommands,
+		use: "recycle NODE", heading: controlCommands,
 		short: "Retire one node, at the first allowed time or now",
 		long: `Ask the controller to drain a managed node and delete its VM, at the first allowed
-time within the pool's budget. A pause holds it back, even with --now.
+time within the pool's budget. It waits for a pause to end, even with --now.
 
-Unless the controller acknowledges the request, it is withdrawn.`,
+If the controller does not acknowledge the request, the request is withdrawn.`,
 		example: `  node-recycler recycle gke-prod-batch-1a2b --now --wait
   node-recycler recycle gke-prod-batch-1a2b --cancel`,
 		flags: func(f *pflag.FlagSet) {
@@ -55,7 +55,7 @@ Unless the controller acknowledges the request, it is withdrawn.`,
 	})
 }
 
-// nodeName also takes what "kubectl get nodes -o name" prints.
+// nodeName also accepts what "kubectl get nodes -o name" prints.
 func nodeName(arg string) string {
 	return strings.TrimPrefix(strings.ToLower(input.Trim(arg)), "node/")
 }
@@ -77,16 +77,16 @@ func (a *app) recycle(ctx context.Context, cfg *config.Config, name string, o re
 	if err != nil {
 		return err
 	}
-	printf(a.stdout, "%s\n", safe(describeStart(entry, r.Before.Ledger.Steering, now, zone)))
+	printf(a.stdout, "%s\n", escape(describeStart(entry, r.Before.Ledger.Steering, now, zone)))
 	if !o.wait {
 		return nil
 	}
 	return r.Follow(ctx, a.now, func(progress string) {
-		printf(a.stdout, "%s  %s\n", a.now().In(zone).Format(time.TimeOnly), safe(progress))
+		printf(a.stdout, "%s  %s\n", a.now().In(zone).Format(time.TimeOnly), escape(progress))
 	})
 }
 
-// describeStart says when a node that was asked for will be recycled.
+// describeStart says when the requested node will be recycled.
 func describeStart(e plan.Entry, steering fleet.Steering, now time.Time, zone *time.Location) string {
 	switch name := e.Node.Name; {
 	case steering.PausedAt(now):
@@ -94,7 +94,7 @@ func describeStart(e plan.Entry, steering fleet.Steering, now time.Time, zone *t
 	case e.StartNow:
 		return name + " is being recycled now."
 	case e.Start.After(now):
-		return fmt.Sprintf("%s will be recycled on %s, in %s (%s). --now would not wait for a window.", name, input.FormatTime(e.Start, zone), roughly(e.Start.Sub(now)), e.Note)
+		return fmt.Sprintf("%s will be recycled on %s, in %s (%s). --now would not wait for a window.", name, input.FormatTime(e.Start, zone), shortDuration(e.Start.Sub(now)), e.Note)
 	}
 	return fmt.Sprintf("%s will be recycled (%s).", e.Node.Name, e.Note)
 }
@@ -106,7 +106,7 @@ func (a *app) cancelRecycle(ctx context.Context, r *admin.Recycling) error {
 	case r.Node.Request.ID == "":
 		printf(a.stdout, "Nobody has asked to recycle %s. To stop a retirement that has another cause, use pause.\n", n.Name)
 	case n.Retiring():
-		printf(a.stdout, "The request is withdrawn, but %s is still retiring, for %s.\n", n.Name, safe(string(n.State.Retirement.Kind)))
+		printf(a.stdout, "The request is withdrawn, but %s is still retiring, for %s.\n", n.Name, escape(string(n.State.Retirement.Kind)))
 	default:
 		printf(a.stdout, "The request to recycle %s is withdrawn.\n", n.Name)
 	}

@@ -1,5 +1,5 @@
 // Package cli owns the commands: their flags, their output and their exit
-// codes. It wires the other packages together and decides no policy.
+// codes. It only parses and prints, and must not decide what to do to a cluster.
 package cli
 
 import (
@@ -27,15 +27,15 @@ const (
 
 // The headings under which help lists commands.
 const (
-	lookCommands  = "look"
-	steerCommands = "steer"
-	serveCommands = "serve"
+	inspectCommands = "look"
+	controlCommands = "steer"
+	clusterCommands = "serve"
 )
 
 // defaultCommand runs when no command is named.
 const defaultCommand = "run"
 
-// app is the process's surroundings, which tests replace.
+// app holds the streams, the variables and the clock, which tests replace.
 type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
@@ -62,7 +62,7 @@ func (a *app) main(ctx context.Context, args []string) int {
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")
 	}
-	printf(a.stderr, "node-recycler: %s\n", safeLines(err.Error()))
+	printf(a.stderr, "node-recycler: %s\n", escapeLines(err.Error()))
 	if !a.started || input.IsInvalid(err) {
 		return exitBadInput
 	}
@@ -86,9 +86,9 @@ before the cloud takes them. With no command, it runs the controller.`,
 	root.SetUsageFunc(usage)
 	root.SetFlagErrorFunc(flagError)
 	root.AddGroup(
-		&cobra.Group{ID: lookCommands, Title: "See what will happen"},
-		&cobra.Group{ID: steerCommands, Title: "Steer a running controller"},
-		&cobra.Group{ID: serveCommands, Title: "Run in a cluster"},
+		&cobra.Group{ID: inspectCommands, Title: "See what will happen"},
+		&cobra.Group{ID: controlCommands, Title: "Control a running controller"},
+		&cobra.Group{ID: clusterCommands, Title: "Run in a cluster"},
 	)
 	root.AddCommand(
 		a.demoCommand(), a.windowsCommand(), a.simulateCommand(), a.planCommand(), a.checkCommand(),
@@ -104,7 +104,7 @@ before the cloud takes them. With no command, it runs the controller.`,
 }
 
 // withDefaultCommand names the default command if args are nothing but flags.
-// A mistyped command is left for cobra to refuse, and never runs the controller.
+// Cobra refuses a mistyped command, so that it never runs the controller.
 func withDefaultCommand(root *cobra.Command, args []string) []string {
 	forRoot := func(arg string) bool { return slices.Contains([]string{"-h", "--help", "-v", "--version"}, arg) }
 	if cmd, _, err := root.Find(args); err != nil || cmd != root || slices.ContainsFunc(args, forRoot) {

@@ -55,7 +55,7 @@ func TestSimulateAndDemoRefuseWhatIsOutOfRange(t *testing.T) {
 	}
 }
 
-func TestTheDemoTellsItsStoryWhateverTheSettings(t *testing.T) {
+func TestTheDemoIgnoresTheUsersSettings(t *testing.T) {
 	out := invocation{args: []string{"demo"}, env: map[string]string{"WHITELIST_HOURS": "nonsense"}}.run(t)
 	wantIn(t, out.stdout, "blocked by disruption budget checkout", "SPOT_ITN", "SCHEDULED_EVENT", "Uncordoned", "Lost to the 24 h limit            0")
 }

@@ -47,7 +47,7 @@ func printSimulationJSON(w io.Writer, r sim.Report) error {
 // dayRow is one day of the timeline.
 type dayRow struct{ starts, lost [24 * cellsPerHour]int }
 
-// printSimulation draws each day as a row, and sums the run up.
+// printSimulation draws each day as a row, and prints the totals.
 func printSimulation(w io.Writer, r sim.Report, calendar *windows.Calendar) {
 	zone := calendar.Location()
 	rows := map[string]*dayRow{}

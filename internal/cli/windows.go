@@ -21,17 +21,17 @@ type windowsOptions struct {
 func (a *app) windowsCommand() *cobra.Command {
 	var o windowsOptions
 	return a.build(command{
-		use: "windows", heading: lookCommands,
+		use: "windows", heading: inspectCommands,
 		short: "Show how the hours were read, and when nodes may be retired",
 		example: `  node-recycler windows -w "Mon-Fri 22:00-06:00; Sat, Sun" --timezone Europe/Amsterdam
   node-recycler windows --config config.yaml --pool batch --from 2027-03-22 -o json`,
 		flags: func(f *pflag.FlagSet) {
 			f.StringVar(&o.from, "from", "", "start of the range, a `time` such as \"2027-03-01 22:00\", Sat or +2d (default now)")
-			f.StringVar(&o.to, "to", "", "its end, a `time` that is left out (default a week later)")
+			f.StringVar(&o.to, "to", "", "end of the range, a `time` that is not included (default a week later)")
 			f.StringVar(&o.pool, "pool", "", "`name` of the override in the file to show")
 			o.json.addTo(f)
 		},
-		groups: []config.Group{config.General, config.Calendar}, also: []string{"drain-timeout"},
+		groups: []config.Group{config.General, config.Calendar}, extraSettings: []string{"drain-timeout"},
 		run: func(_ context.Context, cfg *config.Config, _ []string) error { return a.windows(cfg, o) },
 	})
 }
@@ -55,7 +55,7 @@ func (a *app) windows(cfg *config.Config, o windowsOptions) error {
 	switch {
 	case to.Before(from):
 		return input.Errorf("--to %s is before --from %s; swap them", to.Format(time.RFC3339), from.Format(time.RFC3339))
-	case to.Sub(from) > windowsMaxRange:
+	case to.Sub(from) > maxWindowsRange:
 		return input.Errorf("--to %s is more than 10 years after --from %s; ask for a shorter range", to.Format(time.RFC3339), from.Format(time.RFC3339))
 	}
 	a.warn(cfg.Warnings...)

@@ -12,12 +12,12 @@ import (
 )
 
 const (
-	// windowsMaxRange bounds the spans held in memory, and the search for the next change.
-	windowsMaxRange = 3660 * input.Day
-	windowsMaxRows  = 31
-	windowsListed   = 5
-	windowsCell     = 30 * time.Minute
-	windowsLayout   = "Mon 2 Jan 2006 15:04 MST"
+	// maxWindowsRange bounds the spans held in memory, and the search for the next change.
+	maxWindowsRange  = 3660 * input.Day
+	maxGridRows      = 31
+	maxListedWindows = 5
+	gridCell         = 30 * time.Minute
+	windowsLayout    = "Mon 2 Jan 2006 15:04 MST"
 )
 
 // printWindowsJSON writes the allowed time in [from, to), to the second.
@@ -31,7 +31,7 @@ func printWindowsJSON(w io.Writer, cal *windows.Calendar, from, to time.Time) er
 		Allowed bool   `json:"allowed"`
 		Seconds int64  `json:"seconds"`
 		Spans   []span `json:"spans"`
-	}{cal.Allowed(from), int64(windowsTotal(spans) / time.Second), make([]span, len(spans))}
+	}{cal.Allowed(from), int64(totalLength(spans) / time.Second), make([]span, len(spans))}
 	for i, s := range spans {
 		out.Spans[i] = span(s)
 	}
@@ -41,7 +41,7 @@ func printWindowsJSON(w io.Writer, cal *windows.Calendar, from, to time.Time) er
 // printWindows shows a person how the rules were read and what they allow in [from, to).
 func printWindows(w io.Writer, cal *windows.Calendar, from, to time.Time, drain time.Duration) error {
 	from, to = from.Truncate(time.Second).In(cal.Location()), to.Truncate(time.Second).In(cal.Location())
-	sections := []string{windowsRules(cal), windowsGrid(cal, from, to), windowsSummary(cal, from, to)}
+	sections := []string{describeRules(cal), drawGrid(cal, from, to), summarizeWindows(cal, from, to)}
 	for _, warning := range cal.Warnings(from, drain) {
 		sections = append(sections, "Warning: "+warning+"\n")
 	}
@@ -49,8 +49,8 @@ func printWindows(w io.Writer, cal *windows.Calendar, from, to time.Time, drain 
 	return err
 }
 
-func windowsRules(cal *windows.Calendar) string {
-	// Long rules would push every meaning off the screen, so they set no width.
+func describeRules(cal *windows.Calendar) string {
+	// Long rules would push every meaning off the screen, so they do not count for the width.
 	const widest = 40
 	rules, width := cal.Rules(), 0
 	for i := range rules {
@@ -84,25 +84,25 @@ func windowsRules(cal *windows.Calendar) string {
 	return b.String()
 }
 
-// windowsRow is one day on the wall clock. A cell lasts twice as long when the
+// gridRow is one day on the wall clock. A cell lasts twice as long when the
 // clocks go back, and no time at all when they skip it.
-type windowsRow [input.Day / windowsCell]struct{ length, allowed time.Duration }
+type gridRow [input.Day / gridCell]struct{ length, allowed time.Duration }
 
-// windowsGrid draws whole days: a week, or up to a month if the range is longer.
-func windowsGrid(cal *windows.Calendar, from, to time.Time) string {
+// drawGrid draws whole days: a week, or up to a month if the range is longer.
+func drawGrid(cal *windows.Calendar, from, to time.Time) string {
 	days := int(to.Sub(from).Round(input.Day) / input.Day)
-	rows := make([]windowsRow, min(max(days, 7), windowsMaxRows))
-	first := windowsWall(from).Truncate(input.Day)
+	rows := make([]gridRow, min(max(days, 7), maxGridRows))
+	first := wallClockTime(from).Truncate(input.Day)
 
 	// Every zone's offset and clock change is a whole number of quarter hours.
 	const step = 15 * time.Minute
 	end := first.AddDate(0, 0, len(rows)+1)
 	for t := first.Add(-input.Day); t.Before(end); t = t.Add(step) {
-		since := windowsWall(t.In(cal.Location())).Sub(first)
+		since := wallClockTime(t.In(cal.Location())).Sub(first)
 		if row := int(since / input.Day); since >= 0 && row < len(rows) {
-			cell := &rows[row][since%input.Day/windowsCell]
+			cell := &rows[row][since%input.Day/gridCell]
 			cell.length += step
-			cell.allowed += windowsTotal(cal.Spans(t, t.Add(step)))
+			cell.allowed += totalLength(cal.Spans(t, t.Add(step)))
 		}
 	}
 
@@ -118,7 +118,7 @@ func windowsGrid(cal *windows.Calendar, from, to time.Time) string {
 	return b.String()
 }
 
-func (r *windowsRow) draw() string {
+func (r *gridRow) draw() string {
 	var b strings.Builder
 	var length, allowed time.Duration
 	for _, cell := range r {
@@ -136,25 +136,25 @@ func (r *windowsRow) draw() string {
 		}
 	}
 	if allowed > 0 {
-		b.WriteString("  " + windowsLength(allowed))
+		b.WriteString("  " + formatLength(allowed))
 	}
 	if length > input.Day {
-		b.WriteString("  (clocks go back " + windowsLength(length-input.Day) + ")")
+		b.WriteString("  (clocks go back " + formatLength(length-input.Day) + ")")
 	} else if length < input.Day {
-		b.WriteString("  (clocks go forward " + windowsLength(input.Day-length) + ")")
+		b.WriteString("  (clocks go forward " + formatLength(input.Day-length) + ")")
 	}
 	return b.String()
 }
 
-func windowsSummary(cal *windows.Calendar, from, to time.Time) string {
+func summarizeWindows(cal *windows.Calendar, from, to time.Time) string {
 	var b strings.Builder
 	state, verb := "not allowed", "opens"
 	if cal.Allowed(from) {
 		state, verb = "allowed", "closes"
 	}
 	fmt.Fprintf(&b, "%s is %s", from.Format(windowsLayout), state)
-	if change, ok := windowsNextChange(cal, from); ok {
-		fmt.Fprintf(&b, "; the window %s in %s, on %s.\n", verb, windowsLength(change.Sub(from)), change.In(cal.Location()).Format(windowsLayout))
+	if change, ok := nextChange(cal, from); ok {
+		fmt.Fprintf(&b, "; the window %s in %s, on %s.\n", verb, formatLength(change.Sub(from)), change.In(cal.Location()).Format(windowsLayout))
 	} else {
 		b.WriteString(", and that does not change in the next 10 years.\n")
 	}
@@ -164,19 +164,19 @@ func windowsSummary(cal *windows.Calendar, from, to time.Time) string {
 		fmt.Fprintf(&b, "No time is allowed from then until %s.\n", to.Format(windowsLayout))
 		return b.String()
 	}
-	fmt.Fprintf(&b, "From then until %s, %s of %s is allowed:\n", to.Format(windowsLayout), windowsLength(windowsTotal(spans)), windowsLength(to.Sub(from)))
-	for _, s := range spans[:min(len(spans), windowsListed)] {
+	fmt.Fprintf(&b, "From then until %s, %s of %s is allowed:\n", to.Format(windowsLayout), formatLength(totalLength(spans)), formatLength(to.Sub(from)))
+	for _, s := range spans[:min(len(spans), maxListedWindows)] {
 		const layout = "Mon _2 Jan 15:04"
-		fmt.Fprintf(&b, "  %s to %s  %s\n", s.Start.In(cal.Location()).Format(layout), s.End.In(cal.Location()).Format(layout), windowsLength(s.End.Sub(s.Start)))
+		fmt.Fprintf(&b, "  %s to %s  %s\n", s.Start.In(cal.Location()).Format(layout), s.End.In(cal.Location()).Format(layout), formatLength(s.End.Sub(s.Start)))
 	}
-	if len(spans) > windowsListed {
-		fmt.Fprintf(&b, "  and %d more\n", len(spans)-windowsListed)
+	if len(spans) > maxListedWindows {
+		fmt.Fprintf(&b, "  and %d more\n", len(spans)-maxListedWindows)
 	}
 	return b.String()
 }
 
-func windowsNextChange(cal *windows.Calendar, from time.Time) (time.Time, bool) {
-	for _, ahead := range []time.Duration{8 * input.Day, 400 * input.Day, windowsMaxRange} {
+func nextChange(cal *windows.Calendar, from time.Time) (time.Time, bool) {
+	for _, ahead := range []time.Duration{8 * input.Day, 400 * input.Day, maxWindowsRange} {
 		switch spans := cal.Spans(from, from.Add(ahead)); {
 		case len(spans) == 0:
 		case spans[0].Start.After(from):
@@ -188,13 +188,13 @@ func windowsNextChange(cal *windows.Calendar, from time.Time) (time.Time, bool) 
 	return time.Time{}, false
 }
 
-// windowsWall returns the UTC time that reads as t does in its own zone.
-func windowsWall(t time.Time) time.Time {
+// wallClockTime returns the time in UTC that has the same date and time of day as t.
+func wallClockTime(t time.Time) time.Time {
 	_, offset := t.Zone()
 	return t.UTC().Add(time.Duration(offset) * time.Second)
 }
 
-func windowsTotal(spans []windows.Span) time.Duration {
+func totalLength(spans []windows.Span) time.Duration {
 	var total time.Duration
 	for _, s := range spans {
 		total += s.End.Sub(s.Start)
@@ -202,8 +202,8 @@ func windowsTotal(spans []windows.Span) time.Duration {
 	return total
 }
 
-// windowsLength is Duration.String without the zeros: "8h", "1h30m".
-func windowsLength(d time.Duration) string {
+// formatLength is Duration.String without the zeros: "8h", "1h30m".
+func formatLength(d time.Duration) string {
 	text := d.String()
 	if d >= time.Minute && d%time.Minute == 0 {
 		text = strings.TrimSuffix(text, "0s")

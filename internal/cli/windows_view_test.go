@@ -73,7 +73,7 @@ From then until Mon 30 Mar 2026 11:00 CEST, 71h of 168h is allowed:
 	}
 }
 
-func TestWindowsViewSays(t *testing.T) {
+func TestWindowsViewDescribesEachKindOfCalendar(t *testing.T) {
 	const monday = "2026-03-02T09:30:00.25Z"
 	for _, c := range []struct {
 		in   windowsCase

@@ -1,6 +1,6 @@
 // Package config declares every setting once, and works out its value from
 // flags, variables, a YAML file and the settings that a controller publishes.
-// It contacts nothing, and never puts a secret into an error or a warning.
+// It must not contact anything, or put a secret into an error or a warning.
 package config
 
 import (
@@ -16,7 +16,7 @@ import (
 // Config is the checked value of every setting. Make one with [Load].
 type Config struct {
 	Plan plan.Settings
-	// Warnings are about settings that are valid but probably not meant.
+	// Warnings are about settings that are valid but probably a mistake.
 	// Those that depend on the date come from CalendarWarnings.
 	Warnings []string
 
@@ -47,8 +47,8 @@ type Config struct {
 	filters  labels.Selector
 	selector labels.Selector // nil for GKE's preemptible and Spot nodes
 	pools    []pool
-	given    layer // by flags, variables and the file
-	final    layer // and by a controller
+	given    layer // from flags, variables and the file
+	final    layer // given, on top of what a controller has published
 }
 
 // Queue is the SQS source of notices.
@@ -57,7 +57,7 @@ type Queue struct {
 	Visibility time.Duration
 	// ManagedTag is the tag that an instance must have; empty for no such check.
 	ManagedTag string
-	// DeleteUnknown deletes messages about instances that are no node of ours.
+	// DeleteUnknown deletes messages about instances that are not nodes of this cluster.
 	DeleteUnknown bool
 }
 
@@ -69,7 +69,7 @@ type Webhook struct {
 	Template string
 }
 
-// Scope says what the selectors make of a node with these labels.
+// Scope applies the selectors to the labels of a node.
 func (c *Config) Scope(nodeLabels map[string]string) fleet.Scope {
 	set := labels.Set(nodeLabels)
 	selected := set["cloud.google.com/gke-preemptible"] == "true" || set["cloud.google.com/gke-spot"] == "true"
@@ -110,7 +110,7 @@ func (c *Config) Overrides() []string {
 	return names
 }
 
-// CalendarWarnings returns what is doubtful about each calendar from now on.
+// CalendarWarnings returns the warnings about each calendar, from now on.
 func (c *Config) CalendarWarnings(now time.Time) []string {
 	return c.perPolicy(func(p *plan.Policy) []string { return p.Calendar.Warnings(now, p.DrainTimeout) })
 }

@@ -208,7 +208,7 @@ func TestEachSettingReachesItsField(t *testing.T) {
 	}
 }
 
-func TestEstafettesFlags(t *testing.T) {
+func TestEstafettesFlagsAreAccepted(t *testing.T) {
 	want := sources{env: env{"WHITELIST_HOURS": "09:00 - 12:00", "BLACKLIST_HOURS": "Sat; Sun", "INTERVAL": "60", "DRAIN_TIMEOUT": "100"}}.must(t)
 	got := sources{args: []string{"-w", "09:00 - 12:00", "-b", "Sat", "-b", "Sun", "-i", "60", "-f", "a: b", "--drain-timeout", "100"}}.must(t)
 	if d := diff(want, got); d != "" {
@@ -219,7 +219,7 @@ func TestEstafettesFlags(t *testing.T) {
 	}
 }
 
-func TestABadValueNamesTheSettingThePieceAndTheFix(t *testing.T) {
+func TestABadValueNamesTheSettingTheMistakeAndTheFix(t *testing.T) {
 	for _, c := range [][4]string{
 		{"DRAIN_TIMEOUT", "soon", `"soon"`, `"5m"`},
 		{"DRAIN_TIMEOUT", "0", `"0"`, "from 1s"},

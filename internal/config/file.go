@@ -28,8 +28,8 @@ const (
 // reader turns a YAML document into a layer.
 type reader struct {
 	source string // for messages
-	// published text may come from a later release, and is no place for what
-	// is local: keys that do not belong are passed over, with a warning.
+	// published text may come from a later release, and must not set anything
+	// local. Its unknown and local keys are skipped with a warning.
 	published bool
 	settings  []setting
 	warnings  []string
@@ -57,12 +57,12 @@ func (r *reader) read(data []byte) (layer, error) {
 		return layer{}, fmt.Errorf("%s: %w", r.source, err)
 	}
 	if root == nil {
-		// Perhaps a failed export, and the default hours are all hours.
+		// The file may be empty by mistake, and the defaults allow all hours.
 		return layer{warnings: []string{"there is nothing in " + r.source + ", so the defaults apply"}}, nil
 	}
-	r.settings = declared()
+	r.settings = allSettings()
 	keys := r.keys(func(s setting) bool {
-		return s.published() || !r.published && s.reach != flagOnly && s.name != configFile
+		return s.published() || !r.published && s.visibility != flagOnly && s.name != configFile
 	})
 	fields, err := r.fields(root, append(keys, conditionsKey, poolsKey))
 	if err != nil {
@@ -89,23 +89,23 @@ func (r *reader) keys(allowed func(setting) bool) []string {
 	return keys
 }
 
-// fold makes drainTimeout, DRAIN_TIMEOUT and --drain-timeout the same key.
-func fold(key string) string {
+// normalizeKey makes drainTimeout, DRAIN_TIMEOUT and --drain-timeout the same key.
+func normalizeKey(key string) string {
 	return strings.ToLower(strings.NewReplacer("_", "", "-", "", " ", "").Replace(input.Trim(key)))
 }
 
-// fields returns a mapping's values by their known keys. Null is as if absent.
+// fields returns a mapping's values by their known keys. A null value counts as absent.
 func (r *reader) fields(n *yaml.Node, known []string) (map[string]*yaml.Node, error) {
 	if n.Kind != yaml.MappingNode {
 		return nil, fmt.Errorf(`%s: expected "key: value", with a space after the colon`, r.at(n))
 	}
 	spellings := map[string]string{}
 	for _, key := range known {
-		spellings[fold(key)] = key
+		spellings[normalizeKey(key)] = key
 	}
 	fields, lines := map[string]*yaml.Node{}, map[string]int{}
 	for pair := range slices.Chunk(children(n), 2) {
-		key, ok := spellings[fold(pair[0].Value)]
+		key, ok := spellings[normalizeKey(pair[0].Value)]
 		switch {
 		case !ok && r.published:
 			r.warnings = append(r.warnings, fmt.Sprintf("%s have %s, which this release does not take from there; use the controller's release",
@@ -128,18 +128,18 @@ func (r *reader) unknown(key string, known []string) error {
 	if key == "<<" {
 		return errors.New(`merging with "<<" is not supported; a pool already inherits the top-level settings`)
 	}
-	// A key that has run into its value must not give a secret away.
+	// If the space after the colon is missing, the key includes its value, which may be secret.
 	if end := strings.IndexFunc(key, func(c rune) bool { return c == '=' || c == ':' || unicode.IsSpace(c) }); end > 0 {
 		key = key[:end] + "..."
 	}
-	i := slices.IndexFunc(r.settings, func(s setting) bool { return fold(s.name) == fold(key) })
+	i := slices.IndexFunc(r.settings, func(s setting) bool { return normalizeKey(s.name) == normalizeKey(key) })
 	switch {
-	case i >= 0 && (r.settings[i].reach == flagOnly || r.settings[i].name == configFile):
+	case i >= 0 && (r.settings[i].visibility == flagOnly || r.settings[i].name == configFile):
 		return fmt.Errorf("%s cannot be set in the file; use --%s", key, r.settings[i].flag())
 	case i >= 0 && slices.Contains(known, selectorKey) && r.settings[i].parser.shape != selectorShape:
 		return fmt.Errorf("%s cannot differ from pool to pool; set it at the top level", key)
 	}
-	if nearest := input.Nearest(fold(key), known); nearest != "" {
+	if nearest := input.Nearest(normalizeKey(key), known); nearest != "" {
 		return fmt.Errorf("unknown key %s; did you mean %q?", input.Quote(key), nearest)
 	}
 	if len(known) < 5 {
@@ -164,7 +164,7 @@ func (r *reader) layer(fields map[string]*yaml.Node) (l layer, err error) {
 	return l, err
 }
 
-// list reads items that each have an identity. It is nil only if n is.
+// list reads a list, and refuses two items with the same identity. It returns nil only if n is nil.
 func list[T pool | plan.Toleration](r *reader, n *yaml.Node, key string, read func(*yaml.Node) (T, error), identity func(T) string) ([]T, error) {
 	switch {
 	case n == nil:
@@ -188,7 +188,7 @@ func list[T pool | plan.Toleration](r *reader, n *yaml.Node, key string, read fu
 	return items, nil
 }
 
-// require parses a field that an item cannot do without.
+// require parses a field that an item must have.
 func (r *reader) require(item *yaml.Node, fields map[string]*yaml.Node, key string, p parser) error {
 	n := fields[key]
 	if n == nil {
@@ -205,14 +205,14 @@ func (r *reader) require(item *yaml.Node, fields map[string]*yaml.Node, key stri
 }
 
 func (r *reader) pool(n *yaml.Node) (p pool, err error) {
-	keys := r.keys(func(s setting) bool { return s.reach == perPool })
+	keys := r.keys(func(s setting) bool { return s.visibility == perPool })
 	fields, err := r.fields(n, append([]string{nameKey, selectorKey, conditionsKey}, keys...))
 	if err != nil {
 		return p, err
 	}
 	p.layer, err = r.layer(fields)
 	return p, errors.Join(err,
-		r.require(n, fields, nameKey, into(&p.name, "name", poolName)),
+		r.require(n, fields, nameKey, parserFor(&p.name, "name", poolName)),
 		r.require(n, fields, selectorKey, selector(&p.selector)))
 }
 
@@ -229,8 +229,8 @@ func (r *reader) condition(n *yaml.Node) (t plan.Toleration, err error) {
 		return t, err
 	}
 	err = errors.Join(
-		r.require(n, fields, "condition", into(&t.Condition, "name", conditionName)),
-		r.require(n, fields, "status", into(&t.Status, "status", conditionStatus)),
+		r.require(n, fields, "condition", parserFor(&t.Condition, "name", conditionName)),
+		r.require(n, fields, "status", parserFor(&t.Status, "status", conditionStatus)),
 		r.require(n, fields, "after", duration(&t.After, 0, 30*day)))
 	if err == nil && t.Status == healthyStatus[t.Condition] {
 		err = fmt.Errorf("%s: %s=%s is how a healthy node looks; give the status that is a fault", r.at(n), t.Condition, t.Status)

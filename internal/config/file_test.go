@@ -29,7 +29,7 @@ pools:
       - {condition: GPUReady, status: "False", after: 10m}
 `
 
-func TestTheFileMeansWhatTheVariablesWould(t *testing.T) {
+func TestTheFileGivesTheSameSettingsAsVariables(t *testing.T) {
 	for file, variables := range map[string]env{
 		"---\n{}\n---\n":                                        nil,
 		"leaderElect: no\nrepair: on":                           {"LEADER_ELECT": "false", "REPAIR": "true"},
@@ -146,7 +146,7 @@ func TestPublishedSettingsPlanTheSameAndHoldNoSecret(t *testing.T) {
 	}
 }
 
-func TestPublishedKeysThatDoNotBelongOnlyWarn(t *testing.T) {
+func TestUnknownOrLocalPublishedKeysOnlyWarn(t *testing.T) {
 	c, err := sources{}.must(t).WithPublished("minAge: 1h\nfromTheFuture: [1]\ngcpEndpoint: https://elsewhere.example\npools: [{name: a, selector: a, alsoNew: 1}]")
 	if err != nil {
 		t.Fatal(err)

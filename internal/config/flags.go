@@ -17,8 +17,8 @@ type flagValue struct {
 func (v *flagValue) String() string { return v.text }
 func (v *flagValue) Type() string   { return string(v.shape) }
 
-// Set adds up the values of a list that is given twice: to drop half of a
-// blacklist would be a bad surprise.
+// Set joins the values of a list that is given twice, so that no part of a
+// blacklist is silently dropped.
 func (v *flagValue) Set(text string) error {
 	if v.text != "" && text != "" && (v.shape == rulesShape || v.shape == filtersShape) {
 		text = v.text + "; " + text
@@ -30,7 +30,7 @@ func (v *flagValue) Set(text string) error {
 // AddFlags adds a flag for every setting. A letter that flags already uses
 // keeps its meaning.
 func AddFlags(flags *pflag.FlagSet) {
-	for _, s := range declared() {
+	for _, s := range allSettings() {
 		if flags.ShorthandLookup(s.short) != nil {
 			s.short = ""
 		}

@@ -12,18 +12,18 @@ import (
 	"node-recycler/internal/input"
 )
 
-func selector(target *labels.Selector) parser { return into(target, selectorShape, parseSelector) }
+func selector(target *labels.Selector) parser { return parserFor(target, selectorShape, parseSelector) }
 
 func parseSelector(text string) (labels.Selector, error) {
 	s, err := labels.Parse(text)
 	if err != nil || s.Empty() {
-		// The library's own message is a page of regular expressions.
+		// The library's own message is long and full of regular expressions.
 		return nil, fmt.Errorf(`%s is not a label selector; write it as for kubectl -l: "pool=batch", "pool in (a, b), !gpu"`, input.Quote(text))
 	}
 	return s, nil
 }
 
-func filters(target *labels.Selector) parser { return into(target, filtersShape, parseFilters) }
+func filters(target *labels.Selector) parser { return parserFor(target, filtersShape, parseFilters) }
 
 func parseFilters(text string) (labels.Selector, error) {
 	refuse := func(piece, why string) (labels.Selector, error) {
@@ -31,17 +31,17 @@ func parseFilters(text string) (labels.Selector, error) {
 	}
 	all := labels.NewSelector()
 	var keys []string
-	for _, filter := range pieces(text, ";\n") {
+	for _, filter := range splitTrimmed(text, ";\n") {
 		cut := strings.IndexAny(filter, ":=")
 		if cut < 0 {
 			return refuse(filter, "has no colon")
 		}
-		key, values := input.Trim(filter[:cut]), pieces(filter[cut+1:], ",")
+		key, values := input.Trim(filter[:cut]), splitTrimmed(filter[cut+1:], ",")
 		switch {
 		case len(validation.IsQualifiedName(key)) > 0:
 			return refuse(key, "is not a label key")
 		case slices.Contains(keys, key):
-			return refuse(key, "comes twice, and a node has one value for it")
+			return refuse(key, "comes twice, but a node has only one value for it")
 		case len(values) == 0:
 			return refuse(filter, "has no value")
 		}
@@ -62,8 +62,8 @@ func parseFilters(text string) (labels.Selector, error) {
 	return all, nil
 }
 
-// pieces splits text at any of the separators, and drops what is blank.
-func pieces(text, separators string) []string {
+// splitTrimmed splits text at any of the separators, and drops what is blank.
+func splitTrimmed(text, separators string) []string {
 	var out []string
 	for _, piece := range strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(separators, r) }) {
 		if piece = input.Trim(piece); piece != "" {
@@ -74,7 +74,7 @@ func pieces(text, separators string) []string {
 }
 
 func namespace(target *string) parser {
-	return into(target, "name", func(text string) (string, error) {
+	return parserFor(target, "name", func(text string) (string, error) {
 		if len(validation.IsDNS1123Label(text)) > 0 {
 			return "", fmt.Errorf("%s is not a namespace; write lower-case letters, digits and dashes", input.Quote(text))
 		}

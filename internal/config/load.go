@@ -24,7 +24,7 @@ type value struct {
 	origin string // "--drain-timeout" or "config.yaml line 3"; "" for a variable
 }
 
-// layer is what one source, or several, say.
+// layer holds the values from one source, or from several that were merged.
 type layer struct {
 	values     map[string]value  // by the name of the variable
 	conditions []plan.Toleration // nil if not given
@@ -39,7 +39,7 @@ type pool struct {
 	layer
 }
 
-// over returns l, with whatever it does not say taken from lower.
+// over returns l, with the values that it lacks taken from lower.
 func (l layer) over(lower layer) layer {
 	values := map[string]value{}
 	maps.Copy(values, lower.values)
@@ -65,11 +65,11 @@ func (l layer) label(name string) string {
 // Load works out the settings from the flags that [AddFlags] added, then the
 // variables, then the file, then the defaults. Every error is bad input.
 func Load(flags *pflag.FlagSet, getenv func(string) string) (*Config, error) {
-	given := layer{values: map[string]value{}, warnings: unhonoured(getenv)}
-	for _, s := range declared() {
+	given := layer{values: map[string]value{}, warnings: ignoredVariables(getenv)}
+	for _, s := range allSettings() {
 		if flag := flags.Lookup(s.flag()); flag != nil && flag.Changed {
 			given.values[s.name] = value{input.Trim(flag.Value.String()), "--" + s.flag()}
-		} else if text := input.Trim(getenv(s.name)); text != "" && s.reach != flagOnly {
+		} else if text := input.Trim(getenv(s.name)); text != "" && s.visibility != flagOnly {
 			given.values[s.name] = value{text: text}
 		}
 	}
@@ -85,11 +85,11 @@ func Load(flags *pflag.FlagSet, getenv func(string) string) (*Config, error) {
 
 func resolve(given, published layer) (*Config, error) {
 	final := given.over(published)
-	d, err := build(final)
+	b, err := build(final)
 	if err != nil {
 		return nil, err
 	}
-	c := &d.Config
+	c := &b.Config
 	c.given, c.final, c.pools = given, final, final.pools
 	c.Plan.Overrides = map[string]*plan.Policy{}
 	for _, p := range c.pools {
@@ -100,30 +100,30 @@ func resolve(given, published layer) (*Config, error) {
 		policy := override.Plan.Default
 		c.Plan.Overrides[p.name] = &policy
 	}
-	c.Warnings = slices.Concat(final.warnings, d.doubts(), c.perPolicy(policyDoubts))
+	c.Warnings = slices.Concat(final.warnings, b.warnings(), c.perPolicy(policyWarnings))
 	return c, nil
 }
 
 // build parses every value, and reports all that are bad at once.
-func build(l layer) (*draft, error) {
-	d := new(draft)
+func build(l layer) (*builder, error) {
+	b := new(builder)
 	var errs []error
-	for _, s := range d.settings() {
+	for _, s := range b.settings() {
 		if err := s.set(l.values[s.name].text); err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", l.label(s.name), err))
 		}
 	}
-	if err := errors.Join(append(errs, d.parseCalendar(l))...); err != nil {
+	if err := errors.Join(append(errs, b.parseCalendar(l))...); err != nil {
 		return nil, err
 	}
-	d.settle(l)
-	return d, d.conflicts(l)
+	b.derive(l)
+	return b, b.conflicts(l)
 }
 
 // set parses text, or else the default.
 func (s setting) set(text string) error {
 	if text = cmp.Or(text, s.def); text == "" || len(text) > maxValue {
-		return tooLong(len(text))
+		return checkLength(len(text))
 	}
 	err := s.parser.parse(text)
 	if errors.Is(err, errUnset) {
@@ -132,8 +132,8 @@ func (s setting) set(text string) error {
 	return err
 }
 
-func (d *draft) parseCalendar(l layer) (err error) {
-	if d.Plan.Default.Calendar, err = windows.Parse(d.whitelist, d.blacklist, d.zone); err == nil {
+func (b *builder) parseCalendar(l layer) (err error) {
+	if b.Plan.Default.Calendar, err = windows.Parse(b.whitelist, b.blacklist, b.zone); err == nil {
 		return nil
 	}
 	for _, name := range []string{whitelist, blacklist, timezone} {
@@ -144,22 +144,22 @@ func (d *draft) parseCalendar(l layer) (err error) {
 	return err
 }
 
-// settle works out the values that no parser can by itself.
-func (d *draft) settle(l layer) {
-	policy, notices := &d.Plan.Default, &d.Plan.Notices
-	policy.RecycleOnMissedWindow = d.onMissedWindow == "recycle"
+// derive works out the values that depend on more than one setting, or need converting.
+func (b *builder) derive(l layer) {
+	policy, notices := &b.Plan.Default, &b.Plan.Notices
+	policy.RecycleOnMissedWindow = b.onMissedWindow == "recycle"
 	policy.Repair.Conditions = l.conditions
-	notices.ScheduledEarly = d.eventStart == "early"
-	if d.queueSwitch != nil {
-		notices.QueueAlways = *d.queueSwitch
-		if !*d.queueSwitch {
-			d.Queue.URL = ""
+	notices.ScheduledEarly = b.eventStart == "early"
+	if b.queueEnabled != nil {
+		notices.QueueAlways = *b.queueEnabled
+		if !*b.queueEnabled {
+			b.Queue.URL = ""
 		}
 	}
-	if !d.checkTag {
-		d.Queue.ManagedTag = ""
+	if !b.checkTag {
+		b.Queue.ManagedTag = ""
 	}
 	if l.values["LOG_FORMAT"].text == "" {
-		d.LogFormat = cmp.Or(d.estafetteFormat, d.LogFormat)
+		b.LogFormat = cmp.Or(b.estafetteFormat, b.LogFormat)
 	}
 }

@@ -18,7 +18,7 @@ import (
 
 const (
 	lowerAndDigits = "abcdefghijklmnopqrstuvwxyz0123456789"
-	secretHidden   = "the value (not shown)"
+	hiddenValue    = "the value (not shown)"
 )
 
 // parseURL returns nil unless text has one of the schemes and a host.
@@ -33,16 +33,16 @@ func parseURL(text string, schemes ...string) *url.URL {
 // quoteURL hides a URL that may hold a password.
 func quoteURL(text string) string {
 	if strings.Contains(text, "@") {
-		return secretHidden
+		return hiddenValue
 	}
 	return input.Quote(text)
 }
 
 func secretURL(target *string, schemes ...string) parser {
-	return into(target, "url", func(text string) (string, error) {
+	return parserFor(target, "url", func(text string) (string, error) {
 		u := parseURL(text, schemes...)
 		if u == nil {
-			return "", fmt.Errorf("%s is not a URL; write one that starts with %s:// and a host, with no spaces", secretHidden, schemes[0])
+			return "", fmt.Errorf("%s is not a URL; write one that starts with %s:// and a host, with no spaces", hiddenValue, schemes[0])
 		}
 		if u.Scheme == "tcp" { // aws-node-termination-handler's word for an HTTP proxy
 			return "http" + text[len("tcp"):], nil
@@ -52,7 +52,7 @@ func secretURL(target *string, schemes ...string) parser {
 }
 
 func queueURL(target *string) parser {
-	return into(target, "url", func(text string) (string, error) {
+	return parserFor(target, "url", func(text string) (string, error) {
 		u := parseURL(text, "https", "http")
 		if u == nil || u.User != nil || strings.Trim(u.Path, "/") == "" {
 			return "", fmt.Errorf("%s is not a queue's URL; write https://sqs.REGION.amazonaws.com/ACCOUNT/NAME", quoteURL(text))
@@ -62,7 +62,7 @@ func queueURL(target *string) parser {
 }
 
 func gcpEndpoint(target *string) parser {
-	return into(target, "url", func(text string) (string, error) {
+	return parserFor(target, "url", func(text string) (string, error) {
 		u := parseURL(text, "https", "http")
 		if u == nil || u.User != nil || strings.Trim(u.Path, "/") != "" || u.RawQuery != "" || u.Fragment != "" {
 			return "", fmt.Errorf("%s is not just a scheme and a host; write it like https://compute.googleapis.com", quoteURL(text))
@@ -75,7 +75,7 @@ func gcpEndpoint(target *string) parser {
 }
 
 func awsEndpoint(target *string) parser {
-	return into(target, "url", func(text string) (string, error) {
+	return parserFor(target, "url", func(text string) (string, error) {
 		full := text
 		if !strings.Contains(text, "://") {
 			full = "https://" + text
@@ -88,7 +88,7 @@ func awsEndpoint(target *string) parser {
 }
 
 func region(target *string) parser {
-	return into(target, "name", func(text string) (string, error) {
+	return parserFor(target, "name", func(text string) (string, error) {
 		name := strings.ToLower(text)
 		if strings.Trim(name, lowerAndDigits+"-") != "" {
 			return "", fmt.Errorf(`%s is not a region; write it like "eu-west-1"`, input.Quote(text))
@@ -98,7 +98,7 @@ func region(target *string) parser {
 }
 
 func address(target *string) parser {
-	return into(target, "host:port", func(text string) (string, error) {
+	return parserFor(target, "host:port", func(text string) (string, error) {
 		full := text
 		if !strings.Contains(text, ":") {
 			full = ":" + text
@@ -114,8 +114,8 @@ func address(target *string) parser {
 	})
 }
 
-func route(target *string) parser {
-	return into(target, "path", func(text string) (string, error) {
+func metricsPath(target *string) parser {
+	return parserFor(target, "path", func(text string) (string, error) {
 		clean := path.Clean("/" + text)
 		if strings.Trim(strings.ToLower(clean), lowerAndDigits+"/-_.") != "" {
 			return "", fmt.Errorf(`%s is not a plain path; write letters, digits and "/-_.", such as "/metrics"`, input.Quote(text))
@@ -129,16 +129,16 @@ func route(target *string) parser {
 }
 
 func headers(target *map[string]string) parser {
-	return into(target, headersShape, func(text string) (map[string]string, error) {
+	return parserFor(target, headersShape, func(text string) (map[string]string, error) {
 		var all map[string]string
 		// The decoder's error would quote the secret.
 		if json.Unmarshal([]byte(text), &all) != nil {
-			return nil, errors.New(secretHidden + ` is not a JSON object of strings; write {"Authorization": "Bearer TOKEN"}`)
+			return nil, errors.New(hiddenValue + ` is not a JSON object of strings; write {"Authorization": "Bearer TOKEN"}`)
 		}
 		for name, value := range all {
 			all[name] = strings.TrimSpace(value)
 			if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(all[name]) {
-				return nil, errors.New(secretHidden + " has a header that HTTP cannot carry; remove spaces and colons from names, and line breaks from values")
+				return nil, errors.New(hiddenValue + " has a header that is not valid in HTTP; remove spaces and colons from names, and line breaks from values")
 			}
 		}
 		return all, nil

@@ -9,11 +9,11 @@ import (
 )
 
 // Publish returns the settings that are neither secret nor about this process
-// alone, as a file that --config and [Config.WithPublished] can read. Defaults are spelt
-// out, as the reader may be of a release that has others.
+// alone, as a file that --config and [Config.WithPublished] can read. Defaults are
+// included, because the release that reads them may have different ones.
 func (c *Config) Publish() string {
 	var out strings.Builder // %q is valid YAML, whose double quotes have every escape that Go's have
-	settings := declared()
+	settings := allSettings()
 	for _, s := range settings {
 		if text := cmp.Or(c.final.values[s.name].text, s.def); s.published() && text != "" {
 			fmt.Fprintf(&out, "%s: %q\n", s.key(), text)

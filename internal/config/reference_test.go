@@ -23,7 +23,7 @@ func readReference(t *testing.T) string {
 	return string(page)
 }
 
-func TestTheReferenceIsInStepWithTheCode(t *testing.T) {
+func TestTheReferenceMatchesTheCode(t *testing.T) {
 	const marker = "<!-- From here on, written by: go test ./internal/config -update -->\n"
 	page := readReference(t)
 	prose, _, _ := strings.Cut(page, marker)
@@ -53,16 +53,16 @@ func referenceTables() string {
 		}
 		return "`" + text + "`"
 	}
-	notes := map[reach]string{perPool: "pool", local: "local", secret: "secret", flagOnly: "flag only"}
+	notes := map[visibility]string{perPool: "pool", local: "local", secret: "secret", flagOnly: "flag only"}
 	for _, group := range Groups {
 		fmt.Fprintf(&out, "\n## %s\n\n| Setting | Takes | Default | Meaning | Note |\n|---|---|---|---|---|\n", group)
-		for _, s := range declared() {
+		for _, s := range allSettings() {
 			if s.group != group {
 				continue
 			}
 			name := code(s.name)
 			switch {
-			case s.reach == flagOnly:
+			case s.visibility == flagOnly:
 				name = code("--" + s.flag())
 			case s.name == configFile:
 				name += ", " + code("--"+s.flag())
@@ -74,10 +74,10 @@ func referenceTables() string {
 			if s.parser.bounds != "" {
 				takes = s.parser.bounds
 			}
-			fmt.Fprintf(&out, "| %s | %s | %s | %s | %s |\n", name, takes, code(s.def), s.help, notes[s.reach])
+			fmt.Fprintf(&out, "| %s | %s | %s | %s | %s |\n", name, takes, code(s.def), s.help, notes[s.visibility])
 		}
 	}
-	out.WriteString("\n## Ignored variables of aws-node-termination-handler\n\nEach draws a warning.\n\n| Variable | Instead |\n|---|---|\n")
+	out.WriteString("\n## Ignored variables of aws-node-termination-handler\n\nEach causes a warning.\n\n| Variable | Instead |\n|---|---|\n")
 	for _, v := range handlerVariables {
 		fmt.Fprintf(&out, "| %s | %s |\n", code(strings.Join(v.names, "`, `")), v.instead)
 	}

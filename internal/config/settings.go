@@ -31,15 +31,15 @@ const (
 // Groups lists every group, in the order in which they are shown.
 var Groups = []Group{General, Calendar, Nodes, Planning, Draining, Repair, Notices, SQS, Clouds, Webhooks, Cluster, Process, Logging}
 
-// reach says where a setting may be given, and who gets to see it.
-type reach int
+// visibility says where a setting may be given, and who can see it.
+type visibility int
 
 const (
-	global   reach = iota // published by the controller
-	perPool               // and a pool may override it
-	local                 // about this process alone, so never published
-	secret                // local, and never shown
-	flagOnly              // local, with a name too common for a variable
+	global   visibility = iota // published by the controller
+	perPool                    // published, and a pool may override it
+	local                      // about this process alone, so never published
+	secret                     // local, and never shown
+	flagOnly                   // local, with a name too common for a variable
 )
 
 const (
@@ -54,13 +54,13 @@ const (
 )
 
 type setting struct {
-	name   string // of its variable
-	short  string // its one-letter flag, if any
-	group  Group
-	reach  reach
-	def    string
-	parser parser
-	help   string
+	name       string // of its variable
+	short      string // its one-letter flag, if any
+	group      Group
+	visibility visibility
+	def        string
+	parser     parser
+	help       string
 }
 
 func (s setting) flag() string {
@@ -79,59 +79,59 @@ func (s setting) key() string {
 	return strings.Join(words, "")
 }
 
-func (s setting) published() bool { return s.reach == global || s.reach == perPool }
+func (s setting) published() bool { return s.visibility == global || s.visibility == perPool }
 
-// draft is a Config, and the values that take more than one setting to settle.
-type draft struct {
+// builder is a Config, and the raw values from which derive works out the rest of it.
+type builder struct {
 	Config
 	file                       string
 	whitelist, blacklist, zone string
 	onMissedWindow, eventStart string
 	estafetteFormat            string
-	queueSwitch                *bool
+	queueEnabled               *bool
 	checkTag                   bool
 }
 
-// settings is the one declaration of every setting. Its parsers fill in d.
-func (d *draft) settings() []setting {
-	p, n := &d.Plan.Default, &d.Plan.Notices
+// settings is the one declaration of every setting. Its parsers fill in b.
+func (b *builder) settings() []setting {
+	p, n := &b.Plan.Default, &b.Plan.Notices
 	return []setting{
-		{configFile, "", General, local, "", text(&d.file, "file"),
+		{configFile, "", General, local, "", text(&b.file, "file"),
 			"YAML file of settings, pool overrides and repair conditions"},
 
-		{whitelist, "w", Calendar, perPool, "", rules(&d.whitelist),
+		{whitelist, "w", Calendar, perPool, "", rules(&b.whitelist),
 			`when nodes may be retired, such as "Mon-Fri 22:00-06:00; Sat, Sun"; unset is always`},
-		{blacklist, "b", Calendar, perPool, "", rules(&d.blacklist),
-			"when they may not; it wins over the whitelist"},
-		{timezone, "", Calendar, perPool, "UTC", text(&d.zone, "zone"),
+		{blacklist, "b", Calendar, perPool, "", rules(&b.blacklist),
+			"when nodes may not be retired; it overrides the whitelist"},
+		{timezone, "", Calendar, perPool, "UTC", text(&b.zone, "zone"),
 			"IANA zone of the rules, and of times shown and typed"},
 
-		{"NODE_SELECTOR", "", Nodes, global, "", selector(&d.selector),
+		{"NODE_SELECTOR", "", Nodes, global, "", selector(&b.selector),
 			"label selector of the nodes whose VMs may be deleted; unset is GKE's preemptible and Spot nodes"},
-		{"FILTERS", "f", Nodes, global, "", filters(&d.filters),
-			`labels that a node needs to be touched at all: "key: a, b; other: c" is (a or b) and c`},
+		{"FILTERS", "f", Nodes, global, "", filters(&b.filters),
+			`labels that a node must have before anything is done to it: "key: a, b; other: c" is (a or b) and c`},
 
 		{"MAX_AGE", "", Planning, perPool, "", optional(duration(&p.MaxAge, 0, year)),
 			"retire managed nodes by this age, even if the cloud sets no deadline"},
 		{"MIN_AGE", "", Planning, perPool, "10m", duration(&p.MinAge, 0, year),
-			"no node expires younger than this"},
+			"no node is retired for its age before it is this old"},
 		{"SAFETY_MARGIN", "", Planning, perPool, "5m", duration(&p.SafetyMargin, 0, week),
 			"plan a drain to end this long before its deadline"},
 		{"MIN_GAP", "", Planning, perPool, "30m", duration(&p.MinGap, 0, 30*day),
 			"time between starts in one pool; it shrinks as far as needed to fit"},
-		{"MAX_UNAVAILABLE", "", Planning, perPool, "10%", share(&p.MaxUnavailable),
-			"most nodes of a pool that may be out at once: a count, or a percentage rounded up"},
+		{"MAX_UNAVAILABLE", "", Planning, perPool, "10%", countOrPercent(&p.MaxUnavailable),
+			"most nodes of a pool that may be unavailable at once: a count, or a percentage rounded up"},
 		{"REPLACEMENT_TIMEOUT", "", Planning, perPool, "15m", duration(&p.ReplacementTimeout, time.Second, week),
 			"a replacement later than this halts its pool's voluntary work"},
-		{"ON_MISSED_WINDOW", "", Planning, perPool, "wait", choice(&d.onMissedWindow, "wait", "recycle"),
+		{"ON_MISSED_WINDOW", "", Planning, perPool, "wait", choice(&b.onMissedWindow, "wait", "recycle"),
 			"with no allowed start before the deadline: leave the node to the cloud, or recycle it outside the window"},
 
 		{"DRAIN_TIMEOUT", "", Draining, perPool, "5m", duration(&p.DrainTimeout, time.Second, week),
 			"time that pods get to leave a node"},
 		{"ON_DRAIN_TIMEOUT", "", Draining, perPool, "auto", choice(&p.OnDrainTimeout, plan.Auto, plan.Force, plan.Abort),
-			"which drains override disruption budgets: repairs and those near a cloud deadline, all, or no voluntary one"},
+			"which drains override PDBs: repairs and those near a cloud deadline (auto), all (force), or no voluntary one (abort)"},
 		{"FORCE_WITHIN", "", Draining, perPool, "1h", duration(&p.ForceWithin, 0, 30*day),
-			"a drain forces when the cloud will take the VM within this time"},
+			"a drain may override PDBs when the cloud will take the VM within this time"},
 		{"EXCLUDE_FROM_LOAD_BALANCERS", "", Draining, perPool, "true", boolean(&p.ExcludeFromLoadBalancers),
 			"take a node out of external load balancers when it is cordoned"},
 		{"LOAD_BALANCER_DELAY", "", Draining, perPool, "0s", duration(&p.LoadBalancerDelay, 0, week),
@@ -143,7 +143,7 @@ func (d *draft) settings() []setting {
 			"replace managed nodes that stay unhealthy"},
 		{"REPAIR_AFTER", "", Repair, perPool, "30m", duration(&p.Repair.After, time.Second, 30*day),
 			"how long Ready may be False or Unknown"},
-		{"REPAIR_MAX_UNHEALTHY", "", Repair, perPool, "20%", share(&p.Repair.MaxUnhealthy),
+		{"REPAIR_MAX_UNHEALTHY", "", Repair, perPool, "20%", countOrPercent(&p.Repair.MaxUnhealthy),
 			"repair nothing in a pool with more unhealthy nodes than this"},
 		{"REPAIR_KEEP_WINDOWS", "", Repair, perPool, "false", boolean(&p.Repair.KeepWindows),
 			"repair only in allowed time"},
@@ -152,7 +152,7 @@ func (d *draft) settings() []setting {
 			"drain on a spot interruption or a preemption"},
 		{"ENABLE_SCHEDULED_EVENT_DRAINING", "", Notices, global, "true", boolean(&n.Scheduled),
 			"drain ahead of scheduled maintenance"},
-		{"SCHEDULED_EVENT_START", "", Notices, global, "late", choice(&d.eventStart, "late", "early"),
+		{"SCHEDULED_EVENT_START", "", Notices, global, "late", choice(&b.eventStart, "late", "early"),
 			"drain for maintenance at the last allowed time before it, or at the first"},
 		{"ENABLE_ASG_LIFECYCLE_DRAINING", "", Notices, global, "true", boolean(&n.Lifecycle),
 			"drain when an Auto Scaling group terminates an instance"},
@@ -161,23 +161,23 @@ func (d *draft) settings() []setting {
 		{"ENABLE_REBALANCE_MONITORING", "", Notices, global, "false", boolean(&n.RebalanceCordon),
 			"cordon on a rebalance recommendation"},
 		{"CORDON_ONLY", "", Notices, global, "false", boolean(&n.CordonOnly),
-			"on a cloud notice, cordon and evict nothing"},
+			"on a cloud notice, cordon the node but evict no pod"},
 		{"NODE_TERMINATION_GRACE_PERIOD", "", Notices, global, "", optional(duration(&n.DrainTimeout, time.Second, week)),
 			"drain timeout for cloud notices; unset is DRAIN_TIMEOUT"},
 		{"POD_TERMINATION_GRACE_PERIOD", "", Notices, global, "", optional(grace(&n.PodGrace)),
-			"grace of every pod on a cloud notice, at least 1s; unset is the pod's own"},
+			"grace period of every pod on a cloud notice, at least 1s; unset is the pod's own"},
 
-		{"QUEUE_URL", "", SQS, global, "", queueURL(&d.Queue.URL),
+		{"QUEUE_URL", "", SQS, global, "", queueURL(&b.Queue.URL),
 			"SQS queue to read AWS notices from"},
-		{"ENABLE_SQS_TERMINATION_DRAINING", "", SQS, global, "", tristate(&d.queueSwitch),
-			"false ignores QUEUE_URL; true drains on its spot, maintenance and lifecycle notices whatever their own switches say"},
-		{"CHECK_TAG_BEFORE_DRAINING", "", SQS, global, "true", boolean(&d.checkTag),
+		{"ENABLE_SQS_TERMINATION_DRAINING", "", SQS, global, "", tristate(&b.queueEnabled),
+			"false ignores QUEUE_URL; true drains on its spot, maintenance and lifecycle notices even if their own settings are false"},
+		{"CHECK_TAG_BEFORE_DRAINING", "", SQS, global, "true", boolean(&b.checkTag),
 			"act on messages only for instances that have MANAGED_TAG"},
-		{"MANAGED_TAG", "", SQS, global, "aws-node-termination-handler/managed", text(&d.Queue.ManagedTag, "key"),
+		{"MANAGED_TAG", "", SQS, global, "aws-node-termination-handler/managed", text(&b.Queue.ManagedTag, "key"),
 			"key of that instance tag"},
-		{"DELETE_SQS_MSG_IF_NODE_NOT_FOUND", "", SQS, global, "false", boolean(&d.Queue.DeleteUnknown),
+		{"DELETE_SQS_MSG_IF_NODE_NOT_FOUND", "", SQS, global, "false", boolean(&b.Queue.DeleteUnknown),
 			"delete messages about instances that are not nodes of this cluster"},
-		{"SQS_MSG_VISIBILITY_TIMEOUT_SEC", "", SQS, global, "20s", duration(&d.Queue.Visibility, time.Second, 12*time.Hour),
+		{"SQS_MSG_VISIBILITY_TIMEOUT_SEC", "", SQS, global, "20s", duration(&b.Queue.Visibility, time.Second, 12*time.Hour),
 			"how long a received message is hidden from other readers"},
 		{"COMPLETE_LIFECYCLE_ACTION_DELAY_SECONDS", "", SQS, global, "", optional(duration(&n.HookDelay, 0, 2*day)),
 			"wait between the end of a drain and completing its lifecycle action"},
@@ -186,58 +186,58 @@ func (d *draft) settings() []setting {
 		{"HEARTBEAT_UNTIL", "", SQS, global, "", optional(duration(&n.HeartbeatUntil, time.Second, 2*day)),
 			"stop heartbeats after this long; unset is 15 minutes past the time for the drain"},
 
-		// Endpoints are local, or whoever can write the controller's ConfigMap
+		// Endpoints are local. Otherwise whoever can write the controller's ConfigMap
 		// could choose where an operator's credentials are sent.
-		{"GCP_ENDPOINT", "", Clouds, local, "", gcpEndpoint(&d.GCPEndpoint),
+		{"GCP_ENDPOINT", "", Clouds, local, "", gcpEndpoint(&b.GCPEndpoint),
 			"scheme and host of the Compute API; plain http only on loopback, and then without credentials"},
-		{"AWS_ENDPOINT", "", Clouds, local, "", awsEndpoint(&d.AWSEndpoint),
+		{"AWS_ENDPOINT", "", Clouds, local, "", awsEndpoint(&b.AWSEndpoint),
 			"URL of the AWS APIs"},
-		{"AWS_REGION", "", Clouds, global, "", region(&d.AWSRegion),
+		{"AWS_REGION", "", Clouds, global, "", region(&b.AWSRegion),
 			"AWS region; unset is that of each node's zone, and of the queue's URL"},
 
-		{"WEBHOOK_URL", "", Webhooks, secret, "", secretURL(&d.Webhook.URL, "https", "http"),
-			"where to post when a retirement starts, ends or needs a person"},
-		{"WEBHOOK_HEADERS", "", Webhooks, secret, "", headers(&d.Webhook.Headers),
+		{"WEBHOOK_URL", "", Webhooks, secret, "", secretURL(&b.Webhook.URL, "https", "http"),
+			"where to post when a retirement starts, ends or needs attention"},
+		{"WEBHOOK_HEADERS", "", Webhooks, secret, "", headers(&b.Webhook.Headers),
 			"headers of each post, as a JSON object"},
-		{"WEBHOOK_TEMPLATE", "", Webhooks, local, "", text(&d.Webhook.Template, "template"),
+		{"WEBHOOK_TEMPLATE", "", Webhooks, local, "", text(&b.Webhook.Template, "template"),
 			"Go template of the body; unset suits Slack"},
-		{"WEBHOOK_PROXY", "", Webhooks, secret, "", secretURL(&d.Webhook.Proxy, "http", "https", "socks5", "socks5h", "tcp"),
+		{"WEBHOOK_PROXY", "", Webhooks, secret, "", secretURL(&b.Webhook.Proxy, "http", "https", "socks5", "socks5h", "tcp"),
 			"proxy for the posts"},
 
-		{"KUBECONFIG", "", Cluster, local, "", text(&d.Kubeconfig, "file"),
-			"kubeconfig to use; unset is ~/.kube/config, or the pod's own account"},
-		{"CONTEXT", "", Cluster, flagOnly, "", text(&d.Context, "name"),
+		{"KUBECONFIG", "", Cluster, local, "", text(&b.Kubeconfig, "file"),
+			"kubeconfig to use; unset is ~/.kube/config, or the pod's ServiceAccount"},
+		{"CONTEXT", "", Cluster, flagOnly, "", text(&b.Context, "name"),
 			"context of the kubeconfig"},
-		{"NAMESPACE", "n", Cluster, flagOnly, "", namespace(&d.Namespace),
+		{"NAMESPACE", "n", Cluster, flagOnly, "", namespace(&b.Namespace),
 			"namespace of the controller"},
 
-		{"INTERVAL", "i", Process, global, "10m", duration(&d.Interval, time.Second, day),
-			"time between full passes; starts and notices do not wait for one"},
-		{"DRY_RUN", "", Process, local, "false", boolean(&d.DryRun),
+		{"INTERVAL", "i", Process, global, "10m", duration(&b.Interval, time.Second, day),
+			"time between full reconciles; starts and notices do not wait for one"},
+		{"DRY_RUN", "", Process, local, "false", boolean(&b.DryRun),
 			"say what would be done, and change nothing"},
-		{"LEADER_ELECT", "", Process, local, "true", boolean(&d.LeaderElect),
+		{"LEADER_ELECT", "", Process, local, "true", boolean(&b.LeaderElect),
 			"act only while holding the lease, so that replicas can stand by"},
-		{"CLEAN_SHUTDOWN_PODS", "", Process, global, "false", boolean(&d.CleanShutdownPods),
+		{"CLEAN_SHUTDOWN_PODS", "", Process, global, "false", boolean(&b.CleanShutdownPods),
 			"delete the dead pod objects that node shutdowns leave behind"},
-		{"METRICS_LISTEN_ADDRESS", "", Process, local, ":9001", address(&d.MetricsAddress),
+		{"METRICS_LISTEN_ADDRESS", "", Process, local, ":9001", address(&b.MetricsAddress),
 			"where to serve metrics, health checks and the status page"},
-		{"METRICS_PATH", "", Process, local, "/metrics", route(&d.MetricsPath),
+		{"METRICS_PATH", "", Process, local, "/metrics", metricsPath(&b.MetricsPath),
 			"path of the metrics"},
-		{"POD_NAME", "", Process, local, "", text(&d.PodName, "name"),
+		{"POD_NAME", "", Process, local, "", text(&b.PodName, "name"),
 			"this pod, which is evicted last"},
-		{"POD_NAMESPACE", "", Process, local, "", namespace(&d.PodNamespace),
+		{"POD_NAMESPACE", "", Process, local, "", namespace(&b.PodNamespace),
 			"this pod's namespace, where state is kept"},
-		{"NODE_NAME", "", Process, local, "", text(&d.NodeName, "name"),
+		{"NODE_NAME", "", Process, local, "", text(&b.NodeName, "name"),
 			"the node that an agent reports on"},
 
-		{"LOG_FORMAT", "", Logging, local, "text", logFormat(&d.LogFormat),
+		{"LOG_FORMAT", "", Logging, local, "text", logFormat(&b.LogFormat),
 			"how to write logs"},
-		{"LOG_LEVEL", "", Logging, local, "info", logLevel(&d.LogLevel),
+		{"LOG_LEVEL", "", Logging, local, "info", logLevel(&b.LogLevel),
 			"least severe level to log"},
-		{"ESTAFETTE_LOG_FORMAT", "", Logging, local, "", logFormat(&d.estafetteFormat),
+		{"ESTAFETTE_LOG_FORMAT", "", Logging, local, "", logFormat(&b.estafetteFormat),
 			"used if LOG_FORMAT is unset: plaintext and console are text; stackdriver and v3 are json"},
 	}
 }
 
-// declared returns the settings, for a caller that does not need their values.
-func declared() []setting { return new(draft).settings() }
+// allSettings returns the settings, for a caller that does not need their values.
+func allSettings() []setting { return new(builder).settings() }

@@ -38,8 +38,8 @@ func (p parser) with(parse func(string) error) parser {
 	return p
 }
 
-// into makes a parser out of a function that returns the value.
-func into[T any](target *T, s shape, read func(string) (T, error)) parser {
+// parserFor makes a parser out of a function that returns the value.
+func parserFor[T any](target *T, s shape, read func(string) (T, error)) parser {
 	return parser{shape: s, parse: func(text string) (err error) {
 		*target, err = read(text)
 		return err
@@ -47,26 +47,26 @@ func into[T any](target *T, s shape, read func(string) (T, error)) parser {
 }
 
 func text(target *string, s shape) parser {
-	return into(target, s, func(text string) (string, error) { return text, nil })
+	return parserFor(target, s, func(text string) (string, error) { return text, nil })
 }
 
 // rules are checked later, as a calendar, together with the zone.
 func rules(target *string) parser { return text(target, rulesShape) }
 
-func boolean(target *bool) parser { return into(target, boolShape, input.Bool) }
+func boolean(target *bool) parser { return parserFor(target, boolShape, input.Bool) }
 
 func tristate(target **bool) parser {
-	return into(target, boolShape, func(text string) (*bool, error) {
+	return parserFor(target, boolShape, func(text string) (*bool, error) {
 		b, err := input.Bool(text)
 		return &b, err
 	})
 }
 
-func duration(target *time.Duration, least, most time.Duration) parser {
-	bounds := input.FormatDuration(least) + " to " + input.FormatDuration(most)
-	p := into(target, "duration", func(text string) (time.Duration, error) {
+func duration(target *time.Duration, lowest, highest time.Duration) parser {
+	bounds := input.FormatDuration(lowest) + " to " + input.FormatDuration(highest)
+	p := parserFor(target, "duration", func(text string) (time.Duration, error) {
 		d, err := input.Duration(text)
-		if err == nil && (d < least || d > most) {
+		if err == nil && (d < lowest || d > highest) {
 			err = fmt.Errorf("%s is out of range; write a duration from %s", input.Quote(text), bounds)
 		}
 		return d, err
@@ -75,7 +75,7 @@ func duration(target *time.Duration, least, most time.Duration) parser {
 	return p
 }
 
-// grace is never 0, which would drop a pod's object while it may still run.
+// grace is never 0, which would remove the Pod object while its containers may still run.
 func grace(target *time.Duration) parser {
 	p := duration(target, 0, week)
 	return p.with(func(text string) error {
@@ -98,8 +98,8 @@ func optional(p parser) parser {
 	})
 }
 
-func share(target *plan.Share) parser {
-	return into(target, "n|n%", func(text string) (plan.Share, error) {
+func countOrPercent(target *plan.Share) parser {
+	return parserFor(target, "n|n%", func(text string) (plan.Share, error) {
 		digits, percent := strings.CutSuffix(text, "%")
 		value, err := strconv.Atoi(strings.TrimSpace(digits))
 		var problem string
@@ -107,7 +107,7 @@ func share(target *plan.Share) parser {
 		case err != nil:
 			problem = "is not a whole number"
 		case value < 1:
-			problem = "would never let a node go (the pause command does that)"
+			problem = "would never let a node be retired (use the pause command for that)"
 		case percent && value > 100, value > 100_000:
 			problem = "is more than a whole pool"
 		default:
@@ -122,7 +122,7 @@ func choice[T ~string](target *T, choices ...T) parser {
 	for _, c := range choices {
 		words = append(words, string(c))
 	}
-	return into(target, shape(strings.Join(words, "|")), func(text string) (T, error) {
+	return parserFor(target, shape(strings.Join(words, "|")), func(text string) (T, error) {
 		if word := strings.ToLower(text); slices.Contains(words, word) {
 			return T(word), nil
 		}

@@ -20,13 +20,13 @@ import (
 
 // parseYAML returns the one document in data, or nil if there is none.
 func parseYAML(data []byte) (*yaml.Node, error) {
-	// Text copied from a web page has no-break spaces, which YAML takes for letters.
+	// Text copied from a web page has no-break spaces, which YAML does not treat as white space.
 	data = bytes.ReplaceAll(data, []byte("\u00a0"), []byte(" "))
 	root, err := onlyDocument(data)
 	if err == nil {
 		return root, nil
 	}
-	if root, retry := onlyDocument(mended(data)); retry == nil {
+	if root, retry := onlyDocument(repairPasted(data)); retry == nil {
 		return root, nil
 	}
 	return nil, err
@@ -53,8 +53,8 @@ func onlyDocument(data []byte) (*yaml.Node, error) {
 	}
 }
 
-// mended indents with spaces instead of tabs, and comments out Markdown fences.
-func mended(data []byte) []byte {
+// repairPasted indents with spaces instead of tabs, and comments out Markdown fences.
+func repairPasted(data []byte) []byte {
 	var out []byte
 	for line := range bytes.Lines(data) {
 		if bytes.HasPrefix(line, []byte("```")) {
@@ -92,8 +92,8 @@ func scalar(n *yaml.Node) (string, error) {
 	return input.Trim(n.Value), nil
 }
 
-// joined reads one value, or a list of them.
-func joined(n *yaml.Node, separator string, read func(*yaml.Node) (string, error)) (string, error) {
+// joinList reads one value, or a list of them.
+func joinList(n *yaml.Node, separator string, read func(*yaml.Node) (string, error)) (string, error) {
 	if n.Kind != yaml.SequenceNode {
 		return read(n)
 	}
@@ -102,15 +102,15 @@ func joined(n *yaml.Node, separator string, read func(*yaml.Node) (string, error
 	for _, child := range children(n) {
 		item, err := read(child)
 		if size += len(item); err != nil || size > maxValue {
-			return "", errors.Join(err, tooLong(size))
+			return "", errors.Join(err, checkLength(size))
 		}
 		items = append(items, item)
 	}
 	return strings.Join(items, separator), nil
 }
 
-// pairs reads a mapping, and writes each entry with format.
-func pairs(n *yaml.Node, separator string, format func(key string, value *yaml.Node) (string, error)) (string, error) {
+// joinMapping reads a mapping, and writes each entry with format.
+func joinMapping(n *yaml.Node, separator string, format func(key string, value *yaml.Node) (string, error)) (string, error) {
 	if n.Kind != yaml.MappingNode {
 		return scalar(n)
 	}
@@ -122,7 +122,7 @@ func pairs(n *yaml.Node, separator string, format func(key string, value *yaml.N
 		}
 		item, err := format(pair[0].Value, pair[1])
 		if size += len(item); err != nil || size > maxValue {
-			return "", errors.Join(err, tooLong(size))
+			return "", errors.Join(err, checkLength(size))
 		}
 		keys, items = append(keys, pair[0].Value), append(items, item)
 	}
@@ -133,23 +133,23 @@ func pairs(n *yaml.Node, separator string, format func(key string, value *yaml.N
 func flatten(n *yaml.Node, s shape) (string, error) {
 	switch s {
 	case rulesShape:
-		if splitRule(n) {
+		if mayBeSplitRule(n) {
 			return "", errors.New("in [brackets] a comma may end a rule or continue it; put quotes around each rule")
 		}
-		return joined(n, "\n", scalar)
+		return joinList(n, "\n", scalar)
 	case filtersShape:
-		return joined(n, "; ", flattenFilters)
+		return joinList(n, "; ", flattenFilters)
 	case selectorShape:
-		return joined(n, ", ", flattenSelector)
+		return joinList(n, ", ", flattenSelector)
 	case headersShape:
 		return flattenHeaders(n)
 	}
 	return scalar(n)
 }
 
-// splitRule reports whether YAML may have cut one rule in two, as in
-// [Mon, Wed 09:00-12:00]: neighbours without quotes are not of one form.
-func splitRule(n *yaml.Node) bool {
+// mayBeSplitRule reports whether YAML may have cut one rule in two, as in
+// [Mon, Wed 09:00-12:00]. The sign is two unquoted neighbours of different forms.
+func mayBeSplitRule(n *yaml.Node) bool {
 	if n.Kind != yaml.SequenceNode || n.Style&yaml.FlowStyle == 0 {
 		return false
 	}
@@ -166,8 +166,8 @@ func splitRule(n *yaml.Node) bool {
 }
 
 func flattenFilters(n *yaml.Node) (string, error) {
-	return pairs(n, "; ", func(key string, value *yaml.Node) (string, error) {
-		values, err := joined(value, ", ", scalar)
+	return joinMapping(n, "; ", func(key string, value *yaml.Node) (string, error) {
+		values, err := joinList(value, ", ", scalar)
 		return key + ": " + values, err
 	})
 }
@@ -176,8 +176,8 @@ func flattenSelector(n *yaml.Node) (string, error) {
 	if content := children(n); n.Kind == yaml.MappingNode && len(content) == 2 && content[0].Value == "matchLabels" {
 		n = content[1]
 	}
-	return pairs(n, ", ", func(key string, value *yaml.Node) (string, error) {
-		values, err := joined(value, ", ", scalar)
+	return joinMapping(n, ", ", func(key string, value *yaml.Node) (string, error) {
+		values, err := joinList(value, ", ", scalar)
 		if err != nil {
 			return "", errors.New(`write a label selector as for kubectl -l, in quotes: "pool in (a, b), !gpu"`)
 		}
@@ -186,7 +186,7 @@ func flattenSelector(n *yaml.Node) (string, error) {
 }
 
 func flattenHeaders(n *yaml.Node) (string, error) {
-	members, err := pairs(n, ",", func(key string, value *yaml.Node) (string, error) {
+	members, err := joinMapping(n, ",", func(key string, value *yaml.Node) (string, error) {
 		text, err := scalar(value)
 		if err != nil {
 			return "", err
@@ -200,7 +200,7 @@ func flattenHeaders(n *yaml.Node) (string, error) {
 	return members, err
 }
 
-func tooLong(size int) error {
+func checkLength(size int) error {
 	if size > maxValue {
 		return fmt.Errorf("the value is longer than the limit of %d KiB", maxValue>>10)
 	}

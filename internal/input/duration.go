@@ -13,8 +13,8 @@ import (
 // Day is 24 hours of elapsed time.
 const Day = 24 * time.Hour
 
-// longest keeps every sum far from overflow.
-const longest = 100 * 365 * Day
+// maxDuration keeps sums of durations from overflowing.
+const maxDuration = 100 * 365 * Day
 
 var units = map[string]time.Duration{
 	"ms": time.Millisecond,
@@ -43,8 +43,8 @@ func Duration(text string) (time.Duration, error) {
 	var total float64
 	for rest != "" {
 		var digits, word string
-		digits, rest = span(rest, func(r rune) bool { return r == '.' || '0' <= r && r <= '9' })
-		word, rest = span(rest, unicode.IsLetter)
+		digits, rest = cutWhile(rest, func(r rune) bool { return r == '.' || '0' <= r && r <= '9' })
+		word, rest = cutWhile(rest, unicode.IsLetter)
 		number, err := strconv.ParseFloat(digits, 64)
 		unit := units[strings.ToLower(word)]
 		switch {
@@ -55,16 +55,16 @@ func Duration(text string) (time.Duration, error) {
 		}
 		total += number * float64(unit)
 	}
-	if total > float64(longest) {
+	if total > float64(maxDuration) {
 		return refuse("is more than a hundred years")
 	}
 	return time.Duration(math.Round(total/float64(time.Millisecond))) * time.Millisecond, nil
 }
 
-// span cuts off the leading runes that are in, and the white space after them.
-func span(text string, in func(rune) bool) (head, rest string) {
+// cutWhile cuts off the leading runes for which in is true, and the white space after them.
+func cutWhile(text string, in func(rune) bool) (head, rest string) {
 	rest = strings.TrimLeftFunc(text, in)
-	return text[:len(text)-len(rest)], strings.TrimLeftFunc(rest, blank)
+	return text[:len(text)-len(rest)], strings.TrimLeftFunc(rest, isBlank)
 }
 
 // FormatDuration writes d as a person would, and as Duration reads it: "1d12h".

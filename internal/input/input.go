@@ -1,5 +1,5 @@
-// Package input reads values and files the way people type and save them. It
-// knows no setting and no command: its errors quote the value and say how to
+// Package input owns reading values and files as people type and save them. It
+// must not know any setting or command: its errors quote the value and say how to
 // write it, and the caller adds what the value was for.
 package input
 
@@ -32,18 +32,18 @@ func IsInvalid(err error) bool { return errors.As(err, new(invalidError)) }
 // Trim removes the white space and the pair of quotes that a shell, an
 // env-file or a word processor may leave around a value.
 func Trim(text string) string {
-	text = strings.TrimFunc(text, blank)
+	text = strings.TrimFunc(text, isBlank)
 	for _, pair := range [][2]string{{`"`, `"`}, {`'`, `'`}, {"“", "”"}, {"‘", "’"}} {
 		inner, opened := strings.CutPrefix(text, pair[0])
 		inner, closed := strings.CutSuffix(inner, pair[1])
 		if opened && closed && !strings.Contains(inner, pair[1]) {
-			return strings.TrimFunc(inner, blank)
+			return strings.TrimFunc(inner, isBlank)
 		}
 	}
 	return text
 }
 
-func blank(r rune) bool { return unicode.IsSpace(r) || r == '\u200b' || r == '\ufeff' }
+func isBlank(r rune) bool { return unicode.IsSpace(r) || r == '\u200b' || r == '\ufeff' }
 
 // Quote returns text for an error message: in quotes, escaped and cut short.
 func Quote(text string) string {
@@ -69,25 +69,25 @@ func Bool(text string) (bool, error) {
 // if none is close. Case does not count.
 func Nearest(word string, known []string) string {
 	word = strings.ToLower(word)
-	best, least := "", len(word)/3+2
+	best, bestDistance := "", len(word)/3+2
 	for _, candidate := range known {
 		lower := strings.ToLower(candidate)
 		if len(word) > 2*len(lower)+8 {
 			continue
 		}
-		d := distance(word, lower)
+		d := editDistance(word, lower)
 		if len(word) >= 4 && (strings.Contains(lower, word) || strings.Contains(word, lower)) {
 			d = min(d, 2)
 		}
-		if d < least {
-			best, least = candidate, d
+		if d < bestDistance {
+			best, bestDistance = candidate, d
 		}
 	}
 	return best
 }
 
-// distance is the number of single-byte edits that turn a into b.
-func distance(a, b string) int {
+// editDistance is the number of single-byte edits that turn a into b.
+func editDistance(a, b string) int {
 	row := make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j

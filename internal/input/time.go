@@ -47,11 +47,11 @@ func readTime(text string, now time.Time) (time.Time, error) {
 
 	day, clock := cutDay(text, now)
 	if clock == "" && text != "" {
-		return startOf(day, now.Location()), nil
+		return startOfDay(day, now.Location()), nil
 	}
 	clock = strings.NewReplacer(" ", "", "UTC", "Z", "GMT", "Z").Replace(clock)
 	if clock == "24:00" {
-		return startOf(day.AddDate(0, 0, 1), now.Location()), nil
+		return startOfDay(day.AddDate(0, 0, 1), now.Location()), nil
 	}
 	for _, layout := range []string{"15:04:05", "15:04", "3:04PM", "3PM"} {
 		for _, zone := range []string{"", "Z07:00", "Z0700", "Z07"} {
@@ -59,7 +59,7 @@ func readTime(text string, now time.Time) (time.Time, error) {
 			switch {
 			case err != nil:
 			case zone == "":
-				return onWall(t, now.Location())
+				return fromWallClock(t, now.Location())
 			default:
 				return t, nil
 			}
@@ -91,8 +91,8 @@ func cutDay(text string, now time.Time) (day time.Time, rest string) {
 	return today, text
 }
 
-// instants returns when the clocks of loc show what wall shows in UTC.
-func instants(wall time.Time, loc *time.Location) []time.Time {
+// matchingInstants returns the instants at which the clocks of loc show the date and time of wall.
+func matchingInstants(wall time.Time, loc *time.Location) []time.Time {
 	var found []time.Time
 	for _, near := range []time.Duration{-Day, Day} {
 		_, offset := wall.Add(near).In(loc).Zone()
@@ -104,8 +104,8 @@ func instants(wall time.Time, loc *time.Location) []time.Time {
 	return slices.CompactFunc(found, time.Time.Equal)
 }
 
-func onWall(wall time.Time, loc *time.Location) (time.Time, error) {
-	switch found := instants(wall, loc); len(found) {
+func fromWallClock(wall time.Time, loc *time.Location) (time.Time, error) {
+	switch found := matchingInstants(wall, loc); len(found) {
 	case 0:
 		return time.Time{}, fmt.Errorf("is skipped when the clocks change in %s; choose another time", loc)
 	case 1:
@@ -115,10 +115,10 @@ func onWall(wall time.Time, loc *time.Location) (time.Time, error) {
 	}
 }
 
-// startOf returns the first instant of a day, which in some zones has no midnight.
-func startOf(day time.Time, loc *time.Location) time.Time {
+// startOfDay returns the first instant of a day, which in some zones has no midnight.
+func startOfDay(day time.Time, loc *time.Location) time.Time {
 	for ; ; day = day.Add(30 * time.Minute) {
-		if found := instants(day, loc); len(found) > 0 {
+		if found := matchingInstants(day, loc); len(found) > 0 {
 			return found[0]
 		}
 	}

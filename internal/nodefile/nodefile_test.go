@@ -53,7 +53,7 @@ func TestReadingNodesHoweverTheyWereSaved(t *testing.T) {
 	}
 }
 
-func TestWhatIsNotNodesIsRefusedWithTheFix(t *testing.T) {
+func TestAFileWithoutValidNodesIsRefusedWithTheFix(t *testing.T) {
 	for text, want := range map[string]string{
 		" \n":                                      "is empty",
 		"NAME STATUS AGE\na Ready 1d\n":            "is kubectl's table",

@@ -10,55 +10,55 @@ import (
 	"node-recycler/internal/plan"
 )
 
-// conflicts refuses settings that are each valid but cannot hold together.
-func (d *draft) conflicts(l layer) error {
-	p := &d.Plan.Default
+// conflicts refuses settings that are each valid but contradict each other.
+func (b *builder) conflicts(l layer) error {
+	p := &b.Plan.Default
 	var errs []error
 	if p.MaxAge != 0 && p.MaxAge <= p.MinAge {
 		errs = append(errs, fmt.Errorf(`%s: %s is not above MIN_AGE, %s; raise it (a bare number is seconds: write "12h" or "7d") or lower MIN_AGE`,
 			l.label("MAX_AGE"), input.FormatDuration(p.MaxAge), input.FormatDuration(p.MinAge)))
 	}
 	if p.LoadBalancerDelay >= p.DrainTimeout {
-		errs = append(errs, fmt.Errorf("%s: %s leaves nothing of DRAIN_TIMEOUT, %s, for pods to leave in; lower it or raise DRAIN_TIMEOUT",
+		errs = append(errs, fmt.Errorf("%s: %s is not below DRAIN_TIMEOUT, %s, so pods would have no time to leave; lower it or raise DRAIN_TIMEOUT",
 			l.label("LOAD_BALANCER_DELAY"), input.FormatDuration(p.LoadBalancerDelay), input.FormatDuration(p.DrainTimeout)))
 	}
-	if d.Plan.Notices.QueueAlways && d.Queue.URL == "" {
+	if b.Plan.Notices.QueueAlways && b.Queue.URL == "" {
 		errs = append(errs, fmt.Errorf("%s: true needs a queue; set QUEUE_URL", l.label("ENABLE_SQS_TERMINATION_DRAINING")))
 	}
 	return errors.Join(errs...)
 }
 
-func (d *draft) doubts() []string {
-	var doubts []string
-	if w := d.Webhook; w.URL == "" && (w.Template != "" || w.Proxy != "" || w.Headers != nil) {
-		doubts = append(doubts, "WEBHOOK_URL is unset, so the other WEBHOOK_ settings do nothing")
+func (b *builder) warnings() []string {
+	var warnings []string
+	if w := b.Webhook; w.URL == "" && (w.Template != "" || w.Proxy != "" || w.Headers != nil) {
+		warnings = append(warnings, "WEBHOOK_URL is unset, so the other WEBHOOK_ settings do nothing")
 	}
-	if d.final.values["QUEUE_URL"].text != "" && d.Queue.URL == "" {
-		doubts = append(doubts, "QUEUE_URL is not read, because ENABLE_SQS_TERMINATION_DRAINING is false; unset that to read the queue")
+	if b.final.values["QUEUE_URL"].text != "" && b.Queue.URL == "" {
+		warnings = append(warnings, "QUEUE_URL is not read, because ENABLE_SQS_TERMINATION_DRAINING is false; unset that to read the queue")
 	}
-	if n := d.Plan.Notices; n.HeartbeatUntil != 0 && n.HeartbeatUntil < n.HeartbeatInterval {
-		doubts = append(doubts, "HEARTBEAT_UNTIL is shorter than HEARTBEAT_INTERVAL, so heartbeats keep no lifecycle action alive")
+	if n := b.Plan.Notices; n.HeartbeatUntil != 0 && n.HeartbeatUntil < n.HeartbeatInterval {
+		warnings = append(warnings, "HEARTBEAT_UNTIL is shorter than HEARTBEAT_INTERVAL, so heartbeats keep no lifecycle action alive")
 	}
-	return doubts
+	return warnings
 }
 
-func policyDoubts(p *plan.Policy) []string {
-	var doubts []string
+func policyWarnings(p *plan.Policy) []string {
+	var warnings []string
 	if p.MaxAge != 0 && p.MaxAge < time.Hour {
-		doubts = append(doubts, fmt.Sprintf(`MAX_AGE is only %s, so nodes are replaced all the time; a bare number is seconds: write "12h" or "7d"`, input.FormatDuration(p.MaxAge)))
+		warnings = append(warnings, fmt.Sprintf(`MAX_AGE is only %s, so nodes are replaced all the time; a bare number is seconds: write "12h" or "7d"`, input.FormatDuration(p.MaxAge)))
 	}
 	if p.MinAge+p.DrainTimeout+p.SafetyMargin >= fleet.PreemptibleLife && p.MaxAge == 0 {
-		doubts = append(doubts, "MIN_AGE, DRAIN_TIMEOUT and SAFETY_MARGIN add up to 24h or more, so no preemptible node can be retired as planned")
+		warnings = append(warnings, "MIN_AGE, DRAIN_TIMEOUT and SAFETY_MARGIN add up to 24h or more, so no preemptible node can be retired as planned")
 	}
 	if len(p.Repair.Conditions) > 0 && !p.Repair.Enabled {
-		doubts = append(doubts, "repairConditions do nothing while REPAIR is false")
+		warnings = append(warnings, "repairConditions do nothing while REPAIR is false")
 	}
-	return doubts
+	return warnings
 }
 
-// unhonoured warns of each variable of aws-node-termination-handler that is
+// ignoredVariables warns about each variable of aws-node-termination-handler that is
 // set and has no effect here.
-func unhonoured(getenv func(string) string) []string {
+func ignoredVariables(getenv func(string) string) []string {
 	var warnings []string
 	for _, v := range handlerVariables {
 		for _, name := range v.names {
@@ -89,6 +89,6 @@ var handlerVariables = []struct {
 	{[]string{"CHECK_ASG_TAG_BEFORE_DRAINING"}, "set CHECK_TAG_BEFORE_DRAINING"},
 	{[]string{"MANAGED_ASG_TAG"}, "set MANAGED_TAG"},
 	{[]string{"WEBHOOK_TEMPLATE_FILE"}, "set WEBHOOK_TEMPLATE, or webhookTemplate in the file"},
-	{[]string{"UPTIME_FROM_FILE"}, "a reboot is told by the Node's boot id"},
+	{[]string{"UPTIME_FROM_FILE"}, "a reboot is detected from the Node's boot id"},
 	{[]string{"USE_APISERVER_CACHE"}, "Nodes are always watched and cached"},
 }
