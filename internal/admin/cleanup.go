@@ -30,11 +30,10 @@ const (
 
 // Cleaned is what Cleanup did, or in a dry run would do.
 type Cleaned struct {
-	Stopped bool           // the Deployment has no pods left
-	Nodes   []MarkedNode   // sorted by name
-	Skipped map[string]int // how many Nodes were left alone, by their owner
-	Deleted []string       // such as "lease node-recycler/node-recycler"
-
+	Stopped  bool           // the Deployment has no pods left
+	Nodes    []MarkedNode   // sorted by name
+	Skipped  map[string]int // how many Nodes were left alone, by their owner
+	Deleted  []string       // such as "lease node-recycler/node-recycler"
 	Warnings []string
 }
 
@@ -44,8 +43,6 @@ type MarkedNode struct {
 	Annotations []string
 	// What undoing the marks does besides removing the annotations.
 	Uncordon, IncludeInLoadBalancers bool
-
-	unreadable bool // the state cannot be read
 }
 
 // Cleanup stops the named Deployment, if any, undoes this installation's marks on
@@ -160,7 +157,7 @@ func (in *Installation) cleanNodes(ctx context.Context, done *Cleaned) error {
 		case errs[i] != nil || len(n.Annotations) == 0: // someone else has deleted or cleaned it
 		case !mayClean(n.State.Owner):
 			done.Skipped[n.State.Owner]++
-		case n.unreadable && n.Cordoned:
+		case n.Cordoned && n.Damage != "" && n.State.Empty() && slices.Contains(n.Annotations, fleet.StateAnnotation):
 			done.Warnings = append(done.Warnings, n.Name+": its state could not be read, so its cordon was left: if that was ours, run kubectl uncordon "+n.Name)
 			fallthrough
 		default:
@@ -204,7 +201,8 @@ func (c Client) cleanNode(ctx context.Context, n *MarkedNode, mayClean func(owne
 			}
 			*n = readMarks(full)
 		}
-		if stale = true; len(n.Annotations) == 0 || !mayClean(n.State.Owner) {
+		stale = true // if there is another attempt
+		if len(n.Annotations) == 0 || !mayClean(n.State.Owner) {
 			return nil
 		}
 		return c.Unmark(ctx, n.Node, n.Annotations)
@@ -214,11 +212,7 @@ func (c Client) cleanNode(ctx context.Context, n *MarkedNode, mayClean func(owne
 func readMarks(full *corev1.Node) MarkedNode {
 	n := MarkedNode{Node: kube.Reader{}.Node(full)}
 	n.Uncordon, n.IncludeInLoadBalancers = n.Cordoned && !n.Unmarked().Cordoned, n.Excluded && !n.Unmarked().Excluded
-	for key, text := range full.Annotations {
-		if key == fleet.StateAnnotation {
-			_, err := fleet.DecodeState(text)
-			n.unreadable = err != nil
-		}
+	for key := range full.Annotations {
 		if key == fleet.StateAnnotation || key == fleet.RequestAnnotation || strings.HasPrefix(key, fleet.NoticesPrefix) {
 			n.Annotations = append(n.Annotations, key)
 		}

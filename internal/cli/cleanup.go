@@ -44,57 +44,51 @@ func (a *app) cleanup(ctx context.Context, cfg *config.Config, deployment string
 	}
 	done, err := in.Cleanup(ctx, deployment)
 	a.warn(done.Warnings...)
-	if cfg.DryRun && err == nil {
-		a.printCleanupDryRun(done, in.Namespace(), deployment)
-		return nil
+	if cfg.DryRun {
+		printf(a.stdout, "Dry run: nothing is changed.\n")
 	}
 	if done.Stopped {
 		printf(a.stdout, "Deployment %s/%s has no pods left.\n", in.Namespace(), escape(deployment))
+	} else if cfg.DryRun && deployment != "" {
+		printf(a.stdout, "Would scale Deployment %s/%s to 0.\n", in.Namespace(), escape(deployment))
 	}
-	for _, n := range done.Nodes {
-		var changes string
-		if n.Uncordon {
-			changes += "uncordoned; "
-		}
-		if n.IncludeInLoadBalancers {
-			changes += "back in load balancers; "
-		}
-		printf(a.stdout, "%s: %sremoved %s\n", escape(n.Name), changes, escape(strings.Join(n.Annotations, ", ")))
-	}
-	a.printSkipped("Left", done.Skipped)
-	for _, what := range done.Deleted {
-		printf(a.stdout, "Deleted %s.\n", what)
-	}
-	if err == nil && len(done.Skipped) == 0 {
-		printf(a.stdout, "Cleaned %s; no mark of ours is left.\n", plural(len(done.Nodes), "node"))
-	} else if err == nil {
+	a.printCleaned(done, cfg.DryRun)
+	switch {
+	case err != nil:
+	case cfg.DryRun:
+		printf(a.stdout, "Would delete any ConfigMap and Lease %s/%s.\n", in.Namespace(), kube.Name)
+	case len(done.Skipped) > 0:
 		printf(a.stdout, "Cleaned %s of the installation in namespace %s.\n", plural(len(done.Nodes), "node"), in.Namespace())
+	default:
+		printf(a.stdout, "Cleaned %s; no mark of ours is left.\n", plural(len(done.Nodes), "node"))
 	}
 	return err
 }
 
-func (a *app) printCleanupDryRun(done admin.Cleaned, namespace, deployment string) {
-	printf(a.stdout, "Dry run: nothing is changed.\n")
-	if deployment != "" {
-		printf(a.stdout, "Would scale Deployment %s/%s to 0.\n", namespace, escape(deployment))
-	}
+func (a *app) printCleaned(done admin.Cleaned, dryRun bool) {
 	for _, n := range done.Nodes {
-		if n.Uncordon {
-			printf(a.stdout, "%s: would be uncordoned, and lose our marks\n", escape(n.Name))
-		} else {
-			printf(a.stdout, "%s: would lose our annotations\n", escape(n.Name))
+		changes := "removed " + strings.Join(n.Annotations, ", ")
+		if n.IncludeInLoadBalancers {
+			changes = "back in load balancers; " + changes
 		}
+		switch {
+		case dryRun && n.Uncordon:
+			changes = "would be uncordoned, and lose our marks"
+		case dryRun:
+			changes = "would lose our annotations"
+		case n.Uncordon:
+			changes = "uncordoned; " + changes
+		}
+		printf(a.stdout, "%s: %s\n", escape(n.Name), escape(changes))
 	}
-	a.printSkipped("Would leave", done.Skipped)
-	printf(a.stdout, "Would delete any ConfigMap and Lease %s/%s.\n", namespace, kube.Name)
-}
-
-func (a *app) printSkipped(verb string, skipped map[string]int) {
-	for _, owner := range slices.Sorted(maps.Keys(skipped)) {
+	for _, owner := range slices.Sorted(maps.Keys(done.Skipped)) {
 		reason := "owned by the installation in namespace " + owner + ". If that is gone, run: node-recycler cleanup -n " + owner
 		if owner == "" {
 			reason = "the marks name no owner, and may belong to another installation."
 		}
-		printf(a.stdout, "%s %s alone: %s\n", verb, plural(skipped[owner], "node"), escape(reason))
+		printf(a.stdout, "Leaving %s alone: %s\n", plural(done.Skipped[owner], "node"), escape(reason))
+	}
+	for _, what := range done.Deleted {
+		printf(a.stdout, "Deleted %s.\n", what)
 	}
 }

@@ -38,8 +38,8 @@ func TestRecycleSaysWhenItWillStart(t *testing.T) {
 
 func TestCleanupSaysWhoseNodesItLeavesAlone(t *testing.T) {
 	var out strings.Builder
-	(&app{stdout: &out}).printCleanupDryRun(admin.Cleaned{Skipped: map[string]int{"b": 2, "": 1}}, "a", "")
-	wantIn(t, out.String(), "Would leave 1 node alone: the marks name no owner", "Would leave 2 nodes alone: owned by the installation in namespace b")
+	(&app{stdout: &out}).printCleaned(admin.Cleaned{Skipped: map[string]int{"b": 2, "": 1}}, true)
+	wantIn(t, out.String(), "Leaving 1 node alone: the marks name no owner", "Leaving 2 nodes alone: owned by the installation in namespace b")
 }
 
 func TestPauseCountsTheNodesThatExpireMeanwhile(t *testing.T) {

@@ -61,12 +61,8 @@ type demo struct {
 
 // newDemo ignores the user's settings, so that the demo is always the same.
 func (a *app) newDemo() (*demo, error) {
-	flags := pflag.NewFlagSet("demo", pflag.ContinueOnError)
-	config.AddFlags(flags)
-	if err := flags.Parse([]string{"--whitelist-hours", demoHours, "--timezone", demoZone}); err != nil {
-		return nil, err
-	}
-	cfg, err := config.Load(flags, func(string) string { return "" })
+	variables := map[string]string{"WHITELIST_HOURS": demoHours, "TIMEZONE": demoZone}
+	cfg, err := config.Load(new(pflag.FlagSet), func(name string) string { return variables[name] })
 	if err != nil {
 		return nil, err
 	}

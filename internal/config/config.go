@@ -86,24 +86,20 @@ func (c *Config) Scope(nodeLabels map[string]string) fleet.Scope {
 
 // Conditions returns the node conditions that repair watches in any pool,
 // besides Ready False and Unknown.
-func (c *Config) Conditions() []plan.Toleration {
-	all := slices.Clone(c.Plan.Default.Repair.Conditions)
-	for _, p := range c.pools {
-		for _, t := range c.Plan.Overrides[p.name].Repair.Conditions {
-			if !slices.Contains(all, t) {
-				all = append(all, t)
-			}
+func (c *Config) Conditions() (names []string) {
+	for _, l := range append([]pool{{layer: c.final}}, c.pools...) {
+		for _, t := range l.conditions {
+			names = append(names, t.Condition)
 		}
 	}
-	return all
+	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
 // Location is the zone of TIMEZONE, in which people read and type times.
 func (c *Config) Location() *time.Location { return c.Plan.Default.Calendar.Location() }
 
 // Overrides returns the names of the file's pools, in the order that they are tried.
-func (c *Config) Overrides() []string {
-	var names []string
+func (c *Config) Overrides() (names []string) {
 	for _, p := range c.pools {
 		names = append(names, p.name)
 	}

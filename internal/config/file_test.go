@@ -84,7 +84,10 @@ func TestAPoolOverridesTheFinalValues(t *testing.T) {
 		t.Error("batch should have its own hours and no blacklist, and gpu the top-level ones")
 	}
 	want := []plan.Toleration{{Condition: "KernelDeadlock", Status: "True", After: 5 * time.Minute}, {Condition: "GPUReady", Status: "False", After: 10 * time.Minute}}
-	if d := cmp.Diff([][]plan.Toleration{want, want[:1], want[1:]}, [][]plan.Toleration{c.Conditions(), batch.Repair.Conditions, gpu.Repair.Conditions}); d != "" {
+	if d := cmp.Diff([][]plan.Toleration{want[:1], want[1:]}, [][]plan.Toleration{batch.Repair.Conditions, gpu.Repair.Conditions}); d != "" {
+		t.Error(d)
+	}
+	if d := cmp.Diff([]string{"GPUReady", "KernelDeadlock"}, c.Conditions()); d != "" {
 		t.Error(d)
 	}
 }

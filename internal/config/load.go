@@ -150,11 +150,9 @@ func (b *builder) derive(l layer) {
 	policy.RecycleOnMissedWindow = b.onMissedWindow == "recycle"
 	policy.Repair.Conditions = l.conditions
 	notices.ScheduledEarly = b.eventStart == "early"
-	if b.queueEnabled != nil {
-		notices.QueueAlways = *b.queueEnabled
-		if !*b.queueEnabled {
-			b.Queue.URL = ""
-		}
+	notices.QueueAlways = b.queueEnabled
+	if !b.queueEnabled && l.values["ENABLE_SQS_TERMINATION_DRAINING"].text != "" {
+		b.Queue.URL = ""
 	}
 	if !b.checkTag {
 		b.Queue.ManagedTag = ""

@@ -88,8 +88,7 @@ type builder struct {
 	whitelist, blacklist, zone string
 	onMissedWindow, eventStart string
 	estafetteFormat            string
-	queueEnabled               *bool
-	checkTag                   bool
+	queueEnabled, checkTag     bool
 }
 
 // settings is the one declaration of every setting. Its parsers fill in b.
@@ -169,7 +168,7 @@ func (b *builder) settings() []setting {
 
 		{"QUEUE_URL", "", SQS, global, "", queueURL(&b.Queue.URL),
 			"SQS queue to read AWS notices from"},
-		{"ENABLE_SQS_TERMINATION_DRAINING", "", SQS, global, "", tristate(&b.queueEnabled),
+		{"ENABLE_SQS_TERMINATION_DRAINING", "", SQS, global, "", boolean(&b.queueEnabled),
 			"false ignores QUEUE_URL; true drains on its spot, maintenance and lifecycle notices even if their own settings are false"},
 		{"CHECK_TAG_BEFORE_DRAINING", "", SQS, global, "true", boolean(&b.checkTag),
 			"act on messages only for instances that have MANAGED_TAG"},

@@ -55,13 +55,6 @@ func rules(target *string) parser { return text(target, rulesShape) }
 
 func boolean(target *bool) parser { return parserFor(target, boolShape, input.Bool) }
 
-func tristate(target **bool) parser {
-	return parserFor(target, boolShape, func(text string) (*bool, error) {
-		b, err := input.Bool(text)
-		return &b, err
-	})
-}
-
 func duration(target *time.Duration, lowest, highest time.Duration) parser {
 	bounds := input.FormatDuration(lowest) + " to " + input.FormatDuration(highest)
 	p := parserFor(target, "duration", func(text string) (time.Duration, error) {

@@ -53,11 +53,7 @@ func (c Clouds) feeds(scheme string) []fleet.Feed {
 
 // NodeReader returns the reader that applies these settings to Nodes.
 func NodeReader(cfg *config.Config) kube.Reader {
-	reader := kube.Reader{Scope: cfg.Scope, Providers: NewClouds(cfg, nil).Providers}
-	for _, t := range cfg.Conditions() {
-		reader.Conditions = append(reader.Conditions, t.Condition)
-	}
-	return reader
+	return kube.Reader{Scope: cfg.Scope, Conditions: cfg.Conditions(), Providers: NewClouds(cfg, nil).Providers}
 }
 
 // Connect returns a client for the cluster that the settings name. It contacts

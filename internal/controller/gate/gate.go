@@ -155,7 +155,7 @@ func (g *Gate) refresh(ctx context.Context, c *check, n *fleet.Node) {
 	if ctx.Err() != nil {
 		return // a cancelled check says nothing about the permissions
 	}
-	c.last.Store(&result{at: g.options.Now(), done: true, failures: failures})
+	c.last.Store(&result{at: g.options.Now(), failures: failures})
 	if !slices.EqualFunc(old.failures, failures, func(a, b fleet.Finding) bool { return a.Subject == b.Subject }) {
 		g.options.Report(failures)
 	}
@@ -168,8 +168,7 @@ type check struct {
 }
 
 type result struct {
-	done     bool
-	at       time.Time
+	at       time.Time // zero if the check has never run
 	failures []fleet.Finding
 }
 
@@ -179,7 +178,9 @@ func newCheck(run func(context.Context, *fleet.Node) []fleet.Finding) *check {
 	return c
 }
 
-func (c *check) passed() bool { return c.last.Load().done && c.failure(fleet.ReleaseWork) == nil }
+func (c *check) passed() bool {
+	return !c.last.Load().at.IsZero() && c.failure(fleet.ReleaseWork) == nil
+}
 
 // failure returns the first failure in the last result that stops this work.
 func (c *check) failure(work fleet.Work) error {
