@@ -154,7 +154,7 @@ func TestOurWritesShowAtOnceBehindALaggingWatch(t *testing.T) {
 func TestDeletingANode(t *testing.T) {
 	w, ctx := newWorld(t, "replaced", "held", "foreign"), t.Context()
 	w.edit("held", `{"metadata":{"finalizers":["example.com/hold"]}}`)
-	w.edit("foreign", `{"metadata":{"annotations":{"node-recycler/state":"{\"v\":2}"}}}`)
+	w.edit("foreign", `{"metadata":{"annotations":{"node-recycler/state":"{\"v\":99}"}}}`)
 	w.lag()
 	k := w.watch()
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,6 +16,16 @@ import (
 	"node-recycler/internal/fleet"
 )
 
+// labelProvider reads one label, one annotation and one taint.
+type labelProvider struct{ fleet.Provider }
+
+func (labelProvider) Describe(n *fleet.Node, m fleet.Metadata) {
+	n.Pool, n.InstanceID = m.Labels["pool"], m.Annotations["id"]
+	if slices.Contains(m.Taints, "spot") {
+		n.Class = fleet.Spot
+	}
+}
+
 func TestTrimmingANode(t *testing.T) {
 	const spot = `{"v":1,"notices":[{"id":"%s","kind":"SPOT_ITN","source":"imds"}]}`
 	for name, c := range map[string]struct {
@@ -23,24 +34,18 @@ func TestTrimmingANode(t *testing.T) {
 		damage string
 	}{
 		"no conditions": {node: `{}`},
-		"GKE": {node: `
+		"a healthy node": {node: `
 metadata:
   creationTimestamp: "2026-03-02T13:00:00+01:00"
-  labels: {cloud.google.com/gke-nodepool: p, cloud.google.com/gke-preemptible: "true", topology.kubernetes.io/zone: z, mine: "yes"}
-  annotations: {container.googleapis.com/instance_id: "7", node.gke.io/machine-termination-datetime: "2026-03-02T05:00:00.000-08:00"}
+  labels: {topology.kubernetes.io/zone: z, mine: "yes"}
 spec: {providerID: "gce://a/z/n"}
 status: {nodeInfo: {bootID: b}, conditions: [{type: Ready, status: "True"}, {type: DiskPressure, status: "True"}]}`,
-			want: fleet.Node{
-				Created: noon, Pool: "p", Zone: "z", Class: fleet.Preemptible, InstanceID: "7", Terminates: noon.Add(time.Hour),
-				ProviderID: "gce://a/z/n", BootID: "b", Ready: true, Scope: fleet.Scope{Managed: true},
-			}},
-		"Spot that is called preemptible too": {
-			node: `metadata: {labels: {cloud.google.com/gke-spot: "true", cloud.google.com/gke-preemptible: "true"}}`, want: fleet.Node{Class: fleet.Spot}},
-		"EKS": {node: `{metadata: {labels: {eks.amazonaws.com/nodegroup: g}}, spec: {providerID: "aws:///z/i-0a"}}`,
-			want: fleet.Node{Pool: "g", ProviderID: "aws:///z/i-0a", InstanceID: "i-0a"}},
-		"Fargate": {node: `spec: {providerID: "aws:///z/x/fargate-ip"}`, want: fleet.Node{ProviderID: "aws:///z/x/fargate-ip"}},
-		"Karpenter": {node: `metadata: {labels: {karpenter.sh/nodepool: k}, annotations: {karpenter.sh/do-not-disrupt: "true"}}`,
-			want: fleet.Node{Pool: "k", DoNotDisrupt: true}},
+			want: fleet.Node{Created: noon, Zone: "z", ProviderID: "gce://a/z/n", BootID: "b", Ready: true, Scope: fleet.Scope{Managed: true}}},
+		"what a provider reads": {node: `{metadata: {labels: {pool: p}, annotations: {id: "7"}}, spec: {taints: [{key: spot}]}}`,
+			want: fleet.Node{Pool: "p", InstanceID: "7", Class: fleet.Spot}},
+		"Karpenter's do not disrupt": {node: `metadata: {annotations: {karpenter.sh/do-not-disrupt: "true"}}`, want: fleet.Node{DoNotDisrupt: true}},
+		"held by a finalizer": {node: `metadata: {deletionTimestamp: "2026-03-02T12:00:00Z", finalizers: [hold]}`,
+			want: fleet.Node{Removing: true, Finalizers: []string{"hold"}}},
 		"do not disrupt, as a label": {node: `metadata: {labels: {node-recycler/do-not-disrupt: "True"}}`, want: fleet.Node{DoNotDisrupt: true}},
 		"do disrupt":                 {node: `metadata: {annotations: {node-recycler/do-not-disrupt: "false"}}`},
 		"autoscaler":                 {node: `spec: {taints: [{key: ToBeDeletedByClusterAutoscaler}]}`, want: fleet.Node{Removing: true}},
@@ -53,18 +58,15 @@ status: {nodeInfo: {bootID: b}, conditions: [{type: Ready, status: "True"}, {typ
 			node:   `metadata: {annotations: {node-recycler/notices-z: '` + fmt.Sprintf(spot, "z") + `', node-recycler/notices-m: "{", node-recycler/notices-a: '` + fmt.Sprintf(spot, "a") + `'}}`,
 			want:   fleet.Node{Notices: []fleet.Notice{{ID: "a", Kind: fleet.SpotITN, Source: fleet.SourceIMDS}, {ID: "z", Kind: fleet.SpotITN, Source: fleet.SourceIMDS}}},
 			damage: "annotation node-recycler/notices-m"},
-		"a later release's state": {node: `metadata: {annotations: {node-recycler/state: '{"v":2}'}}`, want: fleet.Node{NewerFormat: true}, damage: "annotation node-recycler/state"},
-		"maintenance": {node: `metadata: {labels: {cloud.google.com/scheduled-maintenance-time: "1772452800", cloud.google.com/active-node-maintenance: ONGOING}}`,
-			want: fleet.Node{Notices: []fleet.Notice{
-				{ID: "gke-label/scheduled", Kind: fleet.ScheduledEvent, Source: fleet.SourceGKELabel, Detail: "host maintenance is scheduled", Deadline: noon, Ends: noon.Add(6 * time.Hour)},
-				{ID: "gke-label/active", Kind: fleet.ScheduledEvent, Source: fleet.SourceGKELabel, Detail: "host maintenance is under way"},
-			}}},
-		"maintenance at no time": {node: `metadata: {labels: {cloud.google.com/scheduled-maintenance-time: soon}}`},
+		"a later release's state": {node: `metadata: {annotations: {node-recycler/state: '{"v":99}'}}`, want: fleet.Node{NewerFormat: true}, damage: "annotation node-recycler/state"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var full corev1.Node
 			ok(t, yaml.UnmarshalStrict([]byte(c.node), &full))
-			reader := Reader{Conditions: []string{"Watched"}, Scope: func(l map[string]string) fleet.Scope { return fleet.Scope{Managed: l["mine"] == "yes"} }}
+			reader := Reader{
+				Conditions: []string{"Watched"}, Providers: []fleet.Provider{labelProvider{}},
+				Scope: func(l map[string]string) fleet.Scope { return fleet.Scope{Managed: l["mine"] == "yes"} },
+			}
 			got := *reader.Node(&full)
 			got.Damage, _, _ = strings.Cut(got.Damage, ":")
 			c.want.Damage = c.damage
