@@ -71,8 +71,7 @@ type Client struct {
 	observe      func(fleet.Call)
 	log          logrus.FieldLogger
 	lease        leaseTiming
-	inFlight     chan struct{}
-	podScans     chan struct{}
+	limiter      *limiter
 }
 
 // Connect reads the credentials and returns a Client. It contacts nothing.
@@ -84,8 +83,7 @@ func Connect(o Options) (*Client, error) {
 		observe:      o.Observe,
 		log:          o.Log,
 		lease:        defaultLeaseTiming(),
-		inFlight:     make(chan struct{}, maxInFlight),
-		podScans:     make(chan struct{}, podScans),
+		limiter:      newLimiter(),
 	}
 	if c.observe == nil {
 		c.observe = func(fleet.Call) {}

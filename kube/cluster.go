@@ -205,9 +205,10 @@ func mayWrite(n *fleet.Node) error {
 	return nil
 }
 
-// UpdateNotices is Client.UpdateNotices, with the result in the cache.
+// UpdateNotices is Client.UpdateNotices, with the result in the cache. It is
+// always urgent, because the notice may be.
 func (k *Cluster) UpdateNotices(ctx context.Context, node, annotation string, change func(n *fleet.Node, old []fleet.Notice) []fleet.Notice) error {
-	full, err := k.updateNotices(ctx, k.reread, node, annotation, change)
+	full, err := k.updateNotices(fleet.WithPriority(ctx, fleet.Urgent), k.reread, node, annotation, change)
 	if err == nil {
 		k.nodes.put(full)
 	}

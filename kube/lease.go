@@ -134,6 +134,7 @@ func (l *leaseLock) write(ctx context.Context, verb string, send func(context.Co
 
 // request warns of the first failure in a row, which the elector keeps to itself.
 func (l *leaseLock) request(ctx context.Context, verb string, send func(context.Context) error) error {
+	defer l.client.limiter.timeLease()()
 	err := l.client.doNow(ctx, verb+" lease "+l.Describe(), send)
 	routine := ignoreGone(err) == nil || errors.Is(err, fleet.ErrConflict) || errors.Is(ctx.Err(), context.Canceled)
 	if !routine && !l.failing {

@@ -1,16 +1,21 @@
 package kube
 
 import (
+	"context"
 	"errors"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/sirupsen/logrus"
+	logtest "github.com/sirupsen/logrus/hooks/test"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,13 +34,14 @@ const home = "ops"
 
 var noon = time.Date(2026, 3, 2, 12, 0, 0, 0, time.UTC)
 
-// world is a real API server, and a Client that may do just what Rules lists.
+// world is a real API server, and a Client that has the permissions of the chart's controller.
 type world struct {
 	*testenv.Cluster
 	t      *testing.T
 	proxy  *testenv.Proxy
 	client *Client
 
+	logs        *logtest.Hook
 	calls       record[fleet.Call]
 	changed     record[string]
 	podsChanged record[string]
@@ -43,8 +49,10 @@ type world struct {
 
 func newWorld(t *testing.T, nodes ...string) *world {
 	w := &world{t: t, Cluster: testenv.Shared(t, testenv.Options{Audit: true})}
-	w.proxy = w.Proxy(t, w.account("controller", Rules()))
-	w.client = must(Connect(Options{Kubeconfig: w.proxy.Kubeconfig, Observe: w.calls.add, PodName: "me", PodNamespace: home}))(t)
+	var log *logrus.Logger
+	log, w.logs = logtest.NewNullLogger()
+	w.proxy = w.Proxy(t, w.controllerAccount("controller", "list watch"))
+	w.client = must(Connect(Options{Kubeconfig: w.proxy.Kubeconfig, Observe: w.calls.add, Log: log, PodName: "me", PodNamespace: home}))(t)
 	for _, name := range nodes {
 		w.AddNodes(t, testenv.Node(name))
 	}
@@ -63,6 +71,55 @@ func (w *world) account(name string, rules []Rule) (kubeconfig string) {
 	}
 	w.Grant(w.t, home, name, everywhere, local)
 	return w.KubeconfigFor(w.t, home, name)
+}
+
+func rule(group, resource, verbs string, names ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: strings.Fields(verbs), ResourceNames: names}
+}
+
+func (w *world) controllerAccount(name, attachmentVerbs string) (kubeconfig string) {
+	w.Grant(w.t, home, name, []rbacv1.PolicyRule{
+		rule("", "nodes", "get list watch patch delete"), rule("", "pods", "list watch delete"), rule("", "pods/eviction", "create"),
+		rule("policy", "poddisruptionbudgets", "list"), rule("storage.k8s.io", "volumeattachments", attachmentVerbs),
+		rule("", "persistentvolumeclaims", "get"), rule("", "events", "create"),
+	}, []rbacv1.PolicyRule{
+		rule("", "configmaps", "create"), rule("", "configmaps", "get list watch patch", Name),
+		rule("coordination.k8s.io", "leases", "create"), rule("coordination.k8s.io", "leases", "get update", Name),
+	})
+	return w.KubeconfigFor(w.t, home, name)
+}
+
+// clientWith returns a Client that has only these permissions.
+func (w *world) clientWith(rules ...rbacv1.PolicyRule) *Client {
+	w.Grant(w.t, home, "limited", rules, nil)
+	return w.connect(w.KubeconfigFor(w.t, home, "limited"))
+}
+
+// hold keeps the requests whose method and URL contain text from the API
+// server until release is called. It counts them as they arrive.
+func (w *world) hold(text string) (arrived *atomic.Int64, release func()) {
+	arrived = new(atomic.Int64)
+	held, release := context.WithCancel(w.t.Context())
+	w.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
+		if strings.Contains(r.Method+" "+r.URL.RequestURI(), text) {
+			arrived.Add(1)
+			select {
+			case <-held.Done():
+			case <-r.Context().Done():
+			}
+		}
+		server.ServeHTTP(rw, r)
+	})
+	return arrived, release
+}
+
+func (w *world) warnings() (messages []string) {
+	for _, entry := range w.logs.AllEntries() {
+		if entry.Level <= logrus.WarnLevel {
+			messages = append(messages, entry.Message)
+		}
+	}
+	return messages
 }
 
 func (w *world) connect(kubeconfig string) *Client {

@@ -21,10 +21,6 @@ import (
 // criticalPriority is that of system-cluster-critical; no user class reaches it.
 const criticalPriority = 2_000_000_000
 
-// podScans bounds the up-to-date lists of a node's pods in flight. For each, an
-// API server may have to read every pod of the cluster from etcd.
-const podScans = 4
-
 // trimmedPod is a fleet.Pod whose protection may run out.
 type trimmedPod struct {
 	pod            fleet.Pod
@@ -141,17 +137,13 @@ func (c *Client) EachPod(ctx context.Context, what, namespace string, opts metav
 	})
 }
 
+// eachPodOn makes a consistent read, for which an older API server reads every
+// pod of the cluster from etcd.
 func (c *Client) eachPodOn(ctx context.Context, node string, visit func(*corev1.Pod)) error {
 	if err := checkNodeName(node); err != nil {
 		return err
 	}
-	select {
-	case c.podScans <- struct{}{}:
-		defer func() { <-c.podScans }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	return c.EachPod(ctx, fmt.Sprintf("list pods of node %q", node), metav1.NamespaceAll, onNode(node), visit)
+	return c.EachPod(backgroundUnlessUrgent(ctx), fmt.Sprintf("list pods of node %q", node), metav1.NamespaceAll, onNode(node), visit)
 }
 
 // ListPods reads a node's pods from the API server.

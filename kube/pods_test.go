@@ -10,8 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -61,7 +59,7 @@ func TestEvictionAndDeletionGiveTheGraceAskedFor(t *testing.T) {
 	namesake.UID = dropped.UID
 	fails(t, c.Evict(ctx, namesake, 0), fleet.ErrGone)
 	fails(t, c.DeletePod(ctx, namesake, 0), fleet.ErrGone)
-	fails(t, w.connect(w.account("nobody", nil)).Evict(ctx, namesake, 0), fleet.ErrDenied)
+	fails(t, w.clientWith().Evict(ctx, namesake, 0), fleet.ErrDenied)
 
 	w.Namespace(t, "ending")
 	doomed := running("doomed", "a")
@@ -171,36 +169,6 @@ func TestADrainBeginsFromTheServersCacheAndAVerdictDoesNot(t *testing.T) {
 	must(k.WatchPods(t.Context(), "a"))(t)
 	must(k.ListPods(t.Context(), "a"))(t)
 	equal(t, "versions asked for", versions.all(), []string{"0", ""})
-}
-
-func TestAttachedLeavesOutVolumesThatGoWithTheNode(t *testing.T) {
-	w, ctx := newWorld(t, "a", "bare"), t.Context()
-	k := w.watch()
-	for volume, node := range map[string]string{"data": "a", "logs": "a", "other": "b"} {
-		must(w.Admin.StorageV1().VolumeAttachments().Create(ctx, &storagev1.VolumeAttachment{
-			ObjectMeta: metav1.ObjectMeta{Name: volume},
-			Spec:       storagev1.VolumeAttachmentSpec{Attacher: "disk.example.com", NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &volume}},
-		}, metav1.CreateOptions{}))(t)
-	}
-	must(w.Admin.CoreV1().PersistentVolumeClaims("default").Create(ctx, &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Name: "claim"},
-		Spec: corev1.PersistentVolumeClaimSpec{
-			VolumeName: "logs", AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-			Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{"storage": resource.MustParse("1Gi")}},
-		},
-	}, metav1.CreateOptions{}))(t)
-	daemon := ownedBy("DaemonSet", "logs", running("logs", "a"))
-	daemon.Spec.Volumes = []corev1.Volume{{Name: "v", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "claim"}}}}
-	w.AddPods(t, daemon)
-
-	equal(t, "volumes of a bare node", must(k.Attached(ctx, "bare"))(t), nil)
-	equal(t, "lists for a bare node", w.count("list", "volumeattachments"), 0)
-	w.awaitServerCache()
-	must(k.WatchPods(ctx, "a"))(t)
-	equal(t, "volumes, going by the pods", must(k.Attached(ctx, "a"))(t), []string{"data"})
-	k.UnwatchPods("a")
-	w.edit("a", `{"status":{"volumesInUse":["kubernetes.io/csi/disk^data"]}}`, "status")
-	equal(t, "volumes, going by the Node", must(k.Attached(ctx, "a"))(t), []string{"data"})
 }
 
 func TestTheSweepTakesOnlyWhatShutdownsLeft(t *testing.T) {

@@ -4,50 +4,42 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
 )
 
 const (
 	// requestTimeout bounds a request, with any waits that Retry-After asks for.
+	// It also bounds the wait for a slot.
 	requestTimeout = 15 * time.Second
 	// pageSize keeps about a megabyte of full Nodes or pods in memory at a time.
 	pageSize = 100
-	// conflictTries is how often a read-change-write is tried.
+	// conflictTries is how often an update is tried when it conflicts with another.
 	conflictTries = 10
-	// maxInFlight bounds all requests but watches and the lease's. The API server
-	// queues one account's requests together, so more would make the lease wait
-	// until it is lost. It is above what the killer allows work that can wait.
-	maxInFlight = 96
 )
 
-// Do makes one request, bounded in time. Its error begins with what, and wraps
-// one of package fleet's if any applies. The wait counts against the request's time, so that
-// nothing is sent long after it was decided on.
+// Do makes one request once the limiter has room for it. Its error begins with
+// what, and wraps one of package fleet's if any applies.
 func (c *Client) Do(ctx context.Context, what string, send func(context.Context) error) error {
-	return c.doNow(ctx, what, func(ctx context.Context) error {
-		select {
-		case c.inFlight <- struct{}{}:
-			defer func() { <-c.inFlight }()
-			return send(ctx)
-		case <-ctx.Done():
-			return fmt.Errorf("wait for earlier requests: %w", ctx.Err())
-		}
-	})
+	waiting, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	defer c.limiter.acquire(waiting)()
+	if err := waiting.Err(); err != nil {
+		return c.recordResult(ctx, what, fmt.Errorf("wait for earlier requests: %w", err))
+	}
+	return c.doNow(ctx, what, send)
 }
 
-// doNow makes one request: bounded in time, observed, and with a typed error
-// that begins with what.
+// doNow is Do without the limiter.
 func (c *Client) doNow(ctx context.Context, what string, send func(context.Context) error) error {
 	bounded, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return c.settle(ctx, what, send(bounded))
+	return c.recordResult(ctx, what, send(bounded))
 }
 
 // Fetch is Do for a request with a result.
@@ -60,8 +52,8 @@ func Fetch[T any](ctx context.Context, c *Client, what string, send func(context
 	return result, err
 }
 
-// settle types and observes the outcome of a request made under ctx.
-func (c *Client) settle(ctx context.Context, what string, err error) error {
+// recordResult reports the result of a request to Options.Observe, and wraps its error.
+func (c *Client) recordResult(ctx context.Context, what string, err error) error {
 	if err != nil {
 		if kind := errorKind(err); kind != nil {
 			err = fmt.Errorf("%w: %w", kind, err)
@@ -121,14 +113,12 @@ func EachPage[L metav1.ListInterface](ctx context.Context, c *Client, what strin
 	}
 }
 
-// onConflict repeats a read-change-write for as long as it loses races.
-func onConflict(ctx context.Context, try func() error) error {
-	for n := 1; ; n++ {
-		err := try()
-		if !errors.Is(err, fleet.ErrConflict) || n == conflictTries {
-			return err
-		}
-		if !sleep(ctx, rand.N(time.Duration(n*n)*5*time.Millisecond)) {
+// onConflict calls update again for as long as it fails with fleet.ErrConflict.
+func onConflict(ctx context.Context, update func() error) error {
+	delay := backoff.Backoff{First: 5 * time.Millisecond, Max: 400 * time.Millisecond}
+	for tries := 1; ; tries++ {
+		err := update()
+		if !errors.Is(err, fleet.ErrConflict) || tries == conflictTries || !delay.Wait(ctx, tries) {
 			return err
 		}
 	}
@@ -149,13 +139,4 @@ func ignoreGone(err error) error {
 		return nil
 	}
 	return err
-}
-
-// Parallel calls request for 0 to n-1, and returns when all the calls have.
-func (c *Client) Parallel(ctx context.Context, n int, request func(context.Context, int)) {
-	var calls sync.WaitGroup
-	for i := range n {
-		calls.Go(func() { request(ctx, i) })
-	}
-	calls.Wait()
 }

@@ -14,6 +14,7 @@ import (
 // SweepShutdownPods deletes the dead pod objects that node shutdowns have left
 // behind, and returns their namespace/names, even if it then fails.
 func (c *Client) SweepShutdownPods(ctx context.Context) ([]string, error) {
+	ctx = fleet.WithPriority(ctx, fleet.Background)
 	var dead []fleet.Pod
 	failed := metav1.ListOptions{FieldSelector: "status.phase=" + string(corev1.PodFailed)}
 	err := c.EachPod(ctx, "list failed pods", metav1.NamespaceAll, failed, func(pod *corev1.Pod) {

@@ -125,7 +125,7 @@ func (w *watcher[T, L]) follow(ctx context.Context, from string, synced func()) 
 	what := "watch " + w.what
 
 	stream, err := w.open(bounded, cancel, from, life)
-	if err = w.client.settle(ctx, what, err); err != nil {
+	if err = w.client.recordResult(ctx, what, err); err != nil {
 		if apierrors.IsTooManyRequests(err) {
 			return from, err // a list would only add to its load
 		}
@@ -140,7 +140,7 @@ func (w *watcher[T, L]) follow(ctx context.Context, from string, synced func()) 
 	for event := range stream.ResultChan() {
 		o, ok := event.Object.(metav1.Object)
 		if !ok {
-			return "", w.client.settle(ctx, what, apierrors.FromObject(event.Object))
+			return "", w.client.recordResult(ctx, what, apierrors.FromObject(event.Object))
 		}
 		if event.Type != watch.Bookmark {
 			w.watched(o, event.Type == watch.Deleted)
