@@ -159,7 +159,7 @@ func (k *Cluster) Mark(ctx context.Context, n *fleet.Node, want fleet.Marks) (*f
 		return nil, err
 	}
 	return k.nodes.quietly(n.Name, func() (*fleet.Node, error) {
-		full, err := k.patchNode(ctx, n.Name, p)
+		full, err := send[*corev1.Node](ctx, k.Client, fmt.Sprintf("patch node %q", n.Name), once(k.patchRequest("nodes", n.Name, p)))
 		return k.keep(n, full, err)
 	})
 }
@@ -173,7 +173,7 @@ func (k *Cluster) DeleteNode(ctx context.Context, n *fleet.Node) error {
 	opts := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(types.UID(n.UID)), ResourceVersion: &n.Version}}
 	_, err := k.nodes.quietly(n.Name, func() (*fleet.Node, error) {
 		held, err := Fetch(ctx, k.Client, fmt.Sprintf("delete node %q", n.Name), func(ctx context.Context) (*corev1.Node, error) {
-			reply, err := k.core.RESTClient().Delete().Resource("nodes").Name(n.Name).Body(opts).Do(ctx).Get()
+			reply, err := once(k.core.RESTClient().Delete()).Resource("nodes").Name(n.Name).Body(opts).Do(ctx).Get()
 			if full, ok := reply.(*corev1.Node); ok && len(full.Finalizers) > 0 {
 				return full, nil
 			}

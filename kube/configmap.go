@@ -109,7 +109,7 @@ func (c *Client) getConfigMap(ctx context.Context) (*corev1.ConfigMap, error) {
 }
 
 func (c *Client) patchConfigMap(ctx context.Context, p patch) (*corev1.ConfigMap, error) {
-	return sendPatch[*corev1.ConfigMap](ctx, c, c.core.ConfigMaps(c.namespace), "configmap", Name, p)
+	return send[*corev1.ConfigMap](ctx, c, "patch configmap "+c.ledgerKey(), c.patchRequest("configmaps", Name, p).Namespace(c.namespace))
 }
 
 func (c *Client) createConfigMap(ctx context.Context, key, text string) (*corev1.ConfigMap, error) {

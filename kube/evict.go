@@ -11,6 +11,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 
 	"node-recycler/internal/fleet"
 )
@@ -29,9 +30,7 @@ func (c *Client) Evict(ctx context.Context, pod fleet.Pod, grace time.Duration) 
 
 	var namespaceEnding bool
 	err := c.Do(ctx, "evict pod "+pod.Key(), func(ctx context.Context) error {
-		// Left to itself, client-go would wait out a budget's Retry-After ten times.
-		err := c.core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
-			MaxRetries(0).Body(eviction).Do(ctx).Error()
+		err := c.podRequest(http.MethodPost, pod).SubResource("eviction").Body(eviction).Do(ctx).Error()
 		if namespaceEnding = apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause); namespaceEnding {
 			return nil
 		}
@@ -54,12 +53,16 @@ func (c *Client) DeletePod(ctx context.Context, pod fleet.Pod, grace time.Durati
 
 func (c *Client) deletePod(ctx context.Context, pod fleet.Pod, opts *metav1.DeleteOptions) error {
 	return c.Do(ctx, "delete pod "+pod.Key(), func(ctx context.Context) error {
-		err := c.core.Pods(pod.Namespace).Delete(ctx, pod.Name, *opts)
+		err := c.podRequest(http.MethodDelete, pod).Body(opts).Do(ctx).Error()
 		if replaced(err) {
 			return fleet.ErrGone
 		}
 		return err
 	})
+}
+
+func (c *Client) podRequest(method string, pod fleet.Pod) *rest.Request {
+	return once(c.core.RESTClient().Verb(method)).Namespace(pod.Namespace).Resource("pods").Name(pod.Name)
 }
 
 // graceSeconds rounds down, to keep a deadline, but never to 0.

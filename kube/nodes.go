@@ -164,7 +164,7 @@ func (c *Client) getNode(ctx context.Context, name string) (*corev1.Node, error)
 }
 
 func (c *Client) patchNode(ctx context.Context, name string, p patch) (*corev1.Node, error) {
-	return sendPatch[*corev1.Node](ctx, c, c.core.Nodes(), "node", name, p)
+	return send[*corev1.Node](ctx, c, fmt.Sprintf("patch node %q", name), c.patchRequest("nodes", name, p))
 }
 
 // checkNodeName keeps a name that no Node can have out of URLs and selectors.

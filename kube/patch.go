@@ -1,12 +1,10 @@
 package kube
 
 import (
-	"context"
 	"encoding/json"
-	"fmt"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 )
 
 // patch is a JSON merge patch of a Node or a ConfigMap.
@@ -38,18 +36,8 @@ func orRemove(text string) *string {
 	return &text
 }
 
-type patchable[T any] interface {
-	Patch(ctx context.Context, name string, pt types.PatchType, data []byte, opts metav1.PatchOptions, subresources ...string) (T, error)
-}
-
-func sendPatch[T any](ctx context.Context, c *Client, api patchable[T], resource, name string, p patch) (T, error) {
-	what := fmt.Sprintf("patch %s %q", resource, name)
-	body, err := json.Marshal(p)
-	if err != nil {
-		var none T
-		return none, fmt.Errorf("%s: %w", what, err)
-	}
-	return Fetch(ctx, c, what, func(ctx context.Context) (T, error) {
-		return api.Patch(ctx, name, types.MergePatchType, body, metav1.PatchOptions{})
-	})
+// patchRequest names our field manager, by which Reader recognises our marks.
+func (c *Client) patchRequest(resource, name string, p patch) *rest.Request {
+	body, _ := json.Marshal(p) // A patch holds only strings and booleans, so this cannot fail.
+	return c.core.RESTClient().Patch(types.MergePatchType).Resource(resource).Name(name).Param("fieldManager", Name).Body(body)
 }

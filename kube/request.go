@@ -8,6 +8,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 
 	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
@@ -25,32 +27,48 @@ const (
 
 // Do makes one request once the limiter has room for it. Its error begins with
 // what, and wraps one of package fleet's if any applies.
-func (c *Client) Do(ctx context.Context, what string, send func(context.Context) error) error {
+func (c *Client) Do(ctx context.Context, what string, request func(context.Context) error) error {
 	waiting, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	defer c.limiter.acquire(waiting)()
 	if err := waiting.Err(); err != nil {
 		return c.recordResult(ctx, what, fmt.Errorf("wait for earlier requests: %w", err))
 	}
-	return c.doNow(ctx, what, send)
+	return c.doNow(ctx, what, request)
 }
 
 // doNow is Do without the limiter.
-func (c *Client) doNow(ctx context.Context, what string, send func(context.Context) error) error {
+func (c *Client) doNow(ctx context.Context, what string, request func(context.Context) error) error {
 	bounded, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return c.recordResult(ctx, what, send(bounded))
+	return c.recordResult(ctx, what, request(bounded))
 }
 
 // Fetch is Do for a request with a result.
-func Fetch[T any](ctx context.Context, c *Client, what string, send func(context.Context) (T, error)) (T, error) {
+func Fetch[T any](ctx context.Context, c *Client, what string, request func(context.Context) (T, error)) (T, error) {
 	var result T
 	err := c.Do(ctx, what, func(ctx context.Context) (err error) {
-		result, err = send(ctx)
+		result, err = request(ctx)
 		return err
 	})
 	return result, err
 }
+
+// send is Fetch for a request that is already built.
+func send[T runtime.Object](ctx context.Context, c *Client, what string, request *rest.Request) (T, error) {
+	return Fetch(ctx, c, what, func(ctx context.Context) (T, error) {
+		reply, err := request.Do(ctx).Get()
+		object, ok := reply.(T)
+		if err == nil && !ok {
+			err = fmt.Errorf("the reply is an unexpected %T", reply)
+		}
+		return object, err
+	})
+}
+
+// once stops client-go from repeating a request after a Retry-After. It is for
+// disruptive requests, before each of which the controller checks the clock.
+func once(request *rest.Request) *rest.Request { return request.MaxRetries(0) }
 
 // recordResult reports the result of a request to Options.Observe, and wraps its error.
 func (c *Client) recordResult(ctx context.Context, what string, err error) error {

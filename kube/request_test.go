@@ -1,0 +1,36 @@
+package kube
+
+import (
+	"net/http"
+	"sync/atomic"
+	"testing"
+
+	"node-recycler/internal/fleet"
+)
+
+func TestRetryAfterRepeatsAReadButNotADisruptiveRequest(t *testing.T) {
+	w, ctx := newWorld(t, "a"), t.Context()
+	k, pod := w.watch(), w.addPod(running("web", "a"))
+	var rejectNext atomic.Bool
+	w.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
+		if !rejectNext.Swap(false) {
+			server.ServeHTTP(rw, r)
+			return
+		}
+		rw.Header().Set("Retry-After", "0")
+		rw.WriteHeader(http.StatusTooManyRequests)
+	})
+	rejectNext.Store(true)
+	n := must(k.GetNode(ctx, "a"))(t)
+
+	for name, send := range map[string]func() error{
+		"Evict":      func() error { return k.Evict(ctx, pod, 0) },
+		"DeletePod":  func() error { return k.DeletePod(ctx, pod, 0) },
+		"Mark":       func() error { return errorOf(k.Mark(ctx, n, draining(n))) },
+		"DeleteNode": func() error { return k.DeleteNode(ctx, n) },
+	} {
+		rejectNext.Store(true)
+		t.Run(name, func(t *testing.T) { fails(t, send(), fleet.ErrRateLimited) })
+	}
+	equal(t, "writes", w.writes(), nil)
+}
