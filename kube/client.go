@@ -123,7 +123,7 @@ func (c *Client) buildClients(config *rest.Config) error {
 		return err
 	}
 	var errs [6]error
-	c.core, errs[0] = newCoreClient(*config, shared)
+	c.core, errs[0] = coreclient.NewForConfigAndClient(config, shared)
 	c.policy, errs[1] = policyclient.NewForConfigAndClient(config, shared)
 	c.storage, errs[2] = storageclient.NewForConfigAndClient(config, shared)
 	c.apps, errs[3] = appsclient.NewForConfigAndClient(config, shared)

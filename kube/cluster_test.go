@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -47,21 +48,8 @@ func TestOnlyRealChangesAreReported(t *testing.T) {
 	w.edit("b", `{"spec":{"unschedulable":true}}`)
 	ok(t, w.Admin.CoreV1().Nodes().Delete(t.Context(), "c", metav1.DeleteOptions{}))
 	equal(t, "changes", w.changes(), []string{"b", "c"})
-	equal(t, "the version after a heartbeat", k.Node("a").Version, heartbeat.ResourceVersion)
+	equal(t, "the version after a heartbeat", k.Snapshot().Nodes[0].Version, heartbeat.ResourceVersion)
 	equal(t, "requests", len(w.Requests(t)), 4) // a list and a watch each
-}
-
-func TestAHeartbeatLeavesNoSecondCopyOfANode(t *testing.T) {
-	w := newWorld(t, "a")
-	k := w.watch()
-	before := k.Snapshot().Nodes[0]
-
-	heartbeat := w.edit("a", `{"status":{"images":[{"names":["x"]}]}}`, "status")
-	testenv.Eventually(t, "the heartbeat", func() bool { return k.Node("a").Version == heartbeat.ResourceVersion })
-	if k.Snapshot().Nodes[0] != before {
-		t.Error("the cache holds a new copy")
-	}
-	must(k.Mark(t.Context(), k.Node("a"), fleet.Marks{Cordoned: true}))(t)
 }
 
 func TestTheFirstReadIsPaged(t *testing.T) {
@@ -94,30 +82,39 @@ func TestMarkIsOneConditionalPatch(t *testing.T) {
 	equal(t, "annotations", full.Annotations, fresh.Annotations)
 	equal(t, "labels", full.Labels, fresh.Labels)
 	equal(t, "spec", full.Spec, fresh.Spec)
-	equal(t, "changes", w.changes(), nil)
 	equal(t, "failed calls", len(w.failedCalls()), 0)
 }
 
-func TestAnEchoThatOvertakesItsReplyIsNoChange(t *testing.T) {
+func TestTheCacheIsUpToDateWhenAChangeIsReported(t *testing.T) {
+	w, ctx := newWorld(t, "a"), t.Context()
+	var cluster atomic.Pointer[Cluster]
+	var cordoned record[bool]
+	k := w.client.Watch(ctx, func(node string) {
+		if k := cluster.Load(); k != nil && node == "a" {
+			cordoned.add(k.Node("a").Cordoned)
+		}
+	}, nil)
+	ok(t, k.WaitSynced(ctx))
+	cluster.Store(k)
+	must(k.Mark(ctx, k.Snapshot().Nodes[0], fleet.Marks{Cordoned: true}))(t)
+	w.eventually("the change to be reported", func() bool { return len(cordoned.all()) > 0 })
+	equal(t, "what the callback saw", cordoned.all(), []bool{true})
+}
+
+func TestAListAfterEtcdIsRestoredReplacesTheCache(t *testing.T) {
 	w := newWorld(t, "a")
 	k := w.watch()
-	for _, meddle := range []bool{false, true} {
-		before, reply, done := k.Node("a"), make(chan struct{}), make(chan error)
-		w.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
-			server.ServeHTTP(heldWriter{rw, reply}, r)
-		})
-		go func() { done <- errorOf(k.Mark(t.Context(), before, fleet.Marks{Cordoned: !before.Cordoned})) }()
-		w.eventually("the echo", func() bool { return k.Node("a").Cordoned != before.Cordoned })
-		var want []string
-		if meddle {
-			w.edit("a", `{"metadata":{"annotations":{"node-recycler/recycle":"now"}}}`)
-			w.eventually("the other's change", func() bool { return k.Node("a").Request.Now })
-			want = []string{"a"}
-		}
-		close(reply)
-		ok(t, <-done)
-		equal(t, "changes", w.changes(), want)
+	// The cache has seen versions that the restored etcd has not reached.
+	for _, name := range []string{"a", "b"} {
+		n := testenv.Node(name)
+		n.UID, n.ResourceVersion, n.Spec.Unschedulable = "lost", "999999999", true
+		ok(t, k.nodes.Update(n))
 	}
+	w.proxy.Cut()
+	w.eventually("a stale cache", func() bool { return k.nodes.stale() != nil })
+	w.proxy.Intercept(nil)
+	w.eventually("a fresh cache", func() bool { return !k.Snapshot().Stale })
+	equal(t, "nodes", k.Snapshot().Nodes, []*fleet.Node{Reader{}.Node(w.node("a"))})
 }
 
 func TestOurWritesShowAtOnceBehindALaggingWatch(t *testing.T) {
@@ -135,7 +132,7 @@ func TestOurWritesShowAtOnceBehindALaggingWatch(t *testing.T) {
 	fails(t, errorOf(k.Refresh(ctx, "c")), fleet.ErrGone)
 	equal(t, "nodes", names(k.Snapshot().Nodes), []string{"a", "d"})
 	equal(t, "retiring", k.Node("a").Retiring(), true)
-	equal(t, "changes", w.changed.take(), []string{"b", "a", "c"})
+	equal(t, "changes", w.changed.take(), []string{"b", "b", "a", "a", "c"})
 
 	w.edit("d", `{"spec":{"unschedulable":true}}`)
 	must(w.Admin.CoreV1().ConfigMaps(home).Create(ctx, configMap("steering", "pause"), metav1.CreateOptions{}))(t)

@@ -102,8 +102,8 @@ func (k *Cluster) writeBatch(ctx context.Context, batch []*ledgerChange) {
 }
 
 func (k *Cluster) writeLedger(ctx context.Context, batch []*ledgerChange) error {
-	if k.ledgerQueue.unsure || !closed(k.ledgerSynced) {
-		if _, err := k.ledger.list(ctx); err != nil {
+	if k.ledgerQueue.unsure || !closed(k.ledger.synced) {
+		if _, err := k.ledger.list(ctx, ""); err != nil {
 			return err
 		}
 		k.ledgerQueue.unsure = false

@@ -7,8 +7,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,7 +27,7 @@ type trimmedPod struct {
 
 func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 	t := &trimmedPod{pod: fleet.Pod{
-		Namespace:       intern(full.Namespace),
+		Namespace:       full.Namespace,
 		Name:            full.Name,
 		UID:             string(full.UID),
 		Created:         full.CreationTimestamp.UTC(),
@@ -123,10 +121,10 @@ func podsAt(trimmed []*trimmedPod, now time.Time) []fleet.Pod {
 	return pods
 }
 
-// onNode selects a node's pods. One page holds them all.
-func onNode(node string) metav1.ListOptions {
-	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String(), Limit: 500}
-}
+// podPageSize lets one page hold all of a node's pods.
+const podPageSize = 500
+
+func onNode(node string) fields.Selector { return fields.OneTermEqualSelector("spec.nodeName", node) }
 
 // EachPod lists pods a page at a time. An error begins with what.
 func (c *Client) EachPod(ctx context.Context, what, namespace string, opts metav1.ListOptions, visit func(*corev1.Pod)) error {
@@ -143,7 +141,8 @@ func (c *Client) eachPodOn(ctx context.Context, node string, visit func(*corev1.
 	if err := checkNodeName(node); err != nil {
 		return err
 	}
-	return c.EachPod(backgroundUnlessUrgent(ctx), fmt.Sprintf("list pods of node %q", node), metav1.NamespaceAll, onNode(node), visit)
+	opts := metav1.ListOptions{FieldSelector: onNode(node).String(), Limit: podPageSize}
+	return c.EachPod(backgroundUnlessUrgent(ctx), fmt.Sprintf("list pods of node %q", node), metav1.NamespaceAll, opts, visit)
 }
 
 // ListPods reads a node's pods from the API server.
@@ -153,89 +152,4 @@ func (c *Client) ListPods(ctx context.Context, node string) ([]fleet.Pod, error)
 		return nil, err
 	}
 	return podsAt(pods, time.Now()), nil
-}
-
-// podWatches are the watches on the nodes that are being drained.
-type podWatches struct {
-	ctx     context.Context // the Cluster's: a watch outlives the call that starts it
-	changed func(node string)
-
-	mu     sync.Mutex
-	byNode map[string]*podWatch
-}
-
-type podWatch struct {
-	watcher[trimmedPod, *corev1.PodList]
-	stop context.CancelFunc
-	// hadClaims means that some pod seen here had a persistent volume.
-	hadClaims atomic.Bool
-}
-
-func (p *podWatches) get(node string) *podWatch {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.byNode[node]
-}
-
-// WatchPods returns a node's pods from a cache. The first call fills that and
-// starts a watch. While the watch is broken, each call asks the API server.
-func (k *Cluster) WatchPods(ctx context.Context, node string) ([]fleet.Pod, error) {
-	var err error
-	w := k.pods.get(node)
-	if w == nil {
-		w, err = k.startPodWatch(ctx, node)
-	} else if w.broken() != nil {
-		_, err = w.list(ctx)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return podsAt(w.values(), time.Now()), nil
-}
-
-func (k *Cluster) startPodWatch(ctx context.Context, node string) (*podWatch, error) {
-	if err := checkNodeName(node); err != nil {
-		return nil, err
-	}
-	w := &podWatch{}
-	trim := func(o metav1.Object) *trimmedPod {
-		pod := o.(*corev1.Pod)
-		if len(claims(pod)) > 0 {
-			w.hadClaims.Store(true)
-		}
-		return k.trimPod(pod)
-	}
-	// The first list is the call's result, and no change.
-	w.mirror = newMirror(trim, func(a, b *trimmedPod) bool { return *a == *b }, func(string) {})
-	w.client, w.what, w.api, w.opts = k.Client, fmt.Sprintf("pods of node %q", node), k.core.Pods(metav1.NamespaceAll), onNode(node)
-	// Any version will do, as the watch brings the rest. That lets every API server
-	// answer from its index by node, so many drains can begin at once.
-	w.opts.ResourceVersion = "0"
-	from, err := w.list(ctx)
-	if err != nil {
-		return nil, err
-	}
-	w.opts.ResourceVersion = ""
-	w.turned = func() { k.pods.changed(node) }
-	w.changed = func(string) { k.pods.changed(node) }
-
-	k.pods.mu.Lock()
-	defer k.pods.mu.Unlock()
-	if k.pods.byNode[node] == nil {
-		var watching context.Context
-		watching, w.stop = context.WithCancel(k.pods.ctx)
-		k.pods.byNode[node] = w
-		go w.run(watching, from, func() {})
-	}
-	return w, nil
-}
-
-// UnwatchPods ends the watch on a node's pods, if there is one.
-func (k *Cluster) UnwatchPods(node string) {
-	k.pods.mu.Lock()
-	defer k.pods.mu.Unlock()
-	if w := k.pods.byNode[node]; w != nil {
-		w.stop()
-		delete(k.pods.byNode, node)
-	}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -39,7 +38,7 @@ func (r Reader) Node(full *corev1.Node) *fleet.Node {
 		Created:    full.CreationTimestamp.UTC(),
 		ProviderID: full.Spec.ProviderID,
 		BootID:     full.Status.NodeInfo.BootID,
-		Zone:       intern(cmp.Or(labels[corev1.LabelTopologyZone], labels[corev1.LabelFailureDomainBetaZone])),
+		Zone:       cmp.Or(labels[corev1.LabelTopologyZone], labels[corev1.LabelFailureDomainBetaZone]),
 		Removing:   full.DeletionTimestamp != nil || tainted(full, autoscalerTaint),
 	}
 	metadata := fleet.Metadata{Labels: labels, Annotations: annotations}
@@ -75,7 +74,7 @@ func (r Reader) readConditions(n *fleet.Node, conditions []corev1.NodeCondition)
 		if fault {
 			// A missing time must not read as "since the year 1".
 			since := cmp.Or(c.LastTransitionTime.UTC(), c.LastHeartbeatTime.UTC(), n.Created)
-			n.Faults = append(n.Faults, fleet.Fault{Condition: intern(string(c.Type)), Status: intern(string(c.Status)), Since: since})
+			n.Faults = append(n.Faults, fleet.Fault{Condition: string(c.Type), Status: string(c.Status), Since: since})
 		}
 	}
 }
@@ -95,7 +94,6 @@ func readAnnotations(n *fleet.Node, annotations map[string]string) {
 		n.State, err = fleet.DecodeState(text)
 		n.NewerFormat = errors.Is(err, fleet.ErrNewerFormat)
 		note(fleet.StateAnnotation, err)
-		shareStrings(n)
 	}
 	n.Request, err = fleet.DecodeRequest(annotations[fleet.RequestAnnotation])
 	note(fleet.RequestAnnotation, err)
@@ -109,18 +107,6 @@ func readAnnotations(n *fleet.Node, annotations map[string]string) {
 	}
 	n.Notices = append(stored, n.Notices...)
 	n.Damage = strings.Join(damage, "; ")
-}
-
-// shareStrings drops the copies that decoding the state has made.
-func shareStrings(n *fleet.Node) {
-	s := &n.State
-	s.VM.Group, s.VM.Class, s.Plan.Kind = intern(s.VM.Group), intern(s.VM.Class), intern(s.Plan.Kind)
-	if s.BootID == n.BootID {
-		s.BootID = n.BootID
-	}
-	if s.VM.ID == n.InstanceID {
-		s.VM.ID = n.InstanceID
-	}
 }
 
 func tainted(full *corev1.Node, key string) bool {
@@ -137,8 +123,6 @@ func keysWithPrefix(m map[string]string, prefix string) []string {
 	slices.Sort(keys)
 	return keys
 }
-
-func intern[S ~string](s S) S { return S(unique.Make(string(s)).Value()) }
 
 func sortNodes(nodes []*fleet.Node) {
 	slices.SortFunc(nodes, func(a, b *fleet.Node) int { return strings.Compare(a.Name, b.Name) })

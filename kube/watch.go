@@ -1,195 +1,157 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"math/rand/v2"
+	"reflect"
 	"sync/atomic"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+
+	"node-recycler/internal/backoff"
 )
 
-const (
-	minBackoff = 250 * time.Millisecond
-	maxBackoff = 10 * time.Second
-	// minWatchLife to twice as long is what we ask the server to keep a watch for.
-	minWatchLife = 5 * time.Minute
-	// A watch that ends sooner than this has failed.
-	shortWatch = time.Second
-)
+var errWatchEnded = errors.New("the watch has ended")
 
-var errHungUp = errors.New("the connection was closed")
-
-type objectList interface {
-	metav1.ListInterface
-	runtime.Object
-}
-
-type watchable[L objectList] interface {
-	List(ctx context.Context, opts metav1.ListOptions) (L, error)
-	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
-}
-
-// watcher keeps a mirror up to date.
-type watcher[T any, L objectList] struct {
-	*mirror[T]
-	client *Client
-	what   string // "nodes"
-	api    watchable[L]
-	opts   metav1.ListOptions
-	// turned is called when the watch breaks, and when it works again.
-	turned func()
+// watcher keeps a store up to date with client-go's reflector, and knows when it is not.
+type watcher[T any] struct {
+	store[T]
+	client   *Client
+	what     string // such as "nodes"
+	api      *cache.ListWatch
+	pageSize int64
+	// staleChanged is called when the watch stops working, and when it works again.
+	staleChanged func()
 
 	failure atomic.Pointer[error]
+	synced  chan struct{} // closed once a watch has been opened
+	warned  bool
 }
 
-// broken returns why others' changes may be missing, if they may.
-func (w *watcher[T, L]) broken() error {
+func newWatcher[T any](c *Client, what string, api *cache.ListWatch, trim func(metav1.Object) *T, same func(a, b *T) bool) *watcher[T] {
+	return &watcher[T]{
+		store:  store[T]{trim: trim, same: same, changed: func(string) {}, entries: map[string]entry[T]{}},
+		client: c, what: what, api: api, pageSize: pageSize, staleChanged: func() {}, synced: make(chan struct{}),
+	}
+}
+
+// list stores every object, and returns the version to watch from. It holds one
+// page of full objects at a time, and may run beside the watch. The read is
+// consistent if minVersion is empty.
+func (w *watcher[T]) list(ctx context.Context, minVersion string) (version string, err error) {
+	listed, known := map[string]bool{}, w.advance("")
+	getPage := func(ctx context.Context, opts metav1.ListOptions) (metav1.ListInterface, error) {
+		page, err := w.api.ListWithContext(ctx, opts)
+		if err != nil {
+			return nil, err
+		}
+		return meta.ListAccessor(page)
+	}
+	err = EachPage(ctx, w.client, "list "+w.what, metav1.ListOptions{ResourceVersion: minVersion, Limit: w.pageSize}, getPage, func(page metav1.ListInterface) {
+		if version == "" && older(page.GetResourceVersion(), known) {
+			w.forgetVersions()
+		}
+		version = cmp.Or(version, page.GetResourceVersion())
+		_ = meta.EachListItem(page.(runtime.Object), func(item runtime.Object) error { // This fails only for what is not a list.
+			listed[keyOf(item.(metav1.Object))] = true
+			w.put(item.(metav1.Object))
+			return nil
+		})
+	})
+	if err == nil {
+		w.finishList(listed, version)
+	}
+	return version, err
+}
+
+// run calls listAndWatch again and again until ctx ends.
+func (w *watcher[T]) run(ctx context.Context, from string) {
+	delay := backoff.Backoff{First: 250 * time.Millisecond, Max: 10 * time.Second}
+	for failures := 1; ctx.Err() == nil; failures, from = failures+1, "" {
+		began := time.Now()
+		w.listAndWatch(ctx, from)
+		if time.Since(began) > time.Minute {
+			failures = 1
+		}
+		delay.Wait(ctx, failures)
+	}
+}
+
+// pagedListWatch turns off streaming lists, so that the reflector uses our list
+// on every API server. Its own lists would hold all the full objects at once.
+type pagedListWatch struct{ *cache.ListWatch }
+
+func (pagedListWatch) IsWatchListSemanticsUnSupported() bool { return true }
+
+// listAndWatch watches from a version, or from a new list, until another list is needed.
+func (w *watcher[T]) listAndWatch(ctx context.Context, from string) {
+	list := func(ctx context.Context, _ metav1.ListOptions) (_ runtime.Object, err error) {
+		version := from
+		if version == "" {
+			version, err = w.list(ctx, "")
+		}
+		return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: version}}, err
+	}
+	source := pagedListWatch{&cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: w.open}}
+	err := cache.NewNamedReflector(w.what, source, nil, &w.store, 0).ListAndWatchWithContext(ctx)
+	if ctx.Err() == nil {
+		w.setFailure(cmp.Or(err, errWatchEnded))
+	}
+}
+
+// open starts one watch request.
+func (w *watcher[T]) open(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	bounded, cancel := context.WithTimeout(ctx, seconds(*opts.TimeoutSeconds)+requestTimeout)
+	unanswered := time.AfterFunc(requestTimeout, cancel)
+	defer unanswered.Stop()
+	stream, err := w.api.WatchWithContext(bounded, opts)
+	// client-go returns an empty watch, and no error, after a timeout or a reset.
+	if reflect.TypeOf(stream) == reflect.TypeOf(watch.NewEmptyWatch()) {
+		err = errors.New("the connection was closed")
+	}
+	if err = w.client.recordResult(ctx, "watch "+w.what, err); err == nil {
+		if !closed(w.synced) {
+			close(w.synced)
+		}
+	} else if utilnet.IsConnectionRefused(err) {
+		// The reflector would keep watching from the same version, but etcd may be
+		// restored while the server is down. Without the cause, it lists again.
+		err = errors.New(err.Error())
+	}
+	if ctx.Err() == nil {
+		w.setFailure(err)
+	}
+	return stream, err
+}
+
+// stale returns the reason why the store may lack others' changes, or nil.
+func (w *watcher[T]) stale() error {
 	if err := w.failure.Load(); err != nil {
 		return *err
 	}
 	return nil
 }
 
-// list reads everything afresh, and returns the version to watch from. It may
-// run beside the watch.
-func (w *watcher[T, L]) list(ctx context.Context) (string, error) {
-	var at string
-	keys, known := map[string]bool{}, w.known()
-	err := EachPage(ctx, w.client, "list "+w.what, w.opts, w.api.List, func(page L) {
-		if at == "" {
-			at = page.GetResourceVersion()
-			w.rewind(known, parseVersion(at))
-		}
-		// This fails only for what is not a list.
-		_ = meta.EachListItem(page, func(item runtime.Object) error {
-			if o, ok := item.(metav1.Object); ok {
-				keys[keyOf(o)] = true
-				w.put(o)
-			}
-			return nil
-		})
-	})
-	if err != nil {
-		return "", err
+// setFailure records the latest result. It warns once, until the watch works again.
+func (w *watcher[T]) setFailure(err error) {
+	wasStale := w.stale() != nil
+	w.failure.Store(&err)
+	switch routine := errors.Is(err, errWatchEnded) || expired(err); {
+	case err == nil && w.warned:
+		w.warned = false
+		w.client.log.Infof("Watching %s again", w.what)
+	case err != nil && !routine && !w.warned:
+		w.warned = true
+		w.client.log.WithError(err).Warnf("Cannot watch %s; trying again", w.what)
 	}
-	w.listed(keys, parseVersion(at))
-	return at, nil
-}
-
-// run follows changes from a version, or from a new list, until ctx ends. It
-// calls synced whenever a watch has been opened.
-func (w *watcher[T, L]) run(ctx context.Context, from string, synced func()) {
-	for backoff := minBackoff; ; {
-		var err error
-		began := time.Now()
-		if from == "" {
-			from, err = w.list(ctx)
-		}
-		if err == nil {
-			from, err = w.follow(ctx, from, synced)
-		}
-		if ctx.Err() != nil {
-			return
-		}
-		if err == nil || time.Since(began) > time.Minute {
-			backoff = minBackoff
-		}
-		if err == nil {
-			continue
-		}
-		w.fail(err)
-		wait := backoff - rand.N(backoff/4)
-		if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
-			wait = max(wait, min(time.Duration(seconds)*time.Second, time.Minute))
-		}
-		if !sleep(ctx, wait) {
-			return
-		}
-		backoff = min(2*backoff, maxBackoff)
-	}
-}
-
-// follow runs one watch to its end, and returns where the next should begin:
-// "" if there must be a list first.
-func (w *watcher[T, L]) follow(ctx context.Context, from string, synced func()) (string, error) {
-	life := minWatchLife + rand.N(minWatchLife)
-	bounded, cancel := context.WithTimeout(ctx, life+requestTimeout)
-	defer cancel()
-	what := "watch " + w.what
-
-	stream, err := w.open(bounded, cancel, from, life)
-	if err = w.client.recordResult(ctx, what, err); err != nil {
-		if apierrors.IsTooManyRequests(err) {
-			return from, err // a list would only add to its load
-		}
-		// The server may have lost its history, or been restored, while it was away.
-		return "", err
-	}
-	defer stream.Stop()
-	w.mend()
-	synced()
-
-	opened := time.Now()
-	for event := range stream.ResultChan() {
-		o, ok := event.Object.(metav1.Object)
-		if !ok {
-			return "", w.client.recordResult(ctx, what, apierrors.FromObject(event.Object))
-		}
-		if event.Type != watch.Bookmark {
-			w.watched(o, event.Type == watch.Deleted)
-		}
-		from = o.GetResourceVersion()
-	}
-	if time.Since(opened) < shortWatch {
-		return from, fmt.Errorf("%s: %w", what, errHungUp)
-	}
-	return from, nil
-}
-
-func (w *watcher[T, L]) open(ctx context.Context, cancel func(), from string, life time.Duration) (watch.Interface, error) {
-	opts := w.opts
-	opts.Limit, opts.ResourceVersion, opts.AllowWatchBookmarks = 0, from, true
-	opts.TimeoutSeconds = new(int64(life.Seconds()))
-
-	unanswered := time.AfterFunc(requestTimeout, cancel)
-	defer unanswered.Stop()
-	stream, err := w.api.Watch(ctx, opts)
-	if err != nil {
-		return nil, err
-	}
-	// client-go hides a timeout or a reset behind a watch that has already ended.
-	if _, ok := stream.(*watch.StreamWatcher); !ok {
-		stream.Stop()
-		return nil, errHungUp
-	}
-	return stream, nil
-}
-
-func (w *watcher[T, L]) fail(err error) {
-	first := w.failure.Swap(&err) == nil
-	log := w.client.log.WithError(err)
-	if first && !expired(err) {
-		log.Warnf("Cannot watch %s; trying again", w.what)
-	} else {
-		log.Debugf("Cannot watch %s; trying again", w.what)
-	}
-	if first {
-		w.turned()
-	}
-}
-
-func (w *watcher[T, L]) mend() {
-	if err := w.failure.Swap(nil); err != nil {
-		if !expired(*err) {
-			w.client.log.Infof("Watching %s again", w.what)
-		}
-		w.turned()
+	if wasStale != (err != nil) {
+		w.staleChanged()
 	}
 }

@@ -13,9 +13,13 @@ func object(uid string, v int) metav1.Object {
 	return &metav1.ObjectMeta{Name: "a", UID: types.UID(uid), ResourceVersion: strconv.Itoa(v)}
 }
 
-func versionMirror() *mirror[version] {
-	trim := func(o metav1.Object) *version { return new(parseVersion(o.GetResourceVersion())) }
-	return newMirror(trim, func(a, b *version) bool { return *a == *b }, func(string) {})
+// versionStore keeps the version of each object.
+func versionStore() *store[int] {
+	trim := func(o metav1.Object) *int {
+		v, _ := strconv.Atoi(o.GetResourceVersion())
+		return &v
+	}
+	return &newWatcher(nil, "", nil, trim, func(a, b *int) bool { return *a == *b }).store
 }
 
 // One name is created, changed and deleted again and again, while a watch lags
@@ -34,11 +38,15 @@ func TestTheCacheNeverGoesBackInTime(t *testing.T) {
 				history = append(history, event{last.uid, remove})
 			}
 		}
-		m, watched, newest, end := versionMirror(), 0, version(0), len(history)-1
+		m, watched, newest, end := versionStore(), 0, 0, len(history)-1
 		gone := map[string]bool{}
 		watch := func() {
 			watched++
-			m.watched(object(history[watched].uid, watched), history[watched].deleted)
+			if o := object(history[watched].uid, watched); history[watched].deleted {
+				_ = m.Delete(o)
+			} else {
+				_ = m.Update(o)
+			}
 		}
 		shown := func() string {
 			if v := m.get("a"); v != nil {
@@ -54,12 +62,12 @@ func TestTheCacheNeverGoesBackInTime(t *testing.T) {
 			case step == 1 && !e.deleted:
 				m.put(object(e.uid, v))
 			case step == 1:
-				m.bury("a", e.uid)
+				m.tombstone("a", e.uid)
 			case step == 2:
 				if !e.deleted {
 					m.put(object(e.uid, v))
 				}
-				m.listed(map[string]bool{"a": !e.deleted}, version(v))
+				m.finishList(map[string]bool{"a": !e.deleted}, strconv.Itoa(v))
 			}
 			if before != "" && shown() != before {
 				gone[before] = true
@@ -74,17 +82,15 @@ func TestTheCacheNeverGoesBackInTime(t *testing.T) {
 		for watched < end {
 			watch()
 		}
-		if got := m.get("a"); history[end].deleted && len(m.entries) > 0 || !history[end].deleted && (got == nil || *got != version(end)) {
+		if got := m.get("a"); history[end].deleted && len(m.entries) > 0 || !history[end].deleted && (got == nil || *got != end) {
 			t.Fatalf("the cache ends with %v, and the history with %+v", m.entries, history[end])
 		}
 	})
 }
 
-func TestARestoredEtcdReplacesTheCache(t *testing.T) {
-	m := versionMirror()
-	m.watched(object("u", 900), false)
-	m.rewind(m.known(), 50)
-	m.put(object("u", 40))
-	m.listed(map[string]bool{"a": true}, 50)
-	equal(t, "version", *m.get("a"), 40)
+func TestAVersionThatCannotBeComparedIsStored(t *testing.T) {
+	s := versionStore()
+	ok(t, s.Update(object("u", 900)))
+	ok(t, s.Update(&metav1.ObjectMeta{Name: "a", UID: "u", ResourceVersion: "x"}))
+	equal(t, "version", s.entries["a"].version, "x")
 }

@@ -1,0 +1,95 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"node-recycler/internal/fleet"
+)
+
+// podWatches are the watches on the pods of the nodes that are being drained.
+type podWatches struct {
+	ctx     context.Context // the Cluster's, because a watch outlives the call that starts it
+	changed func(node string)
+	byNode  sync.Map // of *podWatch
+}
+
+type podWatch struct {
+	*watcher[trimmedPod]
+	stop context.CancelFunc
+	// hadClaims means that some pod seen here had a persistent volume.
+	hadClaims atomic.Bool
+}
+
+func (p *podWatches) get(node string) *podWatch {
+	value, _ := p.byNode.Load(node)
+	w, _ := value.(*podWatch)
+	return w
+}
+
+// WatchPods returns a node's pods from a cache. The first call fills that and
+// starts a watch. While the watch is broken, each call asks the API server.
+func (k *Cluster) WatchPods(ctx context.Context, node string) ([]fleet.Pod, error) {
+	w, err := k.watchPods(ctx, node)
+	if err != nil {
+		return nil, err
+	}
+	return podsAt(w.values(), time.Now()), nil
+}
+
+func (k *Cluster) watchPods(ctx context.Context, node string) (w *podWatch, err error) {
+	if w = k.pods.get(node); w == nil {
+		return k.startPodWatch(ctx, node)
+	}
+	if w.stale() != nil {
+		_, err = w.list(backgroundUnlessUrgent(ctx), "")
+	}
+	return w, err
+}
+
+func (k *Cluster) startPodWatch(ctx context.Context, node string) (*podWatch, error) {
+	if err := checkNodeName(node); err != nil {
+		return nil, err
+	}
+	w := &podWatch{}
+	trim := func(o metav1.Object) *trimmedPod {
+		pod := o.(*corev1.Pod)
+		if len(claims(pod)) > 0 {
+			w.hadClaims.Store(true)
+		}
+		return k.trimPod(pod)
+	}
+	api := cache.NewListWatchFromClient(k.core.RESTClient(), "pods", metav1.NamespaceAll, onNode(node))
+	w.watcher = newWatcher(k.Client, fmt.Sprintf("pods of node %q", node), api, trim, func(a, b *trimmedPod) bool { return *a == *b })
+	w.pageSize = podPageSize
+	// Any version will do, as the watch brings the rest. The API server then answers
+	// from its cache, which is indexed by node, so many drains can begin at once.
+	from, err := w.list(ctx, "0")
+	if err != nil {
+		return nil, err
+	}
+	w.staleChanged = func() { k.pods.changed(node) }
+	w.changed = func(string) { k.pods.changed(node) }
+
+	watching, stop := context.WithCancel(fleet.WithPriority(k.pods.ctx, fleet.Background))
+	w.stop = stop
+	if _, exists := k.pods.byNode.LoadOrStore(node, w); exists {
+		stop()
+	}
+	go w.run(watching, from)
+	return w, nil
+}
+
+// UnwatchPods ends the watch on a node's pods, if there is one.
+func (k *Cluster) UnwatchPods(node string) {
+	if w, ok := k.pods.byNode.LoadAndDelete(node); ok {
+		w.(*podWatch).stop()
+	}
+}

@@ -1,0 +1,159 @@
+package kube
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/client-go/tools/cache"
+)
+
+// store holds trimmed copies of the objects of one resource. It takes watch
+// events, lists and the replies to our own requests, in any order, and never
+// replaces an object with an older version. So our own writes show at once,
+// which they would not in an informer's store.
+type store[T any] struct {
+	trim    func(metav1.Object) *T
+	same    func(a, b *T) bool
+	changed func(key string) // called after the change, with no lock held
+
+	mu      sync.RWMutex
+	entries map[string]entry[T]
+	// complete is the version up to which every change is known. Anything older,
+	// such as a slow reply about an object that has since been deleted, is ignored.
+	complete string
+}
+
+// An entry without a value is a tombstone: a reply has shown that the object is
+// gone, and the watch has not yet reported that.
+type entry[T any] struct {
+	value        *T
+	uid, version string
+}
+
+func keyOf(o metav1.Object) string { return cache.MetaObjectToName(o).String() }
+
+// older reports false for versions that cannot be compared, so that an object
+// with such a version is stored in order of arrival.
+func older(a, b string) bool {
+	order, err := resourceversion.CompareResourceVersion(a, b)
+	return err == nil && order < 0
+}
+
+func (s *store[T]) get(key string) *T {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.entries[key].value
+}
+
+func (s *store[T]) values() []*T {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	values := make([]*T, 0, len(s.entries))
+	for _, e := range s.entries {
+		if e.value != nil {
+			values = append(values, e.value)
+		}
+	}
+	return values
+}
+
+// edit calls change with the lock held, and then reports whether it changed the key's value.
+func (s *store[T]) edit(key string, change func(old entry[T])) {
+	s.mu.Lock()
+	old := s.entries[key]
+	change(old)
+	now := s.entries[key].value
+	s.mu.Unlock()
+	if now != old.value && (now == nil || old.value == nil || !s.same(now, old.value)) {
+		s.changed(key)
+	}
+}
+
+// put stores an object unless something newer is known, and returns it trimmed.
+func (s *store[T]) put(o metav1.Object) *T {
+	key, e := keyOf(o), entry[T]{s.trim(o), string(o.GetUID()), o.GetResourceVersion()}
+	s.edit(key, func(old entry[T]) {
+		gone := old.value == nil && old.uid == e.uid
+		if !gone && !older(e.version, old.version) && !older(e.version, s.complete) {
+			s.entries[key] = e
+		}
+	})
+	return e.value
+}
+
+// tombstone records a reply that says that the object with this UID is gone.
+func (s *store[T]) tombstone(key, uid string) {
+	s.edit(key, func(old entry[T]) {
+		if old.value != nil && old.uid == uid {
+			s.entries[key] = entry[T]{uid: uid, version: old.version}
+		}
+	})
+}
+
+// remove records that there was no such object at this version.
+func (s *store[T]) remove(key, version string) {
+	s.edit(key, func(old entry[T]) {
+		if !older(version, old.version) {
+			delete(s.entries, key)
+		}
+	})
+}
+
+// advance records that every change up to this version is known. It returns the
+// latest such version.
+func (s *store[T]) advance(version string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if version != "" && !older(version, s.complete) {
+		s.complete = version
+	}
+	return s.complete
+}
+
+// finishList removes the objects that a list at this version did not have.
+func (s *store[T]) finishList(listed map[string]bool, version string) {
+	s.advance(version)
+	s.mu.RLock()
+	keys := slices.Collect(maps.Keys(s.entries))
+	s.mu.RUnlock()
+	for _, key := range keys {
+		if !listed[key] {
+			s.remove(key, version)
+		}
+	}
+}
+
+// forgetVersions lets older versions in again, after etcd has been restored from a backup.
+func (s *store[T]) forgetVersions() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.complete = ""
+	for key, e := range s.entries {
+		s.entries[key] = entry[T]{value: e.value}
+	}
+}
+
+// Add, Update, Delete, Replace and Resync are called by the reflector. Replace
+// has nothing to do, because watcher.list stores each page as it arrives.
+
+func (s *store[T]) Add(object any) error { return s.Update(object) }
+
+func (s *store[T]) Update(object any) error {
+	o := object.(metav1.Object)
+	s.put(o)
+	s.advance(o.GetResourceVersion())
+	return nil
+}
+
+func (s *store[T]) Delete(object any) error {
+	o := object.(metav1.Object)
+	s.advance(o.GetResourceVersion())
+	s.remove(keyOf(o), o.GetResourceVersion())
+	return nil
+}
+
+func (s *store[T]) Replace([]any, string) error { return nil }
+func (s *store[T]) Resync() error               { return nil }
