@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,10 +21,13 @@ import (
 type Cluster struct {
 	*Client
 	nodes       *watcher[fleet.Node]
-	ledger      *watcher[storedLedger]
+	configMap   *watcher[corev1.ConfigMap]
 	ledgerQueue ledgerQueue
 	pods        podWatches
 	attachments attachments
+
+	knownMu sync.Mutex
+	known   knownLedger
 }
 
 // Watch keeps a cache of the Nodes and the ledger until ctx ends.
@@ -43,28 +47,32 @@ func (c *Client) Watch(ctx context.Context, changed, podsChanged func(node strin
 	nodes := cache.NewListWatchFromClient(c.core.RESTClient(), "nodes", metav1.NamespaceAll, fields.Everything())
 	configMap := cache.NewListWatchFromClient(c.core.RESTClient(), "configmaps", c.namespace, fields.OneTermEqualSelector(metav1.ObjectNameField, Name))
 	trim := func(o metav1.Object) *fleet.Node { return c.reader.Node(o.(*corev1.Node)) }
+	whole := func(o metav1.Object) *corev1.ConfigMap { return o.(*corev1.ConfigMap) }
 	k := &Cluster{
-		Client:      c,
-		nodes:       newWatcher(c, "nodes", nodes, trim, (*fleet.Node).Same),
-		ledger:      newWatcher(c, "configmap "+c.ledgerKey(), configMap, readLedger, (*storedLedger).same),
-		ledgerQueue: ledgerQueue{turn: make(chan struct{}, 1)},
-		pods:        podWatches{ctx: ctx, changed: podsChanged},
+		Client:    c,
+		nodes:     newWatcher(c, "nodes", nodes, trim, (*fleet.Node).Same),
+		configMap: newWatcher(c, "configmap "+c.ledgerKey(), configMap, whole, sameData),
+		pods:      podWatches{ctx: ctx, changed: podsChanged},
 	}
 	otherChanged := func() { changed("") }
 	k.nodes.changed, k.nodes.staleChanged = changed, otherChanged
-	k.ledger.changed, k.ledger.staleChanged = func(string) { otherChanged() }, otherChanged
+	k.configMap.staleChanged = otherChanged
+	k.configMap.changed = func(string) {
+		k.knownLedger()
+		otherChanged()
+	}
 
 	// Notices arrive through these watches, so their lists are urgent.
 	urgent := fleet.WithPriority(ctx, fleet.Urgent)
 	go k.nodes.run(urgent, "")
-	go k.ledger.run(urgent, "")
+	go k.configMap.run(urgent, "")
 	return k
 }
 
 // WaitSynced returns once the cache has been filled. It fails only when ctx
 // ends, and then says what was in the way.
 func (k *Cluster) WaitSynced(ctx context.Context) error {
-	for _, synced := range []chan struct{}{k.nodes.synced, k.ledger.synced} {
+	for _, synced := range []chan struct{}{k.nodes.synced, k.configMap.synced} {
 		select {
 		case <-synced:
 		case <-ctx.Done():
@@ -83,11 +91,11 @@ func (k *Cluster) CatchUp(ctx context.Context) error {
 	if _, err := k.nodes.list(ctx, ""); err != nil {
 		return err
 	}
-	_, err := k.ledger.list(ctx, "")
+	_, err := k.configMap.list(ctx, "")
 	return err
 }
 
-func (k *Cluster) stale() error { return cmp.Or(k.nodes.stale(), k.ledger.stale()) }
+func (k *Cluster) stale() error { return cmp.Or(k.nodes.stale(), k.configMap.stale()) }
 
 func closed(c <-chan struct{}) bool {
 	select {
@@ -100,7 +108,7 @@ func closed(c <-chan struct{}) bool {
 
 // Snapshot is the cluster as the cache knows it, our own writes included.
 func (k *Cluster) Snapshot() fleet.Snapshot {
-	stale := k.stale() != nil || !closed(k.nodes.synced) || !closed(k.ledger.synced)
+	stale := k.stale() != nil || !closed(k.nodes.synced) || !closed(k.configMap.synced)
 	nodes := k.nodes.values()
 	sortNodes(nodes)
 	return fleet.Snapshot{Nodes: nodes, Ledger: k.Ledger(), Stale: stale}

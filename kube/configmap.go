@@ -22,36 +22,22 @@ const (
 
 // A ConfigMap holds 1 MiB, which these share.
 const (
-	// MaxLedger is the most bytes of ledger: about 2,000 awaited replacements.
-	MaxLedger   = 768 << 10
+	maxLedger   = 768 << 10 // about 2,000 awaited replacements
 	maxSettings = 192 << 10
 	maxSteering = 8 << 10
 )
 
-// storedLedger is the ConfigMap, trimmed.
-type storedLedger struct {
-	ledger  fleet.Ledger
-	text    string
-	version string
-}
-
-func (s *storedLedger) same(other *storedLedger) bool {
-	return s.text == other.text && s.ledger.Steering.ID == other.ledger.Steering.ID
-}
-
-func readLedger(o metav1.Object) *storedLedger {
-	cm := o.(*corev1.ConfigMap)
-	s := &storedLedger{text: cm.Data[stateKey], version: cm.ResourceVersion}
-	if s.text != "" {
+func readLedger(cm *corev1.ConfigMap) (ledger fleet.Ledger) {
+	if text := cm.Data[stateKey]; text != "" {
 		var err error
-		if s.ledger, err = fleet.DecodeLedger(s.text); err != nil {
-			s.ledger = fleet.Ledger{Damage: fmt.Sprintf(
+		if ledger, err = fleet.DecodeLedger(text); err != nil {
+			ledger = fleet.Ledger{Damage: fmt.Sprintf(
 				`key %q of ConfigMap %s cannot be read (%v). To start afresh, forgetting awaited replacements and owed lifecycle actions: kubectl -n %s patch configmap %s -p '{"data":{%q:null}}'`,
 				stateKey, keyOf(cm), err, cm.Namespace, cm.Name, stateKey)}
 		}
 	}
-	s.ledger.Steering = fleet.DecodeSteering(cm.Data[steeringKey])
-	return s
+	ledger.Steering = fleet.DecodeSteering(cm.Data[steeringKey])
+	return ledger
 }
 
 // ReadLedger reads the ledger once. It is empty if there is no ConfigMap.
@@ -60,7 +46,7 @@ func (c *Client) ReadLedger(ctx context.Context) (fleet.Ledger, error) {
 	if err != nil {
 		return fleet.Ledger{}, ignoreGone(err)
 	}
-	return readLedger(cm).ledger, nil
+	return readLedger(cm), nil
 }
 
 // Steer stores a pause or a resume, and returns the ID that Ledger.AckedSteering will
@@ -73,7 +59,7 @@ func (c *Client) Steer(ctx context.Context, s fleet.Steering) (id string, err er
 	if len(text) > maxSteering {
 		return "", fmt.Errorf("%w: the reason is longer than the limit of %d KiB", fleet.ErrRefused, maxSteering>>10)
 	}
-	if _, err := c.patchConfigMap(ctx, patch{Data: edits{steeringKey: &text}}); err != nil {
+	if _, err := c.patchConfigMap(ctx, patch{Data: map[string]string{steeringKey: text}}); err != nil {
 		return "", err
 	}
 	return text, nil
@@ -87,15 +73,12 @@ func (c *Client) PublishSettings(ctx context.Context, text string) error {
 	}
 	return onConflict(ctx, func() error {
 		cm, err := c.getConfigMap(ctx)
-		switch {
-		case errors.Is(err, fleet.ErrGone):
-			_, err = c.createConfigMap(ctx, SettingsKey, text)
-		case err == nil && (cm.Data[SettingsKey] != text || cm.Labels[ControllerLabel] != "true"):
-			_, err = c.patchConfigMap(ctx, patch{
-				Metadata: patchMetadata{Labels: edits{ControllerLabel: new("true")}},
-				Data:     edits{SettingsKey: &text},
-			})
+		if errors.Is(err, fleet.ErrGone) {
+			cm = nil
+		} else if err != nil || cm.Data[SettingsKey] == text && cm.Labels[ControllerLabel] == "true" {
+			return err
 		}
+		_, err = c.writeConfigMap(ctx, cm, map[string]string{SettingsKey: text})
 		return err
 	})
 }
@@ -112,15 +95,21 @@ func (c *Client) patchConfigMap(ctx context.Context, p patch) (*corev1.ConfigMap
 	return send[*corev1.ConfigMap](ctx, c, "patch configmap "+c.ledgerKey(), c.patchRequest("configmaps", Name, p).Namespace(c.namespace))
 }
 
-func (c *Client) createConfigMap(ctx context.Context, key, text string) (*corev1.ConfigMap, error) {
-	cm := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: Name, Labels: map[string]string{ControllerLabel: "true"}},
-		Data:       map[string]string{key: text},
+// writeConfigMap sets our label and these keys. It creates the ConfigMap if old
+// is nil, and fails with fleet.ErrConflict if old is not what the API server has.
+func (c *Client) writeConfigMap(ctx context.Context, old *corev1.ConfigMap, data map[string]string) (*corev1.ConfigMap, error) {
+	if old == nil {
+		cm := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: Name, Labels: map[string]string{ControllerLabel: "true"}}, Data: data}
+		return Fetch(ctx, c, "create configmap "+c.ledgerKey(), func(ctx context.Context) (*corev1.ConfigMap, error) {
+			created, err := c.core.ConfigMaps(c.namespace).Create(ctx, cm, metav1.CreateOptions{})
+			return created, c.needsNamespace(err)
+		})
 	}
-	return Fetch(ctx, c, "create configmap "+c.ledgerKey(), func(ctx context.Context) (*corev1.ConfigMap, error) {
-		created, err := c.core.ConfigMaps(c.namespace).Create(ctx, cm, metav1.CreateOptions{})
-		return created, c.needsNamespace(err)
-	})
+	cm, err := c.patchConfigMap(ctx, patch{Metadata: patchMetadata{Version: old.ResourceVersion, Labels: edits{ControllerLabel: new("true")}}, Data: data})
+	if errors.Is(err, fleet.ErrGone) {
+		return nil, fmt.Errorf("configmap %s was deleted: %w", c.ledgerKey(), fleet.ErrConflict)
+	}
+	return cm, err
 }
 
 // needsNamespace explains a create that was not found, which no caller should

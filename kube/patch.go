@@ -9,9 +9,9 @@ import (
 
 // patch is a JSON merge patch of a Node or a ConfigMap.
 type patch struct {
-	Metadata patchMetadata `json:"metadata"`
-	Spec     *patchSpec    `json:"spec,omitempty"`
-	Data     edits         `json:"data,omitempty"`
+	Metadata patchMetadata     `json:"metadata"`
+	Spec     *patchSpec        `json:"spec,omitempty"`
+	Data     map[string]string `json:"data,omitempty"`
 }
 
 type patchMetadata struct {
