@@ -20,11 +20,14 @@ import (
 // Cluster is a Client with a watched cache. It implements killer.Cluster.
 type Cluster struct {
 	*Client
+	ctx context.Context // ends the watches, which outlive the calls that start them
+
 	nodes       *watcher[fleet.Node]
 	configMap   *watcher[corev1.ConfigMap]
 	ledgerQueue ledgerQueue
-	pods        podWatches
-	attachments attachments
+	attachments *attachments
+	podWatches  sync.Map // of *podWatch, by node
+	podsChanged func(node string)
 
 	knownMu sync.Mutex
 	known   knownLedger
@@ -49,10 +52,12 @@ func (c *Client) Watch(ctx context.Context, changed, podsChanged func(node strin
 	trim := func(o metav1.Object) *fleet.Node { return c.reader.Node(o.(*corev1.Node)) }
 	whole := func(o metav1.Object) *corev1.ConfigMap { return o.(*corev1.ConfigMap) }
 	k := &Cluster{
-		Client:    c,
-		nodes:     newWatcher(c, "nodes", nodes, trim, (*fleet.Node).Same),
-		configMap: newWatcher(c, "configmap "+c.ledgerKey(), configMap, whole, sameData),
-		pods:      podWatches{ctx: ctx, changed: podsChanged},
+		ctx:         ctx,
+		Client:      c,
+		nodes:       newWatcher(c, "nodes", nodes, trim, (*fleet.Node).Same),
+		configMap:   newWatcher(c, "configmap "+c.ledgerKey(), configMap, whole, sameData),
+		attachments: c.newAttachments(),
+		podsChanged: podsChanged,
 	}
 	otherChanged := func() { changed("") }
 	k.nodes.changed, k.nodes.staleChanged = changed, otherChanged

@@ -32,7 +32,7 @@ type PDBs map[string][]PDB
 // ListPDBs reads every PDB from the API server.
 func (c *Client) ListPDBs(ctx context.Context) (PDBs, error) {
 	pdbs := PDBs{}
-	err := EachPage(ctx, c, "list poddisruptionbudgets", metav1.ListOptions{Limit: 500}, c.policy.PodDisruptionBudgets(metav1.NamespaceAll).List,
+	err := EachPage(ctx, c, "list poddisruptionbudgets", metav1.ListOptions{Limit: largePageSize}, c.policy.PodDisruptionBudgets(metav1.NamespaceAll).List,
 		func(page *policyv1.PodDisruptionBudgetList) {
 			for i := range page.Items {
 				pdbs.add(&page.Items[i])

@@ -19,14 +19,15 @@ import (
 // criticalPriority is that of system-cluster-critical; no user class reaches it.
 const criticalPriority = 2_000_000_000
 
-// trimmedPod is a fleet.Pod whose protection may run out.
+// trimmedPod is what we keep of a pod.
 type trimmedPod struct {
 	pod            fleet.Pod
 	protectedUntil time.Time
+	claims         []string
 }
 
 func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
-	t := &trimmedPod{pod: fleet.Pod{
+	t := &trimmedPod{claims: claims(full), pod: fleet.Pod{
 		Namespace:       full.Namespace,
 		Name:            full.Name,
 		UID:             string(full.UID),
@@ -121,9 +122,6 @@ func podsAt(trimmed []*trimmedPod, now time.Time) []fleet.Pod {
 	return pods
 }
 
-// podPageSize lets one page hold all of a node's pods.
-const podPageSize = 500
-
 func onNode(node string) fields.Selector { return fields.OneTermEqualSelector("spec.nodeName", node) }
 
 // EachPod lists pods a page at a time. An error begins with what.
@@ -141,7 +139,7 @@ func (c *Client) eachPodOn(ctx context.Context, node string, visit func(*corev1.
 	if err := checkNodeName(node); err != nil {
 		return err
 	}
-	opts := metav1.ListOptions{FieldSelector: onNode(node).String(), Limit: podPageSize}
+	opts := metav1.ListOptions{FieldSelector: onNode(node).String(), Limit: largePageSize}
 	return c.EachPod(backgroundUnlessUrgent(ctx), fmt.Sprintf("list pods of node %q", node), metav1.NamespaceAll, opts, visit)
 }
 

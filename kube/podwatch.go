@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,24 +15,13 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// podWatches are the watches on the pods of the nodes that are being drained.
-type podWatches struct {
-	ctx     context.Context // the Cluster's, because a watch outlives the call that starts it
-	changed func(node string)
-	byNode  sync.Map // of *podWatch
-}
-
+// podWatch is the watch on the pods of a node that is being drained.
 type podWatch struct {
 	*watcher[trimmedPod]
 	stop context.CancelFunc
-	// hadClaims means that some pod seen here had a persistent volume.
-	hadClaims atomic.Bool
-}
 
-func (p *podWatches) get(node string) *podWatch {
-	value, _ := p.byNode.Load(node)
-	w, _ := value.(*podWatch)
-	return w
+	hadClaims     atomic.Bool // some pod seen here had a persistent volume
+	volumeOfClaim sync.Map    // by namespace/name
 }
 
 // WatchPods returns a node's pods from a cache. The first call fills that and
@@ -45,10 +35,11 @@ func (k *Cluster) WatchPods(ctx context.Context, node string) ([]fleet.Pod, erro
 }
 
 func (k *Cluster) watchPods(ctx context.Context, node string) (w *podWatch, err error) {
-	if w = k.pods.get(node); w == nil {
+	running, ok := k.podWatches.Load(node)
+	if !ok {
 		return k.startPodWatch(ctx, node)
 	}
-	if w.stale() != nil {
+	if w = running.(*podWatch); w.stale() != nil {
 		_, err = w.list(backgroundUnlessUrgent(ctx), "")
 	}
 	return w, err
@@ -60,27 +51,27 @@ func (k *Cluster) startPodWatch(ctx context.Context, node string) (*podWatch, er
 	}
 	w := &podWatch{}
 	trim := func(o metav1.Object) *trimmedPod {
-		pod := o.(*corev1.Pod)
-		if len(claims(pod)) > 0 {
+		pod := k.trimPod(o.(*corev1.Pod))
+		if len(pod.claims) > 0 {
 			w.hadClaims.Store(true)
 		}
-		return k.trimPod(pod)
+		return pod
 	}
 	api := cache.NewListWatchFromClient(k.core.RESTClient(), "pods", metav1.NamespaceAll, onNode(node))
-	w.watcher = newWatcher(k.Client, fmt.Sprintf("pods of node %q", node), api, trim, func(a, b *trimmedPod) bool { return *a == *b })
-	w.pageSize = podPageSize
+	w.watcher = newWatcher(k.Client, fmt.Sprintf("pods of node %q", node), api, trim, func(a, b *trimmedPod) bool { return reflect.DeepEqual(a, b) })
+	w.pageSize = largePageSize
 	// Any version will do, as the watch brings the rest. The API server then answers
 	// from its cache, which is indexed by node, so many drains can begin at once.
 	from, err := w.list(ctx, "0")
 	if err != nil {
 		return nil, err
 	}
-	w.staleChanged = func() { k.pods.changed(node) }
-	w.changed = func(string) { k.pods.changed(node) }
+	w.staleChanged = func() { k.podsChanged(node) }
+	w.changed = func(string) { k.podsChanged(node) }
 
-	watching, stop := context.WithCancel(fleet.WithPriority(k.pods.ctx, fleet.Background))
+	watching, stop := context.WithCancel(fleet.WithPriority(k.ctx, fleet.Background))
 	w.stop = stop
-	if _, exists := k.pods.byNode.LoadOrStore(node, w); exists {
+	if _, exists := k.podWatches.LoadOrStore(node, w); exists {
 		stop()
 	}
 	go w.run(watching, from)
@@ -89,7 +80,7 @@ func (k *Cluster) startPodWatch(ctx context.Context, node string) (*podWatch, er
 
 // UnwatchPods ends the watch on a node's pods, if there is one.
 func (k *Cluster) UnwatchPods(node string) {
-	if w, ok := k.pods.byNode.LoadAndDelete(node); ok {
+	if w, ok := k.podWatches.LoadAndDelete(node); ok {
 		w.(*podWatch).stop()
 	}
 }

@@ -21,6 +21,8 @@ const (
 	requestTimeout = 15 * time.Second
 	// pageSize keeps about a megabyte of full Nodes or pods in memory at a time.
 	pageSize = 100
+	// largePageSize is for small objects, and to get all of one node's pods at once.
+	largePageSize = 500
 	// conflictTries is how often an update is tried when it conflicts with another.
 	conflictTries = 10
 )

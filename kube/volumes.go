@@ -1,108 +1,169 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/tools/cache"
+
+	"node-recycler/internal/fleet"
 )
 
-// Attached returns the persistent volumes that are still attached to the node,
-// except those of pods that go with it.
-func (k *Cluster) Attached(ctx context.Context, node string) ([]string, error) {
-	// VolumeAttachments cannot be listed by node, so look for a reason first. A
-	// Node's status drops a volume as its detachment begins: hence the pods too.
-	if w := k.pods.get(node); w == nil || !w.hadClaims.Load() {
-		full, err := k.getNode(ctx, node)
-		if err != nil {
-			return nil, ignoreGone(err)
+const (
+	// attachmentsRelist is the least time between two lists of VolumeAttachments.
+	// Under a role that may not watch them, it is how late a detachment is seen.
+	attachmentsRelist = 10 * time.Second
+	nodeIndex         = "node"
+)
+
+// attachment is what we keep of a VolumeAttachment.
+type attachment struct{ node, volume string }
+
+// attachments is a cache of the cluster's VolumeAttachments. Attached starts its
+// watch, and starts it again if it has ended, so an idle controller lists nothing.
+type attachments struct {
+	*watcher[attachment]
+	byNode cache.ThreadSafeStore
+
+	starting chan struct{} // a lock whose wait can be cancelled
+	listed   atomic.Pointer[time.Time]
+	watching atomic.Bool
+}
+
+func (c *Client) newAttachments() *attachments {
+	api := cache.NewListWatchFromClient(c.storage.RESTClient(), "volumeattachments", metav1.NamespaceAll, fields.Everything())
+	trim := func(o metav1.Object) *attachment {
+		spec := o.(*storagev1.VolumeAttachment).Spec
+		return &attachment{spec.NodeName, *cmp.Or(spec.Source.PersistentVolumeName, new(""))}
+	}
+	nodeOf := func(a any) ([]string, error) { return []string{a.(*attachment).node}, nil }
+	a := &attachments{
+		watcher:  newWatcher(c, "volumeattachments", api, trim, func(a, b *attachment) bool { return *a == *b }),
+		byNode:   cache.NewThreadSafeStore(cache.Indexers{nodeIndex: nodeOf}, cache.Indices{}),
+		starting: make(chan struct{}, 1),
+	}
+	a.pageSize = largePageSize
+	a.changed = func(key string) {
+		if value := a.get(key); value != nil && value.volume != "" {
+			a.byNode.Update(key, value)
+		} else {
+			a.byNode.Delete(key)
 		}
-		if len(full.Status.VolumesAttached) == 0 && len(full.Status.VolumesInUse) == 0 {
-			return nil, nil
+	}
+	return a
+}
+
+// current reports whether the cache is being watched, or was listed lately.
+func (a *attachments) current() bool {
+	listed := a.listed.Load()
+	return a.watching.Load() || listed != nil && time.Since(*listed) < attachmentsRelist
+}
+
+// startAttachments lists the VolumeAttachments and starts their watch, unless another caller has.
+func (k *Cluster) startAttachments(ctx context.Context) error {
+	a := k.attachments
+	select {
+	case a.starting <- struct{}{}:
+		defer func() { <-a.starting }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if a.current() {
+		return nil
+	}
+	// An urgent caller may be waiting for the same list.
+	from, err := a.list(fleet.WithPriority(ctx, fleet.Urgent), "")
+	if err != nil {
+		return err
+	}
+	a.listed.Store(new(time.Now()))
+	a.watching.Store(true)
+	go func() {
+		defer a.watching.Store(false)
+		a.listAndWatch(k.ctx, from)
+	}()
+	return nil
+}
+
+// Attached returns the persistent volumes that are still attached to the node,
+// except those of pods that stay on it. It reads the pods as WatchPods does, so
+// UnwatchPods must follow.
+func (k *Cluster) Attached(ctx context.Context, node string) ([]string, error) {
+	pods, err := k.watchPods(ctx, node)
+	if err != nil {
+		return nil, ignoreGone(err)
+	}
+	if !k.attachments.current() {
+		// VolumeAttachments cannot be listed by node, so first look for a sign of any.
+		// The pods count too, because a Node's status drops a volume as its detachment begins.
+		if !pods.hadClaims.Load() {
+			full, err := k.getNode(ctx, node)
+			if err != nil || len(full.Status.VolumesAttached)+len(full.Status.VolumesInUse) == 0 {
+				return nil, ignoreGone(err)
+			}
+		}
+		if err := k.startAttachments(ctx); err != nil {
+			return nil, err
 		}
 	}
 
-	volumes, err := k.attachedTo(ctx, node)
-	if err != nil || len(volumes) == 0 {
+	attached, err := k.attachments.byNode.ByIndex(nodeIndex, node)
+	if err != nil || len(attached) == 0 {
 		return nil, err
 	}
-	staying, err := k.stayingVolumes(ctx, node)
+	staying, err := k.stayingVolumes(ctx, pods)
 	if err != nil {
 		return nil, err
+	}
+	var volumes []string
+	for _, a := range attached {
+		if volume := a.(*attachment).volume; !staying[volume] {
+			volumes = append(volumes, volume)
+		}
 	}
 	slices.Sort(volumes)
-	return slices.DeleteFunc(volumes, func(name string) bool { return staying[name] }), nil
+	return volumes, nil
 }
 
-// attachments is the latest listing of the whole cluster's, by node.
-type attachments struct {
-	mu     sync.Mutex
-	begun  time.Time
-	byNode map[string][]string
-}
-
-// attachedTo makes one listing at a time, which serves all who asked before it began.
-func (k *Cluster) attachedTo(ctx context.Context, node string) ([]string, error) {
-	asked, a := time.Now(), &k.attachments
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.begun.Before(asked) {
-		begun, byNode := time.Now(), map[string][]string{}
-		err := EachPage(ctx, k.Client, "list volumeattachments", metav1.ListOptions{Limit: 500}, k.storage.VolumeAttachments().List,
-			func(page *storagev1.VolumeAttachmentList) {
-				for i := range page.Items {
-					spec := &page.Items[i].Spec
-					if volume := spec.Source.PersistentVolumeName; volume != nil {
-						byNode[spec.NodeName] = append(byNode[spec.NodeName], *volume)
-					}
-				}
-			})
-		if err != nil {
-			return nil, err
-		}
-		a.begun, a.byNode = begun, byNode
-	}
-	return slices.Clone(a.byNode[node]), nil
-}
-
-// stayingVolumes are those of pods that no drain gets off the node.
-func (c *Client) stayingVolumes(ctx context.Context, node string) (map[string]bool, error) {
-	var held []types.NamespacedName
-	err := c.eachPodOn(ctx, node, func(pod *corev1.Pod) {
-		if StaysOnNode(pod) || toleratesCordon(pod) && pod.DeletionTimestamp == nil && !Finished(pod) {
-			held = append(held, claims(pod)...)
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
+// stayingVolumes returns the volumes of the pods that no drain removes.
+func (c *Client) stayingVolumes(ctx context.Context, pods *podWatch) (map[string]bool, error) {
 	volumes := map[string]bool{}
-	for _, name := range held {
-		claim, err := Fetch(ctx, c, "get persistentvolumeclaim "+name.String(), func(ctx context.Context) (*corev1.PersistentVolumeClaim, error) {
-			return c.core.PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
-		})
-		if err == nil {
-			volumes[claim.Spec.VolumeName] = true
-		} else if ignoreGone(err) != nil {
-			return nil, err
+	for _, t := range pods.values() {
+		if p := t.pod; !p.StaysOnNode && (!p.ToleratesCordon || p.Terminating() || p.Finished) {
+			continue
+		}
+		for _, name := range t.claims {
+			key := t.pod.Namespace + "/" + name
+			volume, known := pods.volumeOfClaim.Load(key)
+			if !known {
+				request := c.core.RESTClient().Get().Namespace(t.pod.Namespace).Resource("persistentvolumeclaims").Name(name)
+				claim, err := send[*corev1.PersistentVolumeClaim](ctx, c, "get persistentvolumeclaim "+key, request)
+				if ignoreGone(err) != nil {
+					return nil, err
+				}
+				volume = cmp.Or(claim, &corev1.PersistentVolumeClaim{}).Spec.VolumeName
+				pods.volumeOfClaim.Store(key, volume)
+			}
+			volumes[volume.(string)] = true
 		}
 	}
 	return volumes, nil
 }
 
-func claims(pod *corev1.Pod) []types.NamespacedName {
-	var names []types.NamespacedName
-	for i := range pod.Spec.Volumes {
-		switch v := &pod.Spec.Volumes[i]; {
-		case v.PersistentVolumeClaim != nil:
-			names = append(names, types.NamespacedName{Namespace: pod.Namespace, Name: v.PersistentVolumeClaim.ClaimName})
-		case v.Ephemeral != nil:
-			names = append(names, types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name + "-" + v.Name})
+// claims returns the names of the pod's PersistentVolumeClaims.
+func claims(pod *corev1.Pod) (names []string) {
+	for _, v := range pod.Spec.Volumes {
+		if v.PersistentVolumeClaim != nil {
+			names = append(names, v.PersistentVolumeClaim.ClaimName)
+		} else if v.Ephemeral != nil {
+			names = append(names, pod.Name+"-"+v.Name)
 		}
 	}
 	return names
