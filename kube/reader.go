@@ -61,6 +61,7 @@ func (r Reader) Node(full *corev1.Node) *fleet.Node {
 	_, n.Excluded = labels[corev1.LabelNodeExcludeBalancers]
 	r.readConditions(n, full.Status.Conditions)
 	readAnnotations(n, annotations)
+	recoverOwned(n, full)
 	return n
 }
 
