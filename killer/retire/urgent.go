@@ -30,6 +30,7 @@ func (n *node) noteFailure(err error) {
 func (r *Retirement) evictUnrecorded(ctx context.Context) time.Time {
 	latest, now := r.node.nodes.Node(r.node.name), r.node.now()
 	notice, urgent := r.node.settings.UrgentNotice(latest, now)
+	urgent = urgent && fleet.CompareTimes(now, notice.Deadline) < 0 // after it, the pods may be another VM's
 	failed := r.node.failed && ctx.Err() == nil
 	r.node.failed = false
 	recorded := urgent && latest.Cordoned && latest.Retiring() && latest.State.Retirement.Kind.Immediate()

@@ -22,8 +22,8 @@ type Cache struct {
 	Unmanaged bool
 	Now       func() time.Time
 	Events    events.Recorder
-	// Changed is called when an answer may change the plan. It gets the node's name
-	// from Refresh, and "" from Lookup, whose caller has the answer already.
+	// Changed is called with "" when an answer may change the plan, and with a
+	// node's name when Refresh has an answer for its retirement.
 	Changed func(node string)
 
 	mu      sync.Mutex
@@ -113,13 +113,16 @@ func (c *Cache) Refresh(ctx context.Context, cloud string, nodes []*fleet.Node) 
 	answered := make(map[*fleet.Node]bool, len(nodes))
 	c.Cloud(cloud).LookupAll(ctx, nodes, func(n *fleet.Node, vm fleet.VM, err error) {
 		answered[n] = true
-		if _, err = c.record(n, vm, err, now, n.Name); fleet.IgnoreGone(err) != nil && !fleet.Permanent(err) {
+		if _, err = c.record(n, vm, err, now); fleet.IgnoreGone(err) != nil && !fleet.Permanent(err) {
 			failure = err
+		}
+		if n.Retiring() {
+			c.Changed(n.Name)
 		}
 	})
 	for _, n := range nodes {
 		if !answered[n] {
-			_, _ = c.record(n, fleet.VM{}, nil, now, n.Name)
+			_, _ = c.record(n, fleet.VM{}, nil, now)
 		}
 	}
 	c.Events.Retrying(ctx, nil, "look up VMs", failure)
@@ -133,16 +136,16 @@ func (c *Cache) Lookup(ctx context.Context, n *fleet.Node) (fleet.VM, error) {
 	if ctx.Err() != nil {
 		return fleet.VM{}, ctx.Err()
 	}
-	return c.record(n, vm, err, now, "")
+	return c.record(n, vm, err, now)
 }
 
-func (c *Cache) record(n *fleet.Node, vm fleet.VM, err error, asked time.Time, notify string) (fleet.VM, error) {
+func (c *Cache) record(n *fleet.Node, vm fleet.VM, err error, asked time.Time) (fleet.VM, error) {
 	denied := n.Scope.Managed && errors.Is(err, fleet.ErrDenied)
 	if denied {
 		vm, err = assume(n, asked), nil
 	}
 	if c.store(n, &entry{machine: machineOf(n), vm: vm, err: err, asked: asked}, denied) {
-		c.Changed(notify)
+		c.Changed("")
 	}
 	return vm, err
 }
