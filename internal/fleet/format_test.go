@@ -1,8 +1,8 @@
 package fleet
 
 import (
+	"encoding/json"
 	"errors"
-	"strings"
 	"testing"
 	"time"
 
@@ -18,7 +18,9 @@ func roundTrip[T State | Ledger | []Notice](t *testing.T, text string, want T, d
 	if diff := cmp.Diff(want, got); diff != "" || err != nil {
 		t.Errorf("read with error %v (-want +got):\n%s", err, diff)
 	}
-	if written, err := encode(want); written != strings.Join(strings.Fields(text), "") || err != nil {
+	written, err := encode(want)
+	var before, after any
+	if err = errors.Join(err, json.Unmarshal([]byte(text), &before), json.Unmarshal([]byte(written), &after)); err != nil || !cmp.Equal(before, after) {
 		t.Errorf("written with error %v as\n%s", err, written)
 	}
 }
@@ -39,10 +41,11 @@ func TestFormatOneStaysReadable(t *testing.T) {
 				ID: "7", Started: hour(1), Class: Spot, Terminates: hour(9), Group: "g", Protected: true,
 				Notices: []Notice{{ID: "m", Kind: ScheduledEvent, Source: SourceCompute}}, Assumed: true,
 			},
+			Owned:  Owned{Cordon: true, Exclusion: true},
 			BootID: "b", Plan: Plan{Kind: Expiry, Start: hour(2), For: hour(9), IgnoresCalendar: true},
 			Retirement: &Retirement{
 				Phase: Releasing, Kind: Expiry, Source: SourceAge, For: hour(9), Started: hour(3), Drained: hour(4), IgnoresCalendar: true,
-				OwnsCordon: true, OwnsExclusion: true, Blocked: []Block{{"a/b", "c"}}, RequestID: "r", Operation: "o", UnconfirmedSince: hour(5),
+				Blocked: []Block{{"a/b", "c"}}, RequestID: "r", Operation: "o", UnconfirmedSince: hour(5),
 			},
 			FailedAttempt: &FailedAttempt{Count: 2, Kind: Manual, At: hour(1), Why: "w", Request: "now", Uncordoned: true},
 			AckedRequest:  "now", EstafetteSeen: hour(6),
@@ -72,10 +75,33 @@ func TestFormatOneStaysReadable(t *testing.T) {
 		}, DecodeLedger, EncodeLedger)
 }
 
+// After a rollback, a release that reads only version 1 has to find its cordon.
+func TestStateIsWrittenInTheOldestVersionThatHoldsIt(t *testing.T) {
+	roundTrip(t, `{"v":1,"owner":"ops","retirement":{"phase":"releasing","kind":"EXPIRY","source":"age","started":"2026-03-02T03:00:00Z",
+		"failingSince":"2026-03-02T04:00:00Z","failure":"f","ownsCordon":true}}`,
+		State{
+			Owner: "ops", Owned: Owned{Cordon: true},
+			Retirement: &Retirement{Phase: Releasing, Kind: Expiry, Source: SourceAge, Started: hour(3), FailingSince: hour(4), Failure: "f"},
+		}, DecodeState, EncodeState)
+	roundTrip(t, `{"v":2,"owner":"ops","owned":{"cordon":true,"exclusion":true}}`,
+		State{Owner: "ops", Owned: Owned{Cordon: true, Exclusion: true}}, DecodeState, EncodeState)
+}
+
+func TestEachFormatHasItsOwnVersion(t *testing.T) {
+	_, notices := DecodeNotices(`{"v":2}`)
+	_, ledger := DecodeLedger(`{"v":2}`)
+	_, request := DecodeRequest(`{"v":2}`)
+	for name, err := range map[string]error{"notices": notices, "ledger": ledger, "request": request} {
+		if !errors.Is(err, ErrNewerFormat) {
+			t.Errorf("version 2 of the %s: got %v", name, err)
+		}
+	}
+}
+
 func TestDamagedStateIsRefusedAndLaterStateRecognised(t *testing.T) {
 	for text, newer := range map[string]bool{
 		"": false, "null": false, "{}": false, `{"v":1,"plan":3}`: false, `{"v":1,"retirement":{"phase":"dancing"}}`: false,
-		`{"v":2,"plan":3}`: true,
+		`{"v":3,"plan":3}`: true,
 	} {
 		if state, err := DecodeState(text); err == nil || !state.Empty() || errors.Is(err, ErrNewerFormat) != newer {
 			t.Errorf("%s: got %+v, %v", text, state, err)

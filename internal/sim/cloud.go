@@ -26,8 +26,8 @@ func (c *controller) vmOf(n *fleet.Node) (fleet.VM, error) {
 	}
 }
 
-func (c *controller) LookupAll(_ context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
-	failure := c.call(request{name: "list VMs", cloud: true}, func() error { return nil })
+func (c *controller) LookupAll(ctx context.Context, nodes []*fleet.Node, found func(*fleet.Node, fleet.VM, error)) {
+	failure := c.call(ctx, request{name: "list VMs", cloud: true}, nil)
 	for _, n := range nodes {
 		if vm, err := c.vmOf(n); failure == nil {
 			found(n, vm, err)
@@ -37,8 +37,8 @@ func (c *controller) LookupAll(_ context.Context, nodes []*fleet.Node, found fun
 	}
 }
 
-func (c *controller) Lookup(_ context.Context, n *fleet.Node) (fleet.VM, error) {
-	if err := c.call(request{name: "get VM", cloud: true}, func() error { return nil }); err != nil {
+func (c *controller) Lookup(ctx context.Context, n *fleet.Node) (fleet.VM, error) {
+	if err := c.call(ctx, request{name: "get VM", cloud: true}, nil); err != nil {
 		return fleet.VM{}, err
 	}
 	return c.vmOf(n)
@@ -47,12 +47,12 @@ func (c *controller) Lookup(_ context.Context, n *fleet.Node) (fleet.VM, error) 
 // Delete goes by name alone, the worst that a cloud could do, so that nothing
 // but the controller's own care protects a replacement. Only a role that cannot
 // look first has to rely on the id.
-func (c *controller) Delete(_ context.Context, n *fleet.Node, d fleet.Deletion) (string, error) {
+func (c *controller) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (string, error) {
 	if err := d.Confirm(); err != nil {
 		return "", err
 	}
 	id, requestID := d.InstanceID, d.RequestID
-	err := c.call(request{name: "delete VM", write: true, cloud: true}, func() error {
+	err := c.call(ctx, request{name: "delete VM", write: true, cloud: true}, func() error {
 		s := c.slots[n.Name]
 		switch {
 		case c.operations[requestID] != nil:
@@ -85,8 +85,8 @@ func (c *controller) Delete(_ context.Context, n *fleet.Node, d fleet.Deletion) 
 	return requestID, nil
 }
 
-func (c *controller) Poll(_ context.Context, _ *fleet.Node, name string) (bool, error) {
-	if err := c.call(request{name: "get operation", cloud: true}, func() error { return nil }); err != nil {
+func (c *controller) Poll(ctx context.Context, _ *fleet.Node, name string) (bool, error) {
+	if err := c.call(ctx, request{name: "get operation", cloud: true}, nil); err != nil {
 		return false, err
 	}
 	switch op := c.operations[name]; {
@@ -101,9 +101,29 @@ func (c *controller) Poll(_ context.Context, _ *fleet.Node, name string) (bool, 
 	}
 }
 
-func (c *controller) GroupSize(_ context.Context, group string) (int, error) {
-	if err := c.call(request{name: "get group", cloud: true}, func() error { return nil }); err != nil {
+func (c *controller) GroupSize(ctx context.Context, group string) (int, error) {
+	if err := c.call(ctx, request{name: "get group", cloud: true}, nil); err != nil {
 		return 0, err
 	}
 	return c.groups[group], nil
+}
+
+func (c *controller) Heartbeat(ctx context.Context, hook fleet.Hook) error {
+	return c.answerHook(ctx, hook, actHeartbeat)
+}
+
+func (c *controller) Complete(ctx context.Context, hook fleet.Hook) error {
+	return c.answerHook(ctx, hook, actCompleteHook)
+}
+
+func (c *controller) answerHook(ctx context.Context, hook fleet.Hook, what string) error {
+	return c.call(ctx, request{name: what, write: true, cloud: true}, func() error {
+		answer := c.lifecycleActions[hook.Key()]
+		if answer == nil {
+			return fleet.ErrGone
+		}
+		c.observe(act{what: what, slot: c.slots[hook.Node]})
+		answer(what)
+		return nil
+	})
 }

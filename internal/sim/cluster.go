@@ -59,9 +59,9 @@ func (c *controller) Node(name string) *fleet.Node {
 	return nil
 }
 
-func (c *controller) Refresh(_ context.Context, name string) (*fleet.Node, error) {
+func (c *controller) Refresh(ctx context.Context, name string) (*fleet.Node, error) {
 	s := c.slots[name]
-	err := c.call(request{name: "get Node"}, func() error {
+	err := c.call(ctx, request{name: "get Node"}, func() error {
 		if c.cache(name, s.node, s.version) {
 			c.killer.Changed(name)
 		}
@@ -77,9 +77,9 @@ func (c *controller) Refresh(_ context.Context, name string) (*fleet.Node, error
 }
 
 // writeNode replaces a Node with what change returns, on the API server's conditions.
-func (c *controller) writeNode(name string, n *fleet.Node, change func(*slot) *fleet.Node) error {
+func (c *controller) writeNode(ctx context.Context, name string, n *fleet.Node, change func(*slot) *fleet.Node) error {
 	s := c.slots[n.Name]
-	return c.call(request{name: name, write: true}, func() error {
+	return c.call(ctx, request{name: name, write: true}, func() error {
 		switch {
 		case s.node == nil:
 			c.cache(s.name, nil, s.version)
@@ -93,13 +93,13 @@ func (c *controller) writeNode(name string, n *fleet.Node, change func(*slot) *f
 	})
 }
 
-func (c *controller) Mark(_ context.Context, n *fleet.Node, want fleet.Marks) (*fleet.Node, error) {
+func (c *controller) Mark(ctx context.Context, n *fleet.Node, want fleet.Marks) (*fleet.Node, error) {
 	marked := *n
 	if c.faults.persist != nil {
 		want.State = c.faults.persist(want.State)
 	}
 	marked.Marks, marked.Damage = want, ""
-	err := c.writeNode("patch Node", n, func(s *slot) *fleet.Node {
+	err := c.writeNode(ctx, "patch Node", n, func(s *slot) *fleet.Node {
 		if want.Cordoned && !n.Cordoned {
 			c.observe(act{what: actCordon, slot: s, marks: want})
 		} else if n.Cordoned && !want.Cordoned {
@@ -117,12 +117,12 @@ func (c *controller) Mark(_ context.Context, n *fleet.Node, want fleet.Marks) (*
 	return &marked, nil
 }
 
-func (c *controller) DeleteNode(_ context.Context, n *fleet.Node) error {
-	return c.writeNode("delete Node", n, func(s *slot) *fleet.Node {
+func (c *controller) DeleteNode(ctx context.Context, n *fleet.Node) error {
+	return c.writeNode(ctx, "delete Node", n, func(s *slot) *fleet.Node {
 		c.observe(act{what: actDeleteNode, slot: s, marks: n.Marks})
-		if s.finalizer {
+		if s.finalizer != "" {
 			held := *n
-			held.Removing = true
+			held.Removing, held.Finalizers = true, []string{s.finalizer}
 			return &held
 		}
 		s.pods = nil
@@ -130,9 +130,10 @@ func (c *controller) DeleteNode(_ context.Context, n *fleet.Node) error {
 	})
 }
 
-func (c *controller) UpdateLedger(_ context.Context, change func(*fleet.Ledger)) error {
-	return c.call(request{name: "update ledger", write: true}, func() error {
+func (c *controller) UpdateLedger(ctx context.Context, change func(*fleet.Ledger)) error {
+	return c.call(ctx, request{name: "update ledger", write: true}, func() error {
 		ledger := c.World.ledger.Clone()
+		ledger.Removed = false
 		change(&ledger)
 		c.World.ledger = ledger
 		if c.deaf {

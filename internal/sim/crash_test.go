@@ -23,7 +23,7 @@ var plots = []plot{
 	}},
 	{name: "an expiry whose replacement takes over the Node", set: func(s *stage) {
 		s.AddPool(Pool{Name: "n", Size: 1, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Age: 23 * time.Hour, KeepsNodes: true})
-		s.faults.downtime = 4 * time.Minute
+		s.downtime = 4 * time.Minute
 	}},
 	{name: "an expiry whose first deletion fails", set: func(s *stage) {
 		s.pool(1, 23*time.Hour)
@@ -36,12 +36,16 @@ var plots = []plot{
 	{name: "an expiry that a crash carries past its window", hours: "00:00-00:10, 01:00-01:30", set: func(s *stage) {
 		s.Settings.Default.MaxAge = 2 * day
 		s.AddPool(Pool{Name: "n", Size: 1, Zones: []string{"a"}, Class: fleet.Spot, Scope: managed, Age: 2 * day})
-		s.faults.downtime = 20 * time.Minute
+		s.downtime = 20 * time.Minute
+	}},
+	{name: "an expiry whose state someone removes during the drain", set: func(s *stage) {
+		s.pool(1, 23*time.Hour)
+		s.in(50*time.Minute+20*time.Second, func() { s.removeState(s.slots["n-1"]) })
 	}},
 	{name: "a repair", set: func(s *stage) {
 		s.Settings.Default.Repair.Enabled = true
 		s.pool(2, time.Hour)
-		s.KillKubelet("n-1")
+		s.killKubelet("n-1")
 	}},
 }
 
@@ -70,9 +74,9 @@ func TestNoFaultAtAnyRequestLosesTheJob(t *testing.T) {
 
 func (p plot) play(t *testing.T, nth int, f fault) (requests []request) {
 	s := newStage(t, defaults(t, p.hours, ""), 1)
-	s.faults.downtime, s.faults.lag = 15*time.Second, time.Second
+	s.downtime, s.faults.lag = 15*time.Second, time.Second
 	p.set(s)
-	s.faults.choose = func(r request) fault {
+	s.chooseFault = func(r request) fault {
 		if requests = append(requests, r); len(requests)-1 == nth {
 			return f
 		}

@@ -172,7 +172,7 @@ func TestAPersonCanStopAVoluntaryDrain(t *testing.T) {
 func TestAnOutageOfOursDoesNotCostPodsTheirGrace(t *testing.T) {
 	s, slot := lone(t, "", 12*time.Hour)
 	s.Settings.Default.MaxAge, s.Settings.Default.OnDrainTimeout = 12*time.Hour, plan.Force
-	s.Settings.Default.LoadBalancerDelay, s.faults.downtime = 10*time.Second, 20*time.Minute
+	s.Settings.Default.LoadBalancerDelay, s.downtime = 10*time.Second, 20*time.Minute
 	s.place(slot, fleet.Pod{Name: "db", Grace: time.Minute}, time.Second)
 	s.runTo(5 * time.Second)
 	s.crash()
@@ -188,7 +188,7 @@ func TestARepairWaitsForNothingThatOnlyTheKubeletCanDo(t *testing.T) {
 	s.pool(3, time.Hour)
 	slot := s.slots["n-1"]
 	slot.pods, slot.attachedUntil = nil, monday.Add(day)
-	s.KillKubelet("n-1")
+	s.killKubelet("n-1")
 	s.terminate(slot, s.place(slot, fleet.Pod{Name: "db-0", Grace: 7 * day}, day), 7*day)
 	s.runTo(time.Hour)
 	end := silenceTime + 30*time.Minute

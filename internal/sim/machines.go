@@ -46,7 +46,7 @@ type slot struct {
 	// vacant keeps the group from filling the slot again.
 	vacant bool
 	// finalizer keeps the Node from going when it is deleted.
-	finalizer bool
+	finalizer string
 }
 
 type machine struct {

@@ -73,8 +73,8 @@ func (w *World) terminate(s *slot, p *pod, grace time.Duration) {
 	w.podsChanged(s)
 }
 
-func (c *controller) ListPods(_ context.Context, node string) (pods []fleet.Pod, err error) {
-	err = c.call(request{name: "list pods"}, func() error { return nil })
+func (c *controller) ListPods(ctx context.Context, node string) (pods []fleet.Pod, err error) {
+	err = c.call(ctx, request{name: "list pods"}, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -101,8 +101,8 @@ func (c *controller) WatchPods(ctx context.Context, node string) ([]fleet.Pod, e
 func (c *controller) UnwatchPods(node string) { delete(c.watched, node) }
 
 // withPod makes a request of the pod with this UID, which begins with its node's name.
-func (c *controller) withPod(name string, target fleet.Pod, do func(*slot, *pod) error) error {
-	return c.call(request{name: name, write: true}, func() error {
+func (c *controller) withPod(ctx context.Context, name string, target fleet.Pod, do func(*slot, *pod) error) error {
+	return c.call(ctx, request{name: name, write: true}, func() error {
 		node, _, _ := strings.Cut(target.UID, "/")
 		if s := c.slots[node]; s.node != nil {
 			if i := slices.IndexFunc(s.pods, func(p *pod) bool { return p.UID == target.UID }); i >= 0 {
@@ -113,8 +113,8 @@ func (c *controller) withPod(name string, target fleet.Pod, do func(*slot, *pod)
 	})
 }
 
-func (c *controller) Evict(_ context.Context, target fleet.Pod, grace time.Duration) error {
-	return c.withPod("evict pod", target, func(s *slot, p *pod) error {
+func (c *controller) Evict(ctx context.Context, target fleet.Pod, grace time.Duration) error {
+	return c.withPod(ctx, "evict pod", target, func(s *slot, p *pod) error {
 		if grace == 0 {
 			grace = p.Grace
 		}
@@ -127,26 +127,26 @@ func (c *controller) Evict(_ context.Context, target fleet.Pod, grace time.Durat
 	})
 }
 
-func (c *controller) DeletePod(_ context.Context, target fleet.Pod, grace time.Duration) error {
-	return c.withPod("delete pod", target, func(s *slot, p *pod) error {
+func (c *controller) DeletePod(ctx context.Context, target fleet.Pod, grace time.Duration) error {
+	return c.withPod(ctx, "delete pod", target, func(s *slot, p *pod) error {
 		c.observe(act{what: actDeletePod, slot: s, marks: s.node.Marks, pod: p, grace: grace})
 		c.terminate(s, p, grace)
 		return nil
 	})
 }
 
-func (c *controller) Unevictable(_ context.Context, node string) (blocks []fleet.Block, err error) {
+func (c *controller) Unevictable(ctx context.Context, node string) (blocks []fleet.Block, err error) {
 	for _, p := range c.slots[node].pods {
 		if p.budget != "" && p.guardedUntil.IsZero() && !p.Terminating() {
 			blocks = append(blocks, fleet.Block{Pod: p.Key(), By: "disruption budget " + p.budget})
 		}
 	}
-	return blocks, c.call(request{name: "list budgets"}, func() error { return nil })
+	return blocks, c.call(ctx, request{name: "list budgets"}, nil)
 }
 
-func (c *controller) Attached(_ context.Context, node string) (volumes []string, err error) {
+func (c *controller) Attached(ctx context.Context, node string) (volumes []string, err error) {
 	if c.now.Before(c.slots[node].attachedUntil) {
 		volumes = []string{"disk"}
 	}
-	return volumes, c.call(request{name: "list attachments"}, func() error { return nil })
+	return volumes, c.call(ctx, request{name: "list attachments"}, nil)
 }

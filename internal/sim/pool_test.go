@@ -12,7 +12,7 @@ import (
 func TestTheFirstLateReplacementHaltsThePool(t *testing.T) {
 	for _, size := range []int{3, 300} {
 		s := newStage(t, defaults(t, "", ""), 1)
-		s.faults.witness = nil // judging is quadratic, and the count below is the promise
+		s.faults.observe = nil // judging is quadratic, and the count below is the promise
 		s.pool(size, 0)
 		for _, slot := range s.slots {
 			slot.vacant = true
@@ -40,7 +40,7 @@ func TestAHaltEndsWithAResumeOrASmallerGroup(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newStage(t, defaults(t, "", ""), 1)
-			s.faults.witness = nil // the judge knows no excuse for a missing node
+			s.faults.observe = nil // the judge knows no excuse for a missing node
 			s.pool(3, 21*time.Hour)
 			s.slots["n-1"].vacant = true
 			s.runTo(150 * time.Minute)
@@ -71,7 +71,7 @@ func TestANodeThatVanishesMidDrainFreesItsBudget(t *testing.T) {
 
 func TestAClosedWindowStopsADeletionThatKeepsFailing(t *testing.T) {
 	s, slot := lone(t, "00:00-00:06", 12*time.Hour)
-	s.faults.choose = func(r request) fault {
+	s.chooseFault = func(r request) fault {
 		if r.name == "delete VM" {
 			if !s.now.Before(monday.Add(6 * time.Minute)) {
 				t.Errorf("a deletion was sent at %s", s.now)
@@ -130,7 +130,7 @@ func TestRepairStopsWhenReplacementsDoNotCome(t *testing.T) {
 	s.Settings.Default.Repair = plan.RepairPolicy{Enabled: true, After: time.Minute, MaxUnhealthy: plan.Share{Value: 2}}
 	for i, name := range s.pool(10, 0) {
 		s.slots[name].vacant = true
-		s.in(time.Duration(i)*time.Hour, func() { s.KillKubelet(name) })
+		s.in(time.Duration(i)*time.Hour, func() { s.killKubelet(name) })
 	}
 	s.runTo(12 * time.Hour)
 	if got := s.Report().Recycled; got != 2 || len(s.said(fleet.ReasonRepairBlocked)) != 1 {

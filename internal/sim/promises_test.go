@@ -36,6 +36,12 @@ type excuses struct {
 // judge returns the promise that an act would break, if any.
 func (s *stage) judge(a act) string {
 	slot, vm, n := a.slot, a.slot.vm, a.slot.node
+	switch {
+	case a.what == actHeartbeat:
+		return ""
+	case a.what == actCompleteHook:
+		return s.judgeHook(slot)
+	}
 	policy := s.Settings.For(&fleet.Node{Scope: slot.pool.Scope})
 	ours := vm != nil && n != nil && vm.ID == n.InstanceID
 	// A node whose VM has gone is only being cleared up after.
@@ -100,6 +106,20 @@ func (s *stage) judge(a act) string {
 		}
 		if ours && vm.Running {
 			return "a Node is deleted only after its VM"
+		}
+	}
+	return ""
+}
+
+// judgeHook allows CONTINUE only once every pod that was there at the cordon has
+// been told to stop. Faults can make a forcing drain end without that.
+func (s *stage) judgeHook(slot *slot) string {
+	if s.chooseFault != nil || slot.node == nil || !slot.node.Retiring() {
+		return ""
+	}
+	for _, p := range slot.pods {
+		if !p.StaysOnNode && !p.Terminating() && !p.Created.After(slot.node.State.Retirement.Started) {
+			return "a hook is completed only after the drain"
 		}
 	}
 	return ""
@@ -215,7 +235,7 @@ func play(t *testing.T, seed uint64) {
 	s.runTo(storm)
 
 	// Once the weather clears, whatever was begun is finished.
-	s.faults.choose, s.faults.failDeletions = nil, 0
+	s.chooseFault, s.faults.failDeletions = nil, 0
 	s.runTo(storm + 3*time.Hour)
 	s.checkNothingIsLeftHanging()
 	if calm {
@@ -226,9 +246,9 @@ func play(t *testing.T, seed uint64) {
 // brew arranges a run of misfortunes.
 func (s *stage) brew(r *rand.Rand, names []string, length time.Duration) {
 	s.faults.lag = pick(r, 0, time.Second, 20*time.Second)
-	s.faults.downtime = pick(r, 0, 15*time.Second, 20*time.Minute)
+	s.downtime = pick(r, 0, 15*time.Second, 20*time.Minute)
 	odds := pick(r, 8, 40, 1000)
-	s.faults.choose = func(req request) fault {
+	s.chooseFault = func(req request) fault {
 		if r.IntN(odds) > 0 {
 			return noFault
 		}
@@ -238,8 +258,8 @@ func (s *stage) brew(r *rand.Rand, names []string, length time.Duration) {
 		return pick(r, failure, timeout)
 	}
 	// Misfortunes that strike at random seldom hit a retirement, so some lie in wait.
-	ambushes, witness := r.IntN(12), s.faults.witness
-	s.faults.witness = func(a act) {
+	ambushes, witness := r.IntN(12), s.faults.observe
+	s.faults.observe = func(a act) {
 		witness(a)
 		if ambushes > 0 && s.now.Before(monday.Add(length-time.Hour)) && r.IntN(4) == 0 {
 			ambushes--
@@ -261,7 +281,7 @@ func (s *stage) strike(r *rand.Rand, slot *slot) {
 	if n.Ready && !n.Cordoned {
 		s.unwell[slot.name] = s.now
 	}
-	blow := r.IntN(14)
+	blow := r.IntN(17)
 	s.Record(fleet.Event{Time: s.now, Node: n, Message: "(misfortune " + strconv.Itoa(blow) + ")"})
 	switch blow {
 	case 0:
@@ -277,7 +297,7 @@ func (s *stage) strike(r *rand.Rand, slot *slot) {
 		s.addPod(slot, spec).exit = minutes(20)
 	case 4:
 		s.unwell[slot.name] = s.now
-		s.KillKubelet(slot.name)
+		s.killKubelet(slot.name)
 	case 5:
 		s.outage(minutes(30))
 	case 6:
@@ -310,6 +330,17 @@ func (s *stage) strike(r *rand.Rand, slot *slot) {
 		slot.attachedUntil = s.now.Add(minutes(3))
 	case 13:
 		s.edit(slot, func(*fleet.Node) {}) // a heartbeat
+	case 14:
+		s.urgent[vm.ID] = true
+		s.terminateWithHook(slot)
+	case 15:
+		// With a cordon, only a controller that has seen the state knows how far it had come.
+		if !n.Cordoned && !s.faults.deleteOnly {
+			s.removeState(slot)
+		}
+	case 16:
+		s.faults.findings = []fleet.Finding{{Verdict: fleet.Failure, Subject: "rbac: delete nodes", Stops: fleet.ReleaseWork}}
+		s.in(minutes(30), func() { s.faults.findings = nil })
 	}
 }
 
@@ -324,6 +355,9 @@ func (s *stage) checkNothingIsLeftHanging() {
 		case !n.Retiring() && (n.Excluded || n.Cordoned && !s.theirs[n.UID]):
 			s.t.Fatalf("%s is left with our marks\n%s", name, s.tail(name))
 		}
+	}
+	if len(s.ledger.Hooks) > 0 {
+		s.t.Fatalf("lifecycle actions are still owed: %+v\n%s", s.ledger.Hooks, s.tail(""))
 	}
 	for _, r := range s.ledger.Replacements {
 		slot := s.slots[r.Node]

@@ -9,7 +9,7 @@ import (
 
 func TestANodeThatAFinalizerHoldsIsDeletedOnceAndNotCalledGone(t *testing.T) {
 	s, slot := lone(t, "", due)
-	slot.finalizer, slot.vacant = true, true
+	slot.finalizer, slot.vacant = "example.com/backup", true
 	s.runTo(5 * time.Minute)
 	if deletions, told := len(s.did(actDeleteNode)), len(s.said(fleet.ReasonNodeDeleted)); deletions != 1 || told != 0 {
 		t.Fatalf("deleted %d times, and told so %d times", deletions, told)
@@ -23,7 +23,7 @@ func TestANodeThatAFinalizerHoldsIsDeletedOnceAndNotCalledGone(t *testing.T) {
 
 func TestALookupThatIsRefusedSaysNothingOfADeletion(t *testing.T) {
 	s, slot := lone(t, "", due)
-	s.faults.choose = func(r request) fault {
+	s.chooseFault = func(r request) fault {
 		if r.name != "delete VM" {
 			return noFault
 		}
@@ -39,7 +39,7 @@ func TestALookupThatIsRefusedSaysNothingOfADeletion(t *testing.T) {
 
 func TestASecondSendingKeepsTheRecordOfTheFirst(t *testing.T) {
 	s, _ := lone(t, "", due)
-	s.faults.choose = func(r request) fault {
+	s.chooseFault = func(r request) fault {
 		if r.name == "delete VM" && s.now.Before(monday.Add(time.Minute)) {
 			return timeout
 		}
@@ -77,8 +77,8 @@ func TestANodeAheadOfMaintenanceStaysDrainedWhileItsDeletionFails(t *testing.T) 
 func TestAReplacementIsSparedBeforeItsNodeShowsAnySignOfIt(t *testing.T) {
 	s, slot := lone(t, "", due)
 	s.edit(slot, func(n *fleet.Node) { n.InstanceID = "" })
-	s.faults.witness = nil // the judge goes by the Node's instance id
-	s.faults.choose = func(r request) fault {
+	s.faults.observe = nil // the judge goes by the Node's instance id
+	s.chooseFault = func(r request) fault {
 		if r.name == "list attachments" {
 			s.startVM(slot, s.now)
 		}

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"node-recycler/internal/controller/gate"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
 	"node-recycler/killer"
@@ -40,9 +41,11 @@ type World struct {
 	slots      map[string]*slot
 	groups     map[string]int // target sizes
 	operations map[string]*operation
-	ledger     fleet.Ledger
-	lives      []*Life
-	outside    int
+	// lifecycleActions take the answers to the open hooks, by fleet.Hook.Key.
+	lifecycleActions map[string]func(answer string)
+	ledger           fleet.Ledger
+	lives            []*Life
+	outside          int
 
 	controller *controller
 	faults     faults
@@ -109,7 +112,7 @@ func (w *World) RunUntil(ctx context.Context, end time.Time) error {
 func (w *World) stepController(ctx context.Context) time.Time {
 	if w.controller == nil {
 		// A new controller has to list the cluster before it can act.
-		if ready := later(w.faults.downUntil, w.faults.outageUntil); w.now.Before(ready) {
+		if ready := fleet.Latest(w.faults.downUntil, w.faults.outageUntil); w.now.Before(ready) {
 			return ready
 		}
 		w.controller = w.newController()
@@ -121,15 +124,23 @@ func (w *World) stepController(ctx context.Context) time.Time {
 	return w.now
 }
 
+// deadlineKey holds a context's deadline in virtual time.
+type deadlineKey struct{}
+
 func (w *World) newController() *controller {
 	c := &controller{World: w, ledger: w.ledger, watched: map[string]bool{}, versions: map[string]int{}}
 	for _, s := range w.slots {
 		c.cache(s.name, s.node, s.version)
 	}
+	check := func(context.Context) []fleet.Finding { return w.faults.findings }
+	permissions := gate.New(gate.Options{Access: check, Now: w.Now, Report: func([]fleet.Finding) {}})
 	c.killer = killer.New(killer.Options{
 		Settings: w.Settings, Interval: w.Interval, Sequential: true,
-		Cluster: c, Clouds: map[string]fleet.Cloud{"gce": c}, Clock: w,
-		Preflight:    func(context.Context, *fleet.Node, bool) error { return nil },
+		Cluster: c, Clouds: map[string]fleet.Cloud{"gce": c}, Hooks: c, Clock: w,
+		Preflight: permissions.Preflight,
+		WithTimeout: func(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+			return context.WithValue(ctx, deadlineKey{}, w.now.Add(d)), func() {}
+		},
 		NewRequestID: func() string { return w.newID("request") },
 		Record: func(e fleet.Event) {
 			if !c.dead {
@@ -145,10 +156,10 @@ func (w *World) advance(t time.Time) {
 	for len(w.agenda) > 0 && !w.agenda[0].at.After(t) {
 		a := w.agenda[0]
 		heap.Pop(&w.agenda)
-		w.now = later(w.now, a.at)
+		w.now = fleet.Latest(w.now, a.at)
 		a.happen()
 	}
-	w.now = later(w.now, t)
+	w.now = fleet.Latest(w.now, t)
 }
 
 func (w *World) newID(prefix string) string {
@@ -158,13 +169,6 @@ func (w *World) newID(prefix string) string {
 
 func (w *World) between(least, most time.Duration) time.Duration {
 	return least + time.Duration(w.rand.Int64N(int64((most-least)/time.Second)+1))*time.Second
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }
 
 type appointment struct {

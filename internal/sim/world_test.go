@@ -30,6 +30,7 @@ func defaults(t testing.TB, whitelist, blacklist string) *plan.Settings {
 		t.Fatal(err)
 	}
 	return &plan.Settings{
+		Installation: "ops",
 		Default: plan.Policy{
 			Calendar: calendar, MinAge: 10 * time.Minute, SafetyMargin: 5 * time.Minute, MinGap: 30 * time.Minute,
 			MaxUnavailable: plan.Share{Value: 10, Percent: true}, ReplacementTimeout: 15 * time.Minute,
@@ -37,7 +38,7 @@ func defaults(t testing.TB, whitelist, blacklist string) *plan.Settings {
 			ExcludeFromLoadBalancers: true, VolumeDetachTimeout: time.Minute,
 			Repair: plan.RepairPolicy{After: 30 * time.Minute, MaxUnhealthy: plan.Share{Value: 20, Percent: true}},
 		},
-		Notices: plan.NoticePolicy{Spot: true, Scheduled: true, Lifecycle: true},
+		Notices: plan.NoticePolicy{Spot: true, Scheduled: true, Lifecycle: true, HeartbeatInterval: time.Minute},
 	}
 }
 
@@ -48,6 +49,10 @@ type stage struct {
 	events []fleet.Event
 	acts   []timedAct
 	writes int
+	// chooseFault, if set, picks the fault for each request.
+	chooseFault func(request) fault
+	// downtime is how long a crashed controller takes to be replaced.
+	downtime time.Duration
 	// What the world has done to excuse the controller: see promises_test.go.
 	excuses
 }
@@ -67,6 +72,7 @@ func newStage(t testing.TB, settings *plan.Settings, seed uint64) *stage {
 			s.events = append(s.events, e)
 		}
 	}})
+	s.faults.intercept = s.send
 	s.faults.persist = func(state fleet.State) fleet.State {
 		if s.writes++; s.writes > maxWrites {
 			t.Fatalf("%s: so many writes are a loop: %+v %+v %+v\n%s", s.now, state.Plan, state.Retirement, state.FailedAttempt, s.tail(""))
@@ -80,7 +86,7 @@ func newStage(t testing.TB, settings *plan.Settings, seed uint64) *stage {
 		}
 		return state
 	}
-	s.faults.witness = func(a act) {
+	s.faults.observe = func(a act) {
 		timed := timedAct{at: s.now.Sub(monday), what: a.what, node: a.slot.name, grace: a.grace}
 		if a.pod != nil {
 			timed.pod = a.pod.Name
@@ -130,17 +136,4 @@ func (s *stage) story(node string) (lines []string) {
 		}
 	}
 	return lines
-}
-
-// steer is an operator's pause or resume.
-func (w *World) steer(steering fleet.Steering) {
-	steering.ID = w.newID("steering")
-	w.ledger.Steering = steering
-	w.publishLedger()
-}
-
-// outage makes the API server unreachable for a while.
-func (w *World) outage(d time.Duration) {
-	w.faults.outageUntil = later(w.faults.outageUntil, w.now.Add(d))
-	w.publishLedger()
 }

@@ -3,58 +3,7 @@ package sim
 import (
 	"slices"
 	"time"
-
-	"node-recycler/internal/fleet"
 )
-
-// What can be made to happen to a world, besides its own course.
-
-// Preempt has the cloud give notice, as an agent would report it, and then take the VM.
-func (w *World) Preempt(name string) {
-	s := w.slots[name]
-	vm := s.vm
-	if vm == nil || s.node == nil {
-		return
-	}
-	deadline := w.now.Add(warningTime)
-	w.edit(s, func(n *fleet.Node) {
-		n.Notices = []fleet.Notice{{
-			ID: "preemption", Kind: fleet.SpotITN, Source: fleet.SourceGCEMetadata,
-			Deadline: deadline, Ends: deadline.Add(10 * time.Minute), Seen: w.now, Instance: vm.ID, BootID: n.BootID,
-		}}
-	})
-	w.At(deadline, func() { w.reclaim(s, vm, Preempted) })
-}
-
-// ScheduleMaintenance has Compute announce an hour's maintenance of a VM's
-// host, or with the zero time call it off.
-func (w *World) ScheduleMaintenance(name string, start time.Time) {
-	if vm := w.slots[name].vm; vm != nil {
-		vm.Notices = nil
-		if !start.IsZero() {
-			vm.Notices = []fleet.Notice{{
-				ID: "maintenance", Kind: fleet.ScheduledEvent, Source: fleet.SourceCompute, Deadline: start, Ends: start.Add(time.Hour),
-			}}
-		}
-	}
-}
-
-// AddGuardedPod puts a pod on a node that a disruption budget holds until a time.
-func (w *World) AddGuardedPod(name, podName, budget string, until time.Time) {
-	if s := w.slots[name]; s.node != nil {
-		p := w.addPod(s, fleet.Pod{Name: podName, Grace: 30 * time.Second})
-		p.budget, p.guardedUntil = budget, until
-	}
-}
-
-// KillKubelet leaves a node's VM running, but silent.
-func (w *World) KillKubelet(name string) {
-	if s := w.slots[name]; s.vm != nil {
-		id := s.vm.ID
-		s.vm.silent = true
-		w.in(silenceTime, func() { w.markSilent(s, id) })
-	}
-}
 
 // Fate is how a VM's life ended.
 type Fate string

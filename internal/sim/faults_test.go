@@ -1,0 +1,149 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// callTimeout is how long a request that gets no answer takes to fail.
+const callTimeout = 10 * time.Second
+
+var errInjected = errors.New("the request failed")
+
+// fault is a way in which one request goes wrong.
+type fault int
+
+const (
+	noFault fault = iota
+	failure
+	timeout
+	lostReply
+	crashBefore
+	crashAfter
+)
+
+// send makes one of the controller's requests, with the fault that the test chooses.
+func (s *stage) send(ctx context.Context, c *controller, r request, send func() error) error {
+	f := noFault
+	switch {
+	case c.dead, ctx.Err() != nil, !r.cloud && s.now.Before(s.faults.outageUntil):
+		return errInjected
+	case s.chooseFault != nil:
+		f = s.chooseFault(r)
+	}
+	switch f {
+	case noFault:
+		return send()
+	case timeout:
+		s.hang(ctx)
+	case lostReply, crashAfter:
+		c.deaf = true
+		_ = send()
+		c.deaf = false
+	}
+	if f == crashBefore || f == crashAfter {
+		s.crash()
+	}
+	return errInjected
+}
+
+// hang lets time pass until a request times out or is cancelled.
+func (s *stage) hang(ctx context.Context) {
+	deadline, _ := ctx.Value(deadlineKey{}).(time.Time)
+	deadline = fleet.Earliest(deadline, s.now.Add(callTimeout))
+	for ctx.Err() == nil && len(s.agenda) > 0 && s.agenda[0].at.Before(deadline) {
+		s.advance(s.agenda[0].at)
+	}
+	if ctx.Err() == nil {
+		s.advance(deadline)
+	}
+}
+
+// failRequests gives every request of one name a fault.
+func (s *stage) failRequests(name string, f fault) {
+	s.chooseFault = func(r request) fault {
+		if r.name == name {
+			return f
+		}
+		return noFault
+	}
+}
+
+// crash kills the controller, with everything that it holds in memory.
+func (s *stage) crash() {
+	if s.controller != nil {
+		s.controller.dead, s.controller = true, nil
+		s.faults.downUntil = s.now.Add(s.downtime)
+	}
+}
+
+// outage makes the API server unreachable for a while.
+func (w *World) outage(d time.Duration) {
+	w.faults.outageUntil = fleet.Latest(w.faults.outageUntil, w.now.Add(d))
+	w.publishLedger()
+}
+
+// steer is an operator's pause or resume.
+func (w *World) steer(steering fleet.Steering) {
+	steering.ID = w.newID("steering")
+	w.ledger.Steering = steering
+	w.publishLedger()
+}
+
+// killKubelet leaves a node's VM running without a kubelet.
+func (w *World) killKubelet(name string) {
+	if s := w.slots[name]; s.vm != nil {
+		id := s.vm.ID
+		s.vm.silent = true
+		w.in(silenceTime, func() { w.markSilent(s, id) })
+	}
+}
+
+// removeState is another tool removing our annotation. Like the real reader, it
+// still shows which marks are ours, which the Node's managed fields record.
+func (w *World) removeState(s *slot) {
+	w.edit(s, func(n *fleet.Node) {
+		n.State = fleet.State{Owned: fleet.Owned{Cordon: n.Cordoned && n.State.Owned.Cordon, Exclusion: n.State.Owned.Exclusion}}
+	})
+}
+
+// hookTimeout is how long a lifecycle action lasts after its last heartbeat.
+const hookTimeout = 5 * time.Minute
+
+// terminateWithHook has the group terminate a VM, once its lifecycle hook is
+// completed or has timed out. It stores what the queue reader would.
+func (w *World) terminateWithHook(s *slot) {
+	vm, expires := s.vm, w.now.Add(hookTimeout)
+	hook := fleet.Hook{Instance: vm.ID, Node: s.name, Name: "drain", Token: w.newID("token"), Seen: w.now}
+	end := func() {
+		delete(w.lifecycleActions, hook.Key())
+		w.reclaim(s, vm, Preempted)
+	}
+	expire := func() {
+		if !w.now.Before(expires) {
+			end()
+		}
+	}
+	if w.lifecycleActions == nil {
+		w.lifecycleActions = map[string]func(string){}
+	}
+	w.lifecycleActions[hook.Key()] = func(answer string) {
+		if answer == actCompleteHook {
+			end()
+		}
+		expires = w.now.Add(hookTimeout)
+		w.At(expires, expire)
+	}
+	w.At(expires, expire)
+	w.edit(s, func(n *fleet.Node) {
+		n.Notices = []fleet.Notice{{
+			ID: "hook", Kind: fleet.ASGLifecycle, Source: fleet.SourceSQS, Ends: w.now.Add(time.Hour), Seen: w.now, Instance: vm.ID, BootID: n.BootID,
+		}}
+	})
+	w.ledger = w.ledger.Clone()
+	w.ledger.Hooks = append(w.ledger.Hooks, hook)
+	w.publishLedger()
+}

@@ -1,0 +1,92 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+func TestAPodThatIsBoundJustAfterTheCordonIsEvicted(t *testing.T) {
+	for last, start := range map[string]func(*stage, *slot){
+		actDeleteVM: func(s *stage, slot *slot) {
+			s.edit(slot, func(n *fleet.Node) { n.Request = fleet.Request{ID: "now", Now: true} })
+		},
+		actCompleteHook: func(s *stage, slot *slot) { s.terminateWithHook(slot) },
+	} {
+		s, slot := lone(t, "", time.Hour)
+		s.urgent = map[string]bool{slot.vm.ID: true}
+		start(s, slot)
+		s.in(150*time.Millisecond, func() { s.place(slot, fleet.Pod{Name: "late", Grace: time.Minute}, 10*time.Second) })
+		s.runTo(time.Minute)
+		s.want([]string{actEvict, last}, timedAct{what: actEvict, pod: "late", grace: time.Minute}, timedAct{at: 10 * time.Second, what: last})
+	}
+}
+
+func TestAnUncordonDuringASlowRequestStopsTheDeletion(t *testing.T) {
+	for _, slow := range []string{"get VM", "get group", "update ledger"} {
+		s, slot := lone(t, "", due)
+		s.faults.lag = time.Minute // the watch does not show it in time
+		s.chooseFault = func(r request) fault {
+			if r.name == slow && slot.node.Phase() == fleet.Releasing && slot.node.Cordoned {
+				s.edit(slot, func(n *fleet.Node) { n.Cordoned = false })
+				s.advance(s.now.Add(4 * time.Second))
+			}
+			return noFault
+		}
+		s.runTo(5 * time.Minute)
+		s.want(nodeActs, timedAct{what: actCordon})
+		if ended := s.said(fleet.ReasonEnded); len(ended) != 1 || ended[0].Result != fleet.Cancelled || len(s.ledger.Replacements) > 0 {
+			t.Errorf("slow %q: the ledger is %+v\n%s", slow, s.ledger, s.tail(""))
+		}
+	}
+}
+
+func TestAnUncordonDuringOneEvictionStopsTheOthers(t *testing.T) {
+	s, slot := lone(t, "", due)
+	s.place(slot, fleet.Pod{Name: "first", Grace: time.Minute}, time.Second)
+	s.place(slot, fleet.Pod{Name: "second", Grace: time.Minute}, time.Second)
+	s.chooseFault = func(r request) fault {
+		if r.name == "evict pod" && slot.node.Cordoned {
+			s.edit(slot, func(n *fleet.Node) { n.Cordoned = false })
+			s.advance(s.now.Add(time.Second))
+		}
+		return noFault
+	}
+	s.runTo(time.Minute)
+	s.want(podActs, timedAct{at: time.Second, what: actEvict, pod: "first", grace: time.Minute})
+}
+
+func TestAVMThatRestartsUnderItsIDDoesNotInheritTheRetirement(t *testing.T) {
+	for name, before := range map[string]string{"during the drain": "evict pod", "just before the deletion": "list attachments"} {
+		t.Run(name, func(t *testing.T) {
+			s, slot := lone(t, "", due)
+			s.Interval = time.Second
+			s.place(slot, fleet.Pod{Name: "web", Grace: time.Minute}, 10*time.Second)
+			s.chooseFault = func(r request) fault {
+				if r.name == before {
+					// The cloud shows the new start before the Node shows the new boot.
+					s.advance(s.now.Add(2 * time.Second))
+					slot.vm.Started = s.now.Truncate(time.Second)
+				}
+				return noFault
+			}
+			s.runTo(5 * time.Minute)
+			if n := slot.node; len(s.did(actDeleteVM)) > 0 || n.Cordoned || n.State.Plan.Start.Before(monday.Add(23*time.Hour)) {
+				t.Errorf("the node should be schedulable, with a plan for tomorrow:\n%s", s.tail(""))
+			}
+		})
+	}
+}
+
+func TestChangesOfLeaderDoNotPutOffGivingUpADeletion(t *testing.T) {
+	s, slot := lone(t, "", 12*time.Hour)
+	s.Settings.Default.MaxAge, s.faults.failDeletions = 12*time.Hour, 1000
+	for i := range time.Duration(12) {
+		s.in(i*5*time.Minute, s.crash)
+	}
+	s.runTo(35 * time.Minute)
+	if ended := s.said(fleet.ReasonEnded); slot.node.Cordoned || len(ended) != 1 || ended[0].Result != fleet.Failed {
+		t.Errorf("the node should be uncordoned after 30 minutes:\n%s", s.tail(""))
+	}
+}
