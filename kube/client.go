@@ -6,32 +6,24 @@ package kube
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/sirupsen/logrus"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
-	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
-	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
 	storageclient "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"node-recycler/internal/fleet"
 )
 
 // Name is the name of the controller's ConfigMap and of its Lease.
 const Name = "node-recycler"
-
-const podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 
 // Options say how to reach the cluster. Each may be left out.
 type Options struct {
@@ -55,15 +47,12 @@ type Options struct {
 
 // Client talks to one API server. It is safe for concurrent use.
 type Client struct {
-	core          coreclient.CoreV1Interface
-	policy        policyclient.PolicyV1Interface
-	storage       storageclient.StorageV1Interface
-	apps          appsclient.AppsV1Interface
-	coordination  coordinationclient.CoordinationV1Interface
-	authorization authorizationclient.AuthorizationV1Interface
+	core         coreclient.CoreV1Interface
+	policy       policyclient.PolicyV1Interface
+	storage      storageclient.StorageV1Interface
+	coordination coordinationclient.CoordinationV1Interface
 
 	config       *rest.Config
-	host         string
 	namespace    string
 	podName      string
 	podNamespace string
@@ -99,9 +88,9 @@ func Connect(o Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.host, c.namespace = config.Host, cmp.Or(o.Namespace, c.podNamespace, home, "default")
-	if err := checkNamespace(c.namespace); err != nil {
-		return nil, err
+	c.namespace = cmp.Or(o.Namespace, c.podNamespace, home, "default")
+	if len(validation.IsDNS1123Label(c.namespace)) > 0 {
+		return nil, fmt.Errorf("%q is not a namespace's name: use up to 63 lower-case letters, digits and dashes", c.namespace)
 	}
 
 	config.UserAgent = Name
@@ -112,7 +101,7 @@ func Connect(o Options) (*Client, error) {
 	config.QPS = -1
 	c.config = config
 	if err := c.buildClients(config); err != nil {
-		return nil, fmt.Errorf("the credentials for %s cannot be used: %w", c.host, err)
+		return nil, fmt.Errorf("the credentials for %s cannot be used: %w", c.config.Host, err)
 	}
 	return c, nil
 }
@@ -122,13 +111,11 @@ func (c *Client) buildClients(config *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	var errs [6]error
+	var errs [4]error
 	c.core, errs[0] = coreclient.NewForConfigAndClient(config, shared)
 	c.policy, errs[1] = policyclient.NewForConfigAndClient(config, shared)
 	c.storage, errs[2] = storageclient.NewForConfigAndClient(config, shared)
-	c.apps, errs[3] = appsclient.NewForConfigAndClient(config, shared)
-	c.coordination, errs[4] = coordinationclient.NewForConfigAndClient(config, shared)
-	c.authorization, errs[5] = authorizationclient.NewForConfigAndClient(config, shared)
+	c.coordination, errs[3] = coordinationclient.NewForConfigAndClient(config, shared)
 	return cmp.Or(errs[:]...)
 }
 
@@ -136,7 +123,7 @@ func (c *Client) buildClients(config *rest.Config) error {
 func (c *Client) RESTConfig() *rest.Config { return rest.CopyConfig(c.config) }
 
 // Host is the API server's address.
-func (c *Client) Host() string { return c.host }
+func (c *Client) Host() string { return c.config.Host }
 
 // Namespace is where the Client looks for the ConfigMap and the Lease.
 func (c *Client) Namespace() string { return c.namespace }
@@ -153,74 +140,4 @@ func (c *Client) WithReader(r Reader) *Client {
 	other := *c
 	other.reader = r
 	return &other
-}
-
-func checkNamespace(name string) error {
-	if len(validation.IsDNS1123Label(name)) > 0 {
-		return fmt.Errorf("%q is not a namespace's name: use up to 63 lower-case letters, digits and dashes", name)
-	}
-	return nil
-}
-
-// loadConfig also returns the namespace that goes with the credentials.
-func loadConfig(o Options) (*rest.Config, string, error) {
-	if o.Kubeconfig == "" && o.Context == "" {
-		config, err := rest.InClusterConfig()
-		if err == nil {
-			config.DisableCompression = true // bandwidth is cheaper than CPU here
-			namespace, _ := os.ReadFile(podNamespaceFile)
-			return config, strings.TrimSpace(string(namespace)), nil
-		}
-		if !errors.Is(err, rest.ErrNotInCluster) && !anyExists(kubeconfigPaths("")) {
-			return nil, "", fmt.Errorf("this pod has no ServiceAccount token: turn on automountServiceAccountToken, or set KUBECONFIG: %w", err)
-		}
-	}
-
-	paths := kubeconfigPaths(o.Kubeconfig)
-	where := strings.Join(paths, string(filepath.ListSeparator))
-	if !anyExists(paths) {
-		return nil, "", fmt.Errorf("KUBECONFIG: there is no file %q: set KUBECONFIG or --kubeconfig to the file that kubectl uses", where)
-	}
-	rules := &clientcmd.ClientConfigLoadingRules{Precedence: paths}
-	raw, err := rules.Load()
-	if err != nil {
-		return nil, "", fmt.Errorf("KUBECONFIG: %q is not a kubeconfig: %w", where, err)
-	}
-	context := cmp.Or(o.Context, raw.CurrentContext)
-	if context == "" {
-		return nil, "", fmt.Errorf(`KUBECONFIG: %q has no current context: choose one with "kubectl config use-context"`, where)
-	}
-	if raw.Contexts[context] == nil {
-		return nil, "", fmt.Errorf(`KUBECONFIG: %q has no context %q: "kubectl config get-contexts" lists those it has`, where, context)
-	}
-	config, err := clientcmd.NewNonInteractiveClientConfig(*raw, context, &clientcmd.ConfigOverrides{}, rules).ClientConfig()
-	if err != nil {
-		return nil, "", fmt.Errorf("KUBECONFIG: context %q of %q cannot be used: %w", context, where, err)
-	}
-	return config, raw.Contexts[context].Namespace, nil
-}
-
-func kubeconfigPaths(list string) []string {
-	if list == "" {
-		return clientcmd.NewDefaultClientConfigLoadingRules().Precedence
-	}
-	paths := filepath.SplitList(list)
-	for i, path := range paths {
-		// No shell expands the tilde in --kubeconfig=~/x, or in a config file.
-		if below, ok := strings.CutPrefix(path, "~/"); ok {
-			if home, err := os.UserHomeDir(); err == nil {
-				paths[i] = filepath.Join(home, below)
-			}
-		}
-	}
-	return paths
-}
-
-func anyExists(paths []string) bool {
-	for _, path := range paths {
-		if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) {
-			return true
-		}
-	}
-	return false
 }

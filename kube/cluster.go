@@ -147,10 +147,24 @@ func (k *Cluster) getAndStore(ctx context.Context, name string) (*corev1.Node, e
 
 // Mark changes the marks of n to want in one conditional patch.
 func (k *Cluster) Mark(ctx context.Context, n *fleet.Node, want fleet.Marks) (*fleet.Node, error) {
-	p, err := marksPatch(n, want)
-	if err = cmp.Or(mayWrite(n), err); err != nil {
+	if err := mayWrite(n); err != nil {
 		return nil, err
 	}
+	annotations := edits{fleet.StateAnnotation: nil}
+	if !want.State.Empty() {
+		text, err := fleet.EncodeState(want.State)
+		if err != nil {
+			return nil, fmt.Errorf("node %q: %w", n.Name, err)
+		}
+		annotations[fleet.StateAnnotation] = &text
+	}
+	if want.Request.ID == "" {
+		annotations[fleet.RequestAnnotation] = nil
+	}
+	if want.Legacy == "" {
+		annotations[fleet.LegacyAnnotation] = nil
+	}
+	p := marksPatch(n, want, annotations)
 	full, err := send[*corev1.Node](ctx, k.Client, fmt.Sprintf("patch node %q", n.Name), once(k.patchRequest("nodes", n.Name, p)))
 	if errors.Is(err, fleet.ErrGone) {
 		k.nodes.tombstone(n.Name, n.UID)

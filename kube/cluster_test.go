@@ -180,7 +180,7 @@ func TestWaitSyncedSaysWhatIsInTheWay(t *testing.T) {
 	w := newWorld(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	k := w.clientWith().Watch(t.Context(), func(string) { cancel() }, nil)
+	k := w.connect(w.account("nobody", nil)).Watch(t.Context(), func(string) { cancel() }, nil)
 	fails(t, k.WaitSynced(ctx), fleet.ErrDenied)
 	equal(t, "stale", k.Snapshot().Stale, true)
 }
@@ -191,7 +191,7 @@ func TestUpdateNoticesTouchesOneAnnotation(t *testing.T) {
 	set := func(notices ...fleet.Notice) func(*fleet.Node, []fleet.Notice) []fleet.Notice {
 		return func(*fleet.Node, []fleet.Notice) []fleet.Notice { return notices }
 	}
-	agent := w.clientWith(rule("", "nodes", "get patch"))
+	agent := w.connect(w.account("agent", []Rule{{Verb: "get", Resource: "nodes"}, {Verb: "patch", Resource: "nodes"}}))
 	tries := 0
 	ok(t, agent.UpdateNotices(ctx, "a", fleet.AgentNotices, func(_ *fleet.Node, old []fleet.Notice) []fleet.Notice {
 		if tries++; tries == 1 {

@@ -42,7 +42,7 @@ func TestTheLeaseIsHandedOverOnlyAfterTheLeaderHasFinished(t *testing.T) {
 	w := newWorld(t)
 	first := runFor(t, w.client, 30*time.Minute)
 	w.await("the first to lead", first.leading)
-	second := runFor(t, w.connect(w.controllerAccount("standby", "list")), 30*time.Minute)
+	second := runFor(t, w.connect(w.account("standby", Rules())), 30*time.Minute)
 
 	first.stop()
 	w.await("the first to be told to stop", first.stopped)

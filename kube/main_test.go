@@ -34,7 +34,7 @@ const home = "ops"
 
 var noon = time.Date(2026, 3, 2, 12, 0, 0, 0, time.UTC)
 
-// world is a real API server, and a Client that has the permissions of the chart's controller.
+// world is a real API server, and a Client that has only the permissions that Rules lists.
 type world struct {
 	*testenv.Cluster
 	t      *testing.T
@@ -51,7 +51,7 @@ func newWorld(t *testing.T, nodes ...string) *world {
 	w := &world{t: t, Cluster: testenv.Shared(t, testenv.Options{Audit: true})}
 	var log *logrus.Logger
 	log, w.logs = logtest.NewNullLogger()
-	w.proxy = w.Proxy(t, w.controllerAccount("controller", "list watch"))
+	w.proxy = w.Proxy(t, w.account("controller", Rules()))
 	w.client = must(Connect(Options{Kubeconfig: w.proxy.Kubeconfig, Observe: w.calls.add, Log: log, PodName: "me", PodNamespace: home}))(t)
 	for _, name := range nodes {
 		w.AddNodes(t, testenv.Node(name))
@@ -71,28 +71,6 @@ func (w *world) account(name string, rules []Rule) (kubeconfig string) {
 	}
 	w.Grant(w.t, home, name, everywhere, local)
 	return w.KubeconfigFor(w.t, home, name)
-}
-
-func rule(group, resource, verbs string, names ...string) rbacv1.PolicyRule {
-	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: strings.Fields(verbs), ResourceNames: names}
-}
-
-func (w *world) controllerAccount(name, attachmentVerbs string) (kubeconfig string) {
-	w.Grant(w.t, home, name, []rbacv1.PolicyRule{
-		rule("", "nodes", "get list watch patch delete"), rule("", "pods", "list watch delete"), rule("", "pods/eviction", "create"),
-		rule("policy", "poddisruptionbudgets", "list"), rule("storage.k8s.io", "volumeattachments", attachmentVerbs),
-		rule("", "persistentvolumeclaims", "get"), rule("", "events", "create"),
-	}, []rbacv1.PolicyRule{
-		rule("", "configmaps", "create"), rule("", "configmaps", "get list watch patch", Name),
-		rule("coordination.k8s.io", "leases", "create"), rule("coordination.k8s.io", "leases", "get update", Name),
-	})
-	return w.KubeconfigFor(w.t, home, name)
-}
-
-// clientWith returns a Client that has only these permissions.
-func (w *world) clientWith(rules ...rbacv1.PolicyRule) *Client {
-	w.Grant(w.t, home, "limited", rules, nil)
-	return w.connect(w.KubeconfigFor(w.t, home, "limited"))
 }
 
 // hold keeps the requests whose method and URL contain text from the API

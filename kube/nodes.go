@@ -14,16 +14,11 @@ import (
 )
 
 // ReadSnapshot reads the Nodes and the ledger once, without watching.
-func (c *Client) ReadSnapshot(ctx context.Context) (fleet.Snapshot, error) {
-	nodes, err := c.ListNodes(ctx)
-	if err != nil {
-		return fleet.Snapshot{}, err
+func (c *Client) ReadSnapshot(ctx context.Context) (s fleet.Snapshot, err error) {
+	if s.Nodes, err = c.ListNodes(ctx); err == nil {
+		s.Ledger, err = c.ReadLedger(ctx)
 	}
-	ledger, err := c.ReadLedger(ctx)
-	if err != nil {
-		return fleet.Snapshot{}, err
-	}
-	return fleet.Snapshot{Nodes: nodes, Ledger: ledger}, nil
+	return s, err
 }
 
 // ListNodes reads every Node, sorted by name.
@@ -102,47 +97,12 @@ func (c *Client) updateNotices(ctx context.Context, get func(context.Context, st
 // our state and these annotations. It fails with fleet.ErrConflict if the Node is
 // no longer at n.Version.
 func (c *Client) Unmark(ctx context.Context, n *fleet.Node, annotations []string) error {
-	want := n.Unmarked()
-	want.State = fleet.State{}
-	p, err := marksPatch(n, want)
-	if err != nil {
-		return err
-	}
-	p.Metadata.Annotations = edits{fleet.StateAnnotation: nil}
+	p := marksPatch(n, n.Unmarked(), edits{fleet.StateAnnotation: nil})
 	for _, key := range annotations {
 		p.Metadata.Annotations[key] = nil
 	}
-	_, err = c.patchNode(ctx, n.Name, p)
+	_, err := c.patchNode(ctx, n.Name, p)
 	return err
-}
-
-func marksPatch(n *fleet.Node, want fleet.Marks) (patch, error) {
-	annotations := edits{fleet.StateAnnotation: nil}
-	if !want.State.Empty() {
-		text, err := fleet.EncodeState(want.State)
-		if err != nil {
-			return patch{}, fmt.Errorf("node %q: %w", n.Name, err)
-		}
-		annotations[fleet.StateAnnotation] = &text
-	}
-	if want.Request.ID == "" {
-		annotations[fleet.RequestAnnotation] = nil
-	}
-	if want.Legacy == "" {
-		annotations[fleet.LegacyAnnotation] = nil
-	}
-
-	p := patch{Metadata: patchMetadata{Version: n.Version, Annotations: annotations}}
-	if want.Cordoned != n.Cordoned {
-		p.Spec = &patchSpec{Unschedulable: want.Cordoned}
-	}
-	switch {
-	case want.Excluded && !n.Excluded:
-		p.Metadata.Labels = edits{corev1.LabelNodeExcludeBalancers: new("true")}
-	case !want.Excluded && n.Excluded:
-		p.Metadata.Labels = edits{corev1.LabelNodeExcludeBalancers: nil}
-	}
-	return p, nil
 }
 
 // EachNode lists the Nodes a page at a time.

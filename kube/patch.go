@@ -3,8 +3,11 @@ package kube
 import (
 	"encoding/json"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+
+	"node-recycler/internal/fleet"
 )
 
 // patch is a JSON merge patch of a Node or a ConfigMap.
@@ -34,6 +37,21 @@ func orRemove(text string) *string {
 		return nil
 	}
 	return &text
+}
+
+// marksPatch is a conditional patch of these annotations, the cordon and the exclusion label.
+func marksPatch(n *fleet.Node, want fleet.Marks, annotations edits) patch {
+	p := patch{Metadata: patchMetadata{Version: n.Version, Annotations: annotations}}
+	if want.Cordoned != n.Cordoned {
+		p.Spec = &patchSpec{Unschedulable: want.Cordoned}
+	}
+	switch {
+	case want.Excluded && !n.Excluded:
+		p.Metadata.Labels = edits{corev1.LabelNodeExcludeBalancers: new("true")}
+	case !want.Excluded && n.Excluded:
+		p.Metadata.Labels = edits{corev1.LabelNodeExcludeBalancers: nil}
+	}
+	return p
 }
 
 // patchRequest names our field manager, by which Reader recognises our marks.

@@ -59,7 +59,7 @@ func TestEvictionAndDeletionGiveTheGraceAskedFor(t *testing.T) {
 	namesake.UID = dropped.UID
 	fails(t, c.Evict(ctx, namesake, 0), fleet.ErrGone)
 	fails(t, c.DeletePod(ctx, namesake, 0), fleet.ErrGone)
-	fails(t, w.clientWith().Evict(ctx, namesake, 0), fleet.ErrDenied)
+	fails(t, w.connect(w.account("nobody", nil)).Evict(ctx, namesake, 0), fleet.ErrDenied)
 
 	w.Namespace(t, "ending")
 	doomed := running("doomed", "a")

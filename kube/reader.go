@@ -39,12 +39,12 @@ func (r Reader) Node(full *corev1.Node) *fleet.Node {
 		ProviderID: full.Spec.ProviderID,
 		BootID:     full.Status.NodeInfo.BootID,
 		Zone:       cmp.Or(labels[corev1.LabelTopologyZone], labels[corev1.LabelFailureDomainBetaZone]),
-		Removing:   full.DeletionTimestamp != nil || tainted(full, autoscalerTaint),
 	}
 	metadata := fleet.Metadata{Labels: labels, Annotations: annotations}
 	for _, taint := range full.Spec.Taints {
 		metadata.Taints = append(metadata.Taints, taint.Key)
 	}
+	n.Removing = full.DeletionTimestamp != nil || slices.Contains(metadata.Taints, autoscalerTaint)
 	for _, provider := range r.Providers {
 		provider.Describe(n, metadata)
 	}
@@ -108,10 +108,6 @@ func readAnnotations(n *fleet.Node, annotations map[string]string) {
 	}
 	n.Notices = append(stored, n.Notices...)
 	n.Damage = strings.Join(damage, "; ")
-}
-
-func tainted(full *corev1.Node, key string) bool {
-	return slices.ContainsFunc(full.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
 }
 
 func keysWithPrefix(m map[string]string, prefix string) []string {

@@ -144,16 +144,6 @@ func onConflict(ctx context.Context, update func() error) error {
 	}
 }
 
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
 func ignoreGone(err error) error {
 	if errors.Is(err, fleet.ErrGone) {
 		return nil

@@ -69,7 +69,8 @@ func TestWaitingForVolumesTakesOneListAndThenAWatch(t *testing.T) {
 func TestWaitingForVolumesWorksWithoutPermissionToWatchThem(t *testing.T) {
 	w, ctx := newWorld(t, "a"), t.Context()
 	w.addVolumes()
-	w.client = must(Connect(Options{Kubeconfig: w.controllerAccount("released", "list"), Namespace: home, Log: w.client.log}))(t)
+	released := slices.DeleteFunc(Rules(), func(r Rule) bool { return r.Resource == "volumeattachments" && r.Verb == "watch" })
+	w.client = must(Connect(Options{Kubeconfig: w.account("released", released), Namespace: home, Log: w.client.log}))(t)
 	k := w.watch()
 	must(k.WatchPods(ctx, "a"))(t)
 	w.eventually("a warning", func() bool {
