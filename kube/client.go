@@ -1,7 +1,7 @@
-// Package kube is the Kubernetes side: the cache of trimmed Nodes, the writes
-// to them, evictions, Events, the lease and the controller's ConfigMap. It
-// turns API objects and statuses into the words of package fleet, and knows
-// nothing of windows, plans or clouds.
+// Package kube is the controller's adapter to the Kubernetes API. It owns the
+// cache of Nodes, the writes to them, evictions, Events, the lease and the
+// controller's ConfigMap. It converts API objects and errors to the types of
+// package fleet, and knows nothing of windows, plans or clouds.
 package kube
 
 import (
@@ -96,8 +96,8 @@ func Connect(o Options) (*Client, error) {
 	config.UserAgent = Name
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	// A rate limit would queue a preemption's evictions behind bulk work.
-	// Concurrency is bounded instead, and client-go obeys Retry-After.
+	// client-go's rate limit would queue a preemption's evictions behind bulk
+	// work, so our limiter bounds the requests in flight instead.
 	config.QPS = -1
 	c.config = config
 	if err := c.buildClients(config); err != nil {
@@ -128,7 +128,7 @@ func (c *Client) Host() string { return c.config.Host }
 // Namespace is where the Client looks for the ConfigMap and the Lease.
 func (c *Client) Namespace() string { return c.namespace }
 
-// In returns a Client on the same connection, aimed at another namespace.
+// In returns a Client for another namespace. It shares the connection and the limiter.
 func (c *Client) In(namespace string) *Client {
 	other := *c
 	other.namespace = namespace

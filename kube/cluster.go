@@ -35,8 +35,8 @@ type Cluster struct {
 
 // Watch keeps a cache of the Nodes and the ledger until ctx ends.
 //
-// changed gets the name of a node that has come, gone or changed in what we
-// keep, also by our own write. It gets "" when the ledger, the steering or
+// changed gets the name of a node that has been added, deleted or changed in a
+// field that we keep, also by our own write. It gets "" when the ConfigMap or
 // Snapshot.Stale has changed. podsChanged gets the name of a node under
 // WatchPods. Both are called once the cache shows the change, from many
 // goroutines, also before Watch returns. They must not block. Either may be nil.
@@ -75,7 +75,7 @@ func (c *Client) Watch(ctx context.Context, changed, podsChanged func(node strin
 }
 
 // WaitSynced returns once the cache has been filled. It fails only when ctx
-// ends, and then says what was in the way.
+// ends, and its error then includes the last failure of a watch.
 func (k *Cluster) WaitSynced(ctx context.Context) error {
 	for _, synced := range []chan struct{}{k.nodes.synced, k.configMap.synced} {
 		select {
@@ -91,7 +91,7 @@ func (k *Cluster) WaitSynced(ctx context.Context) error {
 }
 
 // CatchUp returns once the cache holds every write made before the call. A new
-// leader needs that, as its watches may lag its predecessor's last writes.
+// leader needs that, because its watches may not yet show the last leader's writes.
 func (k *Cluster) CatchUp(ctx context.Context) error {
 	if _, err := k.nodes.list(ctx, ""); err != nil {
 		return err

@@ -20,7 +20,7 @@ const (
 	SettingsKey = "settings"
 )
 
-// A ConfigMap holds 1 MiB, which these share.
+// The limits of the keys, which together must fit in the 1 MiB of a ConfigMap.
 const (
 	maxLedger   = 768 << 10 // about 2,000 awaited replacements
 	maxSettings = 192 << 10
@@ -49,8 +49,8 @@ func (c *Client) ReadLedger(ctx context.Context) (fleet.Ledger, error) {
 	return readLedger(cm), nil
 }
 
-// Steer stores a pause or a resume, and returns the ID that Ledger.AckedSteering will
-// echo. It fails with fleet.ErrGone if no controller has made the ConfigMap.
+// Steer stores a pause or a resume, and returns the ID that the controller will
+// store in Ledger.AckedSteering. It fails with fleet.ErrGone if there is no ConfigMap.
 func (c *Client) Steer(ctx context.Context, s fleet.Steering) (id string, err error) {
 	text, err := fleet.EncodeSteering(s)
 	if err != nil {
@@ -66,7 +66,7 @@ func (c *Client) Steer(ctx context.Context, s fleet.Steering) (id string, err er
 }
 
 // PublishSettings stores the settings for commands to find, and creates the
-// ConfigMap if need be. It writes nothing if they are there already.
+// ConfigMap if it is missing. It writes nothing if they are there already.
 func (c *Client) PublishSettings(ctx context.Context, text string) error {
 	if len(text) > maxSettings {
 		return fmt.Errorf("publish the settings: %w: they are larger than the limit of %d KiB", fleet.ErrRefused, maxSettings>>10)
@@ -112,8 +112,8 @@ func (c *Client) writeConfigMap(ctx context.Context, old *corev1.ConfigMap, data
 	return cm, err
 }
 
-// needsNamespace explains a create that was not found, which no caller should
-// take for the object's being gone.
+// needsNamespace explains a NotFound error from a create. It means that the
+// namespace is missing, and must not be reported as fleet.ErrGone.
 func (c *Client) needsNamespace(err error) error {
 	if errors.Is(errorKind(err), fleet.ErrGone) {
 		return fmt.Errorf("%w: there is no namespace %q: create it, or choose another", fleet.ErrRefused, c.namespace)

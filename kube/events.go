@@ -28,11 +28,11 @@ const (
 	maxEventText  = 1024
 )
 
-// Recorder writes Kubernetes Events, as well as it can without holding anyone up.
+// Recorder writes Kubernetes Events in the background, and drops them if its queue is full.
 type Recorder struct {
 	client  *Client
 	queue   chan *corev1.Event
-	abandon context.CancelFunc
+	cancel  context.CancelFunc
 	writers sync.WaitGroup
 
 	mu       sync.Mutex
@@ -43,8 +43,8 @@ type Recorder struct {
 
 // Events returns a Recorder, which closes itself when ctx ends.
 func (c *Client) Events(ctx context.Context) *Recorder {
-	writing, abandon := context.WithCancel(context.WithoutCancel(ctx))
-	r := &Recorder{client: c, queue: make(chan *corev1.Event, eventQueue), abandon: abandon, retrying: map[string]time.Time{}}
+	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	r := &Recorder{client: c, queue: make(chan *corev1.Event, eventQueue), cancel: cancel, retrying: map[string]time.Time{}}
 	for range eventWriters {
 		r.writers.Go(func() {
 			for event := range r.queue {
@@ -67,7 +67,7 @@ func (r *Recorder) Record(e fleet.Event) {
 	e.Time = cmp.Or(e.Time, time.Now())
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.closed || r.repeats(e) {
+	if r.closed || r.isRepeat(e) {
 		return
 	}
 	select {
@@ -89,10 +89,10 @@ func (r *Recorder) Close() {
 		close(r.queue)
 	}
 	r.mu.Unlock()
-	late := time.AfterFunc(eventFlush, r.abandon)
-	defer late.Stop()
+	timeout := time.AfterFunc(eventFlush, r.cancel)
+	defer timeout.Stop()
 	r.writers.Wait()
-	r.abandon()
+	r.cancel()
 }
 
 func worthRecording(e fleet.Event) bool {
@@ -106,7 +106,8 @@ func worthRecording(e fleet.Event) bool {
 	}
 }
 
-func (r *Recorder) repeats(e fleet.Event) bool {
+// isRepeat reports whether e is a Retrying Event that follows another too soon.
+func (r *Recorder) isRepeat(e fleet.Event) bool {
 	if e.Reason != fleet.ReasonRetrying {
 		return false
 	}
@@ -138,10 +139,10 @@ func (c *Client) kubernetesEvent(e fleet.Event) *corev1.Event {
 		ReportingInstance:   c.podName,
 	}
 	if e.Node != nil {
-		event.Namespace = metav1.NamespaceDefault // where the Events of Nodes must go
+		event.Namespace = metav1.NamespaceDefault // The API server accepts no other for a Node.
 		event.InvolvedObject = corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: e.Node.Name, UID: types.UID(e.Node.UID)}
 	}
-	// A generated name has too few digits for an hour's Events on one object.
+	// generateName adds so few random characters that the names of one object's Events could collide.
 	event.Name = fmt.Sprintf("%s.%016x", strings.TrimRight(shorten(event.InvolvedObject.Name, 200), ".-"), rand.Uint64())
 	if e.Warning {
 		event.Type = corev1.EventTypeWarning

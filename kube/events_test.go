@@ -14,10 +14,10 @@ import (
 	"node-recycler/internal/testenv"
 )
 
-func TestEventsShowWhereAnOperatorLooks(t *testing.T) {
-	w, ctx := newWorld(t, "a"), t.Context()
-	ok(t, w.client.PublishSettings(ctx, "{}"))
-	n, r := must(w.client.GetNode(ctx, "a"))(t), w.client.Events(ctx)
+func TestEventsAreRecordedOnTheNodeOrTheConfigMap(t *testing.T) {
+	f, ctx := newFixture(t, "a"), t.Context()
+	ok(t, f.client.PublishSettings(ctx, "{}"))
+	n, r := must(f.client.GetNode(ctx, "a"))(t), f.client.Events(ctx)
 	r.Record(fleet.Event{Node: n, Reason: fleet.ReasonPlanned})
 	r.Record(fleet.Event{Node: n, Reason: fleet.ReasonStarted, Kind: fleet.SpotITN, Source: fleet.SourceSQS, Message: "Draining"})
 	for _, after := range []time.Duration{0, time.Minute, retryingEvery} {
@@ -28,7 +28,7 @@ func TestEventsShowWhereAnOperatorLooks(t *testing.T) {
 	r.Record(fleet.Event{Node: n, Reason: fleet.ReasonEnded})
 
 	var got []string
-	for _, e := range must(w.Admin.CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: "source=" + Name}))(t).Items {
+	for _, e := range must(f.Admin.CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: "source=" + Name}))(t).Items {
 		got = append(got, strings.Join([]string{e.InvolvedObject.Kind, e.Type, e.Reason, e.Annotations["node-recycler/kind"], e.Message}, "|"))
 	}
 	slices.Sort(got)
@@ -41,7 +41,7 @@ func TestEventsShowWhereAnOperatorLooks(t *testing.T) {
 
 	t.Run("kubectl describe", func(t *testing.T) {
 		testenv.Need(t, "kubectl")
-		out := string(must(exec.CommandContext(ctx, "kubectl", "--kubeconfig", w.Kubeconfig, "--cache-dir", t.TempDir(), "-n", home, "describe", "node/a", "configmap/"+Name).Output())(t))
+		out := string(must(exec.CommandContext(ctx, "kubectl", "--kubeconfig", f.Kubeconfig, "--cache-dir", t.TempDir(), "-n", home, "describe", "node/a", "configmap/"+Name).Output())(t))
 		if !strings.Contains(out, "SpotInterruption") || !strings.Contains(out, "ReplacementLate") {
 			t.Errorf("an Event is missing from:\n%s", out)
 		}
@@ -49,9 +49,9 @@ func TestEventsShowWhereAnOperatorLooks(t *testing.T) {
 }
 
 func TestRecordingNeverWaitsForTheServer(t *testing.T) {
-	w := newWorld(t)
-	w.proxy.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
-	r, done := w.client.Events(t.Context()), make(chan struct{})
+	f := newFixture(t)
+	f.proxy.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
+	r, done := f.client.Events(t.Context()), make(chan struct{})
 	go func() {
 		defer close(done)
 		for range 2 * eventQueue {
@@ -59,5 +59,5 @@ func TestRecordingNeverWaitsForTheServer(t *testing.T) {
 		}
 		r.Close()
 	}()
-	w.await("recording and closing to end", done)
+	f.await("recording and closing to end", done)
 }

@@ -18,9 +18,9 @@ import (
 
 const severalPDBs = "several disruption budgets"
 
-// Evict asks, once, for the pod with this UID to leave. A grace of 0 leaves the
-// pod its own. It fails with *fleet.BlockedError if a budget says no, and with
-// fleet.ErrGone if the pod is gone or another has its name.
+// Evict sends one eviction for the pod with this UID. With a grace of 0, the pod
+// gets its own grace period. It fails with *fleet.BlockedError if a PDB or a
+// webhook refuses, and with fleet.ErrGone if the pod is gone or another has its name.
 func (c *Client) Evict(ctx context.Context, pod fleet.Pod, grace time.Duration) error {
 	opts := metav1.NewPreconditionDeleteOptions(pod.UID)
 	if grace != 0 {
@@ -28,23 +28,23 @@ func (c *Client) Evict(ctx context.Context, pod fleet.Pod, grace time.Duration) 
 	}
 	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: opts}
 
-	var namespaceEnding bool
+	var namespaceTerminating bool
 	err := c.Do(ctx, "evict pod "+pod.Key(), func(ctx context.Context) error {
 		err := c.podRequest(http.MethodPost, pod).SubResource("eviction").Body(eviction).Do(ctx).Error()
-		if namespaceEnding = apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause); namespaceEnding {
+		if namespaceTerminating = apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause); namespaceTerminating {
 			return nil
 		}
 		return evictionError(err)
 	})
-	if namespaceEnding {
-		// Nothing can be created there, evictions included, and the pod is doomed.
+	if namespaceTerminating {
+		// A terminating namespace refuses evictions, and its pods will be deleted anyway.
 		return c.deletePod(ctx, pod, opts)
 	}
 	return err
 }
 
-// DeletePod deletes the pod with this UID, whatever its budget says. A grace of
-// 0 drops the object without waiting for the kubelet.
+// DeletePod deletes the pod with this UID, whatever its PDB says. A grace of
+// 0 removes the object without waiting for the kubelet.
 func (c *Client) DeletePod(ctx context.Context, pod fleet.Pod, grace time.Duration) error {
 	opts := metav1.NewPreconditionDeleteOptions(pod.UID)
 	opts.GracePeriodSeconds = graceSeconds(grace)
@@ -73,13 +73,13 @@ func graceSeconds(grace time.Duration) *int64 {
 	return new(max(1, int64(grace/time.Second)))
 }
 
-// replaced tells a failed UID precondition from other conflicts, such as one
-// over the budget's own status, after which the pod is still there.
+// replaced reports whether the UID precondition failed. After other conflicts,
+// such as one on the PDB's status, the pod is still there.
 func replaced(err error) bool {
 	return apierrors.IsConflict(err) && strings.Contains(err.Error(), "UID in ")
 }
 
-// evictionError reads the statuses that mean something else for an eviction.
+// evictionError converts the API errors that have a special meaning for an eviction.
 func evictionError(err error) error {
 	var failure *apierrors.StatusError
 	if !errors.As(err, &failure) {
@@ -104,11 +104,11 @@ func blockedBy(failure *apierrors.StatusError) string {
 	}
 	switch d := status.Details; {
 	case status.Code == http.StatusForbidden && d != nil && d.Kind == "poddisruptionbudget":
-		return "disruption budget " + d.Name // it is negative, or has too many evictions pending
+		return "disruption budget " + d.Name // Its status is negative, or it has too many evictions pending.
 	case strings.Contains(status.Message, "more than one PodDisruptionBudget"):
 		return severalPDBs
 	case strings.HasPrefix(status.Message, "admission webhook ") && strings.Contains(status.Message, " denied the request"):
-		// Some operators guard their pods so, and move them in their own time.
+		// Some operators protect their pods with a webhook, and then move them themselves.
 		return "admission webhook " + strings.Trim(wordAfter(status.Message, "admission webhook "), `"`)
 	}
 	return ""

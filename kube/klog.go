@@ -15,8 +15,8 @@ var (
 	klogTarget atomic.Pointer[logrus.Entry]
 )
 
-// routeKlog keeps client-go's own lines off stderr. What matters in them also
-// comes back to us as an error.
+// routeKlog sends client-go's log lines to our debug log. The failures that
+// they describe are also returned to us as errors.
 func routeKlog(log logrus.FieldLogger) {
 	klogTarget.Store(log.WithField("library", "client-go"))
 	klogOnce.Do(func() {

@@ -15,12 +15,12 @@ import (
 
 const podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 
-// loadConfig also returns the namespace that goes with the credentials.
+// loadConfig returns the credentials, and the namespace of their pod or context.
 func loadConfig(o Options) (*rest.Config, string, error) {
 	if o.Kubeconfig == "" && o.Context == "" {
 		config, err := rest.InClusterConfig()
 		if err == nil {
-			config.DisableCompression = true // bandwidth is cheaper than CPU here
+			config.DisableCompression = true // Inside the cluster, bandwidth is cheaper than CPU.
 			namespace, _ := os.ReadFile(podNamespaceFile)
 			return config, strings.TrimSpace(string(namespace)), nil
 		}

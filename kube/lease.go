@@ -21,7 +21,7 @@ import (
 // ErrLeaseLost means that the lease could not be renewed, or that another has it.
 var ErrLeaseLost = errors.New("lost the lease")
 
-// releaseTimeout keeps a dead API server from holding up shutdown.
+// releaseTimeout keeps an unreachable API server from delaying shutdown.
 const releaseTimeout = 2 * time.Second
 
 // A leader that cannot renew stops after retry+renew, before duration is up.
@@ -47,15 +47,15 @@ func (c *Client) Lead(ctx context.Context, lead func(context.Context)) error {
 			OnStartedLeading: func(context.Context) { close(won) },
 			OnStoppedLeading: lock.lost,
 		},
-		// ReleaseOnCancel is not used: it releases before it says that it has stopped.
+		// ReleaseOnCancel is not used, because it releases the lease before lead has returned.
 	})
 	if err != nil {
 		return fmt.Errorf("set up leader election: %w", err)
 	}
 
 	detached := context.WithoutCancel(ctx)
-	electing, resign := context.WithCancel(detached)
-	defer resign()
+	electing, stopElecting := context.WithCancel(detached)
+	defer stopElecting()
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
@@ -68,7 +68,7 @@ func (c *Client) Lead(ctx context.Context, lead func(context.Context)) error {
 	case <-leading.Done():
 	}
 	lost := errors.Is(context.Cause(leading), ErrLeaseLost)
-	resign()
+	stopElecting()
 	<-ended
 	if lock.held {
 		lock.release(detached)
@@ -99,8 +99,8 @@ func (c *Client) newLock(lost func()) *leaseLock {
 	}}
 }
 
-// Get also ends our lead on sight of another holder, where the elector would go
-// on trying to renew for its whole deadline.
+// Get also stops us leading as soon as it sees another holder. The elector alone
+// would keep trying to renew until its deadline.
 func (l *leaseLock) Get(ctx context.Context) (record *resourcelock.LeaderElectionRecord, raw []byte, err error) {
 	err = l.request(ctx, "get", func(ctx context.Context) error {
 		record, raw, err = l.LeaseLock.Get(ctx)
@@ -132,7 +132,7 @@ func (l *leaseLock) write(ctx context.Context, verb string, send func(context.Co
 	return err
 }
 
-// request warns of the first failure in a row, which the elector keeps to itself.
+// request warns of the first failure in a row, because the elector does not report failures.
 func (l *leaseLock) request(ctx context.Context, verb string, send func(context.Context) error) error {
 	defer l.client.limiter.timeLease()()
 	err := l.client.doNow(ctx, verb+" lease "+l.Describe(), send)
@@ -144,11 +144,11 @@ func (l *leaseLock) request(ctx context.Context, verb string, send func(context.
 	return err
 }
 
-// release lets a standby take over without waiting for the lease to run out.
+// release lets a standby take over without waiting for the lease to expire.
 func (l *leaseLock) release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
 	defer cancel()
-	l.failing = true // there is no trying again to warn of
+	l.failing = true // This suppresses the warning that says "trying again".
 	err := onConflict(ctx, func() error {
 		record, _, err := l.Get(ctx)
 		if err != nil || !l.held {
@@ -158,11 +158,11 @@ func (l *leaseLock) release(ctx context.Context) {
 		return l.Update(ctx, *record)
 	})
 	if ignoreGone(err) != nil {
-		l.client.log.WithError(err).Warn("The lease was not released; it will run out by itself")
+		l.client.log.WithError(err).Warn("The lease was not released; it will expire by itself")
 	}
 }
 
-// Leader returns who holds the lease, if anyone has renewed it lately.
+// Leader returns who holds the lease, if anyone has renewed it recently.
 func (c *Client) Leader(ctx context.Context) (string, error) {
 	lease, err := Fetch(ctx, c, "get lease "+c.ledgerKey(), func(ctx context.Context) (*coordinationv1.Lease, error) {
 		return c.coordination.Leases(c.namespace).Get(ctx, Name, metav1.GetOptions{})
@@ -171,7 +171,7 @@ func (c *Client) Leader(ctx context.Context) (string, error) {
 		return "", err
 	}
 	record := resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
-	// Twice the duration allows for a laptop's clock.
+	// Twice the duration allows for an inaccurate clock on the caller's machine.
 	if time.Since(record.RenewTime.Time) > 2*seconds(int64(record.LeaseDurationSeconds)) {
 		return "", nil
 	}

@@ -15,7 +15,7 @@ type candidate struct {
 	result                   chan error
 }
 
-func runFor(t *testing.T, c *Client, renew time.Duration) *candidate {
+func startCandidate(t *testing.T, c *Client, renew time.Duration) *candidate {
 	ctx, stop := context.WithCancel(t.Context())
 	p := &candidate{stop, make(chan struct{}), make(chan struct{}), make(chan struct{}), make(chan error, 1)}
 	c.lease = leaseTiming{duration: time.Hour, renew: renew, retry: 50 * time.Millisecond}
@@ -33,51 +33,51 @@ func runFor(t *testing.T, c *Client, renew time.Duration) *candidate {
 	return p
 }
 
-func (w *world) await(what string, c chan struct{}) {
-	w.t.Helper()
-	w.eventually(what, func() bool { return closed(c) })
+func (f *fixture) await(what string, c chan struct{}) {
+	f.t.Helper()
+	f.eventually(what, func() bool { return closed(c) })
 }
 
 func TestTheLeaseIsHandedOverOnlyAfterTheLeaderHasFinished(t *testing.T) {
-	w := newWorld(t)
-	first := runFor(t, w.client, 30*time.Minute)
-	w.await("the first to lead", first.leading)
-	second := runFor(t, w.connect(w.account("standby", Rules())), 30*time.Minute)
+	f := newFixture(t)
+	first := startCandidate(t, f.client, 30*time.Minute)
+	f.await("the first to lead", first.leading)
+	second := startCandidate(t, f.connect(f.account("standby", Rules())), 30*time.Minute)
 
 	first.stop()
-	w.await("the first to be told to stop", first.stopped)
-	looks := w.count("get", "leases")
-	w.eventually("the standby to look a few more times", func() bool { return w.count("get", "leases") > looks+3 })
-	for _, r := range w.Requests(t) {
+	f.await("the first to be told to stop", first.stopped)
+	reads := f.count("get", "leases")
+	f.eventually("the standby to read the lease a few more times", func() bool { return f.count("get", "leases") > reads+3 })
+	for _, r := range f.Requests(t) {
 		if r.Writes() && r.User == "system:serviceaccount:ops:standby" {
 			t.Errorf("the standby wrote: %+v", r)
 		}
 	}
 	close(first.finish)
 	ok(t, <-first.result)
-	w.await("the second to lead", second.leading)
+	f.await("the second to lead", second.leading)
 	second.stop()
 	close(second.finish)
 	ok(t, <-second.result)
 }
 
-func TestALeaderStopsOnSightOfAnother(t *testing.T) {
-	w := newWorld(t)
-	p := runFor(t, w.client, 30*time.Minute)
+func TestALeaderStopsWhenAnotherHoldsTheLease(t *testing.T) {
+	f := newFixture(t)
+	p := startCandidate(t, f.client, 30*time.Minute)
 	close(p.finish)
-	w.await("it to lead", p.leading)
-	must(w.Admin.CoordinationV1().Leases(home).Patch(t.Context(), Name, types.MergePatchType, []byte(`{"spec":{"holderIdentity":"other"}}`), metav1.PatchOptions{}))(t)
-	w.await("it to stop", p.stopped)
-	fails(t, <-p.result, ErrLeaseLost)
-	equal(t, "holder", must(w.client.Leader(t.Context()))(t), "other")
+	f.await("it to lead", p.leading)
+	must(f.Admin.CoordinationV1().Leases(home).Patch(t.Context(), Name, types.MergePatchType, []byte(`{"spec":{"holderIdentity":"other"}}`), metav1.PatchOptions{}))(t)
+	f.await("it to stop", p.stopped)
+	errorIs(t, <-p.result, ErrLeaseLost)
+	equal(t, "holder", must(f.client.Leader(t.Context()))(t), "other")
 }
 
 func TestALeaderThatCannotRenewStops(t *testing.T) {
-	w := newWorld(t)
-	p := runFor(t, w.client, 300*time.Millisecond)
+	f := newFixture(t)
+	p := startCandidate(t, f.client, 300*time.Millisecond)
 	close(p.finish)
-	w.await("it to lead", p.leading)
-	w.proxy.Cut()
-	w.await("it to stop", p.stopped)
-	fails(t, <-p.result, ErrLeaseLost)
+	f.await("it to lead", p.leading)
+	f.proxy.Cut()
+	f.await("it to stop", p.stopped)
+	errorIs(t, <-p.result, ErrLeaseLost)
 }

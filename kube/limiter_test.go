@@ -14,25 +14,25 @@ import (
 func urgent(ctx context.Context) context.Context { return fleet.WithPriority(ctx, fleet.Urgent) }
 
 func TestEachPriorityHasItsOwnLimitAndTheLeaseHasNone(t *testing.T) {
-	w := newWorld(t, "slow", "fast")
-	arrived, _ := w.hold("/nodes/slow")
+	f := newFixture(t, "slow", "fast")
+	arrived, _ := f.hold("/nodes/slow")
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	var started atomic.Int64
 	var callers sync.WaitGroup
 	for _, priority := range []fleet.Priority{fleet.Background, fleet.Normal} {
 		callers.Go(func() {
-			w.client.Parallel(fleet.WithPriority(ctx, priority), 100, func(ctx context.Context, _ int) {
+			f.client.Parallel(fleet.WithPriority(ctx, priority), 100, func(ctx context.Context, _ int) {
 				started.Add(1)
-				fails(t, errorOf(w.client.GetNode(ctx, "slow")), context.Canceled)
+				errorIs(t, errorOf(f.client.GetNode(ctx, "slow")), context.Canceled)
 			})
 		})
 	}
 	const limit = 8 + 32
-	w.eventually("every slot to be in use", func() bool { return arrived.Load() >= limit })
+	f.eventually("every slot to be in use", func() bool { return arrived.Load() >= limit })
 
-	must(w.client.GetNode(urgent(ctx), "fast"))(t)
-	ok(t, w.client.Lead(ctx, func(context.Context) {}))
+	must(f.client.GetNode(urgent(ctx), "fast"))(t)
+	ok(t, f.client.Lead(ctx, func(context.Context) {}))
 	equal(t, "calls started", started.Load(), limit)
 	cancel()
 	callers.Wait()
@@ -40,47 +40,47 @@ func TestEachPriorityHasItsOwnLimitAndTheLeaseHasNone(t *testing.T) {
 }
 
 func TestAnUrgentRequestIsSentWhileOtherUrgentRequestsHang(t *testing.T) {
-	w := newWorld(t)
-	hanging, other := w.addPod(running("hanging", "a")), w.addPod(running("other", "b"))
-	arrived, release := w.hold("/hanging/eviction")
+	f := newFixture(t)
+	hanging, other := f.addPod(running("hanging", "a")), f.addPod(running("other", "b"))
+	arrived, release := f.hold("/hanging/eviction")
 	var ended atomic.Int64
 	var caller sync.WaitGroup
 	defer caller.Wait()
 	defer release()
 	caller.Go(func() {
-		w.client.Parallel(urgent(t.Context()), 110, func(ctx context.Context, _ int) {
-			_ = w.client.Evict(ctx, hanging, 0)
+		f.client.Parallel(urgent(t.Context()), 110, func(ctx context.Context, _ int) {
+			_ = f.client.Evict(ctx, hanging, 0)
 			ended.Add(1)
 		})
 	})
-	w.eventually("the evictions to hang", func() bool { return arrived.Load() == 110 || ended.Load() > 0 })
+	f.eventually("the evictions to hang", func() bool { return arrived.Load() == 110 || ended.Load() > 0 })
 
-	ok(t, w.client.Evict(urgent(t.Context()), other, 0))
+	ok(t, f.client.Evict(urgent(t.Context()), other, 0))
 	equal(t, "hanging evictions that ended first", ended.Load(), 0)
 }
 
 func TestListPodsIsBackgroundWorkUnlessItIsUrgent(t *testing.T) {
-	w := newWorld(t)
-	arrived, release := w.hold("slow")
+	f := newFixture(t)
+	arrived, release := f.hold("slow")
 	var callers sync.WaitGroup
 	defer callers.Wait()
 	defer release()
 	for range 20 {
-		callers.Go(func() { _, _ = w.client.ListPods(t.Context(), "slow") })
+		callers.Go(func() { _, _ = f.client.ListPods(t.Context(), "slow") })
 	}
-	w.eventually("the lists to be sent", func() bool { return arrived.Load() >= 8 })
+	f.eventually("the lists to be sent", func() bool { return arrived.Load() >= 8 })
 
-	must(w.client.ListPods(urgent(t.Context()), "fast"))(t)
+	must(f.client.ListPods(urgent(t.Context()), "fast"))(t)
 	equal(t, "lists sent at once", arrived.Load(), 8)
 }
 
 func TestASlowRequestForTheLeaseIsNoticed(t *testing.T) {
-	w := newWorld(t)
-	_, release := w.hold("/leases")
-	runFor(t, w.client, time.Minute)
-	w.eventually("the lease to count as slow", w.client.limiter.leaseIsSlow.Load)
+	f := newFixture(t)
+	_, release := f.hold("/leases")
+	startCandidate(t, f.client, time.Minute)
+	f.eventually("the lease to count as slow", f.client.limiter.leaseIsSlow.Load)
 	release()
-	w.eventually("the lease to count as fast", func() bool { return !w.client.limiter.leaseIsSlow.Load() })
+	f.eventually("the lease to count as fast", func() bool { return !f.client.limiter.leaseIsSlow.Load() })
 }
 
 // The next two tests run on synctest's clock, so their sleeps take no time.

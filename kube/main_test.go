@@ -34,8 +34,8 @@ const home = "ops"
 
 var noon = time.Date(2026, 3, 2, 12, 0, 0, 0, time.UTC)
 
-// world is a real API server, and a Client that has only the permissions that Rules lists.
-type world struct {
+// fixture is a real API server, and a Client that has only the permissions that Rules lists.
+type fixture struct {
 	*testenv.Cluster
 	t      *testing.T
 	proxy  *testenv.Proxy
@@ -47,19 +47,19 @@ type world struct {
 	podsChanged record[string]
 }
 
-func newWorld(t *testing.T, nodes ...string) *world {
-	w := &world{t: t, Cluster: testenv.Shared(t, testenv.Options{Audit: true})}
+func newFixture(t *testing.T, nodes ...string) *fixture {
+	f := &fixture{t: t, Cluster: testenv.Shared(t, testenv.Options{Audit: true})}
 	var log *logrus.Logger
-	log, w.logs = logtest.NewNullLogger()
-	w.proxy = w.Proxy(t, w.account("controller", Rules()))
-	w.client = must(Connect(Options{Kubeconfig: w.proxy.Kubeconfig, Observe: w.calls.add, Log: log, PodName: "me", PodNamespace: home}))(t)
+	log, f.logs = logtest.NewNullLogger()
+	f.proxy = f.Proxy(t, f.account("controller", Rules()))
+	f.client = must(Connect(Options{Kubeconfig: f.proxy.Kubeconfig, Observe: f.calls.add, Log: log, PodName: "me", PodNamespace: home}))(t)
 	for _, name := range nodes {
-		w.AddNodes(t, testenv.Node(name))
+		f.AddNodes(t, testenv.Node(name))
 	}
-	return w
+	return f
 }
 
-func (w *world) account(name string, rules []Rule) (kubeconfig string) {
+func (f *fixture) account(name string, rules []Rule) (kubeconfig string) {
 	var everywhere, local []rbacv1.PolicyRule
 	for _, r := range rules {
 		rule := rbacv1.PolicyRule{Verbs: []string{r.Verb}, APIGroups: []string{r.Group}, Resources: []string{r.Resource}, ResourceNames: strings.Fields(r.Name)}
@@ -69,16 +69,16 @@ func (w *world) account(name string, rules []Rule) (kubeconfig string) {
 			everywhere = append(everywhere, rule)
 		}
 	}
-	w.Grant(w.t, home, name, everywhere, local)
-	return w.KubeconfigFor(w.t, home, name)
+	f.Grant(f.t, home, name, everywhere, local)
+	return f.KubeconfigFor(f.t, home, name)
 }
 
 // hold keeps the requests whose method and URL contain text from the API
 // server until release is called. It counts them as they arrive.
-func (w *world) hold(text string) (arrived *atomic.Int64, release func()) {
+func (f *fixture) hold(text string) (arrived *atomic.Int64, release func()) {
 	arrived = new(atomic.Int64)
-	held, release := context.WithCancel(w.t.Context())
-	w.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
+	held, release := context.WithCancel(f.t.Context())
+	f.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
 		if strings.Contains(r.Method+" "+r.URL.RequestURI(), text) {
 			arrived.Add(1)
 			select {
@@ -91,8 +91,8 @@ func (w *world) hold(text string) (arrived *atomic.Int64, release func()) {
 	return arrived, release
 }
 
-func (w *world) warnings() (messages []string) {
-	for _, entry := range w.logs.AllEntries() {
+func (f *fixture) warnings() (messages []string) {
+	for _, entry := range f.logs.AllEntries() {
 		if entry.Level <= logrus.WarnLevel {
 			messages = append(messages, entry.Message)
 		}
@@ -100,42 +100,42 @@ func (w *world) warnings() (messages []string) {
 	return messages
 }
 
-func (w *world) connect(kubeconfig string) *Client {
-	return must(Connect(Options{Kubeconfig: kubeconfig, Namespace: home}))(w.t)
+func (f *fixture) connect(kubeconfig string) *Client {
+	return must(Connect(Options{Kubeconfig: kubeconfig, Namespace: home}))(f.t)
 }
 
-func (w *world) watch() *Cluster {
-	k := w.client.Watch(w.t.Context(), w.changed.add, w.podsChanged.add)
-	w.eventually("the cache to fill", func() bool { return !k.Snapshot().Stale })
-	ok(w.t, k.WaitSynced(w.t.Context()))
-	w.changed.take()
+func (f *fixture) watch() *Cluster {
+	k := f.client.Watch(f.t.Context(), f.changed.add, f.podsChanged.add)
+	f.eventually("the cache to fill", func() bool { return !k.Snapshot().Stale })
+	ok(f.t, k.WaitSynced(f.t.Context()))
+	f.changed.take()
 	return k
 }
 
-func (w *world) eventually(what string, done func() bool) {
-	w.t.Helper()
-	testenv.Eventually(w.t, what, done)
+func (f *fixture) eventually(what string, done func() bool) {
+	f.t.Helper()
+	testenv.Eventually(f.t, what, done)
 }
 
-func (w *world) node(name string) *corev1.Node {
-	return must(w.Admin.CoreV1().Nodes().Get(w.t.Context(), name, metav1.GetOptions{}))(w.t)
+func (f *fixture) node(name string) *corev1.Node {
+	return must(f.Admin.CoreV1().Nodes().Get(f.t.Context(), name, metav1.GetOptions{}))(f.t)
 }
 
-func (w *world) edit(node, patch string, subresource ...string) *corev1.Node {
-	return must(w.Admin.CoreV1().Nodes().Patch(w.t.Context(), node, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresource...))(w.t)
+func (f *fixture) edit(node, patch string, subresource ...string) *corev1.Node {
+	return must(f.Admin.CoreV1().Nodes().Patch(f.t.Context(), node, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresource...))(f.t)
 }
 
 // changes returns what was reported up to now, by waiting for a later change.
-func (w *world) changes() []string {
-	fence := testenv.Node("")
-	fence.GenerateName = "fence-"
-	name := w.AddNodes(w.t, fence)[0].Name
-	w.eventually("the watch to catch up", func() bool { return slices.Contains(w.changed.all(), name) })
-	return slices.DeleteFunc(w.changed.take(), func(s string) bool { return s == name })
+func (f *fixture) changes() []string {
+	marker := testenv.Node("")
+	marker.GenerateName = "marker-"
+	name := f.AddNodes(f.t, marker)[0].Name
+	f.eventually("the watch to catch up", func() bool { return slices.Contains(f.changed.all(), name) })
+	return slices.DeleteFunc(f.changed.take(), func(s string) bool { return s == name })
 }
 
-func (w *world) writes() (writes []string) {
-	for _, r := range w.Requests(w.t) {
+func (f *fixture) writes() (writes []string) {
+	for _, r := range f.Requests(f.t) {
 		if r.Writes() {
 			writes = append(writes, r.Verb+" "+r.Resource)
 		}
@@ -143,8 +143,8 @@ func (w *world) writes() (writes []string) {
 	return writes
 }
 
-func (w *world) count(verb, resource string) (n int) {
-	for _, r := range w.Requests(w.t) {
+func (f *fixture) count(verb, resource string) (n int) {
+	for _, r := range f.Requests(f.t) {
 		if r.Verb == verb && r.Resource == resource {
 			n++
 		}
@@ -152,8 +152,8 @@ func (w *world) count(verb, resource string) (n int) {
 	return n
 }
 
-func (w *world) failedCalls() []fleet.Call {
-	return slices.DeleteFunc(w.calls.all(), func(c fleet.Call) bool { return c.Err == nil })
+func (f *fixture) failedCalls() []fleet.Call {
+	return slices.DeleteFunc(f.calls.all(), func(c fleet.Call) bool { return c.Err == nil })
 }
 
 type record[T any] struct {
@@ -192,14 +192,14 @@ func ok(t *testing.T, err error) {
 	}
 }
 
-func fails(t *testing.T, err, want error) {
+func errorIs(t *testing.T, err, want error) {
 	t.Helper()
 	if !errors.Is(err, want) {
 		t.Errorf("got error %v, want %v", err, want)
 	}
 }
 
-func says(t *testing.T, err error, want string) {
+func errorContains(t *testing.T, err error, want string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("got error %v, want one with %q", err, want)

@@ -40,7 +40,7 @@ func (c *Client) GetNode(ctx context.Context, name string) (*fleet.Node, error) 
 	return c.reader.Node(full), nil
 }
 
-// SetRequest stores text, from fleet.EncodeRequest, as the wish to recycle a
+// SetRequest stores text, from fleet.EncodeRequest, as the request to recycle a
 // node. An empty text withdraws it.
 func (c *Client) SetRequest(ctx context.Context, node, text string) error {
 	if err := checkNodeName(node); err != nil {
@@ -71,7 +71,7 @@ func (c *Client) updateNotices(ctx context.Context, get func(context.Context, st
 		if full, err = get(ctx, node); err != nil {
 			return err
 		}
-		// Damaged text is the writer's own to replace.
+		// The annotation has only this writer, so damaged text is replaced.
 		old, damage := fleet.DecodeNotices(full.Annotations[annotation])
 		if errors.Is(damage, fleet.ErrNewerFormat) {
 			return refuse(damage)
@@ -127,8 +127,8 @@ func (c *Client) patchNode(ctx context.Context, name string, p patch) (*corev1.N
 	return send[*corev1.Node](ctx, c, fmt.Sprintf("patch node %q", name), c.patchRequest("nodes", name, p))
 }
 
-// checkNodeName keeps a name that no Node can have out of URLs and selectors.
-// An empty one would select the pods that are not scheduled.
+// checkNodeName keeps an invalid name out of URLs and selectors. An empty
+// name would select the pods that are not scheduled.
 func checkNodeName(name string) error {
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return fmt.Errorf("node %q: %w: no Node can have such a name", name, fleet.ErrGone)

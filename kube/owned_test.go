@@ -18,10 +18,10 @@ func TestOurMarksAreRecognisedWithoutOurAnnotation(t *testing.T) {
 		exclude     = `{"metadata":{"labels":{"` + corev1.LabelNodeExcludeBalancers + `":"theirs"}}}`
 		removeState = `{"metadata":{"annotations":{"node-recycler/state":null}}}`
 	)
-	w, ctx := newWorld(t), t.Context()
-	k := w.watch()
+	f, ctx := newFixture(t), t.Context()
+	k := f.watch()
 	type step func(node string)
-	person := func(patch string) step { return func(node string) { w.edit(node, patch) } }
+	person := func(patch string) step { return func(node string) { f.edit(node, patch) } }
 	state := func(text string) step {
 		return person(`{"metadata":{"annotations":{"node-recycler/state":"` + text + `"}}}`)
 	}
@@ -38,7 +38,7 @@ func TestOurMarksAreRecognisedWithoutOurAnnotation(t *testing.T) {
 	}
 	applyCordon := func(node string) {
 		body := `{"apiVersion":"v1","kind":"Node","metadata":{"name":"` + node + `"},"spec":{"unschedulable":true}}`
-		must(w.Admin.CoreV1().Nodes().Patch(ctx, node, types.ApplyPatchType, []byte(body), metav1.PatchOptions{FieldManager: "kubectl"}))(t)
+		must(f.Admin.CoreV1().Nodes().Patch(ctx, node, types.ApplyPatchType, []byte(body), metav1.PatchOptions{FieldManager: "kubectl"}))(t)
 	}
 
 	both := fleet.Owned{Cordon: true, Exclusion: true}
@@ -59,7 +59,7 @@ func TestOurMarksAreRecognisedWithoutOurAnnotation(t *testing.T) {
 		"their-cordon-beside-ours":   {[]step{drain, applyCordon, person(removeState)}, fleet.Owned{Exclusion: true}},
 		"their-label-replaces-ours":  {[]step{drain, person(exclude), person(removeState)}, fleet.Owned{Cordon: true}},
 	} {
-		w.AddNodes(t, testenv.Node(node))
+		f.AddNodes(t, testenv.Node(node))
 		for _, step := range c.steps {
 			step(node)
 		}

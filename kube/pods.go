@@ -16,7 +16,7 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// criticalPriority is that of system-cluster-critical; no user class reaches it.
+// criticalPriority is the priority of system-cluster-critical, which is above any user's class.
 const criticalPriority = 2_000_000_000
 
 // trimmedPod is what we keep of a pod.
@@ -52,7 +52,7 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 	return t
 }
 
-// seconds stops at 68 years, so that a grace of "for ever" overflows nothing.
+// seconds is limited to 68 years, so that a huge grace period cannot overflow.
 func seconds(n int64) time.Duration { return time.Duration(min(n, math.MaxInt32)) * time.Second }
 
 // IsSelf reports whether this process runs in the pod.
@@ -86,7 +86,7 @@ func toleratesCordon(pod *corev1.Pod) bool {
 }
 
 // protection returns the annotation that asks not to disrupt the pod, and when
-// that runs out, if it does.
+// that expires, if it does.
 func protection(pod *corev1.Pod) (string, time.Time) {
 	for _, key := range [...]string{fleet.DoNotDisrupt, karpenterDoNotDisrupt} {
 		if fleet.IsTrue(pod.Annotations[key]) {
@@ -99,7 +99,7 @@ func protection(pod *corev1.Pod) (string, time.Time) {
 	for _, key := range [...]string{fleet.DoNotDisrupt, karpenterDoNotDisrupt} {
 		if d, err := time.ParseDuration(strings.TrimSpace(pod.Annotations[key])); err == nil && d > 0 {
 			if pod.Status.StartTime == nil {
-				return key, time.Time{} // its time has yet to begin
+				return key, time.Time{} // The duration counts from the pod's start, which has not happened.
 			}
 			return key, pod.Status.StartTime.UTC().Add(d)
 		}
@@ -107,7 +107,7 @@ func protection(pod *corev1.Pod) (string, time.Time) {
 	return "", time.Time{}
 }
 
-// podsAt returns the pods as they stand now, in a stable order.
+// podsAt returns the pods, sorted, without the protections that have expired by now.
 func podsAt(trimmed []*trimmedPod, now time.Time) []fleet.Pod {
 	pods := make([]fleet.Pod, len(trimmed))
 	for i, t := range trimmed {

@@ -18,7 +18,7 @@ const (
 	autoscalerSafeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 )
 
-// Reader trims Nodes to what the settings make of them.
+// Reader converts Kubernetes Nodes to fleet.Nodes, according to the settings.
 type Reader struct {
 	// Scope must not keep the labels. Without it, no node is in scope.
 	Scope func(labels map[string]string) fleet.Scope
@@ -28,7 +28,7 @@ type Reader struct {
 	Providers []fleet.Provider
 }
 
-// Node trims a Node. The result keeps nothing large alive.
+// Node converts a Node. The result refers to no large part of the original.
 func (r Reader) Node(full *corev1.Node) *fleet.Node {
 	labels, annotations := full.Labels, full.Annotations
 	n := &fleet.Node{
@@ -84,7 +84,7 @@ func (r Reader) readConditions(n *fleet.Node, conditions []corev1.NodeCondition)
 // cannot be read is ignored and named in n.Damage.
 func readAnnotations(n *fleet.Node, annotations map[string]string) {
 	var damage []string
-	note := func(key string, err error) {
+	addDamage := func(key string, err error) {
 		if err != nil {
 			damage = append(damage, fmt.Sprintf("annotation %s: %v", key, err))
 		}
@@ -94,16 +94,16 @@ func readAnnotations(n *fleet.Node, annotations map[string]string) {
 	if text, ok := annotations[fleet.StateAnnotation]; ok {
 		n.State, err = fleet.DecodeState(text)
 		n.NewerFormat = errors.Is(err, fleet.ErrNewerFormat)
-		note(fleet.StateAnnotation, err)
+		addDamage(fleet.StateAnnotation, err)
 	}
 	n.Request, err = fleet.DecodeRequest(annotations[fleet.RequestAnnotation])
-	note(fleet.RequestAnnotation, err)
+	addDamage(fleet.RequestAnnotation, err)
 	n.Legacy = annotations[fleet.LegacyAnnotation]
 
 	var stored []fleet.Notice
 	for _, key := range keysWithPrefix(annotations, fleet.NoticesPrefix) {
 		notices, err := fleet.DecodeNotices(annotations[key])
-		note(key, err)
+		addDamage(key, err)
 		stored = append(stored, notices...)
 	}
 	n.Notices = append(stored, n.Notices...)

@@ -126,6 +126,6 @@ func TestConnectChoosesTheContextAndNamesWhatIsWrong(t *testing.T) {
 		`has no context "c"`:        {Kubeconfig: good, Context: "c"},
 		"is not a namespace's name": {Kubeconfig: good, Namespace: "a/b"},
 	} {
-		says(t, errorOf(Connect(o)), want)
+		errorContains(t, errorOf(Connect(o)), want)
 	}
 }

@@ -85,7 +85,7 @@ func (c *Client) recordResult(ctx context.Context, what string, err error) error
 	case err == nil, errors.Is(err, fleet.ErrGone), errors.Is(err, fleet.ErrConflict), errors.As(err, &blocked), expired(err):
 		c.observe(fleet.Call{API: "kubernetes"})
 	case errors.Is(ctx.Err(), context.Canceled):
-		// We hung up, which says nothing about the server.
+		// We cancelled the request, so its failure says nothing about the server.
 	default:
 		c.observe(fleet.Call{API: "kubernetes", Err: err})
 	}

@@ -9,10 +9,10 @@ import (
 )
 
 func TestRetryAfterRepeatsAReadButNotADisruptiveRequest(t *testing.T) {
-	w, ctx := newWorld(t, "a"), t.Context()
-	k, pod := w.watch(), w.addPod(running("web", "a"))
+	f, ctx := newFixture(t, "a"), t.Context()
+	k, pod := f.watch(), f.addPod(running("web", "a"))
 	var rejectNext atomic.Bool
-	w.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
+	f.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
 		if !rejectNext.Swap(false) {
 			server.ServeHTTP(rw, r)
 			return
@@ -30,7 +30,7 @@ func TestRetryAfterRepeatsAReadButNotADisruptiveRequest(t *testing.T) {
 		"DeleteNode": func() error { return k.DeleteNode(ctx, n) },
 	} {
 		rejectNext.Store(true)
-		t.Run(name, func(t *testing.T) { fails(t, send(), fleet.ErrRateLimited) })
+		t.Run(name, func(t *testing.T) { errorIs(t, send(), fleet.ErrRateLimited) })
 	}
-	equal(t, "writes", w.writes(), nil)
+	equal(t, "writes", f.writes(), nil)
 }

@@ -60,7 +60,7 @@ func (s *store[T]) values() []*T {
 	return values
 }
 
-// edit calls change with the lock held, and then reports whether it changed the key's value.
+// edit calls change with the lock held, and then calls changed if the key's value differs.
 func (s *store[T]) edit(key string, change func(old entry[T])) {
 	s.mu.Lock()
 	old := s.entries[key]

@@ -24,7 +24,7 @@ func versionStore() *store[int] {
 
 // One name is created, changed and deleted again and again, while a watch lags
 // and replies and lists arrive late.
-func TestTheCacheNeverGoesBackInTime(t *testing.T) {
+func TestTheStoreNeverReturnsToAnOlderVersion(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		type event struct {
 			uid     string
@@ -38,18 +38,18 @@ func TestTheCacheNeverGoesBackInTime(t *testing.T) {
 				history = append(history, event{last.uid, remove})
 			}
 		}
-		m, watched, newest, end := versionStore(), 0, 0, len(history)-1
+		s, watched, newest, end := versionStore(), 0, 0, len(history)-1
 		gone := map[string]bool{}
 		watch := func() {
 			watched++
 			if o := object(history[watched].uid, watched); history[watched].deleted {
-				_ = m.Delete(o)
+				_ = s.Delete(o)
 			} else {
-				_ = m.Update(o)
+				_ = s.Update(o)
 			}
 		}
 		shown := func() string {
-			if v := m.get("a"); v != nil {
+			if v := s.get("a"); v != nil {
 				return history[*v].uid
 			}
 			return ""
@@ -60,19 +60,19 @@ func TestTheCacheNeverGoesBackInTime(t *testing.T) {
 			case step == 0 && watched < end:
 				watch()
 			case step == 1 && !e.deleted:
-				m.put(object(e.uid, v))
+				s.put(object(e.uid, v))
 			case step == 1:
-				m.tombstone("a", e.uid)
+				s.tombstone("a", e.uid)
 			case step == 2:
 				if !e.deleted {
-					m.put(object(e.uid, v))
+					s.put(object(e.uid, v))
 				}
-				m.finishList(map[string]bool{"a": !e.deleted}, strconv.Itoa(v))
+				s.finishList(map[string]bool{"a": !e.deleted}, strconv.Itoa(v))
 			}
 			if before != "" && shown() != before {
 				gone[before] = true
 			}
-			if now := m.get("a"); now != nil {
+			if now := s.get("a"); now != nil {
 				if *now < newest || gone[shown()] {
 					t.Fatalf("version %d is back, after %d and the end of %v", *now, newest, gone)
 				}
@@ -82,8 +82,8 @@ func TestTheCacheNeverGoesBackInTime(t *testing.T) {
 		for watched < end {
 			watch()
 		}
-		if got := m.get("a"); history[end].deleted && len(m.entries) > 0 || !history[end].deleted && (got == nil || *got != end) {
-			t.Fatalf("the cache ends with %v, and the history with %+v", m.entries, history[end])
+		if got := s.get("a"); history[end].deleted && len(s.entries) > 0 || !history[end].deleted && (got == nil || *got != end) {
+			t.Fatalf("the cache ends with %v, and the history with %+v", s.entries, history[end])
 		}
 	})
 }

@@ -11,22 +11,22 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// SweepShutdownPods deletes the dead pod objects that node shutdowns have left
+// SweepShutdownPods deletes the failed pod objects that node shutdowns have left
 // behind, and returns their namespace/names, even if it then fails.
 func (c *Client) SweepShutdownPods(ctx context.Context) ([]string, error) {
 	ctx = fleet.WithPriority(ctx, fleet.Background)
-	var dead []fleet.Pod
+	var leftovers []fleet.Pod
 	failed := metav1.ListOptions{FieldSelector: "status.phase=" + string(corev1.PodFailed)}
 	err := c.EachPod(ctx, "list failed pods", metav1.NamespaceAll, failed, func(pod *corev1.Pod) {
 		if leftByShutdown(pod) {
-			dead = append(dead, fleet.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)})
+			leftovers = append(leftovers, fleet.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)})
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
 	var swept []string
-	for _, pod := range dead {
+	for _, pod := range leftovers {
 		switch err := c.deletePod(ctx, pod, metav1.NewPreconditionDeleteOptions(pod.UID)); {
 		case err == nil:
 			swept = append(swept, pod.Key())
@@ -38,17 +38,17 @@ func (c *Client) SweepShutdownPods(ctx context.Context) ([]string, error) {
 }
 
 func leftByShutdown(pod *corev1.Pod) bool {
-	// A finalizer means that some controller has yet to take note of the pod.
+	// A finalizer means that some controller has not finished with the pod.
 	if pod.Status.Phase != corev1.PodFailed || pod.DeletionTimestamp != nil || len(pod.Finalizers) > 0 {
 		return false
 	}
-	// A Job counts its failed pods, and backs off by them. We may not read Jobs to
-	// see which have ended, so their pods are left to go with them.
+	// A Job needs its failed pods to count its retries. We have no permission to
+	// see whether a Job has ended, so its pods stay until the Job is deleted.
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "Job" {
 		return false
 	}
 	switch pod.Status.Reason {
-	case "NodeShutdown": // the kubelet turned it away while shutting down
+	case "NodeShutdown": // The kubelet rejected the pod while it was shutting down.
 		return true
 	case "Shutdown": // Kubernetes 1.21 and before
 		return strings.Contains(pod.Status.Message, "shutting")

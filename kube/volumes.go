@@ -60,7 +60,7 @@ func (c *Client) newAttachments() *attachments {
 	return a
 }
 
-// current reports whether the cache is being watched, or was listed lately.
+// current reports whether the cache is being watched, or was listed recently.
 func (a *attachments) current() bool {
 	listed := a.listed.Load()
 	return a.watching.Load() || listed != nil && time.Since(*listed) < attachmentsRelist
@@ -132,7 +132,7 @@ func (k *Cluster) Attached(ctx context.Context, node string) ([]string, error) {
 	return volumes, nil
 }
 
-// stayingVolumes returns the volumes of the pods that no drain removes.
+// stayingVolumes returns the volumes of the pods that no drain removes. It reads each claim once.
 func (c *Client) stayingVolumes(ctx context.Context, pods *podWatch) (map[string]bool, error) {
 	volumes := map[string]bool{}
 	for _, t := range pods.values() {
