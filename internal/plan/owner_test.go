@@ -53,3 +53,13 @@ func TestStateWithoutAnOwnerIsLeftAloneOutsideOurFilters(t *testing.T) {
 		t.Error("our own state is not ours to undo once the node has left our FILTERS")
 	}
 }
+
+func TestOurMarksAreUndoneOnANodeThatHasNoRetirement(t *testing.T) {
+	s, n := settingsWith(t, "", ""), node("n", on("Mon 10:00"))
+	spot(s, n)
+	n.Cordoned, n.Excluded, n.State.Owned = true, true, fleet.Owned{Cordon: true}
+	marks, changed := s.MarksToStore(&planAt(s, on("Mon 12:00"), fleet.Ledger{}, n).Entries[0], n)
+	if !changed || marks.Cordoned || !marks.Excluded {
+		t.Errorf("changed is %t, and the marks are %+v; want only the cordon undone", changed, marks)
+	}
+}

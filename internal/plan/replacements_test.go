@@ -84,6 +84,7 @@ func TestTheTermsOfARetirement(t *testing.T) {
 			terms{Kind: fleet.Expiry, Release: true, Length: full}},
 		{"a closed window", "Mon 10:00", "Mon 12:06", fleet.Expiry, nil, terms{Stop: "the window has closed"}},
 		{"which a request for now outlasts", "Mon 10:00", "Mon 12:06", fleet.Manual, []change{asked(true)}, terms{Kind: fleet.Manual, Release: true, Length: full}},
+		{"a VM that has restarted under its id", "Mon 12:01", "Mon 12:02", fleet.Expiry, nil, terms{Stop: "the VM has restarted"}},
 		{"a withdrawn request", "Mon 10:00", "Mon 12:00", fleet.Manual, nil, terms{Stop: "its notice has ended"}},
 		{"a node that recovers", "Mon 10:00", "Mon 12:00", fleet.Unhealthy, nil, terms{Stop: "its notice has ended"}},
 		{"a spot notice takes over", "Mon 10:00", "Mon 12:00", fleet.Expiry, []change{mode(Abort), noticed(fleet.SpotITN, "Mon 12:02")},
