@@ -2,7 +2,7 @@ package fleet
 
 import "errors"
 
-// Adapters wrap these, so that the retirement can tell one failure from
+// Adapters wrap these errors, so that a caller can tell one failure from
 // another. Any other error is transient and leaves the outcome unknown.
 var (
 	// ErrGone means that the object, VM, operation or lifecycle action does not exist.
@@ -20,9 +20,9 @@ var (
 	ErrCredentials = errors.New("no usable credentials")
 )
 
-// BlockedError is an eviction that a disruption budget does not allow now.
+// BlockedError is an eviction that a PDB or an admission webhook does not allow now.
 type BlockedError struct {
-	By string // as in Block
+	By string // as in Block.By
 }
 
 func (e *BlockedError) Error() string { return "blocked by " + e.By }

@@ -25,12 +25,12 @@ const (
 const (
 	ReasonRetrying         Reason = "Retrying" // a step failed; the message has the error
 	ReasonDrainBlocked     Reason = "DrainBlocked"
-	ReasonPodDeleted       Reason = "PodDeleted" // a forcing drain overrode a block
+	ReasonPodDeleted       Reason = "PodDeleted" // a forcing drain deleted a blocked pod
 	ReasonMissedWindow     Reason = "MissedWindow"
 	ReasonReplacementLate  Reason = "ReplacementLate"
 	ReasonRepairBlocked    Reason = "RepairBlocked"
 	ReasonPoolOverbooked   Reason = "PoolOverbooked"
-	ReasonNodeProblem      Reason = "NodeProblem" // damaged state, an odd providerID, a VM that cannot be deleted
+	ReasonNodeProblem      Reason = "NodeProblem" // damaged or contested state, or a VM that cannot be looked up or deleted
 	ReasonLedgerDamaged    Reason = "LedgerDamaged"
 	ReasonLimitedRole      Reason = "LimitedRole"
 	ReasonEstafetteRunning Reason = "EstafetteRunning"
@@ -42,7 +42,8 @@ type Event struct {
 	Time    time.Time
 	Reason  Reason
 	Warning bool
-	// Transient marks a warning that usually clears by itself: nobody need be called.
+	// Transient marks a warning that usually ends by itself, so it is not sent to the
+	// webhook.
 	Transient bool
 	Message   string
 

@@ -1,6 +1,6 @@
 package fleet
 
-// Verdict is how a check came out.
+// Verdict is the result of a check.
 type Verdict string
 
 // The verdicts.
@@ -16,7 +16,7 @@ type Finding struct {
 	Subject string // what was checked: "rbac: create pods/eviction"
 	Detail  string
 	Fix     string // exactly what to do; empty if all is well
-	// Stops is the work that a Failure rules out.
+	// Stops is the work that cannot be done because of a Failure.
 	Stops Work
 }
 

@@ -166,9 +166,9 @@ func checkNotices(notices []Notice) error {
 	if len(notices) > MaxNotices {
 		return fmt.Errorf("%d notices are more than the limit of %d", len(notices), MaxNotices)
 	}
-	for _, c := range notices {
-		if !c.Kind.FromCloud() {
-			return fmt.Errorf("%q is not a kind of cloud notice", c.Kind)
+	for _, notice := range notices {
+		if !notice.Kind.FromCloud() {
+			return fmt.Errorf("%q is not a kind of cloud notice", notice.Kind)
 		}
 	}
 	return nil
@@ -210,9 +210,8 @@ func EncodeSteering(s Steering) (string, error) {
 	return encode(storedSteering{versioned{steeringVersion}, s})
 }
 
-// DecodeSteering reads the operators' key in the ConfigMap. By hand, it is
-// "pause" or "resume", and then any reason. What cannot be read was probably
-// meant as a pause, and is one.
+// DecodeSteering reads the operators' key in the ConfigMap. By hand, it is "pause" or
+// "resume", and then any reason. Text that cannot be read counts as a pause.
 func DecodeSteering(text string) Steering {
 	word, reason, _ := strings.Cut(strings.TrimSpace(text), " ")
 	switch strings.ToLower(word) {

@@ -145,11 +145,11 @@ func TestWhenANoticeEnds(t *testing.T) {
 		notice Notice
 		live   bool
 	}{
-		"it stands":                  {Notice{Kind: SpotITN, Seen: hour(2), Instance: "i", BootID: "b", Ends: hour(4)}, true},
+		"it applies":                 {Notice{Kind: SpotITN, Seen: hour(2), Instance: "i", BootID: "b", Ends: hour(4)}, true},
 		"cancelled":                  {Notice{Kind: ScheduledEvent, Cancelled: true}, false},
 		"expired":                    {Notice{Kind: SpotITN, Ends: hour(3)}, false},
 		"another instance":           {Notice{Kind: SpotITN, Instance: "j"}, false},
-		"the VM has started anew":    {Notice{Kind: StateChange, Seen: hour(0)}, false},
+		"the VM has started again":   {Notice{Kind: StateChange, Seen: hour(0)}, false},
 		"another boot":               {Notice{Kind: StateChange, BootID: "a"}, false},
 		"a reboot ahead of an event": {Notice{Kind: ScheduledEvent, BootID: "a", Deadline: hour(5)}, true},
 		"the event's own reboot":     {Notice{Kind: ScheduledEvent, BootID: "a", Deadline: hour(2)}, false},

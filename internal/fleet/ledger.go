@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Ledger is the state that outlives a Node, kept in one ConfigMap.
+// Ledger is the state that has to outlive a Node. It is stored in one ConfigMap.
 type Ledger struct {
 	// Steering is written by operators, under a key of its own.
 	Steering Steering `json:"-"`
@@ -48,7 +48,8 @@ func (s Steering) PausedAt(now time.Time) bool {
 	return s.Paused && (s.Until.IsZero() || now.Before(s.Until))
 }
 
-// Replacement is a VM that we deleted, or are about to, and expect back.
+// Replacement records a VM that we have deleted, or are about to, and that its group
+// should rebuild.
 type Replacement struct {
 	Node     string    `json:"node"`
 	UID      string    `json:"uid"`
@@ -58,9 +59,9 @@ type Replacement struct {
 	Pool     string    `json:"pool,omitempty"`
 	Zone     string    `json:"zone,omitempty"`
 	Since    time.Time `json:"since"`
-	Due      time.Time `json:"due"` // later than this, it halts the pool
-	// Peers are the UIDs of Nodes that were there already, though so new that
-	// their creation time cannot show it.
+	Due      time.Time `json:"due"` // if no replacement has come by then, the pool is halted
+	// Peers are the UIDs of Nodes that existed before the deletion, but are too new for
+	// their creation time to show that.
 	Peers []string `json:"peers,omitempty"`
 
 	Cloud string `json:"cloud"`
@@ -78,7 +79,7 @@ func (r Replacement) SameVM(other Replacement) bool {
 	return r.UID == other.UID && r.Instance == other.Instance
 }
 
-// Hook is an Auto Scaling lifecycle action that we owe.
+// Hook is an Auto Scaling lifecycle action that we have to complete.
 type Hook struct {
 	Instance string    `json:"instance"`
 	Node     string    `json:"node,omitempty"`
@@ -114,7 +115,7 @@ type Result string
 // The results of a retirement.
 const (
 	Recycled  Result = "recycled"  // the VM is deleted
-	Drained   Result = "drained"   // the node is empty, and the VM is the cloud's
+	Drained   Result = "drained"   // the node is empty, and its VM is left to the cloud
 	Cordoned  Result = "cordoned"  // only a cordon was asked for
 	Cancelled Result = "cancelled" // the notice ended, the window closed, or a person said stop
 	Failed    Result = "failed"    // the drain or the deletion had to be given up

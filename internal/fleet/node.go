@@ -1,6 +1,6 @@
-// Package fleet holds the words that every other package shares: node, notice,
-// stored state, event and the typed errors. It imports nothing of ours, and
-// knows no cloud SDK and no Kubernetes client.
+// Package fleet holds the types that all other packages share: nodes, notices, stored
+// state, events and errors. It imports no other package of ours, no cloud SDK and no
+// Kubernetes client.
 package fleet
 
 import (
@@ -9,9 +9,8 @@ import (
 	"time"
 )
 
-// Node is a Kubernetes Node, trimmed to what planning and retiring need.
-// A Node is shared between goroutines and never changed: copy it to change it.
-// Its times are in UTC.
+// Node is the part of a Kubernetes Node that planning and retiring need. It is shared
+// between goroutines and never changed, so copy it to change it. Its times are in UTC.
 type Node struct {
 	Name    string
 	UID     string
@@ -47,12 +46,12 @@ type Node struct {
 
 	// Damage says which annotation of ours could not be read and was ignored.
 	Damage string
-	// NewerFormat means that a later release wrote the state, so hands off.
+	// NewerFormat means that a later release wrote the state, so we must not change it.
 	NewerFormat bool
 }
 
-// Scope is what the settings' selectors make of a Node's labels. It is worked
-// out once for each update, so that the cache need not keep the labels.
+// Scope is the result of matching a Node's labels against the settings' selectors. It is
+// computed on each update, so that the cache need not keep the labels.
 type Scope struct {
 	Filtered bool   // passes FILTERS: cloud notices may drain it
 	Managed  bool   // and matches NODE_SELECTOR: its VM may be deleted
@@ -92,7 +91,7 @@ func (n *Node) Same(other *Node) bool {
 // Retiring reports whether a retirement has begun and not been undone.
 func (n *Node) Retiring() bool { return n.State.Retirement != nil }
 
-// Phase is where the node stands, for metrics and the status page.
+// Phase is the node's phase, also if it is not retiring.
 func (n *Node) Phase() Phase {
 	switch {
 	case n.Retiring():
@@ -103,8 +102,8 @@ func (n *Node) Phase() Phase {
 	return Idle
 }
 
-// Unmarked returns the node's marks with its retirement undone. A cordon or an
-// exclusion that was there before us stays.
+// Unmarked returns the node's marks without its plan, its retirement and the marks that we
+// own. Someone else's cordon or exclusion stays.
 func (n *Node) Unmarked() Marks {
 	m := n.Marks
 	m.Cordoned = m.Cordoned && !m.State.Owned.Cordon
@@ -126,7 +125,7 @@ type Pod struct {
 	Deletion      time.Time
 	DeletionGrace time.Duration
 
-	StaysOnNode     bool // a DaemonSet or mirror pod: it goes with the node
+	StaysOnNode     bool // a DaemonSet or mirror pod, which is never evicted
 	Finished        bool // Succeeded or Failed
 	Critical        bool // system-cluster-critical or system-node-critical
 	Self            bool // the pod that this process runs in
@@ -141,7 +140,7 @@ func (p Pod) Key() string { return p.Namespace + "/" + p.Name }
 // Terminating reports whether the pod has been asked to leave.
 func (p Pod) Terminating() bool { return !p.Deletion.IsZero() }
 
-// Block is a pod that holds up a drain.
+// Block is a pod that cannot be evicted, and the reason.
 type Block struct {
 	Pod string `json:"pod"` // namespace/name
 	// By completes "blocked by ...": "disruption budget web", or an annotation.

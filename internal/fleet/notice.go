@@ -2,7 +2,7 @@ package fleet
 
 import "time"
 
-// Source is who saw it.
+// Source is what reported a notice.
 type Source string
 
 // The sources of notices.
@@ -19,7 +19,7 @@ const (
 
 // Notice is one reason to give up a node.
 type Notice struct {
-	// ID names the event, so that a later word on it replaces an earlier one.
+	// ID names the event, so that a later message about it replaces an earlier one.
 	ID     string `json:"id"`
 	Kind   Kind   `json:"kind"`
 	Source Source `json:"source"`
@@ -27,7 +27,7 @@ type Notice struct {
 
 	Deadline time.Time `json:"deadline,omitzero"` // when the cloud acts
 	Ends     time.Time `json:"ends,omitzero"`     // its stated expiry
-	// Issued is the source's own time stamp, which orders words on one event.
+	// Issued is the source's own time stamp, which orders the messages about one event.
 	Issued time.Time `json:"issued,omitzero"`
 	// Cancelled notices are kept until they end, so that a late duplicate of
 	// the original cannot bring it back.
@@ -40,25 +40,25 @@ type Notice struct {
 	BootID   string    `json:"bootID,omitempty"`
 }
 
-// Live reports whether the notice still applies to the node: it has not been
-// cancelled or expired, and the VM has not started anew since.
-func (c Notice) Live(n *Node, now time.Time) bool {
-	rebooted := c.BootID != "" && c.BootID != n.BootID
+// Live reports whether the notice still applies to the node. It does not once it is
+// cancelled or has expired, or the VM has started again.
+func (notice Notice) Live(n *Node, now time.Time) bool {
+	rebooted := notice.BootID != "" && notice.BootID != n.BootID
 	switch {
-	case c.Cancelled, !c.Ends.IsZero() && !now.Before(c.Ends):
+	case notice.Cancelled, !notice.Ends.IsZero() && !now.Before(notice.Ends):
 		return false
-	case c.Instance != "" && n.InstanceID != "" && c.Instance != n.InstanceID:
+	case notice.Instance != "" && n.InstanceID != "" && notice.Instance != n.InstanceID:
 		return false
-	case !c.Seen.IsZero() && n.State.VM.Started.After(c.Seen):
+	case !notice.Seen.IsZero() && n.State.VM.Started.After(notice.Seen):
 		return false
-	case c.Kind == ScheduledEvent:
-		// A reboot ahead of the event does not call it off.
-		return !rebooted || now.Before(c.Deadline)
+	case notice.Kind == ScheduledEvent:
+		// A reboot before the event does not cancel it.
+		return !rebooted || now.Before(notice.Deadline)
 	}
 	return !rebooted
 }
 
-// Request is an operator's wish to recycle a node.
+// Request is an operator's request to recycle a node.
 type Request struct {
 	// ID is the annotation's text, which State.AckedRequest echoes. "" is no request.
 	ID  string

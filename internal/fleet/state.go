@@ -10,7 +10,7 @@ type State struct {
 	Owned Owned  `json:"owned,omitzero"`
 
 	VM     VM     `json:"vm,omitzero"`
-	BootID string `json:"bootID,omitempty"` // the Node's, when VM was learnt
+	BootID string `json:"bootID,omitempty"` // the Node's boot id when VM was looked up
 
 	Plan          Plan           `json:"plan,omitzero"`
 	Retirement    *Retirement    `json:"retirement,omitempty"`
@@ -34,7 +34,8 @@ func (s State) Empty() bool {
 		s.Owned == Owned{} && s.AckedRequest == "" && s.EstafetteSeen.IsZero()
 }
 
-// Plan is a stored start. It is a preference: every act checks the clock.
+// Plan is a stored start. It is only a preference, as the clock is checked before every
+// request.
 type Plan struct {
 	Kind  Kind      `json:"kind,omitempty"`
 	Start time.Time `json:"start,omitzero"`
@@ -59,7 +60,7 @@ const (
 
 var storedPhases = []Phase{Draining, Detaching, Releasing, Waiting}
 
-// Retirement is the progress of one node's way out.
+// Retirement is the progress of taking one node out of service.
 type Retirement struct {
 	Phase  Phase     `json:"phase"`
 	Kind   Kind      `json:"kind"`
@@ -68,7 +69,7 @@ type Retirement struct {
 	// Started is the start of the drain, and Drained its end.
 	Started time.Time `json:"started"`
 	Drained time.Time `json:"drained,omitzero"`
-	// IgnoresCalendar means that it began outside the calendar, as asked for by name.
+	// IgnoresCalendar means that the retirement was allowed to start outside a window.
 	IgnoresCalendar bool `json:"unbound,omitempty"`
 
 	Blocked []Block `json:"blocked,omitempty"`
@@ -96,14 +97,14 @@ func (r Retirement) WithoutDeletion() Retirement {
 	return r
 }
 
-// FailedAttempt records retirements of this VM that had to be given up.
+// FailedAttempt records the retirements of this VM that had to be given up.
 type FailedAttempt struct {
 	Count int       `json:"count"`
 	Kind  Kind      `json:"kind"`
 	At    time.Time `json:"at"`
 	Why   string    `json:"why"`
-	// Request is the ID of the Request that stood then. Another starts afresh.
+	// Request is the ID of the Request at that time. A new one is tried at once.
 	Request string `json:"request,omitempty"`
-	// Uncordoned means that a person lifted our cordon.
+	// Uncordoned means that a person removed our cordon.
 	Uncordoned bool `json:"overruled,omitempty"`
 }

@@ -28,15 +28,15 @@ type VM struct {
 	Group     string   `json:"group,omitempty"`
 	Protected bool     `json:"protected,omitempty"` // against deletion
 	Notices   []Notice `json:"notices,omitempty"`
-	// Assumed means that the cloud was not asked: this is the Node's own word.
+	// Assumed means that the cloud could not be asked, so the fields come from the Node.
 	Assumed bool `json:"assumed,omitempty"`
 
-	// Running is false while the VM is being built, stopped or deleted. It is
-	// only meaningful straight from the cloud.
+	// Running is false while the VM is being created, stopped or deleted. It is not stored,
+	// so it is valid only right after a lookup.
 	Running bool `json:"-"`
 }
 
-// Known reports whether anything has been learnt or assumed about the VM.
+// Known reports whether the VM has been looked up or assumed.
 func (vm VM) Known() bool { return !vm.Started.IsZero() }
 
 func (vm *VM) same(other *VM) bool {
@@ -53,7 +53,7 @@ func (vm VM) Deadline() time.Time {
 	return vm.Terminates
 }
 
-// AssumedVM takes the Node's word for its VM: its age, id, labels and pool.
+// AssumedVM describes the VM from the Node's own age, instance id, labels and pool.
 func (n *Node) AssumedVM() VM {
 	return VM{
 		ID: n.InstanceID, Started: n.Created, Class: n.Class,

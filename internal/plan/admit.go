@@ -11,29 +11,29 @@ import (
 // it counts as an outage, however strict a pool's own threshold is.
 var clusterUnhealthy = Share{Value: 20, Percent: true}
 
-// admit fills in the pool's entries, and lets the claims that are due begin, in
-// order of urgency and as far as the budget goes.
+// admit fills in the pool's entries. It starts the candidates that are due, the most
+// urgent first, until the budget is used up.
 func (p *pass) admit(pool *pool) {
-	var due []*claim
-	var shown *claim
-	for i := range pool.claims {
-		c := &pool.claims[i]
-		if shown == nil || shown.entry != c.entry || c.outshines(shown) {
+	var due []*candidate
+	var shown *candidate
+	for i := range pool.candidates {
+		c := &pool.candidates[i]
+		if shown == nil || shown.entry != c.entry || c.before(shown) {
 			shown = c
-			c.show(c.note)
+			c.fillEntry(c.note)
 		}
-		if c.slotted {
-			c.entry.Plan = fleet.Plan{Kind: c.kind(), Start: c.start.time(), For: c.target.time(), IgnoresCalendar: c.unbound}
+		if c.spaced {
+			c.entry.Plan = fleet.Plan{Kind: c.kind(), Start: c.start.time(), For: c.target.time(), IgnoresCalendar: c.ignoresCalendar}
 		}
 		if c.start <= p.now {
 			due = append(due, c)
 		}
-		p.wakeAt(c.happens().time())
-		if c.last != never {
-			p.wakeAt(c.last.time())
+		p.wakeAt(c.goesAt().time())
+		if c.overBudgetAt != never {
+			p.wakeAt(c.overBudgetAt.time())
 		}
 	}
-	slices.SortStableFunc(due, func(a, b *claim) int {
+	slices.SortStableFunc(due, func(a, b *candidate) int {
 		return cmp.Or(cmp.Compare(p.urgency(b), p.urgency(a)), cmp.Compare(a.deadline, b.deadline), cmp.Compare(a.start, b.start))
 	})
 	for _, c := range due {
@@ -41,48 +41,48 @@ func (p *pass) admit(pool *pool) {
 		if e.StartNow || p.Starting[e.Node.Name] {
 			continue
 		}
-		if why := p.hold(pool, c); why != "" {
+		if why := p.whyWait(pool, c); why != "" {
 			if e.Kind == c.kind() {
-				c.show("waiting: " + why)
+				c.fillEntry("waiting: " + why)
 			}
-			// What it waits for may outlast its window.
-			window, _ := c.open.around(p.now)
+			// Plan again when the window closes, in case the wait lasts longer than that.
+			window, _ := c.allowed.around(p.now)
 			p.wakeAt(min(window.last+1, never).time())
 			continue
 		}
 		c.expected = 0
-		c.show(c.note)
-		e.StartNow, e.IgnoresCalendar = true, c.unbound || c.last <= p.now
+		c.fillEntry(c.note)
+		e.StartNow, e.IgnoresCalendar = true, c.ignoresCalendar || c.overBudgetAt <= p.now
 		if !p.out(pool, e.Node) {
 			pool.Out++
 		}
 	}
 }
 
-// urgency puts the claims that take no heed of the budget first, so that the
-// others find out what is really left of it.
-func (p *pass) urgency(c *claim) int {
-	if c.last <= p.now || c.kind() == fleet.Manual && c.unbound {
+// urgency puts the candidates that ignore the budget first, so that the others see how
+// much of it is really left.
+func (p *pass) urgency(c *candidate) int {
+	if c.overBudgetAt <= p.now || c.kind() == fleet.Manual && c.ignoresCalendar {
 		return 1
 	}
 	return 2 * c.kind().Urgency()
 }
 
-// outshines reports whether c says more about what happens next than other.
-func (c *claim) outshines(other *claim) bool {
-	return c.happens() < other.happens()
+// before reports whether c takes the node out of service earlier than other.
+func (c *candidate) before(other *candidate) bool {
+	return c.goesAt() < other.goesAt()
 }
 
-// happens is when the node goes by this claim, by our hand or the cloud's.
-func (c *claim) happens() instant {
+// goesAt is the candidate's start, or the cloud's deadline if it has no start.
+func (c *candidate) goesAt() instant {
 	if c.missed {
 		return c.deadline
 	}
 	return c.start
 }
 
-// show makes c the claim that the node's entry tells of.
-func (c *claim) show(note string) {
+// fillEntry describes c in the node's entry.
+func (c *candidate) fillEntry(note string) {
 	e := c.entry
 	if e.Node.Retiring() && c.start > c.earliest {
 		return
@@ -92,14 +92,14 @@ func (c *claim) show(note string) {
 	e.Note, e.Missed = note, c.missed
 }
 
-// hold says why a claim that is due cannot begin.
-func (p *pass) hold(pool *pool, c *claim) string {
+// whyWait says why a candidate that is due cannot begin.
+func (p *pass) whyWait(pool *pool, c *candidate) string {
 	n, kind := c.entry.Node, c.kind()
 	if t, ok := p.Holdoffs[n.Name]; ok && t.Kind == kind && p.Now.Before(t.Until) {
 		p.wakeAt(t.Until)
 		return t.Why
 	}
-	if kind.Immediate() || c.last <= p.now {
+	if kind.Immediate() || c.overBudgetAt <= p.now {
 		return ""
 	}
 	if p.Stale {
@@ -112,10 +112,10 @@ func (p *pass) hold(pool *pool, c *claim) string {
 		case p.Ledger.Damage != "":
 			return "the ConfigMap is damaged"
 		case kind == fleet.Unhealthy:
-			return p.breaker(pool, c.policy)
+			return p.repairBlocked(pool, c.policy)
 		case kind == fleet.Manual && n.Request.Now:
 			return ""
-		case p.rival.After(p.Now):
+		case p.estafetteUntil.After(p.Now):
 			return "estafette-gke-preemptible-killer is still running"
 		case pool.Late > 0:
 			return "the pool is halted by a late replacement"
@@ -127,9 +127,9 @@ func (p *pass) hold(pool *pool, c *claim) string {
 	return ""
 }
 
-// breaker blocks repair when so much is unhealthy that the nodes themselves are
-// unlikely to be the cause.
-func (p *pass) breaker(pool *pool, policy *Policy) string {
+// repairBlocked says why repair must wait: so many nodes are unhealthy that they are
+// unlikely to be the cause themselves.
+func (p *pass) repairBlocked(pool *pool, policy *Policy) string {
 	limit, size := policy.Repair.MaxUnhealthy, len(p.Nodes)
 	switch {
 	case pool.Unhealthy > limit.Of(pool.Size):

@@ -7,13 +7,13 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// rivalHold is how long estafette counts as running after it last annotated a
-// node. It comes round every ten minutes or so.
-const rivalHold = 30 * time.Minute
+// estafetteHold is how long estafette counts as running after it last annotated a node. It
+// looks at every node about every ten minutes.
+const estafetteHold = 30 * time.Minute
 
-// Adopt returns a managed node without estafette's annotation. On a node that
-// is new to us its time becomes the stored start, which is then judged like any
-// other. On one that we have planned before, it shows that estafette still runs.
+// Adopt returns a managed node without estafette's annotation. If the node is new to us,
+// the annotation's time becomes its stored start, which the planner checks like any other.
+// If we have planned it before, estafette must still be running.
 func Adopt(n *fleet.Node, now time.Time) *fleet.Node {
 	if n.Legacy == "" || !n.Scope.Managed {
 		return n

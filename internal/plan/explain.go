@@ -9,7 +9,7 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// clock writes a time for a person, in the calendar's zone.
+// clock formats a time for people, in the calendar's time zone.
 func (p *Policy) clock(t time.Time) string {
 	return t.In(p.Calendar.Location()).Format("Mon 2 Jan 15:04 MST")
 }
@@ -120,13 +120,13 @@ func (p *pass) warnPool(pool *pool) {
 	}
 }
 
-// overbooked says what to change if a pool's deadlines cannot all be met within
-// its budget: day after day, or just for the starts that are planned now.
+// overbooked says what to change if a pool's deadlines cannot all be met within its
+// budget, either on every day or with the starts that are planned now.
 func (p *pass) overbooked(pool *pool) string {
-	var sample *claim
+	var sample *candidate
 	var starts []instant
-	for i := range pool.claims {
-		if c := &pool.claims[i]; c.slotted && c.kind() == fleet.Expiry && c.deadline != never && c.start >= p.now {
+	for i := range pool.candidates {
+		if c := &pool.candidates[i]; c.spaced && c.kind() == fleet.Expiry && c.deadline != never && c.start >= p.now {
 			sample, starts = c, append(starts, c.start)
 		}
 	}
@@ -153,13 +153,13 @@ func (p *pass) overbooked(pool *pool) string {
 
 func (p *pass) warnCluster() {
 	p.wakeAt(p.Ledger.Steering.Until)
-	p.wakeAt(p.rival)
+	p.wakeAt(p.estafetteUntil)
 	if p.Ledger.Damage != "" {
 		p.warn(fleet.ReasonLedgerDamaged, nil, "", p.Ledger.Damage)
 	}
-	if p.rival.After(p.Now) {
+	if p.estafetteUntil.After(p.Now) {
 		p.warn(fleet.ReasonEstafetteRunning, nil, "",
 			"estafette-gke-preemptible-killer is still annotating nodes, so voluntary work is on hold until "+
-				p.settings.Default.clock(p.rival)+". Uninstall it")
+				p.settings.Default.clock(p.estafetteUntil)+". Uninstall it")
 	}
 }

@@ -97,10 +97,10 @@ func noticed(kind fleet.Kind, deadline string) change {
 }
 
 func asked(now bool) change {
-	return func(_ *Settings, n *fleet.Node) { n.Request = fleet.Request{ID: "wish", Now: now} }
+	return func(_ *Settings, n *fleet.Node) { n.Request = fleet.Request{ID: "request", Now: now} }
 }
 
-func silentSince(since string) change {
+func unreachableSince(since string) change {
 	return func(s *Settings, n *fleet.Node) {
 		s.Default.Repair.Enabled = true
 		n.Ready, n.Faults = false, []fleet.Fault{{Condition: "Ready", Status: "Unknown", Since: on(since)}}

@@ -28,20 +28,20 @@ func TestWhenOneNodeGoes(t *testing.T) {
 		{name: "a VM that outlives its deadline goes when allowed", whitelist: "22:00-02:00", born: "Sun 09:00", now: "Mon 12:00", kind: fleet.Expiry, start: "Mon 22:00"},
 		{name: "the drain fits the window", whitelist: "22:00-02:00", born: "Mon 10:00", now: "Mon 12:00", kind: fleet.Expiry, start: "Tue 01:53:55"},
 		{name: "no start without room to drain", whitelist: "11:00-12:05", born: "Sun 13:00", now: "Mon 12:00", kind: fleet.Expiry, note: "no allowed start"},
-		{name: "a night belongs to its evening", whitelist: "Mon-Fri 21:00-05:00", born: "Fri 03:05", now: "Sat 03:00", kind: fleet.Expiry, start: "Sat 03:00", begins: true},
+		{name: "a window past midnight belongs to the day on which it starts", whitelist: "Mon-Fri 21:00-05:00", born: "Fri 03:05", now: "Sat 03:00", kind: fleet.Expiry, start: "Sat 03:00", begins: true},
 		{name: "MIN_AGE outranks the window's end", whitelist: "11:00-12:10", born: "Mon 11:58", now: "Mon 12:00", changes: []change{maxAge(time.Hour)}, kind: fleet.Expiry, start: "Tue 11:00"},
 		{name: "the Node's age is not the VM's", born: "Mon 10:00", now: "Mon 12:00", kind: fleet.Expiry, start: "Tue 09:50",
 			changes: []change{func(_ *Settings, n *fleet.Node) { n.Created = n.Created.Add(-3 * day) }}},
 
-		{name: "a stored start stays put", born: "Mon 10:00", now: "Mon 12:00", changes: []change{stored("Mon 23:00")}, kind: fleet.Expiry, start: "Mon 23:00"},
+		{name: "a stored start is kept", born: "Mon 10:00", now: "Mon 12:00", changes: []change{stored("Mon 23:00")}, kind: fleet.Expiry, start: "Mon 23:00"},
 		{name: "a stored start that has passed in this window is due", born: "Mon 10:00", now: "Mon 12:00", changes: []change{stored("Mon 11:00")}, kind: fleet.Expiry, start: "Mon 11:00", begins: true},
 		{name: "a stored start is not trusted in the afternoon", whitelist: evenings, blacklist: notMornings, born: "Sun 20:00", now: "Mon 15:27", changes: []change{stored("Mon 03:00")}, kind: fleet.Expiry, start: "Mon 19:50"},
 		{name: "a stored start is not trusted in the morning", whitelist: evenings, blacklist: notMornings, born: "Sun 20:00", now: "Mon 10:24", changes: []change{stored("Mon 03:00")}, kind: fleet.Expiry, start: "Mon 19:50"},
 		{name: "a stored start from another window is planned again", whitelist: evenings, born: "Sun 20:00", now: "Mon 17:30", changes: []change{stored("Mon 03:00")}, kind: fleet.Expiry, start: "Mon 19:50"},
 		{name: "a stored start after the deadline is planned again", born: "Mon 10:00", now: "Mon 12:00", changes: []change{stored("Tue 09:58")}, kind: fleet.Expiry, start: "Tue 09:50"},
-		{name: "a stored start does not excuse a closed window", whitelist: "09:00-11:00", born: "Sun 20:00", now: "Mon 12:00", changes: []change{stored("Mon 10:00"), recycleMissed}, kind: fleet.Expiry, start: "Mon 19:50"},
+		{name: "a stored start is not used in a closed window", whitelist: "09:00-11:00", born: "Sun 20:00", now: "Mon 12:00", changes: []change{stored("Mon 10:00"), recycleMissed}, kind: fleet.Expiry, start: "Mon 19:50"},
 
-		{name: "on a Friday a newborn is left to the cloud", whitelist: "Mon-Fri 09:00-17:00", born: "Fri 10:00", now: "Fri 10:05", kind: fleet.Expiry, note: "would not live to the next window"},
+		{name: "on a Friday a new node is left to the cloud", whitelist: "Mon-Fri 09:00-17:00", born: "Fri 10:00", now: "Fri 10:05", kind: fleet.Expiry, note: "would not live to the next window"},
 		{name: "on a Friday an older node still goes", whitelist: "Mon-Fri 09:00-17:00", born: "Thu 20:00", now: "Fri 10:05", kind: fleet.Expiry, start: "Fri 16:53:55"},
 		{name: "a missed window can be overridden by name", whitelist: "Mon-Fri 09:00-17:00", born: "Fri 10:00", now: "Fri 10:05", changes: []change{recycleMissed}, kind: fleet.Expiry, start: "Sat 09:50"},
 
@@ -65,12 +65,12 @@ func TestWhenOneNodeGoes(t *testing.T) {
 
 		{name: "a request waits for the window", whitelist: "22:00-02:00", born: "Mon 10:00", now: "Mon 12:00", changes: []change{asked(false)}, kind: fleet.Manual, start: "Mon 22:00"},
 		{name: "a request for now does not", whitelist: "22:00-02:00", born: "Mon 11:59", now: "Mon 12:00", changes: []change{asked(true)}, kind: fleet.Manual, start: "Mon 12:00", begins: true},
-		{name: "repair waits out the toleration", born: "Mon 10:00", now: "Mon 12:00", changes: []change{silentSince("Mon 11:40")}, kind: fleet.Unhealthy, start: "Mon 12:10"},
-		{name: "a VM that has started anew is tolerated anew", born: "Mon 11:59", now: "Mon 12:00", kind: fleet.Unhealthy, start: "Mon 12:29",
-			changes: []change{silentSince("Mon 11:00"), func(_ *Settings, n *fleet.Node) { n.Created = on("Sun 12:00") }}},
-		{name: "repair ignores windows", whitelist: "22:00-02:00", born: "Mon 10:00", now: "Mon 12:00", changes: []change{silentSince("Mon 11:00")}, kind: fleet.Unhealthy, start: "Mon 12:00", begins: true},
+		{name: "repair waits out the toleration", born: "Mon 10:00", now: "Mon 12:00", changes: []change{unreachableSince("Mon 11:40")}, kind: fleet.Unhealthy, start: "Mon 12:10"},
+		{name: "a VM that has restarted gets the full toleration again", born: "Mon 11:59", now: "Mon 12:00", kind: fleet.Unhealthy, start: "Mon 12:29",
+			changes: []change{unreachableSince("Mon 11:00"), func(_ *Settings, n *fleet.Node) { n.Created = on("Sun 12:00") }}},
+		{name: "repair ignores windows", whitelist: "22:00-02:00", born: "Mon 10:00", now: "Mon 12:00", changes: []change{unreachableSince("Mon 11:00")}, kind: fleet.Unhealthy, start: "Mon 12:00", begins: true},
 		{name: "repair can keep them", whitelist: "22:00-02:00", born: "Mon 10:00", now: "Mon 12:00", kind: fleet.Unhealthy, start: "Mon 22:00",
-			changes: []change{silentSince("Mon 11:00"), func(s *Settings, _ *fleet.Node) { s.Default.Repair.KeepWindows = true }}},
+			changes: []change{unreachableSince("Mon 11:00"), func(s *Settings, _ *fleet.Node) { s.Default.Repair.KeepWindows = true }}},
 		{name: "a condition has its own toleration", born: "Mon 10:00", now: "Mon 12:00", kind: fleet.Unhealthy, start: "Mon 12:05", note: "KernelDeadlock",
 			changes: []change{func(s *Settings, n *fleet.Node) {
 				s.Default.Repair.Enabled, s.Default.Repair.Conditions = true, []Toleration{{"KernelDeadlock", "True", 10 * time.Minute}, {"Disk", "True", 0}}

@@ -20,7 +20,7 @@ func (s *Settings) notices(n *fleet.Node, now time.Time) iter.Seq[*fleet.Notice]
 		}
 		for _, list := range stored {
 			for i := range list {
-				if c := &list[i]; s.Notices.ActsOn(c.Kind, c.Source) && c.Live(n, now) && !yield(c) {
+				if notice := &list[i]; s.Notices.ActsOn(notice.Kind, notice.Source) && notice.Live(n, now) && !yield(notice) {
 					return
 				}
 			}
@@ -41,7 +41,7 @@ func (s *Settings) notices(n *fleet.Node, now time.Time) iter.Seq[*fleet.Notice]
 	}
 }
 
-// These notices follow from the node itself, which also has their times.
+// These notices are derived from the Node, and are never stored.
 var (
 	requested = fleet.Notice{Kind: fleet.Manual, Source: fleet.SourceOperator}
 	unhealthy = fleet.Notice{Kind: fleet.Unhealthy, Source: fleet.SourceCondition}
@@ -83,7 +83,7 @@ func (r *RepairPolicy) due(n *fleet.Node) (fault fleet.Fault, when time.Time, fo
 		}
 		since := f.Since
 		if started := n.State.VM.Started; started.After(since) && started.After(n.Created) {
-			since = started // a VM that has started anew gets a chance of its own
+			since = started // a restarted VM gets the full toleration again
 		}
 		if end := since.Add(after); watched && (!found || end.Before(when)) {
 			fault, when, found = f, end, true
@@ -92,7 +92,7 @@ func (r *RepairPolicy) due(n *fleet.Node) (fault fleet.Fault, when time.Time, fo
 	return fault, when, found
 }
 
-// exemption says why a kind of retirement is not for this node, if it is not.
+// exemption says why a node must not have this kind of retirement, or returns "".
 func exemption(n *fleet.Node, kind fleet.Kind) string {
 	theirCordon := n.Cordoned && !n.State.Owned.Cordon
 	switch {

@@ -1,10 +1,9 @@
-// Package plan decides when each node goes and on what terms: nodes, notices,
-// calendar, budget and the time in; start times out. It does no I/O and never
-// reads the clock.
+// Package plan makes every decision: when each node is retired, on what terms (terms.go),
+// and what to request for which pod (drain.go). It does no I/O and never reads the clock.
 //
-// A plan is made in three steps. Each live notice becomes a claim on a start
-// (claim.go, deadline.go). Claims that can wait are spaced out within their
-// pool (space.go). Those that are due are admitted, or told why not (admit.go).
+// A plan is made in three steps. Each live notice becomes a candidate for a start
+// (candidate.go, deadline.go). Candidates that can wait are spaced out within their pool
+// (space.go). Those that are due are started, or get a reason to wait (admit.go).
 package plan
 
 import (
@@ -21,7 +20,7 @@ import (
 type Planner struct {
 	settings *Settings
 	day      instant
-	openings map[openingsKey]openings
+	allowed  map[allowedKey]allowedStarts
 }
 
 // Input is everything that a plan depends on, besides the settings.
@@ -34,8 +33,8 @@ type Input struct {
 	Holdoffs map[string]Holdoff
 }
 
-// Holdoff is a failure to start a retirement of some kind, which holds that
-// kind back for a while; or, with no kind, a failure to learn about the VM.
+// Holdoff is a recent failure. With a Kind, starting that kind of retirement failed, and
+// it has to wait. Without one, the VM could not be looked up.
 type Holdoff struct {
 	Kind  fleet.Kind
 	Until time.Time
@@ -47,8 +46,8 @@ type Holdoff struct {
 // New returns a Planner.
 func New(settings *Settings) *Planner { return &Planner{settings: settings} }
 
-// Preview plans for a reader who cannot ask the cloud: a node with nothing
-// stored about its VM is taken at its own word.
+// Preview plans without access to the cloud. For a node whose VM is not stored yet, it
+// uses the age and the labels of the Node.
 func Preview(settings *Settings, snapshot fleet.Snapshot, now time.Time) *Result {
 	snapshot.Nodes = slices.Clone(snapshot.Nodes)
 	for i, n := range snapshot.Nodes {
@@ -66,33 +65,33 @@ type pass struct {
 	Input
 	now instant
 	res *Result
-	// rival is until when estafette counts as running.
-	rival time.Time
-	// unhealthy counts the cluster's nodes for the repair breaker.
+	// estafetteUntil is when estafette stops counting as running.
+	estafetteUntil time.Time
+	// unhealthy counts the unhealthy nodes in the whole cluster.
 	unhealthy int
 }
 
 // pool is a Pool while it is being planned.
 type pool struct {
 	Pool
-	members []*Entry
-	claims  []claim
-	taken   []instant // starts that others must keep their distance from
-	awaited map[string]bool
+	members    []*Entry
+	candidates []candidate
+	taken      []instant // starts that others must keep their distance from
+	awaited    map[string]bool
 	// otherOwner is the installation that the whole pool is left to, and sharedWith
 	// one that owns some node that we would otherwise act on.
 	otherOwner, sharedWith string
 }
 
-// Plan plans for the whole fleet.
+// Plan plans for all nodes.
 func (pl *Planner) Plan(in Input) *Result {
 	in.Ledger.Replacements = MatchReplacements(in.Ledger.Replacements, in.Nodes)
 	p := &pass{Planner: pl, Input: in, now: at(in.Now)}
 	p.res = &Result{Now: in.Now, Settings: pl.settings, Ledger: in.Ledger, Entries: make([]Entry, len(in.Nodes))}
 
-	pools := p.census()
+	pools := p.groupByPool()
 	for _, pool := range pools {
-		pool.claims, pool.otherOwner = make([]claim, 0, len(pool.members)), p.otherOwner(pool)
+		pool.candidates, pool.otherOwner = make([]candidate, 0, len(pool.members)), p.otherOwner(pool)
 		for _, e := range pool.members {
 			p.collect(pool, e)
 		}
@@ -105,8 +104,8 @@ func (pl *Planner) Plan(in Input) *Result {
 	return p.res
 }
 
-// census sorts the nodes into pools and counts what is out.
-func (p *pass) census() []*pool {
+// groupByPool sorts the nodes into pools and counts what is out.
+func (p *pass) groupByPool() []*pool {
 	byName := map[string]*pool{}
 	var pools []*pool
 	find := func(name string, policy *Policy) *pool {
@@ -123,8 +122,8 @@ func (p *pass) census() []*pool {
 			last = find(n.Pool, p.settings.For(n))
 		}
 		last.members = append(last.members, &p.res.Entries[i])
-		if seen := n.State.EstafetteSeen; !seen.IsZero() && seen.Add(rivalHold).After(p.rival) {
-			p.rival = seen.Add(rivalHold)
+		if seen := n.State.EstafetteSeen; !seen.IsZero() && seen.Add(estafetteHold).After(p.estafetteUntil) {
+			p.estafetteUntil = seen.Add(estafetteHold)
 		}
 	}
 	for _, r := range p.Ledger.Replacements {
@@ -161,7 +160,7 @@ func (p *pass) countAwaited(pool *pool, r fleet.Replacement) {
 	if n == nil || n.Pool != r.Pool || onlyFinalizersLeft(n) {
 		pool.Size++
 		pool.Out++
-		// Or repairs whose replacements never come would eat the pool.
+		// Otherwise repairs whose replacements never come could empty the pool.
 		if late || r.Kind == fleet.Unhealthy {
 			pool.Unhealthy++
 		}

@@ -8,7 +8,7 @@ import (
 	"node-recycler/windows"
 )
 
-// Settings are the operator's choices that bear on planning and retiring.
+// Settings are the operator's choices for planning and retiring.
 type Settings struct {
 	// Installation is the controller's namespace, which is stored as the owner of
 	// the state that it writes. If it is empty, the owner of a state is ignored.
@@ -97,7 +97,7 @@ type NoticePolicy struct {
 
 	HookDelay         time.Duration // between a drain's end and CONTINUE
 	HeartbeatInterval time.Duration
-	HeartbeatUntil    time.Duration // 0 for a while longer than a drain
+	HeartbeatUntil    time.Duration // 0 for a drain's time plus heartbeatOvertime
 }
 
 // Share is a count of nodes, or a percentage of a pool.

@@ -79,7 +79,7 @@ func TestWhoIsAdmitted(t *testing.T) {
 		{name: "a late one halts the pool", ledger: awaited("Mon 22:00")},
 		{name: "but not a request for now", ledger: awaited("Mon 22:00"), last: asked(true), want: []string{last}},
 		{name: "a pause holds even that", ledger: paused, last: asked(true)},
-		{name: "and repair", ledger: paused, last: silentSince("Mon 20:00")},
+		{name: "and repair", ledger: paused, last: unreachableSince("Mon 20:00")},
 		{name: "but not a spot notice", ledger: paused, last: noticed(fleet.SpotITN, ""), want: []string{last}},
 		{name: "nor an event whose time has come", ledger: paused, last: noticed(fleet.ScheduledEvent, "Mon 22:09"), want: []string{last}},
 		{name: "a pause runs out", ledger: fleet.Ledger{Steering: fleet.Steering{Paused: true, Until: on("Mon 22:00")}}, want: []string{first, second}},
@@ -101,7 +101,7 @@ func TestWhoIsAdmitted(t *testing.T) {
 	}
 }
 
-func TestTheRepairBreaker(t *testing.T) {
+func TestWhenRepairIsBlocked(t *testing.T) {
 	for _, c := range []struct {
 		name                        string
 		size, pools, long, recently int
@@ -120,9 +120,9 @@ func TestTheRepairBreaker(t *testing.T) {
 		for i, n := range all {
 			n.Pool = fmt.Sprint(i % c.pools)
 			if i < c.long {
-				silentSince("Mon 11:00")(s, n)
+				unreachableSince("Mon 11:00")(s, n)
 			} else if i < c.long+c.recently {
-				silentSince("Mon 11:59")(s, n)
+				unreachableSince("Mon 11:59")(s, n)
 			}
 		}
 		res := planAt(s, on("Mon 12:00"), fleet.Ledger{}, all...)
@@ -145,7 +145,7 @@ func TestAPoolThatCannotFitIsToldWhatToChange(t *testing.T) {
 	}
 }
 
-func TestEveryPlanKeepsTheRulesAndStaysPut(t *testing.T) {
+func TestEveryPlanKeepsTheRulesAndIsStable(t *testing.T) {
 	hours := []string{"", "22:00-02:00", "Mon-Fri 09:00-17:00", "cron(0 */3 * * *) for 7m", "06:00-06:20; Tue"}
 	rapid.Check(t, func(r *rapid.T) {
 		s := settingsWith(t, rapid.SampledFrom(hours).Draw(r, "hours"), "")

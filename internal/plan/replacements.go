@@ -7,10 +7,10 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// clockSlack covers the API server's clock, and its whole seconds.
+// clockSlack allows for the API server's clock, which also rounds to whole seconds.
 const clockSlack = 2 * time.Second
 
-// ExpectReplacement returns the record of the replacement that deleting a node's VM calls for.
+// ExpectReplacement returns the record to store before a node's VM is deleted.
 func (s *Settings) ExpectReplacement(n *fleet.Node, nodes []*fleet.Node, groupSize int, now time.Time) fleet.Replacement {
 	r := fleet.Replacement{
 		Node: n.Name, UID: n.UID, BootID: n.State.BootID, Instance: n.State.VM.ID, Kind: n.State.Retirement.Kind,
@@ -26,7 +26,7 @@ func (s *Settings) ExpectReplacement(n *fleet.Node, nodes []*fleet.Node, groupSi
 }
 
 // MatchReplacements returns the records without those whose replacement is Ready. Each new
-// node stands in for one deleted VM only.
+// node counts for one deleted VM only.
 func MatchReplacements(records []fleet.Replacement, nodes []*fleet.Node) []fleet.Replacement {
 	if len(records) == 0 {
 		return nil
@@ -37,7 +37,7 @@ func MatchReplacements(records []fleet.Replacement, nodes []*fleet.Node) []fleet
 	for i, r := range records {
 		oldest = fleet.Earliest(oldest, r.Since)
 		// A managed instance group brings a VM back under its old name.
-		if n := named(nodes, r.Node); r.By == "" && n != nil && reborn(r, n) {
+		if n := named(nodes, r.Node); r.By == "" && n != nil && backUnderItsName(r, n) {
 			records[i].By = n.UID
 		}
 		used[records[i].By] = nil
@@ -72,15 +72,15 @@ func MatchReplacements(records []fleet.Replacement, nodes []*fleet.Node) []fleet
 	})
 }
 
-// DropUnwanted returns the records without those that a group's new, smaller target
-// size accounts for.
+// DropUnwanted removes one of a group's records for each VM by which its target size has
+// fallen.
 func DropUnwanted(records []fleet.Replacement, group string, size int) []fleet.Replacement {
 	var kept []fleet.Replacement
-	forgiven := 0
+	dropped := 0
 	for _, r := range records {
 		if r.By == "" && r.Group == group && r.Size > size {
-			if r.Size-forgiven > size {
-				forgiven++
+			if r.Size-dropped > size {
+				dropped++
 				continue
 			}
 			r.Size = size
@@ -107,8 +107,8 @@ func reusedDespiteFinalizers(n *fleet.Node) bool {
 	return len(n.Finalizers) > 0 && n.State.VM.Started.After(n.Created)
 }
 
-// reborn reports whether a Node with the record's name is Ready on another VM.
-func reborn(r fleet.Replacement, n *fleet.Node) bool {
+// backUnderItsName reports whether a Node with the record's name is Ready on another VM.
+func backUnderItsName(r fleet.Replacement, n *fleet.Node) bool {
 	booted := n.BootID != r.BootID || r.BootID == "" && (n.UID != r.UID || n.InstanceID != r.Instance)
 	return booted && n.Ready && !stillLeaving(r, n)
 }

@@ -25,7 +25,7 @@ func TestWhatCountsAsAReplacement(t *testing.T) {
 	}{
 		{"nothing", nil, []string{"a", "b"}},
 		{"a node that was there already", []*fleet.Node{node("old", on("Mon 11:00")), peer}, []string{"a", "b"}},
-		{"one new node stands in for one", []*fleet.Node{node("new", on("Mon 12:02"))}, []string{"b"}},
+		{"one new node counts for one", []*fleet.Node{node("new", on("Mon 12:02"))}, []string{"b"}},
 		{"two for two", []*fleet.Node{node("new1", now), node("new2", on("Mon 12:02"))}, nil},
 		{"one that is not Ready", []*fleet.Node{with(node("new", on("Mon 12:02")), func(n *fleet.Node) { n.Ready = false })}, []string{"a", "b"}},
 		{"one in another zone", []*fleet.Node{with(node("new", on("Mon 12:02")), func(n *fleet.Node) { n.Zone = "z" })}, []string{"a", "b"}},
@@ -35,7 +35,7 @@ func TestWhatCountsAsAReplacement(t *testing.T) {
 		{"a new node while the old is still leaving", []*fleet.Node{leaving("a"), node("new", on("Mon 12:02"))}, []string{"a"}},
 	} {
 		records := []fleet.Replacement{s.ExpectReplacement(leaving("a"), []*fleet.Node{peer}, 0, now), s.ExpectReplacement(leaving("b"), []*fleet.Node{peer}, 0, now)}
-		// Settling again must not let a node count twice.
+		// Matching again must not let a node count twice.
 		records = MatchReplacements(MatchReplacements(records, c.nodes), c.nodes)
 		var open []string
 		for _, r := range records {
@@ -49,7 +49,7 @@ func TestWhatCountsAsAReplacement(t *testing.T) {
 	}
 }
 
-func TestAGroupThatShrinksByOneForgivesOne(t *testing.T) {
+func TestAGroupThatShrinksByOneDropsOneRecord(t *testing.T) {
 	records := []fleet.Replacement{{Node: "a", Group: "g", Size: 5}, {Node: "b", Group: "g", Size: 5}, {Node: "c", Group: "other", Size: 5}}
 	want := []fleet.Replacement{{Node: "b", Group: "g", Size: 4}, {Node: "c", Group: "other", Size: 5}}
 	if diff := cmp.Diff(want, DropUnwanted(DropUnwanted(records, "g", 4), "g", 4)); diff != "" {

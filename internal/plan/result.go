@@ -6,7 +6,7 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// Result is a plan for the whole fleet. It is never changed once made.
+// Result is the plan for all nodes. It is never changed once it is made.
 type Result struct {
 	Now      time.Time
 	Settings *Settings
@@ -20,8 +20,8 @@ type Result struct {
 	Next time.Time
 }
 
-// Expiring counts the managed nodes that the cloud takes by a time, or with the
-// zero time at all, unless we get there first. It also returns the first deadline.
+// Expiring counts the managed nodes that the cloud will take by a time unless we retire
+// them, and returns the first deadline. The zero time means no limit.
 func (r *Result) Expiring(until time.Time) (count int, first time.Time) {
 	for i := range r.Entries {
 		n := r.Entries[i].Node
@@ -36,7 +36,7 @@ func (r *Result) Expiring(until time.Time) (count int, first time.Time) {
 // Entry says what will happen to one node, and why.
 type Entry struct {
 	Node *fleet.Node
-	// Kind and Source are those of the notice that governs; empty if none does.
+	// Kind and Source are those of the notice that comes first, or empty if there is none.
 	Kind   fleet.Kind
 	Source fleet.Source
 	// Deadline is when the cloud acts; zero if it has not said that it will.
@@ -75,7 +75,7 @@ func (e Entry) Event(reason fleet.Reason, message string) fleet.Event {
 	return fleet.Event{Reason: reason, Message: message, Kind: e.Kind, Source: e.Source, NoticeID: e.NoticeID, Start: e.Start, Deadline: e.Deadline}
 }
 
-// Pool is the standing of one pool.
+// Pool is the state of one pool.
 type Pool struct {
 	Name    string
 	Policy  *Policy // that of its first node
@@ -85,7 +85,7 @@ type Pool struct {
 	Out     int
 
 	Awaited int // replacements
-	Late    int // of those; any halts the pool's voluntary work
+	Late    int // awaited for too long; one is enough to halt voluntary retirements
 	Missed  int // nodes that will be left to the cloud
 
 	Unhealthy     int

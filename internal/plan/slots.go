@@ -5,42 +5,41 @@ import "slices"
 // slots finds starts that keep a gap from those already taken.
 type slots struct {
 	taken []instant
-	// tooClose holds, for each gap tried so far, the instants that are nearer
-	// than that to a start. They are merged, so a search leaps over any run of
-	// taken starts in one step.
-	tooClose map[instant]stretches
+	// tooClose holds, for each gap tried so far, the instants that are nearer than that to a
+	// start. They are merged, so a search skips many starts in one step.
+	tooClose map[instant]intervals
 }
 
-// place gives a start to each of a batch of claims, which are in order of
-// urgency. Where nothing fits the gap is halved, stopping once at pace.
-func (s *slots) place(claims []*claim, gap, pace instant) {
-	if claims[0].drift == later {
-		for _, c := range claims {
+// place gives a start to each candidate of a batch, which is sorted by urgency. If nothing
+// fits, the gap is halved. pace is always one of the gaps that are tried.
+func (s *slots) place(candidates []*candidate, gap, pace instant) {
+	if candidates[0].shift == later {
+		for _, c := range candidates {
 			s.placeOne(c, gap, pace)
 		}
 		return
 	}
-	starts := make([]instant, len(claims))
-	for i, c := range slices.Backward(claims) {
+	starts := make([]instant, len(candidates))
+	for i, c := range slices.Backward(candidates) {
 		starts[i] = s.placeOne(c, gap, pace)
 	}
-	// Halving fills holes from the back, out of order. Deal the starts again.
+	// Smaller gaps put starts out of order, so give the earliest to the most urgent again.
 	slices.Sort(starts)
-	for i, c := range claims {
+	for i, c := range candidates {
 		if !c.allows(starts[i]) {
 			return
 		}
 	}
-	for i, c := range claims {
+	for i, c := range candidates {
 		c.start = starts[i]
 	}
 }
 
-func (s *slots) placeOne(c *claim, gap, pace instant) instant {
+func (s *slots) placeOne(c *candidate, gap, pace instant) instant {
 	for gap = max(gap, pace); gap > 0; {
 		var start instant
-		// Below pace, starts queue for the budget, so the sooner the better.
-		if c.drift == later || gap < pace {
+		// Starts that are closer than pace will wait for the budget, so the earliest is best.
+		if c.shift == later || gap < pace {
 			start = s.firstFree(c, gap)
 		} else {
 			start = s.lastFree(c, gap)
@@ -62,31 +61,31 @@ func (s *slots) placeOne(c *claim, gap, pace instant) instant {
 	return c.start
 }
 
-func (s *slots) lastFree(c *claim, gap instant) instant {
+func (s *slots) lastFree(c *candidate, gap instant) instant {
 	near := s.near(gap)
 	for t := c.start; t >= c.earliest; {
 		run, taken := near.around(t)
 		if !taken {
 			return t
 		}
-		t = c.open.before(run.first - 1)
+		t = c.allowed.before(run.first - 1)
 	}
 	return never
 }
 
-func (s *slots) firstFree(c *claim, gap instant) instant {
+func (s *slots) firstFree(c *candidate, gap instant) instant {
 	near := s.near(gap)
-	for t := c.open.after(c.earliest); t != never && t <= c.latest; {
+	for t := c.allowed.after(c.earliest); t != never && t <= c.latest; {
 		run, taken := near.around(t)
 		if !taken {
 			return t
 		}
-		t = c.open.after(run.last + 1)
+		t = c.allowed.after(run.last + 1)
 	}
 	return never
 }
 
-func (s *slots) near(gap instant) stretches {
+func (s *slots) near(gap instant) intervals {
 	near, ok := s.tooClose[gap]
 	if !ok {
 		slices.Sort(s.taken)
@@ -94,7 +93,7 @@ func (s *slots) near(gap instant) stretches {
 			near = near.with(start, gap)
 		}
 		if s.tooClose == nil {
-			s.tooClose = map[instant]stretches{}
+			s.tooClose = map[instant]intervals{}
 		}
 		s.tooClose[gap] = near
 	}
@@ -102,12 +101,12 @@ func (s *slots) near(gap instant) stretches {
 }
 
 // with adds the instants that are nearer than gap to start.
-func (s stretches) with(start, gap instant) stretches {
-	added := stretch{start - gap + 1, start + gap - 1}
+func (s intervals) with(start, gap instant) intervals {
+	added := interval{start - gap + 1, start + gap - 1}
 	i := s.from(added.first - 1)
 	j := i
 	for ; j < len(s) && s[j].first <= added.last+1; j++ {
-		added = stretch{min(added.first, s[j].first), max(added.last, s[j].last)}
+		added = interval{min(added.first, s[j].first), max(added.last, s[j].last)}
 	}
 	return slices.Replace(s, i, j, added)
 }

@@ -36,10 +36,10 @@ func (w *World) ScheduleMaintenance(name string, start time.Time) {
 	}
 }
 
-// AddGuardedPod puts a pod on a node that a disruption budget holds until a time.
+// AddGuardedPod adds a pod whose PDB refuses its eviction until a time.
 func (w *World) AddGuardedPod(name, podName, budget string, until time.Time) {
 	if s := w.slots[name]; s.node != nil {
 		p := w.addPod(s, fleet.Pod{Name: podName, Grace: 30 * time.Second})
-		p.budget, p.guardedUntil = budget, until
+		p.pdb, p.blockedUntil = budget, until
 	}
 }

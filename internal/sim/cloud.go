@@ -44,9 +44,8 @@ func (c *controller) Lookup(ctx context.Context, n *fleet.Node) (fleet.VM, error
 	return c.vmOf(n)
 }
 
-// Delete goes by name alone, the worst that a cloud could do, so that nothing
-// but the controller's own care protects a replacement. Only a role that cannot
-// look first has to rely on the id.
+// Delete ignores the instance id and deletes by name, so only the controller's own checks
+// protect a replacement. The id is used only under a role that cannot look up VMs.
 func (c *controller) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (string, error) {
 	if err := d.Confirm(); err != nil {
 		return "", err

@@ -14,8 +14,8 @@ type controller struct {
 	*World
 	killer *killer.Killer
 	dead   bool
-	// deaf is set while a reply is being lost.
-	deaf bool
+	// replyLost is set during a request whose reply does not reach the cache.
+	replyLost bool
 
 	nodes    []*fleet.Node
 	versions map[string]int
@@ -27,10 +27,9 @@ func (c *controller) find(name string) (int, bool) {
 	return slices.BinarySearchFunc(c.nodes, name, func(n *fleet.Node, name string) int { return cmp.Compare(n.Name, name) })
 }
 
-// cache takes in a version of a Node, unless it has a later one, and reports
-// whether that is news.
+// cache stores a version of a Node unless it has a later one, and reports whether it did.
 func (c *controller) cache(name string, n *fleet.Node, version int) bool {
-	if c.deaf || version <= c.versions[name] {
+	if c.replyLost || version <= c.versions[name] {
 		return false
 	}
 	c.versions[name] = version
@@ -104,7 +103,7 @@ func (c *controller) Mark(ctx context.Context, n *fleet.Node, want fleet.Marks) 
 			c.observe(act{what: actCordon, slot: s, marks: want})
 		} else if n.Cordoned && !want.Cordoned {
 			c.observe(act{what: actUncordon, slot: s, marks: want})
-			c.refill(s)
+			c.schedulePod(s)
 		}
 		if marked.Retiring() && !n.Retiring() && s.vm != nil {
 			s.vm.life.Start = c.now
@@ -136,7 +135,7 @@ func (c *controller) UpdateLedger(ctx context.Context, change func(*fleet.Ledger
 		ledger.Removed = false
 		change(&ledger)
 		c.World.ledger = ledger
-		if c.deaf {
+		if c.replyLost {
 			c.publishLedger()
 		} else {
 			c.ledger = ledger

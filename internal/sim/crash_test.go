@@ -8,54 +8,54 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// A plot is one retirement of the node n-1, which is over within two hours.
-type plot struct {
+// A scenario is one retirement of the node n-1, which is over within two hours.
+type scenario struct {
 	name  string
 	hours string
-	set   func(s *stage)
+	set   func(s *testWorld)
 }
 
-var plots = []plot{
-	{name: "an expiry", set: func(s *stage) {
+var scenarios = []scenario{
+	{name: "an expiry", set: func(s *testWorld) {
 		s.AddPool(Pool{Name: "n", Size: 1, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Age: 23 * time.Hour})
 		s.AddGuardedPod("n-1", "db", "db", monday.Add(51*time.Minute))
 		s.slots["n-1"].attachedUntil = monday.Add(52 * time.Minute)
 	}},
-	{name: "an expiry whose replacement takes over the Node", set: func(s *stage) {
+	{name: "an expiry whose replacement takes over the Node", set: func(s *testWorld) {
 		s.AddPool(Pool{Name: "n", Size: 1, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Age: 23 * time.Hour, KeepsNodes: true})
 		s.downtime = 4 * time.Minute
 	}},
-	{name: "an expiry whose first deletion fails", set: func(s *stage) {
+	{name: "an expiry whose first deletion fails", set: func(s *testWorld) {
 		s.pool(1, 23*time.Hour)
 		s.faults.failDeletions = 1
 	}},
-	{name: "an expiry under a delete-only role", set: func(s *stage) {
+	{name: "an expiry under a delete-only role", set: func(s *testWorld) {
 		s.pool(1, 23*time.Hour)
 		s.faults.deleteOnly = true
 	}},
-	{name: "an expiry that a crash carries past its window", hours: "00:00-00:10, 01:00-01:30", set: func(s *stage) {
+	{name: "an expiry that a crash carries past its window", hours: "00:00-00:10, 01:00-01:30", set: func(s *testWorld) {
 		s.Settings.Default.MaxAge = 2 * day
 		s.AddPool(Pool{Name: "n", Size: 1, Zones: []string{"a"}, Class: fleet.Spot, Scope: managed, Age: 2 * day})
 		s.downtime = 20 * time.Minute
 	}},
-	{name: "an expiry whose state someone removes during the drain", set: func(s *stage) {
+	{name: "an expiry whose state someone removes during the drain", set: func(s *testWorld) {
 		s.pool(1, 23*time.Hour)
 		s.in(50*time.Minute+20*time.Second, func() { s.removeState(s.slots["n-1"]) })
 	}},
-	{name: "a repair", set: func(s *stage) {
+	{name: "a repair", set: func(s *testWorld) {
 		s.Settings.Default.Repair.Enabled = true
 		s.pool(2, time.Hour)
 		s.killKubelet("n-1")
 	}},
 }
 
-// TestNoFaultAtAnyRequestLosesTheJob plays each plot once for every request that
+// TestARetirementFinishesDespiteAFaultAtAnyRequest plays each scenario once for every request that
 // it makes and every way in which that request can go wrong.
-func TestNoFaultAtAnyRequestLosesTheJob(t *testing.T) {
+func TestARetirementFinishesDespiteAFaultAtAnyRequest(t *testing.T) {
 	faults := map[fault]string{
 		failure: "fails", timeout: "times out", lostReply: "loses its reply", crashBefore: "is cut off by a crash", crashAfter: "is followed by a crash",
 	}
-	for _, p := range plots {
+	for _, p := range scenarios {
 		t.Run(p.name, func(t *testing.T) {
 			requests := p.play(t, -1, noFault)
 			if len(requests) < 10 {
@@ -72,8 +72,8 @@ func TestNoFaultAtAnyRequestLosesTheJob(t *testing.T) {
 	}
 }
 
-func (p plot) play(t *testing.T, nth int, f fault) (requests []request) {
-	s := newStage(t, defaults(t, p.hours, ""), 1)
+func (p scenario) play(t *testing.T, nth int, f fault) (requests []request) {
+	s := newTestWorld(t, defaults(t, p.hours, ""), 1)
 	s.downtime, s.faults.lag = 15*time.Second, time.Second
 	p.set(s)
 	s.chooseFault = func(r request) fault {
@@ -86,7 +86,7 @@ func (p plot) play(t *testing.T, nth int, f fault) (requests []request) {
 	s.runTo(2 * time.Hour)
 
 	if first.life.Fate != Recycled {
-		t.Errorf("the VM's fate is %q\n%s", first.life.Fate, s.tail(""))
+		t.Errorf("the VM ended as %q\n%s", first.life.Fate, s.tail(""))
 	}
 	if r := s.Report(); r.Recycled != 1 || r.OutsideWindow != 0 {
 		t.Errorf("%d VMs were deleted, %d outside the window\n%s", r.Recycled, r.OutsideWindow, s.tail(""))
@@ -98,7 +98,7 @@ func (p plot) play(t *testing.T, nth int, f fault) (requests []request) {
 	if len(s.ledger.Replacements) > 0 {
 		t.Errorf("still awaiting %+v", s.ledger.Replacements)
 	}
-	if ended := len(s.said(fleet.ReasonEnded)); f != crashBefore && f != crashAfter && ended != 1 {
+	if ended := len(s.eventsOf(fleet.ReasonEnded)); f != crashBefore && f != crashAfter && ended != 1 {
 		t.Errorf("told of %d endings\n%s", ended, s.tail(""))
 	}
 	return requests

@@ -15,22 +15,22 @@ import (
 // due is the age at which a node's retirement starts at once.
 const due = 23*time.Hour + 50*time.Minute
 
-// lone sets a stage with one node, and with no pods but those that a test adds.
-func lone(t *testing.T, hours string, age time.Duration) (*stage, *slot) {
-	s := newStage(t, defaults(t, hours, ""), 1)
+// oneNode returns a world with one node, which has no pods.
+func oneNode(t *testing.T, hours string, age time.Duration) (*testWorld, *slot) {
+	s := newTestWorld(t, defaults(t, hours, ""), 1)
 	slot := s.slots[s.pool(1, age)[0]]
 	slot.pods = nil
 	return s, slot
 }
 
-func (s *stage) place(slot *slot, spec fleet.Pod, exit time.Duration) *pod {
+func (s *testWorld) place(slot *slot, spec fleet.Pod, exit time.Duration) *pod {
 	p := s.addPod(slot, spec)
 	p.exit = exit
 	return p
 }
 
 // want compares the acts of some sorts, to the second, with those expected.
-func (s *stage) want(sorts []string, want ...timedAct) {
+func (s *testWorld) want(sorts []string, want ...timedAct) {
 	s.t.Helper()
 	var got []timedAct
 	for _, a := range s.acts {
@@ -49,7 +49,7 @@ var (
 )
 
 func TestCriticalPodsLeaveAfterOrdinaryOnesAndOurOwnLast(t *testing.T) {
-	s, slot := lone(t, "", due)
+	s, slot := oneNode(t, "", due)
 	s.place(slot, fleet.Pod{Name: "us", Grace: 30 * time.Second, Self: true}, time.Second)
 	s.place(slot, fleet.Pod{Name: "dns", Grace: 30 * time.Second, Critical: true}, 10*time.Second)
 	s.place(slot, fleet.Pod{Name: "web", Grace: 30 * time.Second}, 20*time.Second)
@@ -69,22 +69,22 @@ func TestABlockedPodIsDeletedWithItsOwnGraceOrHalfTheDrainLeft(t *testing.T) {
 		{120 * time.Second, 10 * time.Second, 10 * time.Second},
 		{120 * time.Second, time.Hour, 60 * time.Second},
 	} {
-		s, slot := lone(t, "", time.Hour)
+		s, slot := oneNode(t, "", time.Hour)
 		s.urgent = map[string]bool{slot.vm.ID: true}
-		s.place(slot, fleet.Pod{Name: "db", Grace: c.grace}, time.Hour).budget = "db"
+		s.place(slot, fleet.Pod{Name: "db", Grace: c.grace}, time.Hour).pdb = "db"
 		s.edit(slot, func(n *fleet.Node) {
 			n.Notices = []fleet.Notice{{Kind: fleet.SpotITN, Source: fleet.SourceIMDS, Deadline: monday.Add(c.notice)}}
 		})
 		s.runTo(5 * time.Minute)
 		s.want([]string{actDeletePod, actDeleteVM}, timedAct{at: c.notice - c.left, what: actDeletePod, pod: "db", grace: c.left})
-		if blocked := s.said(fleet.ReasonDrainBlocked); len(blocked) == 0 || !strings.Contains(blocked[0].Message, "default/db is blocked by disruption budget db") {
+		if blocked := s.eventsOf(fleet.ReasonDrainBlocked); len(blocked) == 0 || !strings.Contains(blocked[0].Message, "default/db is blocked by disruption budget db") {
 			t.Errorf("the block was told as %v", blocked)
 		}
 	}
 }
 
 func TestAForcingDrainCapsGraceAndShortensWhatIsTerminating(t *testing.T) {
-	s, slot := lone(t, "", due-time.Minute)
+	s, slot := oneNode(t, "", due-time.Minute)
 	s.place(slot, fleet.Pod{Name: "slow", Grace: time.Hour}, time.Hour)
 	s.terminate(slot, s.place(slot, fleet.Pod{Name: "leaving", Grace: 7 * day}, 7*day), 7*day)
 	s.runTo(6*time.Minute + time.Second)
@@ -95,7 +95,7 @@ func TestAForcingDrainCapsGraceAndShortensWhatIsTerminating(t *testing.T) {
 }
 
 func TestADrainThatTimesOutUncordonsAndTakesTheLastAllowedStart(t *testing.T) {
-	s, slot := lone(t, "", 12*time.Hour)
+	s, slot := oneNode(t, "", 12*time.Hour)
 	s.Settings.Default.MaxAge = 12 * time.Hour
 	s.AddGuardedPod(slot.name, "db", "db", monday.Add(2*day))
 	s.runTo(12 * time.Hour)
@@ -106,7 +106,7 @@ func TestADrainThatTimesOutUncordonsAndTakesTheLastAllowedStart(t *testing.T) {
 }
 
 func TestWithoutADeadlineAFailedDrainBacksOff(t *testing.T) {
-	s := newStage(t, defaults(t, "", ""), 1)
+	s := newTestWorld(t, defaults(t, "", ""), 1)
 	s.Settings.Default.MaxAge = time.Hour
 	s.AddPool(Pool{Name: "n", Size: 1, Zones: []string{"a"}, Class: fleet.Spot, Scope: managed, Age: day})
 	s.AddGuardedPod("n-1", "db", "db", monday.Add(day))
@@ -118,16 +118,16 @@ func TestWithoutADeadlineAFailedDrainBacksOff(t *testing.T) {
 
 func TestADrainThatIsSureToBlockLeavesTheOtherPodsAlone(t *testing.T) {
 	for name, block := range map[string]func(*pod){
-		"a budget that never allows": func(p *pod) { p.budget = "db" },
+		"a budget that never allows": func(p *pod) { p.pdb = "db" },
 		"do-not-disrupt":             func(p *pod) { p.Protected = fleet.DoNotDisrupt },
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, slot := lone(t, "", due)
+			s, slot := oneNode(t, "", due)
 			s.Settings.Default.OnDrainTimeout = plan.Abort
 			s.place(slot, fleet.Pod{Name: "web", Grace: time.Minute}, time.Second)
 			block(s.place(slot, fleet.Pod{Name: "db", Grace: time.Minute}, time.Second))
 			s.runTo(time.Hour)
-			if len(s.acts) > 0 || len(s.said(fleet.ReasonDrainBlocked)) != 1 {
+			if len(s.acts) > 0 || len(s.eventsOf(fleet.ReasonDrainBlocked)) != 1 {
 				t.Errorf("want no act and one warning, got %v\n%s", s.acts, s.tail(""))
 			}
 		})
@@ -136,7 +136,7 @@ func TestADrainThatIsSureToBlockLeavesTheOtherPodsAlone(t *testing.T) {
 
 func TestLoadBalancersAndVolumesAreWaitedForWithinBounds(t *testing.T) {
 	for attached, deleted := range map[time.Duration]time.Duration{50 * time.Second: 50 * time.Second, time.Hour: 100 * time.Second} {
-		s, slot := lone(t, "", due)
+		s, slot := oneNode(t, "", due)
 		s.Settings.Default.LoadBalancerDelay = 30 * time.Second
 		s.place(slot, fleet.Pod{Name: "db", Grace: time.Minute}, 10*time.Second)
 		slot.attachedUntil = monday.Add(attached)
@@ -150,13 +150,13 @@ func TestLoadBalancersAndVolumesAreWaitedForWithinBounds(t *testing.T) {
 }
 
 func TestAPersonCanStopAVoluntaryDrain(t *testing.T) {
-	for name, stop := range map[string]func(*stage, *slot){
-		"by uncordoning": func(s *stage, slot *slot) { s.edit(slot, func(n *fleet.Node) { n.Cordoned = false }) },
-		"by annotating":  func(s *stage, slot *slot) { s.edit(slot, func(n *fleet.Node) { n.DoNotDisrupt = true }) },
-		"by pausing":     func(s *stage, _ *slot) { s.steer(fleet.Steering{Paused: true}) },
+	for name, stop := range map[string]func(*testWorld, *slot){
+		"by uncordoning": func(s *testWorld, slot *slot) { s.edit(slot, func(n *fleet.Node) { n.Cordoned = false }) },
+		"by annotating":  func(s *testWorld, slot *slot) { s.edit(slot, func(n *fleet.Node) { n.DoNotDisrupt = true }) },
+		"by pausing":     func(s *testWorld, _ *slot) { s.steer(fleet.Steering{Paused: true}) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, slot := lone(t, "", due)
+			s, slot := oneNode(t, "", due)
 			s.place(slot, fleet.Pod{Name: "web", Grace: time.Minute}, time.Minute)
 			s.runTo(10 * time.Second)
 			stop(s, slot)
@@ -170,20 +170,20 @@ func TestAPersonCanStopAVoluntaryDrain(t *testing.T) {
 }
 
 func TestAnOutageOfOursDoesNotCostPodsTheirGrace(t *testing.T) {
-	s, slot := lone(t, "", 12*time.Hour)
+	s, slot := oneNode(t, "", 12*time.Hour)
 	s.Settings.Default.MaxAge, s.Settings.Default.OnDrainTimeout = 12*time.Hour, plan.Force
 	s.Settings.Default.LoadBalancerDelay, s.downtime = 10*time.Second, 20*time.Minute
 	s.place(slot, fleet.Pod{Name: "db", Grace: time.Minute}, time.Second)
 	s.runTo(5 * time.Second)
 	s.crash()
 	s.runTo(time.Hour)
-	if evictions := s.did(actEvict); len(evictions) != 1 || evictions[0].grace != time.Minute {
+	if evictions := s.actsOf(actEvict); len(evictions) != 1 || evictions[0].grace != time.Minute {
 		t.Errorf("evictions: %v", evictions)
 	}
 }
 
 func TestARepairWaitsForNothingThatOnlyTheKubeletCanDo(t *testing.T) {
-	s := newStage(t, defaults(t, "12:00-13:00", ""), 1)
+	s := newTestWorld(t, defaults(t, "12:00-13:00", ""), 1)
 	s.Settings.Default.Repair.Enabled = true
 	s.pool(3, time.Hour)
 	slot := s.slots["n-1"]
@@ -191,7 +191,7 @@ func TestARepairWaitsForNothingThatOnlyTheKubeletCanDo(t *testing.T) {
 	s.killKubelet("n-1")
 	s.terminate(slot, s.place(slot, fleet.Pod{Name: "db-0", Grace: 7 * day}, day), 7*day)
 	s.runTo(time.Hour)
-	end := silenceTime + 30*time.Minute
+	end := unreachableAfter + 30*time.Minute
 	s.want(podActs,
 		timedAct{at: end, what: actDeletePod, pod: "db-0", grace: end},
 		timedAct{at: end, what: actDeleteVM},

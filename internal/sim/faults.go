@@ -77,18 +77,18 @@ func (w *World) deliver(change func(*controller)) {
 	w.At(fleet.Latest(w.now, w.faults.outageUntil).Add(w.faults.lag), func() { change(c) })
 }
 
-// observe counts an act against the calendar, and shows it to any witness.
+// observe counts an act that is outside the calendar, and shows it to the test.
 func (w *World) observe(a act) {
 	if w.faults.observe != nil {
 		w.faults.observe(a)
 	}
 	s, r := a.slot, a.marks.State.Retirement
 	disrupts := a.what == actCordon || a.what == actEvict || a.what == actDeleteVM || a.what == actDeletePod && a.grace > 0
-	if !disrupts || s.vm == nil || s.vm.strayed || r != nil && !r.Kind.Voluntary() {
+	if !disrupts || s.vm == nil || s.vm.outsideWindow || r != nil && !r.Kind.Voluntary() {
 		return
 	}
 	if !w.Settings.For(&fleet.Node{Scope: s.pool.Scope}).Calendar.Allowed(w.now) {
-		s.vm.strayed = true
+		s.vm.outsideWindow = true
 		w.outside++
 	}
 }

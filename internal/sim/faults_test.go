@@ -26,7 +26,7 @@ const (
 )
 
 // send makes one of the controller's requests, with the fault that the test chooses.
-func (s *stage) send(ctx context.Context, c *controller, r request, send func() error) error {
+func (s *testWorld) send(ctx context.Context, c *controller, r request, send func() error) error {
 	f := noFault
 	switch {
 	case c.dead, ctx.Err() != nil, !r.cloud && s.now.Before(s.faults.outageUntil):
@@ -40,9 +40,9 @@ func (s *stage) send(ctx context.Context, c *controller, r request, send func() 
 	case timeout:
 		s.hang(ctx)
 	case lostReply, crashAfter:
-		c.deaf = true
+		c.replyLost = true
 		_ = send()
-		c.deaf = false
+		c.replyLost = false
 	}
 	if f == crashBefore || f == crashAfter {
 		s.crash()
@@ -51,11 +51,11 @@ func (s *stage) send(ctx context.Context, c *controller, r request, send func() 
 }
 
 // hang lets time pass until a request times out or is cancelled.
-func (s *stage) hang(ctx context.Context) {
+func (s *testWorld) hang(ctx context.Context) {
 	deadline, _ := ctx.Value(deadlineKey{}).(time.Time)
 	deadline = fleet.Earliest(deadline, s.now.Add(callTimeout))
-	for ctx.Err() == nil && len(s.agenda) > 0 && s.agenda[0].at.Before(deadline) {
-		s.advance(s.agenda[0].at)
+	for ctx.Err() == nil && len(s.timers) > 0 && s.timers[0].at.Before(deadline) {
+		s.advance(s.timers[0].at)
 	}
 	if ctx.Err() == nil {
 		s.advance(deadline)
@@ -63,7 +63,7 @@ func (s *stage) hang(ctx context.Context) {
 }
 
 // failRequests gives every request of one name a fault.
-func (s *stage) failRequests(name string, f fault) {
+func (s *testWorld) failRequests(name string, f fault) {
 	s.chooseFault = func(r request) fault {
 		if r.name == name {
 			return f
@@ -73,7 +73,7 @@ func (s *stage) failRequests(name string, f fault) {
 }
 
 // crash kills the controller, with everything that it holds in memory.
-func (s *stage) crash() {
+func (s *testWorld) crash() {
 	if s.controller != nil {
 		s.controller.dead, s.controller = true, nil
 		s.faults.downUntil = s.now.Add(s.downtime)
@@ -97,8 +97,8 @@ func (w *World) steer(steering fleet.Steering) {
 func (w *World) killKubelet(name string) {
 	if s := w.slots[name]; s.vm != nil {
 		id := s.vm.ID
-		s.vm.silent = true
-		w.in(silenceTime, func() { w.markSilent(s, id) })
+		s.vm.kubeletDead = true
+		w.in(unreachableAfter, func() { w.markUnreachable(s, id) })
 	}
 }
 

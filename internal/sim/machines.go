@@ -8,19 +8,19 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// How long the world takes over things.
+// How long things take in the simulated cloud and cluster.
 const (
-	deletionTime = 20 * time.Second
-	rebuildTime  = 2 * time.Minute // from a VM's deletion to the start of the next
-	bootTime     = 30 * time.Second
-	silenceTime  = 50 * time.Second // until a node without a kubelet is marked
-	warningTime  = 30 * time.Second // from a preemption notice to the end
+	deletionTime     = 20 * time.Second
+	rebuildTime      = 2 * time.Minute // from a VM's deletion to the start of the next
+	bootTime         = 30 * time.Second
+	unreachableAfter = 50 * time.Second // until a node without a kubelet is marked
+	warningTime      = 30 * time.Second // from a preemption notice to the end
 
 	quickestDrain = 30 * time.Second
 	slowestDrain  = 90 * time.Second
 )
 
-// Pool describes nodes that were born together.
+// Pool describes nodes that were created together.
 type Pool struct {
 	Name  string
 	Size  int
@@ -43,8 +43,8 @@ type slot struct {
 	pods       []*pod
 	// attachedUntil is how long a volume stays attached.
 	attachedUntil time.Time
-	// vacant keeps the group from filling the slot again.
-	vacant bool
+	// noReplacement keeps the group from filling the slot again.
+	noReplacement bool
 	// finalizer keeps the Node from going when it is deleted.
 	finalizer string
 }
@@ -53,10 +53,10 @@ type machine struct {
 	fleet.VM
 	life     *Life
 	deleting bool
-	// silent means that the kubelet has died.
-	silent bool
-	// strayed means that it was disrupted outside its calendar.
-	strayed bool
+	// kubeletDead means that the kubelet has died.
+	kubeletDead bool
+	// outsideWindow means that it was disrupted outside its calendar.
+	outsideWindow bool
 }
 
 // AddPool adds nodes, and returns their names.
@@ -76,7 +76,9 @@ func (w *World) AddPool(p Pool) []string {
 func (s *slot) group() string { return s.pool.Name + "/" + s.zone }
 
 // kubelet reports whether anything on the node can still stop a pod.
-func (s *slot) kubelet() bool { return s.vm != nil && !s.vm.silent && s.vm.ID == s.node.InstanceID }
+func (s *slot) kubelet() bool {
+	return s.vm != nil && !s.vm.kubeletDead && s.vm.ID == s.node.InstanceID
+}
 
 func (w *World) startVM(s *slot, born time.Time) {
 	born = born.Truncate(time.Second)
@@ -90,7 +92,7 @@ func (w *World) startVM(s *slot, born time.Time) {
 	}
 }
 
-// register is a kubelet coming up.
+// register is what a kubelet does when it starts.
 func (w *World) register(s *slot, created time.Time) {
 	n := fleet.Node{
 		Name: s.name, UID: w.newID("node"), Created: created.Truncate(time.Second), ProviderID: "gce://sim/" + s.zone + "/" + s.name,
@@ -106,10 +108,10 @@ func (w *World) register(s *slot, created time.Time) {
 	w.addPod(s, fleet.Pod{Name: "app", Grace: 2 * time.Minute})
 }
 
-// reclaim is the cloud taking a VM of its own accord.
-func (w *World) reclaim(s *slot, vm *machine, fate Fate) {
+// reclaim is the cloud taking a VM.
+func (w *World) reclaim(s *slot, vm *machine, ending Fate) {
 	if s.vm == vm && !vm.deleting {
-		vm.life.Fate, vm.life.End = fate, w.now
+		vm.life.Fate, vm.life.End = ending, w.now
 		w.stopVM(s, rebuildTime)
 	}
 }
@@ -118,9 +120,9 @@ func (w *World) reclaim(s *slot, vm *machine, fate Fate) {
 func (w *World) stopVM(s *slot, rebuild time.Duration) {
 	id := s.vm.ID
 	s.vm = nil
-	w.in(silenceTime, func() { w.markSilent(s, id) })
+	w.in(unreachableAfter, func() { w.markUnreachable(s, id) })
 	w.in(rebuild, func() {
-		if s.vacant {
+		if s.noReplacement {
 			return
 		}
 		w.startVM(s, w.now)
@@ -133,7 +135,7 @@ func (w *World) stopVM(s *slot, rebuild time.Duration) {
 	})
 }
 
-func (w *World) markSilent(s *slot, id string) {
+func (w *World) markUnreachable(s *slot, id string) {
 	if s.node == nil || s.node.InstanceID != id || s.node.Unreachable {
 		return
 	}
@@ -143,7 +145,7 @@ func (w *World) markSilent(s *slot, id string) {
 	})
 }
 
-// edit is someone else changing a Node.
+// edit changes a Node as someone other than the controller.
 func (w *World) edit(s *slot, change func(*fleet.Node)) {
 	if s.node != nil {
 		n := *s.node

@@ -40,7 +40,7 @@ func TestAMonthLosesNoNodeAndSpreadsTheStarts(t *testing.T) {
 	}
 }
 
-func TestAGapLongerThanALifeCausesNoChurnAndNoStampede(t *testing.T) {
+func TestAGapLongerThanALifeCausesNoNeedlessRecyclingAndNoBurst(t *testing.T) {
 	for _, c := range []struct {
 		name, whitelist, blacklist string
 		busiest                    int

@@ -13,13 +13,13 @@ type pod struct {
 	fleet.Pod
 	// exit is how long it takes to stop, if its grace lets it.
 	exit time.Duration
-	// budget refuses its eviction until guardedUntil: for good if that is zero.
-	budget       string
-	guardedUntil time.Time
+	// pdb refuses its eviction until blockedUntil, or always if that is zero.
+	pdb          string
+	blockedUntil time.Time
 }
 
-func (p *pod) guarded(now time.Time) bool {
-	return p.budget != "" && (p.guardedUntil.IsZero() || now.Before(p.guardedUntil))
+func (p *pod) blocked(now time.Time) bool {
+	return p.pdb != "" && (p.blockedUntil.IsZero() || now.Before(p.blockedUntil))
 }
 
 func (w *World) addPod(s *slot, spec fleet.Pod) *pod {
@@ -30,8 +30,8 @@ func (w *World) addPod(s *slot, spec fleet.Pod) *pod {
 	return p
 }
 
-// refill is the scheduler putting a node that is schedulable again to work.
-func (w *World) refill(s *slot) {
+// schedulePod gives a pod to a node that is empty after an uncordon.
+func (w *World) schedulePod(s *slot) {
 	if len(s.pods) == 0 {
 		w.addPod(s, fleet.Pod{Name: "app", Grace: 2 * time.Minute})
 	}
@@ -48,7 +48,8 @@ func (w *World) removePod(s *slot, p *pod) {
 	w.podsChanged(s)
 }
 
-// terminate deletes a pod as the API server does: again, only ever to shorten it.
+// terminate deletes a pod as the API server does. A second deletion can only shorten the
+// grace period.
 func (w *World) terminate(s *slot, p *pod, grace time.Duration) {
 	since := w.now
 	switch {
@@ -119,8 +120,8 @@ func (c *controller) Evict(ctx context.Context, target fleet.Pod, grace time.Dur
 			grace = p.Grace
 		}
 		c.observe(act{what: actEvict, slot: s, marks: s.node.Marks, pod: p, grace: grace})
-		if p.guarded(c.now) && !p.Terminating() {
-			return &fleet.BlockedError{By: "disruption budget " + p.budget}
+		if p.blocked(c.now) && !p.Terminating() {
+			return &fleet.BlockedError{By: "disruption budget " + p.pdb}
 		}
 		c.terminate(s, p, grace)
 		return nil
@@ -137,8 +138,8 @@ func (c *controller) DeletePod(ctx context.Context, target fleet.Pod, grace time
 
 func (c *controller) Unevictable(ctx context.Context, node string) (blocks []fleet.Block, err error) {
 	for _, p := range c.slots[node].pods {
-		if p.budget != "" && p.guardedUntil.IsZero() && !p.Terminating() {
-			blocks = append(blocks, fleet.Block{Pod: p.Key(), By: "disruption budget " + p.budget})
+		if p.pdb != "" && p.blockedUntil.IsZero() && !p.Terminating() {
+			blocks = append(blocks, fleet.Block{Pod: p.Key(), By: "disruption budget " + p.pdb})
 		}
 	}
 	return blocks, c.call(ctx, request{name: "list budgets"}, nil)

@@ -11,18 +11,18 @@ import (
 
 func TestTheFirstLateReplacementHaltsThePool(t *testing.T) {
 	for _, size := range []int{3, 300} {
-		s := newStage(t, defaults(t, "", ""), 1)
-		s.faults.observe = nil // judging is quadratic, and the count below is the promise
+		s := newTestWorld(t, defaults(t, "", ""), 1)
+		s.faults.observe = nil // the checks take quadratic time, and the count below is the promise
 		s.pool(size, 0)
 		for _, slot := range s.slots {
-			slot.vacant = true
+			slot.noReplacement = true
 		}
 		s.runTo(23*time.Hour + 59*time.Minute)
-		late := s.said(fleet.ReasonReplacementLate)
+		late := s.eventsOf(fleet.ReasonReplacementLate)
 		if len(late) != 1 {
 			t.Fatalf("pool of %d: %d warnings", size, len(late))
 		}
-		for _, e := range s.said(fleet.ReasonStarted) {
+		for _, e := range s.eventsOf(fleet.ReasonStarted) {
 			if e.Time.After(late[0].Time) {
 				t.Errorf("pool of %d: %s was started after the halt", size, e.Node.Name)
 			}
@@ -34,15 +34,15 @@ func TestTheFirstLateReplacementHaltsThePool(t *testing.T) {
 }
 
 func TestAHaltEndsWithAResumeOrASmallerGroup(t *testing.T) {
-	for name, end := range map[string]func(*stage){
-		"resume":        func(s *stage) { s.steer(fleet.Steering{}) },
-		"smaller group": func(s *stage) { s.groups["n/a"]-- },
+	for name, end := range map[string]func(*testWorld){
+		"resume":        func(s *testWorld) { s.steer(fleet.Steering{}) },
+		"smaller group": func(s *testWorld) { s.groups["n/a"]-- },
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newStage(t, defaults(t, "", ""), 1)
-			s.faults.observe = nil // the judge knows no excuse for a missing node
+			s := newTestWorld(t, defaults(t, "", ""), 1)
+			s.faults.observe = nil // the checks would count the missing node as out
 			s.pool(3, 21*time.Hour)
-			s.slots["n-1"].vacant = true
+			s.slots["n-1"].noReplacement = true
 			s.runTo(150 * time.Minute)
 			if got := s.Report().Recycled; got != 1 {
 				t.Fatalf("%d were recycled before the halt ended", got)
@@ -57,20 +57,20 @@ func TestAHaltEndsWithAResumeOrASmallerGroup(t *testing.T) {
 }
 
 func TestANodeThatVanishesMidDrainFreesItsBudget(t *testing.T) {
-	s := newStage(t, defaults(t, "", ""), 1)
+	s := newTestWorld(t, defaults(t, "", ""), 1)
 	s.pool(2, due+time.Minute)
 	s.runTo(10 * time.Second)
 	s.slots["n-1"].vm, s.slots["n-1"].pods = nil, nil
 	s.publish(s.slots["n-1"], nil)
 	s.runTo(11 * time.Second)
 	s.want(nodeActs, timedAct{what: actCordon}, timedAct{at: 10 * time.Second, what: actCordon})
-	if ended := s.said(fleet.ReasonEnded); len(ended) != 1 || ended[0].Result != fleet.Vanished {
+	if ended := s.eventsOf(fleet.ReasonEnded); len(ended) != 1 || ended[0].Result != fleet.Vanished {
 		t.Errorf("endings: %+v", ended)
 	}
 }
 
 func TestAClosedWindowStopsADeletionThatKeepsFailing(t *testing.T) {
-	s, slot := lone(t, "00:00-00:06", 12*time.Hour)
+	s, slot := oneNode(t, "00:00-00:06", 12*time.Hour)
 	s.chooseFault = func(r request) fault {
 		if r.name == "delete VM" {
 			if !s.now.Before(monday.Add(6 * time.Minute)) {
@@ -81,13 +81,13 @@ func TestAClosedWindowStopsADeletionThatKeepsFailing(t *testing.T) {
 		return noFault
 	}
 	s.runTo(20 * time.Minute)
-	if n := slot.node; n.Cordoned || len(s.did(actUncordon)) != 1 || len(s.ledger.Replacements) > 0 || len(s.said(fleet.ReasonNodeDeleted)) > 0 {
+	if n := slot.node; n.Cordoned || len(s.actsOf(actUncordon)) != 1 || len(s.ledger.Replacements) > 0 || len(s.eventsOf(fleet.ReasonNodeDeleted)) > 0 {
 		t.Errorf("the node should be back at work, and nothing awaited: %+v\n%s", s.ledger, s.tail(""))
 	}
 }
 
 func TestMaintenanceThatMovesAndIsCancelledLeavesNoMark(t *testing.T) {
-	s := newStage(t, defaults(t, "", ""), 1)
+	s := newTestWorld(t, defaults(t, "", ""), 1)
 	slot := s.slots[s.AddPool(Pool{Name: "n", Size: 1, Zones: []string{"a"}, Scope: fleet.Scope{Filtered: true}})[0]]
 	for i, event := range []time.Duration{21 * day, 2 * time.Hour} {
 		s.ScheduleMaintenance("n-1", monday.Add(event))
@@ -108,17 +108,17 @@ func TestNodesThatShareAnEventDoNotDrainTogether(t *testing.T) {
 			ahead time.Duration
 			early bool
 		}{{14 * day, false}, {2 * day, true}, {time.Hour, false}} {
-			s := newStage(t, defaults(t, "", ""), 1)
+			s := newTestWorld(t, defaults(t, "", ""), 1)
 			s.Interval, s.Settings.Notices.ScheduledEarly = time.Hour, c.early
 			for _, name := range s.AddPool(Pool{Name: "n", Size: 100, Zones: []string{"a"}, Scope: scope}) {
 				s.ScheduleMaintenance(name, monday.Add(c.ahead))
 			}
 			s.runTo(c.ahead)
 			var starts []time.Time
-			for _, a := range s.did(actCordon) {
+			for _, a := range s.actsOf(actCordon) {
 				starts = append(starts, monday.Add(a.at))
 			}
-			if drained, together := len(s.said(fleet.ReasonDrained)), busiest(starts, slowestDrain); drained != 100 || together > 10 {
+			if drained, together := len(s.eventsOf(fleet.ReasonDrained)), busiest(starts, slowestDrain); drained != 100 || together > 10 {
 				t.Errorf("managed %t, %+v: %d drained in time, up to %d together", scope.Managed, c, drained, together)
 			}
 		}
@@ -126,14 +126,14 @@ func TestNodesThatShareAnEventDoNotDrainTogether(t *testing.T) {
 }
 
 func TestRepairStopsWhenReplacementsDoNotCome(t *testing.T) {
-	s := newStage(t, defaults(t, "", ""), 1)
+	s := newTestWorld(t, defaults(t, "", ""), 1)
 	s.Settings.Default.Repair = plan.RepairPolicy{Enabled: true, After: time.Minute, MaxUnhealthy: plan.Share{Value: 2}}
 	for i, name := range s.pool(10, 0) {
-		s.slots[name].vacant = true
+		s.slots[name].noReplacement = true
 		s.in(time.Duration(i)*time.Hour, func() { s.killKubelet(name) })
 	}
 	s.runTo(12 * time.Hour)
-	if got := s.Report().Recycled; got != 2 || len(s.said(fleet.ReasonRepairBlocked)) != 1 {
+	if got := s.Report().Recycled; got != 2 || len(s.eventsOf(fleet.ReasonRepairBlocked)) != 1 {
 		t.Errorf("%d VMs were deleted\n%s", got, s.tail(""))
 	}
 }

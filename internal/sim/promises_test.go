@@ -15,42 +15,42 @@ import (
 
 var (
 	seeds    = flag.Uint64("seeds", 300, "how many random worlds TestPromises plays")
-	onlySeed = flag.Uint64("seed", 0, "play only this one, and print its story")
+	onlySeed = flag.Uint64("seed", 0, "play only this one, and print its events")
 )
 
-// excuses are the world's own notes, which the judge reads in place of anything
-// that the controller claims.
-type excuses struct {
-	// unwell is since when each node has been out through no act of ours.
-	unwell map[string]time.Time
-	// theirs holds the UIDs of Nodes that a person has cordoned.
-	theirs map[string]bool
+// observations are what the test itself has seen. The checks use them in place of anything
+// that the controller reports.
+type observations struct {
+	// unavailableSince is since when each node has been out through no act of ours.
+	unavailableSince map[string]time.Time
+	// cordonedByOthers holds the UIDs of Nodes that a person has cordoned.
+	cordonedByOthers map[string]bool
 	// urgent holds the VMs that the cloud or a person has called for.
 	urgent map[string]bool
-	// doomed is the VM that each cordon was meant for.
-	doomed map[string]string
+	// cordonedFor is the VM that each cordon was meant for.
+	cordonedFor map[string]string
 	// steered is when the pause was last changed.
 	steered time.Time
 }
 
-// judge returns the promise that an act would break, if any.
-func (s *stage) judge(a act) string {
+// brokenPromise returns the promise that an act would break, or "".
+func (s *testWorld) brokenPromise(a act) string {
 	slot, vm, n := a.slot, a.slot.vm, a.slot.node
 	switch {
 	case a.what == actHeartbeat:
 		return ""
 	case a.what == actCompleteHook:
-		return s.judgeHook(slot)
+		return s.brokenHookPromise(slot)
 	}
 	policy := s.Settings.For(&fleet.Node{Scope: slot.pool.Scope})
 	ours := vm != nil && n != nil && vm.ID == n.InstanceID
-	// A node whose VM has gone is only being cleared up after.
-	voluntary := vm != nil && (ours || a.what == actDeleteVM) && !s.urgent[vm.ID] && !vm.silent && len(vm.Notices) == 0
+	// Once the VM has gone, what is done to its Node is only cleanup.
+	voluntary := vm != nil && (ours || a.what == actDeleteVM) && !s.urgent[vm.ID] && !vm.kubeletDead && len(vm.Notices) == 0
 	nearDeadline := vm != nil && !vm.Deadline().IsZero() && vm.Deadline().Sub(s.now) <= policy.ForceWithin
 	inWindow := policy.Calendar.Allowed(s.now) || policy.RecycleOnMissedWindow && vm != nil && !vm.Deadline().IsZero()
-	paused := s.ledger.Steering.PausedAt(s.now) && s.now.Sub(s.steered) > s.blindness()
+	paused := s.ledger.Steering.PausedAt(s.now) && s.now.Sub(s.steered) > s.maxDelay()
 	disrupts := a.what != actUncordon && a.what != actDeleteNode && (a.what != actDeletePod || a.grace > 0)
-	if a.pod != nil && ours && vm.ID != s.doomed[slot.name] && s.now.Sub(vm.Started) <= bootTime+s.faults.lag {
+	if a.pod != nil && ours && vm.ID != s.cordonedFor[slot.name] && s.now.Sub(vm.Started) <= bootTime+s.faults.lag {
 		return "" // a replacement has just taken over a Node that was being drained
 	}
 	if disrupts && voluntary && !inWindow {
@@ -62,10 +62,10 @@ func (s *stage) judge(a act) string {
 
 	switch a.what {
 	case actCordon:
-		if s.doomed == nil {
-			s.doomed = map[string]string{}
+		if s.cordonedFor == nil {
+			s.cordonedFor = map[string]string{}
 		}
-		s.doomed[slot.name] = n.InstanceID
+		s.cordonedFor[slot.name] = n.InstanceID
 		switch {
 		case !voluntary:
 		case !policy.Calendar.Allowed(s.now.Add(policy.DrainTimeout)) && !policy.RecycleOnMissedWindow:
@@ -76,7 +76,7 @@ func (s *stage) judge(a act) string {
 			return fmt.Sprintf("the pool stays up, but %d would be out", s.out(slot))
 		}
 	case actUncordon:
-		if s.theirs[n.UID] {
+		if s.cordonedByOthers[n.UID] {
 			return "only our own cordon is lifted"
 		}
 	case actEvict, actDeletePod:
@@ -85,9 +85,9 @@ func (s *stage) judge(a act) string {
 		case a.grace == 0 && ours:
 			return "no pod gets grace 0 while its VM may run"
 		case a.pod.StaysOnNode:
-			return "resident pods stay"
+			return "DaemonSet and mirror pods stay"
 		case !mayForce && (a.what == actDeletePod || a.grace != a.pod.Grace || a.pod.Protected != ""):
-			return "workloads get their say"
+			return "pods leave by eviction, with their own grace"
 		}
 	case actDeleteVM:
 		switch {
@@ -95,9 +95,9 @@ func (s *stage) judge(a act) string {
 			return "only managed VMs are deleted"
 		case vm.deleting:
 			return "each VM is deleted once"
-		case vm.ID != s.doomed[slot.name] && !s.urgent[vm.ID] && len(vm.Notices) == 0:
+		case vm.ID != s.cordonedFor[slot.name] && !s.urgent[vm.ID] && len(vm.Notices) == 0:
 			return "a replacement is never deleted in the old VM's place"
-		case voluntary && n != nil && s.theirs[n.UID]:
+		case voluntary && n != nil && s.cordonedByOthers[n.UID]:
 			return "a node that someone else cordoned is theirs"
 		}
 	case actDeleteNode:
@@ -111,9 +111,9 @@ func (s *stage) judge(a act) string {
 	return ""
 }
 
-// judgeHook allows CONTINUE only once every pod that was there at the cordon has
+// brokenHookPromise allows CONTINUE only once every pod that was there at the cordon has
 // been told to stop. Faults can make a forcing drain end without that.
-func (s *stage) judgeHook(slot *slot) string {
+func (s *testWorld) brokenHookPromise(slot *slot) string {
 	if s.chooseFault != nil || slot.node == nil || !slot.node.Retiring() {
 		return ""
 	}
@@ -125,12 +125,12 @@ func (s *stage) judgeHook(slot *slot) string {
 	return ""
 }
 
-// blindness is how long the controller can be unaware of another's change.
-func (s *stage) blindness() time.Duration { return s.faults.lag + 4*callTimeout }
+// maxDelay is how long the controller can be unaware of another's change.
+func (s *testWorld) maxDelay() time.Duration { return s.faults.lag + 4*callTimeout }
 
 // out counts a pool's nodes that would be out with one more cordoned. It leaves
 // out what others did so recently that the controller cannot have seen it.
-func (s *stage) out(next *slot) int {
+func (s *testWorld) out(next *slot) int {
 	if n := next.node; !n.Ready {
 		return 0
 	}
@@ -142,17 +142,17 @@ func (s *stage) out(next *slot) int {
 		case n != nil && n.Retiring() && n.State.Retirement.Kind.Voluntary():
 			out++
 		case n == nil || vm == nil || vm.ID != n.InstanceID || vm.deleting:
-			if s.lastFate(slot) == Recycled && s.awaitable(slot) {
+			if s.lastEnding(slot) == Recycled && s.awaitable(slot) {
 				out++
 			}
-		case (n.Cordoned || !n.Ready) && s.now.Sub(s.unwell[slot.name]) > s.blindness()+silenceTime && !n.Retiring():
+		case (n.Cordoned || !n.Ready) && s.now.Sub(s.unavailableSince[slot.name]) > s.maxDelay()+unreachableAfter && !n.Retiring():
 			out++
 		}
 	}
 	return out
 }
 
-func (s *stage) lastFate(slot *slot) Fate {
+func (s *testWorld) lastEnding(slot *slot) Fate {
 	for i := len(s.lives) - 1; i >= 0; i-- {
 		if life := s.lives[i]; life.Node == slot.name && life.Fate != "" {
 			return life.Fate
@@ -163,7 +163,7 @@ func (s *stage) lastFate(slot *slot) Fate {
 
 // awaitable reports whether a deleted VM's pool must still be waiting for it: no
 // other new node of its zone can have been taken for its replacement.
-func (s *stage) awaitable(deleted *slot) bool {
+func (s *testWorld) awaitable(deleted *slot) bool {
 	var end time.Time
 	for _, life := range s.lives {
 		if life.Node == deleted.name && life.Fate == Recycled {
@@ -187,8 +187,8 @@ var calendars = [][2]string{
 
 func pick[T comparable](r *rand.Rand, options ...T) T { return options[r.IntN(len(options))] }
 
-// TestPromises plays random fleets, calendars and misfortunes, and has the world
-// judge every act of the controller's.
+// TestPromises runs random fleets, calendars and faults, and checks every act of the
+// controller against the promises.
 func TestPromises(t *testing.T) {
 	for seed := uint64(1); seed <= *seeds || seed <= *onlySeed; seed++ {
 		if *onlySeed != 0 && seed != *onlySeed {
@@ -213,10 +213,10 @@ func play(t *testing.T, seed uint64) {
 	policy.LoadBalancerDelay = pick(r, 0, 20*time.Second)
 	policy.Repair.Enabled = r.IntN(2) == 0
 
-	s := newStage(t, settings, seed)
-	s.unwell, s.theirs, s.urgent = map[string]time.Time{}, map[string]bool{}, map[string]bool{}
+	s := newTestWorld(t, settings, seed)
+	s.unavailableSince, s.cordonedByOthers, s.urgent = map[string]time.Time{}, map[string]bool{}, map[string]bool{}
 	if *onlySeed != 0 {
-		t.Cleanup(func() { t.Logf("%q, %+v\n%s", hours, *policy, strings.Join(s.story(""), "\n")) })
+		t.Cleanup(func() { t.Logf("%q, %+v\n%s", hours, *policy, strings.Join(s.eventLog(""), "\n")) })
 	}
 	s.faults.deleteOnly = r.IntN(10) == 0
 	var names []string
@@ -227,24 +227,24 @@ func play(t *testing.T, seed uint64) {
 			Scope: fleet.Scope{Filtered: true, Managed: r.IntN(8) > 0}, KeepsNodes: r.IntN(2) == 0,
 		})...)
 	}
-	const storm = 2 * day
-	calm := r.IntN(4) == 0
-	if !calm {
-		s.brew(r, names, storm)
+	const faultyPeriod = 2 * day
+	faultless := r.IntN(4) == 0
+	if !faultless {
+		s.injectFaults(r, names, faultyPeriod)
 	}
-	s.runTo(storm)
+	s.runTo(faultyPeriod)
 
-	// Once the weather clears, whatever was begun is finished.
+	// Once the faults have stopped, every retirement has to finish.
 	s.chooseFault, s.faults.failDeletions = nil, 0
-	s.runTo(storm + 3*time.Hour)
-	s.checkNothingIsLeftHanging()
-	if calm {
-		s.checkWeGotThereFirst()
+	s.runTo(faultyPeriod + 3*time.Hour)
+	s.checkEverythingIsFinished()
+	if faultless {
+		s.checkEachLossHadAWarning()
 	}
 }
 
-// brew arranges a run of misfortunes.
-func (s *stage) brew(r *rand.Rand, names []string, length time.Duration) {
+// injectFaults schedules random faults for a length of time.
+func (s *testWorld) injectFaults(r *rand.Rand, names []string, length time.Duration) {
 	s.faults.lag = pick(r, 0, time.Second, 20*time.Second)
 	s.downtime = pick(r, 0, 15*time.Second, 20*time.Minute)
 	odds := pick(r, 8, 40, 1000)
@@ -257,33 +257,34 @@ func (s *stage) brew(r *rand.Rand, names []string, length time.Duration) {
 		}
 		return pick(r, failure, timeout)
 	}
-	// Misfortunes that strike at random seldom hit a retirement, so some lie in wait.
-	ambushes, witness := r.IntN(12), s.faults.observe
+	// Disturbances at random times seldom hit a retirement, so some are triggered by its
+	// acts.
+	targeted, observe := r.IntN(12), s.faults.observe
 	s.faults.observe = func(a act) {
-		witness(a)
-		if ambushes > 0 && s.now.Before(monday.Add(length-time.Hour)) && r.IntN(4) == 0 {
-			ambushes--
-			s.in(time.Duration(r.IntN(40))*time.Second, func() { s.strike(r, a.slot) })
+		observe(a)
+		if targeted > 0 && s.now.Before(monday.Add(length-time.Hour)) && r.IntN(4) == 0 {
+			targeted--
+			s.in(time.Duration(r.IntN(40))*time.Second, func() { s.disturb(r, a.slot) })
 		}
 	}
 	for range r.IntN(20) {
 		slot := s.slots[pick(r, names...)]
-		s.in(time.Duration(r.Int64N(int64(length))), func() { s.strike(r, slot) })
+		s.in(time.Duration(r.Int64N(int64(length))), func() { s.disturb(r, slot) })
 	}
 }
 
-func (s *stage) strike(r *rand.Rand, slot *slot) {
+func (s *testWorld) disturb(r *rand.Rand, slot *slot) {
 	vm, n := slot.vm, slot.node
 	if vm == nil || n == nil || vm.ID != n.InstanceID {
 		return
 	}
 	minutes := func(most int) time.Duration { return time.Duration(1+r.IntN(most)) * time.Minute }
 	if n.Ready && !n.Cordoned {
-		s.unwell[slot.name] = s.now
+		s.unavailableSince[slot.name] = s.now
 	}
-	blow := r.IntN(17)
-	s.Record(fleet.Event{Time: s.now, Node: n, Message: "(misfortune " + strconv.Itoa(blow) + ")"})
-	switch blow {
+	choice := r.IntN(17)
+	s.Record(fleet.Event{Time: s.now, Node: n, Message: "(disturbance " + strconv.Itoa(choice) + ")"})
+	switch choice {
 	case 0:
 		s.urgent[vm.ID] = true
 		s.Preempt(slot.name)
@@ -296,7 +297,7 @@ func (s *stage) strike(r *rand.Rand, slot *slot) {
 		spec.Name, spec.Grace = "odd", pick(r, time.Second, 7*day)
 		s.addPod(slot, spec).exit = minutes(20)
 	case 4:
-		s.unwell[slot.name] = s.now
+		s.unavailableSince[slot.name] = s.now
 		s.killKubelet(slot.name)
 	case 5:
 		s.outage(minutes(30))
@@ -309,10 +310,10 @@ func (s *stage) strike(r *rand.Rand, slot *slot) {
 	case 8:
 		// An uncordon that is undone before the controller sees it leaves no trace.
 		if !n.Cordoned && !n.Retiring() {
-			s.theirs[n.UID] = true
+			s.cordonedByOthers[n.UID] = true
 			s.edit(slot, func(n *fleet.Node) { n.Cordoned = true })
 		} else if n.Retiring() && n.State.Retirement.Phase == fleet.Draining {
-			delete(s.theirs, n.UID)
+			delete(s.cordonedByOthers, n.UID)
 			s.edit(slot, func(n *fleet.Node) { n.Cordoned = false })
 		}
 	case 9:
@@ -325,7 +326,7 @@ func (s *stage) strike(r *rand.Rand, slot *slot) {
 		s.ScheduleMaintenance(slot.name, s.now.Add(minutes(100)))
 	case 11:
 		s.urgent[vm.ID] = true
-		s.edit(slot, func(n *fleet.Node) { n.Request = fleet.Request{ID: s.newID("wish"), Now: true, At: s.now} })
+		s.edit(slot, func(n *fleet.Node) { n.Request = fleet.Request{ID: s.newID("request"), Now: true, At: s.now} })
 	case 12:
 		slot.attachedUntil = s.now.Add(minutes(3))
 	case 13:
@@ -344,15 +345,15 @@ func (s *stage) strike(r *rand.Rand, slot *slot) {
 	}
 }
 
-// checkNothingIsLeftHanging is the promise that a successor finishes the job.
-func (s *stage) checkNothingIsLeftHanging() {
+// checkEverythingIsFinished checks that no retirement, mark or record is left over.
+func (s *testWorld) checkEverythingIsFinished() {
 	s.t.Helper()
 	for name, slot := range s.slots {
 		switch n := slot.node; {
 		case n == nil:
 		case n.Retiring() && s.now.Sub(n.State.Retirement.Started) > 90*time.Minute:
 			s.t.Fatalf("%s is stuck: %+v\n%s", name, n.State.Retirement, s.tail(name))
-		case !n.Retiring() && (n.Excluded || n.Cordoned && !s.theirs[n.UID]):
+		case !n.Retiring() && (n.Excluded || n.Cordoned && !s.cordonedByOthers[n.UID]):
 			s.t.Fatalf("%s is left with our marks\n%s", name, s.tail(name))
 		}
 	}
@@ -368,8 +369,8 @@ func (s *stage) checkNothingIsLeftHanging() {
 	}
 }
 
-// checkWeGotThereFirst wants a warning ahead of each VM that the cloud took.
-func (s *stage) checkWeGotThereFirst() {
+// checkEachLossHadAWarning checks that a warning came before each VM that the cloud took.
+func (s *testWorld) checkEachLossHadAWarning() {
 	s.t.Helper()
 	for _, life := range s.lives {
 		slot := s.slots[life.Node]

@@ -8,13 +8,13 @@ import (
 )
 
 func TestAPodThatIsBoundJustAfterTheCordonIsEvicted(t *testing.T) {
-	for last, start := range map[string]func(*stage, *slot){
-		actDeleteVM: func(s *stage, slot *slot) {
+	for last, start := range map[string]func(*testWorld, *slot){
+		actDeleteVM: func(s *testWorld, slot *slot) {
 			s.edit(slot, func(n *fleet.Node) { n.Request = fleet.Request{ID: "now", Now: true} })
 		},
-		actCompleteHook: func(s *stage, slot *slot) { s.terminateWithHook(slot) },
+		actCompleteHook: func(s *testWorld, slot *slot) { s.terminateWithHook(slot) },
 	} {
-		s, slot := lone(t, "", time.Hour)
+		s, slot := oneNode(t, "", time.Hour)
 		s.urgent = map[string]bool{slot.vm.ID: true}
 		start(s, slot)
 		s.in(150*time.Millisecond, func() { s.place(slot, fleet.Pod{Name: "late", Grace: time.Minute}, 10*time.Second) })
@@ -25,7 +25,7 @@ func TestAPodThatIsBoundJustAfterTheCordonIsEvicted(t *testing.T) {
 
 func TestAnUncordonDuringASlowRequestStopsTheDeletion(t *testing.T) {
 	for _, slow := range []string{"get VM", "get group", "update ledger"} {
-		s, slot := lone(t, "", due)
+		s, slot := oneNode(t, "", due)
 		s.faults.lag = time.Minute // the watch does not show it in time
 		s.chooseFault = func(r request) fault {
 			if r.name == slow && slot.node.Phase() == fleet.Releasing && slot.node.Cordoned {
@@ -36,14 +36,14 @@ func TestAnUncordonDuringASlowRequestStopsTheDeletion(t *testing.T) {
 		}
 		s.runTo(5 * time.Minute)
 		s.want(nodeActs, timedAct{what: actCordon})
-		if ended := s.said(fleet.ReasonEnded); len(ended) != 1 || ended[0].Result != fleet.Cancelled || len(s.ledger.Replacements) > 0 {
+		if ended := s.eventsOf(fleet.ReasonEnded); len(ended) != 1 || ended[0].Result != fleet.Cancelled || len(s.ledger.Replacements) > 0 {
 			t.Errorf("slow %q: the ledger is %+v\n%s", slow, s.ledger, s.tail(""))
 		}
 	}
 }
 
 func TestAnUncordonDuringOneEvictionStopsTheOthers(t *testing.T) {
-	s, slot := lone(t, "", due)
+	s, slot := oneNode(t, "", due)
 	s.place(slot, fleet.Pod{Name: "first", Grace: time.Minute}, time.Second)
 	s.place(slot, fleet.Pod{Name: "second", Grace: time.Minute}, time.Second)
 	s.chooseFault = func(r request) fault {
@@ -60,7 +60,7 @@ func TestAnUncordonDuringOneEvictionStopsTheOthers(t *testing.T) {
 func TestAVMThatRestartsUnderItsIDDoesNotInheritTheRetirement(t *testing.T) {
 	for name, before := range map[string]string{"during the drain": "evict pod", "just before the deletion": "list attachments"} {
 		t.Run(name, func(t *testing.T) {
-			s, slot := lone(t, "", due)
+			s, slot := oneNode(t, "", due)
 			s.Interval = time.Second
 			s.place(slot, fleet.Pod{Name: "web", Grace: time.Minute}, 10*time.Second)
 			s.chooseFault = func(r request) fault {
@@ -72,7 +72,7 @@ func TestAVMThatRestartsUnderItsIDDoesNotInheritTheRetirement(t *testing.T) {
 				return noFault
 			}
 			s.runTo(5 * time.Minute)
-			if n := slot.node; len(s.did(actDeleteVM)) > 0 || n.Cordoned || n.State.Plan.Start.Before(monday.Add(23*time.Hour)) {
+			if n := slot.node; len(s.actsOf(actDeleteVM)) > 0 || n.Cordoned || n.State.Plan.Start.Before(monday.Add(23*time.Hour)) {
 				t.Errorf("the node should be schedulable, with a plan for tomorrow:\n%s", s.tail(""))
 			}
 		})
@@ -80,13 +80,13 @@ func TestAVMThatRestartsUnderItsIDDoesNotInheritTheRetirement(t *testing.T) {
 }
 
 func TestChangesOfLeaderDoNotPutOffGivingUpADeletion(t *testing.T) {
-	s, slot := lone(t, "", 12*time.Hour)
+	s, slot := oneNode(t, "", 12*time.Hour)
 	s.Settings.Default.MaxAge, s.faults.failDeletions = 12*time.Hour, 1000
 	for i := range time.Duration(12) {
 		s.in(i*5*time.Minute, s.crash)
 	}
 	s.runTo(35 * time.Minute)
-	if ended := s.said(fleet.ReasonEnded); slot.node.Cordoned || len(ended) != 1 || ended[0].Result != fleet.Failed {
+	if ended := s.eventsOf(fleet.ReasonEnded); slot.node.Cordoned || len(ended) != 1 || ended[0].Result != fleet.Failed {
 		t.Errorf("the node should be uncordoned after 30 minutes:\n%s", s.tail(""))
 	}
 }

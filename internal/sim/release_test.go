@@ -8,21 +8,21 @@ import (
 )
 
 func TestANodeThatAFinalizerHoldsIsDeletedOnceAndNotCalledGone(t *testing.T) {
-	s, slot := lone(t, "", due)
-	slot.finalizer, slot.vacant = "example.com/backup", true
+	s, slot := oneNode(t, "", due)
+	slot.finalizer, slot.noReplacement = "example.com/backup", true
 	s.runTo(5 * time.Minute)
-	if deletions, told := len(s.did(actDeleteNode)), len(s.said(fleet.ReasonNodeDeleted)); deletions != 1 || told != 0 {
+	if deletions, told := len(s.actsOf(actDeleteNode)), len(s.eventsOf(fleet.ReasonNodeDeleted)); deletions != 1 || told != 0 {
 		t.Fatalf("deleted %d times, and told so %d times", deletions, told)
 	}
 	s.publish(slot, nil)
 	s.runTo(6 * time.Minute)
-	if ended := s.said(fleet.ReasonEnded); len(s.said(fleet.ReasonNodeDeleted)) != 1 || len(ended) != 1 || ended[0].Result != fleet.Recycled {
-		t.Errorf("the story is\n%s", s.tail(""))
+	if ended := s.eventsOf(fleet.ReasonEnded); len(s.eventsOf(fleet.ReasonNodeDeleted)) != 1 || len(ended) != 1 || ended[0].Result != fleet.Recycled {
+		t.Errorf("the events are\n%s", s.tail(""))
 	}
 }
 
-func TestALookupThatIsRefusedSaysNothingOfADeletion(t *testing.T) {
-	s, slot := lone(t, "", due)
+func TestARefusedLookupDoesNotCountAsAFailedDeletion(t *testing.T) {
+	s, slot := oneNode(t, "", due)
 	s.chooseFault = func(r request) fault {
 		if r.name != "delete VM" {
 			return noFault
@@ -33,12 +33,12 @@ func TestALookupThatIsRefusedSaysNothingOfADeletion(t *testing.T) {
 	}
 	s.runTo(time.Minute)
 	if n := slot.node; !n.Cordoned || n.State.Retirement.RequestID == "" || len(s.ledger.Replacements) != 1 {
-		t.Errorf("the deletion has been written off:\n%s", s.tail(""))
+		t.Errorf("the deletion was counted as failed:\n%s", s.tail(""))
 	}
 }
 
-func TestASecondSendingKeepsTheRecordOfTheFirst(t *testing.T) {
-	s, _ := lone(t, "", due)
+func TestARepeatedDeletionKeepsTheRecordOfTheFirst(t *testing.T) {
+	s, _ := oneNode(t, "", due)
 	s.chooseFault = func(r request) fault {
 		if r.name == "delete VM" && s.now.Before(monday.Add(time.Minute)) {
 			return timeout
@@ -51,17 +51,17 @@ func TestASecondSendingKeepsTheRecordOfTheFirst(t *testing.T) {
 	}
 }
 
-func TestADeletionThatKeepsFailingPutsTheNodeBackToWork(t *testing.T) {
-	s, slot := lone(t, "", 12*time.Hour)
+func TestADeletionThatKeepsFailingEndsInAnUncordon(t *testing.T) {
+	s, slot := oneNode(t, "", 12*time.Hour)
 	s.Settings.Default.MaxAge, s.faults.failDeletions = 12*time.Hour, 1000
 	s.runTo(time.Hour)
-	if ended := s.said(fleet.ReasonEnded); slot.node.Cordoned || len(ended) != 1 || ended[0].Result != fleet.Failed || len(s.ledger.Replacements) > 0 {
-		t.Errorf("the story is\n%s", s.tail(""))
+	if ended := s.eventsOf(fleet.ReasonEnded); slot.node.Cordoned || len(ended) != 1 || ended[0].Result != fleet.Failed || len(s.ledger.Replacements) > 0 {
+		t.Errorf("the events are\n%s", s.tail(""))
 	}
 }
 
 func TestANodeAheadOfMaintenanceStaysDrainedWhileItsDeletionFails(t *testing.T) {
-	s, slot := lone(t, "", time.Hour)
+	s, slot := oneNode(t, "", time.Hour)
 	s.faults.failDeletions = 1000
 	s.ScheduleMaintenance(slot.name, monday.Add(10*time.Minute))
 	s.runTo(40 * time.Minute)
@@ -69,15 +69,15 @@ func TestANodeAheadOfMaintenanceStaysDrainedWhileItsDeletionFails(t *testing.T) 
 	s.place(slot, fleet.Pod{Name: "newcomer", Grace: time.Minute}, time.Second)
 	s.faults.failDeletions = 0
 	s.runTo(time.Hour)
-	if len(s.did(actUncordon)) > 0 || len(s.did(actEvict)) != 1 || s.Report().Recycled != 1 {
+	if len(s.actsOf(actUncordon)) > 0 || len(s.actsOf(actEvict)) != 1 || s.Report().Recycled != 1 {
 		t.Errorf("the acts are %v\n%s", s.acts, s.tail(""))
 	}
 }
 
-func TestAReplacementIsSparedBeforeItsNodeShowsAnySignOfIt(t *testing.T) {
-	s, slot := lone(t, "", due)
+func TestAReplacementIsNotDeletedEvenIfItsNodeLooksUnchanged(t *testing.T) {
+	s, slot := oneNode(t, "", due)
 	s.edit(slot, func(n *fleet.Node) { n.InstanceID = "" })
-	s.faults.observe = nil // the judge goes by the Node's instance id
+	s.faults.observe = nil // the checks use the Node's instance id
 	s.chooseFault = func(r request) fault {
 		if r.name == "list attachments" {
 			s.startVM(slot, s.now)
@@ -86,12 +86,12 @@ func TestAReplacementIsSparedBeforeItsNodeShowsAnySignOfIt(t *testing.T) {
 	}
 	s.runTo(time.Minute)
 	if n := slot.node; s.Report().Recycled > 0 || n == nil || n.Cordoned || n.State.VM.ID != slot.vm.ID {
-		t.Errorf("the story is\n%s", s.tail(""))
+		t.Errorf("the events are\n%s", s.tail(""))
 	}
 }
 
-func TestARoleThatIsDeniedForAWhileUnsaysNothing(t *testing.T) {
-	s, slot := lone(t, "", time.Hour)
+func TestWhatIsKnownOfAVMIsKeptWhileLookupsAreDenied(t *testing.T) {
+	s, slot := oneNode(t, "", time.Hour)
 	s.ScheduleMaintenance(slot.name, monday.Add(2*time.Hour))
 	s.runTo(time.Minute)
 	s.faults.lookupError = fleet.ErrDenied

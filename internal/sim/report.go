@@ -8,14 +8,14 @@ import (
 // Fate is how a VM's life ended.
 type Fate string
 
-// The fates. A VM that still runs has none.
+// The endings. A VM that is still running has none.
 const (
 	Recycled  Fate = "recycled"  // the controller deleted it
 	Expired   Fate = "expired"   // the cloud took it at its deadline
 	Preempted Fate = "preempted" // the cloud took it earlier
 )
 
-// Life is the story of one VM.
+// Life is the history of one VM.
 type Life struct {
 	Node string
 	Born time.Time

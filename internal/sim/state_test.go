@@ -14,7 +14,7 @@ func TestStateThatAnotherToolKeepsChangingIsRewrittenWithBackoffAndOneWarning(t 
 		"an outdated copy": func(state *fleet.State) { state.Plan.Start = monday.Add(-day) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newStage(t, defaults(t, "", ""), 1)
+			s := newTestWorld(t, defaults(t, "", ""), 1)
 			names := s.pool(5, time.Hour)
 			s.runTo(time.Second)
 			plan := s.slots["n-1"].node.State.Plan
@@ -27,7 +27,7 @@ func TestStateThatAnotherToolKeepsChangingIsRewrittenWithBackoffAndOneWarning(t 
 			}
 			s.runTo(10 * time.Minute)
 			// Each node has its first plan, and then rewrites after 0, 1, 3, 7, 15, 31 and 63 s.
-			if s.writes != 5*8 || len(s.said(fleet.ReasonNodeProblem)) != 1 || len(s.acts) > 0 || s.slots["n-1"].node.State.Plan != plan {
+			if s.writes != 5*8 || len(s.eventsOf(fleet.ReasonNodeProblem)) != 1 || len(s.acts) > 0 || s.slots["n-1"].node.State.Plan != plan {
 				t.Errorf("%d writes, the acts %v and the plan %+v\n%s", s.writes, s.acts, s.slots["n-1"].node.State.Plan, s.tail(""))
 			}
 		})
@@ -35,20 +35,20 @@ func TestStateThatAnotherToolKeepsChangingIsRewrittenWithBackoffAndOneWarning(t 
 }
 
 func TestADrainGoesOnWhileItsStateKeepsBeingRemoved(t *testing.T) {
-	s, slot := lone(t, "", due)
+	s, slot := oneNode(t, "", due)
 	s.place(slot, fleet.Pod{Name: "web", Grace: time.Minute}, time.Minute)
 	for i := range time.Duration(75) {
 		s.in((i+1)*time.Second, func() { s.removeState(slot) })
 	}
 	s.runTo(5 * time.Minute)
 	s.want(nodeActs, timedAct{what: actCordon}, timedAct{at: time.Minute, what: actDeleteVM})
-	if ended := s.said(fleet.ReasonEnded); len(ended) != 1 || ended[0].Result != fleet.Recycled || len(s.said(fleet.ReasonNodeProblem)) != 1 {
+	if ended := s.eventsOf(fleet.ReasonEnded); len(ended) != 1 || ended[0].Result != fleet.Recycled || len(s.eventsOf(fleet.ReasonNodeProblem)) != 1 {
 		t.Errorf("want one warning and one recycled node:\n%s", s.tail(""))
 	}
 }
 
 func TestOurCordonIsUndoneIfItsStateWasRemovedWhileNoControllerRan(t *testing.T) {
-	s, slot := lone(t, "00:00-00:10", 12*time.Hour)
+	s, slot := oneNode(t, "00:00-00:10", 12*time.Hour)
 	s.place(slot, fleet.Pod{Name: "web", Grace: time.Minute}, time.Minute)
 	s.runTo(4 * time.Minute)
 	s.want(nodeActs, timedAct{at: 3*time.Minute + 55*time.Second, what: actCordon})
@@ -56,19 +56,19 @@ func TestOurCordonIsUndoneIfItsStateWasRemovedWhileNoControllerRan(t *testing.T)
 	s.crash()
 	s.removeState(slot)
 	s.runTo(time.Hour)
-	if n, told := slot.node, s.said(fleet.ReasonUncordoned); n.Cordoned || n.Excluded || len(told) != 1 || !told[0].Warning {
+	if n, told := slot.node, s.eventsOf(fleet.ReasonUncordoned); n.Cordoned || n.Excluded || len(told) != 1 || !told[0].Warning {
 		t.Errorf("the marks are %+v\n%s", n.Marks, s.tail(""))
 	}
 }
 
 func TestARemovedLedgerIsWrittenAgainWithOneWarning(t *testing.T) {
-	s, _ := lone(t, "", due)
+	s, _ := oneNode(t, "", due)
 	s.steer(fleet.Steering{Paused: true})
 	for i := range time.Duration(3) {
 		s.in((i+1)*time.Minute, func() { s.ledger.Removed = true; s.publishLedger() })
 	}
 	s.runTo(5 * time.Minute)
-	if s.ledger.Removed || len(s.acts) > 0 || len(s.said(fleet.ReasonLedgerDamaged)) != 1 {
+	if s.ledger.Removed || len(s.acts) > 0 || len(s.eventsOf(fleet.ReasonLedgerDamaged)) != 1 {
 		t.Errorf("the ledger is %+v\n%s", s.ledger, s.tail(""))
 	}
 }
@@ -79,7 +79,7 @@ func TestAnotherInstallationsNodesAreLeftAlone(t *testing.T) {
 		warnings int
 	}{"outside our FILTERS": {}, "selected by both": {managed, 1}} {
 		t.Run(name, func(t *testing.T) {
-			s := newStage(t, defaults(t, "", ""), 1)
+			s := newTestWorld(t, defaults(t, "", ""), 1)
 			s.AddPool(Pool{Name: "n", Size: 3, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: c.scope, Age: due})
 			s.edit(s.slots["n-1"], func(n *fleet.Node) {
 				n.Cordoned, n.State = true, fleet.State{Owner: "other", Owned: fleet.Owned{Cordon: true}}
@@ -90,7 +90,7 @@ func TestAnotherInstallationsNodesAreLeftAlone(t *testing.T) {
 			})
 			s.Settings.Default.MaxUnavailable.Value = 100
 			s.runTo(5 * time.Minute)
-			warnings := s.said(fleet.ReasonNodeProblem)
+			warnings := s.eventsOf(fleet.ReasonNodeProblem)
 			// The one write records the VM of n-3, which nobody owns.
 			if len(s.acts) > 0 || s.writes > c.warnings || len(warnings) != c.warnings || s.slots["n-3"].node.State.Owner != "" {
 				t.Fatalf("%d writes and the acts %v\n%s", s.writes, s.acts, s.tail(""))
@@ -105,11 +105,11 @@ func TestAnotherInstallationsNodesAreLeftAlone(t *testing.T) {
 func TestAPoolGoesOnWhileAFinalizerHoldsARecycledNode(t *testing.T) {
 	for name, sameName := range map[string]bool{"a replacement with a new name": false, "a replacement on the old Node": true} {
 		t.Run(name, func(t *testing.T) {
-			s := newStage(t, defaults(t, "", ""), 1)
-			s.faults.observe = nil // the judge expects every VM to come back in its own slot
+			s := newTestWorld(t, defaults(t, "", ""), 1)
+			s.faults.observe = nil // the checks expect every VM to come back in its own slot
 			s.AddPool(Pool{Name: "n", Size: 2, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Age: 23 * time.Hour, KeepsNodes: true})
 			held := s.slots["n-1"]
-			held.finalizer, held.vacant = "example.com/backup", !sameName
+			held.finalizer, held.noReplacement = "example.com/backup", !sameName
 			if !sameName {
 				s.in(25*time.Minute, func() {
 					added := &slot{name: "n-3", zone: "a", pool: held.pool}
@@ -119,7 +119,7 @@ func TestAPoolGoesOnWhileAFinalizerHoldsARecycledNode(t *testing.T) {
 				})
 			}
 			s.runTo(58 * time.Minute)
-			warnings := s.said(fleet.ReasonNodeProblem)
+			warnings := s.eventsOf(fleet.ReasonNodeProblem)
 			if s.Report().Recycled != 2 || len(warnings) != 1 || !strings.Contains(warnings[0].Message+s.Plan().Entries[0].Note, held.finalizer) {
 				t.Errorf("want both recycled, and the finalizer named:\n%s", s.tail(""))
 			}

@@ -8,8 +8,8 @@ import (
 )
 
 // preempted returns a node with one pod, which the cloud takes at warningTime.
-func preempted(t *testing.T) *stage {
-	s, slot := lone(t, "", time.Hour)
+func preempted(t *testing.T) *testWorld {
+	s, slot := oneNode(t, "", time.Hour)
 	s.urgent = map[string]bool{slot.vm.ID: true}
 	s.place(slot, fleet.Pod{Name: "web", Grace: 10 * time.Second}, time.Second)
 	s.Preempt(slot.name)
@@ -17,7 +17,7 @@ func preempted(t *testing.T) *stage {
 }
 
 func TestAnUrgentNoticeCancelsASlowLookupOnItsNode(t *testing.T) {
-	s, slot := lone(t, "", due-time.Minute)
+	s, slot := oneNode(t, "", due-time.Minute)
 	s.urgent = map[string]bool{slot.vm.ID: true}
 	s.place(slot, fleet.Pod{Name: "web", Grace: 10 * time.Second}, time.Second)
 	s.failRequests("get VM", timeout)
@@ -46,7 +46,7 @@ func TestAPodWhoseEvictionHangsIsDeletedBeforeTheVMGoes(t *testing.T) {
 }
 
 func TestATerminateHookGetsHeartbeatsAndIsCompletedAfterTheDrain(t *testing.T) {
-	s, slot := lone(t, "", time.Hour)
+	s, slot := oneNode(t, "", time.Hour)
 	s.urgent = map[string]bool{slot.vm.ID: true}
 	s.place(slot, fleet.Pod{Name: "web", Grace: 3 * time.Minute}, 150*time.Second)
 	s.terminateWithHook(slot)
@@ -61,12 +61,12 @@ func TestATerminateHookGetsHeartbeatsAndIsCompletedAfterTheDrain(t *testing.T) {
 }
 
 func TestAFailedPermissionCheckHoldsAnExpiryButNoCloudNotice(t *testing.T) {
-	s := newStage(t, defaults(t, "", ""), 1)
+	s := newTestWorld(t, defaults(t, "", ""), 1)
 	s.faults.findings = []fleet.Finding{{Verdict: fleet.Failure, Subject: "rbac: delete nodes", Stops: fleet.ReleaseWork}}
 	s.pool(1, due)
 	s.urgent = map[string]bool{s.slots["n-1"].vm.ID: true}
 	s.runTo(time.Minute)
-	if len(s.acts) > 0 || len(s.said(fleet.ReasonNodeProblem)) != 1 {
+	if len(s.acts) > 0 || len(s.eventsOf(fleet.ReasonNodeProblem)) != 1 {
 		t.Fatalf("want no act and one warning, got %v\n%s", s.acts, s.tail(""))
 	}
 	s.Preempt("n-1")

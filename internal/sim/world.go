@@ -1,6 +1,6 @@
-// Package sim runs the real controller against an in-memory cluster and cloud
-// on a virtual clock. The world keeps its own record of what happened to it, and
-// never asks the planner. The same options give the same history.
+// Package sim runs the real controller against an in-memory cluster and cloud on a virtual
+// clock. The world keeps its own record of what happens, and never asks the planner. The
+// same options always give the same history.
 package sim
 
 import (
@@ -34,7 +34,7 @@ type Options struct {
 type World struct {
 	Options
 	now    time.Time
-	agenda agenda
+	timers timers
 	rand   *rand.Rand
 	serial int
 
@@ -66,17 +66,17 @@ func New(o Options) *World {
 // Now is the virtual time.
 func (w *World) Now() time.Time { return w.now }
 
-// After is only there to make the world a killer.Clock: RunUntil calls Step
-// itself, and so nothing ever waits.
+// After makes the world a killer.Clock. It is never called, because RunUntil calls Step
+// itself.
 func (w *World) After(time.Duration) <-chan time.Time { return nil }
 
-// At has something happen at a virtual time.
-func (w *World) At(t time.Time, happen func()) {
+// At calls run at a virtual time.
+func (w *World) At(t time.Time, run func()) {
 	w.serial++
-	heap.Push(&w.agenda, appointment{t, w.serial, happen})
+	heap.Push(&w.timers, timer{t, w.serial, run})
 }
 
-func (w *World) in(d time.Duration, happen func()) { w.At(w.now.Add(d), happen) }
+func (w *World) in(d time.Duration, run func()) { w.At(w.now.Add(d), run) }
 
 // Plan returns the controller's plan as of now.
 func (w *World) Plan() *plan.Result {
@@ -99,8 +99,8 @@ func (w *World) RunUntil(ctx context.Context, end time.Time) error {
 		if !w.now.Before(end) {
 			return nil
 		}
-		if len(w.agenda) > 0 {
-			next = fleet.Earliest(next, w.agenda[0].at)
+		if len(w.timers) > 0 {
+			next = fleet.Earliest(next, w.timers[0].at)
 		}
 		w.advance(fleet.Earliest(next, end))
 		spins = 0
@@ -151,13 +151,13 @@ func (w *World) newController() *controller {
 	return c
 }
 
-// advance moves the clock to t, through all that happens on the way.
+// advance moves the clock to t, and runs the timers that are due on the way.
 func (w *World) advance(t time.Time) {
-	for len(w.agenda) > 0 && !w.agenda[0].at.After(t) {
-		a := w.agenda[0]
-		heap.Pop(&w.agenda)
+	for len(w.timers) > 0 && !w.timers[0].at.After(t) {
+		a := w.timers[0]
+		heap.Pop(&w.timers)
 		w.now = fleet.Latest(w.now, a.at)
-		a.happen()
+		a.run()
 	}
 	w.now = fleet.Latest(w.now, t)
 }
@@ -171,23 +171,23 @@ func (w *World) between(least, most time.Duration) time.Duration {
 	return least + time.Duration(w.rand.Int64N(int64((most-least)/time.Second)+1))*time.Second
 }
 
-type appointment struct {
+type timer struct {
 	at     time.Time
 	serial int
-	happen func()
+	run    func()
 }
 
-// agenda is a heap of what is yet to happen.
-type agenda []appointment
+// timers is a heap, ordered by time.
+type timers []timer
 
-func (a agenda) Len() int      { return len(a) }
-func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
-func (a agenda) Less(i, j int) bool {
+func (a timers) Len() int      { return len(a) }
+func (a timers) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
+func (a timers) Less(i, j int) bool {
 	return a[i].at.Before(a[j].at) || a[i].at.Equal(a[j].at) && a[i].serial < a[j].serial
 }
-func (a *agenda) Push(x any) { *a = append(*a, x.(appointment)) }
-func (a *agenda) Pop() any {
-	(*a)[len(*a)-1] = appointment{}
+func (a *timers) Push(x any) { *a = append(*a, x.(timer)) }
+func (a *timers) Pop() any {
+	(*a)[len(*a)-1] = timer{}
 	*a = (*a)[:len(*a)-1]
 	return nil
 }

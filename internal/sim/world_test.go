@@ -13,11 +13,11 @@ import (
 
 const (
 	day = 24 * time.Hour
-	// maxWrites is far more than any story gives cause for.
+	// maxWrites is far more than any test needs.
 	maxWrites = 5000
 )
 
-// monday is when every story starts.
+// monday is when every test starts.
 var monday = time.Date(2026, 3, 2, 0, 0, 0, 0, time.UTC)
 
 var managed = fleet.Scope{Filtered: true, Managed: true}
@@ -42,8 +42,8 @@ func defaults(t testing.TB, whitelist, blacklist string) *plan.Settings {
 	}
 }
 
-// stage is a world under watch: any broken promise fails the test.
-type stage struct {
+// testWorld is a World in which any broken promise fails the test.
+type testWorld struct {
 	*World
 	t      testing.TB
 	events []fleet.Event
@@ -53,8 +53,7 @@ type stage struct {
 	chooseFault func(request) fault
 	// downtime is how long a crashed controller takes to be replaced.
 	downtime time.Duration
-	// What the world has done to excuse the controller: see promises_test.go.
-	excuses
+	observations
 }
 
 type timedAct struct {
@@ -65,8 +64,8 @@ type timedAct struct {
 	grace time.Duration
 }
 
-func newStage(t testing.TB, settings *plan.Settings, seed uint64) *stage {
-	s := &stage{t: t}
+func newTestWorld(t testing.TB, settings *plan.Settings, seed uint64) *testWorld {
+	s := &testWorld{t: t}
 	s.World = New(Options{Settings: settings, Interval: 10 * time.Minute, Start: monday, Seed: seed, Record: func(e fleet.Event) {
 		if e.Reason != fleet.ReasonSkipped {
 			s.events = append(s.events, e)
@@ -92,7 +91,7 @@ func newStage(t testing.TB, settings *plan.Settings, seed uint64) *stage {
 			timed.pod = a.pod.Name
 		}
 		s.acts = append(s.acts, timed)
-		if broken := s.judge(a); broken != "" {
+		if broken := s.brokenPromise(a); broken != "" {
 			t.Fatalf("%s: %s of %s: %s\n%s", s.now.Format(time.DateTime), a.what, a.slot.name, broken, s.tail(a.slot.name))
 		}
 	}
@@ -100,33 +99,33 @@ func newStage(t testing.TB, settings *plan.Settings, seed uint64) *stage {
 }
 
 // pool adds preemptible nodes of an age.
-func (s *stage) pool(size int, age time.Duration) []string {
+func (s *testWorld) pool(size int, age time.Duration) []string {
 	return s.AddPool(Pool{Name: "n", Size: size, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Age: age})
 }
 
 // runTo lets the time pass until so long after monday's start.
-func (s *stage) runTo(d time.Duration) {
+func (s *testWorld) runTo(d time.Duration) {
 	s.t.Helper()
 	if err := s.RunUntil(s.t.Context(), monday.Add(d)); err != nil {
 		s.t.Fatalf("%v\n%s", err, s.tail(""))
 	}
 }
 
-func (s *stage) did(what string) []timedAct {
+func (s *testWorld) actsOf(what string) []timedAct {
 	return slices.DeleteFunc(slices.Clone(s.acts), func(a timedAct) bool { return a.what != what })
 }
 
-func (s *stage) said(reason fleet.Reason) []fleet.Event {
+func (s *testWorld) eventsOf(reason fleet.Reason) []fleet.Event {
 	return slices.DeleteFunc(slices.Clone(s.events), func(e fleet.Event) bool { return e.Reason != reason })
 }
 
-func (s *stage) tail(node string) string {
-	lines := s.story(node)
+func (s *testWorld) tail(node string) string {
+	lines := s.eventLog(node)
 	return strings.Join(lines[max(len(lines)-25, 0):], "\n")
 }
 
 // story returns the events about a node, or with "" about anything.
-func (s *stage) story(node string) (lines []string) {
+func (s *testWorld) eventLog(node string) (lines []string) {
 	for _, e := range s.events {
 		if name := e.Pool; node == "" || e.Node == nil || e.Node.Name == node {
 			if e.Node != nil {

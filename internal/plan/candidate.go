@@ -10,56 +10,56 @@ import (
 const (
 	// retryPause separates the attempts on a node that has a cloud deadline.
 	retryPause = time.Minute
-	// Without one, the pause after a setback doubles from firstBackoff.
+	// For any other node, the pause after a failed attempt doubles from firstBackoff.
 	firstBackoff = 10 * time.Minute
 	maxBackoff   = 6 * time.Hour
-	// overruledPause is how long we keep off a node that a person uncordoned.
-	overruledPause = time.Hour
+	// uncordonPause is how long we leave a node alone after a person has uncordoned it.
+	uncordonPause = time.Hour
 )
 
-// drift says which way a claim may be moved to keep its distance from others.
-type drift uint8
+// shift says which way a candidate may be moved to keep its distance from others.
+type shift uint8
 
 const (
-	fixed drift = iota
+	fixed shift = iota
 	earlier
 	later
 )
 
-// claim is one notice's bid for a start.
-type claim struct {
-	entry  *Entry
-	notice *fleet.Notice
-	policy *Policy
-	open   openings
-	note   string
+// candidate is the start that one notice of one node asks for.
+type candidate struct {
+	entry   *Entry
+	notice  *fleet.Notice
+	policy  *Policy
+	allowed allowedStarts
+	note    string
 
 	// start is the best one at first, and the chosen one after spacing. It lies
 	// between earliest and latest, or is never.
 	start, earliest, latest instant
-	// deadline is the cloud's, and target what start was chosen for.
+	// deadline is when the cloud acts. target is the deadline or MAX_AGE that start is for.
 	deadline, target instant
-	// expected is when a claim that queues for the budget should get its turn.
+	// expected is when a candidate that waits for the budget will probably start.
 	expected instant
-	// last is when a scheduled event must start, whatever the budget says.
-	last instant
+	// overBudgetAt is when a scheduled event starts even if the budget is used up.
+	overBudgetAt instant
 
-	drift   drift
-	slotted bool // it is the node's one start that is spaced and stored
-	unbound bool
-	overdue bool
-	missed  bool
+	shift           shift
+	spaced          bool // it is the node's one start that is spaced and stored
+	ignoresCalendar bool
+	overdue         bool
+	missed          bool
 }
 
-func (c *claim) kind() fleet.Kind { return c.notice.Kind }
+func (c *candidate) kind() fleet.Kind { return c.notice.Kind }
 
-// allows reports whether t would do as the claim's start.
-func (c *claim) allows(t instant) bool {
-	_, open := c.open.around(t)
+// allows reports whether the candidate may start at t.
+func (c *candidate) allows(t instant) bool {
+	_, open := c.allowed.around(t)
 	return open && c.earliest <= t && t <= c.latest
 }
 
-// collect adds a node's claims to its pool's, and describes a node with none.
+// collect adds a node's candidates to its pool's, and describes a node with none.
 func (p *pass) collect(pool *pool, e *Entry) {
 	n := e.Node
 	p.warnNode(pool, n)
@@ -72,37 +72,37 @@ func (p *pass) collect(pool *pool, e *Entry) {
 	if r != nil {
 		p.describeRetiring(e)
 		pool.taken = append(pool.taken, at(r.Started))
-		// A node that only waits cordoned may still expire, or need repair.
+		// A node that is waiting for the cloud may still expire, or need repair.
 		if r.Phase != fleet.Waiting || r.Kind.Immediate() {
 			return
 		}
 	}
-	first, slot := len(pool.claims), -1
+	first, slot := len(pool.candidates), -1
 	for notice := range p.settings.notices(n, p.Now) {
 		if r != nil && (notice.Kind == r.Kind || notice.Kind == fleet.Rebalance || notice.Kind.Immediate()) {
 			continue
 		}
 		p.wakeAt(notice.Ends)
-		pool.claims = append(pool.claims, claim{entry: e, notice: notice})
-		c := &pool.claims[len(pool.claims)-1]
-		p.stake(pool, c)
-		if notice.Kind.Spaced() && c.start != never && (slot < 0 || c.start < pool.claims[slot].start) {
-			slot = len(pool.claims) - 1
+		pool.candidates = append(pool.candidates, candidate{entry: e, notice: notice})
+		c := &pool.candidates[len(pool.candidates)-1]
+		p.chooseStart(pool, c)
+		if notice.Kind.Spaced() && c.start != never && (slot < 0 || c.start < pool.candidates[slot].start) {
+			slot = len(pool.candidates) - 1
 		}
 	}
 	if slot >= 0 {
-		pool.claims[slot].slotted = true
+		pool.candidates[slot].spaced = true
 	}
-	if len(pool.claims) == first && r == nil {
+	if len(pool.candidates) == first && r == nil {
 		e.Note = p.idleNote(n)
 	}
 }
 
-// stake works out the best start for a notice, as if the node were alone.
-func (p *pass) stake(pool *pool, c *claim) {
+// chooseStart works out the best start for a notice, as if the node were alone.
+func (p *pass) chooseStart(pool *pool, c *candidate) {
 	n, kind := c.entry.Node, c.kind()
-	c.policy, c.open = p.settings.For(n), always
-	c.start, c.latest, c.deadline, c.target, c.last = never, never, never, never, never
+	c.policy, c.allowed = p.settings.For(n), always
+	c.start, c.latest, c.deadline, c.target, c.overBudgetAt = never, never, never, never, never
 	if deadline := c.notice.Deadline; !deadline.IsZero() {
 		c.deadline = at(deadline)
 	} else if deadline := n.State.VM.Deadline(); !kind.FromCloud() && !deadline.IsZero() {
@@ -120,17 +120,17 @@ func (p *pass) stake(pool *pool, c *claim) {
 		return
 	}
 	if followsCalendar(n, kind, c.policy) || kind == fleet.ScheduledEvent {
-		c.open = p.openingsFor(c.policy.Calendar, p.settings.DrainTimeout(n, kind))
+		c.allowed = p.allowedStartsFor(c.policy.Calendar, p.settings.DrainTimeout(n, kind))
 	} else {
-		c.unbound = true
+		c.ignoresCalendar = true
 	}
-	c.earliest = max(p.now, restUntil(n, kind, c.deadline != never && c.deadline > p.now))
+	c.earliest = max(p.now, retryAfterFailure(n, kind, c.deadline != never && c.deadline > p.now))
 
 	switch kind {
 	case fleet.Expiry:
-		p.claimExpiry(c)
+		p.chooseExpiryStart(c)
 	case fleet.ScheduledEvent:
-		p.claimScheduled(c)
+		p.chooseScheduledStart(c)
 	case fleet.Unhealthy:
 		fault, when, _ := c.policy.Repair.due(n)
 		c.earliest = max(c.earliest, notBefore(when))
@@ -150,9 +150,9 @@ func (p *pass) stake(pool *pool, c *claim) {
 	}
 }
 
-// soonest claims the first allowed start.
-func (c *claim) soonest(note string) {
-	if c.start, c.note = c.open.after(c.earliest), note; c.start == never {
+// soonest chooses the first allowed start.
+func (c *candidate) soonest(note string) {
+	if c.start, c.note = c.allowed.after(c.earliest), note; c.start == never {
 		c.note += ", but no window is long enough for a drain"
 	}
 }
@@ -168,17 +168,17 @@ func followsCalendar(n *fleet.Node, kind fleet.Kind, policy *Policy) bool {
 	return kind.Voluntary()
 }
 
-// restUntil is how long a setback keeps a kind of retirement off a node. What
-// stopped one kind would stop the others too, unless they force.
-func restUntil(n *fleet.Node, kind fleet.Kind, hasDeadline bool) instant {
+// retryAfterFailure returns the earliest start after a failed attempt. It applies to other
+// kinds too, unless they force, because the same pods would block them.
+func retryAfterFailure(n *fleet.Node, kind fleet.Kind, hasDeadline bool) instant {
 	s := n.State.FailedAttempt
 	switch {
 	case s == nil, kind.Immediate(), kind == fleet.Unhealthy && s.Kind != kind:
-		return longAgo
+		return distantPast
 	case kind == fleet.Manual && (s.Uncordoned || s.Request != n.Request.ID):
-		return longAgo // asked for since
+		return distantPast // an operator has asked again since the failure
 	case s.Uncordoned && kind.Voluntary():
-		return at(s.At.Add(overruledPause))
+		return at(s.At.Add(uncordonPause))
 	case kind == fleet.ScheduledEvent, kind == fleet.Expiry && hasDeadline:
 		return at(s.At.Add(retryPause))
 	}
