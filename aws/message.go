@@ -71,7 +71,7 @@ func parseMessage(body string, sent time.Time) ([]report, error) {
 	}
 	for k := range reports {
 		r := &reports[k]
-		if !isInstanceID(r.instance) {
+		if !instanceIDPattern.MatchString(r.instance) {
 			return nil, fmt.Errorf("%q is not an instance id", truncate(r.instance))
 		}
 		r.issued = issued

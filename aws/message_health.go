@@ -46,7 +46,7 @@ func healthReports(e *envelope, issued time.Time) ([]report, error) {
 	var reports []report
 	for _, entity := range entities {
 		id := entity.EntityValue[strings.LastIndex(entity.EntityValue, "/")+1:] // an id, or an ARN
-		if !isInstanceID(id) {
+		if !instanceIDPattern.MatchString(id) {
 			continue // a volume, a host, a reservation
 		}
 		notice, err := event.notice(entity, issued)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/url"
+	"regexp"
 	"strings"
 
 	"node-recycler/internal/fleet"
@@ -26,9 +27,12 @@ func (c *Cloud) Describe(n *fleet.Node, m fleet.Metadata) {
 	}
 }
 
-const (
-	digits  = "0123456789"
-	letters = "abcdefghijklmnopqrstuvwxyz"
+var (
+	// instanceIDPattern also keeps wildcards out of EC2's filters.
+	instanceIDPattern = regexp.MustCompile(`^i-[0-9a-z]{1,32}$`)
+	// regionPattern matches the region at the start of a name. The region ends with the first
+	// number, in a zone (us-east-1a) as in a Local Zone (us-west-2-lax-1a).
+	regionPattern = regexp.MustCompile(`^[a-z-]*-[a-z-]*-[0-9]+`)
 )
 
 // location is where a Node says that its instance is.
@@ -44,32 +48,10 @@ func parseProviderID(n *fleet.Node) (location, error) {
 	if !found {
 		zone, id = n.Zone, zone
 	}
-	if !ok || !isInstanceID(id) {
+	if !ok || !instanceIDPattern.MatchString(id) {
 		return location{}, fmt.Errorf("%w: providerID %q is not aws:///<zone>/<instance id>", fleet.ErrRefused, n.ProviderID)
 	}
-	return location{instance: id, region: regionIn(zone)}, nil
-}
-
-// isInstanceID also keeps wildcards out of EC2's filters.
-func isInstanceID(s string) bool {
-	rest, ok := strings.CutPrefix(s, "i-")
-	return ok && len(rest) <= 32 && consistsOf(rest, digits+letters)
-}
-
-func consistsOf(s, alphabet string) bool { return s != "" && strings.Trim(s, alphabet) == "" }
-
-// regionIn returns the region that s begins with, or "". It ends at the first
-// number, in a zone (us-east-1a) as in a Local Zone (us-west-2-lax-1a).
-func regionIn(s string) string {
-	first := strings.IndexAny(s, digits)
-	if first < 0 {
-		return ""
-	}
-	prefix := s[:first]
-	if !consistsOf(prefix, letters+"-") || !strings.HasSuffix(prefix, "-") || strings.Count(prefix, "-") < 2 {
-		return ""
-	}
-	return strings.TrimSuffix(s, strings.TrimLeft(s[first:], digits))
+	return location{instance: id, region: regionPattern.FindString(zone)}, nil
 }
 
 // queueRegion returns the region in the host of a queue's URL, or "".
@@ -79,7 +61,7 @@ func queueRegion(queueURL string) string {
 		return ""
 	}
 	for label := range strings.SplitSeq(u.Hostname(), ".") {
-		if label != "" && regionIn(label) == label {
+		if label != "" && regionPattern.FindString(label) == label {
 			return label
 		}
 	}

@@ -90,7 +90,7 @@ func (c *Cloud) Poll(ctx context.Context, n *fleet.Node, operation string) (done
 	if err != nil {
 		return false, err
 	}
-	if !hasNameSyntax(operation) {
+	if !operationPattern.MatchString(operation) {
 		return false, fmt.Errorf("%w: %.100q is not the name of an operation", fleet.ErrGone, operation)
 	}
 	op, err := c.getOperation(ctx, ref.zoneRef, operation)
