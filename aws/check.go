@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	sqstypes "github.com/aws/aws-sdk-go-v2/service/sqs/types"
@@ -18,11 +19,9 @@ const fixCredentials = "give the controller's ServiceAccount an IAM role (eks.am
 // It changes nothing.
 func (c *Cloud) Check(ctx context.Context, n *fleet.Node) []fleet.Finding {
 	findings := c.checkReads(ctx, n)
-	for k, f := range findings {
-		if f.Subject == credentialsSubject && f.Verdict == fleet.Failure {
-			findings[k].Stops = fleet.ReleaseWork
-			return findings
-		}
+	if k := slices.IndexFunc(findings, func(f fleet.Finding) bool { return f.Subject == credentialsSubject }); k >= 0 {
+		findings[k].Stops = fleet.ReleaseWork
+		return findings
 	}
 	return append(findings, untested("autoscaling:TerminateInstanceInAutoScalingGroup", "Auto Scaling has no dry run"))
 }

@@ -129,12 +129,8 @@ func call[In, Out, Opt any](ctx context.Context, r *region, op func(context.Cont
 	}
 	out, err = op(ctx, in, opts...)
 	err = classify(err)
-	switch {
-	case errors.Is(ctx.Err(), context.Canceled): // we cancelled it, which says nothing about AWS
-	case errors.Is(err, fleet.ErrGone):
-		r.observe(fleet.Call{API: "aws"})
-	default:
-		r.observe(fleet.Call{API: "aws", Err: err})
+	if !errors.Is(ctx.Err(), context.Canceled) { // a call that we cancelled says nothing about AWS
+		r.observe(fleet.Call{API: "aws", Err: fleet.IgnoreGone(err)})
 	}
 	return out, err
 }

@@ -65,9 +65,8 @@ func (r *region) describe(ctx context.Context, ids []string) (map[string]instanc
 				return nil, fmt.Errorf("look up instances in %s: %w", r.name, err)
 			}
 			for _, reservation := range out.Reservations {
-				for k := range reservation.Instances {
-					i := trimInstance(&reservation.Instances[k])
-					found[i.id] = i
+				for _, full := range reservation.Instances {
+					found[sdk.ToString(full.InstanceId)] = trimInstance(&full)
 				}
 			}
 			in.NextToken = out.NextToken

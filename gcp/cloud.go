@@ -87,13 +87,10 @@ func (c *Cloud) GroupSize(ctx context.Context, group string) (int, error) {
 }
 
 func (c *Cloud) getGroup(ctx context.Context, ref groupRef) (*computepb.InstanceGroupManager, error) {
-	const fields = "targetSize"
-	if ref.regional {
-		return call(ctx, c, fields, func(ctx context.Context, api *clients) (*computepb.InstanceGroupManager, error) {
+	return call(ctx, c, "targetSize", func(ctx context.Context, api *clients) (*computepb.InstanceGroupManager, error) {
+		if ref.regional {
 			return api.regionalGroups.Get(ctx, &computepb.GetRegionInstanceGroupManagerRequest{Project: ref.project, Region: ref.location, InstanceGroupManager: ref.name}, noRetry())
-		})
-	}
-	return call(ctx, c, fields, func(ctx context.Context, api *clients) (*computepb.InstanceGroupManager, error) {
+		}
 		return api.zonalGroups.Get(ctx, &computepb.GetInstanceGroupManagerRequest{Project: ref.project, Zone: ref.location, InstanceGroupManager: ref.name}, noRetry())
 	})
 }
@@ -121,12 +118,8 @@ func call[Result any](ctx context.Context, c *Cloud, fields string, send func(co
 	if errors.Is(err, fleet.ErrCredentials) {
 		c.session.reset()
 	}
-	switch {
-	case errors.Is(err, context.Canceled): // we cancelled it, which says nothing about the API
-	case errors.Is(err, fleet.ErrGone):
-		c.observe(fleet.Call{API: "gce"})
-	default:
-		c.observe(fleet.Call{API: "gce", Err: err})
+	if !errors.Is(err, context.Canceled) { // a request that we cancelled says nothing about the API
+		c.observe(fleet.Call{API: "gce", Err: fleet.IgnoreGone(err)})
 	}
 	return result, err
 }

@@ -49,10 +49,7 @@ func classOf(s *computepb.Scheduling) fleet.Class {
 // groupOf uses created-by only if it names a group. On a VM without a group it can be any text.
 func groupOf(metadata *computepb.Metadata) string {
 	for _, item := range metadata.GetItems() {
-		if item.GetKey() != "created-by" {
-			continue
-		}
-		if _, ok := parseGroup(item.GetValue()); ok {
+		if item.GetKey() == "created-by" && groupPattern.MatchString(item.GetValue()) {
 			return item.GetValue()
 		}
 	}
