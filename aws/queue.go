@@ -36,7 +36,7 @@ type Store interface {
 	UpdateNotices(ctx context.Context, node, annotation string, change func(n *fleet.Node, old []fleet.Notice) []fleet.Notice) error
 }
 
-// QueueOptions configure a Queue. Only URL is needed.
+// QueueOptions configure a Queue. They have no defaults here, and Cloud.Queue needs Log and Count.
 type QueueOptions struct {
 	URL string
 	// CheckTag counts an instance as ours only if it has a tag with the key ManagedTag.
@@ -76,15 +76,7 @@ type Queue struct {
 
 // Queue returns a reader of the queue, which does nothing until it is run.
 func (c *Cloud) Queue(opts QueueOptions, store Store) *Queue {
-	opts.ManagedTag = cmp.Or(opts.ManagedTag, "aws-node-termination-handler/managed")
-	opts.VisibilityTimeout = max(cmp.Or(opts.VisibilityTimeout, 20*time.Second), time.Second)
-	if opts.Log == nil {
-		opts.Log = logrus.StandardLogger()
-	}
 	opts.Log = opts.Log.WithField("source", fleet.SourceSQS)
-	if opts.Count == nil {
-		opts.Count = func(string) {}
-	}
 	return &Queue{cloud: c, opts: opts, store: store, busy: make(chan struct{}, workers)}
 }
 

@@ -42,7 +42,7 @@ type Options struct {
 	Log   logrus.FieldLogger
 	// DryRun logs notices without storing them.
 	DryRun bool
-	// Health, if set, is kept up to date.
+	// Health is kept up to date.
 	Health *Health
 }
 
@@ -63,13 +63,7 @@ type agent struct {
 // Run copies notices to the Node until ctx ends, and then returns nil. It fails only at the
 // start, and only for errors that a retry cannot fix.
 func Run(ctx context.Context, opts Options) error {
-	if opts.Log == nil {
-		opts.Log = logrus.StandardLogger()
-	}
 	opts.Log = opts.Log.WithField("node", opts.Node)
-	if opts.Health == nil {
-		opts.Health = &Health{}
-	}
 	a := &agent{Options: opts, changed: make(chan struct{}, 1), cancelWrite: func() {}}
 	if err := a.waitForProviderID(ctx); err != nil || ctx.Err() != nil {
 		return err
