@@ -12,19 +12,13 @@ import (
 // maxLabel is the longest name that Kubernetes allows for a Node.
 const maxLabel = 253
 
-// planCollector makes gauges from the latest plan at each scrape, so the series of a node or a
+// collectPlan makes gauges from the latest plan at each scrape, so the series of a node or a
 // pool disappear together with it.
-type planCollector struct {
-	latest func() *plan.Result // returns nil if there is no plan to report
-}
-
-// Describe sends nothing, because the series depend on the plan. The registry still checks
-// what Collect sends.
-func (planCollector) Describe(chan<- *prometheus.Desc) {}
-
-// Collect sends the gauges of the latest plan.
-func (c planCollector) Collect(out chan<- prometheus.Metric) {
-	if r := c.latest(); r != nil {
+func (m *Metrics) collectPlan(out chan<- prometheus.Metric) {
+	if !m.leading.Load() {
+		return
+	}
+	if r := m.latest(); r != nil {
 		collectPause(out, r)
 		collectPools(out, r)
 		collectNodes(out, r)
@@ -80,8 +74,8 @@ func collectPools(out chan<- prometheus.Metric, r *plan.Result) {
 		phase fleet.Phase
 	}
 	counts := map[poolPhase]int64{}
-	for i := range r.Entries {
-		counts[poolPhase{r.Entries[i].Node.Pool, phaseOf(&r.Entries[i])}]++
+	for _, e := range entriesOf(r) {
+		counts[poolPhase{e.Node.Pool, phaseOf(e)}]++
 	}
 	send := gauge(out, "nodes", "Nodes, by how far they have come.", "pool", "phase")
 	for _, p := range r.Pools {

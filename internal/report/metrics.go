@@ -3,12 +3,14 @@ package report
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"node-recycler/internal/fleet"
@@ -21,10 +23,7 @@ const metricPrefix = "node_recycler_"
 // annotations, so anything else there becomes "other" and not a new series.
 var (
 	kinds   = fleet.Kinds()
-	sources = []fleet.Source{
-		fleet.SourceAge, fleet.SourceOperator, fleet.SourceCondition, fleet.SourceCompute,
-		fleet.SourceGKELabel, fleet.SourceGCEMetadata, fleet.SourceIMDS, fleet.SourceSQS,
-	}
+	sources = slices.Concat(slices.Collect(maps.Values(usualSources))...)
 	results = []fleet.Result{
 		fleet.Recycled, fleet.Drained, fleet.Cordoned, fleet.Cancelled, fleet.Failed, fleet.Vanished,
 	}
@@ -45,7 +44,8 @@ func knownOrOther[T ~string](known []T, value T) string {
 	return "other"
 }
 
-// usualSources are the sources whose series exist before the first retirement of a kind.
+// usualSources are the sources whose series exist before the first retirement of a kind. Every
+// source is listed at least once.
 var usualSources = map[fleet.Kind][]fleet.Source{
 	fleet.Expiry:         {fleet.SourceAge},
 	fleet.Manual:         {fleet.SourceOperator},
@@ -64,6 +64,7 @@ type Metrics struct {
 
 	registry *prometheus.Registry
 	leading  atomic.Bool
+	latest   func() *plan.Result
 
 	retirements, warnings, requests, messages, deliveries, estafette *prometheus.CounterVec
 	drains                                                           *prometheus.HistogramVec
@@ -76,9 +77,7 @@ func NewAgentMetrics(version string) *Metrics {
 	// One bad series must not make the whole scrape fail.
 	m.Handler = promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		c := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
-		m.registry.MustRegister(c)
-		return c
+		return promauto.With(m.registry).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	m.retirements = counter(metricPrefix+"retirements_total", "Retirements that have ended.", "kind", "source", "result")
 	m.warnings = counter(metricPrefix+"warnings_total", "Events that a person may have to look at.", "reason")
@@ -104,12 +103,9 @@ func NewAgentMetrics(version string) *Metrics {
 // or nil; its gauges are served only after SetLeader(true).
 func NewMetrics(version string, latest func() *plan.Result) *Metrics {
 	m := NewAgentMetrics(version)
-	m.registry.MustRegister(planCollector{func() *plan.Result {
-		if latest == nil || !m.leading.Load() {
-			return nil
-		}
-		return latest()
-	}})
+	m.latest = latest
+	// The collector sends nothing before SetLeader, so the registry does not fix its series in advance.
+	m.registry.MustRegister(prometheus.CollectorFunc(m.collectPlan))
 	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: metricPrefix + "leader", Help: "1 on the replica that acts, 0 on a standby.",
 	}, func() float64 { return float64(boolToInt(m.leading.Load())) }))
