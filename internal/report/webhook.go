@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/net/http/httpguts"
 
 	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
@@ -113,11 +114,9 @@ func parseURL(text string, schemes ...string) (*url.URL, bool) {
 
 func webhookHeader(extra map[string]string) (http.Header, error) {
 	header := http.Header{"Content-Type": {"application/json"}, "User-Agent": {app}}
-	badInName := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }
-	badInValue := func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }
 	for name, value := range extra {
 		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
-		if name == "" || strings.ContainsFunc(name, badInName) || strings.ContainsFunc(value, badInValue) {
+		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
 			return nil, errors.New(`WEBHOOK_HEADERS has a name or a value that HTTP does not allow; write it like {"Authorization":"Bearer abc"}`)
 		}
 		header.Set(name, value)
@@ -130,10 +129,9 @@ func (w *Webhook) Record(e fleet.Event) {
 	if e.Transient || headline(&e) == "" {
 		return
 	}
-	queued := e
-	queued.Pods = slices.Clone(e.Pods)
+	e.Pods = slices.Clone(e.Pods)
 	select {
-	case w.queue <- &queued:
+	case w.queue <- &e:
 	default:
 		w.overflow.Add(1)
 		w.count(dropped)

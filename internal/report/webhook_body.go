@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"strings"
 	"time"
 
@@ -86,16 +85,12 @@ func defaultBody(e *fleet.Event) ([]byte, error) {
 	if e.Warning {
 		text = "⚠️ " + text
 	}
-	body, err := json.Marshal(messageJSON{
+	return json.Marshal(messageJSON{
 		Text: text, Time: rfc3339(e.Time), Reason: f.Reason, Warning: e.Warning, Message: f.Description,
 		Node: orNull(f.NodeName), Pool: orNull(f.Pool), Instance: orNull(f.InstanceID),
 		Kind: orNull(f.Kind), Source: orNull(f.Source), Result: orNull(f.Result),
 		Start: orNull(rfc3339(e.Start)), Deadline: orNull(rfc3339(e.Deadline)), Seconds: f.Took.Seconds(), Pods: f.Pods,
 	})
-	if err != nil {
-		return nil, fmt.Errorf("encode the message: %w", err)
-	}
-	return body, nil
 }
 
 // templateFields are what WEBHOOK_TEMPLATE can name.

@@ -31,10 +31,8 @@ func parseBodyTemplate(text string, isJSON bool) (*bodyTemplate, error) {
 		return nil, fmt.Errorf("%d bytes are more than the limit of %d", len(text), maxTemplate)
 	}
 	b := &bodyTemplate{json: isJSON}
-	funcs := templateFuncs()
-	funcs[escapeFunc] = b.out.escape
-	var err error
-	if b.template, err = template.New("body").Option("missingkey=zero").Funcs(funcs).Parse(text); err != nil {
+	b.template = template.New("body").Option("missingkey=zero").Funcs(templateFuncs).Funcs(template.FuncMap{escapeFunc: b.out.escape})
+	if _, err := b.template.Parse(text); err != nil {
 		return nil, err
 	}
 	if isJSON {
