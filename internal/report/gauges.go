@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -60,7 +61,9 @@ func collectPools(out chan<- prometheus.Metric, r *plan.Result) {
 			send(int64(value(&r.Pools[i])), r.Pools[i].Name)
 		}
 	}
-	each("window_open", "1 while the pool is in allowed time.", func(p *plan.Pool) int { return boolToInt(calendarOf(r, p).Allowed(r.Now)) })
+	each("window_open", "1 while the pool is in allowed time.", func(p *plan.Pool) int {
+		return boolToInt(cmp.Or(p.Policy, &r.Settings.Default).Calendar.Allowed(r.Now))
+	})
 	each("pool_budget", "Nodes of the pool that may be out at once.", func(p *plan.Pool) int { return p.Budget })
 	each("pool_out", "Nodes of the pool that are out, for any reason.", func(p *plan.Pool) int { return p.Out })
 	each("pool_overbooked", "1 if the pool's nodes do not all fit into its allowed time.", func(p *plan.Pool) int { return boolToInt(p.Overbooked) })

@@ -137,11 +137,6 @@ func (h *Health) readiness() []part {
 	return parts
 }
 
-// failures returns the parts of either probe that fail.
-func (h *Health) failures() []part {
-	return slices.DeleteFunc(append(h.readiness(), h.liveness()), func(p part) bool { return p.verdict != fleet.Failure })
-}
-
 func newPart(name string, err error) part {
 	if err != nil {
 		return part{name, fleet.Failure, OneLine(truncate(err.Error(), maxErrorText))}

@@ -82,8 +82,10 @@ type outcome struct {
 
 func (p *page) view(f filter) *view {
 	v := &view{Banner: p.Banner, Version: p.Version, RefreshMillis: p.Refresh.Milliseconds(), Filter: f}
-	for _, part := range p.health.failures() {
-		v.Failures = append(v.Failures, alert{Title: part.name, Message: part.detail})
+	for _, part := range append(p.health.readiness(), p.health.liveness()) {
+		if part.verdict == fleet.Failure {
+			v.Failures = append(v.Failures, alert{Title: part.name, Message: part.detail})
+		}
 	}
 	r := p.Latest()
 	if r == nil {
@@ -140,8 +142,7 @@ func warningsOf(r *plan.Result, f filter) []alert {
 func overviewOf(r *plan.Result, c timeFormatter) overview {
 	o := overview{Nodes: len(r.Entries), Pools: len(r.Pools), Overrides: len(r.Settings.Overrides) > 0}
 	var next *plan.Entry
-	for i := range r.Entries {
-		e := &r.Entries[i]
+	for _, e := range entriesOf(r) {
 		o.Managed += boolToInt(e.Node.Scope.Managed)
 		switch {
 		case e.Node.Retiring():

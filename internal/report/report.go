@@ -13,7 +13,6 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
-	"node-recycler/windows"
 )
 
 const app = "node-recycler"
@@ -41,13 +40,6 @@ func entriesOf(r *plan.Result) []*plan.Entry {
 // compareByStart orders entries by start, then by deadline, then by name.
 func compareByStart(a, b *plan.Entry) int {
 	return cmp.Or(fleet.CompareTimes(a.Start, b.Start), fleet.CompareTimes(a.Deadline, b.Deadline), strings.Compare(a.Node.Name, b.Node.Name))
-}
-
-func calendarOf(r *plan.Result, p *plan.Pool) *windows.Calendar {
-	if p.Policy == nil {
-		return r.Settings.Default.Calendar
-	}
-	return p.Policy.Calendar
 }
 
 func nameOf(n *fleet.Node) string {
