@@ -16,6 +16,7 @@
 package windows
 
 import (
+	"fmt"
 	"slices"
 	"time"
 )
@@ -49,13 +50,13 @@ func Parse(whitelist, blacklist, zone string) (*Calendar, error) {
 	var c Calendar
 	var err error
 	if c.whitelist, err = parseList(whitelistName, whitelist); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("WHITELIST_HOURS: %w", err)
 	}
 	if c.blacklist, err = parseList(blacklistName, blacklist); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("BLACKLIST_HOURS: %w", err)
 	}
 	if c.loc, err = parseZone(zone); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("TIMEZONE: %w", err)
 	}
 	if err := c.checkOpens(); err != nil {
 		return nil, err
@@ -78,20 +79,17 @@ func (c *Calendar) Spans(from, to time.Time) []Span {
 	if to.Nanosecond() > 0 {
 		within.end++
 	}
-	open := c.allowed(within)
-	if len(open) == 0 {
-		return nil
-	}
-	spans := make([]Span, len(open))
-	for i, iv := range open {
-		spans[i] = Span{utc(iv.start), utc(iv.end)}
-	}
-	// Rules work in whole seconds, but from and to may have fractions of a second.
-	if first := &spans[0]; first.Start.Before(from) {
-		first.Start = from.UTC()
-	}
-	if last := &spans[len(spans)-1]; last.End.After(to) {
-		last.End = to.UTC()
+	var spans []Span
+	for _, iv := range c.allowed(within) {
+		span := Span{utc(iv.start), utc(iv.end)}
+		// Rules work in whole seconds, but from and to may have fractions of a second.
+		if span.Start.Before(from) {
+			span.Start = from.UTC()
+		}
+		if span.End.After(to) {
+			span.End = to.UTC()
+		}
+		spans = append(spans, span)
 	}
 	return spans
 }

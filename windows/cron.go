@@ -3,6 +3,7 @@ package windows
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -146,33 +147,25 @@ func parseLength(text string) (int64, bool) {
 		return n, minute <= n && n <= maxCronLength
 	}
 	var total float64
-	for rest := text; rest != ""; {
-		afterNumber := strings.TrimLeft(rest, "0123456789.")
-		n, err := strconv.ParseFloat(rest[:len(rest)-len(afterNumber)], 64)
-		afterNumber = strings.TrimSpace(afterNumber)
-		afterUnit := strings.TrimLeft(afterNumber, "abcdefghijklmnopqrstuvwxyz")
-		unit := unitSeconds(afterNumber[:len(afterNumber)-len(afterUnit)])
+	for text != "" {
+		term := lengthTerm.FindStringSubmatch(text) // it matches any text, if only with empty parts
+		n, err := strconv.ParseFloat(term[1], 64)
+		unit := unitSeconds[term[2]]
 		if err != nil || unit == 0 {
 			return 0, false
 		}
 		total += n * unit
-		rest = strings.TrimSpace(afterUnit)
+		text = text[len(term[0]):]
 	}
 	return int64(total + 0.5), 1 <= total && total <= maxCronLength
 }
 
-func unitSeconds(unit string) float64 {
-	switch unit {
-	case "s", "sec", "secs", "second", "seconds":
-		return 1
-	case "m", "min", "mins", "minute", "minutes":
-		return minute
-	case "h", "hr", "hrs", "hour", "hours":
-		return hour
-	case "d", "day", "days":
-		return day
-	case "w", "week", "weeks":
-		return 7 * day
-	}
-	return 0
+var lengthTerm = regexp.MustCompile(`^([0-9.]*)\s*([a-z]*)\s*`)
+
+var unitSeconds = map[string]float64{
+	"s": 1, "sec": 1, "secs": 1, "second": 1, "seconds": 1,
+	"m": minute, "min": minute, "mins": minute, "minute": minute, "minutes": minute,
+	"h": hour, "hr": hour, "hrs": hour, "hour": hour, "hours": hour,
+	"d": day, "day": day, "days": day,
+	"w": 7 * day, "week": 7 * day, "weeks": 7 * day,
 }

@@ -75,7 +75,6 @@ func lex(src source) ([]token, error) {
 			if rest := src.folded(); strings.HasPrefix(rest, ".") && !strings.HasPrefix(rest, "..") {
 				_, src = src.cut(1) // "Mon."
 			}
-		default:
 		}
 		tokens = append(tokens, t)
 	}

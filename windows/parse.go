@@ -1,6 +1,9 @@
 package windows
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // The limits on one list. They bound the time and memory of every method.
 const (
@@ -12,14 +15,6 @@ const (
 )
 
 func parseList(l list, text string) ([]rule, error) {
-	rules, err := parseRules(l, text)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", l.setting(), err)
-	}
-	return rules, nil
-}
-
-func parseRules(l list, text string) ([]rule, error) {
 	if len(text) > maxBytes {
 		return nil, fmt.Errorf("%d bytes is over the limit of %d; join days and dates into ranges", len(text), maxBytes)
 	}
@@ -96,13 +91,11 @@ func (p *parser) next(kinds ...tokenKind) bool {
 	for p.tokens[at].kind == commaToken {
 		at++
 	}
-	for _, kind := range kinds {
-		if p.tokens[at].kind == kind {
-			p.at = at
-			return true
-		}
+	if !slices.Contains(kinds, p.tokens[at].kind) {
+		return false
 	}
-	return false
+	p.at = at
+	return true
 }
 
 func (p *parser) nextIsDay() bool { return p.next(weekdayToken, daysToken, dateToken) }

@@ -68,8 +68,7 @@ func (r *rule) appendHours(out []interval, p period) []interval {
 func covered(rules []rule, loc *time.Location, within interval) []interval {
 	var out []interval
 	zonePeriods := periods(loc, within)
-	for i := range rules {
-		r := &rules[i]
+	for _, r := range rules {
 		if r.cron != nil {
 			out = r.cron.appendWindows(out, loc, within)
 			continue

@@ -41,12 +41,9 @@ func periods(loc *time.Location, within interval) []period {
 func parseZone(typed string) (*time.Location, error) {
 	const example = `write an IANA name, such as "Europe/Amsterdam", "America/New_York" or "UTC"`
 	if len(typed) > 4*maxZoneName {
-		return nil, fmt.Errorf("TIMEZONE: %s is too long for a time zone; %s", quote(typed), example)
+		return nil, fmt.Errorf("%s is too long for a time zone; %s", quote(typed), example)
 	}
 	src := newSource(typed).trim()
-	refuse := func(why string) (*time.Location, error) {
-		return nil, fmt.Errorf("TIMEZONE: %s %s", quote(src.typed()), why)
-	}
 	name := strings.Join(strings.Fields(strings.ReplaceAll(src.folded(), "/", " / ")), "_")
 	name = strings.ReplaceAll(name, "_/_", "/")
 
@@ -54,24 +51,24 @@ func parseZone(typed string) (*time.Location, error) {
 	case "", "utc", "z":
 		return time.UTC, nil
 	case "local", "localtime", "posixrules", "factory":
-		return refuse("would differ from one machine to the next; " + example)
+		return nil, src.refuse("would differ from one machine to the next; %s", example)
 	case "est", "mst":
 		// The database has these two as fixed offsets, but most people who type them expect summer time.
-		return refuse("does not say whether summer time applies; " + example)
+		return nil, src.refuse("does not say whether summer time applies; %s", example)
 	}
 	if loc := findZone(name); loc != nil {
 		return loc, nil
 	}
 	if offset := strings.TrimLeft(name, "utcgm_"); strings.HasPrefix(offset, "+") || strings.HasPrefix(offset, "-") {
-		return refuse("is an offset, which says nothing of summer time; " + example)
+		return nil, src.refuse("is an offset, which says nothing of summer time; %s", example)
 	}
 	city := name[strings.LastIndex(name, "/")+1:]
 	for _, area := range []string{"europe", "america", "asia", "africa", "australia", "pacific", "atlantic", "indian"} {
 		if loc := findZone(area + "/" + city); loc != nil {
-			return refuse(fmt.Sprintf("is not a time zone; did you mean %q?", loc))
+			return nil, src.refuse("is not a time zone; did you mean %q?", loc)
 		}
 	}
-	return refuse("is not a time zone; " + example)
+	return nil, src.refuse("is not a time zone; %s", example)
 }
 
 // findZone loads a zone by its name in lower case. The database cannot be
