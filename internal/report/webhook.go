@@ -46,7 +46,7 @@ type WebhookOptions struct {
 	Template string // "" for a body that suits Slack
 	Proxy    string // "" for HTTPS_PROXY and the like
 	Log      *logrus.Entry
-	// Count, if not nil, is called once with the result of each message.
+	// Count is called once with the result of each message. Only Record and Run use Log and Count.
 	Count func(result string)
 }
 
@@ -92,9 +92,6 @@ func NewWebhook(o WebhookOptions) (*Webhook, error) {
 			// A redirect would lose the body, or send our headers to another host.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
-	}
-	if w.count == nil {
-		w.count = func(string) {}
 	}
 	if strings.TrimSpace(o.Template) != "" {
 		t, err := parseBodyTemplate(o.Template, strings.Contains(strings.ToLower(header.Get("Content-Type")), "json"))
