@@ -3,12 +3,58 @@ package aws
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
 	"node-recycler/internal/fleet"
 )
+
+// group is what we keep of an Auto Scaling group.
+type group struct {
+	size int
+	// cannotLaunch says why it would not replace an instance now; "" if it would.
+	cannotLaunch string
+}
+
+// GroupSize returns the desired capacity of a fleet.VM's Group.
+func (c *Cloud) GroupSize(ctx context.Context, ref string) (int, error) {
+	regionName, name, _ := strings.Cut(ref, "/")
+	if name == "" {
+		return 0, fmt.Errorf("%w: %q is not <region>/<Auto Scaling group>", fleet.ErrRefused, ref)
+	}
+	r, err := c.region(ctx, regionName)
+	if err != nil {
+		return 0, err
+	}
+	g, err := r.group(ctx, name)
+	return g.size, err
+}
+
+func (r *region) group(ctx context.Context, name string) (group, error) {
+	out, err := call(ctx, r, r.scaling.DescribeAutoScalingGroups, &autoscaling.DescribeAutoScalingGroupsInput{
+		AutoScalingGroupNames: []string{name},
+		IncludeInstances:      sdk.Bool(false),
+	})
+	if err == nil && len(out.AutoScalingGroups) == 0 {
+		err = fleet.ErrGone
+	}
+	if err != nil {
+		return group{}, fmt.Errorf("look up Auto Scaling group %q in %s: %w", name, r.name, err)
+	}
+	full := &out.AutoScalingGroups[0]
+	g := group{size: int(sdk.ToInt32(full.DesiredCapacity))}
+	for _, process := range full.SuspendedProcesses {
+		if sdk.ToString(process.ProcessName) == "Launch" {
+			g.cannotLaunch = "its Launch process is suspended"
+		}
+	}
+	if strings.HasPrefix(sdk.ToString(full.Status), "Delete") {
+		g.cannotLaunch = "it is being deleted"
+	}
+	return g, nil
+}
 
 // Heartbeat restarts the timeout of a lifecycle action.
 func (c *Cloud) Heartbeat(ctx context.Context, hook fleet.Hook) error {
