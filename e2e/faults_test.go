@@ -109,8 +109,8 @@ func TestAFailedDeletionIsRetriedAndTheNodeStays(t *testing.T) {
 			assert.Equal(t, "logged deletions", p.Logs(rig.Entry{Message: "deleted"}), nil)
 
 			clearFault()
-			told := p.AwaitLog(rig.Entry{Message: "Node deleted", Host: "old"})
-			assert.InOrder(t, "the VM goes, then the log says so", r.Compute.Deletions()[0].Done.Truncate(time.Millisecond), told.Time)
+			logged := p.AwaitLog(rig.Entry{Message: "Node deleted", Host: "old"})
+			assert.InOrder(t, "the VM goes, then the log says so", r.Compute.Deletions()[0].Done.Truncate(time.Millisecond), logged.Time)
 			assert.Equal(t, "the Node", r.Node("old"), nil)
 			var ids []string
 			for _, q := range r.Compute.Requests(gce.Delete) {
