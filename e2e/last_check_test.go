@@ -1,0 +1,113 @@
+package e2e
+
+import (
+	"bytes"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/rig"
+)
+
+// watchWriter delays the events of a watch that contain the text, until caughtUp is closed.
+type watchWriter struct {
+	http.ResponseWriter
+	request  *http.Request
+	text     string
+	caughtUp <-chan struct{}
+}
+
+func (w watchWriter) Write(event []byte) (int, error) {
+	if bytes.Contains(event, []byte(w.text)) {
+		select {
+		case <-w.caughtUp:
+		case <-w.request.Context().Done():
+		}
+	}
+	return w.ResponseWriter.Write(event)
+}
+
+// Unwrap lets the proxy flush each event.
+func (w watchWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+// bindPodAfterCordon starts a controller, and binds the pod "late-pod" to the empty
+// node once the controller watches its pods. The watch does not show that pod until
+// the controller has listed the pods again, as if the watch had fallen behind.
+func bindPodAfterCordon(r *rig.Rig, node string) *rig.Process {
+	r.T.Helper()
+	var watching, bound atomic.Bool
+	listed := make(chan struct{})
+	catchUp := sync.OnceFunc(func() { close(listed) })
+	proxy := r.Proxy(r.T, r.Account)
+	proxy.Intercept(func(w http.ResponseWriter, request *http.Request, server http.Handler) {
+		switch {
+		case !strings.HasSuffix(request.URL.Path, "/pods"):
+		case request.URL.Query().Get("watch") == "true":
+			watching.Store(true)
+			w = watchWriter{w, request, "late-pod", listed}
+		case bound.Load():
+			defer catchUp()
+		}
+		server.ServeHTTP(w, request)
+	})
+	p := r.Start("KUBECONFIG=" + proxy.Kubeconfig)
+	p.Eventually("a watch of the node's pods", func() bool { return watching.Load() || !r.Retirement(node).Drained.IsZero() })
+	r.AddPod("late-pod", node)
+	bound.Store(true)
+	return p
+}
+
+func wantLatePodEvictedBefore(r *rig.Rig, release time.Time) {
+	r.T.Helper()
+	assert.Equal(r.T, "evictions", r.Evictions(), []string{"late-pod 201"})
+	for _, eviction := range r.Writes("pods/eviction") {
+		assert.InOrder(r.T, "the eviction, then the release", eviction.Time, release)
+	}
+}
+
+func TestAPodBoundJustAfterTheCordonIsEvictedBeforeTheVMIsDeleted(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.Add(due("old"))
+	bindPodAfterCordon(r, "old").AwaitEnd("old", fleet.Recycled)
+	wantLatePodEvictedBefore(r, r.Compute.Deletions()[0].Requested)
+}
+
+func TestAPodBoundJustAfterTheCordonIsEvictedBeforeTheHookIsCompleted(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	instance := r.AddInstance("worker")
+	r.Queue.Send(r.AWS.Terminating(instance.Group, instance.ID).Event(time.Now()))
+	bindPodAfterCordon(r, "worker")
+	wantLatePodEvictedBefore(r, r.AwaitContinue(instance))
+}
+
+func TestAnUncordonDuringASlowConfigMapWriteStopsTheDeletion(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.Add(due("old"))
+	r.AddPod("web", "old", rig.SlowToExit)
+	proxy := r.Proxy(t, r.Account)
+	p := r.Start("KUBECONFIG=" + proxy.Kubeconfig)
+	r.AwaitTerminating("web")
+	p.Eventually("the published settings", func() bool { return r.ConfigMap().Data["settings"] != "" })
+	held, release := proxy.Hold(func(request *http.Request) bool {
+		return request.Method != http.MethodGet && strings.Contains(request.URL.Path, "/configmaps")
+	})
+	r.RemovePod("web")
+	p.Eventually("the write before the deletion", func() bool { return held() > 0 && r.Phase("old") == fleet.Releasing })
+
+	r.Edit("old", func(n *corev1.Node) { n.Spec.Unschedulable = false })
+	r.AddPod("new", "old")
+	release()
+
+	assert.Equal(t, "the result", p.AwaitLog(rig.Entry{Reason: fleet.ReasonEnded, Host: "old"}).Result, fleet.Cancelled)
+	r.WantVMDeletions()
+	r.WantInService("old")
+	r.WantRunning("new")
+	assert.Equal(t, "awaited replacements", r.Ledger().Replacements, nil)
+}
