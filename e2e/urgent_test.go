@@ -1,0 +1,122 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
+)
+
+// shortNotice is shorter than the timeout of a request to the API server, so a
+// controller that waits for a hanging request misses the deadline.
+const shortNotice = 14 * time.Second
+
+// awaitStoppedBefore waits until a pod is terminating, and checks that the request
+// that caused it arrived before the deadline. It needs Options.NoKubelet.
+func awaitStoppedBefore(r *rig.Rig, pod string, deadline time.Time) {
+	r.T.Helper()
+	r.AwaitTerminating(pod)
+	writes := r.Writes("pods", "pods/eviction")
+	first := writes[slices.IndexFunc(writes, func(q testenv.Request) bool { return q.Name == pod })]
+	assert.InOrder(r.T, pod+" is told to stop, then the deadline", first.Time, deadline)
+}
+
+func TestAPreemptionDoesNotWaitForAHangingComputeRequest(t *testing.T) {
+	t.Parallel()
+	// Before a retirement, the permission check reads the VM, and then the lookup does.
+	for earlierReads, step := range []string{"the permission check", "the lookup"} {
+		t.Run(step, func(t *testing.T) {
+			r := rig.New(t, rig.Options{NoKubelet: true})
+			r.AddNode("old", time.Hour)
+			r.AddPod("web", "old")
+			p := r.Start("INTERVAL=1h")
+			r.AwaitPhase("old", fleet.Planned)
+			p.Eventually("the permission check at the start", func() bool { return len(r.Compute.Requests(gce.GetGroup)) > 0 })
+			r.Compute.Inject(gce.Fault{Verb: gce.Get, Skip: earlierReads, Hang: true})
+			r.Annotate("old", fleet.RequestAnnotation, "now")
+			p.Eventually("a request to hang", func() bool {
+				return slices.ContainsFunc(r.Compute.Requests(gce.Get), func(q gce.Request) bool { return q.Status == 0 })
+			})
+
+			// The permission check would time out after 10 s.
+			awaitStoppedBefore(r, "web", r.Preempt("old", 9*time.Second))
+			assert.Equal(t, "the kind", p.AwaitLog(rig.Entry{Reason: fleet.ReasonStarted}).Kind, fleet.SpotITN)
+		})
+	}
+}
+
+func TestHangingEvictionsDelayNeitherTheirOwnPodsNorAnotherPreemptedNode(t *testing.T) {
+	r := rig.New(t, rig.Options{NoKubelet: true})
+	r.AddNode("full", time.Hour)
+	r.AddNode("other", time.Hour)
+	pods := make([]*corev1.Pod, 110)
+	for i := range pods {
+		pods[i] = testenv.Running(testenv.Pod(fmt.Sprint("hanging-", i), "full"))
+	}
+	r.AddPods(t, pods...)
+	r.AddPod("web", "other")
+	proxy := r.Proxy(t, r.Account)
+	held, _ := proxy.Hold(func(request *http.Request) bool {
+		return strings.Contains(request.URL.Path, "/hanging-") && strings.HasSuffix(request.URL.Path, "/eviction")
+	})
+	p := r.Start("KUBECONFIG=" + proxy.Kubeconfig)
+	r.AwaitPhase("full", fleet.Planned)
+
+	deadline := r.Preempt("full", shortNotice)
+	p.Eventually("an eviction to hang", func() bool { return held() > 0 })
+	r.Preempt("other", time.Until(deadline))
+	awaitStoppedBefore(r, "web", deadline)
+	assert.Equal(t, "evictions that arrived", r.Evictions(), []string{"web 201"})
+
+	var deletions []testenv.Request
+	p.Eventually("every pod to be deleted", func() bool {
+		deletions = r.RequestsTo("delete", "pods")
+		return len(deletions) >= len(pods) || time.Now().After(deadline)
+	})
+	deleted := map[string]bool{}
+	for _, q := range deletions {
+		if q.Time.Before(deadline) {
+			deleted[q.Name] = true
+		}
+	}
+	assert.Equal(t, "pods deleted before the deadline", len(deleted), len(pods))
+}
+
+func TestAPreemptedNodesPodsAreEvictedEvenIfItCannotBeCordoned(t *testing.T) {
+	t.Parallel()
+	for name, answer := range map[string]http.HandlerFunc{
+		"the patch hangs": func(_ http.ResponseWriter, request *http.Request) { <-request.Context().Done() },
+		"the patch is refused": func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, "admission webhook denied the request", http.StatusForbidden)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := rig.New(t, rig.Options{NoKubelet: true})
+			r.AddNode("preempted", time.Hour)
+			r.AddPod("web", "preempted")
+			proxy := r.Proxy(t, r.Account)
+			r.Start("KUBECONFIG=" + proxy.Kubeconfig)
+			r.AwaitPhase("preempted", fleet.Planned)
+			proxy.Intercept(func(w http.ResponseWriter, request *http.Request, server http.Handler) {
+				if request.Method == http.MethodPatch && strings.Contains(request.URL.Path, "/nodes/") {
+					server = answer
+				}
+				server.ServeHTTP(w, request)
+			})
+
+			awaitStoppedBefore(r, "web", r.Preempt("preempted", shortNotice))
+			assert.Equal(t, "pods deleted", r.RequestsTo("delete", "pods"), nil)
+			r.WantCordons()
+		})
+	}
+}
