@@ -1,0 +1,93 @@
+package e2e
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/rig"
+)
+
+const secondNamespace = "second"
+
+func startSecondInstallation(r *rig.Rig, env ...string) *rig.Process {
+	r.T.Helper()
+	return r.StartWithoutLease(append(env, "KUBECONFIG="+r.AccountIn(secondNamespace), "POD_NAMESPACE="+secondNamespace)...)
+}
+
+func onlyPool(pool string) string { return "FILTERS=cloud.google.com/gke-nodepool: " + pool }
+
+// nodesWrittenBy returns the Nodes that the installation in a namespace has tried to change.
+func nodesWrittenBy(r *rig.Rig, namespace string) []string {
+	r.T.Helper()
+	names := map[string]bool{}
+	for _, q := range r.Writes("nodes") {
+		if strings.HasPrefix(q.User, "system:serviceaccount:"+namespace+":") {
+			names[q.Name] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(names))
+}
+
+func TestInstallationsWithDisjointFiltersLeaveEachOthersNodesAlone(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	for _, pool := range []string{"a", "b"} {
+		r.Add(rig.Machine{Name: pool + "-due", Age: rig.Due, Pool: pool}, rig.Machine{Name: pool + "-young", Age: time.Hour, Pool: pool})
+		r.AddPod("on-"+pool, pool+"-due", rig.SlowToExit)
+	}
+	first, second := r.StartWithoutLease(onlyPool("a")), startSecondInstallation(r, onlyPool("b"))
+	r.AwaitTerminating("on-a")
+	r.AwaitTerminating("on-b")
+	first.AwaitReconciles()
+
+	assert.Equal(t, "Nodes written by the first", nodesWrittenBy(r, rig.Namespace), []string{"a-due", "a-young"})
+	assert.Equal(t, "Nodes written by the second", nodesWrittenBy(r, secondNamespace), []string{"b-due", "b-young"})
+	if patches := len(r.Writes("nodes")); patches > 12 {
+		t.Fatalf("4 Nodes were patched %d times", patches)
+	}
+	r.WantCordons("a-due", "b-due")
+	assert.Equal(t, "the owners", []string{r.State("a-due").Owner, r.State("b-young").Owner}, []string{rig.Namespace, secondNamespace})
+
+	second.Stop()
+	before := []*corev1.Node{r.Node("a-due"), r.Node("a-young")}
+	assert.Contains(t, r.RunAsAdmin("cleanup", "-n", secondNamespace).String(), "exit 0", "Cleaned 2 nodes")
+	r.WantInService("b-due")
+	assert.Equal(t, "the first installation's Nodes after the other's cleanup", []*corev1.Node{r.Node("a-due"), r.Node("a-young")}, before)
+
+	r.RemovePod("on-a")
+	first.AwaitEnd("a-due", fleet.Recycled)
+	r.WantVMDeletions("a-due")
+}
+
+func TestTheSecondInstallationLeavesASharedPoolAloneAndSaysWhy(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	r.AddNode("young", time.Hour)
+	first := r.StartWithoutLease(onlyPool(testenv.Pool))
+	r.AwaitPhase("young", fleet.Planned)
+
+	second := startSecondInstallation(r)
+	second.AwaitReconciles()
+	assert.Contains(t, second.Plan()["young"].Note, "left alone: the installation in namespace "+rig.Namespace)
+	second.AwaitLog(rig.Entry{Severity: "warning", Reason: fleet.ReasonNodeProblem, Message: "namespace " + rig.Namespace})
+
+	// A new node of the pool has no owner yet, and is also left to the first installation.
+	r.AddNode("old", rig.Due)
+	first.AwaitEnd("old", fleet.Recycled)
+	r.WantVMDeletions("old")
+	for _, e := range r.NodeHistory() {
+		if n := e.Object.(*corev1.Node); n.Name != rig.Unrelated && strings.Contains(n.Annotations[fleet.StateAnnotation], `"owner":"`+secondNamespace) {
+			t.Errorf("the second installation has owned Node %s", n.Name)
+		}
+	}
+	assert.Equal(t, "the second wrote to the first's Node", slices.Contains(nodesWrittenBy(r, secondNamespace), "young"), false)
+	assert.Equal(t, "the second installation's retirements", second.Logs(rig.Entry{Reason: fleet.ReasonStarted}), nil)
+	assert.Equal(t, "the first installation's warnings", first.Logs(rig.Entry{Reason: fleet.ReasonNodeProblem}), nil)
+}
