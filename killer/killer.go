@@ -159,6 +159,7 @@ func (k *Killer) Step(ctx context.Context) time.Time {
 
 // Changed tells the loop that a Node has changed, or with "" something else.
 func (k *Killer) Changed(node string) {
+	k.restoreLedger.Removed() // it remembers a removal that another write may repair before the next plan
 	k.enqueue(node)
 	k.replan()
 }

@@ -36,7 +36,7 @@ func (k *Killer) reconcile(now time.Time) time.Time {
 
 	k.addRetirements(res, stored, starting)
 	k.addLedgerTasks(snapshot.Ledger, res.Ledger)
-	if k.nodes.Lost() {
+	if len(k.nodes.Lost()) > 0 {
 		k.addNow(queue.Key{Job: restoreJob, Name: "nodes"}, k.nodes.Step)
 	}
 	pending, nextWrite := k.plans.update(res, stored, starting)
@@ -109,7 +109,7 @@ func (k *Killer) escalate(node string) {
 // addLedgerTasks adds the tasks for the ledger. planned is stored with the
 // replacements that the planner has matched.
 func (k *Killer) addLedgerTasks(stored, planned fleet.Ledger) {
-	if stored.Removed {
+	if k.restoreLedger.Removed() {
 		k.queue.Add(queue.Key{Job: restoreJob, Name: "ledger"}, k.restoreLedger.Step)
 	}
 	if stored.Damage != "" {

@@ -126,3 +126,16 @@ func TestAPoolGoesOnWhileAFinalizerHoldsARecycledNode(t *testing.T) {
 		})
 	}
 }
+
+func TestARemovedLedgerIsReportedEvenIfAnotherWriteRestoresItFirst(t *testing.T) {
+	s, _ := oneNode(t, "", time.Hour)
+	s.in(time.Minute, func() {
+		s.ledger.Removed = true
+		s.publishLedger()
+		s.in(time.Millisecond, func() { _ = s.controller.UpdateLedger(t.Context(), func(*fleet.Ledger) {}) })
+	})
+	s.runTo(2 * time.Minute)
+	if len(s.eventsOf(fleet.ReasonLedgerDamaged)) != 1 {
+		t.Errorf("want one warning:\n%s", s.tail(""))
+	}
+}

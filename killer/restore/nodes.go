@@ -1,8 +1,8 @@
 package restore
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"reflect"
 	"slices"
@@ -32,12 +32,12 @@ type Nodes struct {
 type record struct {
 	// trusted is the last version of the Node whose state we accepted.
 	trusted *fleet.Node
-	// unanswered are the states of our writes that may have happened, by serial number.
-	unanswered map[int]fleet.State
-	// sent and answered are the serial numbers of the latest such writes.
-	sent, answered int
-	lost           bool
-	rewrites       rewrites
+	// unanswered are the states of our latest writes, which may have happened.
+	unanswered []fleet.State
+	// writes counts our writes.
+	writes   int
+	lost     bool
+	rewrites rewrites
 }
 
 // maxUnanswered is how many unanswered writes are remembered for one node.
@@ -77,7 +77,7 @@ func (s *Nodes) accepts(r *record, n *fleet.Node) bool {
 	case old.Retirement == nil && n.Retiring() && n.Cordoned:
 		return true // the last leader's final write came late, and its cordon must keep its owner
 	}
-	return slices.ContainsFunc(slices.Collect(maps.Values(r.unanswered)), func(sent fleet.State) bool { return sameState(sent, n.State) })
+	return slices.ContainsFunc(r.unanswered, func(sent fleet.State) bool { return sameState(sent, n.State) })
 }
 
 // sameState compares states as they are stored. Without a retirement, Owned is
@@ -129,80 +129,65 @@ func (s *Nodes) Refresh(ctx context.Context, name string) (*fleet.Node, error) {
 // Mark is the cache's. It remembers what it writes.
 func (s *Nodes) Mark(ctx context.Context, n *fleet.Node, want fleet.Marks) (*fleet.Node, error) {
 	s.mu.Lock()
-	r := s.records[n.Name]
-	if r == nil {
-		r = &record{} // the Node is gone, so the write will fail
-	}
-	if r.sent++; r.unanswered == nil {
-		r.unanswered = map[int]fleet.State{}
-	}
-	serial := r.sent
-	r.unanswered[serial] = want.State
-	delete(r.unanswered, serial-maxUnanswered)
+	r := cmp.Or(s.records[n.Name], &record{}) // without a record the Node is gone, and the write fails
+	r.unanswered = append(r.unanswered[max(len(r.unanswered)-maxUnanswered, 0):], want.State)
+	r.writes++
+	write := r.writes
 	s.mu.Unlock()
 
 	written, err := s.Nodes.Mark(ctx, n, want)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if errors.Is(err, fleet.ErrConflict) {
-		delete(r.unanswered, serial)
-	}
-	if err == nil && serial > r.answered {
-		// Writes are conditional, so no earlier one can happen any more.
-		r.trusted, r.answered, r.lost = written, serial, false
-		if maps.DeleteFunc(r.unanswered, func(sent int, _ fleet.State) bool { return sent <= serial }); len(r.unanswered) == 0 {
-			r.unanswered = nil
-		}
+	// Writes are conditional, so once the latest has succeeded no earlier one can happen.
+	if err == nil && write == r.writes {
+		r.trusted, r.unanswered, r.lost = written, nil, false
 	}
 	return written, err
 }
 
-// Lost reports whether some Node lacked our state when it was last read.
-func (s *Nodes) Lost() bool {
+// Lost returns the names of the Nodes that lacked our state when they were last read.
+func (s *Nodes) Lost() (names []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, r := range s.records {
-		if r.lost {
-			return true
-		}
-	}
-	return false
-}
-
-// Step writes one lost state again, if one is due. It is a queue.Step.
-func (s *Nodes) Step(ctx context.Context) (time.Time, error) {
-	n, next := s.takeDue()
-	if n == nil {
-		return next, nil
-	}
-	_, err := s.Mark(fleet.WithPriority(ctx, fleet.Background), n, n.Marks)
-	s.Events.Retrying(ctx, n, "restore its state", fleet.IgnoreGone(err))
-	return s.Now(), nil
-}
-
-// takeDue returns the node whose rewrite is the most overdue, or else when one will be due.
-func (s *Nodes) takeDue() (n *fleet.Node, next time.Time) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	now := s.Now()
 	for name, r := range s.records {
-		if !r.lost {
-			continue
-		}
-		latest, due := s.view(s.Nodes.Node(name)), r.rewrites.due(now)
-		if latest != nil && s.records[name].lost && (n == nil || due.Before(next) || due.Equal(next) && name < n.Name) {
-			n, next = latest, due
+		if r.lost {
+			names = append(names, name)
 		}
 	}
-	if n == nil || now.Before(next) {
-		return nil, next
+	slices.Sort(names)
+	return names
+}
+
+// Step writes the lost states again, each when its backoff allows. It is a queue.Step.
+func (s *Nodes) Step(ctx context.Context) (next time.Time, _ error) {
+	for _, name := range s.Lost() {
+		n, due := s.startRewrite(name)
+		if next = fleet.Earliest(next, due); n != nil {
+			_, err := s.Mark(fleet.WithPriority(ctx, fleet.Background), n, n.Marks)
+			s.Events.Retrying(ctx, n, "restore its state", fleet.IgnoreGone(err))
+		}
 	}
-	s.records[n.Name].rewrites.add(now)
+	return next, nil
+}
+
+// startRewrite returns the node if its state is to be written now, and when to look at it again.
+func (s *Nodes) startRewrite(name string) (*fleet.Node, time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n, now := s.view(s.Nodes.Node(name)), s.Now()
+	r := s.records[name]
+	if n == nil || !r.lost {
+		return nil, time.Time{}
+	}
+	if due := r.rewrites.due(now); now.Before(due) {
+		return nil, due
+	}
+	r.rewrites.add(now)
 	// The plan warns of an annotation that cannot be read.
 	if n.Damage == "" && s.all.add(now) {
 		s.Events.Emit(n, fleet.Event{Reason: fleet.ReasonNodeProblem, Warning: true, Message: "Someone else removed or changed the annotation " +
 			fleet.StateAnnotation + " on this node, and perhaps on others. It is written again, with backoff. Make the tool that manages Node annotations ignore " + fleet.Prefix + "*"})
 	}
-	return n, next
+	return n, r.rewrites.due(now)
 }

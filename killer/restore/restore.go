@@ -5,6 +5,7 @@ package restore
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"node-recycler/internal/backoff"
@@ -47,13 +48,23 @@ type Ledger struct {
 	Now    func() time.Time
 	Events events.Recorder
 
+	// removed is set until Step has dealt with a removal, which any other write also repairs.
+	removed  atomic.Bool
 	rewrites rewrites
 }
 
-// Step writes a removed ConfigMap again. It is a queue.Step.
+// Removed reports whether Step has to run. It must be called on each change of the ledger.
+func (l *Ledger) Removed() bool {
+	if l.Cache.Ledger().Removed {
+		l.removed.Store(true)
+	}
+	return l.removed.Load()
+}
+
+// Step warns of a removed ConfigMap, and writes it again. It is a queue.Step.
 func (l *Ledger) Step(ctx context.Context) (time.Time, error) {
 	now := l.Now()
-	if !l.Cache.Ledger().Removed {
+	if !l.Removed() {
 		return queue.Finished, nil
 	}
 	if due := l.rewrites.due(now); now.Before(due) {
@@ -64,5 +75,6 @@ func (l *Ledger) Step(ctx context.Context) (time.Time, error) {
 			"It is written again, with any pause and the awaited replacements. Make the tool that manages the namespace ignore it"})
 	}
 	l.Events.Retrying(ctx, nil, "restore the ConfigMap", l.Cache.UpdateLedger(ctx, func(*fleet.Ledger) {}))
+	l.removed.Store(false)
 	return l.Now(), nil
 }
