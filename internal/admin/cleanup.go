@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -49,6 +50,9 @@ type MarkedNode struct {
 // the Nodes, and deletes its ConfigMap and Lease. It refuses while the controller
 // holds the Lease. It does as much as it can before it fails, and can be repeated.
 func (in *Installation) Cleanup(ctx context.Context, deployment string) (done Cleaned, err error) {
+	if err := in.refuseMistypedNamespace(ctx, &done); err != nil {
+		return done, err
+	}
 	if err := in.stopController(ctx, deployment, &done); err != nil {
 		return done, err
 	}
@@ -62,6 +66,32 @@ func (in *Installation) Cleanup(ctx context.Context, deployment string) (done Cl
 		return done, fmt.Errorf("the cleanup is not complete; fix this and run it again: %w", err)
 	}
 	return done, nil
+}
+
+// refuseMistypedNamespace fails if -n names a namespace that has no ConfigMap, Lease or
+// Node of ours, while another has a controller. POD_NAMESPACE cannot be mistyped, and
+// the chart's Job after an uninstall is expected to find nothing.
+func (in *Installation) refuseMistypedNamespace(ctx context.Context, done *Cleaned) error {
+	if in.Config.Namespace == "" || in.NotFound == nil || errors.Is(in.NotFound, fleet.ErrDenied) {
+		return nil
+	}
+	if err := in.readLease(ctx); err != nil || !in.noLease {
+		return err
+	}
+	others := map[string]string{}
+	if _, err := in.searchSettings(ctx, others); err != nil || len(others) == 0 {
+		return err
+	}
+	nodes, err := in.ListNodes(ctx)
+	if err != nil || slices.ContainsFunc(nodes, func(n *fleet.Node) bool { return n.State.Owner == in.Namespace() }) {
+		return err
+	}
+	problem := fmt.Sprintf("the controller is not in namespace %s but in %s", in.Namespace(), strings.Join(slices.Sorted(maps.Keys(others)), ", "))
+	if in.Config.DryRun {
+		done.Warnings = append(done.Warnings, problem+", so a real cleanup would refuse")
+		return nil
+	}
+	return fmt.Errorf("%s, so nothing was cleaned; leave out -n to find it", problem)
 }
 
 // stopController fails if the controller still holds the Lease afterwards.

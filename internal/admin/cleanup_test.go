@@ -11,7 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
 	"node-recycler/kube"
@@ -79,7 +81,6 @@ func TestCleanupLeavesTheNodesOfAnotherInstallationAlone(t *testing.T) {
 	}{
 		"one of two":                               {[]string{"a", "b"}, false, "a", []string{"of-a"}, map[string]int{"b": 1, "": 1}},
 		"one that is gone while another runs":      {[]string{"b"}, false, "a", []string{"of-a"}, map[string]int{"b": 1, "": 1}},
-		"a mistyped namespace":                     {[]string{"b"}, false, "typo", nil, map[string]int{"a": 1, "b": 1, "": 1}},
 		"the Job before an uninstall":              {[]string{"a", "b"}, true, "a", []string{"of-a"}, map[string]int{"b": 1, "": 1}},
 		"the Job after an uninstall":               {[]string{"b"}, true, "a", []string{"of-a"}, map[string]int{"b": 1, "": 1}},
 		"no namespace, and no right to look":       {[]string{"b"}, true, "", []string{"of-a"}, map[string]int{"b": 1, "": 1}},
@@ -113,6 +114,42 @@ func TestCleanupLeavesTheNodesOfAnotherInstallationAlone(t *testing.T) {
 				assert.Equal(t, "the leader in b", c.find(c.Kubeconfig, "-n", "b").leader, "pod_1")
 			}
 		})
+	}
+}
+
+func TestCleanupRefusesANamespaceThatIsProbablyMistyped(t *testing.T) {
+	c, owned := newCluster(t), fleet.Owned{Cordon: true}
+	nodes := c.AddNodes(t, drainingNode(t, "of-a", "a", owned), drainingNode(t, "of-b", "b", owned), drainingNode(t, "of-nobody", "", owned))
+	c.install("b", "{}")
+	c.lead("b")
+
+	for _, deployment := range []string{"", "app"} {
+		done, err := c.find(c.Kubeconfig, "-n", "typo").Cleanup(t.Context(), deployment)
+		assert.Contains(t, fmt.Sprint(err), "the controller is not in namespace typo but in b", "nothing was cleaned")
+		assert.Equal(t, "it exits 2", input.IsInvalid(err), false)
+		assert.Equal(t, "done", done, Cleaned{})
+	}
+	done := testenv.Must(c.find(c.Kubeconfig, "-n", "typo", "--dry-run").Cleanup(t.Context(), ""))(t)
+	assert.Contains(t, fmt.Sprint(done.Warnings), "not in namespace typo but in b", "a real cleanup would refuse")
+	assert.Equal(t, "cleaned", cleanedNames(done), nil)
+	assert.Equal(t, "skipped", done.Skipped, map[string]int{"a": 1, "b": 1, "": 1})
+	for _, before := range nodes {
+		assert.Equal(t, before.Name+" is cordoned", c.node(before.Name).Spec.Unschedulable, true)
+		assert.Equal(t, before.Name+"'s version", c.node(before.Name).ResourceVersion, before.ResourceVersion)
+	}
+	assert.Equal(t, "the leader in b", c.find(c.Kubeconfig, "-n", "b").leader, "pod_1")
+}
+
+func TestTheJobAfterAnUninstallSucceedsBesideAnotherInstallation(t *testing.T) {
+	c := newCluster(t)
+	c.AddNodes(t, drainingNode(t, "theirs", kube.Name, fleet.Owned{Cordon: true}))
+	c.install(kube.Name, "{}")
+	c.lead(kube.Name)
+	// The second account is for a cluster that gives the Job more rights than the chart does.
+	for _, kubeconfig := range []string{c.account("a", "cleanup", jobRules), c.Kubeconfig} {
+		cfg := settings(t, "--pod-namespace", "a")
+		in := testenv.Must(c.connect(kubeconfig, "a").Find(t.Context(), cfg, func(*config.Config) kube.Reader { return kube.Reader{} }))(t)
+		assert.Equal(t, "done", testenv.Must(in.Cleanup(t.Context(), ""))(t), Cleaned{Skipped: map[string]int{kube.Name: 1}})
 	}
 }
 
