@@ -19,18 +19,18 @@ import (
 const maxSubject = 44
 
 func (a *app) checkCommand() *cobra.Command {
-	return a.build(command{
-		use: "check", heading: inspectCommands,
-		short: "Check settings, RBAC, cloud permissions and workloads",
-		long: `Check settings, RBAC, cloud permissions and workloads.
+	cmd := &cobra.Command{
+		Use: "check", GroupID: inspectCommands, Args: noArgs,
+		Short: "Check settings, RBAC, cloud permissions and workloads",
+		Long: `Check settings, RBAC, cloud permissions and workloads.
 This changes nothing, and exits 1 if a check fails.
 
 It checks the credentials that it runs with. For the controller's, run it in that pod.`,
-		example: `  node-recycler check
+		Example: `  node-recycler check
   kubectl -n node-recycler exec deploy/node-recycler -- /node-recycler check`,
-		groups: []config.Group{config.General, config.Nodes, config.Clouds, config.Cluster}, extraSettings: []string{"queue-url"},
-		run: func(ctx context.Context, cfg *config.Config, _ []string) error { return a.check(ctx, cfg) },
-	})
+		RunE: a.withConfig(func(ctx context.Context, cfg *config.Config, _ []string) error { return a.check(ctx, cfg) }),
+	}
+	return withSettings(cmd, []config.Group{config.General, config.Nodes, config.Clouds, config.Cluster}, "queue-url")
 }
 
 func (a *app) check(ctx context.Context, cfg *config.Config) error {

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"node-recycler/internal/admin"
 	"node-recycler/internal/config"
@@ -16,25 +15,23 @@ import (
 
 func (a *app) cleanupCommand() *cobra.Command {
 	var deployment string
-	return a.build(command{
-		use: "cleanup", heading: clusterCommands,
-		short: "On uninstall, undo an installation's cordons, labels and annotations",
-		long: `Undo one installation's cordons, labels and annotations on the nodes, then delete
+	cmd := &cobra.Command{
+		Use: "cleanup", GroupID: clusterCommands, Args: noArgs,
+		Short: "On uninstall, undo an installation's cordons, labels and annotations",
+		Long: `Undo one installation's cordons, labels and annotations on the nodes, then delete
 its ConfigMap and Lease. It refuses while its controller holds the lease, and can
 safely be run again. Cordons that others made stay.
 
 Nodes that another installation owns are left alone. -n may name an installation
 that is gone. With no controller in the cluster and no -n, all nodes are cleaned.`,
-		example: `  node-recycler cleanup --dry-run
+		Example: `  node-recycler cleanup --dry-run
   node-recycler cleanup --stop-deployment node-recycler`,
-		flags: func(f *pflag.FlagSet) {
-			f.StringVar(&deployment, "stop-deployment", "", "first scale the controller's Deployment of this `name` to 0, and wait for its pods to go")
-		},
-		groups: []config.Group{config.Cluster}, extraSettings: []string{"dry-run"},
-		run: func(ctx context.Context, cfg *config.Config, _ []string) error {
+		RunE: a.withConfig(func(ctx context.Context, cfg *config.Config, _ []string) error {
 			return a.cleanup(ctx, cfg, deployment)
-		},
-	})
+		}),
+	}
+	cmd.Flags().StringVar(&deployment, "stop-deployment", "", "first scale the controller's Deployment of this `name` to 0, and wait for its pods to go")
+	return withSettings(cmd, []config.Group{config.Cluster}, "dry-run")
 }
 
 func (a *app) cleanup(ctx context.Context, cfg *config.Config, deployment string) error {

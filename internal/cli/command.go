@@ -17,46 +17,27 @@ import (
 	"node-recycler/internal/input"
 )
 
-// command describes a command that takes settings.
-type command struct {
-	use, short, long, example string
-	heading                   string // inspectCommands, controlCommands or clusterCommands
-	// flags adds the command's own flags.
-	flags func(*pflag.FlagSet)
-	// Help shows the settings of these groups, and the flags in extraSettings.
-	// All other settings are accepted too.
-	groups        []config.Group
-	extraSettings []string
-	// args checks the arguments; nil allows none.
-	args cobra.PositionalArgs
-	// run is given valid settings, and must show their warnings itself.
-	run func(ctx context.Context, cfg *config.Config, args []string) error
+// withConfig loads the settings and calls run, which must show their warnings itself.
+func (a *app) withConfig(run func(ctx context.Context, cfg *config.Config, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		cfg, err := config.Load(cmd.Flags(), a.getenv)
+		if err != nil {
+			return err
+		}
+		a.started = true
+		return run(cmd.Context(), cfg, args)
+	}
 }
 
-func (a *app) build(c command) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: c.use, Short: c.short, Long: c.long, Example: c.example, GroupID: c.heading, Args: c.args,
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			cfg, err := config.Load(cmd.Flags(), a.getenv)
-			if err != nil {
-				return err
-			}
-			a.started = true
-			return c.run(cmd.Context(), cfg, args)
-		},
-	}
-	if c.args == nil {
-		cmd.Args = noArgs
-	}
+// withSettings completes a command that takes settings, and already has its own flags.
+func withSettings(cmd *cobra.Command, groups []config.Group, extraSettings ...string) *cobra.Command {
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	cmd.Flags().SortFlags = false
-	if c.flags != nil {
-		c.flags(cmd.Flags())
-	}
-	addSettings(cmd, c.groups, c.extraSettings)
+	addSettings(cmd, groups, extraSettings)
 	return cmd
 }
 
+// addSettings adds a flag for every setting. Help shows only those of groups, and extraSettings.
 func addSettings(cmd *cobra.Command, groups []config.Group, extraSettings []string) {
 	flags := cmd.Flags()
 	config.AddFlags(flags)
@@ -79,14 +60,13 @@ func noArgs(cmd *cobra.Command, args []string) error {
 
 // flagError adds a suggestion to pflag's message.
 func flagError(cmd *cobra.Command, err error) error {
-	var unknown *pflag.NotExistError
-	if errors.As(err, &unknown) && unknown.GetSpecifiedShortnames() == "" {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
 		var names []string
 		cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
 		if nearest := input.Nearest(strings.ReplaceAll(unknown.GetSpecifiedName(), "_", "-"), names); nearest != "" {
 			return fmt.Errorf("%w; did you mean --%s?", err, nearest)
 		}
-	} else if unknown != nil {
+	} else if ok {
 		// pflag would quote the rest of the word, which may be a secret.
 		err = fmt.Errorf("unknown flag: -%s (a long flag takes two dashes)", unknown.GetSpecifiedName())
 	}

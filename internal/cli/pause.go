@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
@@ -24,21 +23,20 @@ type pauseOptions struct {
 
 func (a *app) pauseCommand() *cobra.Command {
 	var o pauseOptions
-	return a.build(command{
-		use: "pause", heading: controlCommands,
-		short: "Stop voluntary retirements and repair, including drains in progress",
-		long: `Stop voluntary retirements and repair, including drains in progress. Cloud
+	cmd := &cobra.Command{
+		Use: "pause", GroupID: controlCommands, Args: noArgs,
+		Short: "Stop voluntary retirements and repair, including drains in progress",
+		Long: `Stop voluntary retirements and repair, including drains in progress. Cloud
 notices are still acted on, so scheduled maintenance still deletes a managed VM,
 and the cloud still takes preemptible VMs at 24 hours.`,
-		example: `  node-recycler pause --for 2h --reason "database failover"`,
-		flags: func(f *pflag.FlagSet) {
-			f.Var((*durationFlag)(&o.length), "for", "end the pause by itself after this long (default until resumed)")
-			f.StringVar(&o.reason, "reason", "", "`text` that plan and the status page show")
-			addTimeout(f, &o.timeout)
-		},
-		groups: []config.Group{config.Cluster},
-		run:    func(ctx context.Context, cfg *config.Config, _ []string) error { return a.pause(ctx, cfg, o) },
-	})
+		Example: `  node-recycler pause --for 2h --reason "database failover"`,
+		RunE:    a.withConfig(func(ctx context.Context, cfg *config.Config, _ []string) error { return a.pause(ctx, cfg, o) }),
+	}
+	f := cmd.Flags()
+	f.Var((*durationFlag)(&o.length), "for", "end the pause by itself after this long (default until resumed)")
+	f.StringVar(&o.reason, "reason", "", "`text` that plan and the status page show")
+	addTimeout(f, &o.timeout)
+	return withSettings(cmd, []config.Group{config.Cluster})
 }
 
 func (a *app) pause(ctx context.Context, cfg *config.Config, o pauseOptions) error {
@@ -84,13 +82,13 @@ func describeExpiring(res *plan.Result, until time.Time, zone *time.Location) st
 
 func (a *app) resumeCommand() *cobra.Command {
 	var timeout time.Duration
-	return a.build(command{
-		use: "resume", heading: controlCommands,
-		short:  "End a pause, and stop waiting for late replacements",
-		flags:  func(f *pflag.FlagSet) { addTimeout(f, &timeout) },
-		groups: []config.Group{config.Cluster},
-		run:    func(ctx context.Context, cfg *config.Config, _ []string) error { return a.resume(ctx, cfg, timeout) },
-	})
+	cmd := &cobra.Command{
+		Use: "resume", GroupID: controlCommands, Args: noArgs,
+		Short: "End a pause, and stop waiting for late replacements",
+		RunE:  a.withConfig(func(ctx context.Context, cfg *config.Config, _ []string) error { return a.resume(ctx, cfg, timeout) }),
+	}
+	addTimeout(cmd.Flags(), &timeout)
+	return withSettings(cmd, []config.Group{config.Cluster})
 }
 
 func (a *app) resume(ctx context.Context, cfg *config.Config, timeout time.Duration) error {

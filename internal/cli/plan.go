@@ -31,26 +31,25 @@ type planOptions struct {
 
 func (a *app) planCommand() *cobra.Command {
 	var o planOptions
-	return a.build(command{
-		use: "plan", heading: inspectCommands,
-		short: "Show when each node will be retired, and why",
-		long: `Show when each node will be retired, and why. This changes nothing.
+	cmd := &cobra.Command{
+		Use: "plan", GroupID: inspectCommands, Args: noArgs,
+		Short: "Show when each node will be retired, and why",
+		Long: `Show when each node will be retired, and why. This changes nothing.
 
 It uses the settings of the cluster's controller, except for those given here.
 With -f it needs no cluster, and uses the age of each Node that has no plan yet.`,
-		example: `  node-recycler plan
+		Example: `  node-recycler plan
   node-recycler plan -w "Sat, Sun" --max-age 7d
   kubectl get nodes -o json | node-recycler plan -f -`,
-		flags: func(f *pflag.FlagSet) {
-			f.StringP("file", "f", "", "plan offline, from a `file` that \"kubectl get nodes -o json\" or yaml wrote; - is standard input")
-			o.file = f.Lookup("file")
-			f.StringVar(&o.now, "now", "", "plan as if it were this `time`, such as \"2027-03-01 22:00\" or +2h")
-			o.json.addTo(f)
-		},
-		groups:        []config.Group{config.General, config.Calendar, config.Nodes, config.Planning, config.Cluster},
-		extraSettings: []string{"drain-timeout", "repair"},
-		run:           func(ctx context.Context, cfg *config.Config, _ []string) error { return a.plan(ctx, cfg, o) },
-	})
+		RunE: a.withConfig(func(ctx context.Context, cfg *config.Config, _ []string) error { return a.plan(ctx, cfg, o) }),
+	}
+	f := cmd.Flags()
+	f.StringP("file", "f", "", "plan offline, from a `file` that \"kubectl get nodes -o json\" or yaml wrote; - is standard input")
+	o.file = f.Lookup("file")
+	f.StringVar(&o.now, "now", "", "plan as if it were this `time`, such as \"2027-03-01 22:00\" or +2h")
+	o.json.addTo(f)
+	groups := []config.Group{config.General, config.Calendar, config.Nodes, config.Planning, config.Cluster}
+	return withSettings(cmd, groups, "drain-timeout", "repair")
 }
 
 func (a *app) plan(ctx context.Context, cfg *config.Config, o planOptions) error {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"node-recycler/internal/admin"
 	"node-recycler/internal/config"
@@ -24,23 +23,16 @@ type recycleOptions struct {
 
 func (a *app) recycleCommand() *cobra.Command {
 	var o recycleOptions
-	return a.build(command{
-		use: "recycle NODE", heading: controlCommands,
-		short: "Retire one node, at the first allowed time or now",
-		long: `Ask the controller to drain a managed node and delete its VM, at the first allowed
+	cmd := &cobra.Command{
+		Use: "recycle NODE", GroupID: controlCommands,
+		Short: "Retire one node, at the first allowed time or now",
+		Long: `Ask the controller to drain a managed node and delete its VM, at the first allowed
 time within the pool's budget. It waits for a pause to end, even with --now.
 
 If the controller does not acknowledge the request, the request is withdrawn.`,
-		example: `  node-recycler recycle gke-prod-batch-1a2b --now --wait
+		Example: `  node-recycler recycle gke-prod-batch-1a2b --now --wait
   node-recycler recycle gke-prod-batch-1a2b --cancel`,
-		flags: func(f *pflag.FlagSet) {
-			f.BoolVar(&o.now, "now", false, "start at once, whatever the windows and MAX_UNAVAILABLE say")
-			f.BoolVar(&o.wait, "wait", false, "show progress until the node is gone")
-			f.BoolVar(&o.cancel, "cancel", false, "withdraw the request, and stop its drain")
-			addTimeout(f, &o.timeout)
-		},
-		groups: []config.Group{config.Cluster},
-		args: func(_ *cobra.Command, args []string) error {
+		Args: func(_ *cobra.Command, args []string) error {
 			switch {
 			case len(args) != 1 || nodeName(args[0]) == "":
 				return errors.New(`recycle takes the name of one node; "node-recycler plan" lists them`)
@@ -49,10 +41,16 @@ If the controller does not acknowledge the request, the request is withdrawn.`,
 			}
 			return nil
 		},
-		run: func(ctx context.Context, cfg *config.Config, args []string) error {
+		RunE: a.withConfig(func(ctx context.Context, cfg *config.Config, args []string) error {
 			return a.recycle(ctx, cfg, nodeName(args[0]), o)
-		},
-	})
+		}),
+	}
+	f := cmd.Flags()
+	f.BoolVar(&o.now, "now", false, "start at once, whatever the windows and MAX_UNAVAILABLE say")
+	f.BoolVar(&o.wait, "wait", false, "show progress until the node is gone")
+	f.BoolVar(&o.cancel, "cancel", false, "withdraw the request, and stop its drain")
+	addTimeout(f, &o.timeout)
+	return withSettings(cmd, []config.Group{config.Cluster})
 }
 
 // nodeName also accepts what "kubectl get nodes -o name" prints.

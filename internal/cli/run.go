@@ -10,24 +10,23 @@ import (
 )
 
 func (a *app) runCommand() *cobra.Command {
-	return a.build(command{
-		use: defaultCommand, heading: clusterCommands,
-		short:  "Run the controller (the default)",
-		groups: config.Groups,
-		run: func(ctx context.Context, cfg *config.Config, _ []string) error {
+	cmd := &cobra.Command{
+		Use: defaultCommand, GroupID: clusterCommands, Args: noArgs,
+		Short: "Run the controller (the default)",
+		RunE: a.withConfig(func(ctx context.Context, cfg *config.Config, _ []string) error {
 			return controller.Run(ctx, cfg, a.stdout, buildVersion())
-		},
-	})
+		}),
+	}
+	return withSettings(cmd, config.Groups)
 }
 
 func (a *app) agentCommand() *cobra.Command {
-	return a.build(command{
-		use: "agent", heading: clusterCommands,
-		short:         "Copy the metadata server's notices onto this machine's Node",
-		groups:        []config.Group{config.Cluster, config.Logging},
-		extraSettings: []string{"node-name", "dry-run", "metrics-listen-address", "metrics-path"},
-		run: func(ctx context.Context, cfg *config.Config, _ []string) error {
+	cmd := &cobra.Command{
+		Use: "agent", GroupID: clusterCommands, Args: noArgs,
+		Short: "Copy the metadata server's notices onto this machine's Node",
+		RunE: a.withConfig(func(ctx context.Context, cfg *config.Config, _ []string) error {
 			return controller.RunAgent(ctx, cfg, a.stdout, buildVersion())
-		},
-	})
+		}),
+	}
+	return withSettings(cmd, []config.Group{config.Cluster, config.Logging}, "node-name", "dry-run", "metrics-listen-address", "metrics-path")
 }

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
@@ -40,26 +39,25 @@ type simulateOptions struct {
 
 func (a *app) simulateCommand() *cobra.Command {
 	var o simulateOptions
-	return a.build(command{
-		use: "simulate", heading: inspectCommands,
-		short: "Show what these settings would do to a pool",
-		long: `Run the controller with these settings on one simulated pool of preemptible
+	cmd := &cobra.Command{
+		Use: "simulate", GroupID: inspectCommands, Args: noArgs,
+		Short: "Show what these settings would do to a pool",
+		Long: `Run the controller with these settings on one simulated pool of preemptible
 nodes that were created together. Drains take 30 to 90 s, a new VM starts 2 minutes
 after a deletion, and the cloud takes every VM at 24 hours.`,
-		example: `  node-recycler simulate --nodes 100 --days 30 -w "22:00 - 02:00"
+		Example: `  node-recycler simulate --nodes 100 --days 30 -w "22:00 - 02:00"
   node-recycler simulate --spot --max-age 7d -w "Sat, Sun" --days 28`,
-		flags: func(f *pflag.FlagSet) {
-			f.IntVar(&o.nodes, "nodes", 20, "how many nodes the pool has")
-			f.IntVar(&o.days, "days", 7, "how many days to simulate")
-			f.StringVar(&o.from, "from", "", "the `time` at which the nodes are created (default now)")
-			f.Uint64Var(&o.seed, "seed", 1, "chooses the lengths of the drains")
-			f.BoolVar(&o.spot, "spot", false, "use Spot VMs, which have no 24 h limit")
-			f.StringVar(&o.pool, "pool", "", "`name` of the override in the file to use")
-			o.json.addTo(f)
-		},
-		groups: []config.Group{config.General, config.Calendar, config.Planning}, extraSettings: []string{"drain-timeout", "max-age"},
-		run: func(ctx context.Context, cfg *config.Config, _ []string) error { return a.simulate(ctx, cfg, o) },
-	})
+		RunE: a.withConfig(func(ctx context.Context, cfg *config.Config, _ []string) error { return a.simulate(ctx, cfg, o) }),
+	}
+	f := cmd.Flags()
+	f.IntVar(&o.nodes, "nodes", 20, "how many nodes the pool has")
+	f.IntVar(&o.days, "days", 7, "how many days to simulate")
+	f.StringVar(&o.from, "from", "", "the `time` at which the nodes are created (default now)")
+	f.Uint64Var(&o.seed, "seed", 1, "chooses the lengths of the drains")
+	f.BoolVar(&o.spot, "spot", false, "use Spot VMs, which have no 24 h limit")
+	f.StringVar(&o.pool, "pool", "", "`name` of the override in the file to use")
+	o.json.addTo(f)
+	return withSettings(cmd, []config.Group{config.General, config.Calendar, config.Planning}, "drain-timeout", "max-age")
 }
 
 func (a *app) simulate(ctx context.Context, cfg *config.Config, o simulateOptions) error {

@@ -9,7 +9,6 @@ import (
 	"unicode"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"node-recycler/internal/config"
 	"node-recycler/internal/input"
@@ -24,20 +23,19 @@ type windowsOptions struct {
 
 func (a *app) windowsCommand() *cobra.Command {
 	var o windowsOptions
-	return a.build(command{
-		use: "windows", heading: inspectCommands,
-		short: "Show how the hours were read, and when nodes may be retired",
-		example: `  node-recycler windows -w "Mon-Fri 22:00-06:00; Sat, Sun" --timezone Europe/Amsterdam
+	cmd := &cobra.Command{
+		Use: "windows", GroupID: inspectCommands, Args: noArgs,
+		Short: "Show how the hours were read, and when nodes may be retired",
+		Example: `  node-recycler windows -w "Mon-Fri 22:00-06:00; Sat, Sun" --timezone Europe/Amsterdam
   node-recycler windows --config config.yaml --pool batch --from 2027-03-22 -o json`,
-		flags: func(f *pflag.FlagSet) {
-			f.StringVar(&o.from, "from", "", "start of the range, a `time` such as \"2027-03-01 22:00\", Sat or +2d (default now)")
-			f.StringVar(&o.to, "to", "", "end of the range, a `time` that is not included (default a week later)")
-			f.StringVar(&o.pool, "pool", "", "`name` of the override in the file to show")
-			o.json.addTo(f)
-		},
-		groups: []config.Group{config.General, config.Calendar}, extraSettings: []string{"drain-timeout"},
-		run: func(_ context.Context, cfg *config.Config, _ []string) error { return a.windows(cfg, o) },
-	})
+		RunE: a.withConfig(func(_ context.Context, cfg *config.Config, _ []string) error { return a.windows(cfg, o) }),
+	}
+	f := cmd.Flags()
+	f.StringVar(&o.from, "from", "", "start of the range, a `time` such as \"2027-03-01 22:00\", Sat or +2d (default now)")
+	f.StringVar(&o.to, "to", "", "end of the range, a `time` that is not included (default a week later)")
+	f.StringVar(&o.pool, "pool", "", "`name` of the override in the file to show")
+	o.json.addTo(f)
+	return withSettings(cmd, []config.Group{config.General, config.Calendar}, "drain-timeout")
 }
 
 func (a *app) windows(cfg *config.Config, o windowsOptions) error {
