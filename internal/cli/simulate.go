@@ -117,9 +117,6 @@ func (a *app) simulate(ctx context.Context, cfg *config.Config, o simulateOption
 	return nil
 }
 
-// cellsPerHour is the resolution of the timeline.
-const cellsPerHour = 2
-
 type simulationJSON struct {
 	Recycled      int              `json:"recycled"`
 	Reclaimed     int              `json:"reclaimed"`
@@ -149,51 +146,35 @@ func printSimulationJSON(w io.Writer, r sim.Report) error {
 	return writeJSON(w, out)
 }
 
-// dayRow is one day of the timeline.
-type dayRow struct{ starts, lost [24 * cellsPerHour]int }
-
 // printSimulation draws each day as a row, and prints the totals.
 func printSimulation(w io.Writer, r sim.Report, calendar *windows.Calendar) {
 	zone := calendar.Location()
-	rows := map[string]*dayRow{}
-	cellOf := func(t time.Time) (*dayRow, int) {
-		t = t.In(zone)
-		date := t.Format(time.DateOnly)
-		if rows[date] == nil {
-			rows[date] = &dayRow{}
-		}
-		return rows[date], t.Hour()*cellsPerHour + t.Minute()*cellsPerHour/60
-	}
+	cellOf := func(t time.Time) time.Time { return wallClockTime(t.In(zone)).Truncate(gridCell) }
+	starts, losses := map[time.Time]int{}, map[time.Time]int{}
 	for _, life := range r.Lives {
 		switch life.Fate {
 		case sim.Recycled:
-			row, cell := cellOf(life.Start)
-			row.starts[cell]++
+			starts[cellOf(life.Start)]++
 		case sim.Expired:
-			row, cell := cellOf(life.End)
-			row.lost[cell]++
+			losses[cellOf(life.End)]++
 		}
 	}
 
-	printf(w, "%-11s", "")
-	for hour := 0; hour < 24; hour += 3 {
-		printf(w, "%-*s", 3*cellsPerHour, fmt.Sprintf("%02d", hour))
+	printf(w, "           00    03    06    09    12    15    18    21     recycled  lost\n")
+	onClock := func(wall time.Time) time.Time {
+		return time.Date(wall.Year(), wall.Month(), wall.Day(), wall.Hour(), wall.Minute(), 0, 0, zone)
 	}
-	printf(w, " recycled  lost\n")
-	year, month, first := r.From.In(zone).Date()
-	for day := first; time.Date(year, month, day, 0, 0, 0, 0, zone).Before(r.To); day++ {
-		noon := time.Date(year, month, day, 12, 0, 0, 0, zone)
-		row, _ := cellOf(noon)
+	for day := cellOf(r.From).Truncate(input.Day); onClock(day).Before(r.To); day = day.Add(input.Day) {
 		var line strings.Builder
 		recycled, lost := 0, 0
-		for cell := range row.starts {
-			t := time.Date(year, month, day, 0, cell*60/cellsPerHour, 0, 0, zone)
-			end := t.Add(time.Hour / cellsPerHour)
+		for cell := day; cell.Sub(day) < input.Day; cell = cell.Add(gridCell) {
+			t := onClock(cell)
+			end := t.Add(gridCell)
 			allowed := end.After(r.From) && t.Before(r.To) && len(calendar.Spans(t, end)) > 0
-			line.WriteByte(cellMark(row.starts[cell], row.lost[cell], allowed))
-			recycled, lost = recycled+row.starts[cell], lost+row.lost[cell]
+			line.WriteByte(cellMark(starts[cell], losses[cell], allowed))
+			recycled, lost = recycled+starts[cell], lost+losses[cell]
 		}
-		printf(w, "%-11s%s %8d %5d\n", noon.Format("Mon _2 Jan"), line.String(), recycled, lost)
+		printf(w, "%-11s%s %8d %5d\n", day.Format("Mon _2 Jan"), line.String(), recycled, lost)
 	}
 	printf(w, "\nEach mark is half an hour in %s:  . allowed   1-9 starts   # more   x lost to the cloud\n\n", zone)
 

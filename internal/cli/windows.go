@@ -242,8 +242,7 @@ func summarizeWindows(cal *windows.Calendar, from, to time.Time) string {
 	}
 	fmt.Fprintf(&b, "From then until %s, %s of %s is allowed:\n", to.Format(windowsLayout), formatLength(totalLength(spans)), formatLength(to.Sub(from)))
 	for _, s := range spans[:min(len(spans), maxListedWindows)] {
-		const layout = "Mon _2 Jan 15:04"
-		fmt.Fprintf(&b, "  %s to %s  %s\n", s.Start.In(cal.Location()).Format(layout), s.End.In(cal.Location()).Format(layout), formatLength(s.End.Sub(s.Start)))
+		fmt.Fprintf(&b, "  %s to %s  %s\n", timeCell(s.Start, cal.Location()), timeCell(s.End, cal.Location()), formatLength(s.End.Sub(s.Start)))
 	}
 	if len(spans) > maxListedWindows {
 		fmt.Fprintf(&b, "  and %d more\n", len(spans)-maxListedWindows)
