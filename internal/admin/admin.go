@@ -63,13 +63,6 @@ func poll(ctx context.Context, timeout time.Duration, done func(context.Context)
 	return err
 }
 
-func ignoreGone(err error) error {
-	if errors.Is(err, fleet.ErrGone) {
-		return nil
-	}
-	return err
-}
-
 func goneOrDenied(err error) bool {
 	return errors.Is(err, fleet.ErrGone) || errors.Is(err, fleet.ErrDenied)
 }

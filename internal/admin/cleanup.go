@@ -15,14 +15,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
-	"k8s.io/client-go/util/workqueue"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/kube"
 )
 
 const (
-	cleanupWorkers = 8
 	// podsTimeout is much longer than the grace period of the controller's pods.
 	podsTimeout = 2 * time.Minute
 	// leaseTimeout is long enough for the Lease of a leader that was killed to expire.
@@ -133,13 +131,13 @@ func (c Client) stopDeployment(ctx context.Context, name string) error {
 		return api.Get(ctx, name, metav1.GetOptions{})
 	})
 	if err != nil {
-		return ignoreGone(err)
+		return fleet.IgnoreGone(err)
 	}
 	err = c.Do(ctx, "scale "+what, func(ctx context.Context) error {
 		return c.apps.RESTClient().Patch(types.MergePatchType).Namespace(c.Namespace()).Resource("deployments").Name(name).
 			SubResource("scale").Body([]byte(`{"spec":{"replicas":0}}`)).Do(ctx).Error()
 	})
-	if ignoreGone(err) != nil {
+	if fleet.IgnoreGone(err) != nil {
 		return err
 	}
 	var running []string
@@ -175,14 +173,15 @@ func (in *Installation) cleanNodes(ctx context.Context, done *Cleaned) error {
 	}
 	errs := make([]error, len(nodes))
 	if !in.Config.DryRun {
-		// Without a context, every node gets its turn, and so its error after a cancellation.
-		workqueue.ParallelizeUntil(context.WithoutCancel(ctx), cleanupWorkers, len(nodes), func(i int) { errs[i] = in.cleanNode(ctx, &nodes[i], mayClean) })
+		in.Parallel(fleet.WithPriority(ctx, fleet.Background), len(nodes), func(ctx context.Context, i int) {
+			errs[i] = in.cleanNode(ctx, &nodes[i], mayClean)
+		})
 	}
 	var failed []error
 	done.Skipped = map[string]int{}
 	for i, n := range nodes {
 		switch {
-		case ignoreGone(errs[i]) != nil:
+		case fleet.IgnoreGone(errs[i]) != nil:
 			failed = append(failed, errs[i])
 		case errs[i] != nil || len(n.Annotations) == 0: // someone else has deleted or cleaned it
 		case !mayClean(n.State.Owner):
@@ -257,5 +256,5 @@ func (c Client) delete(ctx context.Context, resource string, send func(context.C
 	if err == nil {
 		done.Deleted = append(done.Deleted, what)
 	}
-	return ignoreGone(err)
+	return fleet.IgnoreGone(err)
 }

@@ -60,7 +60,7 @@ func (in *Installation) givenNamespace() string {
 func (in *Installation) find(ctx context.Context) (err error) {
 	settings := map[string]string{}
 	if namespace := in.givenNamespace(); namespace != "" {
-		err = ignoreGone(in.getSettings(ctx, namespace, settings))
+		err = fleet.IgnoreGone(in.getSettings(ctx, namespace, settings))
 		in.NotFound = fmt.Errorf("%s in namespace %q: leave out -n to look in all", noController, namespace)
 	} else {
 		var only []string
