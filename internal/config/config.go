@@ -46,9 +46,8 @@ type Config struct {
 
 	filters  labels.Selector
 	selector labels.Selector // nil for GKE's preemptible and Spot nodes
-	pools    []pool
-	given    layer // from flags, variables and the file
-	final    layer // given, on top of what a controller has published
+	given    layer           // from flags, variables and the file
+	final    layer           // given, on top of what a controller has published
 }
 
 // Queue is the SQS source of notices.
@@ -78,8 +77,8 @@ func (c *Config) Scope(nodeLabels map[string]string) fleet.Scope {
 	}
 	scope := fleet.Scope{Filtered: c.filters == nil || c.filters.Matches(set)}
 	scope.Managed = scope.Filtered && selected
-	if i := slices.IndexFunc(c.pools, func(p pool) bool { return p.selector.Matches(set) }); i >= 0 {
-		scope.Override = c.pools[i].name
+	if i := slices.IndexFunc(c.final.pools, func(p pool) bool { return p.selector.Matches(set) }); i >= 0 {
+		scope.Override = c.final.pools[i].name
 	}
 	return scope
 }
@@ -87,7 +86,7 @@ func (c *Config) Scope(nodeLabels map[string]string) fleet.Scope {
 // Conditions returns the node conditions that repair watches in any pool,
 // besides Ready False and Unknown.
 func (c *Config) Conditions() (names []string) {
-	for _, l := range append([]pool{{layer: c.final}}, c.pools...) {
+	for _, l := range append([]pool{{layer: c.final}}, c.final.pools...) {
 		for _, t := range l.conditions {
 			names = append(names, t.Condition)
 		}
@@ -100,7 +99,7 @@ func (c *Config) Location() *time.Location { return c.Plan.Default.Calendar.Loca
 
 // Overrides returns the names of the file's pools, in the order that they are tried.
 func (c *Config) Overrides() (names []string) {
-	for _, p := range c.pools {
+	for _, p := range c.final.pools {
 		names = append(names, p.name)
 	}
 	return names
@@ -115,7 +114,7 @@ func (c *Config) CalendarWarnings(now time.Time) []string {
 func (c *Config) perPolicy(warn func(*plan.Policy) []string) []string {
 	global := warn(&c.Plan.Default)
 	all := slices.Clone(global)
-	for _, p := range c.pools {
+	for _, p := range c.final.pools {
 		for _, w := range warn(c.Plan.Overrides[p.name]) {
 			if !slices.Contains(global, w) {
 				all = append(all, "pool "+p.name+": "+w)

@@ -213,7 +213,7 @@ func (r *reader) pool(n *yaml.Node) (p pool, err error) {
 	p.layer, err = r.layer(fields)
 	return p, errors.Join(err,
 		r.require(n, fields, nameKey, parserFor(&p.name, "name", poolName)),
-		r.require(n, fields, selectorKey, selector(&p.selector)))
+		r.require(n, fields, selectorKey, parserFor(&p.selector, selectorShape, parseSelector)))
 }
 
 func poolName(text string) (string, error) {

@@ -90,9 +90,9 @@ func resolve(given, published layer) (*Config, error) {
 		return nil, err
 	}
 	c := &b.Config
-	c.given, c.final, c.pools = given, final, final.pools
+	c.given, c.final = given, final
 	c.Plan.Overrides = map[string]*plan.Policy{}
-	for _, p := range c.pools {
+	for _, p := range final.pools {
 		override, err := build(p.over(final))
 		if err != nil {
 			return nil, fmt.Errorf("pool %s: %w", p.name, err)

@@ -20,10 +20,10 @@ func (c *Config) Publish() string {
 		}
 	}
 	c.final.writeConditions(&out, "")
-	if len(c.pools) > 0 {
+	if len(c.final.pools) > 0 {
 		out.WriteString(poolsKey + ":\n")
 	}
-	for _, p := range c.pools {
+	for _, p := range c.final.pools {
 		fmt.Fprintf(&out, "- %s: %q\n  %s: %q\n", nameKey, p.name, selectorKey, p.selector.String())
 		for _, s := range settings {
 			if v, ok := p.values[s.name]; ok {

@@ -54,9 +54,6 @@ func text(target *string, s shape) parser {
 	return parserFor(target, s, func(text string) (string, error) { return text, nil })
 }
 
-// rules are checked later, as a calendar, together with the zone.
-func rules(target *string) parser { return text(target, rulesShape) }
-
 func boolean(target *bool) parser { return parserFor(target, boolShape, input.Bool) }
 
 func duration(target *time.Duration, lowest, highest time.Duration) parser {
@@ -95,23 +92,21 @@ func optional(p parser) parser {
 	})
 }
 
-func countOrPercent(target *plan.Share) parser {
-	return parserFor(target, "n|n%", func(text string) (plan.Share, error) {
-		digits, percent := strings.CutSuffix(text, "%")
-		value, err := strconv.Atoi(strings.TrimSpace(digits))
-		var problem string
-		switch {
-		case err != nil:
-			problem = "is not a whole number"
-		case value < 1:
-			problem = "would never let a node be retired (use the pause command for that)"
-		case percent && value > 100, value > 100_000:
-			problem = "is more than a whole pool"
-		default:
-			return plan.Share{Value: value, Percent: percent}, nil
-		}
-		return plan.Share{}, fmt.Errorf(`%s %s; write a count from 1, such as "2", or a percentage from "1%%" to "100%%"`, input.Quote(text), problem)
-	})
+func parseShare(text string) (plan.Share, error) {
+	digits, percent := strings.CutSuffix(text, "%")
+	value, err := strconv.Atoi(strings.TrimSpace(digits))
+	var problem string
+	switch {
+	case err != nil:
+		problem = "is not a whole number"
+	case value < 1:
+		problem = "would never let a node be retired (use the pause command for that)"
+	case percent && value > 100, value > 100_000:
+		problem = "is more than a whole pool"
+	default:
+		return plan.Share{Value: value, Percent: percent}, nil
+	}
+	return plan.Share{}, fmt.Errorf(`%s %s; write a count from 1, such as "2", or a percentage from "1%%" to "100%%"`, input.Quote(text), problem)
 }
 
 func choice[T ~string](target *T, choices ...T) parser {
@@ -147,8 +142,6 @@ func logLevel(target *string) parser {
 	return alias(choice(target, "debug", "info", "warn", "error"), map[string]string{"trace": "debug", "warning": "warn"})
 }
 
-func selector(target *labels.Selector) parser { return parserFor(target, selectorShape, parseSelector) }
-
 func parseSelector(text string) (labels.Selector, error) {
 	s, err := labels.Parse(text)
 	if err != nil || s.Empty() {
@@ -157,8 +150,6 @@ func parseSelector(text string) (labels.Selector, error) {
 	}
 	return s, nil
 }
-
-func filters(target *labels.Selector) parser { return parserFor(target, filtersShape, parseFilters) }
 
 func parseFilters(text string) (labels.Selector, error) {
 	refuse := func(piece, why string) (labels.Selector, error) {
@@ -208,11 +199,9 @@ func splitTrimmed(text, separators string) []string {
 	return out
 }
 
-func namespace(target *string) parser {
-	return parserFor(target, "name", func(text string) (string, error) {
-		if len(validation.IsDNS1123Label(text)) > 0 {
-			return "", fmt.Errorf("%s is not a namespace; write lower-case letters, digits and dashes", input.Quote(text))
-		}
-		return text, nil
-	})
+func parseNamespace(text string) (string, error) {
+	if len(validation.IsDNS1123Label(text)) > 0 {
+		return "", fmt.Errorf("%s is not a namespace; write lower-case letters, digits and dashes", input.Quote(text))
+	}
+	return text, nil
 }
