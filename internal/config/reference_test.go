@@ -71,8 +71,8 @@ func referenceTables() string {
 				name += ", " + code("-"+s.short)
 			}
 			takes := strings.ReplaceAll(string(s.parser.shape), "|", ", ")
-			if s.parser.bounds != "" {
-				takes = s.parser.bounds
+			if takes == "duration" {
+				_, takes, _ = strings.Cut(fmt.Sprint(s.set("5000w")), "is out of range; write a duration from ")
 			}
 			fmt.Fprintf(&out, "| %s | %s | %s | %s | %s |\n", name, takes, code(s.def), s.help, notes[s.visibility])
 		}

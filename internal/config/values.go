@@ -32,14 +32,6 @@ const (
 type parser struct {
 	shape shape
 	parse func(string) error
-	// bounds is the range of a duration, in words.
-	bounds string
-}
-
-// with returns p with another way to parse.
-func (p parser) with(parse func(string) error) parser {
-	p.parse = parse
-	return p
 }
 
 // parserFor makes a parser out of a function that returns the value.
@@ -57,26 +49,24 @@ func text(target *string, s shape) parser {
 func boolean(target *bool) parser { return parserFor(target, boolShape, input.Bool) }
 
 func duration(target *time.Duration, lowest, highest time.Duration) parser {
-	bounds := input.FormatDuration(lowest) + " to " + input.FormatDuration(highest)
-	p := parserFor(target, "duration", func(text string) (time.Duration, error) {
+	return parserFor(target, "duration", func(text string) (time.Duration, error) {
 		d, err := input.Duration(text)
 		if err == nil && (d < lowest || d > highest) {
-			err = fmt.Errorf("%s is out of range; write a duration from %s", input.Quote(text), bounds)
+			err = fmt.Errorf("%s is out of range; write a duration from %s to %s",
+				input.Quote(text), input.FormatDuration(lowest), input.FormatDuration(highest))
 		}
 		return d, err
 	})
-	p.bounds = bounds
-	return p
 }
 
 // grace is never 0, which would remove the Pod object while its containers may still run.
 func grace(target *time.Duration) parser {
 	p := duration(target, 0, week)
-	return p.with(func(text string) error {
+	return parser{shape: p.shape, parse: func(text string) error {
 		err := p.parse(text)
 		*target = max(*target, time.Second)
 		return err
-	})
+	}}
 }
 
 // errUnset is how a parser asks for the default.
@@ -84,12 +74,12 @@ var errUnset = errors.New("unset")
 
 // optional lets a word stand for "unset", as -1 does in aws-node-termination-handler.
 func optional(p parser) parser {
-	return p.with(func(text string) error {
+	return parser{shape: p.shape, parse: func(text string) error {
 		if slices.Contains([]string{"-1", "none", "never", "off"}, strings.ToLower(text)) {
 			return errUnset
 		}
 		return p.parse(text)
-	})
+	}}
 }
 
 func parseShare(text string) (plan.Share, error) {
@@ -125,12 +115,12 @@ func choice[T ~string](target *T, choices ...T) parser {
 
 // alias lets other words stand for a parser's choices.
 func alias(p parser, meanings map[string]string) parser {
-	return p.with(func(text string) error {
+	return parser{shape: p.shape, parse: func(text string) error {
 		if meaning, ok := meanings[strings.ToLower(text)]; ok {
 			text = meaning
 		}
 		return p.parse(text)
-	})
+	}}
 }
 
 func logFormat(target *string) parser {
