@@ -36,12 +36,16 @@ type Cleaned struct {
 	Warnings []string
 }
 
-// MarkedNode is a Node with annotations that an installation or its agents wrote.
+// MarkedNode is a Node with marks that an installation or its agents wrote.
 type MarkedNode struct {
 	*fleet.Node
 	Annotations []string
 	// What undoing the marks does besides removing the annotations.
 	Uncordon, IncludeInLoadBalancers bool
+}
+
+func (n MarkedNode) marked() bool {
+	return len(n.Annotations) > 0 || n.Uncordon || n.IncludeInLoadBalancers
 }
 
 // Cleanup stops the named Deployment, if any, undoes this installation's marks on
@@ -160,7 +164,7 @@ func (c Client) stopDeployment(ctx context.Context, name string) error {
 func (in *Installation) cleanNodes(ctx context.Context, done *Cleaned) error {
 	var nodes []MarkedNode
 	err := in.EachNode(ctx, func(full *corev1.Node) {
-		if n := readMarks(full); len(n.Annotations) > 0 {
+		if n := readMarks(full); n.marked() {
 			nodes = append(nodes, n)
 		}
 	})
@@ -183,7 +187,7 @@ func (in *Installation) cleanNodes(ctx context.Context, done *Cleaned) error {
 		switch {
 		case fleet.IgnoreGone(errs[i]) != nil:
 			failed = append(failed, errs[i])
-		case errs[i] != nil || len(n.Annotations) == 0: // someone else has deleted or cleaned it
+		case errs[i] != nil || !n.marked(): // someone else has deleted or cleaned it
 		case !mayClean(n.State.Owner):
 			done.Skipped[n.State.Owner]++
 		case n.Cordoned && n.Damage != "" && n.State.Empty() && slices.Contains(n.Annotations, fleet.StateAnnotation):
@@ -231,7 +235,7 @@ func (c Client) cleanNode(ctx context.Context, n *MarkedNode, mayClean func(owne
 			*n = readMarks(full)
 		}
 		stale = true // if there is another attempt
-		if len(n.Annotations) == 0 || !mayClean(n.State.Owner) {
+		if !n.marked() || !mayClean(n.State.Owner) {
 			return nil
 		}
 		return c.Unmark(ctx, n.Node, n.Annotations)

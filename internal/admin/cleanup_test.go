@@ -71,6 +71,17 @@ func TestCleanupUndoesOurMarksAndNoOthers(t *testing.T) {
 	assert.Equal(t, "a second run", testenv.Must(c.find(job, "-n", "ops").Cleanup(t.Context(), ""))(t), Cleaned{})
 }
 
+func TestCleanupUndoesOurCordonAfterItsStateWasRemoved(t *testing.T) {
+	c := newCluster(t)
+	c.AddNodes(t, testenv.Node("ours"))
+	cordon := []byte(`{"spec":{"unschedulable":true}}`)
+	testenv.Must(c.Admin.CoreV1().Nodes().Patch(t.Context(), "ours", types.MergePatchType, cordon, metav1.PatchOptions{FieldManager: kube.Name}))(t)
+
+	done := testenv.Must(c.find(c.account("ops", "cleanup", jobRules), "-n", "ops").Cleanup(t.Context(), ""))(t)
+	assert.Equal(t, "cleaned", cleanedNames(done), []string{"ours"})
+	assert.Equal(t, "cordoned", c.node("ours").Spec.Unschedulable, false)
+}
+
 func TestCleanupLeavesTheNodesOfAnotherInstallationAlone(t *testing.T) {
 	for name, tc := range map[string]struct {
 		installed []string // the namespaces that have a controller; the one in b leads

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -64,7 +65,7 @@ func (a *app) cleanup(ctx context.Context, cfg *config.Config, deployment string
 
 func (a *app) printCleaned(done admin.Cleaned, dryRun bool) {
 	for _, n := range done.Nodes {
-		changes := "removed " + strings.Join(n.Annotations, ", ")
+		changes := "removed " + cmp.Or(strings.Join(n.Annotations, ", "), "no annotation")
 		if n.IncludeInLoadBalancers {
 			changes = "back in load balancers; " + changes
 		}
