@@ -82,7 +82,7 @@ func (a *app) newDemo() (*demo, error) {
 	d.At(on(0, 8, 31), func() {
 		for _, e := range d.Plan().Entries {
 			if e.Node.Name == web[0] {
-				d.AddGuardedPod(web[0], "checkout-0", "checkout", e.Start.Add(3*time.Minute))
+				d.AddBlockedPod(web[0], "checkout-0", "checkout", e.Start.Add(3*time.Minute))
 			}
 		}
 	})

@@ -138,7 +138,7 @@ func printSimulationJSON(w io.Writer, r sim.Report) error {
 		MeanLifeHours: math.Round(r.MeanLife.Hours()*1000) / 1000, Retirements: []retirementJSON{},
 	}
 	for _, life := range r.Lives {
-		if life.Fate == sim.Recycled {
+		if life.Ending == sim.Recycled {
 			out.Retirements = append(out.Retirements, retirementJSON{life.Node, life.Born, life.Start.Truncate(time.Second), life.End.Truncate(time.Second)})
 		}
 	}
@@ -152,7 +152,7 @@ func printSimulation(w io.Writer, r sim.Report, calendar *windows.Calendar) {
 	cellOf := func(t time.Time) time.Time { return wallClockTime(t.In(zone)).Truncate(gridCell) }
 	starts, losses := map[time.Time]int{}, map[time.Time]int{}
 	for _, life := range r.Lives {
-		switch life.Fate {
+		switch life.Ending {
 		case sim.Recycled:
 			starts[cellOf(life.Start)]++
 		case sim.Expired:

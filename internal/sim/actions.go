@@ -36,8 +36,8 @@ func (w *World) ScheduleMaintenance(name string, start time.Time) {
 	}
 }
 
-// AddGuardedPod adds a pod whose PDB refuses its eviction until a time.
-func (w *World) AddGuardedPod(name, podName, budget string, until time.Time) {
+// AddBlockedPod adds a pod whose PDB refuses its eviction until a time.
+func (w *World) AddBlockedPod(name, podName, budget string, until time.Time) {
 	if s := w.slots[name]; s.node != nil {
 		p := w.addPod(s, fleet.Pod{Name: podName, Grace: 30 * time.Second})
 		p.pdb, p.blockedUntil = budget, until

@@ -70,7 +70,7 @@ func (c *controller) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion
 		}
 		vm := s.vm
 		vm.deleting, vm.Running = true, false
-		vm.life.Fate, vm.life.End = Recycled, c.now
+		vm.life.Ending, vm.life.End = Recycled, c.now
 		c.in(deletionTime, func() {
 			if op.done = true; s.vm == vm {
 				c.stopVM(s, rebuildTime-deletionTime)

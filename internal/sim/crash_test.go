@@ -18,7 +18,7 @@ type scenario struct {
 var scenarios = []scenario{
 	{name: "an expiry", set: func(s *testWorld) {
 		s.AddPool(Pool{Name: "n", Size: 1, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Age: 23 * time.Hour})
-		s.AddGuardedPod("n-1", "db", "db", monday.Add(51*time.Minute))
+		s.AddBlockedPod("n-1", "db", "db", monday.Add(51*time.Minute))
 		s.slots["n-1"].attachedUntil = monday.Add(52 * time.Minute)
 	}},
 	{name: "an expiry whose replacement takes over the Node", set: func(s *testWorld) {
@@ -85,8 +85,8 @@ func (p scenario) play(t *testing.T, nth int, f fault) (requests []request) {
 	first := s.slots["n-1"].vm
 	s.runTo(2 * time.Hour)
 
-	if first.life.Fate != Recycled {
-		t.Errorf("the VM ended as %q\n%s", first.life.Fate, s.tail(""))
+	if first.life.Ending != Recycled {
+		t.Errorf("the VM ended as %q\n%s", first.life.Ending, s.tail(""))
 	}
 	if r := s.Report(); r.Recycled != 1 || r.OutsideWindow != 0 {
 		t.Errorf("%d VMs were deleted, %d outside the window\n%s", r.Recycled, r.OutsideWindow, s.tail(""))

@@ -97,7 +97,7 @@ func TestAForcingDrainCapsGraceAndShortensWhatIsTerminating(t *testing.T) {
 func TestADrainThatTimesOutUncordonsAndTakesTheLastAllowedStart(t *testing.T) {
 	s, slot := oneNode(t, "", 12*time.Hour)
 	s.Settings.Default.MaxAge = 12 * time.Hour
-	s.AddGuardedPod(slot.name, "db", "db", monday.Add(2*day))
+	s.AddBlockedPod(slot.name, "db", "db", monday.Add(2*day))
 	s.runTo(12 * time.Hour)
 	last := 11*time.Hour + 50*time.Minute
 	s.want(nodeActs,
@@ -109,7 +109,7 @@ func TestWithoutADeadlineAFailedDrainBacksOff(t *testing.T) {
 	s := newTestWorld(t, defaults(t, "", ""), 1)
 	s.Settings.Default.MaxAge = time.Hour
 	s.AddPool(Pool{Name: "n", Size: 1, Zones: []string{"a"}, Class: fleet.Spot, Scope: managed, Age: day})
-	s.AddGuardedPod("n-1", "db", "db", monday.Add(day))
+	s.AddBlockedPod("n-1", "db", "db", monday.Add(day))
 	s.runTo(90 * time.Minute)
 	s.want([]string{actCordon, actDeleteVM},
 		timedAct{what: actCordon}, timedAct{at: 15 * time.Minute, what: actCordon},

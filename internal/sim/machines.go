@@ -109,9 +109,9 @@ func (w *World) register(s *slot, created time.Time) {
 }
 
 // reclaim is the cloud taking a VM.
-func (w *World) reclaim(s *slot, vm *machine, ending Fate) {
+func (w *World) reclaim(s *slot, vm *machine, ending Ending) {
 	if s.vm == vm && !vm.deleting {
-		vm.life.Fate, vm.life.End = ending, w.now
+		vm.life.Ending, vm.life.End = ending, w.now
 		w.stopVM(s, rebuildTime)
 	}
 }

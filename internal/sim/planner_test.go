@@ -54,10 +54,10 @@ func TestAGapLongerThanALifeCausesNoNeedlessRecyclingAndNoBurst(t *testing.T) {
 			var deaths []time.Time
 			young := map[string]time.Time{}
 			for _, life := range r.Lives {
-				if life.Fate == Expired {
+				if life.Ending == Expired {
 					deaths = append(deaths, life.End)
 				}
-				if life.Fate == Recycled && life.End.Sub(life.Born) < 12*time.Hour {
+				if life.Ending == Recycled && life.End.Sub(life.Born) < 12*time.Hour {
 					if last, ok := young[life.Node]; ok && life.End.Sub(last) < day {
 						t.Errorf("%s was recycled young at %s and again at %s", life.Node, last, life.End)
 					}

@@ -152,10 +152,10 @@ func (s *testWorld) out(next *slot) int {
 	return out
 }
 
-func (s *testWorld) lastEnding(slot *slot) Fate {
+func (s *testWorld) lastEnding(slot *slot) Ending {
 	for i := len(s.lives) - 1; i >= 0; i-- {
-		if life := s.lives[i]; life.Node == slot.name && life.Fate != "" {
-			return life.Fate
+		if life := s.lives[i]; life.Node == slot.name && life.Ending != "" {
+			return life.Ending
 		}
 	}
 	return ""
@@ -166,13 +166,13 @@ func (s *testWorld) lastEnding(slot *slot) Fate {
 func (s *testWorld) awaitable(deleted *slot) bool {
 	var end time.Time
 	for _, life := range s.lives {
-		if life.Node == deleted.name && life.Fate == Recycled {
+		if life.Node == deleted.name && life.Ending == Recycled {
 			end = life.End
 		}
 	}
 	for _, life := range s.lives {
 		other := s.slots[life.Node]
-		if other.group() == deleted.group() && life.Fate != Recycled && life.Fate != "" && life.End.After(end.Add(-time.Hour)) {
+		if other.group() == deleted.group() && life.Ending != Recycled && life.Ending != "" && life.End.After(end.Add(-time.Hour)) {
 			return false
 		}
 	}
@@ -291,7 +291,7 @@ func (s *testWorld) disturb(r *rand.Rand, slot *slot) {
 	case 1:
 		s.reclaim(slot, vm, Preempted) // with no warning
 	case 2:
-		s.AddGuardedPod(slot.name, "guarded", "db", pick(r, time.Time{}, s.now.Add(minutes(24*60))))
+		s.AddBlockedPod(slot.name, "guarded", "db", pick(r, time.Time{}, s.now.Add(minutes(24*60))))
 	case 3:
 		spec := pick(r, fleet.Pod{Protected: "do-not-disrupt"}, fleet.Pod{Critical: true}, fleet.Pod{StaysOnNode: true})
 		spec.Name, spec.Grace = "odd", pick(r, time.Second, 7*day)
@@ -374,7 +374,7 @@ func (s *testWorld) checkEachLossHadAWarning() {
 	s.t.Helper()
 	for _, life := range s.lives {
 		slot := s.slots[life.Node]
-		if life.Fate != Expired || !slot.pool.Scope.Managed {
+		if life.Ending != Expired || !slot.pool.Scope.Managed {
 			continue
 		}
 		warned := false

@@ -5,14 +5,14 @@ import (
 	"time"
 )
 
-// Fate is how a VM's life ended.
-type Fate string
+// Ending is how a VM's life ended.
+type Ending string
 
 // The endings. A VM that is still running has none.
 const (
-	Recycled  Fate = "recycled"  // the controller deleted it
-	Expired   Fate = "expired"   // the cloud took it at its deadline
-	Preempted Fate = "preempted" // the cloud took it earlier
+	Recycled  Ending = "recycled"  // the controller deleted it
+	Expired   Ending = "expired"   // the cloud took it at its deadline
+	Preempted Ending = "preempted" // the cloud took it earlier
 )
 
 // Life is the history of one VM.
@@ -21,7 +21,7 @@ type Life struct {
 	Born time.Time
 	// Start is when it was last cordoned, and End when it was deleted or taken.
 	Start, End time.Time
-	Fate       Fate
+	Ending     Ending
 }
 
 // Report is what the world has seen happen.
@@ -45,7 +45,7 @@ func (w *World) Report() Report {
 	var starts []time.Time
 	for _, life := range w.lives {
 		r.Lives = append(r.Lives, *life)
-		switch life.Fate {
+		switch life.Ending {
 		case Recycled:
 			r.Recycled++
 			starts = append(starts, life.Start)
