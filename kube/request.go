@@ -94,7 +94,8 @@ func (c *Client) recordResult(ctx context.Context, what string, err error) error
 
 func errorKind(err error) error {
 	switch {
-	case apierrors.IsNotFound(err):
+	// A 404 without a Status comes from a proxy, and says nothing about the object.
+	case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err):
 		return fleet.ErrGone
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
 		return fleet.ErrConflict

@@ -34,3 +34,16 @@ func TestRetryAfterRepeatsAReadButNotADisruptiveRequest(t *testing.T) {
 	}
 	equal(t, "writes", f.writes(), nil)
 }
+
+func TestA404FromAProxyDoesNotMeanThatTheNodeIsGone(t *testing.T) {
+	f, ctx := newFixture(t, "a"), t.Context()
+	k := f.watch()
+	f.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, _ http.Handler) { http.NotFound(rw, r) })
+	if _, err := k.Refresh(ctx, "a"); fleet.IgnoreGone(err) == nil {
+		t.Errorf("got error %v, want a failure that is tried again", err)
+	}
+
+	f.proxy.Intercept(nil)
+	ok(t, k.CatchUp(ctx))
+	equal(t, "nodes", names(k.Snapshot().Nodes), []string{"a"})
+}
