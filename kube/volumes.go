@@ -33,6 +33,9 @@ type attachments struct {
 	byNode cache.ThreadSafeStore
 
 	starting chan struct{} // a lock whose wait can be cancelled
+	listErr  error         // from the latest list that failed
+	failedAt time.Time
+
 	listed   atomic.Pointer[time.Time]
 	watching atomic.Bool
 }
@@ -78,9 +81,15 @@ func (k *Cluster) startAttachments(ctx context.Context) error {
 	if a.current() {
 		return nil
 	}
+	if time.Since(a.failedAt) < attachmentsRelist {
+		return a.listErr
+	}
 	// An urgent caller may be waiting for the same list.
 	from, err := a.list(fleet.WithPriority(ctx, fleet.Urgent), "")
 	if err != nil {
+		if ctx.Err() == nil {
+			a.listErr, a.failedAt = err, time.Now()
+		}
 		return err
 	}
 	a.listed.Store(new(time.Now()))

@@ -1,7 +1,10 @@
 package kube
 
 import (
+	"net/http"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -85,4 +88,28 @@ func TestWaitingForVolumesWorksWithoutPermissionToWatchThem(t *testing.T) {
 		return len(must(k.Attached(ctx, "a"))(t)) == 0 && f.count("watch", "volumeattachments") > 2
 	})
 	equal(t, "warnings", len(f.warnings()), 1)
+}
+
+func TestAFailedListOfAttachmentsIsNotRepeatedByEveryCaller(t *testing.T) {
+	f, ctx := newFixture(t, "a"), t.Context()
+	f.addVolumes()
+	k := f.watch()
+	must(k.WatchPods(ctx, "a"))(t)
+	var lists atomic.Int64
+	f.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/volumeattachments") {
+			lists.Add(1)
+			rw.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		server.ServeHTTP(rw, r)
+	})
+	for range 5 {
+		errorContains(t, errorOf(k.Attached(ctx, "a")), "list volumeattachments")
+	}
+	equal(t, "lists", lists.Load(), 1)
+
+	f.proxy.Intercept(nil)
+	k.attachments.failedAt = time.Now().Add(-attachmentsRelist)
+	equal(t, "volumes after the delay", must(k.Attached(ctx, "a"))(t), []string{"data"})
 }
