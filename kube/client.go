@@ -71,7 +71,7 @@ func Connect(o Options) (*Client, error) {
 		reader:       o.Reader,
 		observe:      o.Observe,
 		log:          o.Log,
-		lease:        defaultLeaseTiming(),
+		lease:        defaultLeaseTiming,
 		limiter:      newLimiter(),
 	}
 	if c.observe == nil {

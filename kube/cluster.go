@@ -81,10 +81,7 @@ func (k *Cluster) WaitSynced(ctx context.Context) error {
 		select {
 		case <-synced:
 		case <-ctx.Done():
-			if err := k.stale(); err != nil {
-				return fmt.Errorf("%w while reading the cluster: %w", ctx.Err(), err)
-			}
-			return fmt.Errorf("%w while reading the cluster", ctx.Err())
+			return fmt.Errorf("read the cluster: %w", errors.Join(ctx.Err(), k.stale()))
 		}
 	}
 	return nil
@@ -186,7 +183,7 @@ func (k *Cluster) DeleteNode(ctx context.Context, n *fleet.Node) error {
 	reply, err := send[runtime.Object](ctx, k.Client, fmt.Sprintf("delete node %q", n.Name), request)
 	if held, ok := reply.(*corev1.Node); ok && len(held.Finalizers) > 0 {
 		k.nodes.put(held)
-	} else if ignoreGone(err) == nil {
+	} else if fleet.IgnoreGone(err) == nil {
 		k.nodes.tombstone(n.Name, n.UID)
 	}
 	return err

@@ -44,7 +44,7 @@ func readLedger(cm *corev1.ConfigMap) (ledger fleet.Ledger) {
 func (c *Client) ReadLedger(ctx context.Context) (fleet.Ledger, error) {
 	cm, err := c.getConfigMap(ctx)
 	if err != nil {
-		return fleet.Ledger{}, ignoreGone(err)
+		return fleet.Ledger{}, fleet.IgnoreGone(err)
 	}
 	return readLedger(cm), nil
 }

@@ -81,8 +81,8 @@ func replaced(err error) bool {
 
 // evictionError converts the API errors that have a special meaning for an eviction.
 func evictionError(err error) error {
-	var failure *apierrors.StatusError
-	if !errors.As(err, &failure) {
+	failure, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok {
 		return err
 	}
 	if replaced(err) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -27,9 +28,7 @@ const releaseTimeout = 2 * time.Second
 // A leader that cannot renew stops after retry+renew, before duration is up.
 type leaseTiming struct{ duration, renew, retry time.Duration }
 
-func defaultLeaseTiming() leaseTiming {
-	return leaseTiming{duration: 15 * time.Second, renew: 10 * time.Second, retry: 2 * time.Second}
-}
+var defaultLeaseTiming = leaseTiming{duration: 15 * time.Second, renew: 10 * time.Second, retry: 2 * time.Second}
 
 // Lead waits for the lease, writing nothing, and then calls lead, whose context
 // ends when ctx does or the lease is lost. The lease is kept until lead returns,
@@ -56,11 +55,8 @@ func (c *Client) Lead(ctx context.Context, lead func(context.Context)) error {
 	detached := context.WithoutCancel(ctx)
 	electing, stopElecting := context.WithCancel(detached)
 	defer stopElecting()
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		elector.Run(electing)
-	}()
+	var election sync.WaitGroup
+	election.Go(func() { elector.Run(electing) })
 
 	select {
 	case <-won:
@@ -69,7 +65,7 @@ func (c *Client) Lead(ctx context.Context, lead func(context.Context)) error {
 	}
 	lost := errors.Is(context.Cause(leading), ErrLeaseLost)
 	stopElecting()
-	<-ended
+	election.Wait()
 	if lock.held {
 		lock.release(detached)
 	}
@@ -136,7 +132,7 @@ func (l *leaseLock) write(ctx context.Context, verb string, send func(context.Co
 func (l *leaseLock) request(ctx context.Context, verb string, send func(context.Context) error) error {
 	defer l.client.limiter.timeLease()()
 	err := l.client.doNow(ctx, verb+" lease "+l.Describe(), send)
-	routine := ignoreGone(err) == nil || errors.Is(err, fleet.ErrConflict) || errors.Is(ctx.Err(), context.Canceled)
+	routine := fleet.IgnoreGone(err) == nil || errors.Is(err, fleet.ErrConflict) || errors.Is(ctx.Err(), context.Canceled)
 	if !routine && !l.failing {
 		l.failing = true
 		l.client.log.WithError(err).Warn("Cannot use the lease; trying again")
@@ -157,7 +153,7 @@ func (l *leaseLock) release(ctx context.Context) {
 		record.HolderIdentity, record.LeaseDurationSeconds = "", 1
 		return l.Update(ctx, *record)
 	})
-	if ignoreGone(err) != nil {
+	if fleet.IgnoreGone(err) != nil {
 		l.client.log.WithError(err).Warn("The lease was not released; it will expire by itself")
 	}
 }

@@ -213,6 +213,17 @@ func equal[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
+func keysWithPrefix(m map[string]string, prefix string) []string {
+	var keys []string
+	for key := range m {
+		if strings.HasPrefix(key, prefix) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
 func names(nodes []*fleet.Node) (names []string) {
 	for _, n := range nodes {
 		names = append(names, n.Name)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -101,24 +102,15 @@ func readAnnotations(n *fleet.Node, annotations map[string]string) {
 	n.Legacy = annotations[fleet.LegacyAnnotation]
 
 	var stored []fleet.Notice
-	for _, key := range keysWithPrefix(annotations, fleet.NoticesPrefix) {
-		notices, err := fleet.DecodeNotices(annotations[key])
-		addDamage(key, err)
-		stored = append(stored, notices...)
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		if strings.HasPrefix(key, fleet.NoticesPrefix) {
+			notices, err := fleet.DecodeNotices(annotations[key])
+			addDamage(key, err)
+			stored = append(stored, notices...)
+		}
 	}
 	n.Notices = append(stored, n.Notices...)
 	n.Damage = strings.Join(damage, "; ")
-}
-
-func keysWithPrefix(m map[string]string, prefix string) []string {
-	var keys []string
-	for key := range m {
-		if strings.HasPrefix(key, prefix) {
-			keys = append(keys, key)
-		}
-	}
-	slices.Sort(keys)
-	return keys
 }
 
 func sortNodes(nodes []*fleet.Node) {

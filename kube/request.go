@@ -144,10 +144,3 @@ func onConflict(ctx context.Context, update func() error) error {
 		}
 	}
 }
-
-func ignoreGone(err error) error {
-	if errors.Is(err, fleet.ErrGone) {
-		return nil
-	}
-	return err
-}

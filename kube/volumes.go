@@ -107,7 +107,7 @@ func (k *Cluster) startAttachments(ctx context.Context) error {
 func (k *Cluster) Attached(ctx context.Context, node string) ([]string, error) {
 	pods, err := k.watchPods(ctx, node)
 	if err != nil {
-		return nil, ignoreGone(err)
+		return nil, fleet.IgnoreGone(err)
 	}
 	if !k.attachments.current() {
 		// VolumeAttachments cannot be listed by node, so first look for a sign of any.
@@ -115,7 +115,7 @@ func (k *Cluster) Attached(ctx context.Context, node string) ([]string, error) {
 		if !pods.hadClaims.Load() {
 			full, err := k.getNode(ctx, node)
 			if err != nil || len(full.Status.VolumesAttached)+len(full.Status.VolumesInUse) == 0 {
-				return nil, ignoreGone(err)
+				return nil, fleet.IgnoreGone(err)
 			}
 		}
 		if err := k.startAttachments(ctx); err != nil {
@@ -154,7 +154,7 @@ func (c *Client) stayingVolumes(ctx context.Context, pods *podWatch) (map[string
 			if !known {
 				request := c.core.RESTClient().Get().Namespace(t.pod.Namespace).Resource("persistentvolumeclaims").Name(name)
 				claim, err := send[*corev1.PersistentVolumeClaim](ctx, c, "get persistentvolumeclaim "+key, request)
-				if ignoreGone(err) != nil {
+				if fleet.IgnoreGone(err) != nil {
 					return nil, err
 				}
 				volume = cmp.Or(claim, &corev1.PersistentVolumeClaim{}).Spec.VolumeName
