@@ -8,7 +8,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/sirupsen/logrus"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -35,8 +34,7 @@ type Options struct {
 	// namespace, or else the context's.
 	Namespace string
 
-	// PodName and PodNamespace are this process's own pod. They default to the
-	// variables POD_NAME and POD_NAMESPACE.
+	// PodName and PodNamespace are this process's own pod.
 	PodName      string
 	PodNamespace string
 
@@ -66,8 +64,8 @@ type Client struct {
 // Connect reads the credentials and returns a Client. It contacts nothing.
 func Connect(o Options) (*Client, error) {
 	c := &Client{
-		podName:      cmp.Or(o.PodName, os.Getenv("POD_NAME")),
-		podNamespace: cmp.Or(o.PodNamespace, os.Getenv("POD_NAMESPACE")),
+		podName:      o.PodName,
+		podNamespace: o.PodNamespace,
 		reader:       o.Reader,
 		observe:      o.Observe,
 		log:          o.Log,

@@ -39,14 +39,8 @@ type Cluster struct {
 // field that we keep, also by our own write. It gets "" when the ConfigMap or
 // Snapshot.Stale has changed. podsChanged gets the name of a node under
 // WatchPods. Both are called once the cache shows the change, from many
-// goroutines, also before Watch returns. They must not block. Either may be nil.
+// goroutines, also before Watch returns. They must not block.
 func (c *Client) Watch(ctx context.Context, changed, podsChanged func(node string)) *Cluster {
-	if changed == nil {
-		changed = func(string) {}
-	}
-	if podsChanged == nil {
-		podsChanged = func(string) {}
-	}
 	nodes := cache.NewListWatchFromClient(c.core.RESTClient(), "nodes", metav1.NamespaceAll, fields.Everything())
 	configMap := cache.NewListWatchFromClient(c.core.RESTClient(), "configmaps", c.namespace, fields.OneTermEqualSelector(metav1.ObjectNameField, Name))
 	trim := func(o metav1.Object) *fleet.Node { return c.reader.Node(o.(*corev1.Node)) }

@@ -93,7 +93,7 @@ func TestTheCacheIsUpToDateWhenAChangeIsReported(t *testing.T) {
 		if k := cluster.Load(); k != nil && node == "a" {
 			cordoned.add(k.Node("a").Cordoned)
 		}
-	}, nil)
+	}, f.podsChanged.add)
 	ok(t, k.WaitSynced(ctx))
 	cluster.Store(k)
 	must(k.Mark(ctx, k.Snapshot().Nodes[0], fleet.Marks{Cordoned: true}))(t)
@@ -180,7 +180,7 @@ func TestWaitSyncedReturnsTheWatchError(t *testing.T) {
 	f := newFixture(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	k := f.connect(f.account("nobody", nil)).Watch(t.Context(), func(string) { cancel() }, nil)
+	k := f.connect(f.account("nobody", nil)).Watch(t.Context(), func(string) { cancel() }, f.podsChanged.add)
 	errorIs(t, k.WaitSynced(ctx), fleet.ErrDenied)
 	equal(t, "stale", k.Snapshot().Stale, true)
 }

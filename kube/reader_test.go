@@ -102,7 +102,6 @@ func TestTrimmingAPod(t *testing.T) {
 }
 
 func TestConnectChoosesTheContextAndNamesWhatIsWrong(t *testing.T) {
-	t.Setenv("POD_NAMESPACE", "")
 	dir := t.TempDir()
 	file := func(name, text string) string {
 		ok(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
