@@ -86,9 +86,7 @@ func (c *Client) PublishSettings(ctx context.Context, text string) error {
 func (c *Client) ledgerKey() string { return c.namespace + "/" + Name }
 
 func (c *Client) getConfigMap(ctx context.Context) (*corev1.ConfigMap, error) {
-	return Fetch(ctx, c, "get configmap "+c.ledgerKey(), func(ctx context.Context) (*corev1.ConfigMap, error) {
-		return c.core.ConfigMaps(c.namespace).Get(ctx, Name, metav1.GetOptions{})
-	})
+	return get(ctx, c, "get configmap "+c.ledgerKey(), c.core.ConfigMaps(c.namespace).Get, Name)
 }
 
 func (c *Client) patchConfigMap(ctx context.Context, p patch) (*corev1.ConfigMap, error) {

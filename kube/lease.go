@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -160,9 +159,7 @@ func (l *leaseLock) release(ctx context.Context) {
 
 // Leader returns who holds the lease, if anyone has renewed it recently.
 func (c *Client) Leader(ctx context.Context) (string, error) {
-	lease, err := Fetch(ctx, c, "get lease "+c.ledgerKey(), func(ctx context.Context) (*coordinationv1.Lease, error) {
-		return c.coordination.Leases(c.namespace).Get(ctx, Name, metav1.GetOptions{})
-	})
+	lease, err := get(ctx, c, "get lease "+c.ledgerKey(), c.coordination.Leases(c.namespace).Get, Name)
 	if err != nil {
 		return "", err
 	}

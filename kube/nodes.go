@@ -58,7 +58,7 @@ func (c *Client) UpdateNotices(ctx context.Context, node, annotation string, cha
 	return err
 }
 
-func (c *Client) updateNotices(ctx context.Context, get func(context.Context, string) (*corev1.Node, error),
+func (c *Client) updateNotices(ctx context.Context, read func(context.Context, string) (*corev1.Node, error),
 	node, annotation string, change func(*fleet.Node, []fleet.Notice) []fleet.Notice,
 ) (full *corev1.Node, err error) {
 	if !strings.HasPrefix(annotation, fleet.NoticesPrefix) {
@@ -68,7 +68,7 @@ func (c *Client) updateNotices(ctx context.Context, get func(context.Context, st
 		return fmt.Errorf("annotation %s of node %q: %w: %w", annotation, node, fleet.ErrRefused, err)
 	}
 	err = onConflict(ctx, func() error {
-		if full, err = get(ctx, node); err != nil {
+		if full, err = read(ctx, node); err != nil {
 			return err
 		}
 		// The annotation has only this writer, so damaged text is replaced.
@@ -118,9 +118,7 @@ func (c *Client) getNode(ctx context.Context, name string) (*corev1.Node, error)
 	if err := checkNodeName(name); err != nil {
 		return nil, err
 	}
-	return Fetch(ctx, c, fmt.Sprintf("get node %q", name), func(ctx context.Context) (*corev1.Node, error) {
-		return c.core.Nodes().Get(ctx, name, metav1.GetOptions{})
-	})
+	return get(ctx, c, fmt.Sprintf("get node %q", name), c.core.Nodes().Get, name)
 }
 
 func (c *Client) patchNode(ctx context.Context, name string, p patch) (*corev1.Node, error) {

@@ -56,6 +56,11 @@ func Fetch[T any](ctx context.Context, c *Client, what string, request func(cont
 	return result, err
 }
 
+// get is Fetch for the Get method of a typed client.
+func get[T any](ctx context.Context, c *Client, what string, method func(context.Context, string, metav1.GetOptions) (T, error), name string) (T, error) {
+	return Fetch(ctx, c, what, func(ctx context.Context) (T, error) { return method(ctx, name, metav1.GetOptions{}) })
+}
+
 // send is Fetch for a request that is already built.
 func send[T runtime.Object](ctx context.Context, c *Client, what string, request *rest.Request) (T, error) {
 	return Fetch(ctx, c, what, func(ctx context.Context) (T, error) {

@@ -152,8 +152,7 @@ func (c *Client) stayingVolumes(ctx context.Context, pods *podWatch) (map[string
 			key := t.pod.Namespace + "/" + name
 			volume, known := pods.volumeOfClaim.Load(key)
 			if !known {
-				request := c.core.RESTClient().Get().Namespace(t.pod.Namespace).Resource("persistentvolumeclaims").Name(name)
-				claim, err := send[*corev1.PersistentVolumeClaim](ctx, c, "get persistentvolumeclaim "+key, request)
+				claim, err := get(ctx, c, "get persistentvolumeclaim "+key, c.core.PersistentVolumeClaims(t.pod.Namespace).Get, name)
 				if fleet.IgnoreGone(err) != nil {
 					return nil, err
 				}
