@@ -139,3 +139,14 @@ func TestARemovedLedgerIsReportedEvenIfAnotherWriteRestoresItFirst(t *testing.T)
 		t.Errorf("want one warning:\n%s", s.tail(""))
 	}
 }
+
+func TestADrainGoesOnAlthoughAWebhookRemovesTheStateFromEachWrite(t *testing.T) {
+	s, slot := oneNode(t, "", due)
+	s.place(slot, fleet.Pod{Name: "web", Grace: time.Minute}, time.Minute)
+	count := s.faults.persist
+	s.faults.persist = func(state fleet.State) fleet.State { return fleet.State{Owned: count(state).Owned} }
+	s.runTo(2 * time.Minute)
+	if len(s.actsOf(actEvict)) != 1 || len(s.actsOf(actDeleteVM)) != 1 || len(s.eventsOf(fleet.ReasonNodeProblem)) != 1 {
+		t.Errorf("want one eviction, one deletion and one warning, got %v\n%s", s.acts, s.tail(""))
+	}
+}

@@ -75,7 +75,7 @@ func (s *Nodes) accepts(r *record, n *fleet.Node) bool {
 	case old.Owner != s.Settings.Installation && !n.State.Empty():
 		return true // any installation may write state that has no owner
 	case old.Retirement == nil && n.Retiring() && n.Cordoned:
-		return true // the last leader's final write came late, and its cordon must keep its owner
+		return true // the last leader's final write came late; without it, its cordon would never be undone
 	}
 	return slices.ContainsFunc(r.unanswered, func(sent fleet.State) bool { return sameState(sent, n.State) })
 }
@@ -139,6 +139,11 @@ func (s *Nodes) Mark(ctx context.Context, n *fleet.Node, want fleet.Marks) (*fle
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if err == nil && !sameState(want.State, written.State) { // an admission webhook has changed it
+		restored := *written
+		restored.State = want.State
+		written = &restored
+	}
 	// Writes are conditional, so once the latest has succeeded no earlier one can happen.
 	if err == nil && write == r.writes {
 		r.trusted, r.unanswered, r.lost = written, nil, false
