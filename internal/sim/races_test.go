@@ -90,3 +90,44 @@ func TestChangesOfLeaderDoNotPutOffGivingUpADeletion(t *testing.T) {
 		t.Errorf("the node should be uncordoned after 30 minutes:\n%s", s.tail(""))
 	}
 }
+
+func TestADeletionThatWasNeverSentDoesNotHoldTheRetirement(t *testing.T) {
+	s, slot := oneNode(t, "", due)
+	s.chooseFault = func(r request) fault {
+		if r.name == "update ledger" && slot.node != nil && slot.node.Phase() == fleet.Releasing && len(slot.pods) == 0 {
+			s.edit(slot, func(n *fleet.Node) { n.Cordoned = false })
+			s.place(slot, fleet.Pod{Name: "newcomer", Grace: time.Minute}, time.Second)
+			s.in(10*time.Second, func() { s.edit(slot, func(n *fleet.Node) { n.Cordoned = true }) })
+		}
+		return noFault
+	}
+	s.runTo(5 * time.Minute)
+	s.want(podActs)
+	if len(s.eventsOf(fleet.ReasonRetrying)) > 0 {
+		t.Errorf("nothing has failed, but the events are\n%s", s.tail(""))
+	}
+}
+
+func TestAVoluntaryDeletionWaitsWhileTheWatchIsBroken(t *testing.T) {
+	s, _ := oneNode(t, "", due)
+	s.faults.lag = 20 * time.Second
+	s.in(10*time.Second, func() { s.faults.outageUntil = s.now })
+	s.place(s.slots["n-1"], fleet.Pod{Name: "web", Grace: time.Minute}, 15*time.Second)
+	s.runTo(5 * time.Minute)
+	if deletions := s.actsOf(actDeleteVM); len(deletions) != 1 || deletions[0].at < 30*time.Second {
+		t.Errorf("the deletions are %v\n%s", deletions, s.tail(""))
+	}
+}
+
+func TestANewLeaderTriesADeletionOnceBeforeItGivesUp(t *testing.T) {
+	s, slot := oneNode(t, "", 12*time.Hour)
+	s.Settings.Default.MaxAge, s.faults.failDeletions, s.downtime = 12*time.Hour, 1, time.Hour
+	for slot.node.Phase() != fleet.Releasing || slot.node.State.Retirement.FailingSince.IsZero() {
+		s.runTo(s.now.Sub(monday) + 100*time.Millisecond)
+	}
+	s.crash()
+	s.runTo(65 * time.Minute)
+	if s.Report().Recycled != 1 {
+		t.Errorf("the events are\n%s", s.tail(""))
+	}
+}

@@ -39,6 +39,8 @@ type release struct {
 
 	polls, failures int
 	retryAt         time.Time
+	// unsent means that we made the stored RequestID, and have sent nothing under it.
+	unsent bool
 	// gone is the status that showed the VM to be gone, once one has.
 	gone        vmStatus
 	nodeDeleted bool
@@ -48,7 +50,7 @@ type release struct {
 
 // committed reports whether the VM is gone, or a deletion of it may be under way.
 func (r *release) committed(n *node) bool {
-	return n.Node != nil && (r.gone != vmExists || n.progress().RequestID != "")
+	return n.Node != nil && (r.gone != vmExists || n.progress().RequestID != "" && !r.unsent)
 }
 
 func (r *release) run(ctx context.Context, n *node, _ plan.Terms) (result, error) {
@@ -56,7 +58,7 @@ func (r *release) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 	switch {
 	case r.gone != vmExists:
 		return r.deleteNode(ctx, n)
-	case progress.RequestID == "" && gaveUp(n):
+	case !r.committed(n) && r.gaveUp(n):
 		return result{stop: plan.Stop{Reason: plan.ReleaseFailed, Detail: progress.Failure}}, nil
 	case n.now().Before(r.retryAt):
 		return waitUntil(fleet.Earliest(r.retryAt, n.now().Add(pollBackoff.Max))), nil
@@ -74,7 +76,7 @@ func (r *release) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 	case status != vmExists:
 		r.recordGone(n, status)
 		return r.deleteNode(ctx, n)
-	case progress.RequestID != "" && (progress.Operation != "" || restarted || !mayDelete(n)):
+	case r.committed(n) && (progress.Operation != "" || restarted || !r.mayDelete(n)):
 		return r.awaitUnconfirmed(ctx, n, vm)
 	case restarted:
 		return stopFor(plan.VMRestarted), nil
@@ -83,12 +85,25 @@ func (r *release) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 }
 
 // mayDelete looks at the latest Node and the clock, and makes no request.
-func mayDelete(n *node) bool { return n.latestTerms().Release && !gaveUp(n) }
+func (r *release) mayDelete(n *node) bool { return n.latestTerms().Release && !r.gaveUp(n) }
 
-// gaveUp is never true for a node that the cloud is about to disturb anyway.
-func gaveUp(n *node) bool {
+// gaveUp is never true for a node that the cloud is about to stop or restart anyway,
+// or before this process has made an attempt of its own.
+func (r *release) gaveUp(n *node) bool {
 	progress := n.progress()
-	return !progress.FailingSince.IsZero() && !progress.Kind.FromCloud() && n.now().Sub(progress.FailingSince) > giveUpAfter
+	return r.failures > 0 && !progress.FailingSince.IsZero() && !progress.Kind.FromCloud() && n.now().Sub(progress.FailingSince) > giveUpAfter
+}
+
+// confirm is the last check before a deletion is sent.
+func (r *release) confirm(n *node) error {
+	switch {
+	case !r.mayDelete(n):
+		return errNotAllowed
+	case n.progress().Kind.Voluntary() && n.nodes.Snapshot().Stale:
+		return errors.New("the API server cannot be watched, so the Node may have changed")
+	}
+	r.unsent = false
+	return nil
 }
 
 var errNotAllowed = errors.New("the deletion is no longer allowed")
@@ -105,7 +120,7 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 		groupSize, _ = cloud.GroupSize(ctx, vm.Group)
 	}
 	if progress.UnconfirmedSince = (time.Time{}); progress.RequestID == "" {
-		progress.RequestID = r.newRequestID()
+		progress.RequestID, r.unsent = r.newRequestID(), true
 	}
 	if err := n.save(ctx, progress); err != nil {
 		return result{}, err
@@ -118,12 +133,7 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 		return r.fail(ctx, n, fmt.Errorf("read the Node: %w", err), progress)
 	}
 
-	operation, err := cloud.Delete(ctx, n.Node, fleet.Deletion{InstanceID: vm.ID, RequestID: progress.RequestID, Confirm: func() error {
-		if !mayDelete(n) {
-			return errNotAllowed
-		}
-		return nil
-	}})
+	operation, err := cloud.Delete(ctx, n.Node, fleet.Deletion{InstanceID: vm.ID, RequestID: progress.RequestID, Confirm: func() error { return r.confirm(n) }})
 	switch {
 	case err == nil:
 		progress.Operation, r.polls = operation, 0

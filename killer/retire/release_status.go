@@ -52,7 +52,7 @@ func (r *release) status(ctx context.Context, n *node) (vmStatus, fleet.VM, erro
 // recordGone remembers that the VM is gone, and reports it if we deleted it.
 func (r *release) recordGone(n *node, status vmStatus) {
 	switch r.gone = status; {
-	case n.progress().RequestID == "":
+	case n.progress().RequestID == "" || r.unsent:
 	case status == vmGone:
 		n.emit(n.event(fleet.ReasonVMDeleted, "VM deleted"))
 	default:
