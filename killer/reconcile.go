@@ -60,7 +60,7 @@ func (k *Killer) addVMs(nodes []*fleet.Node, holdoffs map[string]plan.Holdoff, n
 		if err != nil && n.Scope.Managed && holdoffs[n.Name].Why == "" {
 			holdoffs[n.Name] = plan.Holdoff{Why: "its VM cannot be looked up: " + err.Error(), Permanent: fleet.Permanent(err)}
 		}
-		// A retirement stores news of its VM itself, after checking that it is the same VM.
+		// A retirement stores changes to its VM itself, after checking that it is the same VM.
 		if !n.Retiring() && k.options.Settings.Owns(n) {
 			nodes[i] = k.vms.Apply(plan.Adopt(n, now))
 		}

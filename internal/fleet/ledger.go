@@ -69,7 +69,7 @@ type Replacement struct {
 	// Size is the group's target size before the deletion; 0 if unknown.
 	Size int `json:"size,omitempty"`
 
-	// By is the UID of the Node that came instead. The record is kept for as
+	// By is the UID of the Node that replaced it. The record is kept for as
 	// long as another could mistake that Node for its own replacement.
 	By string `json:"by,omitempty"`
 }

@@ -102,6 +102,10 @@ func (p *pass) whyWait(pool *pool, c *candidate) string {
 	if kind.Immediate() || c.overBudgetAt <= p.now {
 		return ""
 	}
+	if notice, ok := p.settings.UrgentNotice(n, p.Now); ok && fleet.CompareTimes(p.Now, notice.Deadline) < 0 {
+		p.wakeAt(notice.Deadline)
+		return "the cloud is taking it"
+	}
 	if p.Stale {
 		return "the API server cannot be watched"
 	}

@@ -144,7 +144,7 @@ func (p *pass) overbooked(pool *pool) string {
 	for i := budget; i < len(starts); i++ {
 		if starts[i]-starts[i-budget] < sample.policy.turnaround()/2 {
 			return fmt.Sprintf(
-				"More nodes of %s must start around %s than its budget of %d allows, so the cloud may get to some first. Widen the allowed hours, or raise MAX_UNAVAILABLE",
+				"More nodes of %s must start around %s than its budget of %d allows, so the cloud may stop some before they are drained. Widen the allowed hours, or raise MAX_UNAVAILABLE",
 				poolName(pool.Name), sample.policy.clock(starts[i].time()), budget)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package plan makes every decision: when each node is retired, on what terms (terms.go),
+// Package plan decides when each node is retired, on what terms (terms.go),
 // and what to request for which pod (drain.go). It does no I/O and never reads the clock.
 //
 // A plan is made in three steps. Each live notice becomes a candidate for a start

@@ -55,7 +55,7 @@ type Entry struct {
 	IgnoresCalendar bool
 	// OtherOwnsPool means that the node's pool is left to another installation.
 	OtherOwnsPool bool
-	// NoticeID is the ID of the notice that governs, if it has one.
+	// NoticeID is the ID of the notice that sets the start, if it has one.
 	NoticeID string
 	// Plan is what to store on the node. Only a start that was spaced among the
 	// pool's others is stored; any other follows from its notice alone.

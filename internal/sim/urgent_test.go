@@ -73,3 +73,45 @@ func TestAFailedPermissionCheckHoldsAnExpiryButNoCloudNotice(t *testing.T) {
 	s.runTo(time.Minute + time.Second)
 	s.want(nodeActs, timedAct{at: time.Minute, what: actCordon})
 }
+
+func TestAnUrgentNoticeWithoutADeadlineWaitsOnlyBrieflyForItsCordon(t *testing.T) {
+	s := preempted(t)
+	s.failRequests("patch Node", timeout)
+	s.edit(s.slots["n-1"], func(n *fleet.Node) {
+		n.Scope.Managed, n.Notices = false, []fleet.Notice{{Kind: fleet.StateChange, Source: fleet.SourceSQS}}
+	})
+	s.runTo(warningTime)
+	s.want(podActs, timedAct{at: 3 * time.Second, what: actEvict, pod: "web", grace: 10 * time.Second})
+}
+
+func TestAWriteThatKeepsFailingAfterAnUrgentDrainIsNotRepeatedInALoop(t *testing.T) {
+	s := preempted(t)
+	s.runTo(2 * time.Second)
+	s.failRequests("patch Node", failure)
+	s.runTo(warningTime)
+	if retries := len(s.eventsOf(fleet.ReasonRetrying)); retries > 30 {
+		t.Errorf("%d retries in %s", retries, warningTime)
+	}
+}
+
+func TestAnExpiryDoesNotStartOnANodeThatTheCloudIsTaking(t *testing.T) {
+	s, slot := oneNode(t, "", due)
+	s.urgent = map[string]bool{slot.vm.ID: true}
+	s.runTo(0)
+	s.crash()
+	s.edit(slot, func(n *fleet.Node) { n.Marks = n.Unmarked() })
+	s.Preempt(slot.name)
+	lookups := 0
+	s.chooseFault = func(r request) fault {
+		if r.name == "get VM" {
+			lookups++
+		} else if r.name == "patch Node" {
+			return failure
+		}
+		return noFault
+	}
+	s.runTo(warningTime - time.Second)
+	if lookups > 0 {
+		t.Errorf("the VM was looked up %d times, which could delay the evictions", lookups)
+	}
+}

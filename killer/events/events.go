@@ -1,5 +1,6 @@
-// Package events is how the parts of the controller report what they do. It does
-// not know where events go.
+// Package events adds the time and the node to each fleet.Event that package killer
+// and those below it emit. It does not know where they go: package report turns them
+// into logs, metrics and webhook posts.
 package events
 
 import (

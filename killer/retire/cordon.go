@@ -32,6 +32,9 @@ func (c *cordon) run(ctx context.Context, n *node, _ plan.Terms) (result, error)
 
 // start returns nil without a cordon if something has changed since the plan was made.
 func (c *cordon) start(ctx context.Context, n *node, a *admission) error {
+	if _, urgent := n.urgentNotice(); urgent && !a.Kind.Immediate() {
+		return nil
+	}
 	if err := c.preflight(ctx, a.Node, !a.Kind.FromCloud()); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ const (
 	retryForcing  = time.Second      // after an error in a forcing drain
 	// minRequestTime is the least time that a request for a pod gets.
 	minRequestTime = 2 * time.Second
-	// escalateAfter is how long a pod is blocked before the warning is for a person.
+	// escalateAfter is how long a pod is blocked before a warning goes to the webhook.
 	escalateAfter = 30 * time.Second
 	// maxBlocks is how many blocked pods are stored for people to see.
 	maxBlocks = 10

@@ -86,7 +86,7 @@ func (n *node) latestTerms() plan.Terms {
 	return terms
 }
 
-// again asks for the next step at once, or with backoff after an error.
+// again is the result that asks for the next step at once, or with backoff after an error.
 func (n *node) again(err error) (result, error) { return waitUntil(n.now()), err }
 
 // save stores the retirement's progress.

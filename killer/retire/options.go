@@ -59,14 +59,15 @@ type Ledger interface {
 
 // Pods reaches the pods of the few nodes that are being drained.
 type Pods interface {
-	Volumes
-
 	// ListPods reads a node's pods from the API server.
 	ListPods(ctx context.Context, node string) ([]fleet.Pod, error)
 	// WatchPods returns a node's pods from a cache. The first call fills that
 	// and starts a watch, which reports changes until UnwatchPods.
 	WatchPods(ctx context.Context, node string) ([]fleet.Pod, error)
 	UnwatchPods(node string)
+	// Attached returns, from a cache, the volumes that are still attached to the node,
+	// except those of pods that stay on it.
+	Attached(ctx context.Context, node string) ([]string, error)
 	// Unevictable returns the node's pods whose PDBs can never allow an eviction.
 	Unevictable(ctx context.Context, node string) ([]fleet.Block, error)
 
@@ -84,11 +85,4 @@ type Pods interface {
 	// context that it is given are then sent without any further wait. Once ctx
 	// has ended, the remaining calls start at once, so that they can fail.
 	Parallel(ctx context.Context, n int, request func(ctx context.Context, i int))
-}
-
-// Volumes reads VolumeAttachments from a cache.
-type Volumes interface {
-	// Attached returns the volumes that are still attached to the node, except
-	// those of pods that stay on it.
-	Attached(ctx context.Context, node string) ([]string, error)
 }

@@ -5,11 +5,12 @@
 //
 //  1. The planner finds that the node is due and that its pool has budget for it.
 //     The loop in package killer passes that to Starts.Admit, and calls Step.
-//  2. Each Step runs the guards, and then the stage that the node's phase names:
-//     cordon, drain, detach, release.
-//  3. When a stage is done, the next phase is written to the Node. So any step can
-//     be repeated, and a new leader goes on where the last one stopped.
-//  4. When a guard or a stage gives a reason to stop, exit undoes our marks and
+//  2. The first Step runs the cordon stage, which stores the retirement on the Node.
+//  3. Each later Step runs the guards, and then the stage that the stored phase
+//     names: drain, detach, release.
+//  4. When a stage is done, the next phase is stored. So any step can be repeated,
+//     and a new leader goes on where the last one stopped.
+//  5. When a guard or a stage gives a reason to stop, exit undoes our marks and
 //     reports the result. For an expiry that went well, the reason is NodeDeleted.
 //
 // The node's place in the budget stays in use after that. The release has recorded
@@ -93,22 +94,31 @@ func (r *Retirement) resetStages(attempt time.Time) {
 	r.attempt = attempt
 	r.cordon = cordon{starts: o.Starts, preflight: o.Preflight, vms: o.VMs, pods: o.Pods}
 	r.drain = drain{pods: o.Pods}
-	r.detach = detach{volumes: o.Pods}
+	r.detach = detach{pods: o.Pods}
 	r.release = release{vms: o.VMs, ledger: o.Ledger, pods: o.Pods, newRequestID: o.NewRequestID}
 	r.wait = wait{pods: o.Pods}
 }
 
-// Step does the next thing that the node needs. It is a queue.Step.
+// Step does the next thing that the node needs, and returns when to run again. After
+// an error, the queue runs it again with backoff.
 func (r *Retirement) Step(ctx context.Context) (time.Time, error) {
 	n := r.node
 	wake, err := r.advance(ctx)
-	n.retrying(ctx, "retire node "+n.name, err)
+	if n.retrying(ctx, "retire node "+n.name, err); err != nil {
+		wake = time.Time{}
+	}
+	// Once the cordon shows in the cache, or is known to have failed, the planner
+	// no longer needs to be told that the node is starting.
 	if n.pending == nil && r.options.Starts.finish(n.name) {
 		r.options.Replan()
 	}
+	// If the cloud is taking the VM and the Node cannot be written, evict all the same.
 	n.noteFailure(err)
 	if next := r.evictUnrecorded(ctx); !next.IsZero() {
 		return fleet.Earliest(wake, next), nil
+	}
+	if n.Node == nil {
+		r.options.Pods.UnwatchPods(n.name)
 	}
 	return wake, err
 }
@@ -116,15 +126,16 @@ func (r *Retirement) Step(ctx context.Context) (time.Time, error) {
 // advance runs the guards and then the current stage, and acts on the result.
 func (r *Retirement) advance(ctx context.Context) (time.Time, error) {
 	n := r.node
+	// If our last write got no answer, first find out whether it happened.
 	if err := n.confirmWrite(ctx); err != nil {
-		return queue.Finished, err
+		return time.Time{}, err
 	}
 	phase, terms := fleet.Planned, plan.Terms{}
 	var res result
 	var err error
 	if !r.options.Starts.admitted(n.name) {
 		if !n.load() {
-			r.forget()
+			n.Node = nil
 			return queue.Finished, nil
 		}
 		if started := n.progress().Started; !started.Equal(r.attempt) {
@@ -141,7 +152,7 @@ func (r *Retirement) advance(ctx context.Context) (time.Time, error) {
 	}
 	switch {
 	case err != nil:
-		return queue.Finished, err
+		return time.Time{}, err
 	case res.stop.Stopped():
 		return n.now(), r.exit(ctx, res.stop)
 	case !res.wake.IsZero():
@@ -154,7 +165,7 @@ func (r *Retirement) advance(ctx context.Context) (time.Time, error) {
 // guards run before every stage after the cordon. The first that applies decides.
 func (r *Retirement) guards(ctx context.Context, terms plan.Terms) (result, error) {
 	n := r.node
-	current := r.options.VMs.Apply(n.Node)
+	current := r.options.VMs.Apply(n.Node) // n.Node itself, unless a lookup has found a change
 	switch restarted := !n.progress().Kind.FromCloud() && !n.KnowsVM(); {
 	// The Node is gone. We may still have a deletion of its VM to confirm.
 	case n.gone:
@@ -168,7 +179,7 @@ func (r *Retirement) guards(ctx context.Context, terms plan.Terms) (result, erro
 	case n.State.VM.Known() && current.State.VM.ID != n.State.VM.ID:
 		return stopFor(plan.VMReplaced), nil
 
-	// The cloud or an operator has said something new, which the terms must include.
+	// What we know of the VM, or an operator's request, has changed, so store that first.
 	// A new boot is not stored, because it would inherit the old boot's retirement.
 	case (current != n.Node || n.State.AckedRequest != n.Request.ID) && !restarted:
 		marks := current.Marks
@@ -193,9 +204,9 @@ func (r *Retirement) guards(ctx context.Context, terms plan.Terms) (result, erro
 // enter stores the next phase. last is the result of the stage that is left.
 func (r *Retirement) enter(ctx context.Context, phase fleet.Phase, last result) error {
 	n, events := r.node, last.events
-	progress := n.progress()
+	progress := n.progress().WithoutDeletion()
 	progress.Phase, progress.Blocked = phase, nil
-	if last.done {
+	if last.done { // the wait for volumes, and then a hook's delay, count from here
 		progress.Drained = n.now()
 	}
 	// Our work ends where the wait for the cloud begins, so the result is reported now.
@@ -214,7 +225,7 @@ func (r *Retirement) exit(ctx context.Context, stop plan.Stop) error {
 	events := exitEvents(n, stop)
 	if n.gone {
 		n.emit(events...)
-		r.forget()
+		n.Node, n.gone = nil, false
 		return nil
 	}
 	if stop.Reason != plan.NodeReused {
@@ -223,10 +234,4 @@ func (r *Retirement) exit(ctx context.Context, stop plan.Stop) error {
 		}
 	}
 	return n.write(ctx, n.Node, exitMarks(n, stop, r.release.successor), events...)
-}
-
-// forget drops what is in memory about a retirement that has ended.
-func (r *Retirement) forget() {
-	r.options.Pods.UnwatchPods(r.node.name)
-	r.node.Node, r.node.gone = nil, false
 }

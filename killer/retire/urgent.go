@@ -13,8 +13,15 @@ import (
 // pods are waiting for their evictions meanwhile.
 const urgentTimeout = 3 * time.Second
 
+// urgentNotice returns the notice of a cloud that is taking the node's VM now. There
+// is none after its deadline, because the pods may then be another VM's.
+func (n *node) urgentNotice() (fleet.Notice, bool) {
+	notice, ok := n.settings.UrgentNotice(n.nodes.Node(n.name), n.now())
+	return notice, ok && fleet.CompareTimes(n.now(), notice.Deadline) < 0
+}
+
 func (n *node) boundIfUrgent(ctx context.Context) (context.Context, context.CancelFunc) {
-	if notice, ok := n.settings.UrgentNotice(n.nodes.Node(n.name), n.now()); ok && n.now().Before(notice.Deadline) {
+	if _, ok := n.urgentNotice(); ok {
 		return n.withTimeout(ctx, urgentTimeout)
 	}
 	return ctx, func() {}
@@ -25,12 +32,12 @@ func (n *node) noteFailure(err error) {
 }
 
 // evictUnrecorded evicts the pods of a node whose VM the cloud is taking, when the
-// stages cannot because requests about the Node fail or hang. The notice on the
-// Node already records the intent. It returns when to do so again, or zero.
+// stages cannot because requests about the Node fail or hang. The notice is stored
+// on the Node, so a new leader does the same. It returns when to do so again, or zero.
 func (r *Retirement) evictUnrecorded(ctx context.Context) time.Time {
 	latest, now := r.node.nodes.Node(r.node.name), r.node.now()
-	notice, urgent := r.node.settings.UrgentNotice(latest, now)
-	urgent = urgent && fleet.CompareTimes(now, notice.Deadline) < 0 // after it, the pods may be another VM's
+	notice, urgent := r.node.urgentNotice()
+	urgent = urgent && latest != nil
 	failed := r.node.failed && ctx.Err() == nil
 	r.node.failed = false
 	recorded := urgent && latest.Cordoned && latest.Retiring() && latest.State.Retirement.Kind.Immediate()
