@@ -39,6 +39,7 @@ func (w *ledgerWriter) addOutcome(e fleet.Event) {
 	defer w.mu.Unlock()
 	w.unstored = appendRecent(w.unstored, fleet.Outcome{
 		Node: e.Node.Name, Pool: e.Pool, Kind: e.Kind, Source: e.Source, Result: e.Result, Started: e.Start, Ended: e.Time, Message: e.Message,
+		Disruptions: e.Disruptions,
 	})
 }
 
@@ -75,7 +76,7 @@ func (w *ledgerWriter) step(ctx context.Context) (time.Time, error) {
 		}
 		l.Replacements = plan.MatchReplacements(l.Replacements, nodes)
 		for _, outcome := range outcomes {
-			if !slices.Contains(l.Recent, outcome) {
+			if !slices.ContainsFunc(l.Recent, outcome.Same) {
 				l.Recent = appendRecent(l.Recent, outcome)
 			}
 		}
@@ -84,7 +85,7 @@ func (w *ledgerWriter) step(ctx context.Context) (time.Time, error) {
 	if err == nil {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.unstored = slices.DeleteFunc(w.unstored, func(outcome fleet.Outcome) bool { return slices.Contains(outcomes, outcome) })
+		w.unstored = slices.DeleteFunc(w.unstored, func(outcome fleet.Outcome) bool { return slices.ContainsFunc(outcomes, outcome.Same) })
 	}
 	return queue.Finished, err
 }

@@ -178,8 +178,7 @@ func (r *Recycling) read(ctx context.Context) (*fleet.Node, fleet.Ledger, error)
 // outcome returns the node's latest outcome since the request, or the zero Outcome.
 func (r *Recycling) outcome(ledger fleet.Ledger) fleet.Outcome {
 	for _, o := range slices.Backward(ledger.Recent) {
-		same := func(old fleet.Outcome) bool { return old.Node == o.Node && old.Ended.Equal(o.Ended) }
-		if o.Node == r.Node.Name && !slices.ContainsFunc(r.Before.Ledger.Recent, same) {
+		if o.Node == r.Node.Name && !slices.ContainsFunc(r.Before.Ledger.Recent, o.Same) {
 			return o
 		}
 	}

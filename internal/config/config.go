@@ -44,11 +44,16 @@ type Config struct {
 	Queue       Queue
 	Webhook     Webhook
 
+	Placeholders Placeholders
+
 	filters  labels.Selector
 	selector labels.Selector // nil for GKE's preemptible and Spot nodes
 	given    layer           // from flags, variables and the file
 	final    layer           // given, on top of what a controller has published
 }
+
+// Placeholders says how the pods that hold room are made.
+type Placeholders struct{ Image, PriorityClass string }
 
 // Queue is the SQS source of notices.
 type Queue struct {

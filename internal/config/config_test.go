@@ -87,6 +87,7 @@ func TestDefaults(t *testing.T) {
 			Default: plan.Policy{
 				Calendar: always, MinAge: 10 * time.Minute, SafetyMargin: 5 * time.Minute, MinGap: 30 * time.Minute,
 				MaxUnavailable: plan.Share{Value: 10, Percent: true}, ReplacementTimeout: 15 * time.Minute,
+				PrepareAhead: time.Hour, MakeRoom: true, RoomTimeout: 10 * time.Minute,
 				DrainTimeout: 300 * time.Second, OnDrainTimeout: plan.Auto, ForceWithin: time.Hour,
 				ExcludeFromLoadBalancers: true, VolumeDetachTimeout: time.Minute,
 				Repair: plan.RepairPolicy{After: 30 * time.Minute, MaxUnhealthy: plan.Share{Value: 20, Percent: true}},
@@ -96,6 +97,8 @@ func TestDefaults(t *testing.T) {
 		Interval: 600 * time.Second, LeaderElect: true,
 		MetricsAddress: ":9001", MetricsPath: "/metrics", LogFormat: "text", LogLevel: "info",
 		Queue: Queue{Visibility: 20 * time.Second, ManagedTag: "aws-node-termination-handler/managed"},
+
+		Placeholders: Placeholders{Image: "registry.k8s.io/pause:3.10"},
 	}
 	if d := diff(want, sources{}.must(t)); d != "" {
 		t.Error(d)

@@ -17,6 +17,7 @@ const (
 	Calendar Group = "Calendar"
 	Nodes    Group = "Nodes"
 	Planning Group = "Planning"
+	Room     Group = "Room for pods"
 	Draining Group = "Draining"
 	Repair   Group = "Repair"
 	Notices  Group = "Cloud notices"
@@ -29,7 +30,7 @@ const (
 )
 
 // Groups lists every group, in the order in which they are shown.
-var Groups = []Group{General, Calendar, Nodes, Planning, Draining, Repair, Notices, SQS, Clouds, Webhooks, Cluster, Process, Logging}
+var Groups = []Group{General, Calendar, Nodes, Planning, Room, Draining, Repair, Notices, SQS, Clouds, Webhooks, Cluster, Process, Logging}
 
 // visibility says where a setting may be given, and who can see it.
 type visibility int
@@ -126,10 +127,25 @@ func (b *builder) settings() []setting {
 		{"ON_MISSED_WINDOW", "", Planning, perPool, "wait", choice(&b.onMissedWindow, "wait", "recycle"),
 			"with no allowed start before the deadline: leave the node to the cloud, or recycle it outside the window"},
 
+		{"MAKE_ROOM", "", Room, perPool, "true", boolean(&p.MakeRoom),
+			"before a drain, get room on other nodes with a placeholder pod for each pod that will move"},
+		{"ROOM_TIMEOUT", "", Room, perPool, "10m", duration(&p.RoomTimeout, time.Second, day),
+			"longest wait for that room"},
+		{"SURGE", "", Room, perPool, "false", boolean(&p.Surge),
+			"if there is no room, add one VM to the node's group for the retirement; for GKE pools with no autoscaler"},
+		{"START_FIRST", "", Room, perPool, "false", boolean(&p.StartFirst),
+			"start a Deployment's new pod before evicting its last Ready one; needs the right to patch pods"},
+		{"PREPARE_AHEAD", "", Room, perPool, "1h", duration(&p.PrepareAhead, 0, day),
+			"look at a node's pods this long before its start, and start earlier if they need more than DRAIN_TIMEOUT; 0 is off"},
+		{"PLACEHOLDER_IMAGE", "", Room, local, "registry.k8s.io/pause:3.10", parserFor(&b.Placeholders.Image, "image", parseImage),
+			"image of the placeholder pods; the chart sets its own"},
+		{"PLACEHOLDER_PRIORITY_CLASS", "", Room, local, "", parserFor(&b.Placeholders.PriorityClass, "name", parseObjectName),
+			"their PriorityClass, which should have the value -10; the chart sets its own"},
+
 		{"DRAIN_TIMEOUT", "", Draining, perPool, "5m", duration(&p.DrainTimeout, time.Second, week),
-			"time that pods get to leave a node"},
+			"how long a pod may block a drain that can be tried again; a planned start leaves this much time"},
 		{"ON_DRAIN_TIMEOUT", "", Draining, perPool, "auto", choice(&p.OnDrainTimeout, plan.Auto, plan.Force, plan.Abort),
-			"which drains override PDBs: repairs and those near a cloud deadline (auto), all (force), or no voluntary one (abort)"},
+			"which drains override PDBs: repairs and the last attempt before a cloud deadline (auto), all (force), or no voluntary one (abort)"},
 		{"FORCE_WITHIN", "", Draining, perPool, "1h", duration(&p.ForceWithin, 0, 30*day),
 			"a drain may override PDBs when the cloud will take the VM within this time"},
 		{"EXCLUDE_FROM_LOAD_BALANCERS", "", Draining, perPool, "true", boolean(&p.ExcludeFromLoadBalancers),

@@ -195,3 +195,17 @@ func parseNamespace(text string) (string, error) {
 	}
 	return text, nil
 }
+
+func parseObjectName(text string) (string, error) {
+	if len(validation.IsDNS1123Subdomain(text)) > 0 {
+		return "", fmt.Errorf("%s is not a name; write lower-case letters, digits, dots and dashes", input.Quote(text))
+	}
+	return text, nil
+}
+
+func parseImage(text string) (string, error) {
+	if strings.Contains(text, "://") || strings.Trim(strings.ToLower(text), lowerAndDigits+"./:@_-") != "" {
+		return "", fmt.Errorf(`%s is not an image; write it like "registry.k8s.io/pause:3.10"`, input.Quote(text))
+	}
+	return text, nil
+}

@@ -50,6 +50,9 @@ func policyWarnings(p *plan.Policy) []string {
 	if p.MinAge+p.DrainTimeout+p.SafetyMargin >= fleet.PreemptibleLife && p.MaxAge == 0 {
 		warnings = append(warnings, "MIN_AGE, DRAIN_TIMEOUT and SAFETY_MARGIN add up to 24h or more, so no preemptible node can be retired as planned")
 	}
+	if p.Surge && !p.MakeRoom {
+		warnings = append(warnings, "SURGE does nothing while MAKE_ROOM is false")
+	}
 	if len(p.Repair.Conditions) > 0 && !p.Repair.Enabled {
 		warnings = append(warnings, "repairConditions do nothing while REPAIR is false")
 	}

@@ -17,6 +17,10 @@ const (
 	ReasonUncordoned    Reason = "Uncordoned"
 	ReasonEnded         Reason = "Ended" // has Result and Took
 	ReasonHookCompleted Reason = "LifecycleActionCompleted"
+	ReasonRoomFound     Reason = "RoomFound"    // every placeholder is placed; has Took
+	ReasonStartedFirst  Reason = "StartedFirst" // a pod is detached, so that its copy starts
+	ReasonVMAdded       Reason = "VMAdded"      // SURGE has added a VM to the node's group
+	ReasonVMRemoved     Reason = "VMRemoved"    // a VM without a Node is removed, to restore its group's size
 	ReasonPaused        Reason = "Paused"
 	ReasonResumed       Reason = "Resumed"
 )
@@ -26,6 +30,10 @@ const (
 	ReasonRetrying         Reason = "Retrying" // a step failed; the message has the error
 	ReasonDrainBlocked     Reason = "DrainBlocked"
 	ReasonPodDeleted       Reason = "PodDeleted" // a forcing drain deleted a blocked pod
+	ReasonNoRoom           Reason = "NoRoom"
+	ReasonBudgetOverridden Reason = "BudgetOverridden" // a PDB blocked the pod that was deleted
+	ReasonGraceShortened   Reason = "GraceShortened"
+	ReasonPodsNotDrained   Reason = "PodsNotDrained" // they were still running when the drain had to end
 	ReasonMissedWindow     Reason = "MissedWindow"
 	ReasonReplacementLate  Reason = "ReplacementLate"
 	ReasonRepairBlocked    Reason = "RepairBlocked"
@@ -58,4 +66,6 @@ type Event struct {
 	Result   Result
 	Took     time.Duration
 	Pods     []string
+	// Disruptions are those that this event reports. ReasonEnded has those that were stored.
+	Disruptions []Disruption
 }

@@ -14,6 +14,7 @@ const (
 	Expiry         Kind = "EXPIRY"
 	Manual         Kind = "MANUAL"
 	Unhealthy      Kind = "UNHEALTHY"
+	ExtraVM        Kind = "EXTRA_VM" // SURGE added it for a retirement that did not happen
 	ScheduledEvent Kind = "SCHEDULED_EVENT"
 	Rebalance      Kind = "REBALANCE_RECOMMENDATION"
 	SpotITN        Kind = "SPOT_ITN"
@@ -26,6 +27,7 @@ const (
 var kinds = map[Kind]traits{
 	Expiry:         {reason: "Expiry", voluntary: true, optional: true, deletesVM: true, spaced: true},
 	Manual:         {reason: "Manual", voluntary: true, optional: true, deletesVM: true},
+	ExtraVM:        {reason: "ExtraVM", voluntary: true, optional: true, deletesVM: true},
 	Unhealthy:      {reason: "Unhealthy", optional: true, deletesVM: true, forces: true, urgency: 1},
 	Rebalance:      {reason: "RebalanceRecommendation", fromCloud: true, voluntary: true, optional: true},
 	ScheduledEvent: {reason: "ScheduledEvent", fromCloud: true, deletesVM: true, spaced: true},

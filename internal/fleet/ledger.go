@@ -21,6 +21,7 @@ type Ledger struct {
 	AckedSteeringAt time.Time `json:"heededAt,omitzero"`
 
 	Replacements []Replacement `json:"replacements,omitempty"`
+	Surges       []Surge       `json:"surges,omitempty"`
 	Hooks        []Hook        `json:"hooks,omitempty"`
 	Recent       []Outcome     `json:"recent,omitempty"` // newest last
 }
@@ -28,6 +29,7 @@ type Ledger struct {
 // Clone returns a copy that can be changed without changing l.
 func (l Ledger) Clone() Ledger {
 	l.Replacements = slices.Clone(l.Replacements)
+	l.Surges = slices.Clone(l.Surges)
 	l.Hooks = slices.Clone(l.Hooks)
 	l.Recent = slices.Clone(l.Recent)
 	return l
@@ -72,11 +74,39 @@ type Replacement struct {
 	// By is the UID of the Node that replaced it. The record is kept for as
 	// long as another could mistake that Node for its own replacement.
 	By string `json:"by,omitempty"`
+
+	// Moved are the owners of the pods that the drain moved, from MovedAt on. The
+	// node keeps its place in the budget until they have recovered, or until SettleBy.
+	Moved    []string  `json:"moved,omitempty"`
+	MovedAt  time.Time `json:"movedAt,omitzero"`
+	SettleBy time.Time `json:"settleBy,omitzero"`
 }
 
 // SameVM reports whether two records are for the same deleted VM.
 func (r Replacement) SameVM(other Replacement) bool {
 	return r.UID == other.UID && r.Instance == other.Instance
+}
+
+// Surge records a VM that we have added to a group, or are about to. The group is
+// one VM too large for as long as it has both OldVM and ExtraVM.
+type Surge struct {
+	// Node, UID and Instance say whose retirement it is for.
+	Node     string `json:"node"`
+	UID      string `json:"uid"`
+	Instance string `json:"instance"`
+	Pool     string `json:"pool,omitempty"`
+
+	Cloud   string `json:"cloud"`
+	Group   string `json:"group"`
+	OldVM   string `json:"oldVM"` // a name, as Node.VMName returns it
+	ExtraVM string `json:"extraVM"`
+
+	RequestID string `json:"requestID"`
+	// Since is when the VM was first asked for, and Sent when it last was.
+	Since time.Time `json:"since"`
+	Sent  time.Time `json:"sent"`
+	// Unwanted is when we found that the extra VM's node has to be retired instead.
+	Unwanted time.Time `json:"unwanted,omitzero"`
 }
 
 // Hook is an Auto Scaling lifecycle action that we have to complete.
@@ -116,6 +146,7 @@ type Result string
 const (
 	Recycled  Result = "recycled"  // the VM is deleted
 	Drained   Result = "drained"   // the node is empty, and its VM is left to the cloud
+	Undrained Result = "undrained" // as Recycled or Drained, but some pods could not be told to stop
 	Cordoned  Result = "cordoned"  // only a cordon was asked for
 	Cancelled Result = "cancelled" // the notice ended, the window closed, or a person said stop
 	Failed    Result = "failed"    // the drain or the deletion had to be given up
@@ -132,4 +163,9 @@ type Outcome struct {
 	Started time.Time `json:"started"`
 	Ended   time.Time `json:"ended"`
 	Message string    `json:"message,omitempty"`
+
+	Disruptions []Disruption `json:"disruptions,omitempty"`
 }
+
+// Same reports whether two outcomes are of the same retirement.
+func (o Outcome) Same(other Outcome) bool { return o.Node == other.Node && o.Ended.Equal(other.Ended) }

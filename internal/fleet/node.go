@@ -81,6 +81,9 @@ func (n *Node) Cloud() string {
 	return scheme
 }
 
+// VMName is the last part of the providerID. On Compute Engine, that is the VM's name.
+func (n *Node) VMName() string { return n.ProviderID[strings.LastIndex(n.ProviderID, "/")+1:] }
+
 // Same reports whether two versions of a Node differ in nothing that we keep.
 func (n *Node) Same(other *Node) bool {
 	a, b := *n, *other
@@ -111,43 +114,6 @@ func (n *Node) Unmarked() Marks {
 	m.State.Retirement, m.State.Plan, m.State.Owned = nil, Plan{}, Owned{}
 	return m
 }
-
-// Pod is a pod on a node that is being drained.
-type Pod struct {
-	Namespace string
-	Name      string
-	UID       string
-	Created   time.Time
-	Grace     time.Duration // its own terminationGracePeriodSeconds
-
-	// Deletion is the deletionTimestamp of a pod that is terminating, and
-	// DeletionGrace the grace that it was given.
-	Deletion      time.Time
-	DeletionGrace time.Duration
-
-	StaysOnNode     bool // a DaemonSet or mirror pod, which is never evicted
-	Finished        bool // Succeeded or Failed
-	Critical        bool // system-cluster-critical or system-node-critical
-	Self            bool // the pod that this process runs in
-	ToleratesCordon bool
-	// Protected is the annotation that asks not to disrupt the pod, if any.
-	Protected string
-}
-
-// Key is the pod's namespace/name.
-func (p Pod) Key() string { return p.Namespace + "/" + p.Name }
-
-// Terminating reports whether the pod has been asked to leave.
-func (p Pod) Terminating() bool { return !p.Deletion.IsZero() }
-
-// Block is a pod that cannot be evicted, and the reason.
-type Block struct {
-	Pod string `json:"pod"` // namespace/name
-	// By completes "blocked by ...": "disruption budget web", or an annotation.
-	By string `json:"by"`
-}
-
-func (b Block) String() string { return "pod " + b.Pod + " is blocked by " + b.By }
 
 // Snapshot is the cluster as the cache knows it, our own writes included.
 type Snapshot struct {

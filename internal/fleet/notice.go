@@ -10,6 +10,7 @@ const (
 	SourceAge         Source = "age"
 	SourceOperator    Source = "operator"
 	SourceCondition   Source = "node-condition"
+	SourceSurge       Source = "surge"
 	SourceCompute     Source = "compute"
 	SourceGKELabel    Source = "gke-label"
 	SourceGCEMetadata Source = "gce-metadata"

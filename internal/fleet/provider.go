@@ -43,12 +43,29 @@ type Cloud interface {
 	GroupSize(ctx context.Context, group string) (int, error)
 }
 
+// Surger is a Cloud whose groups can be given one more VM for a while. Its methods
+// fail with ErrRefused for a group that it cannot do that for.
+type Surger interface {
+	// GroupVMs returns the names of a group's VMs. It includes those that the group
+	// is creating or rebuilding, and leaves out those that it is removing.
+	GroupVMs(ctx context.Context, group string) ([]string, error)
+	// AddVM has the group create a VM with this name, and raises its size by one. It
+	// returns once the group has accepted that, or if the group has such a VM already.
+	AddVM(ctx context.Context, group, name, requestID string) error
+	// RemoveVM has the group delete the VM with this name, and lowers its size by one.
+	// It returns once the group has accepted that. confirm is as in Deletion.
+	RemoveVM(ctx context.Context, group, name string, confirm func() error) error
+}
+
 // Deletion is a request to delete a VM.
 type Deletion struct {
 	// InstanceID names the only VM that may be deleted.
 	InstanceID string
 	// RequestID makes it safe to send the same Deletion again.
 	RequestID string
+	// Shrink, which only a Surger is given, names the VM's group. The group's size is
+	// lowered by one, so the VM is not rebuilt. Poll is done only once the VM is gone.
+	Shrink string
 	// Confirm must be called right before each request that could delete the VM,
 	// with no slow call in between. If it fails, the request is not sent, and
 	// Delete returns an error that wraps Confirm's.

@@ -72,12 +72,27 @@ type Retirement struct {
 	// IgnoresCalendar means that the retirement was allowed to start outside a window.
 	IgnoresCalendar bool `json:"unbound,omitempty"`
 
-	Blocked []Block `json:"blocked,omitempty"`
+	// Limit is when a drain that takes longer than DRAIN_TIMEOUT has to end, so that
+	// the other nodes of the pool meet their deadlines. It is zero if there is none.
+	Limit time.Time `json:"limit,omitzero"`
+	// Progressed is when a pod last left, if the drain would have timed out otherwise.
+	Progressed time.Time `json:"progressed,omitzero"`
+	// NoRoomSince is when we began to wait for room, if there was none at the cordon.
+	NoRoomSince time.Time `json:"noRoomSince,omitzero"`
+	// Moved are the owners of the pods that were on the node at the cordon.
+	Moved []string `json:"moved,omitempty"`
+	// StartedFirst is stored before the first pod is detached.
+	StartedFirst bool `json:"startedFirst,omitempty"`
+
+	Blocked     []Block      `json:"blocked,omitempty"`
+	Disruptions []Disruption `json:"disruptions,omitempty"`
 
 	// RequestID is stored before a deletion is sent, and kept for as long as
 	// the outcome is unknown. Operation is the cloud's handle once we have it.
 	RequestID string `json:"requestID,omitempty"`
 	Operation string `json:"operation,omitempty"`
+	// Shrinks means that the deletion lowers the size of a group that SURGE has raised.
+	Shrinks bool `json:"shrinks,omitempty"`
 	// UnconfirmedSince is when we stopped sending a deletion whose outcome is unknown.
 	UnconfirmedSince time.Time `json:"halted,omitzero"`
 	// FailingSince is when the release first failed, and Failure is the reason.
@@ -87,13 +102,16 @@ type Retirement struct {
 
 // Restarted returns the retirement at the start of a new drain.
 func (r Retirement) Restarted(now time.Time) Retirement {
-	return Retirement{Phase: Draining, Kind: r.Kind, Source: r.Source, For: r.For, Started: now, IgnoresCalendar: r.IgnoresCalendar}
+	return Retirement{
+		Phase: Draining, Kind: r.Kind, Source: r.Source, For: r.For, Started: now, IgnoresCalendar: r.IgnoresCalendar,
+		Limit: r.Limit, NoRoomSince: r.NoRoomSince, Moved: r.Moved, StartedFirst: r.StartedFirst, Disruptions: r.Disruptions,
+	}
 }
 
 // WithoutDeletion forgets a deletion that has definitely failed. Sending it again
 // under the same RequestID would only return the same failure.
 func (r Retirement) WithoutDeletion() Retirement {
-	r.RequestID, r.Operation, r.UnconfirmedSince = "", "", time.Time{}
+	r.RequestID, r.Operation, r.Shrinks, r.UnconfirmedSince = "", "", false, time.Time{}
 	return r
 }
 

@@ -42,6 +42,13 @@ type Policy struct {
 	// RecycleOnMissedWindow is ON_MISSED_WINDOW=recycle.
 	RecycleOnMissedWindow bool
 
+	// PrepareAhead is how long before its start a node's pods are looked at; 0 for never.
+	PrepareAhead time.Duration
+	MakeRoom     bool
+	RoomTimeout  time.Duration
+	Surge        bool
+	StartFirst   bool
+
 	DrainTimeout   time.Duration
 	OnDrainTimeout OnDrainTimeout
 	ForceWithin    time.Duration

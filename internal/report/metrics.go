@@ -51,6 +51,7 @@ func knownOrOther[T ~string](known []T, value T) string {
 var usualSources = map[fleet.Kind][]fleet.Source{
 	fleet.Expiry:         {fleet.SourceAge},
 	fleet.Manual:         {fleet.SourceOperator},
+	fleet.ExtraVM:        {fleet.SourceSurge},
 	fleet.Unhealthy:      {fleet.SourceCondition},
 	fleet.ScheduledEvent: {fleet.SourceCompute, fleet.SourceGKELabel, fleet.SourceGCEMetadata, fleet.SourceIMDS, fleet.SourceSQS},
 	fleet.Rebalance:      {fleet.SourceIMDS, fleet.SourceSQS},

@@ -86,3 +86,43 @@ type Pods interface {
 	// has ended, the remaining calls start at once, so that they can fail.
 	Parallel(ctx context.Context, n int, request func(ctx context.Context, i int))
 }
+
+// Room keeps the placeholders of the nodes that will soon be drained. It calls the
+// loop's Changed with a node's name whenever one of that node's placeholders changes.
+type Room interface {
+	// Placeholders returns, from a cache, those that hold room for a node's pods.
+	Placeholders(node string) []fleet.Placeholder
+	// NodesWithPlaceholders returns, from the cache, the nodes that have any.
+	NodesWithPlaceholders() []string
+	// MakeRoom gives each of the node's pods a placeholder, unless it has one. It
+	// replaces one that has failed, or is bound to a node that is gone or cordoned.
+	// It makes no request if there is nothing to do. It fails with fleet.ErrDenied if
+	// RBAC refuses, and with fleet.ErrRefused if a quota or an admission rule does.
+	MakeRoom(ctx context.Context, n *fleet.Node, pods []fleet.Pod) error
+	// FreeRoom deletes a node's placeholders, except those for the pods in keep. It
+	// makes no request if there is nothing to do.
+	FreeRoom(ctx context.Context, node string, keep []fleet.Pod) error
+}
+
+// Workloads reads what the pods of a node belong to, and starts their copies first.
+type Workloads interface {
+	// Workloads describes pods of one node, by their UID. It reads Deployments only
+	// with startFirst. If it may not read something, it returns the rest together
+	// with fleet.ErrDenied.
+	Workloads(ctx context.Context, node string, pods []fleet.Pod, startFirst bool) (map[string]fleet.Workload, error)
+	// Detach takes a pod from its ReplicaSet, in one request. It fails with
+	// fleet.ErrGone if the pod is gone, and with fleet.ErrConflict if it has changed.
+	Detach(ctx context.Context, pod fleet.Pod) error
+	// Reattach gives the node's detached pods back to their ReplicaSets. It deletes one
+	// whose ReplicaSet no longer exists, which nothing else would ever do.
+	Reattach(ctx context.Context, node string) error
+	// NodesWithDetachedPods asks the API server which nodes have such pods.
+	NodesWithDetachedPods(ctx context.Context) ([]string, error)
+	// LastLocalBackend names a Service that sends external traffic only to local pods,
+	// and whose Ready pods on nodes in the load balancers are all among these pods.
+	// It returns "" if there is none.
+	LastLocalBackend(ctx context.Context, node string, pods []fleet.Pod) (service string, err error)
+	// Recovering names a pod of one of these owners that was created at since or later,
+	// and is not Ready yet. It ignores Jobs, and returns "" if there is no such pod.
+	Recovering(ctx context.Context, owners []string, since time.Time) (pod string, err error)
+}

@@ -1,0 +1,104 @@
+package fleet
+
+import (
+	"strings"
+	"time"
+)
+
+// Pod is a pod on a node that is being drained, or soon will be.
+type Pod struct {
+	Namespace string
+	Name      string
+	UID       string
+	Labels    map[string]string
+	Created   time.Time
+	Grace     time.Duration // its own terminationGracePeriodSeconds
+	// Startup is how long it took from its creation to Ready. It is 0 if it is not Ready.
+	Startup time.Duration
+	// Owner names its controller, in a short form that only the Kubernetes adapter
+	// reads. It is the same for the pod's replacement, and empty if there is no controller.
+	Owner string
+
+	// Deletion is the deletionTimestamp of a pod that is terminating, and
+	// DeletionGrace the grace that it was given.
+	Deletion      time.Time
+	DeletionGrace time.Duration
+
+	StaysOnNode     bool // a DaemonSet's pod, a mirror pod or a placeholder, which is never evicted
+	Finished        bool // Succeeded or Failed
+	Critical        bool // system-cluster-critical or system-node-critical
+	Self            bool // the pod that this process runs in
+	ToleratesCordon bool
+	// Pinned means that its node selector or affinity names this node, so it cannot move.
+	Pinned bool
+	// Detached means that we have taken it from its ReplicaSet, so that a copy starts first.
+	Detached bool
+	// Protected is the annotation that asks not to disrupt the pod, if any.
+	Protected string
+}
+
+// Key is the pod's namespace/name.
+func (p Pod) Key() string { return p.Namespace + "/" + p.Name }
+
+// Terminating reports whether the pod has been asked to leave.
+func (p Pod) Terminating() bool { return !p.Deletion.IsZero() }
+
+// Workload is what a pod's PDB and its Deployment mean for its eviction.
+type Workload struct {
+	// PDB is the namespace/name of the pod's PDB. It is empty if there is none, or
+	// if the API server would evict the pod whatever the PDB allows.
+	PDB string
+	// Allowed is how many evictions the PDB allows now, and AtBest how many it would
+	// if all of its pods were healthy. Both are 0 for a pod that has several PDBs.
+	Allowed, AtBest int
+
+	// Deployment is the namespace/name of the pod's Deployment, if the pod is
+	// detached, or is Ready and its Deployment can run a second copy of it.
+	Deployment string
+	// Elsewhere counts that Deployment's available pods on other nodes that are not cordoned.
+	Elsewhere int
+
+	// Unschedulable means that the scheduler has found no node for a pod of the PDB
+	// or the Deployment, and that no other pod of theirs is starting.
+	Unschedulable bool
+}
+
+// Placeholder is a pod of ours that holds room on another node for a pod that will move.
+type Placeholder struct {
+	For     string // the UID of that pod
+	Created time.Time
+	// Placed means that it is bound to a node that is Ready and not cordoned.
+	Placed bool
+	// Unschedulable means that the scheduler has found no node for it.
+	Unschedulable bool
+}
+
+// Block is a pod that cannot be evicted, and the reason.
+type Block struct {
+	Pod string `json:"pod"` // namespace/name
+	// By completes "blocked by ...": "disruption budget web", or an annotation.
+	By string `json:"by"`
+}
+
+func (b Block) String() string { return "pod " + b.Pod + " is blocked by " + b.By }
+
+// ByPDB reports whether a PDB blocks the pod, and returns its name if that is known.
+func (b Block) ByPDB() (name string, ok bool) {
+	_, name, ok = strings.Cut(b.By, "disruption budget")
+	if name, named := strings.CutPrefix(name, " "); named {
+		return name, ok
+	}
+	return "", ok
+}
+
+// Disruption is one pod that a retirement could not move safely.
+type Disruption struct {
+	// Reason is ReasonNoRoom, ReasonBudgetOverridden, ReasonPodDeleted,
+	// ReasonGraceShortened or ReasonPodsNotDrained.
+	Reason Reason `json:"reason"`
+	Block         // By is empty if nothing blocked the pod
+}
+
+// MaxDisruptions is how many disruptions of each reason are stored for one
+// retirement. Events and logs name all of them.
+const MaxDisruptions = 10
