@@ -18,6 +18,7 @@ logFormat: "" # text or json
 # repair conditions. A map, or the file's text (--set-file config=FILE).
 config:
 #   maxUnavailable: 20%
+#   startFirst: true # also grants the right to patch pods; needs Kubernetes 1.30
 #   pools:
 #     - name: batch
 #       selector: cloud.google.com/gke-nodepool=batch
@@ -52,6 +53,15 @@ serviceAccount:
 
 rbac:
   enable: true
+
+# The pods that hold room before a drain, unless config.makeRoom is false.
+placeholders:
+  priorityClass:
+    create: # true or false; empty follows priorityClass.create, unless there is a name
+    name: "" # an existing class; empty with create false for none
+  # Lets the controller create no other pods, from Kubernetes 1.30. It also refuses
+  # a placeholder to which a webhook adds a container, a volume or a variable.
+  admissionPolicy: true
 
 # The SQS queue to read AWS notices from.
 queueURL: ""

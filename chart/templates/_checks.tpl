@@ -33,6 +33,9 @@
 {{- fail (printf "%s is set, and so is %s in config, extraEnv or extraArgs. One would silently replace the other: keep one." $value $name) }}
 {{- end }}
 {{- end }}
+{{- if and (dig "priorityClass" "name" "" (.Values.placeholders | default dict)) (include "recycler.setting" (list . "PLACEHOLDER_PRIORITY_CLASS")) }}
+{{- fail "placeholders.priorityClass.name is set, and so is PLACEHOLDER_PRIORITY_CLASS in config, extraEnv or extraArgs. One would silently replace the other: keep one." }}
+{{- end }}
 
 {{- if and (gt (int .Values.replicaCount) 1) (include "recycler.noLeaderElection" .) }}
 {{- fail "With LEADER_ELECT false, every replica would retire nodes. Remove it, or set replicaCount to 1." }}

@@ -22,3 +22,28 @@ kind: {{ .kind }}
 metadata:
   {{- toYaml $metadata | nindent 2 }}
 {{- end }}
+
+{{/*
+(list $ component name): a ValidatingAdmissionPolicy and its binding. The caller
+follows it with the rest of the policy's spec.
+*/}}
+{{- define "recycler.policy" -}}
+{{- $ := first . }}
+{{- $name := include "recycler.clusterWideName" (list $ (last .)) }}
+{{- $metadata := dict "name" $name "labels" (include "recycler.labels" (list $ (index . 1)) | fromYaml) -}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+spec:
+  policyName: {{ quote $name }}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+spec:
+  failurePolicy: Fail
+{{- end }}

@@ -39,6 +39,19 @@
 {{- with .Values.config }}{{ if kindIs "string" . }}{{ . }}{{ else }}{{ toYaml . }}{{ end }}{{ end }}
 {{- end }}
 
+{{/* A scalar as text, without the blanks and quotes that the program removes. */}}
+{{- define "recycler.trimmed" -}}
+{{ regexReplaceAll `^[\s\pZ\pC"'“”‘’]+|[\s\pZ\pC"'“”‘’]+$` (include "recycler.text" .) "" }}
+{{- end }}
+
+{{/* (list map VARIABLE): the value of a key of the settings file, in any spelling. */}}
+{{- define "recycler.field" -}}
+{{- $name := last . | replace "_" "" }}
+{{- range $key, $value := first . }}
+{{- if eq (regexReplaceAll "[^A-Za-z0-9]" $key "" | upper) $name }}{{ include "recycler.trimmed" $value }}{{ end }}
+{{- end }}
+{{- end }}
+
 {{/*
 (list $ VARIABLE): a setting that the chart has to know, wherever it was given.
 As in the program, a flag overrides a variable, which overrides the file.
@@ -46,13 +59,8 @@ As in the program, a flag overrides a variable, which overrides the file.
 {{- define "recycler.setting" -}}
 {{- $ := first . }}
 {{- $name := last . }}
-{{- $found := "" }}
-{{- range $key, $value := include "recycler.config" $ | fromYaml }}
-{{- if eq (regexReplaceAll "[-_ ]" $key "" | upper) (replace "_" "" $name) }}
-{{- $found = include "recycler.text" $value }}
-{{- end }}
-{{- end }}
-{{- $found = include "recycler.text" (get ($.Values.extraEnv | default dict) $name) | default $found }}
+{{- $found := include "recycler.field" (list (include "recycler.config" $ | fromYaml) $name) }}
+{{- $found = include "recycler.trimmed" (get ($.Values.extraEnv | default dict) $name) | default $found }}
 {{- $flag := print "--" (replace "_" "-" $name | lower) }}
 {{- $short := get (dict "WHITELIST_HOURS" "-w" "BLACKLIST_HOURS" "-b") $name | default $flag }}
 {{- $next := false }}
@@ -63,7 +71,62 @@ As in the program, a flag overrides a variable, which overrides the file.
 {{- if $next }}{{ $found = "true" }}{{ end }}
 {{- if hasPrefix (print $flag "=") $arg }}{{ $found = trimPrefix (print $flag "=") $arg }}{{ end }}
 {{- end }}
-{{- trimAll "\"' " $found }}
+{{- include "recycler.trimmed" $found }}
+{{- end }}
+
+{{/* Not empty if the program reads the text as true. */}}
+{{- define "recycler.isTrue" -}}
+{{- if regexMatch "^(?i)(true|t|yes|y|on|1|enabled)$" . }}true{{ end }}
+{{- end }}
+
+{{/* (list $ VARIABLE default): not empty if a setting is true at the top level or for some pool. */}}
+{{- define "recycler.onAnywhere" -}}
+{{- $ := first . }}
+{{- $name := index . 1 }}
+{{- include "recycler.isTrue" (include "recycler.setting" (list $ $name) | default (last .)) }}
+{{- range include "recycler.field" (list (include "recycler.config" $ | fromYaml) "POOLS") | default "[]" | fromJsonArray }}
+{{- if kindIs "map" . }}{{ include "recycler.isTrue" (include "recycler.field" (list . $name)) }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "recycler.makeRoom" -}}
+{{ include "recycler.onAnywhere" (list . "MAKE_ROOM" "true") }}
+{{- end }}
+
+{{- define "recycler.startFirst" -}}
+{{ include "recycler.onAnywhere" (list . "START_FIRST" "false") }}
+{{- end }}
+
+{{/*
+The placeholder pods, as YAML: their image and priorityClass, and whether the chart
+creates that class (createClass) and their admission policy (createPolicy).
+After an upgrade with --reuse-values, the value "placeholders" may be missing.
+*/}}
+{{- define "recycler.placeholders" -}}
+{{- $values := .Values.placeholders | default dict }}
+{{- $class := $values.priorityClass | default dict }}
+{{- $on := include "recycler.makeRoom" . | empty | not }}
+{{- $name := include "recycler.setting" (list . "PLACEHOLDER_PRIORITY_CLASS") | default $class.name }}
+{{- $create := and $on (ternary $class.create (and .Values.priorityClass.create (not $name)) (kindIs "bool" $class.create)) }}
+{{- if and $create (not $name) }}
+{{- $name = include "recycler.clusterWideName" (list . (print (include "recycler.fullname" .) "-placeholder")) }}
+{{- end }}
+{{- toYaml (dict
+  "image" (include "recycler.setting" (list . "PLACEHOLDER_IMAGE") | default (include "recycler.image" .))
+  "priorityClass" $name
+  "createClass" $create
+  "createPolicy" (and $on .Values.rbac.enable (dig "admissionPolicy" true $values) (include "recycler.servesPolicies" .))) }}
+{{- end }}
+
+{{/*
+Not empty if the cluster serves ValidatingAdmissionPolicy. Without a cluster,
+as in "helm template", Helm knows no kinds, so the Kubernetes version decides.
+*/}}
+{{- define "recycler.servesPolicies" -}}
+{{- $served := .Capabilities.APIVersions }}
+{{- if $served.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}true
+{{- else if and (not ($served.Has "apps/v1/Deployment")) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}true
+{{- end }}
 {{- end }}
 
 {{- define "recycler.port" -}}
@@ -76,7 +139,7 @@ As in the program, a flag overrides a variable, which overrides the file.
 
 {{/* Not empty in a dry run. */}}
 {{- define "recycler.dryRun" -}}
-{{- if or .Values.dryRun (include "recycler.setting" (list . "DRY_RUN") | regexMatch "^(?i)(true|t|yes|y|on|1|enabled)$") }}true{{ end }}
+{{- if or .Values.dryRun (include "recycler.isTrue" (include "recycler.setting" (list . "DRY_RUN"))) }}true{{ end }}
 {{- end }}
 
 {{/* Not empty if leader election is off. */}}

@@ -1,16 +1,10 @@
 {{- if .Values.agent.enabled }}
 {{- $account := include "recycler.suffixedName" (list . "agent") }}
-{{- $name := include "recycler.clusterWideName" (list . $account) }}
-# An agent's token is on every node, and RBAC can only let it patch all Nodes
-# or none. This keeps one node from cordoning, labelling or draining another.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ quote $name }}
-  labels:
-    {{- include "recycler.labels" (list . "agent") | nindent 4 }}
-spec:
-  failurePolicy: Fail
+{{- /*
+An agent's token is on every node, and RBAC can only let it patch all Nodes
+or none. This keeps one node from cordoning, labelling or draining another.
+*/}}
+{{ include "recycler.policy" (list . "agent" $account) }}
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
@@ -39,14 +33,4 @@ spec:
           key == "node-recycler/notices-agent" || variables.before[?key] == variables.after[?key]))
       reason: Forbidden
       message: an agent may change only the annotation node-recycler/notices-agent
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ quote $name }}
-  labels:
-    {{- include "recycler.labels" (list . "agent") | nindent 4 }}
-spec:
-  policyName: {{ quote $name }}
-  validationActions: [Deny]
 {{- end }}

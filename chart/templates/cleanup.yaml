@@ -27,13 +27,21 @@ metadata:
 {{ include "recycler.grant" (set $grant "kind" "ClusterRole") }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
 {{ include "recycler.grant" (set $grant "kind" "Role") }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [node-recycler], verbs: [get, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [node-recycler], verbs: [get, delete]}
   - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ quote $deployment }}], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [{{ quote $deployment }}], verbs: [get, patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+{{- if include "recycler.startFirst" . }}
+{{- /* Only the first Job gets this role. When the second runs, the admission policy that limits it is gone. */}}
+{{ include "recycler.grant" (merge (dict "kind" "ClusterRole" "name" (print $name "-pods") "annotations" (merge (dict "helm.sh/hook" "pre-delete") $hook)) (omit $grant "annotations")) }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, patch, delete]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+{{- end }}
 {{- range $event, $job := $jobs }}
 ---
 apiVersion: batch/v1

@@ -2,6 +2,7 @@
 {{- $selector := include "recycler.selector" (list . "controller") | fromYaml }}
 {{- $config := include "recycler.config" . }}
 {{- $key := include "recycler.keySecret" . | fromYaml }}
+{{- $placeholders := include "recycler.placeholders" . | fromYaml }}
 
 {{- $env := dict
   "WHITELIST_HOURS" .Values.whitelistHours
@@ -10,6 +11,8 @@
   "DRY_RUN" (.Values.dryRun | default "")
   "DRAIN_TIMEOUT" .Values.drainTimeout
   "INTERVAL" .Values.interval
+  "PLACEHOLDER_IMAGE" $placeholders.image
+  "PLACEHOLDER_PRIORITY_CLASS" $placeholders.priorityClass
   "QUEUE_URL" .Values.queueURL
   "WEBHOOK_TEMPLATE" .Values.webhook.template }}
 {{- $env = merge $env (include "recycler.logFormat" . | fromYaml) }}

@@ -8,7 +8,15 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+  - {apiGroups: [""], resources: [services], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if include "recycler.startFirst" . }}
+  # START_FIRST. An admission policy limits what a patch may change.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  {{- end }}
 {{ include "recycler.grant" (set $grant "kind" "Role") }}
 rules:
   # RBAC cannot limit create to a name.
@@ -16,4 +24,8 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [node-recycler], verbs: [get, list, watch, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [node-recycler], verbs: [get, update]}
+  {{- if include "recycler.makeRoom" . }}
+  # MAKE_ROOM. An admission policy limits this to placeholders.
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  {{- end }}
 {{- end }}

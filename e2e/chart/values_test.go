@@ -89,6 +89,7 @@ nodeSelector: {on-demand: true}
 	assert.Equal(t, "arguments", p.Args, []string{"run", "--min-age", "10000000", "--filters=a: b"})
 	assert.Equal(t, "variables", p.Env, map[string]string{
 		"POD_NAME": "pod-0", "POD_NAMESPACE": "ops", "GOMEMLIMIT": p.Env["GOMEMLIMIT"],
+		"PLACEHOLDER_IMAGE": "node-recycler:12345678", "PLACEHOLDER_PRIORITY_CLASS": "node-recycler-placeholder.ops",
 		"WHITELIST_HOURS":  "22:00 - 02:00",
 		"BLACKLIST_HOURS":  "2026-12-24\ncron(0 2 1 * *) for 4h\n",
 		"DRAIN_TIMEOUT":    "1000000",

@@ -1,0 +1,55 @@
+{{- if and .Values.rbac.enable (include "recycler.startFirst" .) }}
+{{- $user := print "system:serviceaccount:" .Release.Namespace ":" }}
+{{- /*
+RBAC can only let us patch all of a pod or none of it, and a patch can replace
+a pod's image. This allows only detaching a pod from its ReplicaSet, and undoing that.
+*/}}
+{{ include "recycler.policy" (list . "controller" (print (include "recycler.fullname" .) "-start-first")) }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+  matchConditions:
+    - name: is-the-controller-or-the-cleanup-job
+      expression: >-
+        request.userInfo.username in [
+          "{{ $user }}{{ include "recycler.serviceAccount" . }}",
+          "{{ $user }}{{ include "recycler.suffixedName" (list . "cleanup") }}"]
+  variables:
+    - name: oldLabels
+      expression: oldObject.metadata.?labels.orValue({})
+    - name: labels
+      expression: object.metadata.?labels.orValue({})
+    - name: oldAnnotations
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: annotations
+      expression: object.metadata.?annotations.orValue({})
+    # Each of these four is a list of one hash, or is empty.
+    - name: oldHash
+      expression: variables.oldLabels.filter(key, key == "pod-template-hash").map(key, variables.oldLabels[key])
+    - name: hash
+      expression: variables.labels.filter(key, key == "pod-template-hash").map(key, variables.labels[key])
+    - name: oldSaved
+      expression: variables.oldAnnotations.filter(key, key == "node-recycler/pod-template-hash").map(key, variables.oldAnnotations[key].split("/")[0])
+    - name: saved
+      expression: variables.annotations.filter(key, key == "node-recycler/pod-template-hash").map(key, variables.annotations[key].split("/")[0])
+  validations:
+    - expression: >-
+        object.?spec == oldObject.?spec &&
+        object.?status == oldObject.?status &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?generateName == oldObject.metadata.?generateName &&
+        [variables.oldLabels, variables.labels].all(labels, labels.all(key,
+          key in ["pod-template-hash", "node-recycler/detached"] || variables.oldLabels[?key] == variables.labels[?key])) &&
+        [variables.oldAnnotations, variables.annotations].all(annotations, annotations.all(key,
+          key == "node-recycler/pod-template-hash" || variables.oldAnnotations[?key] == variables.annotations[?key]))
+      reason: Forbidden
+      message: node-recycler may change only the labels pod-template-hash and node-recycler/detached, and the annotation node-recycler/pod-template-hash
+    # A pod without the label has its hash in the annotation. No patch may change or lose a pod's hash, or invent a saved one.
+    - expression: >-
+        (size(variables.hash) > 0 ? variables.hash : variables.saved) ==
+          (size(variables.oldHash) > 0 ? variables.oldHash : variables.oldSaved) &&
+        (size(variables.hash) == 0 || size(variables.saved) == 0 || variables.saved == variables.oldSaved)
+      reason: Forbidden
+      message: node-recycler may change only where a pod's hash is kept, in the label pod-template-hash or in the annotation node-recycler/pod-template-hash
+{{- end }}

@@ -1,0 +1,158 @@
+package chart
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/client-go/kubernetes"
+
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/helm"
+)
+
+const placeholder = `{
+	"metadata": {"name": "placeholder", "labels": {"node-recycler/placeholder": "true"}},
+	"spec": {
+		"automountServiceAccountToken": false,
+		"containers": [{"name": "c", "image": "node-recycler:0.1.0", "args": ["placeholder"], "securityContext": {"allowPrivilegeEscalation": false}}]
+	}
+}`
+
+// podWith returns the placeholder, with a strategic merge patch applied.
+func podWith(t *testing.T, patch string) *corev1.Pod {
+	t.Helper()
+	pod := &corev1.Pod{}
+	assert.NoError(t, json.Unmarshal(testenv.Must(strategicpatch.StrategicMergePatch([]byte(placeholder), []byte(patch), pod))(t), pod))
+	return pod
+}
+
+func deniedByPolicy(err error) bool {
+	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "denied request: node-recycler may ")
+}
+
+// addNamespace adds one that has no Pod Security level, as kube-system has none.
+func addNamespace(t *testing.T, admin kubernetes.Interface, name string, accounts ...string) {
+	t.Helper()
+	testenv.Must(admin.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{}))(t)
+	for _, account := range append(accounts, "default") {
+		_, err := admin.CoreV1().ServiceAccounts(name).Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: account}}, metav1.CreateOptions{})
+		if !apierrors.IsAlreadyExists(err) {
+			assert.NoError(t, err)
+		}
+	}
+}
+
+func testPlaceholderPolicy(t *testing.T, kubeconfig string) {
+	addNamespace(t, helm.ClientFor(t, kubeconfig), "open", "other")
+	r := helm.Install(t, kubeconfig, "open", "")
+	controller := helm.ClientFor(t, r.Controller(t, "pod-0").Env["KUBECONFIG"])
+	create := func(client kubernetes.Interface, patch string) error {
+		_, err := client.CoreV1().Pods(r.Namespace).Create(t.Context(), podWith(t, patch), metav1.CreateOptions{DryRun: dryRun})
+		return err
+	}
+	const unlabelled = `{"metadata":{"labels":null}}`
+	testenv.Eventually(t, "the admission policy to be in force", func() bool { return deniedByPolicy(create(controller, unlabelled)) })
+	assert.NoError(t, create(r.Admin, unlabelled))
+
+	container := func(fields string) string { return `{"spec":{"containers":[{"name":"c",` + fields + `}]}}` }
+	for _, patch := range []string{
+		`{}`,
+		`{"spec":{"serviceAccountName":"node-recycler","priorityClassName":"node-recycler-placeholder.open","preemptionPolicy":"Never"}}`,
+		// Admission plugins and webhooks often make these changes.
+		`{"metadata":{"labels":{"team":"a"},"annotations":{"team":"a"}},"spec":{"imagePullSecrets":[{"name":"a"}],"tolerations":[{"operator":"Exists"}]}}`,
+		container(`"image":"node-recycler:0.1.0@sha256:` + strings.Repeat("0", 64) + `","resources":{"limits":{"cpu":"1"}}`),
+	} {
+		assert.NoError(t, create(controller, patch))
+	}
+	for _, patch := range []string{
+		`{"spec":{"volumes":[{"name":"v","secret":{"secretName":"s"}}]}}`,
+		`{"spec":{"serviceAccountName":"other"}}`,
+		`{"spec":{"hostNetwork":true}}`,
+		`{"spec":{"hostPID":true}}`,
+		`{"spec":{"hostIPC":true}}`,
+		`{"spec":{"securityContext":{"sysctls":[{"name":"kernel.msgmax","value":"1"}]}}}`,
+		`{"spec":{"initContainers":[{"name":"d","image":"other"}]}}`,
+		`{"spec":{"containers":[{"name":"d","image":"other"}]}}`,
+		container(`"image":"node-recycler:0.1.0-other"`),
+		container(`"args":["run"]`),
+		container(`"command":["/node-recycler","run"]`),
+		container(`"lifecycle":{"postStart":{"exec":{"command":["a"]}}}`),
+		container(`"startupProbe":{"exec":{"command":["a"]}}`),
+		container(`"livenessProbe":{"exec":{"command":["a"]}}`),
+		container(`"readinessProbe":{"exec":{"command":["a"]}}`),
+		container(`"env":[{"name":"A","valueFrom":{"secretKeyRef":{"name":"s","key":"k"}}}]`),
+		container(`"envFrom":[{"secretRef":{"name":"s"}}]`),
+		container(`"securityContext":null`),
+		container(`"securityContext":{"privileged":true,"allowPrivilegeEscalation":null}`),
+		container(`"securityContext":{"capabilities":{"add":["NET_ADMIN"]}}`),
+	} {
+		// An API server may refuse a privileged pod before any policy sees it.
+		if err := create(controller, patch); !deniedByPolicy(err) && !(apierrors.IsInvalid(err) && strings.Contains(patch, "privileged")) {
+			t.Errorf("%s: got %v, want a denial", patch, err)
+		}
+	}
+}
+
+func testStartFirstPolicy(t *testing.T, kubeconfig string) {
+	r := helm.Install(t, kubeconfig, "first", "{config: {startFirst: true}, agent: {enabled: true}}")
+	addNamespace(t, r.Admin, "shop")
+	for name, labels := range map[string]string{"web": `{"app":"web","pod-template-hash":"abc"}`, "bare": "null"} {
+		pod := podWith(t, `{"metadata":{"name":"`+name+`","labels":`+labels+`}}`)
+		testenv.Must(r.Admin.CoreV1().Pods("shop").Create(t.Context(), pod, metav1.CreateOptions{}))(t)
+	}
+	// change builds a patch from the JSON values of the label and of the annotation.
+	change := func(hash, saved string) string {
+		return `{"metadata":{"labels":{"pod-template-hash":` + hash + `},"annotations":{"node-recycler/pod-template-hash":` + saved + `}}}`
+	}
+	patch := func(client kubernetes.Interface, name, patch string, dryRun ...string) error {
+		_, err := client.CoreV1().Pods("shop").Patch(t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{DryRun: dryRun})
+		return err
+	}
+	const relabel = `{"metadata":{"labels":{"app":"other"}}}`
+	try := func(client kubernetes.Interface) {
+		wantDenied := func(name string, patches ...string) {
+			t.Helper()
+			for _, p := range patches {
+				if err := patch(client, name, p, dryRun...); !deniedByPolicy(err) {
+					t.Errorf("%s, %s: got %v, want a denial", name, p, err)
+				}
+			}
+		}
+		testenv.Eventually(t, "the admission policy to be in force", func() bool { return deniedByPolicy(patch(client, "web", relabel, dryRun...)) })
+		wantDenied("bare", relabel, change(`"abc"`, "null"), change("null", `"abc"`), change(`"abc"`, `"abc"`), change(`""`, "null"))
+		wantDenied("web",
+			`{"spec":{"activeDeadlineSeconds":1}}`,
+			`{"metadata":{"labels":{"app":null}}}`,
+			`{"metadata":{"annotations":{"a":""}}}`,
+			`{"metadata":{"finalizers":["example.com/hold"]}}`,
+			`{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Node","name":"gone","uid":"1"}]}}`,
+			change("null", "null"), change("null", `"abcd"`), change(`"other"`, "null"), change(`"other"`, `"abc"`), change(`"abc"`, `"other"`))
+		for _, saved := range []string{`"abc"`, `"abc/web-abc/1"`} {
+			assert.NoError(t, patch(client, "web", `{"metadata":{"labels":{"pod-template-hash":null,"node-recycler/detached":"first"},
+				"annotations":{"node-recycler/pod-template-hash":`+saved+`}}}`))
+			wantDenied("web", change("null", "null"), change("null", `"other"`), change(`"other"`, "null"), change(`"other"`, `"other"`))
+			assert.NoError(t, patch(client, "web", `{"metadata":{"labels":{"pod-template-hash":"abc","node-recycler/detached":null},
+				"annotations":{"node-recycler/pod-template-hash":null}}}`))
+		}
+	}
+	try(helm.ClientFor(t, r.Controller(t, "pod-0").Env["KUBECONFIG"]))
+	assert.NoError(t, patch(r.Admin, "web", relabel, dryRun...))
+
+	jobs := 0
+	r.Uninstall(t, func(p helm.Container) {
+		client := helm.ClientFor(t, p.Env["KUBECONFIG"])
+		if jobs++; jobs == 1 {
+			try(client)
+		} else if err := patch(client, "web", relabel, dryRun...); !apierrors.IsForbidden(err) {
+			t.Errorf("the Job that runs after the policy is gone: got %v, want a denial", err)
+		}
+	})
+	assert.Equal(t, "Jobs", jobs, 2)
+}

@@ -1,0 +1,98 @@
+package chart
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+
+	"node-recycler/internal/config"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/helm"
+)
+
+// placeholderObjects returns the kinds of the objects that exist for placeholders.
+func placeholderObjects(m helm.Manifest) []string {
+	var kinds []string
+	for _, object := range m {
+		if strings.Contains(object.GetName(), "-placeholder.") {
+			kinds = append(kinds, object.GetKind())
+		}
+	}
+	return slices.Sorted(slices.Values(kinds))
+}
+
+func TestThePlaceholdersImageAndPriorityClass(t *testing.T) {
+	t.Parallel()
+	const image, ours = "node-recycler:0.1.0", "node-recycler-placeholder.ops"
+	for values, want := range map[string]struct {
+		config.Placeholders
+		Created bool
+	}{
+		``: {config.Placeholders{Image: image, PriorityClass: ours}, true},
+		`placeholders: {priorityClass: {name: mine}}`:                                     {config.Placeholders{Image: image, PriorityClass: "mine"}, false},
+		`placeholders: {priorityClass: {name: mine, create: true}}`:                       {config.Placeholders{Image: image, PriorityClass: "mine"}, true},
+		`placeholders: {priorityClass: {create: false}}`:                                  {config.Placeholders{Image: image}, false},
+		`priorityClass: {create: false}`:                                                  {config.Placeholders{Image: image}, false},
+		`{priorityClass: {create: false}, placeholders: {priorityClass: {create: true}}}`: {config.Placeholders{Image: image, PriorityClass: ours}, true},
+		`config: {placeholderImage: pause, placeholderPriorityClass: mine}`:               {config.Placeholders{Image: "pause", PriorityClass: "mine"}, false},
+		`config: {makeRoom: false}`:                                                       {config.Placeholders{Image: image}, false},
+	} {
+		m := helm.Render(t, values)
+		assert.Equal(t, values, settings(t, controller(t, m)).Placeholders, want.Placeholders)
+		created := slices.ContainsFunc(helm.All[schedulingv1.PriorityClass](t, m, "PriorityClass"), func(c *schedulingv1.PriorityClass) bool {
+			return c.Value == -10 && c.Name == want.PriorityClass && *c.PreemptionPolicy == corev1.PreemptNever
+		})
+		assert.Equal(t, values+": the class is created", created, want.Created)
+	}
+	_, err := helm.Template(t, `{placeholders: {priorityClass: {name: a}}, config: {placeholderPriorityClass: b}}`)
+	assert.Equal(t, "two names are refused", err != nil && strings.Contains(err.Error(), "keep one"), true)
+}
+
+func TestThePlaceholderPolicyIsLeftOutWhereItCannotOrNeedNotBeInstalled(t *testing.T) {
+	t.Parallel()
+	for name, m := range map[string]helm.Manifest{
+		"Kubernetes 1.29":          helm.Render(t, "", "--kube-version", "1.29.8-gke.1"),
+		"a cluster that lacks it":  helm.Render(t, "", "--api-versions", "apps/v1/Deployment"),
+		"roles that are not ours":  helm.Render(t, "rbac: {enable: false}"),
+		"turned off by the values": helm.Render(t, "placeholders: {admissionPolicy: false}"),
+	} {
+		assert.Equal(t, name, placeholderObjects(m), []string{"PriorityClass"})
+	}
+	assert.Equal(t, "objects on Kubernetes 1.30", len(placeholderObjects(helm.Render(t, "", "--kube-version", "1.30.0-gke.1"))), 3)
+	assert.Equal(t, "objects without MAKE_ROOM", len(placeholderObjects(helm.Render(t, "config: {makeRoom: false}"))), 0)
+}
+
+func TestTheRightsToCreateAndPatchPodsFollowTheSettings(t *testing.T) {
+	t.Parallel()
+	type rights struct{ Create, Patch bool }
+	file := func(text string) string { return "config: |\n  " + strings.ReplaceAll(text, "\n", "\n  ") }
+	for values, want := range map[string]rights{
+		``: {Create: true},
+		`config: {makeRoom: false, startFirst: true}`:                                                                            {Patch: true},
+		`config: {makeRoom: 0, startFirst: 1}`:                                                                                   {Patch: true},
+		`config: {makeRoom: ~, startFirst: ~, pools: ~}`:                                                                         {Create: true},
+		`config: {pools: [{name: a, selector: b, makeRoom: false, startFirst: "no"}]}`:                                           {Create: true},
+		`config: {makeRoom: "off", pools: [{name: a, selector: b}, {name: c, selector: d, makeRoom: "Y", startFirst: Enabled}]}`: {true, true},
+		`extraEnv: {MAKE_ROOM: Disabled, START_FIRST: " 'T' "}`:                                                                  {Patch: true},
+		`{config: {startFirst: true}, extraEnv: {START_FIRST: "false"}}`:                                                         {Create: true},
+		`{config: {startFirst: true}, extraEnv: {START_FIRST: " "}}`:                                                             {true, true},
+		`extraArgs: [--make-room=false, --start-first]`:                                                                          {Patch: true},
+		file("MAKE_ROOM: no\n--start-first: “yes”"):                                                                              {Patch: true},
+		file("POOLS:\n- {name: a, selector: b, Start First: ON}"):                                                                {true, true},
+	} {
+		t.Run(values, func(t *testing.T) {
+			t.Parallel()
+			text := testenv.Must(helm.Template(t, values))(t)
+			m := helm.Parse(t, text)
+			settings(t, controller(t, m))
+			has := granted(t, m, "node-recycler")
+			assert.Equal(t, "rights", rights{slices.Contains(has, "create pods (local)"), slices.Contains(has, "patch pods")}, want)
+			assert.Equal(t, "policies", rights{strings.Contains(text, "may create only"), strings.Contains(text, "may change only")}, want)
+			assert.Equal(t, "the cleanup Job may patch", slices.Contains(granted(t, m, "node-recycler-cleanup"), "patch pods"), want.Patch)
+		})
+	}
+}
