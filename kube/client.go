@@ -1,5 +1,5 @@
 // Package kube is the controller's adapter to the Kubernetes API. It owns the
-// cache of Nodes, the writes to them, evictions, Events, the lease and the
+// cache of Nodes, the writes to them, evictions, placeholders, Events, the lease and the
 // controller's ConfigMap. It converts API objects and errors to the types of
 // package fleet, and knows nothing of windows, plans or clouds.
 package kube
@@ -12,6 +12,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
@@ -38,6 +39,8 @@ type Options struct {
 	PodName      string
 	PodNamespace string
 
+	Placeholders PlaceholderOptions
+
 	Reader  Reader
 	Observe func(fleet.Call)
 	Log     logrus.FieldLogger
@@ -46,6 +49,7 @@ type Options struct {
 // Client talks to one API server. It is safe for concurrent use.
 type Client struct {
 	core         coreclient.CoreV1Interface
+	apps         appsclient.AppsV1Interface
 	policy       policyclient.PolicyV1Interface
 	storage      storageclient.StorageV1Interface
 	coordination coordinationclient.CoordinationV1Interface
@@ -54,6 +58,7 @@ type Client struct {
 	namespace    string
 	podName      string
 	podNamespace string
+	placeholder  PlaceholderOptions
 	reader       Reader
 	observe      func(fleet.Call)
 	log          logrus.FieldLogger
@@ -66,6 +71,7 @@ func Connect(o Options) (*Client, error) {
 	c := &Client{
 		podName:      o.PodName,
 		podNamespace: o.PodNamespace,
+		placeholder:  o.Placeholders,
 		reader:       o.Reader,
 		observe:      o.Observe,
 		log:          o.Log,
@@ -109,11 +115,12 @@ func (c *Client) buildClients(config *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	var errs [4]error
+	var errs [5]error
 	c.core, errs[0] = coreclient.NewForConfigAndClient(config, shared)
 	c.policy, errs[1] = policyclient.NewForConfigAndClient(config, shared)
 	c.storage, errs[2] = storageclient.NewForConfigAndClient(config, shared)
 	c.coordination, errs[3] = coordinationclient.NewForConfigAndClient(config, shared)
+	c.apps, errs[4] = appsclient.NewForConfigAndClient(config, shared)
 	return cmp.Or(errs[:]...)
 }
 

@@ -26,6 +26,7 @@ type Cluster struct {
 	configMap   *watcher[corev1.ConfigMap]
 	ledgerQueue ledgerQueue
 	attachments *attachments
+	room        *room
 	podWatches  sync.Map // of *podWatch, by node
 	podsChanged func(node string)
 
@@ -33,12 +34,13 @@ type Cluster struct {
 	known   knownLedger
 }
 
-// Watch keeps a cache of the Nodes and the ledger until ctx ends.
+// Watch keeps a cache of the Nodes, the ledger and the placeholders until ctx ends.
 //
 // changed gets the name of a node that has been added, deleted or changed in a
-// field that we keep, also by our own write. It gets "" when the ConfigMap or
-// Snapshot.Stale has changed. podsChanged gets the name of a node under
-// WatchPods. Both are called once the cache shows the change, from many
+// field that we keep, also by our own write, or one of whose placeholders has
+// changed. It gets "" when the ConfigMap or Snapshot.Stale has changed.
+// podsChanged gets the name of a node under WatchPods.
+// Both are called once the cache shows the change, from many
 // goroutines, also before Watch returns. They must not block.
 func (c *Client) Watch(ctx context.Context, changed, podsChanged func(node string)) *Cluster {
 	nodes := cache.NewListWatchFromClient(c.core.RESTClient(), "nodes", metav1.NamespaceAll, fields.Everything())
@@ -51,10 +53,18 @@ func (c *Client) Watch(ctx context.Context, changed, podsChanged func(node strin
 		nodes:       newWatcher(c, "nodes", nodes, trim, (*fleet.Node).Same),
 		configMap:   newWatcher(c, "configmap "+c.ledgerKey(), configMap, whole, sameData),
 		attachments: c.newAttachments(),
+		room:        c.newRoom(changed),
 		podsChanged: podsChanged,
 	}
 	otherChanged := func() { changed("") }
-	k.nodes.changed, k.nodes.staleChanged = changed, otherChanged
+	k.nodes.staleChanged = otherChanged
+	k.nodes.changed = func(node string) {
+		changed(node)
+		// Whether a placeholder is placed depends on the node that it is bound to.
+		for _, p := range k.room.find(onNodeIndex, node) {
+			changed(p.forNode)
+		}
+	}
 	k.configMap.staleChanged = otherChanged
 	k.configMap.changed = func(string) {
 		k.knownLedger()
@@ -65,6 +75,7 @@ func (c *Client) Watch(ctx context.Context, changed, podsChanged func(node strin
 	urgent := fleet.WithPriority(ctx, fleet.Urgent)
 	go k.nodes.run(urgent, "")
 	go k.configMap.run(urgent, "")
+	go k.room.run(fleet.WithPriority(ctx, fleet.Background), "")
 	return k
 }
 
@@ -87,6 +98,7 @@ func (k *Cluster) CatchUp(ctx context.Context) error {
 	if _, err := k.nodes.list(ctx, ""); err != nil {
 		return err
 	}
+	_, _ = k.room.list(ctx, "") // A leader can begin without the placeholders, whose watch keeps trying.
 	_, err := k.configMap.list(ctx, "")
 	return err
 }

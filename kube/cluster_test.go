@@ -49,7 +49,7 @@ func TestAHeartbeatIsNotReportedAsAChange(t *testing.T) {
 	ok(t, f.Admin.CoreV1().Nodes().Delete(t.Context(), "c", metav1.DeleteOptions{}))
 	equal(t, "changes", f.changes(), []string{"b", "c"})
 	equal(t, "the version after a heartbeat", k.Snapshot().Nodes[0].Version, heartbeat.ResourceVersion)
-	equal(t, "requests", len(f.Requests(t)), 4) // a list and a watch each
+	equal(t, "requests", len(f.Requests(t)), 6) // a list and a watch each
 }
 
 func TestTheFirstReadIsPaged(t *testing.T) {

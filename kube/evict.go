@@ -107,7 +107,7 @@ func blockedBy(failure *apierrors.StatusError) string {
 		return "disruption budget " + d.Name // Its status is negative, or it has too many evictions pending.
 	case strings.Contains(status.Message, "more than one PodDisruptionBudget"):
 		return severalPDBs
-	case strings.HasPrefix(status.Message, "admission webhook ") && strings.Contains(status.Message, " denied the request"):
+	case deniedByWebhook(status.Message):
 		// Some operators protect their pods with a webhook, and then move them themselves.
 		return "admission webhook " + strings.Trim(wordAfter(status.Message, "admission webhook "), `"`)
 	}

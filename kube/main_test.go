@@ -24,9 +24,14 @@ import (
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 	"node-recycler/killer"
+	"node-recycler/killer/retire"
 )
 
-var _ killer.Cluster = (*Cluster)(nil)
+var (
+	_ killer.Cluster   = (*Cluster)(nil)
+	_ retire.Room      = (*Cluster)(nil)
+	_ retire.Workloads = (*Cluster)(nil)
+)
 
 func TestMain(m *testing.M) { os.Exit(testenv.Main(m)) }
 
@@ -51,8 +56,10 @@ func newFixture(t *testing.T, nodes ...string) *fixture {
 	f := &fixture{t: t, Cluster: testenv.Shared(t, testenv.Options{Audit: true})}
 	var log *logrus.Logger
 	log, f.logs = logtest.NewNullLogger()
-	f.proxy = f.Proxy(t, f.account("controller", Rules()))
-	f.client = must(Connect(Options{Kubeconfig: f.proxy.Kubeconfig, Observe: f.calls.add, Log: log, PodName: "me", PodNamespace: home}))(t)
+	f.proxy = f.Proxy(t, f.account("controller", Rules(MakeRoom, StartFirst)))
+	f.client = must(Connect(Options{Kubeconfig: f.proxy.Kubeconfig, Observe: f.calls.add, Log: log, PodName: "me", PodNamespace: home,
+		Placeholders: PlaceholderOptions{Image: "registry.example/pause"},
+	}))(t)
 	for _, name := range nodes {
 		f.AddNodes(t, testenv.Node(name))
 	}
@@ -106,7 +113,7 @@ func (f *fixture) connect(kubeconfig string) *Client {
 
 func (f *fixture) watch() *Cluster {
 	k := f.client.Watch(f.t.Context(), f.changed.add, f.podsChanged.add)
-	f.eventually("the cache to fill", func() bool { return !k.Snapshot().Stale })
+	f.eventually("the cache to fill", func() bool { return !k.Snapshot().Stale && closed(k.room.synced) })
 	ok(f.t, k.WaitSynced(f.t.Context()))
 	f.changed.take()
 	return k
@@ -143,9 +150,10 @@ func (f *fixture) writes() (writes []string) {
 	return writes
 }
 
+// count leaves out requests for pods in our namespace, because the placeholders are always watched.
 func (f *fixture) count(verb, resource string) (n int) {
 	for _, r := range f.Requests(f.t) {
-		if r.Verb == verb && r.Resource == resource {
+		if r.Verb == verb && r.Resource == resource && (resource != "pods" || r.Namespace != home) {
 			n++
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// patch is a JSON merge patch of a Node or a ConfigMap.
+// patch is a JSON merge patch of a Node, a pod or a ConfigMap.
 type patch struct {
 	Metadata patchMetadata     `json:"metadata"`
 	Spec     *patchSpec        `json:"spec,omitempty"`
@@ -18,7 +18,8 @@ type patch struct {
 }
 
 type patchMetadata struct {
-	// Version, if given, makes the patch conditional.
+	// UID and Version, if given, make the patch conditional.
+	UID         string `json:"uid,omitempty"`
 	Version     string `json:"resourceVersion,omitempty"`
 	Labels      edits  `json:"labels,omitempty"`
 	Annotations edits  `json:"annotations,omitempty"`

@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +23,9 @@ type PDB struct {
 	selector labels.Selector
 	// allowsUnready means that a pod that is not ready can always be evicted.
 	allowsUnready bool
+
+	minAvailable, maxUnavailable *intstr.IntOrString
+	status                       *policyv1.PodDisruptionBudgetStatus // nil if it is not current
 }
 
 // PDBs holds the cluster's PDBs by namespace.
@@ -31,8 +33,12 @@ type PDBs map[string][]PDB
 
 // ListPDBs reads every PDB from the API server.
 func (c *Client) ListPDBs(ctx context.Context) (PDBs, error) {
+	return c.listPDBs(ctx, metav1.NamespaceAll)
+}
+
+func (c *Client) listPDBs(ctx context.Context, namespace string) (PDBs, error) {
 	pdbs := PDBs{}
-	err := EachPage(ctx, c, "list poddisruptionbudgets", metav1.ListOptions{Limit: largePageSize}, c.policy.PodDisruptionBudgets(metav1.NamespaceAll).List,
+	err := EachPage(ctx, c, "list poddisruptionbudgets", metav1.ListOptions{Limit: largePageSize}, c.policy.PodDisruptionBudgets(namespace).List,
 		func(page *policyv1.PodDisruptionBudgetList) {
 			for i := range page.Items {
 				pdbs.add(&page.Items[i])
@@ -47,11 +53,16 @@ func (p PDBs) add(pdb *policyv1.PodDisruptionBudget) {
 		return // The API server treats an invalid selector as one that matches no pod.
 	}
 	policy, status := pdb.Spec.UnhealthyPodEvictionPolicy, pdb.Status
-	p[pdb.Namespace] = append(p[pdb.Namespace], PDB{
+	kept := PDB{
 		Name: pdb.Name, NeverAllows: neverAllows(pdb), selector: selector,
+		minAvailable: pdb.Spec.MinAvailable, maxUnavailable: pdb.Spec.MaxUnavailable,
 		allowsUnready: policy != nil && *policy == policyv1.AlwaysAllow ||
 			status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy,
-	})
+	}
+	if status.ObservedGeneration == pdb.Generation {
+		kept.status = &status
+	}
+	p[pdb.Namespace] = append(p[pdb.Namespace], kept)
 }
 
 // neverAllows gives a reason only if it is certain. A PDB that allows no
@@ -76,25 +87,47 @@ func neverAllows(pdb *policyv1.PodDisruptionBudget) string {
 // either one PDB that allows nothing, or several of any kind, because the API
 // server refuses to evict a pod that has more than one.
 func (p PDBs) Blocking(pod *corev1.Pod) []PDB {
-	if StaysOnNode(pod) || Finished(pod) || pod.Status.Phase == corev1.PodPending || pod.DeletionTimestamp != nil {
-		return nil
-	}
-	var matching []PDB
-	for _, pdb := range p[pod.Namespace] {
-		if pdb.selector.Matches(labels.Set(pod.Labels)) {
-			matching = append(matching, pdb)
-		}
-	}
-	if len(matching) == 1 && (matching[0].NeverAllows == "" || matching[0].allowsUnready && !ready(pod)) {
+	matching := p.selecting(pod.Namespace, pod.Labels)
+	if !guarded(pod, matching) || len(matching) == 1 && matching[0].NeverAllows == "" {
 		return nil
 	}
 	return matching
 }
 
-func ready(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+func (p PDBs) selecting(namespace string, podLabels map[string]string) (matching []PDB) {
+	for _, pdb := range p[namespace] {
+		if pdb.selector.Matches(labels.Set(podLabels)) {
+			matching = append(matching, pdb)
+		}
+	}
+	return matching
+}
+
+// guarded reports whether the eviction of the pod depends on the PDBs that select it.
+func guarded(pod *corev1.Pod, pdbs []PDB) bool {
+	if StaysOnNode(pod) || !active(pod) || pod.Status.Phase == corev1.PodPending {
+		return false
+	}
+	return len(pdbs) > 1 || len(pdbs) == 1 && (ready(pod) || !pdbs[0].allowsUnready)
+}
+
+// allows returns how many evictions the PDB allows now, and how many it would if all of its pods
+// were healthy. While its status is not current, the API server allows none.
+func (p PDB) allows(pods []*corev1.Pod) (now, atBest int) {
+	if p.status != nil {
+		now = max(0, int(p.status.DisruptionsAllowed))
+		return now, max(now, int(p.status.ExpectedPods-p.status.DesiredHealthy))
+	}
+	expected := 0
+	for _, pod := range pods {
+		if active(pod) && !isDetached(pod) {
+			expected++
+		}
+	}
+	if p.maxUnavailable != nil {
+		return 0, min(expected, scaled(p.maxUnavailable, expected))
+	}
+	return 0, max(0, expected-scaled(p.minAvailable, expected))
 }
 
 // Unevictable returns the node's pods whose PDBs can never allow their eviction.

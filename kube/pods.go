@@ -31,14 +31,21 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 		Namespace:       full.Namespace,
 		Name:            full.Name,
 		UID:             string(full.UID),
+		Labels:          full.Labels,
+		Owner:           ownerOf(full).String(),
 		Created:         full.CreationTimestamp.UTC(),
 		Grace:           corev1.DefaultTerminationGracePeriodSeconds * time.Second,
 		StaysOnNode:     StaysOnNode(full),
 		Finished:        Finished(full),
 		Critical:        critical(full),
 		Self:            c.IsSelf(full),
-		ToleratesCordon: toleratesCordon(full),
+		ToleratesCordon: slices.ContainsFunc(full.Spec.Tolerations, matchesCordon),
+		Pinned:          pinned(&full.Spec),
+		Detached:        isDetached(full) && full.Labels[detachedLabel] == c.namespace,
 	}}
+	if since, ok := readySince(full); ok {
+		t.pod.Startup = max(time.Second, since.Sub(t.pod.Created)) // Both times are whole seconds, and 0 means not Ready.
+	}
 	if grace := full.Spec.TerminationGracePeriodSeconds; grace != nil {
 		t.pod.Grace = seconds(*grace)
 	}
@@ -48,7 +55,9 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 	if grace := full.DeletionGracePeriodSeconds; grace != nil {
 		t.pod.DeletionGrace = seconds(*grace)
 	}
-	t.pod.Protected, t.protectedUntil = protection(full)
+	if !isPlaceholder(full) {
+		t.pod.Protected, t.protectedUntil = protection(full)
+	}
 	return t
 }
 
@@ -60,16 +69,39 @@ func (c *Client) IsSelf(pod *corev1.Pod) bool {
 	return pod.Name == c.podName && pod.Namespace == c.podNamespace
 }
 
-// StaysOnNode reports whether the pod is a DaemonSet's or a mirror pod, which no drain removes.
+// StaysOnNode reports whether the pod is a DaemonSet's pod, a mirror pod or a placeholder, which no drain removes.
 func StaysOnNode(pod *corev1.Pod) bool {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	owner := metav1.GetControllerOfNoCopy(pod)
-	return mirror || owner != nil && owner.Kind == "DaemonSet"
+	return mirror || isPlaceholder(pod) || owner != nil && owner.Kind == "DaemonSet"
 }
 
 // Finished reports whether the pod has succeeded or failed.
 func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+func active(pod *corev1.Pod) bool { return !Finished(pod) && pod.DeletionTimestamp == nil }
+
+func readySince(pod *corev1.Pod) (time.Time, bool) {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue {
+			return c.LastTransitionTime.Time, true
+		}
+	}
+	return time.Time{}, false
+}
+
+func ready(pod *corev1.Pod) bool {
+	_, ok := readySince(pod)
+	return ok
+}
+
+// unschedulable reports whether the scheduler has found no node for the pod, not even by preemption.
+func unschedulable(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName == "" && pod.Status.NominatedNodeName == "" && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
+	})
 }
 
 func critical(pod *corev1.Pod) bool {
@@ -78,11 +110,9 @@ func critical(pod *corev1.Pod) bool {
 		pod.Spec.Priority != nil && *pod.Spec.Priority >= criticalPriority
 }
 
-func toleratesCordon(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
-		key := t.Key == corev1.TaintNodeUnschedulable || t.Key == "" && t.Operator == corev1.TolerationOpExists
-		return key && t.Value == "" && (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule)
-	})
+func matchesCordon(t corev1.Toleration) bool {
+	key := t.Key == corev1.TaintNodeUnschedulable || t.Key == "" && t.Operator == corev1.TolerationOpExists
+	return key && t.Value == "" && (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule)
 }
 
 // protection returns the annotation that asks not to disrupt the pod, and when
@@ -131,6 +161,16 @@ func (c *Client) EachPod(ctx context.Context, what, namespace string, opts metav
 			visit(&page.Items[i])
 		}
 	})
+}
+
+// findPod reads one pod with a list, because the controller may not get pods. It may fail with fleet.ErrGone.
+func (c *Client) findPod(ctx context.Context, namespace, name string) (found *corev1.Pod, err error) {
+	what := "find pod " + namespace + "/" + name
+	opts := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()}
+	if err = c.EachPod(ctx, what, namespace, opts, func(pod *corev1.Pod) { found = pod }); err == nil && found == nil {
+		err = fmt.Errorf("%s: %w", what, fleet.ErrGone)
+	}
+	return found, err
 }
 
 // eachPodOn makes a consistent read, for which an older API server reads every

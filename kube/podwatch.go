@@ -78,6 +78,20 @@ func (k *Cluster) startPodWatch(ctx context.Context, node string) (*podWatch, er
 	return w, nil
 }
 
+// watchedPod returns the watch that has the pod, if any, and its entry there.
+func (k *Cluster) watchedPod(pod fleet.Pod) (*podWatch, entry[trimmedPod]) {
+	for _, value := range k.podWatches.Range {
+		w := value.(*podWatch)
+		w.mu.RLock()
+		e := w.entries[pod.Key()]
+		w.mu.RUnlock()
+		if e.uid == pod.UID {
+			return w, e
+		}
+	}
+	return nil, entry[trimmedPod]{}
+}
+
 // UnwatchPods ends the watch on a node's pods, if there is one.
 func (k *Cluster) UnwatchPods(node string) {
 	if w, ok := k.podWatches.LoadAndDelete(node); ok {

@@ -78,7 +78,7 @@ status: {nodeInfo: {bootID: b}, conditions: [{type: Ready, status: "True"}, {typ
 func TestTrimmingAPod(t *testing.T) {
 	for text, want := range map[string]fleet.Pod{
 		`{}`: {},
-		`metadata: {ownerReferences: [{kind: DaemonSet, controller: true}]}`:                   {StaysOnNode: true},
+		`metadata: {ownerReferences: [{kind: DaemonSet, name: logs, controller: true}]}`:       {StaysOnNode: true, Owner: "/DaemonSet/logs"},
 		`metadata: {annotations: {kubernetes.io/config.mirror: x}}`:                            {StaysOnNode: true},
 		`status: {phase: Succeeded}`:                                                           {Finished: true},
 		`spec: {priorityClassName: system-node-critical}`:                                      {Critical: true},
@@ -87,6 +87,9 @@ func TestTrimmingAPod(t *testing.T) {
 		`spec: {tolerations: [{operator: Exists}]}`:                                            {ToleratesCordon: true},
 		`spec: {tolerations: [{operator: Exists, effect: NoExecute}]}`:                         {},
 		`metadata: {deletionTimestamp: "2026-03-02T12:00:00Z", deletionGracePeriodSeconds: 5}`: {Deletion: noon, DeletionGrace: 5 * time.Second},
+
+		`spec: {nodeSelector: {kubernetes.io/hostname: a}}`: {Pinned: true},
+		`{metadata: {creationTimestamp: "2026-03-02T12:00:00Z"}, status: {conditions: [{type: Ready, status: "True", lastTransitionTime: "2026-03-02T12:00:07Z"}]}}`: {Created: noon, Startup: 7 * time.Second},
 
 		`metadata: {annotations: {node-recycler/do-not-disrupt: "true"}}`:                                           {Protected: fleet.DoNotDisrupt},
 		`metadata: {annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: "false"}}`:                        {Protected: autoscalerSafeToEvict + "=false"},

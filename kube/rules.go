@@ -1,6 +1,11 @@
 package kube
 
-import "node-recycler/internal/fleet"
+import (
+	"slices"
+	"strings"
+
+	"node-recycler/internal/fleet"
+)
 
 // Rule is one permission that the controller needs.
 type Rule struct {
@@ -17,8 +22,18 @@ type Rule struct {
 	Fallback string
 }
 
-// Rules returns every permission that the controller uses.
-func Rules() []Rule {
+// Feature is something that the settings can turn on, and that needs more permissions.
+type Feature int
+
+// The features, named after their settings.
+const (
+	MakeRoom Feature = iota
+	StartFirst
+	ExcludeFromLoadBalancers
+)
+
+// Rules returns every permission that the controller uses with these features.
+func Rules(features ...Feature) []Rule {
 	var rules []Rule
 	add := func(r Rule, verbs ...string) {
 		for _, r.Verb = range verbs {
@@ -39,5 +54,24 @@ func Rules() []Rule {
 	// No replica can lead without these, but they are not needed with LEADER_ELECT=false.
 	add(Rule{Group: "coordination.k8s.io", Resource: "leases", Local: true}, "create")
 	add(Rule{Group: "coordination.k8s.io", Resource: "leases", Local: true, Name: Name}, "get", "update")
+
+	if slices.Contains(features, MakeRoom) {
+		add(Rule{Resource: "pods", Local: true, Fallback: "makes no room before a drain"}, "create")
+		add(Rule{Resource: "persistentvolumes", Fallback: "makes room for a pod with a volume in the zone of its node"}, "get")
+	}
+	var withoutServices []string
+	if slices.Contains(features, StartFirst) {
+		const fallback = "starts no copy of a pod first"
+		add(Rule{Resource: "pods", Fallback: fallback}, "patch")
+		add(Rule{Group: "apps", Resource: "replicasets", Fallback: fallback}, "get")
+		add(Rule{Group: "apps", Resource: "deployments", Fallback: fallback}, "get")
+		withoutServices = append(withoutServices, fallback)
+	}
+	if slices.Contains(features, ExcludeFromLoadBalancers) {
+		withoutServices = append(withoutServices, "may take a node out of load balancers while it has a Service's last local pod")
+	}
+	if len(withoutServices) > 0 {
+		add(Rule{Resource: "services", Fallback: strings.Join(withoutServices, ", and ")}, "list")
+	}
 	return rules
 }

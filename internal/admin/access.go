@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -11,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
 	"node-recycler/kube"
 )
 
@@ -32,7 +35,7 @@ func (c Client) CheckAccess(ctx context.Context) []fleet.Finding {
 		return []fleet.Finding{api}
 	}
 
-	rules := kube.Rules()
+	rules := kube.Rules(Features(c.Settings)...)
 	findings := make([]fleet.Finding, len(rules))
 	var reviews sync.WaitGroup
 	for i, rule := range rules {
@@ -40,6 +43,20 @@ func (c Client) CheckAccess(ctx context.Context) []fleet.Finding {
 	}
 	reviews.Wait()
 	return append([]fleet.Finding{api}, findings...)
+}
+
+// Features returns those that the settings turn on in any pool.
+func Features(s *plan.Settings) (features []kube.Feature) {
+	for _, p := range append(slices.Collect(maps.Values(s.Overrides)), &s.Default) {
+		for feature, on := range map[kube.Feature]bool{
+			kube.MakeRoom: p.MakeRoom, kube.StartFirst: p.StartFirst, kube.ExcludeFromLoadBalancers: p.ExcludeFromLoadBalancers,
+		} {
+			if on && !slices.Contains(features, feature) {
+				features = append(features, feature)
+			}
+		}
+	}
+	return features
 }
 
 func (c Client) review(ctx context.Context, r kube.Rule) fleet.Finding {

@@ -16,6 +16,7 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
 	"node-recycler/kube"
 )
 
@@ -24,6 +25,9 @@ const pollInterval = 250 * time.Millisecond
 // Client is a kube.Client that also reaches the APIs that only this package uses.
 type Client struct {
 	*kube.Client
+	// Settings decide which permissions are checked, and where START_FIRST is on.
+	Settings *plan.Settings
+
 	core          coreclient.CoreV1Interface
 	apps          appsclient.AppsV1Interface
 	coordination  coordinationclient.CoordinationV1Interface
@@ -32,7 +36,7 @@ type Client struct {
 
 // New returns a Client with the credentials of client. It contacts nothing.
 func New(client *kube.Client) (Client, error) {
-	c, config := Client{Client: client}, client.RESTConfig()
+	c, config := Client{Client: client, Settings: &plan.Settings{}}, client.RESTConfig()
 	var errs [4]error
 	c.core, errs[0] = coreclient.NewForConfig(config)
 	c.apps, errs[1] = appsclient.NewForConfig(config)

@@ -48,7 +48,7 @@ func (c Client) Find(ctx context.Context, cfg *config.Config, reader func(*confi
 	case err != nil:
 		return nil, fmt.Errorf(`cannot use the cluster at %s: %w; "kubectl get nodes" must work with the same kubeconfig and context`, c.Host(), err)
 	}
-	in.Client.Client = in.WithReader(reader(in.Config))
+	in.Client.Client, in.Settings = in.WithReader(reader(in.Config)), &in.Config.Plan
 	return in, nil
 }
 

@@ -93,7 +93,7 @@ before the cloud takes them. With no command, it runs the controller.`,
 	root.AddCommand(
 		a.demoCommand(), a.windowsCommand(), a.simulateCommand(), a.planCommand(), a.checkCommand(),
 		a.recycleCommand(), a.pauseCommand(), a.resumeCommand(),
-		a.runCommand(), a.agentCommand(), a.cleanupCommand(), a.versionCommand(),
+		a.runCommand(), a.agentCommand(), a.cleanupCommand(), a.versionCommand(), placeholderCommand(),
 	)
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()

@@ -7,6 +7,7 @@ import (
 
 	"node-recycler/internal/config"
 	"node-recycler/internal/controller"
+	"node-recycler/kube"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -29,4 +30,13 @@ func (a *app) agentCommand() *cobra.Command {
 		}),
 	}
 	return withSettings(cmd, []config.Group{config.Cluster, config.Logging}, "node-name", "dry-run", "metrics-listen-address", "metrics-path")
+}
+
+// placeholderCommand is what a placeholder pod runs. It reads no settings.
+func placeholderCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: kube.PlaceholderCommand, Hidden: true, Args: noArgs,
+		Short: "Do nothing until a signal comes",
+		Run:   func(cmd *cobra.Command, _ []string) { <-cmd.Context().Done() },
+	}
 }

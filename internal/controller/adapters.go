@@ -62,11 +62,14 @@ func Connect(cfg *config.Config, log logrus.FieldLogger, observe func(fleet.Call
 	client, err := kube.Connect(kube.Options{
 		Kubeconfig: cfg.Kubeconfig, Context: cfg.Context, Namespace: cfg.Namespace,
 		PodName: cfg.PodName, PodNamespace: cfg.PodNamespace, Reader: NodeReader(cfg), Log: log, Observe: observe,
+		Placeholders: kube.PlaceholderOptions(cfg.Placeholders),
 	})
 	if err != nil {
 		return admin.Client{}, input.Invalid(err)
 	}
-	return admin.New(client)
+	c, err := admin.New(client)
+	c.Settings = &cfg.Plan
+	return c, err
 }
 
 // NewWebhook returns the webhook that the settings name, or nil if there is none.

@@ -1,0 +1,30 @@
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"node-recycler/internal/fleet"
+)
+
+// admissionError converts a refusal by a quota, a policy or a webhook to fleet.ErrRefused.
+// The API server answers 403 for most of those, as it does for RBAC, so only the message differs.
+func admissionError(err error) error {
+	failure, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok {
+		return err
+	}
+	message := failure.Status().Message
+	byRBAC := strings.Contains(message, ` is forbidden: User "`) && strings.Contains(message, `" cannot `)
+	if deniedByWebhook(message) || apierrors.IsForbidden(err) && !byRBAC {
+		return fmt.Errorf("%w: %s", fleet.ErrRefused, message)
+	}
+	return err
+}
+
+func deniedByWebhook(message string) bool {
+	return strings.HasPrefix(message, "admission webhook ") && strings.Contains(message, " denied the request")
+}

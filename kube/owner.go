@@ -1,0 +1,88 @@
+package kube
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const hashLabel = appsv1.DefaultDeploymentUniqueLabelKey
+
+// owner is a pod's controller. Its text is stored in the ledger, as fleet.Pod.Owner.
+type owner struct {
+	namespace, kind, name string
+	hash                  string // the pod-template-hash of a ReplicaSet that has one
+}
+
+// ownerOf returns the zero owner for a pod without a controller. A detached pod has lost
+// its ownerReference, but a ReplicaSet gives its own name to its pods as their generateName.
+func ownerOf(pod *corev1.Pod) owner {
+	if isDetached(pod) {
+		return owner{pod.Namespace, "ReplicaSet", strings.TrimSuffix(pod.GenerateName, "-"), pod.Annotations[hashAnnotation]}
+	}
+	ref := metav1.GetControllerOfNoCopy(pod)
+	if ref == nil {
+		return owner{}
+	}
+	o := owner{namespace: pod.Namespace, kind: ref.Kind, name: ref.Name}
+	if o.kind == "ReplicaSet" {
+		o.hash = pod.Labels[hashLabel]
+	}
+	return o
+}
+
+// String returns namespace/kind/name, followed by /hash if there is one.
+func (o owner) String() string {
+	return strings.TrimRight(strings.Join([]string{o.namespace, o.kind, o.name, o.hash}, "/"), "/")
+}
+
+func parseOwner(text string) owner {
+	parts := strings.Split(text+"///", "/")
+	return owner{parts[0], parts[1], parts[2], parts[3]}
+}
+
+// deployment returns the name of the Deployment that would give a ReplicaSet this name, or "".
+func (o owner) deployment() string {
+	if name, ok := strings.CutSuffix(o.name, "-"+o.hash); ok && o.hash != "" {
+		return name
+	}
+	return ""
+}
+
+// selector matches all of the owner's pods, and may match others.
+func (o owner) selector() string {
+	switch {
+	case o.hash != "":
+		return hashLabel + "=" + o.hash
+	case o.kind == "StatefulSet":
+		return appsv1.StatefulSetPodNameLabel
+	}
+	return ""
+}
+
+// Recovering returns the namespace/name of a pod of one of these owners that was created
+// at since or later, and is not Ready yet. It ignores Jobs, and returns "" if there is none.
+func (c *Client) Recovering(ctx context.Context, owners []string, since time.Time) (string, error) {
+	r := c.NewWorkloadReader()
+	since = since.Truncate(time.Second) // A creation time has no fractions of a second.
+	for _, text := range owners {
+		o := parseOwner(text)
+		if o.name == "" || o.kind == "Job" {
+			continue
+		}
+		pods, err := r.selectPods(backgroundUnlessUrgent(ctx), o.namespace, o.selector())
+		if err != nil {
+			return "", err
+		}
+		for _, pod := range pods {
+			if ownerOf(pod) == o && !pod.CreationTimestamp.Time.Before(since) && active(pod) && !ready(pod) {
+				return keyOf(pod), nil
+			}
+		}
+	}
+	return "", nil
+}

@@ -1,0 +1,154 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	placeholderLabel    = "node-recycler/placeholder"
+	placeholderSelector = placeholderLabel + "=true"
+	forNodeAnnotation   = "node-recycler/for-node"
+	forPodAnnotation    = "node-recycler/for-pod"
+
+	// PlaceholderCommand is the argument of a placeholder's container. The pause image ignores it.
+	PlaceholderCommand = "placeholder"
+	nonRootUser        = 65532
+)
+
+// PlaceholderOptions say how the pods that hold room are made.
+type PlaceholderOptions struct{ Image, PriorityClass string }
+
+func isPlaceholder(pod *corev1.Pod) bool { return pod.Labels[placeholderLabel] == "true" }
+
+func placeholderName(podUID string) string { return Name + "-placeholder-" + podUID }
+
+// newPlaceholder returns a pod that needs the same room as pod, on any node but its own.
+func (c *Client) newPlaceholder(pod *corev1.Pod, node *corev1.Node, volumes nodeTerms, pullSecrets []corev1.LocalObjectReference) *corev1.Pod {
+	terms := requiredTerms(&pod.Spec).and(volumes).and(otherNodes(node))
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: c.namespace, Name: placeholderName(string(pod.UID)),
+			Labels: map[string]string{
+				placeholderLabel: "true",
+
+				"sidecar.istio.io/inject":         "false",
+				"istio.io/dataplane-mode":         "none",
+				"kuma.io/sidecar-injection":       "disabled",
+				"admission.datadoghq.com/enabled": "false",
+			},
+			Annotations: map[string]string{
+				forNodeAnnotation: node.Name,
+				forPodAnnotation:  string(pod.UID),
+				// A node that was added for placeholders looks unneeded, and must stay until the pods come.
+				autoscalerSafeToEvict: "false",
+
+				"sidecar.istio.io/inject":                "false",
+				"linkerd.io/inject":                      "disabled",
+				"consul.hashicorp.com/connect-inject":    "false",
+				"appmesh.k8s.aws/sidecarInjectorWebhook": "disabled",
+				"sidecar.opentelemetry.io/inject":        "false",
+			},
+			// "kubectl drain" refuses to evict a pod that has no controller.
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID, Controller: new(true)}},
+		},
+		Spec: corev1.PodSpec{
+			NodeSelector: pod.Spec.NodeSelector,
+			Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+				RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms},
+			}},
+			Tolerations: placeholderTolerations(pod, node),
+			// Admission takes the preemptionPolicy from the class, and refuses a pod that states another.
+			PriorityClassName:             c.placeholder.PriorityClass,
+			TerminationGracePeriodSeconds: new(int64(0)),
+			AutomountServiceAccountToken:  new(false),
+			EnableServiceLinks:            new(false),
+			ImagePullSecrets:              pullSecrets,
+			SecurityContext: &corev1.PodSecurityContext{
+				RunAsNonRoot: new(true), RunAsUser: new(int64(nonRootUser)), RunAsGroup: new(int64(nonRootUser)),
+				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+			},
+			Containers: []corev1.Container{{
+				Name: "placeholder", Image: c.placeholder.Image, Args: []string{PlaceholderCommand},
+				Resources: placeholderResources(pod),
+				SecurityContext: &corev1.SecurityContext{
+					AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
+					Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+				},
+			}},
+		},
+	}
+}
+
+// placeholderResources returns the requests that the scheduler counts for the pod. Huge
+// pages and extended resources need a limit that equals the request.
+func placeholderResources(pod *corev1.Pod) corev1.ResourceRequirements {
+	r := corev1.ResourceRequirements{Requests: resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}), Limits: corev1.ResourceList{}}
+	for name, quantity := range r.Requests {
+		if name != corev1.ResourceCPU && name != corev1.ResourceMemory && name != corev1.ResourceEphemeralStorage {
+			r.Limits[name] = quantity
+		}
+	}
+	return r
+}
+
+// placeholderTolerations returns the pod's tolerations, without those that tolerate the cordon.
+// In place of one that tolerates every taint, it tolerates the taints of the pod's node.
+func placeholderTolerations(pod *corev1.Pod, node *corev1.Node) []corev1.Toleration {
+	tolerations := slices.DeleteFunc(slices.Clone(pod.Spec.Tolerations), matchesCordon)
+	if slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == "" && matchesCordon(t) }) {
+		for _, taint := range node.Spec.Taints {
+			if !strings.HasPrefix(taint.Key, "node.kubernetes.io/") && taint.Key != autoscalerTaint && taint.Effect != corev1.TaintEffectPreferNoSchedule {
+				tolerations = append(tolerations, corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect})
+			}
+		}
+	}
+	return tolerations
+}
+
+// volumeTerms matches the nodes that can use the pod's PersistentVolumes. It leaves out
+// a local volume, because no node that is added could ever use that.
+func (c *Client) volumeTerms(ctx context.Context, pod *corev1.Pod, node *corev1.Node) (nodeTerms, error) {
+	var all nodeTerms
+	var seen []nodeTerms // Equal terms are added once, because each addition multiplies their number.
+	for _, v := range pod.Spec.Volumes {
+		if v.PersistentVolumeClaim == nil {
+			continue
+		}
+		terms, err := c.claimTerms(ctx, pod.Namespace, v.PersistentVolumeClaim.ClaimName)
+		if errors.Is(err, fleet.ErrDenied) {
+			terms = sameZone(node)
+		} else if fleet.IgnoreGone(err) != nil {
+			return nil, err
+		}
+		if !terms.oneNode() && !slices.ContainsFunc(seen, func(t nodeTerms) bool { return reflect.DeepEqual(t, terms) }) {
+			all, seen = all.and(terms), append(seen, terms)
+		}
+	}
+	return all, nil
+}
+
+func (c *Client) claimTerms(ctx context.Context, namespace, name string) (nodeTerms, error) {
+	claim, err := c.getClaim(ctx, namespace, name)
+	if err != nil || claim.Spec.VolumeName == "" {
+		return nil, err
+	}
+	volume, err := get(ctx, c, "get persistentvolume "+claim.Spec.VolumeName, c.core.PersistentVolumes().Get, claim.Spec.VolumeName)
+	if err != nil || volume.Spec.NodeAffinity == nil {
+		return nil, err
+	}
+	return termsOf(volume.Spec.NodeAffinity.Required), nil
+}
+
+func (c *Client) getClaim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error) {
+	return get(ctx, c, "get persistentvolumeclaim "+namespace+"/"+name, c.core.PersistentVolumeClaims(namespace).Get, name)
+}

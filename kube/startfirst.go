@@ -1,0 +1,142 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	// startFirstKey is the annotation or label that excludes a pod or a Deployment, with the value "false".
+	startFirstKey = "node-recycler/start-first"
+
+	notOfDeployment = "it does not belong to a Deployment"
+)
+
+// WhyNotStartFirst says why it is not safe to start a copy of the pod before the
+// pod is evicted. It returns "" if that is safe.
+func (r *WorkloadReader) WhyNotStartFirst(ctx context.Context, pod *corev1.Pod) (string, error) {
+	o := ownerOf(pod)
+	switch {
+	case o.deployment() == "":
+		return notOfDeployment, nil
+	case isDetached(pod):
+		return "its pod is already detached", nil
+	case pod.GenerateName != o.name+"-": // ownerOf needs that once the pod is detached.
+		return "its pod was not created by its ReplicaSet", nil
+	case r.client.IsSelf(pod):
+		return "it is this controller", nil
+	case optsOut(pod):
+		return "its pod has " + startFirstKey + "=false", nil
+	case pinned(&pod.Spec):
+		return "its pod is pinned to its node", nil
+	}
+	for _, check := range []func(context.Context, *corev1.Pod) (string, error){r.excludedByDeployment, r.excludedByVolumes, r.excludedBySelectors} {
+		if why, err := check(ctx, pod); why != "" || err != nil {
+			return why, err
+		}
+	}
+	if !active(pod) || !ready(pod) {
+		return "its pod is not Ready", nil
+	}
+	return "", nil
+}
+
+func optsOut(o metav1.Object) bool {
+	isFalse := func(value string) bool { return strings.EqualFold(strings.TrimSpace(value), "false") }
+	return isFalse(o.GetAnnotations()[startFirstKey]) || isFalse(o.GetLabels()[startFirstKey])
+}
+
+func (r *WorkloadReader) excludedByDeployment(ctx context.Context, pod *corev1.Pod) (string, error) {
+	o := ownerOf(pod)
+	replicaSet, err := r.replicaSet(ctx, o)
+	var d *appsv1.Deployment
+	if err == nil {
+		d, err = r.deployment(ctx, o)
+	}
+	switch {
+	case errors.Is(err, fleet.ErrGone), err == nil && !metav1.IsControlledBy(replicaSet, d):
+		return notOfDeployment, nil
+	case err != nil:
+		return "", err
+	case optsOut(d):
+		return "its Deployment has " + startFirstKey + "=false", nil
+	case d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType:
+		return "its strategy is Recreate", nil
+	case d.Spec.Strategy.RollingUpdate != nil && scaled(d.Spec.Strategy.RollingUpdate.MaxSurge, 1) == 0:
+		return "its maxSurge is 0", nil
+	case d.Spec.Template.Spec.NodeName != "":
+		return "its pod is pinned to its node", nil
+	case d.Spec.Paused:
+		return "its Deployment is paused", nil
+	case d.DeletionTimestamp != nil:
+		return "its Deployment is being deleted", nil
+	case d.Status.ObservedGeneration < d.Generation, d.Status.UpdatedReplicas < d.Status.Replicas:
+		return "its Deployment is in the middle of a rollout", nil
+	}
+	return "", nil
+}
+
+// scaled returns a count, or a percentage of total rounded up. It returns 0 for an invalid value.
+func scaled(value *intstr.IntOrString, total int) int {
+	n, _ := intstr.GetScaledValueFromIntOrPercent(value, total, true)
+	return n
+}
+
+func (r *WorkloadReader) excludedByVolumes(ctx context.Context, pod *corev1.Pod) (string, error) {
+	for _, v := range pod.Spec.Volumes {
+		if v.AWSElasticBlockStore != nil || v.GCEPersistentDisk != nil && !v.GCEPersistentDisk.ReadOnly {
+			return "its volume " + v.Name + " is a disk that two nodes cannot share", nil
+		}
+		if v.PersistentVolumeClaim == nil {
+			continue
+		}
+		name := v.PersistentVolumeClaim.ClaimName
+		claim, err := r.claim(ctx, pod.Namespace, name)
+		if fleet.IgnoreGone(err) != nil {
+			return "", err
+		}
+		if err != nil || !shareable(claim.Spec.AccessModes) {
+			return "two nodes cannot share its PersistentVolumeClaim " + name, nil
+		}
+	}
+	return "", nil
+}
+
+func shareable(modes []corev1.PersistentVolumeAccessMode) bool {
+	return slices.Contains(modes, corev1.ReadWriteMany) ||
+		!slices.Contains(modes, corev1.ReadWriteOnce) && !slices.Contains(modes, corev1.ReadWriteOncePod)
+}
+
+// excludedBySelectors finds a Service or a PDB that would no longer select the pod once it is detached.
+func (r *WorkloadReader) excludedBySelectors(ctx context.Context, pod *corev1.Pod) (string, error) {
+	pdbs, err := r.pdbsOf(ctx, pod.Namespace, pod.Labels)
+	if err != nil {
+		return "", err
+	}
+	for _, pdb := range pdbs {
+		requirements, _ := pdb.selector.Requirements()
+		if slices.ContainsFunc(requirements, func(r labels.Requirement) bool { return r.Key() == hashLabel }) {
+			return "PDB " + pdb.Name + " selects on " + hashLabel, nil
+		}
+	}
+	services, err := r.servicesOf(ctx, pod.Namespace, pod.Labels)
+	if err != nil {
+		return "", err
+	}
+	for _, s := range services {
+		if _, ok := s.Spec.Selector[hashLabel]; ok {
+			return "Service " + s.Name + " selects on " + hashLabel, nil
+		}
+	}
+	return "", nil
+}
