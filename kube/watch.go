@@ -12,11 +12,23 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
 	"node-recycler/internal/backoff"
 )
+
+const (
+	// steadyWatch is how long a watch must last to show that watching works.
+	steadyWatch = time.Minute
+	// endsToWarn is how many watches must end in a row, with no steady one between them, to cause a warning.
+	endsToWarn = 3
+)
+
+// rateLimitBackoff is the reflector's delay after a 429, at most 5 seconds with its jitter.
+// The default grows to a minute, in which a 30-second preemption notice could pass unseen.
+var rateLimitBackoff = wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Steps: 4, Cap: 4 * time.Second, Jitter: 0.25}
 
 var errWatchEnded = errors.New("the watch has ended")
 
@@ -32,6 +44,7 @@ type watcher[T any] struct {
 
 	failure atomic.Pointer[error]
 	synced  chan struct{} // closed once a watch has been opened
+	ends    atomic.Int64  // watches that have ended since the last steady one
 	warned  bool
 }
 
@@ -77,7 +90,7 @@ func (w *watcher[T]) run(ctx context.Context, from string) {
 	for failures := 1; ctx.Err() == nil; failures, from = failures+1, "" {
 		began := time.Now()
 		w.listAndWatch(ctx, from)
-		if time.Since(began) > time.Minute {
+		if time.Since(began) > steadyWatch {
 			failures = 1
 		}
 		delay.Wait(ctx, failures)
@@ -100,10 +113,21 @@ func (w *watcher[T]) listAndWatch(ctx context.Context, from string) {
 		return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: version}}, err
 	}
 	source := pagedListWatch{&cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: w.open}}
-	err := cache.NewNamedReflector(w.what, source, nil, &w.store, 0).ListAndWatchWithContext(ctx)
-	if ctx.Err() == nil {
-		w.setFailure(cmp.Or(err, errWatchEnded))
+	steady := time.AfterFunc(steadyWatch, func() {
+		if w.ends.Swap(0) >= endsToWarn && w.stale() == nil {
+			w.client.log.Infof("Watching %s again", w.what)
+		}
+	})
+	defer steady.Stop()
+	err := cache.NewReflectorWithOptions(source, nil, &w.store, cache.ReflectorOptions{Name: w.what, Backoff: &rateLimitBackoff}).ListAndWatchWithContext(ctx)
+	if ctx.Err() != nil {
+		return
 	}
+	// The reflector returns nil if a watch was accepted, and then closed at once or ended with an error event.
+	if err == nil && w.ends.Add(1) == endsToWarn {
+		w.client.log.Warnf("Watches of %s keep ending early, so changes are seen late; check the API server and any proxy in front of it", w.what)
+	}
+	w.setFailure(cmp.Or(err, errWatchEnded))
 }
 
 // open starts one watch request.
