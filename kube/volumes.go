@@ -63,10 +63,10 @@ func (c *Client) newAttachments() *attachments {
 	return a
 }
 
-// current reports whether the cache is being watched, or was listed recently.
+// current reports whether the cache has a watch that works, or was listed recently.
 func (a *attachments) current() bool {
 	listed := a.listed.Load()
-	return a.watching.Load() || listed != nil && time.Since(*listed) < attachmentsRelist
+	return a.watching.Load() && a.stale() == nil || listed != nil && time.Since(*listed) < attachmentsRelist
 }
 
 // startAttachments lists the VolumeAttachments and starts their watch, unless another caller has.
@@ -93,7 +93,9 @@ func (k *Cluster) startAttachments(ctx context.Context) error {
 		return err
 	}
 	a.listed.Store(new(time.Now()))
-	a.watching.Store(true)
+	if a.watching.Swap(true) {
+		return nil // The reflector is still running, and will try its watch again.
+	}
 	go func() {
 		defer a.watching.Store(false)
 		a.listAndWatch(k.ctx, from)

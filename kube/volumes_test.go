@@ -113,3 +113,27 @@ func TestAFailedListOfAttachmentsIsNotRepeatedByEveryCaller(t *testing.T) {
 	k.attachments.failedAt = time.Now().Add(-attachmentsRelist)
 	equal(t, "volumes after the delay", must(k.Attached(ctx, "a"))(t), []string{"data"})
 }
+
+func TestAttachmentsAreListedAgainWhileTheirWatchIsRateLimited(t *testing.T) {
+	f, ctx := newFixture(t, "a"), t.Context()
+	f.addVolumes()
+	k := f.watch()
+	must(k.WatchPods(ctx, "a"))(t)
+	f.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/volumeattachments") && r.URL.Query().Has("watch") {
+			rw.WriteHeader(http.StatusTooManyRequests)
+			return
+		}
+		server.ServeHTTP(rw, r)
+	})
+	must(k.Attached(ctx, "a"))(t)
+	f.eventually("the watch to fail", func() bool { return k.attachments.stale() != nil })
+	f.detach("data")
+	equal(t, "volumes before the delay", must(k.Attached(ctx, "a"))(t), []string{"data"})
+
+	k.attachments.listed.Store(new(time.Now().Add(-attachmentsRelist)))
+	for range 3 {
+		equal(t, "volumes after the delay", must(k.Attached(ctx, "a"))(t), nil)
+	}
+	equal(t, "lists", f.count("list", "volumeattachments"), 2)
+}
