@@ -41,7 +41,8 @@ type Recorder struct {
 	retrying map[string]time.Time // by node
 }
 
-// Events returns a Recorder, which closes itself when ctx ends.
+// Events returns a Recorder, which the caller must close. It keeps writing after
+// ctx ends, so that the Events of a shutdown are recorded.
 func (c *Client) Events(ctx context.Context) *Recorder {
 	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	r := &Recorder{client: c, queue: make(chan *corev1.Event, eventQueue), cancel: cancel, retrying: map[string]time.Time{}}
@@ -54,7 +55,6 @@ func (c *Client) Events(ctx context.Context) *Recorder {
 			}
 		})
 	}
-	context.AfterFunc(ctx, r.Close)
 	return r
 }
 

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"context"
 	"net/http"
 	"os/exec"
 	"slices"
@@ -60,4 +61,15 @@ func TestRecordingNeverWaitsForTheServer(t *testing.T) {
 		r.Close()
 	}()
 	f.await("recording and closing to end", done)
+}
+
+func TestAnEventThatIsRaisedDuringShutdownIsRecorded(t *testing.T) {
+	f := newFixture(t)
+	ctx, stop := context.WithCancel(t.Context())
+	r := f.client.Events(ctx)
+	stop()
+	time.Sleep(100 * time.Millisecond) // Anything that the end of ctx starts has time to run.
+	r.Record(fleet.Event{Node: &fleet.Node{Name: "a"}, Reason: fleet.ReasonDrained})
+	r.Close()
+	equal(t, "events", f.count("create", "events"), 1)
 }
