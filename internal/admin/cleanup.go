@@ -88,12 +88,12 @@ func (in *Installation) refuseMistypedNamespace(ctx context.Context, done *Clean
 	if err != nil || slices.ContainsFunc(nodes, func(n *fleet.Node) bool { return n.State.Owner == in.Namespace() }) {
 		return err
 	}
-	problem := fmt.Sprintf("the controller is not in namespace %s but in %s", in.Namespace(), strings.Join(slices.Sorted(maps.Keys(others)), ", "))
+	problem := fmt.Sprintf("nothing of ours is in namespace %s, and a different installation is in %s", in.Namespace(), strings.Join(slices.Sorted(maps.Keys(others)), ", "))
 	if in.Config.DryRun {
 		done.Warnings = append(done.Warnings, problem+", so a real cleanup would refuse")
 		return nil
 	}
-	return fmt.Errorf("%s, so nothing was cleaned; leave out -n to find it", problem)
+	return fmt.Errorf("%s, so nothing was cleaned", problem)
 }
 
 // stopController fails if the controller still holds the Lease afterwards.
@@ -211,10 +211,27 @@ func (in *Installation) ownersToClean(ctx context.Context, nodes []MarkedNode) (
 	// Without the right to list ConfigMaps, which the chart's Jobs lack, only its
 	// Nodes show that there is another installation.
 	alone := len(others) == 0 && (only == nil || !slices.ContainsFunc(nodes, func(n MarkedNode) bool { return in.ownedByAnother(n.Node) }))
-	everything := alone && only == nil && in.NotFound != nil && in.givenNamespace() == ""
+	owners := map[string]bool{in.Namespace(): true}
+	if err == nil && alone && only == nil && in.NotFound != nil && in.givenNamespace() == "" {
+		// No ConfigMap was found, but a controller can run without one. An owner is
+		// cleaned only if its Lease is known to have no leader.
+		for _, n := range nodes {
+			owner := n.State.Owner
+			if _, known := owners[owner]; known || owner == "" {
+				continue
+			}
+			leader, err := in.In(owner).Leader(ctx)
+			if err != nil && !goneOrDenied(err) {
+				return nil, err
+			}
+			owners[owner] = leader == "" && !errors.Is(err, fleet.ErrDenied)
+			alone = alone && owners[owner]
+		}
+	}
 	// Marks with no owner come from release 0.1.0, an agent or an operator, and may
 	// be meant for the other installation.
-	return func(owner string) bool { return everything || owner == in.Namespace() || owner == "" && alone }, err
+	owners[""] = alone
+	return func(owner string) bool { return owners[owner] }, err
 }
 
 func (in *Installation) ownedByAnother(n *fleet.Node) bool {

@@ -128,6 +128,20 @@ func TestCleanupLeavesTheNodesOfAnotherInstallationAlone(t *testing.T) {
 	}
 }
 
+func TestCleanupWithoutANamespaceSkipsAnOwnerThatHasALeader(t *testing.T) {
+	c, owned := newCluster(t), fleet.Owned{Cordon: true}
+	c.AddNodes(t, drainingNode(t, "of-a", "a", owned), drainingNode(t, "of-b", "b", owned), drainingNode(t, "of-nobody", "", owned))
+	c.lead("b")
+	noLeases := c.account("default", "operator", append([]kube.Rule{{Verb: "list", Resource: "configmaps"}}, jobRules...))
+	done := testenv.Must(c.find(noLeases).Cleanup(t.Context(), ""))(t)
+	assert.Equal(t, "skipped when no Lease can be read", done.Skipped, map[string]int{"a": 1, "b": 1, "": 1})
+
+	done = testenv.Must(c.find(c.Kubeconfig).Cleanup(t.Context(), ""))(t)
+	assert.Equal(t, "cleaned", cleanedNames(done), []string{"of-a"})
+	assert.Equal(t, "skipped", done.Skipped, map[string]int{"b": 1, "": 1})
+	assert.Equal(t, "of-b is cordoned", c.node("of-b").Spec.Unschedulable, true)
+}
+
 func TestCleanupRefusesANamespaceThatIsProbablyMistyped(t *testing.T) {
 	c, owned := newCluster(t), fleet.Owned{Cordon: true}
 	nodes := c.AddNodes(t, drainingNode(t, "of-a", "a", owned), drainingNode(t, "of-b", "b", owned), drainingNode(t, "of-nobody", "", owned))
@@ -136,12 +150,12 @@ func TestCleanupRefusesANamespaceThatIsProbablyMistyped(t *testing.T) {
 
 	for _, deployment := range []string{"", "app"} {
 		done, err := c.find(c.Kubeconfig, "-n", "typo").Cleanup(t.Context(), deployment)
-		assert.Contains(t, fmt.Sprint(err), "the controller is not in namespace typo but in b", "nothing was cleaned")
+		assert.Equal(t, "error", fmt.Sprint(err), "nothing of ours is in namespace typo, and a different installation is in b, so nothing was cleaned")
 		assert.Equal(t, "it exits 2", input.IsInvalid(err), false)
 		assert.Equal(t, "done", done, Cleaned{})
 	}
 	done := testenv.Must(c.find(c.Kubeconfig, "-n", "typo", "--dry-run").Cleanup(t.Context(), ""))(t)
-	assert.Contains(t, fmt.Sprint(done.Warnings), "not in namespace typo but in b", "a real cleanup would refuse")
+	assert.Contains(t, fmt.Sprint(done.Warnings), "a different installation is in b", "a real cleanup would refuse")
 	assert.Equal(t, "cleaned", cleanedNames(done), nil)
 	assert.Equal(t, "skipped", done.Skipped, map[string]int{"a": 1, "b": 1, "": 1})
 	for _, before := range nodes {

@@ -24,7 +24,8 @@ its ConfigMap and Lease. It refuses while its controller holds the lease, and ca
 safely be run again. Cordons that others made stay.
 
 Nodes that another installation owns are left alone. -n may name an installation
-that is gone. With no controller in the cluster and no -n, all nodes are cleaned.`,
+that is gone. With no controller in the cluster and no -n, all nodes are cleaned,
+except those of an owner whose Lease has a leader or may not be read.`,
 		Example: `  node-recycler cleanup --dry-run
   node-recycler cleanup --stop-deployment node-recycler`,
 		RunE: a.withConfig(func(ctx context.Context, cfg *config.Config, _ []string) error {
@@ -55,6 +56,8 @@ func (a *app) cleanup(ctx context.Context, cfg *config.Config, deployment string
 	case err != nil:
 	case cfg.DryRun:
 		printf(a.stdout, "Would delete any ConfigMap and Lease %s/%s.\n", in.Namespace(), kube.Name)
+	case len(done.Skipped) > 0 && in.NotFound != nil && cfg.Namespace == "":
+		printf(a.stdout, "Cleaned %s.\n", plural(len(done.Nodes), "node"))
 	case len(done.Skipped) > 0:
 		printf(a.stdout, "Cleaned %s of the installation in namespace %s.\n", plural(len(done.Nodes), "node"), in.Namespace())
 	default:
