@@ -20,7 +20,7 @@ import (
 const (
 	// pageSize limits the memory that LookupAll uses. Each VM comes with its start-up scripts,
 	// because a field mask cannot select the one metadata item that we read. With this size,
-	// 5,000 VMs take about 70 requests.
+	// 5,000 VMs take about 70 requests, and a page of VMs with Google's largest metadata is about 40 MB.
 	pageSize = 75
 	// maxPages stops a list that would never end, at 250,000 VMs in one zone.
 	maxPages = 250_000 / pageSize
