@@ -120,6 +120,14 @@ func (c *Client) buildClients(config *rest.Config) error {
 // RESTConfig returns the Client's settings and credentials, for another clientset.
 func (c *Client) RESTConfig() *rest.Config { return rest.CopyConfig(c.config) }
 
+// Core is the client of the core API group. Make its requests with Do.
+func (c *Client) Core() coreclient.CoreV1Interface { return c.core }
+
+// Leases is the client of the Leases in the Client's namespace. Make its requests with Do.
+func (c *Client) Leases() coordinationclient.LeaseInterface {
+	return c.coordination.Leases(c.namespace)
+}
+
 // Host is the API server's address.
 func (c *Client) Host() string { return c.config.Host }
 

@@ -126,7 +126,7 @@ func (k *Cluster) Refresh(ctx context.Context, name string) (*fleet.Node, error)
 
 func (k *Cluster) getAndStore(ctx context.Context, name string) (*corev1.Node, error) {
 	cached := k.Node(name)
-	full, err := k.getNode(ctx, name)
+	full, err := k.GetFullNode(ctx, name)
 	switch {
 	case err == nil:
 		k.nodes.put(full)

@@ -42,7 +42,7 @@ func readLedger(cm *corev1.ConfigMap) (ledger fleet.Ledger) {
 
 // ReadLedger reads the ledger once. It is empty if there is no ConfigMap.
 func (c *Client) ReadLedger(ctx context.Context) (fleet.Ledger, error) {
-	cm, err := c.getConfigMap(ctx)
+	cm, err := c.GetConfigMap(ctx)
 	if err != nil {
 		return fleet.Ledger{}, fleet.IgnoreGone(err)
 	}
@@ -71,8 +71,8 @@ func (c *Client) PublishSettings(ctx context.Context, text string) error {
 	if len(text) > maxSettings {
 		return fmt.Errorf("publish the settings: %w: they are larger than the limit of %d KiB", fleet.ErrRefused, maxSettings>>10)
 	}
-	return onConflict(ctx, func() error {
-		cm, err := c.getConfigMap(ctx)
+	return OnConflict(ctx, func() error {
+		cm, err := c.GetConfigMap(ctx)
 		if errors.Is(err, fleet.ErrGone) {
 			cm = nil
 		} else if err != nil || cm.Data[SettingsKey] == text && cm.Labels[ControllerLabel] == "true" {
@@ -85,7 +85,8 @@ func (c *Client) PublishSettings(ctx context.Context, text string) error {
 
 func (c *Client) ledgerKey() string { return c.namespace + "/" + Name }
 
-func (c *Client) getConfigMap(ctx context.Context) (*corev1.ConfigMap, error) {
+// GetConfigMap reads the controller's ConfigMap.
+func (c *Client) GetConfigMap(ctx context.Context) (*corev1.ConfigMap, error) {
 	return get(ctx, c, "get configmap "+c.ledgerKey(), c.core.ConfigMaps(c.namespace).Get, Name)
 }
 

@@ -178,7 +178,7 @@ func (r *Recorder) write(ctx context.Context, event *corev1.Event) {
 	c := r.client
 	if event.InvolvedObject.Kind == "ConfigMap" {
 		// "kubectl describe" finds Events by UID.
-		if cm, err := c.getConfigMap(ctx); err == nil {
+		if cm, err := c.GetConfigMap(ctx); err == nil {
 			event.InvolvedObject.UID = cm.UID
 		}
 	}

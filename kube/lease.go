@@ -144,7 +144,7 @@ func (l *leaseLock) release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
 	defer cancel()
 	l.failing = true // This suppresses the warning that says "trying again".
-	err := onConflict(ctx, func() error {
+	err := OnConflict(ctx, func() error {
 		record, _, err := l.Get(ctx)
 		if err != nil || !l.held {
 			return err

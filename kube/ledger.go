@@ -130,7 +130,7 @@ func (k *Cluster) writeBatch(batch []*ledgerUpdate) {
 		}
 	}()
 
-	err := onConflict(ctx, func() error { return k.writeLedger(ctx, batch) })
+	err := OnConflict(ctx, func() error { return k.writeLedger(ctx, batch) })
 	for i, update := range batch {
 		if errors.Is(err, errLedgerFull) && len(batch) > 1 {
 			k.writeBatch(batch[i : i+1]) // Updates that fit must not fail with the one that does not.

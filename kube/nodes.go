@@ -33,7 +33,7 @@ func (c *Client) ListNodes(ctx context.Context) ([]*fleet.Node, error) {
 
 // GetNode reads one Node. It may fail with fleet.ErrGone.
 func (c *Client) GetNode(ctx context.Context, name string) (*fleet.Node, error) {
-	full, err := c.getNode(ctx, name)
+	full, err := c.GetFullNode(ctx, name)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (c *Client) SetRequest(ctx context.Context, node, text string) error {
 // else. change may be called more than once. Nothing is written if it changes
 // nothing, and an annotation left without notices is removed.
 func (c *Client) UpdateNotices(ctx context.Context, node, annotation string, change func(n *fleet.Node, old []fleet.Notice) []fleet.Notice) error {
-	_, err := c.updateNotices(ctx, c.getNode, node, annotation, change)
+	_, err := c.updateNotices(ctx, c.GetFullNode, node, annotation, change)
 	return err
 }
 
@@ -67,7 +67,7 @@ func (c *Client) updateNotices(ctx context.Context, read func(context.Context, s
 	refuse := func(err error) error {
 		return fmt.Errorf("annotation %s of node %q: %w: %w", annotation, node, fleet.ErrRefused, err)
 	}
-	err = onConflict(ctx, func() error {
+	err = OnConflict(ctx, func() error {
 		if full, err = read(ctx, node); err != nil {
 			return err
 		}
@@ -114,7 +114,8 @@ func (c *Client) EachNode(ctx context.Context, visit func(*corev1.Node)) error {
 	})
 }
 
-func (c *Client) getNode(ctx context.Context, name string) (*corev1.Node, error) {
+// GetFullNode reads one Node as the API server has it.
+func (c *Client) GetFullNode(ctx context.Context, name string) (*corev1.Node, error) {
 	if err := checkNodeName(name); err != nil {
 		return nil, err
 	}

@@ -139,8 +139,8 @@ func EachPage[L metav1.ListInterface](ctx context.Context, c *Client, what strin
 	}
 }
 
-// onConflict calls update again for as long as it fails with fleet.ErrConflict.
-func onConflict(ctx context.Context, update func() error) error {
+// OnConflict calls update again for as long as it fails with fleet.ErrConflict.
+func OnConflict(ctx context.Context, update func() error) error {
 	delay := backoff.Backoff{First: 5 * time.Millisecond, Max: 400 * time.Millisecond}
 	for tries := 1; ; tries++ {
 		err := update()

@@ -115,7 +115,7 @@ func (k *Cluster) Attached(ctx context.Context, node string) ([]string, error) {
 		// VolumeAttachments cannot be listed by node, so first look for a sign of any.
 		// The pods count too, because a Node's status drops a volume as its detachment begins.
 		if !pods.hadClaims.Load() {
-			full, err := k.getNode(ctx, node)
+			full, err := k.GetFullNode(ctx, node)
 			if err != nil || len(full.Status.VolumesAttached)+len(full.Status.VolumesInUse) == 0 {
 				return nil, fleet.IgnoreGone(err)
 			}

@@ -19,7 +19,7 @@ import (
 func (c Client) CheckAccess(ctx context.Context) []fleet.Finding {
 	api := fleet.Finding{Verdict: fleet.OK, Subject: "kubernetes api", Detail: c.Host() + " answers"}
 	err := c.Do(ctx, "get "+c.Host()+"/version", func(ctx context.Context) error {
-		_, err := c.core.RESTClient().Get().AbsPath("/version").SetHeader("Accept", "application/json").DoRaw(ctx)
+		_, err := c.Core().RESTClient().Get().AbsPath("/version").SetHeader("Accept", "application/json").DoRaw(ctx)
 		return err
 	})
 	if err != nil {

@@ -12,8 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
-	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/kube"
@@ -24,21 +22,15 @@ const pollInterval = 250 * time.Millisecond
 // Client is a kube.Client that also reaches the APIs that only this package uses.
 type Client struct {
 	*kube.Client
-	core          coreclient.CoreV1Interface
 	apps          appsclient.AppsV1Interface
-	coordination  coordinationclient.CoordinationV1Interface
 	authorization authorizationclient.AuthorizationV1Interface
 }
 
 // New returns a Client with the credentials of client. It contacts nothing.
 func New(client *kube.Client) (Client, error) {
-	c, config := Client{Client: client}, client.RESTConfig()
-	var errs [4]error
-	c.core, errs[0] = coreclient.NewForConfig(config)
-	c.apps, errs[1] = appsclient.NewForConfig(config)
-	c.coordination, errs[2] = coordinationclient.NewForConfig(config)
-	c.authorization, errs[3] = authorizationclient.NewForConfig(config)
-	return c, cmp.Or(errs[:]...)
+	apps, appsErr := appsclient.NewForConfig(client.RESTConfig())
+	authorization, err := authorizationclient.NewForConfig(client.RESTConfig())
+	return Client{client, apps, authorization}, cmp.Or(appsErr, err)
 }
 
 var errTimedOut = errors.New("timed out")

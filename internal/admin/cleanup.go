@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/retry"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/kube"
@@ -61,8 +60,8 @@ func (in *Installation) Cleanup(ctx context.Context, deployment string) (done Cl
 	// The ConfigMap goes last, because a second attempt finds the namespace by it.
 	if err = in.cleanNodes(ctx, &done); err == nil && !in.Config.DryRun {
 		err = errors.Join(
-			in.delete(ctx, "lease", in.coordination.Leases(in.Namespace()).Delete, &done),
-			in.delete(ctx, "configmap", in.core.ConfigMaps(in.Namespace()).Delete, &done))
+			in.delete(ctx, "lease", in.Leases().Delete, &done),
+			in.delete(ctx, "configmap", in.Core().ConfigMaps(in.Namespace()).Delete, &done))
 	}
 	if err != nil {
 		return done, fmt.Errorf("the cleanup is not complete; fix this and run it again: %w", err)
@@ -241,11 +240,9 @@ func (in *Installation) ownedByAnother(n *fleet.Node) bool {
 // cleanNode undoes the marks of n. After a conflict it updates n and decides again.
 func (c Client) cleanNode(ctx context.Context, n *MarkedNode, mayClean func(owner string) bool) error {
 	stale := false
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+	return kube.OnConflict(ctx, func() error {
 		if stale {
-			full, err := kube.Fetch(ctx, c.Client, "get node "+n.Name, func(ctx context.Context) (*corev1.Node, error) {
-				return c.core.Nodes().Get(ctx, n.Name, metav1.GetOptions{})
-			})
+			full, err := c.GetFullNode(ctx, n.Name)
 			if err != nil {
 				return err
 			}

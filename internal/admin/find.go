@@ -97,20 +97,18 @@ func (in *Installation) readLease(ctx context.Context) (err error) {
 
 // getSettings adds the published settings of one namespace's controller to settings.
 func (c Client) getSettings(ctx context.Context, namespace string, settings map[string]string) error {
-	return c.Do(ctx, "get configmap "+namespace+"/"+kube.Name, func(ctx context.Context) error {
-		cm, err := c.core.ConfigMaps(namespace).Get(ctx, kube.Name, metav1.GetOptions{})
-		if err == nil {
-			settings[namespace] = cm.Data[kube.SettingsKey]
-		}
-		return err
-	})
+	cm, err := c.In(namespace).GetConfigMap(ctx)
+	if err == nil {
+		settings[namespace] = cm.Data[kube.SettingsKey]
+	}
+	return err
 }
 
 // searchSettings adds the published settings of every controller to settings. If we
 // may not list ConfigMaps, it looks only in the usual namespaces, and returns those.
 func (c Client) searchSettings(ctx context.Context, settings map[string]string) (only []string, err error) {
 	opts := metav1.ListOptions{LabelSelector: kube.ControllerLabel + "=true", FieldSelector: metav1.ObjectNameField + "=" + kube.Name}
-	err = kube.EachPage(ctx, c.Client, "list configmaps", opts, c.core.ConfigMaps(metav1.NamespaceAll).List, func(page *corev1.ConfigMapList) {
+	err = kube.EachPage(ctx, c.Client, "list configmaps", opts, c.Core().ConfigMaps(metav1.NamespaceAll).List, func(page *corev1.ConfigMapList) {
 		for _, cm := range page.Items {
 			settings[cm.Namespace] = cm.Data[kube.SettingsKey]
 		}
