@@ -73,7 +73,7 @@ func (c *Cloud) CheckQueue(ctx context.Context, opts QueueOptions) []fleet.Findi
 	findings := []fleet.Finding{readFinding("sqs:GetQueueAttributes", err, fleet.Warning, "this check cannot tell whether the queue exists")}
 
 	_, err = r.describe(ctx, []string{"i-00000000000000000"})
-	if opts.CheckTag {
+	if opts.ManagedTag != "" {
 		findings = append(findings, readFinding("ec2:DescribeInstances for the queue", err, fleet.Failure,
 			"no tag can be read for CHECK_TAG_BEFORE_DRAINING, so no message is acted on"))
 	} else {

@@ -61,7 +61,7 @@ func TestCheckOfTheQueueTakesNoMessage(t *testing.T) {
 		complete = "warn autoscaling:CompleteLifecycleAction, autoscaling:RecordLifecycleActionHeartbeat"
 	)
 	a, cloud := start(t)
-	opts := aws.QueueOptions{URL: a.Queue().URL, CheckTag: true}
+	opts := aws.QueueOptions{URL: a.Queue().URL, ManagedTag: asg.ManagedTag}
 
 	wantFindings(t, cloud.CheckQueue(t.Context(), opts), "ok sqs:GetQueueAttributes", "ok ec2:DescribeInstances for the queue", receive, complete)
 	wantFindings(t, cloud.CheckQueue(t.Context(), aws.QueueOptions{URL: opts.URL + "-typo"}), "FAIL queue")

@@ -87,7 +87,7 @@ func (d *delivery) findInstances(ctx context.Context, reports []report) error {
 		}
 	}
 
-	needTags := d.opts.CheckTag && !d.isOurTerminateHook(reports[0])
+	needTags := d.opts.ManagedTag != "" && !d.isOurTerminateHook(reports[0])
 	if !needTags {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, optionalLookupTimeout)
@@ -119,7 +119,7 @@ func (d *delivery) apply(ctx context.Context, r report) (result, error) {
 	case d.isOurTerminateHook(r):
 	case n == nil:
 		return d.handleUnknown(log, r, "no node that passes FILTERS runs on the instance"), nil
-	case d.opts.CheckTag && !slices.Contains(d.instances[r.instance].tags, d.opts.ManagedTag):
+	case d.opts.ManagedTag != "" && !slices.Contains(d.instances[r.instance].tags, d.opts.ManagedTag):
 		return d.handleUnknown(log, r, "the instance lacks the tag "+d.opts.ManagedTag), nil
 	}
 	if d.outOfDate(r, n) {

@@ -39,8 +39,7 @@ type Store interface {
 // QueueOptions configure a Queue. They have no defaults here, and Cloud.Queue needs Log and Count.
 type QueueOptions struct {
 	URL string
-	// CheckTag counts an instance as ours only if it has a tag with the key ManagedTag.
-	CheckTag   bool
+	// ManagedTag is the key of a tag that an instance must have to count as ours. If it is empty, tags are not checked.
 	ManagedTag string
 	// DeleteIfNodeNotFound deletes messages about instances that are not ours.
 	DeleteIfNodeNotFound bool

@@ -105,7 +105,7 @@ func TestEachKindIsStoredOnceHoweverItArrives(t *testing.T) {
 		action.Event(now), action.Direct(now), asg.SNS(action.Direct(now)),
 		asg.Health{Name: "e", Instances: r.ids, Start: now.Add(500 * time.Hour)}.Event(now),
 	)
-	r.run(aws.QueueOptions{CheckTag: true, ManagedTag: asg.ManagedTag})
+	r.run(aws.QueueOptions{ManagedTag: asg.ManagedTag})
 	r.await("stored", 8)
 	r.await("ignored", 2)
 	r.await("malformed", 1)
@@ -188,7 +188,7 @@ func TestMessagesAboutOtherInstancesStayOnTheQueue(t *testing.T) {
 		r.Terminating("theirs", "i-0f").Event(now), r.Terminating(r.group, r.ids[1]).Event(now), r.Terminating(r.group, untagged).Event(now),
 		asg.Health{Name: "e", Instances: []string{"i-0f", r.ids[0]}, Start: now.Add(time.Hour)}.Event(now),
 	)
-	r.run(aws.QueueOptions{CheckTag: true, ManagedTag: asg.ManagedTag})
+	r.run(aws.QueueOptions{ManagedTag: asg.ManagedTag})
 	r.await("left", 8)
 
 	if r.queue.Len() != 4 || len(r.hooks()) != 0 {
@@ -229,7 +229,7 @@ func TestTheHookOfOurOwnTerminationIsStoredWithoutANode(t *testing.T) {
 	n := r.nodes[0]
 	r.nodes, r.ledger.Replacements = nil, []fleet.Replacement{{Instance: n.InstanceID}}
 	r.HookTerminations(r.group, r.queue)
-	r.run(aws.QueueOptions{CheckTag: true, ManagedTag: "absent"})
+	r.run(aws.QueueOptions{ManagedTag: "absent"})
 	_, err := r.cloud.Delete(t.Context(), n, deletionOf(n.InstanceID))
 	must(t, err)
 
@@ -246,7 +246,7 @@ func TestAMessageFromBeforeTheLastStartIsIgnored(t *testing.T) {
 	r.nodes[1].State.VM.Started = time.Now()
 	r.queue.Send(asg.StateChange(r.ids[0], "stopping", before), r.Terminating(r.group, r.ids[0]).Event(before))
 	// With tags to read, the lookup is waited for however slow it is.
-	r.run(aws.QueueOptions{CheckTag: true, ManagedTag: asg.ManagedTag})
+	r.run(aws.QueueOptions{ManagedTag: asg.ManagedTag})
 	r.await("ignored", 2)
 	r.wantKinds(r.ids[0])
 	if len(r.hooks()) != 0 {
@@ -255,15 +255,15 @@ func TestAMessageFromBeforeTheLastStartIsIgnored(t *testing.T) {
 }
 
 func TestAFailedEC2LookupDelaysANoticeOnlyIfTagsAreChecked(t *testing.T) {
-	for checkTag, result := range map[bool]string{true: "error", false: "stored"} {
+	for tag, result := range map[string]string{asg.ManagedTag: "error", "": "stored"} {
 		t.Run(result, func(t *testing.T) {
 			r := newReader(t)
 			r.Fail(asg.Describe, asg.Denied())
 			r.nodes[1].State.VM.Started = time.Now()
 			r.queue.Send(asg.Spot(r.ids[0], time.Now()), asg.Spot(r.ids[1], time.Now().Add(-time.Minute)))
-			r.run(aws.QueueOptions{CheckTag: checkTag, ManagedTag: asg.ManagedTag, DeleteIfNodeNotFound: true})
+			r.run(aws.QueueOptions{ManagedTag: tag, DeleteIfNodeNotFound: true})
 			r.await(result, 1)
-			if checkTag {
+			if tag != "" {
 				r.awaitLen(2)
 				r.wantKinds(r.ids[0])
 				return

@@ -29,7 +29,7 @@ func NewClouds(cfg *config.Config, observe func(fleet.Call)) Clouds {
 	ec2 := aws.New(aws.Options{Region: cfg.AWSRegion, Endpoint: cfg.AWSEndpoint, Observe: observe})
 	q := cfg.Queue
 	return Clouds{Providers: []fleet.Provider{ec2, gce}, aws: ec2, queue: aws.QueueOptions{
-		URL: q.URL, CheckTag: q.ManagedTag != "", ManagedTag: q.ManagedTag,
+		URL: q.URL, ManagedTag: q.ManagedTag,
 		DeleteIfNodeNotFound: q.DeleteUnknown, VisibilityTimeout: q.Visibility,
 	}}
 }
