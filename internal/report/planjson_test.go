@@ -1,6 +1,7 @@
 package report
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -14,7 +15,7 @@ import (
 	"node-recycler/internal/plan"
 )
 
-func planJSON(t *testing.T, r *plan.Result) string {
+func planText(t *testing.T, r *plan.Result) string {
 	t.Helper()
 	var out strings.Builder
 	if err := WritePlanJSON(&out, r); err != nil {
@@ -30,7 +31,7 @@ func TestPlanJSONIsSoonestFirstWithNullForNone(t *testing.T) {
 	r.Ledger.Steering.Paused = true
 	r.Warnings = []plan.Warning{{Reason: fleet.ReasonLedgerDamaged, Message: "unreadable"}}
 
-	want := `{
+	short := `{
   "now": "2025-03-11T21:40:00Z",
   "paused": true,
   "warnings": [
@@ -44,7 +45,12 @@ func TestPlanJSONIsSoonestFirstWithNullForNone(t *testing.T) {
   ]
 }
 `
-	if diff := cmp.Diff(want, planJSON(t, r)); diff != "" {
+	var indented bytes.Buffer
+	if err := json.Indent(&indented, []byte(short), "", "  "); err != nil {
+		t.Fatal(err)
+	}
+	want := indented.String()
+	if diff := cmp.Diff(want, planText(t, r)); diff != "" {
 		t.Error(diff)
 	}
 	if _, served := get(pageOf(t, r), "/api/v1/plan"); served != want {
@@ -57,10 +63,10 @@ func TestPlanJSONIsSoonestFirstWithNullForNone(t *testing.T) {
 
 func TestPlanJSONStaysValid(t *testing.T) {
 	var got struct{ Nodes []struct{ Name string } }
-	if err := json.Unmarshal([]byte(planJSON(t, resultOf(t))), &got); err != nil || got.Nodes == nil {
+	if err := json.Unmarshal([]byte(planText(t, resultOf(t))), &got); err != nil || got.Nodes == nil {
 		t.Errorf("no nodes: got %v, %v; want an empty list", got, err)
 	}
-	if err := json.Unmarshal([]byte(planJSON(t, hostileFleet(t))), &got); err != nil || got.Nodes[0].Name != hostile {
+	if err := json.Unmarshal([]byte(planText(t, hostileFleet(t))), &got); err != nil || got.Nodes[0].Name != hostile {
 		t.Errorf("a hostile name: got %q, %v", got, err)
 	}
 }
