@@ -46,19 +46,24 @@ func Run(ctx context.Context, cfg *config.Config, logs io.Writer, version string
 	cfg.Plan.Installation = c.client.Namespace()
 	c.clouds = NewClouds(cfg, c.observe)
 	c.health.SetStandby(true)
-	c.health.RequireCache(func() bool { return c.cluster.Load() != nil })
+	c.health.Require("cache", func() error {
+		if c.cluster.Load() == nil {
+			return errors.New("not synced with the API server")
+		}
+		return nil
+	})
 	c.health.Require("permissions", func() error {
 		if g := c.gate.Load(); g != nil {
 			return g.Ready()
 		}
 		return nil
 	})
-	c.health.SetLiveness(func() error {
+	c.health.Stuck = func() error {
 		if k := c.killer.Load(); k != nil {
 			return k.Stuck()
 		}
 		return nil
-	})
+	}
 	page := &report.PageOptions{Latest: c.plan, Version: version}
 	if cfg.DryRun {
 		page.Banner = "Dry run: this is only a plan, and nothing is done."

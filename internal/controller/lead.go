@@ -46,7 +46,7 @@ func (c *controller) lead(ctx context.Context, cluster *kube.Cluster) {
 		Access: c.client.CheckAccess,
 		Clouds: checks, Now: time.Now, Report: func(failures []fleet.Finding) { c.logFindings(ctx, failures) },
 	})
-	sinks := []func(fleet.Event){report.NewEventLog(c.log).Record, c.metrics.Record}
+	sinks := []func(fleet.Event){func(e fleet.Event) { report.LogEvent(c.log, e) }, c.metrics.Record}
 	var background sync.WaitGroup
 	defer background.Wait()
 	if c.cfg.DryRun {

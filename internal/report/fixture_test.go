@@ -147,10 +147,10 @@ func always(r *plan.Result) func() *plan.Result { return func() *plan.Result { r
 
 func handlerOf(t testing.TB, o ServerOptions) http.Handler {
 	t.Helper()
-	s, err := newServer(o)
-	if err != nil {
-		t.Fatal(err)
+	if o.Metrics == nil {
+		o.Metrics = NewAgentMetrics("v1")
 	}
+	s := &Server{routes: newRoutes(o)}
 	return http.HandlerFunc(s.route)
 }
 

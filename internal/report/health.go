@@ -23,14 +23,16 @@ const (
 	maxErrorText  = 500
 )
 
-// Health answers the liveness and readiness probes. Its methods are safe for concurrent use. The
-// functions that it is given must be safe too, and must return quickly.
+// Health answers the liveness and readiness probes. Set Stuck and call Require before it is served.
+// The functions that it is given must be safe for concurrent use, and must return quickly.
 type Health struct {
-	now func() time.Time
+	// Stuck makes /healthz fail while it returns an error. Nothing else makes it fail,
+	// because a restart does not fix an outage of an API.
+	Stuck  func() error
+	checks []check
+	now    func() time.Time
 
 	mu      sync.Mutex
-	stuck   func() error
-	checks  []check
 	apis    map[string]lastCall
 	standby bool
 }
@@ -54,32 +56,12 @@ type part struct {
 
 // NewHealth returns a Health that is live and ready until told otherwise.
 func NewHealth() *Health {
-	return &Health{now: time.Now, stuck: func() error { return nil }, apis: map[string]lastCall{}}
-}
-
-// SetLiveness makes /healthz fail while stuck returns an error. Nothing else makes it fail,
-// because a restart does not fix an outage of an API.
-func (h *Health) SetLiveness(stuck func() error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.stuck = stuck
+	return &Health{now: time.Now, Stuck: func() error { return nil }, apis: map[string]lastCall{}}
 }
 
 // Require makes /readyz fail for as long as run does.
 func (h *Health) Require(name string, run func() error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
 	h.checks = append(h.checks, check{name, run})
-}
-
-// RequireCache makes /readyz fail for as long as the cache is not synced.
-func (h *Health) RequireCache(synced func() bool) {
-	h.Require("cache", func() error {
-		if !synced() {
-			return errors.New("not synced with the API server")
-		}
-		return nil
-	})
 }
 
 // SetStandby says whether this replica is waiting for the lease. A standby calls no cloud, so it
@@ -105,21 +87,16 @@ func (h *Health) Observe(c fleet.Call) {
 	h.apis[c.API] = lastCall{c.Err, h.now()}
 }
 
-func (h *Health) liveness() part {
-	h.mu.Lock()
-	stuck := h.stuck
-	h.mu.Unlock()
-	return newPart("loop", stuck())
-}
+func (h *Health) liveness() part { return newPart("loop", h.Stuck()) }
 
 func (h *Health) readiness() []part {
 	// Checks run without the lock, because they may wait for a goroutine that is calling Observe.
 	h.mu.Lock()
-	checks, apis, standby := h.checks, maps.Clone(h.apis), h.standby
+	apis, standby := maps.Clone(h.apis), h.standby
 	h.mu.Unlock()
 
 	var parts []part
-	for _, c := range checks {
+	for _, c := range h.checks {
 		parts = append(parts, newPart(c.name, c.run()))
 	}
 	for _, api := range slices.Sorted(maps.Keys(apis)) {

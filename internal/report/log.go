@@ -69,14 +69,8 @@ func quoteIfNeeded(s string) string {
 	return s
 }
 
-// EventLog logs Events.
-type EventLog struct{ log *logrus.Entry }
-
-// NewEventLog returns a sink that writes each Event to log.
-func NewEventLog(log *logrus.Entry) *EventLog { return &EventLog{log} }
-
-// Record logs the Event's message unchanged, and its other values as fields.
-func (l *EventLog) Record(e fleet.Event) {
+// LogEvent logs the Event's message unchanged, and its other values as fields.
+func LogEvent(log *logrus.Entry, e fleet.Event) {
 	level := logrus.InfoLevel
 	switch {
 	case e.Warning:
@@ -95,5 +89,5 @@ func (l *EventLog) Record(e fleet.Event) {
 	if len(e.Pods) > 0 {
 		fields["pods"] = len(e.Pods)
 	}
-	l.log.WithFields(fields).WithTime(e.Time).Log(level, e.Message)
+	log.WithFields(fields).WithTime(e.Time).Log(level, e.Message)
 }

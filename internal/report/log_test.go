@@ -25,7 +25,7 @@ func endedEvent() fleet.Event {
 
 func logged(asJSON bool, level logrus.Level, e fleet.Event) string {
 	var out strings.Builder
-	NewEventLog(NewLogger(&out, asJSON, level, "v1.2.3")).Record(e)
+	LogEvent(NewLogger(&out, asJSON, level, "v1.2.3"), e)
 	return out.String()
 }
 

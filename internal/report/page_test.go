@@ -36,7 +36,7 @@ func TestThePageShowsProblemsFirst(t *testing.T) {
 	r := mixedFleet(t)
 	r.Ledger.Steering = fleet.Steering{Paused: true, At: in("-10m"), Until: in("2h30m"), Reason: "incident"}
 	health := NewHealth()
-	health.SetLiveness(func() error { return errors.New("no pass for 20m") })
+	health.Stuck = func() error { return errors.New("no pass for 20m") }
 	h := handlerOf(t, ServerOptions{Health: health, Page: &PageOptions{Latest: always(r), Banner: "Dry run"}})
 	expectText(t, h, "/",
 		"Dry run", "Tue 11 Mar 22:40:00 Europe/Berlin",

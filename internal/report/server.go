@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"strings"
 	"time"
 )
 
@@ -21,9 +20,9 @@ const (
 // ServerOptions say what to serve, and where.
 type ServerOptions struct {
 	Address     string
-	MetricsPath string   // "" for /metrics
-	Metrics     *Metrics // nil for none
-	Health      *Health  // nil for always healthy
+	MetricsPath string // "" for /metrics
+	Metrics     *Metrics
+	Health      *Health // nil for always healthy
 	// Page adds the status page and /api/v1/plan. An agent has none.
 	Page *PageOptions
 }
@@ -36,17 +35,14 @@ type Server struct {
 
 // Listen opens the port at once, so that a port that is in use makes the start fail.
 func Listen(o ServerOptions) (*Server, error) {
-	s, err := newServer(o)
+	listener, err := net.Listen("tcp", o.Address)
 	if err != nil {
-		return nil, err
-	}
-	if s.listener, err = net.Listen("tcp", o.Address); err != nil {
 		return nil, fmt.Errorf("cannot serve on %q; choose another METRICS_LISTEN_ADDRESS: %w", o.Address, err)
 	}
-	return s, nil
+	return &Server{listener, newRoutes(o)}, nil
 }
 
-func newServer(o ServerOptions) (*Server, error) {
+func newRoutes(o ServerOptions) map[string]http.HandlerFunc {
 	health := cmp.Or(o.Health, NewHealth())
 	routes := map[string]http.HandlerFunc{
 		"/healthz":  health.serveLive,
@@ -56,14 +52,8 @@ func newServer(o ServerOptions) (*Server, error) {
 	if o.Page != nil {
 		newPage(*o.Page, health).addRoutes(routes)
 	}
-	if o.Metrics != nil {
-		path := cmp.Or(o.MetricsPath, "/metrics")
-		if routes[path] != nil || !strings.HasPrefix(path, "/") {
-			return nil, fmt.Errorf("METRICS_PATH %q must begin with a slash and not be a path that is already served; try /metrics", path)
-		}
-		routes[path] = o.Metrics.ServeHTTP
-	}
-	return &Server{routes: routes}, nil
+	routes[cmp.Or(o.MetricsPath, "/metrics")] = o.Metrics.ServeHTTP
+	return routes
 }
 
 // Addr is where the server listens, with the port that it was given.

@@ -25,8 +25,8 @@ func expectProbe(t *testing.T, h *Health, path string, status int, body string) 
 func TestOnlyAStuckLoopFailsLiveness(t *testing.T) {
 	h := NewHealth()
 	var stuck error
-	h.SetLiveness(func() error { return stuck })
-	h.RequireCache(func() bool { return false })
+	h.Stuck = func() error { return stuck }
+	h.Require("cache", func() error { return errors.New("not synced") })
 	h.Observe(fleet.Call{API: "gce", Err: errors.New("down")})
 	for _, path := range []string{"/healthz", "/liveness"} {
 		stuck = nil
@@ -38,14 +38,14 @@ func TestOnlyAStuckLoopFailsLiveness(t *testing.T) {
 
 func TestReadinessListsEachPart(t *testing.T) {
 	h := NewHealth()
-	synced, rbac := false, error(nil)
-	h.RequireCache(func() bool { return synced })
+	cache, rbac := errors.New("not synced with the API server"), error(nil)
+	h.Require("cache", func() error { return cache })
 	h.Require("permissions", func() error {
 		h.Observe(fleet.Call{API: "kubernetes"}) // a check may take the lock
 		return rbac
 	})
 	expectProbe(t, h, "/readyz", 503, "FAIL  cache: not synced with the API server\nok    permissions\n")
-	synced = true
+	cache = nil
 	expectProbe(t, h, "/readyz", 200, "ok    cache\nok    permissions\nok    kubernetes API\n")
 	rbac = errors.New("cannot evict")
 	expectProbe(t, h, "/readyz", 503, "ok    cache\nFAIL  permissions: cannot evict\nok    kubernetes API\n")
@@ -114,18 +114,13 @@ func TestRoutes(t *testing.T) {
 }
 
 func TestListenNamesTheWrongSetting(t *testing.T) {
-	busy, err := Listen(ServerOptions{Address: "127.0.0.1:0"})
+	busy, err := Listen(ServerOptions{Address: "127.0.0.1:0", Metrics: NewAgentMetrics("v1")})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer func() { _ = busy.Close() }()
-	for want, o := range map[string]ServerOptions{
-		"METRICS_LISTEN_ADDRESS":  {Address: busy.Addr().String()},
-		`METRICS_PATH "/healthz"`: {Address: "127.0.0.1:0", MetricsPath: "/healthz", Metrics: NewAgentMetrics("v1")},
-	} {
-		if _, err := Listen(o); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want an error about %s", err, want)
-		}
+	if _, err := Listen(ServerOptions{Address: busy.Addr().String(), Metrics: NewAgentMetrics("v1")}); err == nil || !strings.Contains(err.Error(), "METRICS_LISTEN_ADDRESS") {
+		t.Errorf("got %v, want an error about METRICS_LISTEN_ADDRESS", err)
 	}
 }
 
@@ -133,11 +128,11 @@ func TestAStopLetsARequestFinish(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	h := NewHealth()
-	s, err := Listen(ServerOptions{Address: "127.0.0.1:0", Health: h})
+	s, err := Listen(ServerOptions{Address: "127.0.0.1:0", Metrics: NewAgentMetrics("v1"), Health: h})
 	if err != nil {
 		t.Fatal(err)
 	}
-	h.SetLiveness(func() error {
+	h.Stuck = func() error {
 		stop()
 		for { // until the port is closed
 			conn, err := net.Dial("tcp", s.Addr().String())
@@ -147,7 +142,7 @@ func TestAStopLetsARequestFinish(t *testing.T) {
 			_ = conn.Close()
 			time.Sleep(time.Millisecond)
 		}
-	})
+	}
 	ended := make(chan error)
 	go func() { ended <- s.Serve(ctx) }()
 

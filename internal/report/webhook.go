@@ -18,7 +18,6 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
-	"golang.org/x/net/http/httpguts"
 
 	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
@@ -65,27 +64,19 @@ type Webhook struct {
 	overflow atomic.Int64 // dropped, and not yet logged
 }
 
-// NewWebhook checks the options, and contacts nothing.
+// NewWebhook checks the template, and contacts nothing. Package config has checked the other options.
 func NewWebhook(o WebhookOptions) (*Webhook, error) {
-	target, ok := parseURL(o.URL, "http", "https")
-	if !ok {
-		return nil, errors.New("WEBHOOK_URL is not a URL such as https://example.com/hook")
-	}
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: 30 * time.Second}
 	if o.Proxy != "" {
-		proxy, ok := parseURL(o.Proxy, "http", "https", "socks5", "socks5h")
-		if !ok {
-			return nil, errors.New("WEBHOOK_PROXY is not a URL such as http://proxy.example.com:3128")
-		}
-		transport.Proxy = http.ProxyURL(proxy)
+		transport.Proxy = func(*http.Request) (*url.URL, error) { return url.Parse(o.Proxy) }
 	}
-	header, err := webhookHeader(o.Headers)
-	if err != nil {
-		return nil, err
+	header := http.Header{"Content-Type": {"application/json"}, "User-Agent": {app}}
+	for name, value := range o.Headers {
+		header.Set(name, value)
 	}
 
 	w := &Webhook{
-		url: target.String(), header: header, render: defaultBody, log: o.Log, count: o.Count, sleep: backoff.Sleep,
+		url: o.URL, header: header, render: defaultBody, log: o.Log, count: o.Count, sleep: backoff.Sleep,
 		queue: make(chan *fleet.Event, webhookQueue),
 		client: &http.Client{
 			Transport: transport, Timeout: webhookTimeout,
@@ -101,24 +92,6 @@ func NewWebhook(o WebhookOptions) (*Webhook, error) {
 		w.render = t.render
 	}
 	return w, nil
-}
-
-// parseURL returns no error, because the error of url.Parse contains the secret URL.
-func parseURL(text string, schemes ...string) (*url.URL, bool) {
-	u, err := url.Parse(strings.TrimSpace(text))
-	return u, err == nil && u.Hostname() != "" && slices.Contains(schemes, u.Scheme)
-}
-
-func webhookHeader(extra map[string]string) (http.Header, error) {
-	header := http.Header{"Content-Type": {"application/json"}, "User-Agent": {app}}
-	for name, value := range extra {
-		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
-		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
-			return nil, errors.New(`WEBHOOK_HEADERS has a name or a value that HTTP does not allow; write it like {"Authorization":"Bearer abc"}`)
-		}
-		header.Set(name, value)
-	}
-	return header, nil
 }
 
 // Record queues a message if the Event is one that is posted. It never waits.
