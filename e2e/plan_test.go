@@ -43,7 +43,7 @@ func TestTheLeaderTheStandbyAndTheCommandGiveTheSamePlan(t *testing.T) {
 	leader.AwaitReconciles()
 
 	want := r.RunAsOperator("plan", "-o", "json")
-	assert.Contains(t, want, `"reason": "MissedWindow"`, `"kind": "EXPIRY"`, `"kind": "SCHEDULED_EVENT"`, `"phase": "draining"`, `"kind": null`)
+	assert.Contains(t, want, `"reason":"MissedWindow"`, `"kind":"EXPIRY"`, `"kind":"SCHEDULED_EVENT"`, `"phase":"draining"`, `"kind":null`)
 	for name, replica := range map[string]*rig.Process{"leader": leader, "standby": standby} {
 		_, got := replica.Get("/api/v1/plan")
 		assert.Equal(t, "the plan of the "+name, withoutNow(got), withoutNow(want))

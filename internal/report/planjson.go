@@ -1,20 +1,13 @@
 package report
 
 import (
-	"encoding/json"
+	"bufio"
 	"fmt"
 	"io"
 	"slices"
 
 	"node-recycler/internal/plan"
 )
-
-type planJSON struct {
-	Now      string        `json:"now"`
-	Paused   bool          `json:"paused"`
-	Warnings []warningJSON `json:"warnings"`
-	Nodes    []nodeJSON    `json:"nodes"`
-}
 
 type nodeJSON struct {
 	Name     string  `json:"name"`
@@ -34,25 +27,35 @@ type warningJSON struct {
 	Message string  `json:"message"`
 }
 
-// WritePlanJSON writes a plan, with the node that starts soonest first.
+// WritePlanJSON writes a plan with one node on each line, the soonest start first.
 func WritePlanJSON(w io.Writer, r *plan.Result) error {
-	doc := planJSON{rfc3339(r.Now), r.Ledger.Steering.PausedAt(r.Now), []warningJSON{}, make([]nodeJSON, 0, len(r.Entries))}
-	for _, w := range r.Warnings {
-		doc.Warnings = append(doc.Warnings, warningJSON{string(w.Reason), orNull(nameOf(w.Node)), orNull(w.Pool), w.Message})
-	}
-	for _, e := range slices.SortedFunc(slices.Values(entriesOf(r)), compareByStart) {
-		doc.Nodes = append(doc.Nodes, nodeJSON{
+	out := bufio.NewWriter(w)
+	_, _ = fmt.Fprintf(out, "{\n  \"now\": %q,\n  \"paused\": %t,\n", rfc3339(r.Now), r.Ledger.Steering.PausedAt(r.Now))
+	writeList(out, "warnings", ",\n", r.Warnings, func(w plan.Warning) warningJSON {
+		return warningJSON{string(w.Reason), orNull(nameOf(w.Node)), orNull(w.Pool), w.Message}
+	})
+	writeList(out, "nodes", "\n}\n", slices.SortedFunc(slices.Values(entriesOf(r)), compareByStart), func(e *plan.Entry) nodeJSON {
+		return nodeJSON{
 			Name: e.Node.Name, Pool: orNull(e.Node.Pool), Kind: orNull(string(e.Kind)), Source: orNull(string(e.Source)),
 			Phase: string(phaseOf(e)), Deadline: orNull(rfc3339(e.Deadline)), Start: orNull(rfc3339(e.Start)), Note: orNull(e.Note),
-		})
-	}
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	if err := encoder.Encode(doc); err != nil {
+		}
+	})
+	if err := out.Flush(); err != nil {
 		return fmt.Errorf("write the plan: %w", err)
 	}
 	return nil
+}
+
+// writeList does not return write errors, because out reports them at its Flush.
+func writeList[T any, J nodeJSON | warningJSON](out *bufio.Writer, key, after string, items []T, convert func(T) J) {
+	_, _ = fmt.Fprintf(out, "  %q: [", key)
+	separator, end := "\n    ", "]"
+	for _, item := range items {
+		line, _ := toJSON(convert(item)) // J has only strings, which can always be encoded
+		_, _ = out.WriteString(separator + string(line))
+		separator, end = ",\n    ", "\n  ]"
+	}
+	_, _ = out.WriteString(end + after)
 }
 
 func orNull(s string) *string {

@@ -1,7 +1,6 @@
 package report
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -15,7 +14,7 @@ import (
 	"node-recycler/internal/plan"
 )
 
-func planText(t *testing.T, r *plan.Result) string {
+func planJSON(t *testing.T, r *plan.Result) string {
 	t.Helper()
 	var out strings.Builder
 	if err := WritePlanJSON(&out, r); err != nil {
@@ -31,7 +30,7 @@ func TestPlanJSONIsSoonestFirstWithNullForNone(t *testing.T) {
 	r.Ledger.Steering.Paused = true
 	r.Warnings = []plan.Warning{{Reason: fleet.ReasonLedgerDamaged, Message: "unreadable"}}
 
-	short := `{
+	want := `{
   "now": "2025-03-11T21:40:00Z",
   "paused": true,
   "warnings": [
@@ -45,12 +44,7 @@ func TestPlanJSONIsSoonestFirstWithNullForNone(t *testing.T) {
   ]
 }
 `
-	var indented bytes.Buffer
-	if err := json.Indent(&indented, []byte(short), "", "  "); err != nil {
-		t.Fatal(err)
-	}
-	want := indented.String()
-	if diff := cmp.Diff(want, planText(t, r)); diff != "" {
+	if diff := cmp.Diff(want, planJSON(t, r)); diff != "" {
 		t.Error(diff)
 	}
 	if _, served := get(pageOf(t, r), "/api/v1/plan"); served != want {
@@ -63,10 +57,10 @@ func TestPlanJSONIsSoonestFirstWithNullForNone(t *testing.T) {
 
 func TestPlanJSONStaysValid(t *testing.T) {
 	var got struct{ Nodes []struct{ Name string } }
-	if err := json.Unmarshal([]byte(planText(t, resultOf(t))), &got); err != nil || got.Nodes == nil {
+	if err := json.Unmarshal([]byte(planJSON(t, resultOf(t))), &got); err != nil || got.Nodes == nil {
 		t.Errorf("no nodes: got %v, %v; want an empty list", got, err)
 	}
-	if err := json.Unmarshal([]byte(planText(t, hostileFleet(t))), &got); err != nil || got.Nodes[0].Name != hostile {
+	if err := json.Unmarshal([]byte(planJSON(t, hostileFleet(t))), &got); err != nil || got.Nodes[0].Name != hostile {
 		t.Errorf("a hostile name: got %q, %v", got, err)
 	}
 }
