@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/retry"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/kube"
@@ -61,8 +60,8 @@ func (in *Installation) Cleanup(ctx context.Context, deployment string) (done Cl
 	// The ConfigMap goes last, because a second attempt finds the namespace by it.
 	if err = in.cleanNodes(ctx, &done); err == nil && !in.Config.DryRun {
 		err = errors.Join(
-			in.delete(ctx, "lease", in.coordination.Leases(in.Namespace()).Delete, &done),
-			in.delete(ctx, "configmap", in.core.ConfigMaps(in.Namespace()).Delete, &done))
+			in.delete(ctx, "lease", in.Leases().Delete, &done),
+			in.delete(ctx, "configmap", in.Core().ConfigMaps(in.Namespace()).Delete, &done))
 	}
 	if err != nil {
 		return done, fmt.Errorf("the cleanup is not complete; fix this and run it again: %w", err)
@@ -88,12 +87,12 @@ func (in *Installation) refuseMistypedNamespace(ctx context.Context, done *Clean
 	if err != nil || slices.ContainsFunc(nodes, func(n *fleet.Node) bool { return n.State.Owner == in.Namespace() }) {
 		return err
 	}
-	problem := fmt.Sprintf("the controller is not in namespace %s but in %s", in.Namespace(), strings.Join(slices.Sorted(maps.Keys(others)), ", "))
+	problem := fmt.Sprintf("nothing of ours is in namespace %s, and a different installation is in %s", in.Namespace(), strings.Join(slices.Sorted(maps.Keys(others)), ", "))
 	if in.Config.DryRun {
 		done.Warnings = append(done.Warnings, problem+", so a real cleanup would refuse")
 		return nil
 	}
-	return fmt.Errorf("%s, so nothing was cleaned; leave out -n to find it", problem)
+	return fmt.Errorf("%s, so nothing was cleaned", problem)
 }
 
 // stopController fails if the controller still holds the Lease afterwards.
@@ -211,10 +210,27 @@ func (in *Installation) ownersToClean(ctx context.Context, nodes []MarkedNode) (
 	// Without the right to list ConfigMaps, which the chart's Jobs lack, only its
 	// Nodes show that there is another installation.
 	alone := len(others) == 0 && (only == nil || !slices.ContainsFunc(nodes, func(n MarkedNode) bool { return in.ownedByAnother(n.Node) }))
-	everything := alone && only == nil && in.NotFound != nil && in.givenNamespace() == ""
+	owners := map[string]bool{in.Namespace(): true}
+	if err == nil && alone && only == nil && in.NotFound != nil && in.givenNamespace() == "" {
+		// No ConfigMap was found, but a controller can run without one. An owner is
+		// cleaned only if its Lease is known to have no leader.
+		for _, n := range nodes {
+			owner := n.State.Owner
+			if _, known := owners[owner]; known || owner == "" {
+				continue
+			}
+			leader, err := in.In(owner).Leader(ctx)
+			if err != nil && !goneOrDenied(err) {
+				return nil, err
+			}
+			owners[owner] = leader == "" && !errors.Is(err, fleet.ErrDenied)
+			alone = alone && owners[owner]
+		}
+	}
 	// Marks with no owner come from release 0.1.0, an agent or an operator, and may
 	// be meant for the other installation.
-	return func(owner string) bool { return everything || owner == in.Namespace() || owner == "" && alone }, err
+	owners[""] = alone
+	return func(owner string) bool { return owners[owner] }, err
 }
 
 func (in *Installation) ownedByAnother(n *fleet.Node) bool {
@@ -224,11 +240,9 @@ func (in *Installation) ownedByAnother(n *fleet.Node) bool {
 // cleanNode undoes the marks of n. After a conflict it updates n and decides again.
 func (c Client) cleanNode(ctx context.Context, n *MarkedNode, mayClean func(owner string) bool) error {
 	stale := false
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+	return kube.OnConflict(ctx, func() error {
 		if stale {
-			full, err := kube.Fetch(ctx, c.Client, "get node "+n.Name, func(ctx context.Context) (*corev1.Node, error) {
-				return c.core.Nodes().Get(ctx, n.Name, metav1.GetOptions{})
-			})
+			full, err := c.GetFullNode(ctx, n.Name)
 			if err != nil {
 				return err
 			}
