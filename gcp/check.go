@@ -21,6 +21,8 @@ const (
 	permList     = "compute.instances.list"
 	permPoll     = "compute.zoneOperations.get"
 	permGetGroup = "compute.instanceGroupManagers.get"
+	// Only SURGE needs this one.
+	permUpdateGroup = "compute.instanceGroupManagers.update"
 )
 
 const checkTimeout = 10 * time.Second
@@ -31,6 +33,8 @@ type probes struct {
 	granted []string // according to testIamPermissions
 
 	test, get, list, poll, group error
+
+	regional, mayUpdateGroup bool
 }
 
 // Check tries the credentials and each permission on the node's VM. It changes
@@ -49,7 +53,11 @@ func (c *Cloud) Check(ctx context.Context, n *fleet.Node) []fleet.Finding {
 	if access.Verdict == fleet.Failure {
 		return []fleet.Finding{access}
 	}
-	return append([]fleet.Finding{access}, p.permissions()...)
+	findings := append([]fleet.Finding{access}, p.permissions()...)
+	if c.surge {
+		findings = append(findings, p.surge())
+	}
+	return findings
 }
 
 func (c *Cloud) probe(ctx context.Context, ref vmRef) *probes {
@@ -70,8 +78,16 @@ func (c *Cloud) probe(ctx context.Context, ref vmRef) *probes {
 		if !ok {
 			group = groupRef{project: ref.project, location: ref.zone, name: absent}
 		}
+		p.regional = group.regional
 		_, p.group = c.getGroup(ctx, group)
 	})
+	if c.surge {
+		// This is a request of its own, because Google may reject a group's permission on a VM.
+		wg.Go(func() {
+			granted, _ := c.testPermissions(ctx, ref, permUpdateGroup)
+			p.mayUpdateGroup = slices.Contains(granted, permUpdateGroup)
+		})
+	}
 	wg.Wait()
 	return p
 }
@@ -163,6 +179,24 @@ func (p *probes) deletion() fleet.Finding {
 	default:
 		f.Verdict, f.Stops = fleet.Failure, fleet.ReleaseWork
 		f.Detail, f.Fix = "denied on "+p.vm.String()+": no VM can be recycled", p.grantRole()
+	}
+	return f
+}
+
+// surge reports on what SURGE needs. A group has no testIamPermissions, so the permission is
+// tested on a VM. Google may not report it there, so only a positive answer is trusted.
+func (p *probes) surge() fleet.Finding {
+	f := fleet.Finding{Verdict: fleet.Warning, Subject: "gce: " + permUpdateGroup}
+	switch {
+	case p.regional:
+		f.Detail, f.Fix = "SURGE cannot be used for "+p.vm.String()+", because its instance group is regional", "turn SURGE off for this pool"
+	case errors.Is(p.get, fleet.ErrDenied), errors.Is(p.group, fleet.ErrDenied):
+		f.Detail, f.Fix = "SURGE is skipped without "+permGet+" and "+permGetGroup, "grant the role in docs/gke.md, with the permission for SURGE"
+	case p.mayUpdateGroup:
+		f.Verdict, f.Detail = fleet.OK, "allowed, according to a test on "+p.vm.String()
+	default:
+		f.Detail = "not confirmed: either the role lacks it, or Google does not report it, as it cannot be tested on a group; without it SURGE is skipped"
+		f.Fix = fmt.Sprintf("gcloud iam roles update nodeRecycler --project %s --add-permissions %s # this also allows resizing any group to zero", p.vm.project, permUpdateGroup)
 	}
 	return f
 }

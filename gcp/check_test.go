@@ -74,3 +74,31 @@ func TestTheDocumentedRoleIsTheOneThatIsChecked(t *testing.T) {
 		t.Errorf("docs/gke.md lacks %q", want)
 	}
 }
+
+func TestCheckReportsOnSurgeAndNeverFailsOrChangesAGroup(t *testing.T) {
+	for name, c := range map[string]struct {
+		vm      gce.VM
+		role    []string
+		verdict fleet.Verdict
+		detail  string
+	}{
+		"allowed":     {gce.VM{}, gce.FullRole(), fleet.OK, "allowed"},
+		"not listed":  {gce.VM{}, gce.RoleWithout(gce.CreateMembers), fleet.Warning, "not confirmed"},
+		"cannot test": {gce.VM{}, gce.RoleWithout(gce.List), fleet.Warning, "not confirmed"},
+		"cannot read": {gce.VM{}, gce.RoleWithout(gce.GetGroup), fleet.Warning, "without " + permGet},
+		"regional":    {gce.VM{CreatedBy: regionalPool}, gce.FullRole(), fleet.Warning, "regional"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := setUp(t)
+			f.Cloud = New(Options{Endpoint: f.api.URL, Surge: true})
+			c.vm.Name, c.vm.Group = "web", "pool"
+			f.api.SetRole(c.role)
+			findings := f.Check(t.Context(), f.add(c.vm))
+			if got := findings[len(findings)-1]; got.Subject != "gce: "+permUpdateGroup || got.Verdict != c.verdict || !strings.Contains(got.Detail, c.detail) {
+				t.Errorf("finding = %+v, want %s with %q", got, c.verdict, c.detail)
+			}
+			f.wantSent(t, gce.CreateMembers, 0)
+			f.wantSent(t, gce.DeleteMembers, 0)
+		})
+	}
+}

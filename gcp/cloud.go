@@ -1,6 +1,7 @@
 // Package gcp is the Provider for Google Cloud. It owns GKE's labels, the look-up and deletion
-// of Compute Engine VMs, and the notices of the metadata server. It must not know a Kubernetes
-// client, calendars or budgets, and it never decides whether a VM should be deleted.
+// of Compute Engine VMs, adding a VM to a group, and the notices of the metadata server. It must
+// not know a Kubernetes client, calendars or budgets, and it never decides whether a VM should
+// be added or deleted.
 package gcp
 
 import (
@@ -26,6 +27,8 @@ const (
 type Options struct {
 	// Endpoint is a scheme and a host. No credentials are sent over plain http.
 	Endpoint string
+	// Surge has Check report on the permission that adding a VM to a group needs.
+	Surge bool
 	// Observe, if set, is called after every request, from any goroutine.
 	Observe func(fleet.Call)
 }
@@ -34,6 +37,7 @@ type Options struct {
 // at each request, and leaves backing off to its caller.
 type Cloud struct {
 	observe func(fleet.Call)
+	surge   bool
 	timeout time.Duration
 	session session
 }
@@ -44,7 +48,7 @@ func New(opts Options) *Cloud {
 	if opts.Observe == nil {
 		opts.Observe = func(fleet.Call) {}
 	}
-	c := &Cloud{observe: opts.Observe, timeout: requestTimeout}
+	c := &Cloud{observe: opts.Observe, surge: opts.Surge, timeout: requestTimeout}
 	c.session.endpoint, c.session.network = cmp.Or(opts.Endpoint, googleEndpoint), newTransport()
 	c.session.reset()
 	return c

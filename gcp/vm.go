@@ -18,13 +18,15 @@ const (
 	// A name starts with a letter, so that it can never be mistaken for an id.
 	nameSyntax = `[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?`
 	// A project is an id, a number, or an id within a domain: example.com:shop.
-	projectSyntax = labelSyntax + `(?:(?:\.` + labelSyntax + `)*:` + nameSyntax + `)?`
+	projectSyntax   = labelSyntax + `(?:(?:\.` + labelSyntax + `)*:` + nameSyntax + `)?`
+	operationSyntax = `[a-z0-9](?:[-a-z0-9]*[a-z0-9])?`
 )
 
 var (
 	providerIDPattern = regexp.MustCompile(`^gce://(` + projectSyntax + `)/(` + nameSyntax + `)/(` + nameSyntax + `)$`)
 	groupPattern      = regexp.MustCompile(`^projects/(` + projectSyntax + `)/(zones|regions)/(` + nameSyntax + `)/instanceGroupManagers/(` + nameSyntax + `)$`)
-	operationPattern  = regexp.MustCompile(`^[a-z0-9](?:[-a-z0-9]*[a-z0-9])?$`)
+	namePattern       = regexp.MustCompile(`^` + nameSyntax + `$`)
+	operationPattern  = regexp.MustCompile(`^` + operationSyntax + `$`)
 )
 
 type zoneRef struct{ project, zone string }

@@ -25,7 +25,11 @@ type Clouds struct {
 // NewClouds is the only place that lists the clouds. It contacts nothing, and
 // observe may be nil.
 func NewClouds(cfg *config.Config, observe func(fleet.Call)) Clouds {
-	gce := gcp.New(gcp.Options{Endpoint: cfg.GCPEndpoint, Observe: observe})
+	surge := cfg.Plan.Default.Surge
+	for _, p := range cfg.Plan.Overrides {
+		surge = surge || p.Surge
+	}
+	gce := gcp.New(gcp.Options{Endpoint: cfg.GCPEndpoint, Surge: surge, Observe: observe})
 	ec2 := aws.New(aws.Options{Region: cfg.AWSRegion, Endpoint: cfg.AWSEndpoint, Observe: observe})
 	q := cfg.Queue
 	return Clouds{Providers: []fleet.Provider{ec2, gce}, aws: ec2, queue: aws.QueueOptions{

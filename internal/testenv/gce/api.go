@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,10 +20,13 @@ func (c *Compute) newRoutes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("GET"+zone+"/instances", c.serve(List, c.listInstances))
 	mux.Handle("GET"+zone+"/instances/{name}", c.serve(Get, c.getInstance))
-	mux.Handle("DELETE"+zone+"/instances/{name}", c.serve(Delete, c.deleteInstance))
+	mux.Handle("DELETE"+zone+"/instances/{name}", c.serve(Delete, c.withRequestID(c.deleteInstance)))
 	mux.Handle("POST"+zone+"/instances/{name}/testIamPermissions", c.serve(TestPermissions, c.testPermissions))
 	mux.Handle("GET"+zone+"/operations/{name}", c.serve(GetOperation, c.getOperation))
 	mux.Handle("GET"+zone+"/instanceGroupManagers/{name}", c.serve(GetGroup, c.getGroup))
+	mux.Handle("POST"+zone+"/instanceGroupManagers/{name}/listManagedInstances", c.serve(ListMembers, c.listMembers))
+	mux.Handle("POST"+zone+"/instanceGroupManagers/{name}/createInstances", c.serve(CreateMembers, c.withRequestID(c.createMembers)))
+	mux.Handle("POST"+zone+"/instanceGroupManagers/{name}/deleteInstances", c.serve(DeleteMembers, c.withRequestID(c.deleteMembers)))
 	mux.Handle("GET /compute/v1/projects/{project}/regions/{zone}/instanceGroupManagers/{name}", c.serve(GetGroup, c.getGroup))
 	return mux
 }
@@ -34,7 +38,7 @@ func (c *Compute) serve(verb Verb, method func(*http.Request) reply) http.Handle
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(strings.NewReader(string(body)))
 
-		answer, fault := c.dispatch(verb, r, method)
+		answer, fault := c.dispatch(verb, r, body, method)
 		if fault != nil && fault.Hang {
 			select {
 			case <-r.Context().Done():
@@ -53,7 +57,7 @@ func (c *Compute) serve(verb Verb, method func(*http.Request) reply) http.Handle
 	}
 }
 
-func (c *Compute) dispatch(verb Verb, r *http.Request, method func(*http.Request) reply) (answer reply, fault *Fault) {
+func (c *Compute) dispatch(verb Verb, r *http.Request, body []byte, method func(*http.Request) reply) (answer reply, fault *Fault) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	req := Request{
@@ -62,6 +66,8 @@ func (c *Compute) dispatch(verb Verb, r *http.Request, method func(*http.Request
 	}
 	if verb == Get || verb == Delete || verb == TestPermissions {
 		req.VM = c.nameOf(req.Target)
+	} else if verb == CreateMembers || verb == DeleteMembers {
+		req.VM = memberIn(body)
 	} else if op := c.operations[req.Target]; op != nil {
 		req.VM = op.vm.Name
 	}
@@ -112,7 +118,15 @@ func (c *Compute) find(r *http.Request) *VM {
 }
 
 func (vm VM) isIn(r *http.Request) bool {
-	return vm.Project == r.PathValue("project") && vm.Zone == r.PathValue("zone")
+	return projectID(vm.Project) == projectID(r.PathValue("project")) && vm.Zone == r.PathValue("zone")
+}
+
+// projectID lets a request name the default project by its number, as a group's reference does.
+func projectID(project string) string {
+	if project == ProjectNumber {
+		return Project
+	}
+	return project
 }
 
 func (c *Compute) getInstance(r *http.Request) reply {
@@ -171,7 +185,11 @@ func (c *Compute) getGroup(r *http.Request) reply {
 }
 
 func resource(r *http.Request) string {
-	return strings.TrimSuffix(strings.TrimPrefix(r.URL.Path, "/compute/v1/"), "/testIamPermissions")
+	name := strings.TrimPrefix(r.URL.Path, "/compute/v1/")
+	if r.Method == http.MethodPost {
+		return path.Dir(name) // without the method's name
+	}
+	return name
 }
 
 func notFound(r *http.Request) reply {

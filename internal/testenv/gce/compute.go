@@ -50,22 +50,13 @@ func (vm VM) ProviderID() string { return fmt.Sprintf("gce://%s/%s/%s", vm.Proje
 // Maintenance is an announced window, or none if Start is zero.
 type Maintenance struct{ Start, End time.Time }
 
-// Group is a managed instance group. Adding its first VM creates it.
-type Group struct {
-	TargetSize int
-	// RebuildAfter is the time from a VM's deletion to its replacement.
-	RebuildAfter time.Duration
-	// Stockout keeps replacements from coming, until it is cleared.
-	Stockout bool
-
-	pendingRebuilds []VM
-}
-
 // Deletion is a VM that was really deleted through the API.
 type Deletion struct {
 	VM              VM
 	RequestID       string
 	Requested, Done time.Time
+	// Shrunk means that its group's size was lowered, so that it is not rebuilt.
+	Shrunk bool
 }
 
 // Compute is the API. Its methods are safe for concurrent use, from hooks too.
@@ -83,6 +74,8 @@ type Compute struct {
 	serial     uint64
 	vms        map[string]*VM
 	groups     map[string]*Group
+	unbuilt    map[string]*unbuilt
+	leaving    map[uint64]bool // the ids of VMs that their group is deleting
 	operations map[string]*operation
 	role       []string
 	faults     []*Fault
@@ -90,9 +83,11 @@ type Compute struct {
 	deletions  []Deletion
 
 	operationTime time.Duration
+	groupTime     time.Duration
 	held          bool
 	failure       *operationError
 	namesOnly     bool
+	onCreate      func(VM)
 	onDelete      func(VM)
 	onReplace     func(old, replacement VM)
 }
@@ -101,7 +96,8 @@ type Compute struct {
 // operations take 50 ms. Close it when done.
 func NewCompute() *Compute {
 	c := &Compute{
-		closed: make(chan struct{}), role: FullRole(), operationTime: 50 * time.Millisecond,
+		closed: make(chan struct{}), role: FullRole(), operationTime: 50 * time.Millisecond, groupTime: 10 * time.Millisecond,
+		unbuilt: map[string]*unbuilt{}, leaving: map[uint64]bool{},
 		vms: map[string]*VM{}, groups: map[string]*Group{}, operations: map[string]*operation{},
 	}
 	c.routes = c.newRoutes()
@@ -146,14 +142,11 @@ func (c *Compute) create(vm VM) VM {
 	vm.Project, vm.Zone, vm.Status = cmp.Or(vm.Project, Project), cmp.Or(vm.Zone, Zone), cmp.Or(vm.Status, "RUNNING")
 	vm.Created = cmp.Or(vm.Created, vm.Started, time.Now())
 	c.vms[vm.Name] = &vm
-	return vm
-}
-
-func (c *Compute) group(name string) *Group {
-	if c.groups[name] == nil {
-		c.groups[name] = &Group{}
+	delete(c.unbuilt, vm.Name)
+	if vm.Group != "" {
+		c.group(vm.Group).template = vm
 	}
-	return c.groups[name]
+	return vm
 }
 
 // VM returns the VM that has this name now.
@@ -174,27 +167,18 @@ func (c *Compute) Update(name string, change func(*VM)) bool {
 }
 
 // Remove takes a VM away as the autoscaler does: its group shrinks, nothing is
-// rebuilt, and no hook is called, and Deletions does not list it.
+// rebuilt, and no hook is called, and Deletions does not list it. It also takes
+// away a member that the group has yet to create or rebuild.
 func (c *Compute) Remove(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if vm := c.vms[name]; vm != nil && vm.Group != "" {
+	if vm := c.vms[name]; vm != nil && vm.Group != "" && !c.leaving[vm.ID] {
 		c.group(vm.Group).TargetSize--
+	} else if member := c.unbuilt[name]; member != nil {
+		c.group(member.vm.Group).TargetSize--
 	}
 	delete(c.vms, name)
-}
-
-// UpdateGroup changes a group, and creates it if need be. Replacements that a
-// Stockout held up come when that is cleared. change must not call c.
-func (c *Compute) UpdateGroup(name string, change func(*Group)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	g := c.group(name)
-	change(g)
-	for _, old := range g.pendingRebuilds {
-		c.after(0, func() { c.rebuild(old) })
-	}
-	g.pendingRebuilds = nil
+	delete(c.unbuilt, name)
 }
 
 // OnDelete calls hook once a VM is gone, and before its replacement comes.
@@ -222,33 +206,4 @@ func (c *Compute) after(d time.Duration, do func()) {
 			do()
 		}
 	})
-}
-
-// rebuild brings a VM back under its name with a new id, if its group is below its target size.
-func (c *Compute) rebuild(old VM) {
-	var hook func(old, replacement VM)
-	vm := old
-	c.locked(func() {
-		g := c.group(old.Group)
-		if g.Stockout {
-			g.pendingRebuilds = append(g.pendingRebuilds, old)
-			return
-		}
-		size := 0
-		for _, member := range c.vms {
-			if member.Group == old.Group {
-				size++
-			}
-		}
-		if size >= g.TargetSize || c.vms[old.Name] != nil {
-			return
-		}
-		now := time.Now()
-		vm.ID, vm.Status, vm.Created, vm.Started = 0, "", now, now
-		vm.Terminates, vm.Maintenance = time.Time{}, Maintenance{}
-		vm, hook = c.create(vm), c.onReplace
-	})
-	if hook != nil {
-		hook(old, vm)
-	}
 }

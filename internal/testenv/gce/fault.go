@@ -18,12 +18,20 @@ const (
 	TestPermissions Verb = "instances.testIamPermissions"
 	GetOperation    Verb = "zoneOperations.get"
 	GetGroup        Verb = "instanceGroupManagers.get"
+	ListMembers     Verb = "instanceGroupManagers.listManagedInstances"
+	CreateMembers   Verb = "instanceGroupManagers.createInstances"
+	DeleteMembers   Verb = "instanceGroupManagers.deleteInstances"
 )
 
 // Permission is what a role needs for the verb.
 func (v Verb) Permission() string {
-	if v == TestPermissions {
+	switch v {
+	case TestPermissions:
 		return List.Permission()
+	case ListMembers:
+		return GetGroup.Permission()
+	case CreateMembers, DeleteMembers:
+		return "compute.instanceGroupManagers.update"
 	}
 	return "compute." + string(v)
 }
@@ -37,8 +45,8 @@ func DeleteOnlyRole() []string { return []string{Delete.Permission()} }
 // RoleWithout is FullRole, less the permissions for these verbs.
 func RoleWithout(verbs ...Verb) []string {
 	var role []string
-	for _, v := range []Verb{Get, List, Delete, GetOperation, GetGroup} {
-		if !slices.Contains(verbs, v) {
+	for _, v := range []Verb{Get, List, Delete, GetOperation, GetGroup, CreateMembers} {
+		if !slices.ContainsFunc(verbs, func(other Verb) bool { return other.Permission() == v.Permission() }) {
 			role = append(role, v.Permission())
 		}
 	}
@@ -123,6 +131,7 @@ type Request struct {
 	Verb Verb
 	Zone string
 	// Target is the name or id in the path, and VM the name that it stood for.
+	// For a change of a group, Target is the group, and VM is named in the body.
 	Target, VM    string
 	RequestID     string
 	Authorization string

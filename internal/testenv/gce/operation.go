@@ -7,9 +7,10 @@ import (
 	"time"
 )
 
-// operation is one accepted deletion.
+// operation is one accepted deletion, or one accepted change of a group.
 type operation struct {
 	name      string
+	kind      string
 	requestID string
 	vm        VM // as it was before
 	requested time.Time
@@ -26,7 +27,8 @@ type operationError struct {
 // SetOperationTime sets how long deletions take from now on.
 func (c *Compute) SetOperationTime(d time.Duration) { c.locked(func() { c.operationTime = d }) }
 
-// HoldOperations keeps deletions running, and their VMs STOPPING.
+// HoldOperations keeps deletions running, and their VMs STOPPING. A group's own
+// operation is still DONE once it has scheduled the deletion.
 func (c *Compute) HoldOperations() { c.locked(func() { c.held = true }) }
 
 // ReleaseOperations lets deletions finish again.
@@ -39,8 +41,8 @@ func (c *Compute) ReleaseOperations() {
 	}
 }
 
-// FailOperations makes deletions that are accepted from now on end with this
-// error and leave their VM running. An empty code ends that.
+// FailOperations makes operations that are accepted from now on end with this
+// error and change nothing. An empty code ends that.
 func (c *Compute) FailOperations(code, message string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -63,9 +65,13 @@ func (c *Compute) ExpireOperations() {
 // IgnoreIDs makes the API find VMs by name alone, in case the real one does.
 func (c *Compute) IgnoreIDs() { c.locked(func() { c.namesOnly = true }) }
 
-func (c *Compute) deleteInstance(r *http.Request) reply {
-	requestID := r.URL.Query().Get("requestId")
-	if requestID != "" {
+// withRequestID wraps a method so that a request id that is sent again gets its first operation.
+func (c *Compute) withRequestID(method func(*http.Request) reply) func(*http.Request) reply {
+	return func(r *http.Request) reply {
+		requestID := r.URL.Query().Get("requestId")
+		if requestID == "" {
+			return method(r)
+		}
 		isUUID, _ := regexp.MatchString(`(?i)^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`, requestID)
 		if !isUUID || requestID == "00000000-0000-0000-0000-000000000000" {
 			return failure(http.StatusBadRequest, "invalid", "Invalid value for field 'requestId': '"+requestID+"'.")
@@ -75,7 +81,21 @@ func (c *Compute) deleteInstance(r *http.Request) reply {
 				return success(op.wire())
 			}
 		}
+		return method(r)
 	}
+}
+
+func (c *Compute) newOperation(kind string, vm VM, requestID string) *operation {
+	c.serial++
+	op := &operation{
+		name: fmt.Sprintf("operation-%d-%d", time.Now().UnixMilli(), c.serial), kind: kind,
+		requestID: requestID, vm: vm, requested: time.Now(), failure: c.failure,
+	}
+	c.operations[op.name] = op
+	return op
+}
+
+func (c *Compute) deleteInstance(r *http.Request) reply {
 	vm := c.find(r)
 	switch {
 	case vm == nil:
@@ -85,10 +105,12 @@ func (c *Compute) deleteInstance(r *http.Request) reply {
 	case vm.Status == "STOPPING":
 		return failure(http.StatusBadRequest, "resourceNotReady", "The resource '"+resource(r)+"' is not ready")
 	}
+	op := c.newOperation("delete", *vm, r.URL.Query().Get("requestId"))
+	c.startDeletion(op, vm)
+	return success(op.wire())
+}
 
-	c.serial++
-	op := &operation{name: fmt.Sprintf("operation-%d-%d", time.Now().UnixMilli(), c.serial), requestID: requestID, vm: *vm, requested: time.Now(), failure: c.failure}
-	c.operations[op.name] = op
+func (c *Compute) startDeletion(op *operation, vm *VM) {
 	if op.failure == nil {
 		vm.Status = "STOPPING"
 	}
@@ -98,7 +120,6 @@ func (c *Compute) deleteInstance(r *http.Request) reply {
 		op.due = true
 		c.finish(op)
 	})
-	return success(op.wire())
 }
 
 // finish ends an operation that is due. The caller must hold the lock.
@@ -114,14 +135,19 @@ func (c *Compute) finish(op *operation) {
 		return
 	}
 	delete(c.vms, op.vm.Name)
-	c.deletions = append(c.deletions, Deletion{op.vm, op.requestID, op.requested, time.Now()})
+	c.deletions = append(c.deletions, Deletion{op.vm, op.requestID, op.requested, time.Now(), c.leaving[op.vm.ID]})
+	var member *unbuilt
+	if op.vm.Group != "" && !c.leaving[op.vm.ID] {
+		member = &unbuilt{vm: op.vm, action: recreating}
+		c.unbuilt[op.vm.Name] = member
+	}
 	hook := c.onDelete
 	c.after(0, func() {
 		if hook != nil {
 			hook(op.vm)
 		}
-		if op.vm.Group != "" {
-			c.locked(func() { c.after(c.group(op.vm.Group).RebuildAfter, func() { c.rebuild(op.vm) }) })
+		if member != nil {
+			c.locked(func() { c.buildLater(member) })
 		}
 	})
 }

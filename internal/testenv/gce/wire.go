@@ -56,6 +56,40 @@ type wireGroup struct {
 	TargetSize int    `json:"targetSize"`
 }
 
+type wireMembers struct {
+	Members       []wireMember `json:"managedInstances,omitempty"`
+	NextPageToken string       `json:"nextPageToken,omitempty"`
+}
+
+type wireMember struct {
+	Name        string `json:"name"`
+	URL         string `json:"instance"`
+	ID          uint64 `json:"id,string,omitempty"`
+	Status      string `json:"instanceStatus,omitempty"`
+	Action      string `json:"currentAction"`
+	LastAttempt struct {
+		Errors struct {
+			Errors []operationError `json:"errors"`
+		} `json:"errors"`
+	} `json:"lastAttempt,omitzero"`
+}
+
+func (vm VM) wireMember(action string) wireMember {
+	url := "https://www.googleapis.com/compute/v1/projects/" + vm.Project + "/zones/" + vm.Zone + "/instances/" + vm.Name
+	return wireMember{Name: vm.Name, URL: url, ID: vm.ID, Status: vm.Status, Action: action}
+}
+
+type wireCreation struct {
+	Instances []struct {
+		Name string `json:"name"`
+	} `json:"instances"`
+}
+
+type wireRemoval struct {
+	URLs []string `json:"instances"`
+	Skip bool     `json:"skipInstancesOnValidationError"`
+}
+
 type wirePermissions struct {
 	Permissions []string `json:"permissions,omitempty"`
 }
@@ -153,7 +187,7 @@ type wireOperation struct {
 }
 
 func (op *operation) wire() wireOperation {
-	w := wireOperation{Kind: "compute#operation", Name: op.name, Type: "delete", Status: "RUNNING", TargetID: op.vm.ID, RequestID: op.requestID}
+	w := wireOperation{Kind: "compute#operation", Name: op.name, Type: op.kind, Status: "RUNNING", TargetID: op.vm.ID, RequestID: op.requestID}
 	if !op.done {
 		return w
 	}
