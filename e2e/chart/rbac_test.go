@@ -46,14 +46,21 @@ func granted(t *testing.T, m helm.Manifest, account string) []string {
 
 func TestEachAccountHasWhatItNeedsAndNoMore(t *testing.T) {
 	t.Parallel()
-	m := helm.Render(t, "agent: {enabled: true}")
-	var needed []string
-	for _, r := range kube.Rules() {
-		needed = append(needed, permission(r.Verb, r.Group, r.Resource, r.Name, r.Local))
+	needed := func(features ...kube.Feature) (permissions []string) {
+		for _, r := range kube.Rules(append(features, kube.MakeRoom, kube.ExcludeFromLoadBalancers)...) {
+			permissions = append(permissions, permission(r.Verb, r.Group, r.Resource, r.Name, r.Local))
+		}
+		return slices.Sorted(slices.Values(permissions))
 	}
-	slices.Sort(needed)
-	assert.Equal(t, "controller", granted(t, m, "node-recycler"), needed)
+	m, startFirst := helm.Render(t, "agent: {enabled: true}"), helm.Render(t, "config: {startFirst: true}")
+	assert.Equal(t, "controller", granted(t, m, "node-recycler"), needed())
+	assert.Equal(t, "controller with START_FIRST", granted(t, startFirst, "node-recycler"), needed(kube.StartFirst))
 	assert.Equal(t, "agent", granted(t, m, "node-recycler-agent"), []string{"get nodes", "patch nodes"})
+
+	cleanup := granted(t, m, "node-recycler-cleanup")
+	assert.Contains(t, strings.Join(cleanup, ","), "create events", "delete pods (local)", "list pods (local)")
+	added := slices.DeleteFunc(granted(t, startFirst, "node-recycler-cleanup"), func(p string) bool { return slices.Contains(cleanup, p) })
+	assert.Equal(t, "what START_FIRST adds for cleanup", added, []string{"delete pods", "get replicasets.apps", "list pods", "patch pods"})
 }
 
 func TestWithoutRBACThereAreNoRolesAndNoHookThatWouldFail(t *testing.T) {
