@@ -53,7 +53,11 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T, nodes ...string) *fixture {
-	f := &fixture{t: t, Cluster: testenv.Shared(t, testenv.Options{Audit: true})}
+	return newFixtureWith(t, testenv.Options{Audit: true}, nodes...)
+}
+
+func newFixtureWith(t *testing.T, o testenv.Options, nodes ...string) *fixture {
+	f := &fixture{t: t, Cluster: testenv.Shared(t, o)}
 	var log *logrus.Logger
 	log, f.logs = logtest.NewNullLogger()
 	f.proxy = f.Proxy(t, f.account("controller", Rules(MakeRoom, StartFirst)))
