@@ -162,7 +162,7 @@ func (k *Cluster) createPlaceholders(ctx context.Context, nodeName string, podUI
 	if err != nil || len(pods) == 0 {
 		return err
 	}
-	node, err := k.getNode(ctx, nodeName)
+	node, err := k.GetFullNode(ctx, nodeName)
 	if err != nil {
 		return err
 	}
