@@ -8,6 +8,7 @@ package killer
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -38,6 +39,8 @@ const (
 	storePlansJob
 	restoreJob
 	ledgerJob
+	settleJob
+	surgeJob
 	groupSizesJob
 )
 
@@ -46,6 +49,8 @@ type Cluster interface {
 	retire.Nodes
 	retire.Pods
 	retire.Ledger
+	retire.Room
+	retire.Workloads
 }
 
 // Clock is the only way in which the controller reads the time or waits.
@@ -112,7 +117,7 @@ func New(o Options) *Killer {
 		o.WithTimeout = context.WithTimeout
 	}
 	k := &Killer{options: o, planner: plan.New(o.Settings), wake: make(chan struct{}, 1)}
-	k.events = events.Recorder{Now: k.now, Sink: k.record}
+	k.events = events.Recorder{Now: k.now, Sink: k.record, Skips: &sync.Map{}}
 	k.announcer.events = k.events
 	k.queue = &queue.Queue{Now: k.now, Sequential: o.Sequential, Stepped: k.wakeUp}
 	k.vms = &vmcache.Cache{Clouds: o.Clouds, Unmanaged: o.Settings.Notices.Scheduled, Now: k.now, Events: k.events, Changed: k.Changed}
@@ -121,8 +126,12 @@ func New(o Options) *Killer {
 	k.plans = &planWriter{settings: o.Settings, nodes: k.nodes, parallel: o.Cluster.Parallel, now: k.now, events: k.events, replan: k.replan}
 	k.ledger = &ledgerWriter{cache: o.Cluster, nodes: k.nodes, vms: k.vms, now: k.now, events: k.events}
 	k.retire = &retire.Options{
-		Settings: o.Settings, Starts: &retire.Starts{}, Nodes: k.nodes, Pods: o.Cluster, Ledger: o.Cluster, VMs: k.vms, Events: k.events,
+		Settings: o.Settings, Starts: &retire.Starts{}, Nodes: k.nodes, Pods: o.Cluster, Room: o.Cluster, Workloads: o.Cluster,
+		Ledger: o.Cluster, VMs: k.vms, Events: k.events,
 		Preflight: o.Preflight, NewRequestID: o.NewRequestID, Now: k.now, WithTimeout: o.WithTimeout, Replan: k.replan,
+	}
+	if !o.DryRun && o.Settings.Any(func(p *plan.Policy) bool { return p.StartFirst }) {
+		k.queue.Add(queue.Key{Job: restoreJob, Name: "pods"}, retire.ReattachLeftovers(k.retire))
 	}
 	k.lastStep.Store(k.now().Unix())
 	return k

@@ -15,17 +15,20 @@ import (
 // when it next has to run. It reads only caches, so it never waits for a request.
 func (k *Killer) reconcile(now time.Time) time.Time {
 	// The starts are read first, so that a cordon written meanwhile is in one or both.
-	starting, holdoffs := k.retire.Starts.State(now)
-	snapshot := k.nodes.Snapshot()
+	in := k.retire.Starts.Input(now)
+	if in.Snapshot = k.nodes.Snapshot(); k.options.DryRun {
+		in.Preparations = nil
+	}
+	snapshot, starting := in.Snapshot, in.Starting
 	stored := slices.Clone(snapshot.Nodes)
 	tick := !now.Before(k.nextTick)
 	if tick {
 		k.nextTick = now.Add(k.options.Interval)
 		k.vms.Expire(stored, now)
 	}
-	nextLookup := k.addVMs(snapshot.Nodes, holdoffs, now)
+	nextLookup := k.addVMs(snapshot.Nodes, in.Holdoffs, now)
 
-	res := k.planner.Plan(plan.Input{Snapshot: snapshot, Now: now, Starting: starting, Holdoffs: holdoffs})
+	res := k.planner.Plan(in)
 	k.latest.Store(res)
 	k.announcer.announce(res, tick)
 	next := fleet.Earliest(k.nextTick, res.Next, nextLookup)
@@ -68,11 +71,19 @@ func (k *Killer) addVMs(nodes []*fleet.Node, holdoffs map[string]plan.Holdoff, n
 	return next
 }
 
-// addRetirements adds a task for each of our nodes that may start, is starting or is retiring.
+// addRetirements adds a task for each of our nodes that is being prepared, may start,
+// is starting or is retiring, or that still has placeholders.
 func (k *Killer) addRetirements(res *plan.Result, stored []*fleet.Node, starting map[string]bool) {
 	add := func(name string) { k.queue.Add(queue.Key{Job: retireJob, Name: name}, retire.New(k.retire, name).Step) }
 	for name := range starting {
 		add(name)
+	}
+	for _, name := range k.options.Cluster.NodesWithPlaceholders() {
+		add(name)
+	}
+	for _, name := range k.retire.Starts.Order(res.Entries) {
+		add(name)
+		k.enqueue(name)
 	}
 	steered := res.Ledger.Steering.ID != k.steeringID
 	k.steeringID = res.Ledger.Steering.ID
@@ -80,7 +91,7 @@ func (k *Killer) addRetirements(res *plan.Result, stored []*fleet.Node, starting
 		e := &res.Entries[i]
 		if e.StartNow {
 			k.retire.Starts.Admit(*e, stored[i])
-		} else if !e.Node.Retiring() || !k.options.Settings.Owns(e.Node) {
+		} else if !e.Node.Retiring() && !e.Look && !e.MakeRoom || !k.options.Settings.Owns(e.Node) {
 			continue
 		}
 		if add(e.Node.Name); e.StartNow || steered {
@@ -120,6 +131,12 @@ func (k *Killer) addLedgerTasks(stored, planned fleet.Ledger) {
 	}
 	if slices.ContainsFunc(planned.Replacements, groupMayShrink) {
 		k.queue.Add(queue.Key{Job: groupSizesJob}, k.ledger.checkGroupSizes)
+	}
+	if slices.ContainsFunc(stored.Replacements, retire.Settling) {
+		k.queue.Add(queue.Key{Job: settleJob}, retire.Settle(k.retire))
+	}
+	for _, surge := range stored.Surges {
+		k.queue.Add(queue.Key{Job: surgeJob, Name: surge.Group + "/" + surge.ExtraVM}, retire.UndoSurge(k.retire, surge))
 	}
 	for _, hook := range stored.Hooks {
 		task := &hookTask{

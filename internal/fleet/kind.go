@@ -72,6 +72,7 @@ func (k Kind) Immediate() bool { return kinds[k].immediate }
 func (k Kind) DeletesVM() bool { return kinds[k].deletesVM }
 
 // AlwaysForces reports whether the drain overrides PDBs, whatever the settings say.
+// Such a drain has no time to get room first, or to look at the pods' workloads.
 func (k Kind) AlwaysForces() bool { return kinds[k].forces }
 
 // Spaced reports whether the start is stored, and kept apart from the others in its pool.

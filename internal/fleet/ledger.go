@@ -109,6 +109,9 @@ type Surge struct {
 	Unwanted time.Time `json:"unwanted,omitzero"`
 }
 
+// Same reports whether two records are for the same extra VM.
+func (s Surge) Same(other Surge) bool { return s.Group == other.Group && s.ExtraVM == other.ExtraVM }
+
 // Hook is an Auto Scaling lifecycle action that we have to complete.
 type Hook struct {
 	Instance string    `json:"instance"`

@@ -81,6 +81,8 @@ type Retirement struct {
 	NoRoomSince time.Time `json:"noRoomSince,omitzero"`
 	// Moved are the owners of the pods that were on the node at the cordon.
 	Moved []string `json:"moved,omitempty"`
+	// ExcludesLate means that the node stays in the load balancers until it is drained.
+	ExcludesLate bool `json:"excludesLate,omitempty"`
 	// StartedFirst is stored before the first pod is detached.
 	StartedFirst bool `json:"startedFirst,omitempty"`
 
@@ -104,7 +106,8 @@ type Retirement struct {
 func (r Retirement) Restarted(now time.Time) Retirement {
 	return Retirement{
 		Phase: Draining, Kind: r.Kind, Source: r.Source, For: r.For, Started: now, IgnoresCalendar: r.IgnoresCalendar,
-		Limit: r.Limit, NoRoomSince: r.NoRoomSince, Moved: r.Moved, StartedFirst: r.StartedFirst, Disruptions: r.Disruptions,
+		Limit: r.Limit, NoRoomSince: r.NoRoomSince, Moved: r.Moved, ExcludesLate: r.ExcludesLate,
+		StartedFirst: r.StartedFirst, Disruptions: r.Disruptions,
 	}
 }
 

@@ -33,9 +33,7 @@ func (p *pass) admit(pool *pool) {
 			p.wakeAt(c.overBudgetAt.time())
 		}
 	}
-	slices.SortStableFunc(due, func(a, b *candidate) int {
-		return cmp.Or(cmp.Compare(p.urgency(b), p.urgency(a)), cmp.Compare(a.deadline, b.deadline), cmp.Compare(a.start, b.start))
-	})
+	slices.SortStableFunc(due, p.compareDue)
 	for _, c := range due {
 		e := c.entry
 		if e.StartNow || p.Starting[e.Node.Name] {
@@ -53,10 +51,20 @@ func (p *pass) admit(pool *pool) {
 		c.expected = 0
 		c.fillEntry(c.note)
 		e.StartNow, e.IgnoresCalendar = true, c.ignoresCalendar || c.overBudgetAt <= p.now
-		if !p.out(pool, e.Node) {
+		if !c.kind().AlwaysForces() {
+			if by := p.neededBy(pool, c); by != never {
+				e.Limit = (by - seconds(rebuildTime)).time()
+			}
+		}
+		if !p.out(pool, e.Node) && c.kind() != fleet.ExtraVM {
 			pool.Out++
 		}
 	}
+}
+
+// compareDue orders the candidates that are due, the most urgent first.
+func (p *pass) compareDue(a, b *candidate) int {
+	return cmp.Or(cmp.Compare(p.urgency(b), p.urgency(a)), cmp.Compare(a.deadline, b.deadline), cmp.Compare(a.start, b.start))
 }
 
 // urgency puts the candidates that ignore the budget first, so that the others see how
@@ -109,26 +117,36 @@ func (p *pass) whyWait(pool *pool, c *candidate) string {
 	if p.Stale {
 		return "the API server cannot be watched"
 	}
-	if kind.Optional() {
-		switch {
-		case p.Ledger.Steering.PausedAt(p.Now):
-			return "paused"
-		case p.Ledger.Damage != "":
-			return "the ConfigMap is damaged"
-		case kind == fleet.Unhealthy:
-			return p.repairBlocked(pool, c.policy)
-		case kind == fleet.Manual && n.Request.Now:
-			return ""
-		case p.estafetteUntil.After(p.Now):
-			return "estafette-gke-preemptible-killer is still running"
-		case pool.Late > 0:
-			return "the pool is halted by a late replacement"
-		}
+	if why := p.onHold(pool, c); why != "" {
+		return why
 	}
-	if !p.out(pool, n) && pool.Out >= c.policy.MaxUnavailable.Of(pool.Size) {
+	if !p.ignoresBudget(c) && !p.out(pool, n) && pool.Out >= c.policy.MaxUnavailable.Of(pool.Size) {
 		return "the pool's budget (MAX_UNAVAILABLE) is used up"
 	}
+	return p.waitsForWorkloads(pool, c)
+}
+
+// onHold says why a retirement that is our own choice must not begin.
+func (p *pass) onHold(pool *pool, c *candidate) string {
+	switch kind := c.kind(); {
+	case !kind.Optional(), kind == fleet.ExtraVM && c.ignoresCalendar:
+	case p.Ledger.Steering.PausedAt(p.Now):
+		return "paused"
+	case p.Ledger.Damage != "":
+		return "the ConfigMap is damaged"
+	case kind == fleet.Unhealthy:
+		return p.repairBlocked(pool, c.policy)
+	case p.ignoresBudget(c):
+	case p.estafetteUntil.After(p.Now):
+		return "estafette-gke-preemptible-killer is still running"
+	case pool.Late > 0:
+		return "the pool is halted by a late replacement"
+	}
 	return ""
+}
+
+func (p *pass) ignoresBudget(c *candidate) bool {
+	return c.kind().AlwaysForces() || c.kind() == fleet.ExtraVM || c.kind() == fleet.Manual && c.entry.Node.Request.Now
 }
 
 // repairBlocked says why repair must wait: so many nodes are unhealthy that they are

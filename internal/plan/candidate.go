@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"iter"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -48,6 +49,7 @@ type candidate struct {
 	spaced          bool // it is the node's one start that is spaced and stored
 	ignoresCalendar bool
 	overdue         bool
+	retries         bool // it follows a failed attempt, so it keeps only the least gap from the others
 	missed          bool
 }
 
@@ -78,7 +80,7 @@ func (p *pass) collect(pool *pool, e *Entry) {
 		}
 	}
 	first, slot := len(pool.candidates), -1
-	for notice := range p.settings.notices(n, p.Now) {
+	for notice := range p.notices(n) {
 		if r != nil && (notice.Kind == r.Kind || notice.Kind == fleet.Rebalance || notice.Kind.Immediate()) {
 			continue
 		}
@@ -86,6 +88,7 @@ func (p *pass) collect(pool *pool, e *Entry) {
 		pool.candidates = append(pool.candidates, candidate{entry: e, notice: notice})
 		c := &pool.candidates[len(pool.candidates)-1]
 		p.chooseStart(pool, c)
+		p.startEarlier(c)
 		if notice.Kind.Spaced() && c.start != never && (slot < 0 || c.start < pool.candidates[slot].start) {
 			slot = len(pool.candidates) - 1
 		}
@@ -95,6 +98,15 @@ func (p *pass) collect(pool *pool, e *Entry) {
 	}
 	if len(pool.candidates) == first && r == nil {
 		e.Note = p.idleNote(n)
+	}
+}
+
+// notices yields a node's own notices, and the one that follows from the ledger.
+func (p *pass) notices(n *fleet.Node) iter.Seq[*fleet.Notice] {
+	return func(yield func(*fleet.Notice) bool) {
+		if !n.Scope.Managed || !p.unwanted(n) || yield(&extraVM) {
+			p.settings.notices(n, p.Now)(yield)
+		}
 	}
 }
 
@@ -119,7 +131,9 @@ func (p *pass) chooseStart(pool *pool, c *candidate) {
 		c.note = p.unknownVM(n)
 		return
 	}
-	if followsCalendar(n, kind, c.policy) || kind == fleet.ScheduledEvent {
+	// An extra VM that has no pods can go at any time, because that disturbs nothing.
+	emptyExtra := kind == fleet.ExtraVM && p.Preparations[n.Name].Empty
+	if followsCalendar(n, kind, c.policy) && !emptyExtra || kind == fleet.ScheduledEvent {
 		c.allowed = p.allowedStartsFor(c.policy.Calendar, p.settings.DrainTimeout(n, kind))
 	} else {
 		c.ignoresCalendar = true
@@ -137,6 +151,8 @@ func (p *pass) chooseStart(pool *pool, c *candidate) {
 		c.soonest(fmt.Sprintf("%s has been %s since %s", fault.Condition, fault.Status, c.policy.clock(fault.Since)))
 	case fleet.Manual:
 		c.soonest("asked for by an operator")
+	case fleet.ExtraVM:
+		c.soonest("SURGE added it for a retirement that did not happen")
 	case fleet.Rebalance:
 		c.soonest("the cloud recommends leaving it")
 	default:

@@ -106,8 +106,8 @@ func (c *candidate) lateAsAllowed(latest instant) bool {
 	}
 	c.start, c.latest, c.shift = start, latest, earlier
 	if failedBefore(c.entry.Node, c.kind()) {
-		// Do not move it earlier, so that whatever blocked the drain has time to end.
-		c.earliest, c.shift = start, fixed
+		// Keep it late, so that whatever blocked the drain has time to end.
+		c.earliest, c.retries = max(c.earliest, start-seconds(c.policy.ForceWithin)), true
 	}
 	return true
 }

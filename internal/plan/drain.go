@@ -15,15 +15,19 @@ const (
 	// interruptedAfter is how far past its deadline a drain has to be found before
 	// we conclude that no controller was working on it.
 	interruptedAfter = 30 * time.Second
+	// stuckAfter is how long past its deletion time a pod is taken to be unable to leave.
+	stuckAfter = time.Minute
+	// holdSlack is how much more than its grace period is left for a pod that waited for others.
+	holdSlack = 2 * time.Second
 )
 
 // PodsToDrain returns those of a node's pods that its drain has to remove.
-func (t Terms) PodsToDrain(n *fleet.Node, pods []fleet.Pod) []fleet.Pod {
+func (t Terms) PodsToDrain(n *fleet.Node, pods []fleet.Pod, now time.Time) []fleet.Pod {
 	return slices.DeleteFunc(slices.Clone(pods), func(p fleet.Pod) bool {
 		// A pod that tolerates the cordon would come back after every eviction.
 		cameBack := p.ToleratesCordon && p.Created.After(t.Started)
 		// Only a kubelet can finish a deletion. A forcing drain still shortens its grace period.
-		cannotFinish := n.Unreachable && p.Terminating() && !t.Force
+		cannotFinish := p.Terminating() && (n.Unreachable && !t.Force || now.Sub(p.Deletion) >= stuckAfter)
 		return p.StaysOnNode || p.Finished || cameBack || cannotFinish
 	})
 }
@@ -32,25 +36,45 @@ func (t Terms) PodsToDrain(n *fleet.Node, pods []fleet.Pod) []fleet.Pod {
 // was interrupted does not force, because pods must not lose their grace period
 // to an outage of the controller.
 func (t Terms) Expired(pods []fleet.Pod, now time.Time) StopReason {
+	// Pods that are leaving are waited for, and so are those that go after them.
+	first := t.firstGroup(pods, t.usualGroup)
+	blocked := slices.ContainsFunc(pods, func(p fleet.Pod) bool { return !p.Terminating() && t.usualGroup(p) == first })
 	running := slices.ContainsFunc(pods, func(p fleet.Pod) bool { return !p.Terminating() })
+	end := t.Deadline
+	if blocked {
+		end = fleet.Earliest(end, t.Timeout)
+	}
 	switch {
-	case running && now.Sub(t.Deadline) > interruptedAfter:
+	case running && now.Sub(end) > interruptedAfter:
 		return Interrupted
-	case !t.Force && !now.Before(t.Deadline):
+	case !t.Force && !now.Before(end):
 		return DrainTimedOut
 	}
 	return 0
+}
+
+// Drain is what is known of the pods that a drain has to remove. Its maps are by pod UID.
+type Drain struct {
+	Pods      []fleet.Pod
+	Workloads map[string]fleet.Workload
+	Attempts  map[string]PodAttempt
+	// LacksRoom holds the pods whose placeholders are not placed.
+	LacksRoom map[string]bool
 }
 
 // PodRequest is what to request for one pod.
 type PodRequest struct {
 	Pod   fleet.Pod
 	Grace time.Duration
-	// Evict asks for an eviction. It is false for a pod that is terminating, and for
-	// one whose annotation forbids it.
+	// Detach takes the pod from its ReplicaSet, and is never set with Evict or Delete.
+	Detach bool
+	// Evict asks for an eviction. It is false for a pod that is terminating, for one
+	// whose annotation forbids it, and while the pod's copy is waited for.
 	Evict bool
 	// Delete deletes the pod unless an eviction was accepted.
 	Delete bool
+	// HeldBy says why we do not evict the pod, or would rather not. It is as in fleet.Block.
+	HeldBy string
 }
 
 // PodAttempt is how the last request for a pod went.
@@ -59,43 +83,79 @@ type PodAttempt struct {
 	// Final means that nothing more can be tried before RetryAt: the request was
 	// accepted, or it already included the deletion.
 	Final bool
+	// Asked means that an eviction has been sent, and BlockedBy is what kept the pod.
+	Asked     bool
+	BlockedBy string
 }
 
 // DrainStep is what a drain does at one moment.
 type DrainStep struct {
 	Requests []PodRequest
-	// NextForce is when a pod that is still there next has to be deleted, and
-	// NextRetry is when an earlier request is next repeated. Each may be zero.
-	NextForce, NextRetry time.Time
+	// Hard are the pods that may block, whose workloads have to be read again.
+	Hard []fleet.Pod
+	// GiveUp means that waiting cannot help, and that the drain may not force.
+	GiveUp bool
+	// NextForce is when a pod that is still there next has to be deleted, and Next
+	// is when anything else is next due. Each may be zero.
+	NextForce, Next time.Time
 }
 
-// DrainStep decides what to request for which pod now. attempts are by pod UID.
-func (t Terms) DrainStep(pods []fleet.Pod, attempts map[string]PodAttempt, now time.Time) DrainStep {
+// DrainStep decides what to request for which pod now.
+func (t Terms) DrainStep(d Drain, now time.Time) DrainStep {
 	var step DrainStep
-	current := selfGroup
-	for _, pod := range pods {
-		current = min(current, t.groupOf(pod))
+	o := t.order(d)
+	first := t.firstGroup(d.Pods, o.group)
+	step.Hard = slices.DeleteFunc(slices.Clone(d.Pods), func(p fleet.Pod) bool { return o.group(p) > hardGroup })
+	if step.GiveUp = !t.Force && slices.ContainsFunc(step.Hard, o.needsThisVM); step.GiveUp {
+		return step
 	}
-	for _, pod := range pods {
-		request := PodRequest{Pod: pod, Grace: t.grace(pod, now), Evict: !pod.Terminating() && pod.Protected == ""}
-		force := t.Force && !now.Before(t.forceAt(pod))
-		request.Delete = force || pod.Terminating()
+	// Overriding early shortens an outage only if nothing else keeps the VM afterwards.
+	overrideNow := !slices.ContainsFunc(step.Hard, func(p fleet.Pod) bool { return !o.needsThisVM(p) })
+
+	for _, pod := range d.Pods {
+		last, group, forceAt := d.Attempts[pod.UID], o.group(pod), o.forceAt(pod)
+		force := t.Force && (!now.Before(forceAt) || group <= hardGroup && overrideNow)
+		request := o.request(pod, force, now)
 		if t.Force && !request.Delete {
-			step.NextForce = fleet.Earliest(step.NextForce, t.forceAt(pod))
+			step.NextForce = fleet.Earliest(step.NextForce, forceAt)
 		}
 
-		leavesInTime := pod.Terminating() && (!t.Force || request.Grace+time.Second >= pod.DeletionGrace)
-		waitsForOthers := t.groupOf(pod) > current && !request.Delete
-		if leavesInTime || waitsForOthers {
-			continue
+		waitsForOthers := group > first && !last.Asked && !request.Delete
+		if waitsForOthers && t.Force && group == ordinaryGroup {
+			// It does not wait for so long that it loses any of its grace period.
+			until := t.Deadline.Add(-t.wantedGrace(pod) - holdSlack)
+			if waitsForOthers = now.Before(until); waitsForOthers {
+				step.Next = fleet.Earliest(step.Next, until)
+			}
 		}
-		if last := attempts[pod.UID]; now.Before(last.RetryAt) && (last.Final || !force) {
-			step.NextRetry = fleet.Earliest(step.NextRetry, last.RetryAt)
-			continue
+		switch {
+		case pod.Terminating() && (!t.Force || request.Grace+time.Second >= pod.DeletionGrace):
+			step.Next = fleet.Earliest(step.Next, pod.Deletion.Add(stuckAfter))
+		case waitsForOthers:
+		case now.Before(last.RetryAt) && (last.Final || !force):
+			step.Next = fleet.Earliest(step.Next, last.RetryAt)
+		default:
+			step.Requests = append(step.Requests, request)
 		}
-		step.Requests = append(step.Requests, request)
 	}
 	return step
+}
+
+// request returns what to ask of a pod whose turn it is.
+func (o *order) request(pod fleet.Pod, force bool, now time.Time) PodRequest {
+	r := PodRequest{Pod: pod, Grace: o.grace(pod, now), Delete: force || pod.Terminating()}
+	switch {
+	case pod.Terminating():
+	case pod.Protected != "":
+		r.HeldBy = pod.Protected
+	case o.startsFirst(pod) && !force:
+		r.Detach = true
+	case o.awaitsCopy(pod):
+		r.HeldBy, r.Evict = "its copy, which is not available yet", force
+	default:
+		r.Evict = true
+	}
+	return r
 }
 
 func (t Terms) wantedGrace(pod fleet.Pod) time.Duration {
@@ -116,31 +176,4 @@ func (t Terms) grace(pod fleet.Pod, now time.Time) time.Duration {
 		grace = min(grace, t.Deadline.Sub(now))
 	}
 	return max(grace.Truncate(time.Second), time.Second)
-}
-
-// forceAt is when a forcing drain deletes a pod that it could not evict. That
-// leaves the pod its grace period, or half of the drain if that is less.
-func (t Terms) forceAt(pod fleet.Pod) time.Time {
-	lead := min(max(t.wantedGrace(pod), time.Second), t.Deadline.Sub(t.Started)/2)
-	if pod.Self {
-		lead = min(lead, selfGrace)
-	}
-	return t.Deadline.Add(-lead)
-}
-
-// Pods are evicted in groups, so that those which the others may need go later.
-const (
-	ordinaryGroup = iota
-	criticalGroup
-	selfGroup
-)
-
-func (t Terms) groupOf(pod fleet.Pod) int {
-	switch {
-	case pod.Self:
-		return selfGroup
-	case pod.Critical && t.Deadline.Sub(t.Started) > shortDrain:
-		return criticalGroup
-	}
-	return ordinaryGroup
 }

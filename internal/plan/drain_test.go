@@ -68,7 +68,7 @@ func TestWhatIsRequestedForWhichPod(t *testing.T) {
 			if c.length > 0 {
 				terms.Deadline = start.Add(c.length)
 			}
-			step := terms.DrainStep(c.pods, map[string]PodAttempt{c.pods[0].UID: c.last}, start.Add(c.at))
+			step := terms.DrainStep(Drain{Pods: c.pods, Attempts: map[string]PodAttempt{c.pods[0].UID: c.last}}, start.Add(c.at))
 			var got []request
 			for _, r := range step.Requests {
 				got = append(got, request{r.Pod.Name, r.Grace, r.Evict, r.Delete})
@@ -76,7 +76,7 @@ func TestWhatIsRequestedForWhichPod(t *testing.T) {
 			if diff := cmp.Diff(c.want, got); diff != "" {
 				t.Errorf("requests (-want +got):\n%s", diff)
 			}
-			force, retry := fleet.Latest(start, step.NextForce).Sub(start), fleet.Latest(start, step.NextRetry).Sub(start)
+			force, retry := fleet.Latest(start, step.NextForce).Sub(start), fleet.Latest(start, step.Next).Sub(start)
 			if force != c.nextForce || retry != c.nextRetry {
 				t.Errorf("the next deletion is after %s and the next retry after %s; want %s and %s", force, retry, c.nextForce, c.nextRetry)
 			}
@@ -100,7 +100,7 @@ func TestWhichPodsADrainRemoves(t *testing.T) {
 		"one that no kubelet will finish":       {pod: fleet.Pod{Deletion: start}, unreachable: true},
 		"the same in a forcing drain":           {pod: fleet.Pod{Deletion: start}, unreachable: true, force: true, drains: true},
 	} {
-		pods := Terms{Started: start, Force: c.force}.PodsToDrain(&fleet.Node{Unreachable: c.unreachable}, []fleet.Pod{c.pod})
+		pods := Terms{Started: start, Force: c.force}.PodsToDrain(&fleet.Node{Unreachable: c.unreachable}, []fleet.Pod{c.pod}, start)
 		if got := len(pods) == 1; got != c.drains {
 			t.Errorf("%s: removed is %t", name, got)
 		}

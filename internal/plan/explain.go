@@ -72,6 +72,7 @@ func (p *pass) warn(reason fleet.Reason, n *fleet.Node, pool, message string) {
 }
 
 func (p *pass) warnNode(pool *pool, n *fleet.Node) {
+	p.warnExtraVM(n)
 	problem := n.Damage
 	// Most finalizers take seconds, so we warn only once the replacement has come.
 	if (onlyFinalizersLeft(n) || reusedDespiteFinalizers(n)) && !pool.awaited[n.Name] && p.settings.Owns(n) {

@@ -7,8 +7,8 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// heartbeatOvertime is how long heartbeats go on after a drain should have ended,
-// so that a drain which cannot even start does not hold an instance for two days.
+// heartbeatOvertime is how much longer than DRAIN_TIMEOUT we hold a terminate hook
+// by default, so that a blocked pod does not hold an instance for two days.
 const heartbeatOvertime = 15 * time.Minute
 
 // CompleteHookAt returns when to send CONTINUE to a lifecycle hook, or zero if that
@@ -33,5 +33,10 @@ func (s *Settings) CompleteHookAt(hook fleet.Hook, n *fleet.Node, now time.Time)
 
 // LastHeartbeat returns the time after which a terminate hook gets no more heartbeats.
 func (s *Settings) LastHeartbeat(hook fleet.Hook, n *fleet.Node) time.Time {
-	return hook.Seen.Add(cmp.Or(s.Notices.HeartbeatUntil, s.DrainTimeout(n, fleet.ASGLifecycle)+s.Notices.HookDelay+heartbeatOvertime))
+	return hook.Seen.Add(s.hookHold(n))
+}
+
+// hookHold is how long our heartbeats hold a terminate hook.
+func (s *Settings) hookHold(n *fleet.Node) time.Duration {
+	return cmp.Or(s.Notices.HeartbeatUntil, s.DrainTimeout(n, fleet.ASGLifecycle)+s.Notices.HookDelay+heartbeatOvertime)
 }

@@ -29,6 +29,9 @@ func (s *Settings) notices(n *fleet.Node, now time.Time) iter.Seq[*fleet.Notice]
 			return
 		}
 		policy := s.For(n)
+		if n.Retiring() && n.State.Retirement.Kind == fleet.ExtraVM && !yield(&extraVM) {
+			return
+		}
 		if n.Request.ID != "" && !yield(&requested) {
 			return
 		}
@@ -45,6 +48,7 @@ func (s *Settings) notices(n *fleet.Node, now time.Time) iter.Seq[*fleet.Notice]
 var (
 	requested = fleet.Notice{Kind: fleet.Manual, Source: fleet.SourceOperator}
 	unhealthy = fleet.Notice{Kind: fleet.Unhealthy, Source: fleet.SourceCondition}
+	extraVM   = fleet.Notice{Kind: fleet.ExtraVM, Source: fleet.SourceSurge}
 	expiring  = fleet.Notice{Kind: fleet.Expiry, Source: fleet.SourceAge}
 )
 
@@ -62,6 +66,11 @@ func (p *NoticePolicy) ActsOn(kind fleet.Kind, source fleet.Source) bool {
 		return p.Rebalance || p.RebalanceCordon
 	}
 	return kind == fleet.StateChange
+}
+
+// cordonsOnly reports whether the settings ask for no drain on a kind of notice.
+func (p *NoticePolicy) cordonsOnly(kind fleet.Kind) bool {
+	return kind.FromCloud() && p.CordonOnly || kind == fleet.Rebalance && !p.Rebalance
 }
 
 // DrainTimeout is how long the drain for a kind of notice may take on a node.

@@ -3,7 +3,8 @@
 //
 // A plan is made in three steps. Each live notice becomes a candidate for a start
 // (candidate.go, deadline.go). Candidates that can wait are spaced out within their pool
-// (space.go). Those that are due are started, or get a reason to wait (admit.go).
+// (space.go). Those that are nearly due are prepared (prepare.go), and those that are due
+// are started, or get a reason to wait (admit.go).
 package plan
 
 import (
@@ -31,6 +32,8 @@ type Input struct {
 	Starting map[string]bool
 	// Holdoffs say, by node name, what the controller could not do.
 	Holdoffs map[string]Holdoff
+	// Preparations are by node name. If the map is nil, nothing is prepared or waited for.
+	Preparations map[string]Preparation
 }
 
 // Holdoff is a recent failure. With a Kind, starting that kind of retirement failed, and
@@ -78,6 +81,9 @@ type pool struct {
 	candidates []candidate
 	taken      []instant // starts that others must keep their distance from
 	awaited    map[string]bool
+	// settling counts the replaced nodes whose moved pods have not recovered yet.
+	settling   int
+	lastStarts []lastStart // in order; nil until neededBy is first called
 	// otherOwner is the installation that the whole pool is left to, and sharedWith
 	// one that owns some node that we would otherwise act on.
 	otherOwner, sharedWith string
@@ -96,7 +102,9 @@ func (pl *Planner) Plan(in Input) *Result {
 			p.collect(pool, e)
 		}
 		p.space(pool)
+		p.prepare(pool)
 		p.admit(pool)
+		pool.Out += pool.settling
 		p.warnPool(pool)
 		p.res.Pools = append(p.res.Pools, pool.Pool)
 	}
@@ -129,10 +137,12 @@ func (p *pass) groupByPool() []*pool {
 	for _, r := range p.Ledger.Replacements {
 		if r.By == "" {
 			p.countAwaited(find(r.Pool, &p.settings.Default), r)
+		} else if pool := byName[r.Pool]; pool != nil && len(r.Moved) > 0 {
+			pool.settling++
 		}
 	}
 	for _, o := range p.Ledger.Recent {
-		if pool := byName[o.Pool]; pool != nil && o.Result == fleet.Recycled {
+		if pool := byName[o.Pool]; pool != nil && (o.Result == fleet.Recycled || o.Result == fleet.Undrained) {
 			pool.taken = append(pool.taken, at(o.Started))
 		}
 	}
@@ -170,7 +180,7 @@ func (p *pass) countAwaited(pool *pool, r fleet.Replacement) {
 func (p *pass) countMembers(pool *pool) {
 	for _, e := range pool.members {
 		n := e.Node
-		if onlyFinalizersLeft(n) {
+		if onlyFinalizersLeft(n) || p.surgeOf(n) != nil {
 			continue
 		}
 		pool.Size++

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -26,6 +28,11 @@ func (s *Settings) For(n *fleet.Node) *Policy {
 		return p
 	}
 	return &s.Default
+}
+
+// Any reports whether the default policy or any override has a property.
+func (s *Settings) Any(has func(*Policy) bool) bool {
+	return has(&s.Default) || slices.ContainsFunc(slices.Collect(maps.Values(s.Overrides)), has)
 }
 
 // Policy holds the settings that can differ from pool to pool.

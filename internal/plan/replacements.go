@@ -11,22 +11,36 @@ import (
 const clockSlack = 2 * time.Second
 
 // ExpectReplacement returns the record to store before a node's VM is deleted.
-func (s *Settings) ExpectReplacement(n *fleet.Node, nodes []*fleet.Node, groupSize int, now time.Time) fleet.Replacement {
+// groupSize is the group's target size now, or 0 if that is not known.
+func (s *Settings) ExpectReplacement(n *fleet.Node, cluster fleet.Snapshot, groupSize int, now time.Time) fleet.Replacement {
+	retirement := n.State.Retirement
 	r := fleet.Replacement{
-		Node: n.Name, UID: n.UID, BootID: n.State.BootID, Instance: n.State.VM.ID, Kind: n.State.Retirement.Kind,
+		Node: n.Name, UID: n.UID, BootID: n.State.BootID, Instance: n.State.VM.ID, Kind: retirement.Kind,
 		Pool: n.Pool, Zone: n.Zone, Cloud: n.Cloud(), Group: n.State.VM.Group, Size: groupSize,
-		Since: now, Due: now.Add(s.For(n).ReplacementTimeout),
+		Since: now, Due: now.Add(s.For(n).ReplacementTimeout), Moved: retirement.Moved,
 	}
-	for _, peer := range nodes {
-		if couldReplace(r, peer) {
+	if len(r.Moved) > 0 {
+		r.MovedAt = retirement.Started.Add(-clockSlack)
+	}
+	var own fleet.Surge
+	for _, surge := range cluster.Ledger.Surges {
+		if surge.Group == r.Group {
+			r.Size = max(r.Size-1, 0)
+		}
+		if retirement.Shrinks && surge.Instance == r.Instance {
+			own, r.Since = surge, surge.Since // its replacement is the extra VM
+		}
+	}
+	for _, peer := range cluster.Nodes {
+		if couldReplace(r, peer) && !IsExtraVM(own, peer) {
 			r.Peers = append(r.Peers, peer.UID)
 		}
 	}
 	return r
 }
 
-// MatchReplacements returns the records without those whose replacement is Ready. Each new
-// node counts for one deleted VM only.
+// MatchReplacements returns the records without those whose replacement is Ready and whose
+// moved pods have recovered. Each new node counts for one deleted VM only.
 func MatchReplacements(records []fleet.Replacement, nodes []*fleet.Node) []fleet.Replacement {
 	if len(records) == 0 {
 		return nil
@@ -68,7 +82,7 @@ func MatchReplacements(records []fleet.Replacement, nodes []*fleet.Node) []fleet
 	}
 	return slices.DeleteFunc(records, func(r fleet.Replacement) bool {
 		n := used[r.By]
-		return r.By != "" && (n == nil || !slices.ContainsFunc(open, func(o fleet.Replacement) bool { return couldReplace(o, n) }))
+		return r.By != "" && len(r.Moved) == 0 && (n == nil || !slices.ContainsFunc(open, func(o fleet.Replacement) bool { return couldReplace(o, n) }))
 	})
 }
 

@@ -49,6 +49,10 @@ type Entry struct {
 	// Missed means that no allowed start is left before the deadline.
 	Missed bool
 
+	// Look means that its pods are to be read, and MakeRoom that they are to get placeholders.
+	Look, MakeRoom bool
+	// Limit is for fleet.Retirement.Limit. It is set with StartNow.
+	Limit time.Time
 	// StartNow means that the retirement may begin now.
 	StartNow bool
 	// IgnoresCalendar means that it may begin outside the calendar.

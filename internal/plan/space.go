@@ -33,6 +33,7 @@ type batch struct {
 	kind            fleet.Kind
 	shift           shift
 	ignoresCalendar bool
+	retries         bool
 }
 
 // space gives each spaced candidate its start: the stored one if that is still
@@ -55,7 +56,7 @@ func (p *pass) space(pool *pool) {
 			pool.taken = append(pool.taken, c.start)
 			continue
 		}
-		b := batch{c.policy, c.kind(), c.shift, c.ignoresCalendar}
+		b := batch{c.policy, c.kind(), c.shift, c.ignoresCalendar, c.retries}
 		if batches[b] == nil {
 			order = append(order, b)
 		}
@@ -67,6 +68,9 @@ func (p *pass) space(pool *pool) {
 	for _, b := range order {
 		candidates := interleaveZones(batches[b])
 		gap := p.gap(candidates[len(candidates)-1], max(spaced, pool.Managed+pool.Awaited))
+		if b.retries {
+			gap = 0
+		}
 		slots.place(candidates, gap, pool.pace(b.policy))
 	}
 	p.estimateWaits(pool, overdue)

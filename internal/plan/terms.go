@@ -1,9 +1,11 @@
 package plan
 
 import (
+	"slices"
 	"time"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/windows"
 )
 
 // Terms are what a node's live notices require of its retirement right now.
@@ -21,6 +23,13 @@ type Terms struct {
 
 	// The drain began at Started, sends evictions from Evict on, and ends by Deadline.
 	Started, Evict, Deadline time.Time
+	// Timeout is when a drain that is blocked gives up, to be tried again later. It is
+	// zero in the last attempt.
+	Timeout time.Time
+	// NoRoom means that we have waited for room for long enough to expect none.
+	NoRoom bool
+	// MustBeEmpty means that the node may go only if it has no pod to evict.
+	MustBeEmpty bool
 	// PodGrace, if set, is used in place of each pod's own grace period.
 	PodGrace time.Duration
 }
@@ -55,7 +64,7 @@ func (s *Settings) Terms(n *fleet.Node, steering fleet.Steering, now time.Time) 
 			t.Notice = *notice
 		}
 		cloudActs, limit = fleet.Earliest(cloudActs, notice.Deadline), fleet.Earliest(limit, ifAhead(notice.Deadline))
-		cordonOnly := kind.FromCloud() && s.Notices.CordonOnly || kind == fleet.Rebalance && !s.Notices.Rebalance
+		cordonOnly := s.Notices.cordonsOnly(kind)
 		t.CordonOnly = t.CordonOnly && cordonOnly
 		t.Release = t.Release || !cordonOnly && releases(n, kind)
 		t.Force = t.Force || policy.forces(notice, cloudActs, r.Started)
@@ -71,11 +80,64 @@ func (s *Settings) Terms(n *fleet.Node, steering fleet.Steering, now time.Time) 
 	if kind.FromCloud() {
 		t.PodGrace = s.Notices.PodGrace
 	}
-	t.Evict, t.Deadline = r.Started, fleet.Earliest(r.Started.Add(s.DrainTimeout(n, kind)), limit)
-	if n.Excluded && !n.Unreachable && !kind.SkipsLoadBalancerDelay() {
-		t.Evict = r.Started.Add(min(policy.LoadBalancerDelay, t.Deadline.Sub(r.Started)/2))
+	t.NoRoom = !r.NoRoomSince.IsZero() && now.Sub(r.NoRoomSince) >= min(policy.RoomTimeout, newNodeTime)
+	t.MustBeEmpty = kind == fleet.ExtraVM && r.IgnoresCalendar
+	s.setDeadline(&t, n, limit, now)
+	if t.Evict = r.Started; n.Excluded && !n.Unreachable && !kind.SkipsLoadBalancerDelay() {
+		t.Evict = r.Started.Add(min(policy.LoadBalancerDelay, s.DrainTimeout(n, kind)/2, t.Deadline.Sub(r.Started)/2))
 	}
 	return t
+}
+
+const (
+	// newNodeTime is how long an autoscaler may take to add a node.
+	newNodeTime = 3 * time.Minute
+	// lastMomentLead is what the last attempt leaves for the release, before the
+	// cloud's deadline or the close of the window.
+	lastMomentLead = 30 * time.Second
+	// longestDrain ends a drain that nothing else limits.
+	longestDrain = 7 * day
+)
+
+// setDeadline decides when the drain ends, and whether it forces as the last attempt.
+// cloudActs is the cloud's deadline, or zero if there is none ahead.
+func (s *Settings) setDeadline(t *Terms, n *fleet.Node, cloudActs, now time.Time) {
+	r, policy, kind := n.State.Retirement, s.For(n), t.Notice.Kind
+	length := s.DrainTimeout(n, kind)
+	// endBy never gives a drain less than DRAIN_TIMEOUT, unless the cloud does.
+	endBy := func(last time.Time) time.Time {
+		return fleet.Earliest(fleet.Latest(r.Started.Add(length), last), cloudActs)
+	}
+	if t.Force {
+		t.Deadline = endBy(time.Time{})
+		if kind == fleet.ASGLifecycle && t.Notice.Source == fleet.SourceSQS && policy.OnDrainTimeout != Force {
+			t.Deadline = endBy(t.Notice.Seen.Add(s.hookHold(n) - s.Notices.HookDelay))
+		}
+		return
+	}
+
+	last := fleet.Earliest(r.Started.Add(longestDrain), r.Limit)
+	t.Timeout = fleet.Latest(r.Started, r.Progressed).Add(length)
+	if !cloudActs.IsZero() {
+		last = fleet.Earliest(last, cloudActs.Add(-lastMomentLead))
+	}
+	if t.Deadline = endBy(last); cloudActs.IsZero() || policy.OnDrainTimeout == Abort && kind.Voluntary() {
+		return
+	}
+
+	open := []windows.Span{{Start: now, End: cloudActs}}
+	if followsCalendar(n, kind, policy) && !r.IgnoresCalendar {
+		open = policy.Calendar.Spans(now, cloudActs)
+	}
+	retry := fleet.Latest(fleet.Earliest(t.Timeout, t.Deadline), now).Add(retryPause)
+	fits := func(w windows.Span) bool { return w.End.Sub(fleet.Latest(w.Start, retry)) >= length+lastMomentLead }
+	if slices.ContainsFunc(open, fits) && fleet.CompareTimes(retry.Add(length), r.Limit) <= 0 {
+		return // another attempt fits, and other nodes do not need the budget by then
+	}
+	if len(open) > 0 {
+		t.Deadline = endBy(fleet.Earliest(last, open[0].End.Add(-lastMomentLead)))
+	}
+	t.Timeout, t.Force = time.Time{}, policy.ForceWithin > 0 && cloudActs.Sub(t.Deadline) <= policy.ForceWithin
 }
 
 // serves reports whether the node's retirement is for this notice. Any other
@@ -106,7 +168,7 @@ func (s *Settings) mustStop(n *fleet.Node, kind fleet.Kind, steering fleet.Steer
 	switch {
 	case !kind.FromCloud() && (!n.KnowsVM() || n.State.VM.Started.After(r.Started)):
 		return Stop{Reason: VMRestarted}
-	case !kind.Optional(), r.Phase == fleet.Waiting && r.Kind == kind:
+	case !kind.Optional(), r.Phase == fleet.Waiting && r.Kind == kind, kind == fleet.ExtraVM && r.IgnoresCalendar:
 	case steering.PausedAt(now):
 		return Stop{Reason: Paused}
 	case kind == fleet.Expiry && r.IgnoresCalendar && policy.RecycleOnMissedWindow:
@@ -123,7 +185,8 @@ func releases(n *fleet.Node, kind fleet.Kind) bool {
 	return kind.DeletesVM() && (!kind.FromCloud() || n.Scope.Managed && n.KnowsVM() && vm.ID != "" && notRebuilt(vm) == "")
 }
 
-// forces reports whether a notice makes a drain that began at started force.
+// forces reports whether a notice makes a drain that began at started force, even
+// if it is not the last attempt.
 func (p *Policy) forces(notice *fleet.Notice, cloudActs, started time.Time) bool {
 	switch {
 	case p.OnDrainTimeout == Abort && notice.Kind.Voluntary():
@@ -133,5 +196,5 @@ func (p *Policy) forces(notice *fleet.Notice, cloudActs, started time.Time) bool
 	case notice.Kind == fleet.ScheduledEvent && notice.Deadline.IsZero():
 		return true // the event has begun
 	}
-	return !cloudActs.IsZero() && cloudActs.Sub(started) <= p.ForceWithin
+	return !cloudActs.IsZero() && !cloudActs.After(started)
 }

@@ -50,6 +50,7 @@ var (
 
 func TestCriticalPodsLeaveAfterOrdinaryOnesAndOurOwnLast(t *testing.T) {
 	s, slot := oneNode(t, "", due)
+	s.AddPool(Pool{Name: "other", Size: 1, Zones: []string{"a"}})
 	s.place(slot, fleet.Pod{Name: "us", Grace: 30 * time.Second, Self: true}, time.Second)
 	s.place(slot, fleet.Pod{Name: "dns", Grace: 30 * time.Second, Critical: true}, 10*time.Second)
 	s.place(slot, fleet.Pod{Name: "web", Grace: 30 * time.Second}, 20*time.Second)
@@ -87,11 +88,11 @@ func TestAForcingDrainCapsGraceAndShortensWhatIsTerminating(t *testing.T) {
 	s, slot := oneNode(t, "", due-time.Minute)
 	s.place(slot, fleet.Pod{Name: "slow", Grace: time.Hour}, time.Hour)
 	s.terminate(slot, s.place(slot, fleet.Pod{Name: "leaving", Grace: 7 * day}, 7*day), 7*day)
-	s.runTo(6*time.Minute + time.Second)
+	s.runTo(10*time.Minute + 31*time.Second)
 	s.want(podActs,
-		timedAct{at: time.Minute, what: actEvict, pod: "slow", grace: 5 * time.Minute},
-		timedAct{at: time.Minute, what: actDeletePod, pod: "leaving", grace: 6 * time.Minute},
-		timedAct{at: 6 * time.Minute, what: actDeleteVM})
+		timedAct{at: time.Minute, what: actEvict, pod: "slow", grace: 9*time.Minute + 30*time.Second},
+		timedAct{at: time.Minute, what: actDeletePod, pod: "leaving", grace: 10*time.Minute + 30*time.Second},
+		timedAct{at: 10*time.Minute + 30*time.Second, what: actDeleteVM})
 }
 
 func TestADrainThatTimesOutUncordonsAndTakesTheLastAllowedStart(t *testing.T) {
@@ -102,7 +103,7 @@ func TestADrainThatTimesOutUncordonsAndTakesTheLastAllowedStart(t *testing.T) {
 	last := 11*time.Hour + 50*time.Minute
 	s.want(nodeActs,
 		timedAct{what: actCordon}, timedAct{at: 5 * time.Minute, what: actUncordon},
-		timedAct{at: last, what: actCordon}, timedAct{at: last + 5*time.Minute, what: actDeleteVM})
+		timedAct{at: last, what: actCordon}, timedAct{at: last + 9*time.Minute + 30*time.Second, what: actDeleteVM})
 }
 
 func TestWithoutADeadlineAFailedDrainBacksOff(t *testing.T) {
@@ -127,8 +128,8 @@ func TestADrainThatIsSureToBlockLeavesTheOtherPodsAlone(t *testing.T) {
 			s.place(slot, fleet.Pod{Name: "web", Grace: time.Minute}, time.Second)
 			block(s.place(slot, fleet.Pod{Name: "db", Grace: time.Minute}, time.Second))
 			s.runTo(time.Hour)
-			if len(s.acts) > 0 || len(s.eventsOf(fleet.ReasonDrainBlocked)) != 1 {
-				t.Errorf("want no act and one warning, got %v\n%s", s.acts, s.tail(""))
+			if slices.ContainsFunc(s.acts, func(a timedAct) bool { return a.pod == "web" }) || len(s.actsOf(actCordon)) == 0 {
+				t.Errorf("want a cordon and no eviction of web, got %v\n%s", s.acts, s.tail(""))
 			}
 		})
 	}

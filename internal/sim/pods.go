@@ -136,15 +136,6 @@ func (c *controller) DeletePod(ctx context.Context, target fleet.Pod, grace time
 	})
 }
 
-func (c *controller) Unevictable(ctx context.Context, node string) (blocks []fleet.Block, err error) {
-	for _, p := range c.slots[node].pods {
-		if p.pdb != "" && p.blockedUntil.IsZero() && !p.Terminating() {
-			blocks = append(blocks, fleet.Block{Pod: p.Key(), By: "disruption budget " + p.pdb})
-		}
-	}
-	return blocks, c.call(ctx, request{name: "list budgets"}, nil)
-}
-
 func (c *controller) Attached(ctx context.Context, node string) (volumes []string, err error) {
 	if c.now.Before(c.slots[node].attachedUntil) {
 		volumes = []string{"disk"}

@@ -185,7 +185,7 @@ var calendars = [][2]string{
 	{"", "2026-03-03"}, {"06:00-06:20; Tue", "12:00-13:00"},
 }
 
-func pick[T comparable](r *rand.Rand, options ...T) T { return options[r.IntN(len(options))] }
+func pick[T any](r *rand.Rand, options ...T) T { return options[r.IntN(len(options))] }
 
 // TestPromises runs random fleets, calendars and faults, and checks every act of the
 // controller against the promises.

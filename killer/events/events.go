@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -16,6 +17,8 @@ import (
 type Recorder struct {
 	Now  func() time.Time
 	Sink func(fleet.Event)
+	// Skips holds when Skipped last warned of each feature.
+	Skips *sync.Map
 }
 
 // Emit records an event about a node. n is nil for one about a pool or the cluster.
@@ -37,4 +40,17 @@ func (r Recorder) Retrying(ctx context.Context, n *fleet.Node, doing string, err
 		e.Kind, e.Source = n.State.Retirement.Kind, n.State.Retirement.Source
 	}
 	r.Emit(n, e)
+}
+
+// Skipped warns that a feature is not used because of err, at most once a day.
+func (r Recorder) Skipped(n *fleet.Node, reason fleet.Reason, feature string, err error) {
+	if last, ok := r.Skips.Load(feature); ok && r.Now().Sub(last.(time.Time)) < 24*time.Hour {
+		return
+	} else if other, _ := r.Skips.Swap(feature, r.Now()); other != last {
+		return // another node has just warned of it
+	}
+	if errors.Is(err, fleet.ErrDenied) {
+		reason = fleet.ReasonLimitedRole
+	}
+	r.Emit(n, fleet.Event{Reason: reason, Warning: true, Message: fmt.Sprintf("Retirements go on without %s: %v", feature, err)})
 }

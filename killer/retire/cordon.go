@@ -17,6 +17,8 @@ type cordon struct {
 	preflight func(ctx context.Context, n *fleet.Node, deletesVM bool) error
 	vms       *vmcache.Cache
 	pods      Pods
+	room      Room
+	workloads Workloads
 }
 
 // run makes one attempt. After a failure the planner decides when to make the next,
@@ -52,81 +54,88 @@ func (c *cordon) start(ctx context.Context, n *node, a *admission) error {
 			return err
 		}
 	}
-	var blocks []fleet.Block
+	var outlook outlook
 	var err error
-	if terms := n.termsFor(cordoned(n, a)); !terms.Stop.Stopped() && !terms.Force && !terms.CordonOnly {
-		if blocks, err = c.permanentBlocks(ctx, n.name); err != nil {
+	if !a.Kind.AlwaysForces() {
+		if outlook, err = c.look(ctx, n, a); err != nil {
 			return err
 		}
 	}
-	// Waiting for room to send a request can be slow too, so it comes before the last check.
-	c.pods.Parallel(ctx, 1, func(ctx context.Context, _ int) { err = c.write(ctx, n, a, blocks) })
+	// Waiting for a slot to send a request can be slow too, so it comes before the last check.
+	c.pods.Parallel(ctx, 1, func(ctx context.Context, _ int) { err = c.write(ctx, n, a, outlook) })
 	return err
 }
 
+// outlook is what the pods on a node mean for its cordon.
+type outlook struct {
+	pods []fleet.Pod
+	// lastBackend means that excluding the node now would leave a Service without a backend.
+	lastBackend bool
+}
+
+func (c *cordon) look(ctx context.Context, n *node, a *admission) (outlook, error) {
+	pods, err := c.pods.WatchPods(ctx, n.name)
+	if err != nil || len(pods) == 0 || a.Node.Excluded || !n.settings.For(a.Node).ExcludeFromLoadBalancers {
+		return outlook{pods: pods}, err
+	}
+	service, err := c.workloads.LastLocalBackend(ctx, n.name, pods)
+	if fleet.Permanent(err) {
+		n.events.Skipped(a.Node, fleet.ReasonNodeProblem, "a look at the Services that send traffic only to local pods", err)
+	} else {
+		n.events.Retrying(ctx, a.Node, "read the Services of its pods", err)
+	}
+	// If we cannot tell just now, staying in the load balancers is the safer choice.
+	return outlook{pods, service != "" || err != nil && !fleet.Permanent(err)}, nil
+}
+
 // write looks at the latest Node and the clock, and cordons the node.
-func (c *cordon) write(ctx context.Context, n *node, a *admission, blocks []fleet.Block) error {
-	latest, draft := n.nodes.Node(n.name), cordoned(n, a)
+func (c *cordon) write(ctx context.Context, n *node, a *admission, outlook outlook) error {
+	latest, draft := n.nodes.Node(n.name), cordoned(n, a, outlook)
 	switch stop := n.termsFor(draft).Stop; {
 	case latest == nil || !latest.Same(a.stored):
 		return nil
-	case len(blocks) > 0:
-		return postpone(ctx, n, a, blocks[0])
 	case stop.Stopped():
 		return errors.New(stop.String())
 	case !a.IgnoresCalendar && !plan.FitsWindow(n.settings.For(latest).Calendar, n.settings.DrainTimeout(latest, a.Kind), n.now()):
 		return errors.New("too little of the window is left for a drain")
 	}
-	return n.write(ctx, latest, draft.Marks, a.Event(fleet.ReasonStarted, "Retiring: "+a.Note))
+	events := c.noteMissingRoom(a, outlook.pods, draft.State.Retirement)
+	return n.write(ctx, latest, draft.Marks, append(events, a.Event(fleet.ReasonStarted, "Retiring: "+a.Note))...)
 }
 
 // cordoned returns the Node as it will be. The cordon, its ownership and the phase
 // go in one write, so that no crash can leave a cordon without an owner.
-func cordoned(n *node, a *admission) *fleet.Node {
+func cordoned(n *node, a *admission, outlook outlook) *fleet.Node {
 	draft := *a.Node
 	draft.Marks = draft.Unmarked()
-	exclude := n.settings.For(&draft).ExcludeFromLoadBalancers
+	exclude := n.settings.For(&draft).ExcludeFromLoadBalancers && !outlook.lastBackend
 	draft.State.AckedRequest = draft.Request.ID
 	draft.State.Owned = fleet.Owned{Cordon: !draft.Cordoned, Exclusion: exclude && !draft.Excluded}
 	draft.State.Retirement = &fleet.Retirement{
 		Phase: fleet.Draining, Kind: a.Kind, Source: a.Source, For: a.Deadline, Started: n.now(), IgnoresCalendar: a.IgnoresCalendar,
+		Limit: a.Limit, Moved: ownersOf(outlook.pods), ExcludesLate: outlook.lastBackend,
 	}
 	draft.Cordoned, draft.Excluded = true, draft.Excluded || exclude
 	return &draft
 }
 
-// permanentBlocks returns the pods that could not be evicted however long we waited.
-func (c *cordon) permanentBlocks(ctx context.Context, node string) ([]fleet.Block, error) {
-	pods, err := c.pods.ListPods(ctx, node)
-	if err != nil {
-		return nil, fmt.Errorf("list its pods: %w", err)
-	}
-	pods = slices.DeleteFunc(pods, func(p fleet.Pod) bool { return p.StaysOnNode || p.Finished || p.Terminating() })
-	if len(pods) == 0 {
-		return nil, nil
-	}
-	blocks, err := c.pods.Unevictable(ctx, node)
-	if err != nil && !fleet.Permanent(err) { // if we may not list PDBs, the drain finds out
-		return nil, fmt.Errorf("read its pods' PDBs: %w", err)
-	}
+// noteMissingRoom records in progress the pods whose placeholders are not placed, and
+// returns the warning about them.
+func (c *cordon) noteMissingRoom(a *admission, pods []fleet.Pod, progress *fleet.Retirement) []fleet.Event {
+	var missing []fleet.Disruption
+	placeholders := c.room.Placeholders(a.Node.Name)
 	for _, pod := range pods {
-		if pod.Protected != "" {
-			blocks = append(blocks, fleet.Block{Pod: pod.Key(), By: pod.Protected})
+		if i := slices.IndexFunc(placeholders, func(p fleet.Placeholder) bool { return p.For == pod.UID && !p.Placed }); i >= 0 {
+			missing = append(missing, fleet.Disruption{Reason: fleet.ReasonNoRoom, Block: fleet.Block{Pod: pod.Key()}})
+			progress.NoRoomSince = fleet.Earliest(progress.NoRoomSince, placeholders[i].Created)
 		}
 	}
-	return blocks, nil
-}
-
-// postpone records a failed attempt in place of a drain that would evict the
-// node's other pods and then time out.
-func postpone(ctx context.Context, n *node, a *admission, block fleet.Block) error {
-	marks, why := a.Node.Marks, block.String()
-	var events []fleet.Event
-	if last := marks.State.FailedAttempt; last == nil || last.Why != why {
-		blocked := a.Event(fleet.ReasonDrainBlocked, "Not cordoned, as the drain could not succeed: "+why)
-		blocked.Warning = true
-		events = append(events, blocked)
+	if len(missing) == 0 {
+		return nil
 	}
-	marks.State.AckedRequest, marks.State.FailedAttempt = marks.Request.ID, failedAttempt(marks, a.Kind, why, n.now())
-	return n.write(ctx, a.stored, marks, events...)
+	progress.Disruptions = withDisruptions(nil, missing)
+	e := a.Event(fleet.ReasonNoRoom, "No other node has room for "+podNames(missing)+
+		", which may be down until this node is replaced. Add capacity, let an autoscaler add it, or set SURGE")
+	e.Warning, e.Disruptions = true, missing
+	return []fleet.Event{e}
 }

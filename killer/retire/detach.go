@@ -11,19 +11,31 @@ import (
 // detachPoll is how often the cache of VolumeAttachments is read.
 const detachPoll = time.Second
 
-// detach is the stage that gives the evicted pods' volumes time to detach. A disk
+// detach is the stage that gives volumes and load balancers time to let go. A disk
 // that is still attached when its VM is deleted takes minutes to become free.
 type detach struct{ pods Pods }
 
 func (d *detach) run(ctx context.Context, n *node, terms plan.Terms) (result, error) {
-	progress, now := n.progress(), n.now()
-	limit := fleet.Earliest(progress.Drained.Add(n.settings.For(n.Node).VolumeDetachTimeout), terms.Deadline)
+	progress, policy, now := n.progress(), n.settings.For(n.Node), n.now()
+	if progress.ExcludesLate {
+		if marks := n.Marks; !marks.Excluded && !marks.State.Owned.Exclusion {
+			marks.Excluded, marks.State.Owned.Exclusion = true, true
+			return n.again(n.write(ctx, n.Node, marks))
+		}
+		if until := fleet.Earliest(progress.Drained.Add(policy.LoadBalancerDelay), terms.Deadline); now.Before(until) {
+			return waitUntil(until), nil
+		}
+	}
+	limit := fleet.Earliest(progress.Drained.Add(policy.VolumeDetachTimeout), terms.Deadline)
 	if now.Before(limit) && !n.Unreachable {
 		volumes, err := d.pods.Attached(ctx, n.name)
 		n.retrying(ctx, "read its volume attachments", err)
 		if len(volumes) > 0 || err != nil && !fleet.Permanent(err) {
 			return waitUntil(fleet.Earliest(now.Add(detachPoll), limit)), nil
 		}
+	}
+	if len(withReason(progress.Disruptions, fleet.ReasonPodsNotDrained)) > 0 {
+		return result{done: true}, nil
 	}
 	drained := n.event(fleet.ReasonDrained, "Drained")
 	drained.Took = now.Sub(progress.Started)

@@ -14,14 +14,25 @@ import (
 // may have chosen the node for a pod before the cordon, and bind the pod after it.
 const minDrain = 5 * time.Second
 
-// drain is the stage that gets the pods off the node by the deadline.
+// drain is the stage that gets the pods off the node by the deadline. What to ask
+// of which pod, and in which order, is decided by plan.Terms.DrainStep.
 type drain struct {
-	pods Pods
+	pods      Pods
+	room      Room
+	workloads workloadCache
 
-	attempts map[string]plan.PodAttempt // by pod UID
-	refusals map[string]refusal         // by pod UID
-	// escalated means that the warning about a long block has been sent.
-	escalated bool
+	attempts map[string]attempt // by pod UID
+	// rounds counts, by owner, how often its pods have come straight back after an eviction.
+	rounds map[string]int
+	// left is how many pods there were at the last step, and progressed is when one last went.
+	left       int
+	progressed time.Time
+	// These say which warnings have been sent.
+	escalated, keptSelf bool
+}
+
+func newDrain(o *Options) drain {
+	return drain{pods: o.Pods, room: o.Room, workloads: workloadCache{api: o.Workloads}, attempts: map[string]attempt{}, rounds: map[string]int{}}
 }
 
 func (d *drain) run(ctx context.Context, n *node, terms plan.Terms) (result, error) {
@@ -32,7 +43,7 @@ func (d *drain) run(ctx context.Context, n *node, terms plan.Terms) (result, err
 	if err != nil {
 		return result{}, fmt.Errorf("read its pods: %w", err)
 	}
-	pods = terms.PodsToDrain(n.Node, pods)
+	pods = d.remaining(n, terms, pods)
 	earliestEnd := fleet.Earliest(fleet.Latest(terms.Started, n.cordonedAt).Add(minDrain), terms.Deadline)
 	if len(pods) == 0 && n.now().Before(earliestEnd) && !n.Unreachable {
 		return waitUntil(earliestEnd), nil
@@ -43,34 +54,122 @@ func (d *drain) run(ctx context.Context, n *node, terms plan.Terms) (result, err
 		if pods, err = d.pods.ListPods(fleet.WithPriority(ctx, fleet.Background), n.name); err != nil {
 			return result{}, fmt.Errorf("list its pods: %w", err)
 		}
-		if pods = terms.PodsToDrain(n.Node, pods); len(pods) == 0 {
+		if pods = d.remaining(n, terms, pods); len(pods) == 0 {
 			return result{done: true}, nil
 		}
 	}
-
-	now := n.now()
-	switch reason := terms.Expired(pods, now); {
-	case reason == plan.Interrupted && n.progress().IgnoresCalendar:
-		return n.again(n.restartDrain(ctx, terms))
-	case reason == plan.Interrupted:
-		return stopFor(reason), nil
-	case reason == plan.DrainTimedOut:
-		return result{stop: plan.Stop{Reason: reason, Detail: "the drain timed out: " + d.cause(pods)}}, nil
+	if res, ends, err := d.checkTime(ctx, n, terms, pods); ends {
+		return res, err
 	}
+	if err := d.workloads.refresh(ctx, n, terms, pods); err != nil {
+		return result{}, err
+	}
+	return d.move(ctx, n, terms, pods)
+}
 
+// checkTime reports whether the step ends here, because the drain has run out of time.
+func (d *drain) checkTime(ctx context.Context, n *node, terms plan.Terms, pods []fleet.Pod) (res result, ends bool, err error) {
+	if len(pods) < d.left {
+		d.progressed = n.now()
+	}
+	d.left = len(pods)
+	switch progress, reason := n.progress(), terms.Expired(pods, n.now()); {
+	case terms.MustBeEmpty:
+		res.stop = plan.Stop{Reason: plan.Exempt, Detail: "pod " + pods[0].Key() + " has come to it, so it has to wait for allowed time"}
+	case reason == 0:
+		return res, false, nil
+	case !terms.Timeout.IsZero() && d.progressed.After(progress.Progressed):
+		// DRAIN_TIMEOUT counts from the last pod that left. That is stored only when it matters.
+		progress.Progressed = d.progressed
+		res, err = n.again(n.save(ctx, progress))
+	case reason == plan.DrainTimedOut:
+		res.stop = plan.Stop{Reason: reason, Detail: "the drain timed out: " + d.cause(pods)}
+	case progress.IgnoresCalendar:
+		res, err = n.again(n.restartDrain(ctx, terms))
+	default:
+		res = stopFor(reason)
+	}
+	return res, true, err
+}
+
+// move sends the requests that are due, and stores what has come of them.
+func (d *drain) move(ctx context.Context, n *node, terms plan.Terms, pods []fleet.Pod) (result, error) {
+	now := n.now()
 	if terms.Force && n.Unreachable {
 		terms.Deadline = fleet.Earliest(terms.Deadline, now) // there is no kubelet to use the time
 	}
-	next := d.evict(ctx, n, pods, terms)
+	step := d.plan(n, terms, pods)
+	if step.GiveUp {
+		return result{stop: plan.Stop{Reason: plan.NoRoom, Detail: "a PDB lets pod " + step.Hard[0].Key() + " go only if there is room on another node"}}, nil
+	}
+	if progress := n.progress(); !progress.StartedFirst && slices.ContainsFunc(step.Requests, func(r plan.PodRequest) bool { return r.Detach }) {
+		progress.StartedFirst = true
+		return n.again(n.save(ctx, progress))
+	}
+	next := d.evict(ctx, n, step, terms)
+	running := slices.DeleteFunc(slices.Clone(pods), func(p fleet.Pod) bool { return p.Terminating() || d.attempts[p.UID].accepted })
 	if terms.Force && !now.Before(terms.Deadline) {
+		if ctx.Err() == nil {
+			d.reportNotDrained(n, running)
+		}
 		return result{done: ctx.Err() == nil}, ctx.Err()
 	}
-	if progress, blocked := n.progress(), d.blocked(pods); !slices.Equal(blocked, progress.Blocked) {
-		progress.Blocked = blocked
-		// The list is only for people to read, so a failure does not hold up the drain.
+
+	if !terms.Notice.Kind.Immediate() {
+		// The pods that replace the others need the room that the placeholders hold.
+		waiting := slices.DeleteFunc(running, func(p fleet.Pod) bool { return p.Detached })
+		n.retrying(ctx, "delete its placeholders", d.room.FreeRoom(ctx, n.name, waiting))
+	}
+	stored, progress := n.State.Retirement, n.progress()
+	if progress.Blocked = d.blocked(pods); !slices.Equal(stored.Blocked, progress.Blocked) || len(stored.Disruptions) < len(progress.Disruptions) {
+		// The lists are only for people to read, so a failure does not hold up the drain.
 		n.retrying(ctx, "record what blocks the drain", n.save(ctx, progress))
 	}
-	return waitUntil(fleet.Earliest(next, terms.Deadline)), nil
+	if next = fleet.Earliest(next, terms.Deadline, now.Add(recheck)); terms.Timeout.After(now) {
+		next = fleet.Earliest(next, terms.Timeout)
+	}
+	return waitUntil(next), nil
+}
+
+func (d *drain) plan(n *node, terms plan.Terms, pods []fleet.Pod) plan.DrainStep {
+	known := plan.Drain{Pods: pods, Workloads: d.workloads.known, Attempts: map[string]plan.PodAttempt{}, LacksRoom: map[string]bool{}}
+	for _, pod := range pods {
+		known.Attempts[pod.UID] = d.attempts[pod.UID].PodAttempt
+	}
+	for _, placeholder := range d.room.Placeholders(n.name) {
+		known.LacksRoom[placeholder.For] = !placeholder.Placed
+	}
+	step := terms.DrainStep(known, n.now())
+	d.workloads.changing = step.Hard
+	return step
+}
+
+// remaining returns those of the node's pods that the drain still has to remove.
+func (d *drain) remaining(n *node, terms plan.Terms, pods []fleet.Pod) []fleet.Pod {
+	return slices.DeleteFunc(terms.PodsToDrain(n.Node, pods, n.now()), func(p fleet.Pod) bool {
+		if _, seen := d.attempts[p.UID]; !seen {
+			d.attempts[p.UID] = attempt{round: d.rounds[p.Owner]}
+		}
+		// One pod may have been bound late. A second one shows that its owner always puts it here.
+		return p.Owner != "" && d.attempts[p.UID].round >= 2 || p.Self && !p.Terminating() && d.keepsSelf(n, p)
+	})
+}
+
+// keepsSelf reports whether our own pod has nowhere to go. Evicting it could then
+// leave no controller to finish the retirement, and the node cordoned for good.
+func (d *drain) keepsSelf(n *node, self fleet.Pod) bool {
+	if d.keptSelf {
+		return true
+	}
+	placed := slices.ContainsFunc(d.room.Placeholders(n.name), func(p fleet.Placeholder) bool { return p.For == self.UID && p.Placed })
+	schedulable := func(other *fleet.Node) bool { return other.Name != n.name && other.Ready && !other.Cordoned }
+	if placed || d.attempts[self.UID].accepted || n.progress().NoRoomSince.IsZero() && slices.ContainsFunc(n.nodes.Snapshot().Nodes, schedulable) {
+		return false
+	}
+	d.keptSelf = true
+	n.disrupted("The controller's own pod "+self.Key()+" has no other node to go to, so it is not evicted, and stops with the VM",
+		fleet.Disruption{Reason: fleet.ReasonNoRoom, Block: fleet.Block{Pod: self.Key()}})
+	return true
 }
 
 // cause names a pod that kept the drain from ending.

@@ -1,6 +1,7 @@
 package retire
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,11 +16,13 @@ const (
 	// How long to wait before a request for a pod is repeated.
 	retryBlocked  = 3 * time.Second
 	retryAccepted = 20 * time.Second // if the cache still shows no change
-	retryForcing  = time.Second      // after an error in a forcing drain
+	retrySoon     = time.Second      // after an error in a forcing drain, and while a copy starts
 	// minRequestTime is the least time that a request for a pod gets.
 	minRequestTime = 2 * time.Second
 	// escalateAfter is how long a pod is blocked before a warning goes to the webhook.
 	escalateAfter = 30 * time.Second
+	// graceTolerance is how much of a grace period may be lost without a warning.
+	graceTolerance = 5 * time.Second
 	// maxBlocks is how many blocked pods are stored for people to see.
 	maxBlocks = 10
 )
@@ -31,28 +34,26 @@ type response struct {
 	err       error
 }
 
-// refusal is what has kept one pod from being evicted.
-type refusal struct {
+// attempt is what has come of the requests for one pod.
+type attempt struct {
+	plan.PodAttempt
 	since     time.Time // the first request
-	blockedBy string
+	accepted  bool      // the pod has been told to stop
 	throttled int
+	round     int // drain.rounds of its owner when the pod was first seen
 }
 
-// evict sends the requests that are due, all at once, and returns when the next is.
-func (d *drain) evict(ctx context.Context, n *node, pods []fleet.Pod, terms plan.Terms) time.Time {
-	if d.attempts == nil {
-		d.attempts, d.refusals = map[string]plan.PodAttempt{}, map[string]refusal{}
-	}
-	step := terms.DrainStep(pods, d.attempts, n.now())
+// evict sends the step's requests, all at once, and returns when the next is due.
+func (d *drain) evict(ctx context.Context, n *node, step plan.DrainStep, terms plan.Terms) time.Time {
 	responses := make([]response, len(step.Requests))
 	d.pods.Parallel(ctx, len(responses), func(ctx context.Context, i int) {
 		responses[i] = d.send(ctx, n, step.Requests[i], step.NextForce)
 	})
-	next := fleet.Earliest(step.NextForce, step.NextRetry)
+	next := fleet.Earliest(step.NextForce, step.Next)
 	var failure error
 	for i, request := range step.Requests {
 		next = fleet.Earliest(next, d.record(n, request, responses[i], terms))
-		if err := responses[i].err; err != nil {
+		if err := responses[i].err; err != nil && (!request.Detach || !fleet.Permanent(err)) {
 			failure = fmt.Errorf("pod %s: %w", request.Pod.Key(), err)
 		}
 	}
@@ -76,7 +77,11 @@ func (d *drain) send(ctx context.Context, n *node, request plan.PodRequest, next
 	}
 
 	pod := request.Pod
-	if request.Evict {
+	if request.Detach {
+		res.err = try(nextForce, func(ctx context.Context, pod fleet.Pod, _ time.Duration) error {
+			return d.workloads.api.Detach(ctx, pod)
+		}, 0)
+	} else if request.Evict {
 		until, grace := nextForce, request.Grace
 		if request.Delete {
 			until = n.now()
@@ -90,8 +95,8 @@ func (d *drain) send(ctx context.Context, n *node, request plan.PodRequest, next
 		} else if res.err == nil {
 			return res
 		}
-	} else if !pod.Terminating() {
-		res.blockedBy = pod.Protected
+	} else {
+		res.blockedBy = request.HeldBy
 	}
 	if request.Delete {
 		res.err = try(nextForce, d.pods.DeletePod, request.Grace)
@@ -103,47 +108,56 @@ func (d *drain) send(ctx context.Context, n *node, request plan.PodRequest, next
 // record remembers and reports a response, and returns when to repeat the request.
 func (d *drain) record(n *node, request plan.PodRequest, res response, terms plan.Terms) time.Time {
 	now, pod := n.now(), request.Pod
-	last := d.refusals[pod.UID]
-	last.since = fleet.Earliest(last.since, now)
-
-	block := fleet.Block{Pod: pod.Key(), By: res.blockedBy}
-	warn := func(reason fleet.Reason, transient bool, message string) {
-		e := n.event(reason, message)
-		e.Warning, e.Transient = true, transient
-		n.emit(e)
-	}
-	switch {
-	case res.deleted:
-		warn(fleet.ReasonPodDeleted, false, fmt.Sprintf("Deleted pod %s with %s of grace, as it could not be evicted in time", pod.Key(), request.Grace))
-	case res.blockedBy == "":
-	case res.blockedBy != last.blockedBy:
-		warn(fleet.ReasonDrainBlocked, true, "Waiting: "+block.String())
-	case !d.escalated && now.Sub(last.since) >= min(escalateAfter, terms.Deadline.Sub(terms.Started)/4):
-		d.escalated = true
-		warn(fleet.ReasonDrainBlocked, false, "Still waiting: "+block.String())
+	last := d.attempts[pod.UID]
+	last.since, last.Asked = fleet.Earliest(last.since, now), last.Asked || request.Evict
+	accepted := !request.Detach && (res.deleted || res.err == nil && res.blockedBy == "")
+	if accepted {
+		d.reportForce(n, request, res.deleted, cmp.Or(res.blockedBy, last.BlockedBy), terms)
+	} else if !pod.Detached { // waiting for a copy is the normal course
+		d.reportBlock(n, fleet.Block{Pod: pod.Key(), By: res.blockedBy}, last, terms)
 	}
 
-	accepted, pause := res.deleted || res.err == nil && res.blockedBy == "", retryBlocked
+	pause := retryBlocked
 	switch {
+	case request.Detach:
+		pause = d.recordDetach(n, pod, res.err)
 	case accepted:
-		last.blockedBy, pause = "", retryAccepted
+		last.BlockedBy, last.accepted, pause = "", true, retryAccepted
+		d.rounds[pod.Owner], d.progressed = max(d.rounds[pod.Owner], last.round+1), now
 	case errors.Is(res.err, fleet.ErrRateLimited):
 		last.throttled++
 		pause = queue.Backoff(last.throttled+1, res.err)
 	case res.err != nil && terms.Force:
-		pause = retryForcing
+		pause = retrySoon
+	case pod.Detached:
+		last.BlockedBy, pause = res.blockedBy, retrySoon
 	default:
-		last.blockedBy = res.blockedBy
+		last.BlockedBy = res.blockedBy
 	}
-	d.refusals[pod.UID], d.attempts[pod.UID] = last, plan.PodAttempt{RetryAt: now.Add(pause), Final: accepted || request.Delete}
-	return now.Add(pause)
+	last.RetryAt, last.Final = now.Add(pause), accepted || request.Delete
+	d.attempts[pod.UID] = last
+	return last.RetryAt
+}
+
+// recordDetach reports the answer to a Detach, and returns how long to wait for the cache to show it.
+func (d *drain) recordDetach(n *node, pod fleet.Pod, err error) time.Duration {
+	switch {
+	case err == nil:
+		n.emit(n.event(fleet.ReasonStartedFirst, "Starting a copy of pod "+pod.Key()+" before it is evicted"))
+		return retryBlocked
+	case fleet.Permanent(err):
+		n.events.Skipped(n.Node, fleet.ReasonNodeProblem, "starting copies first (START_FIRST)", err)
+		d.workloads.cannotDetach = true
+		delete(d.workloads.known, pod.UID)
+	}
+	return retrySoon
 }
 
 // blocked lists the pods whose last eviction was refused.
 func (d *drain) blocked(pods []fleet.Pod) []fleet.Block {
 	var blocks []fleet.Block
 	for _, pod := range pods {
-		if by := d.refusals[pod.UID].blockedBy; by != "" && !pod.Terminating() && len(blocks) < maxBlocks {
+		if by := d.attempts[pod.UID].BlockedBy; by != "" && !pod.Terminating() && len(blocks) < maxBlocks {
 			blocks = append(blocks, fleet.Block{Pod: pod.Key(), By: by})
 		}
 	}

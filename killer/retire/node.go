@@ -23,6 +23,8 @@ type node struct {
 	pending *pendingWrite
 	// failed means that this step has met an error other than a conflict.
 	failed bool
+	// unsaved are the disruptions of this retirement that may not be stored yet.
+	unsaved []fleet.Disruption
 	// cordonedAt is when a write of ours that cordoned the Node was answered.
 	cordonedAt time.Time
 
@@ -57,6 +59,7 @@ func (n *node) load() bool {
 		return true
 	}
 	if latest == nil || !latest.Retiring() || !n.settings.Owns(latest) {
+		n.Node = nil
 		return false
 	}
 	n.Node = latest
@@ -64,7 +67,11 @@ func (n *node) load() bool {
 }
 
 // progress returns a copy of the stored retirement, to change and save.
-func (n *node) progress() fleet.Retirement { return *n.State.Retirement }
+func (n *node) progress() fleet.Retirement {
+	progress := *n.State.Retirement
+	progress.Disruptions = withDisruptions(progress.Disruptions, n.unsaved)
+	return progress
+}
 
 func (n *node) terms() plan.Terms { return n.termsFor(n.Node) }
 
@@ -196,6 +203,13 @@ func (n *node) ended(result fleet.Result, message string) fleet.Event {
 	e := n.event(fleet.ReasonEnded, message)
 	e.Node = n.Node // it has the VM that was retired, and a later version may not
 	e.Result, e.Took, e.Warning = result, n.now().Sub(e.Start), result == fleet.Failed
+	// A retirement that disturbed a workload is never reported as a clean success.
+	if e.Disruptions = n.progress().Disruptions; len(e.Disruptions) > 0 {
+		e.Message, e.Warning = e.Message+describeDisruptions(e.Disruptions), true
+	}
+	if (result == fleet.Recycled || result == fleet.Drained) && len(withReason(e.Disruptions, fleet.ReasonPodsNotDrained)) > 0 {
+		e.Result = fleet.Undrained
+	}
 	return e
 }
 

@@ -14,13 +14,15 @@ import (
 // for concurrent use, are bounded in time, return as soon as their context ends,
 // and wrap the errors of package fleet.
 type Options struct {
-	Settings *plan.Settings
-	Starts   *Starts
-	Nodes    Nodes
-	Pods     Pods
-	Ledger   Ledger
-	VMs      *vmcache.Cache
-	Events   events.Recorder
+	Settings  *plan.Settings
+	Starts    *Starts
+	Nodes     Nodes
+	Pods      Pods
+	Room      Room
+	Workloads Workloads
+	Ledger    Ledger
+	VMs       *vmcache.Cache
+	Events    events.Recorder
 
 	// Preflight says why a retirement of this node could not be finished.
 	Preflight    func(ctx context.Context, n *fleet.Node, deletesVM bool) error
@@ -68,8 +70,6 @@ type Pods interface {
 	// Attached returns, from a cache, the volumes that are still attached to the node,
 	// except those of pods that stay on it.
 	Attached(ctx context.Context, node string) ([]string, error)
-	// Unevictable returns the node's pods whose PDBs can never allow an eviction.
-	Unevictable(ctx context.Context, node string) ([]fleet.Block, error)
 
 	// Evict sends one eviction for the pod with this UID. A grace of 0 leaves the
 	// pod its own. It fails with *fleet.BlockedError if a PDB refuses, and with

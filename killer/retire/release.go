@@ -35,6 +35,7 @@ type release struct {
 	vms          *vmcache.Cache
 	ledger       Ledger
 	pods         Pods
+	surge        surge
 	newRequestID func() string
 
 	polls, failures int
@@ -119,6 +120,14 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 		// If the size is unknown, a group that shrinks looks like a late replacement.
 		groupSize, _ = cloud.GroupSize(ctx, vm.Group)
 	}
+	if !r.committed(n) {
+		var err error
+		if progress.Shrinks, err = r.surge.shrinks(ctx, n); err != nil {
+			return r.fail(ctx, n, fmt.Errorf("list the VMs of its group: %w", err), progress)
+		} else if progress.Kind == fleet.ExtraVM && !progress.Shrinks {
+			return stopFor(plan.NoticeEnded), nil
+		}
+	}
 	if progress.UnconfirmedSince = (time.Time{}); progress.RequestID == "" {
 		progress.RequestID, r.unsent = r.newRequestID(), true
 	}
@@ -133,7 +142,11 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 		return r.fail(ctx, n, fmt.Errorf("read the Node: %w", err), progress)
 	}
 
-	operation, err := cloud.Delete(ctx, n.Node, fleet.Deletion{InstanceID: vm.ID, RequestID: progress.RequestID, Confirm: func() error { return r.confirm(n) }})
+	deletion := fleet.Deletion{InstanceID: vm.ID, RequestID: progress.RequestID, Confirm: func() error { return r.confirm(n) }}
+	if progress.Shrinks {
+		deletion.Shrink = vm.Group
+	}
+	operation, err := cloud.Delete(ctx, n.Node, deletion)
 	switch {
 	case err == nil:
 		progress.Operation, r.polls = operation, 0

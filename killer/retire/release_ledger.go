@@ -10,7 +10,10 @@ import (
 
 // expectReplacement records in the ledger that the node's pool is short of a VM.
 func (r *release) expectReplacement(ctx context.Context, n *node, groupSize int) error {
-	record := n.settings.ExpectReplacement(n.Node, n.nodes.Snapshot().Nodes, groupSize, n.now())
+	if n.progress().Kind == fleet.ExtraVM {
+		return nil
+	}
+	record := n.settings.ExpectReplacement(n.Node, n.nodes.Snapshot(), groupSize, n.now())
 	err := r.ledger.UpdateLedger(ctx, func(l *fleet.Ledger) {
 		// Keep an earlier attempt's record, as its replacement may have come already.
 		if i := slices.IndexFunc(l.Replacements, record.SameVM); i >= 0 {

@@ -3,22 +3,25 @@
 //
 // This file is the whole sequence. An expiry goes through it like this:
 //
-//  1. The planner finds that the node is due and that its pool has budget for it.
-//     The loop in package killer passes that to Starts.Admit, and calls Step.
-//  2. The first Step runs the cordon stage, which stores the retirement on the Node.
+//  1. While the node's start is near, the planner passes it to Starts.Order, and each
+//     Step runs the prepare stage: it looks at the pods, and gets room for them.
+//  2. When the node is due and its pool has budget for it, the planner passes it to
+//     Starts.Admit. Step runs the cordon stage, which stores the retirement on the Node.
 //  3. Each later Step runs the guards, and then the stage that the stored phase
 //     names: drain, detach, release.
 //  4. When a stage is done, the next phase is stored. So any step can be repeated,
 //     and a new leader goes on where the last one stopped.
-//  5. When a guard or a stage gives a reason to stop, exit undoes our marks and
-//     reports the result. For an expiry that went well, the reason is NodeDeleted.
+//  5. When a guard or a stage gives a reason to stop, exit undoes what we did to the
+//     node and reports the result. For an expiry that went well, the reason is NodeDeleted.
 //
-// The node's place in the budget stays in use after that. The release has recorded
-// a fleet.Replacement in the ledger, which the planner counts until a new node is Ready.
+// The node's place in the budget stays in use after that. The release has recorded a
+// fleet.Replacement in the ledger, which the planner counts until a new node is Ready
+// and the last stage, Settle, has seen the moved pods recover.
 package retire
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -33,6 +36,7 @@ type Retirement struct {
 	options *Options
 	node    *node
 
+	prepare prepare
 	cordon  cordon
 	drain   drain
 	detach  detach
@@ -55,11 +59,13 @@ type stage struct {
 // stages returns the stages in order.
 func (r *Retirement) stages(terms plan.Terms) []stage {
 	return []stage{
+		// Get room for its pods. With nothing to prepare, delete any placeholders that are left.
+		{phase: fleet.Idle, run: r.prepare.run},
 		// Check that the retirement can be finished, and cordon the node.
 		{phase: fleet.Planned, run: r.cordon.run},
-		// Evict its pods.
+		// Move its pods, the hardest first.
 		{phase: fleet.Draining, run: r.drain.run, skip: terms.CordonOnly},
-		// Wait for their volumes to detach.
+		// Wait for volumes and load balancers to let go.
 		{phase: fleet.Detaching, run: r.detach.run, skip: terms.CordonOnly},
 		// Delete the VM and then the Node. That ends the retirement.
 		{phase: fleet.Releasing, run: r.release.run, skip: !terms.Release && !r.release.committed(r.node)},
@@ -68,12 +74,13 @@ func (r *Retirement) stages(terms plan.Terms) []stage {
 	}
 }
 
-// result is what a guard or a stage wants next. At most one of its first three
+// result is what a guard or a stage wants next. At most one of its first four
 // fields is set. The zero value, which only the guards return, is "run the stage".
 type result struct {
 	wake time.Time // run again then, or earlier if the node or its pods change
 	done bool      // go on to the next stage
 	stop plan.Stop // end the retirement
+	idle bool      // end the task, as the node has no retirement
 	// events are reported once the next stage's phase is stored.
 	events []fleet.Event
 }
@@ -84,19 +91,20 @@ func stopFor(reason plan.StopReason) result { return result{stop: plan.Stop{Reas
 // New returns the task for the node with this name.
 func New(o *Options, name string) *Retirement {
 	r := &Retirement{options: o, node: newNode(o, name)}
+	r.prepare = prepare{starts: o.Starts, pods: o.Pods, room: o.Room, workloads: o.Workloads, surge: newSurge(o)}
 	r.resetStages(time.Time{})
 	return r
 }
 
-// resetStages gives each stage what it needs, and nothing in its memory.
+// resetStages gives each stage from the cordon on what it needs, and nothing in its memory.
 func (r *Retirement) resetStages(attempt time.Time) {
 	o := r.options
-	r.attempt = attempt
-	r.cordon = cordon{starts: o.Starts, preflight: o.Preflight, vms: o.VMs, pods: o.Pods}
-	r.drain = drain{pods: o.Pods}
+	r.attempt, r.node.unsaved = attempt, nil
+	r.cordon = cordon{starts: o.Starts, preflight: o.Preflight, vms: o.VMs, pods: o.Pods, room: o.Room, workloads: o.Workloads}
+	r.drain = newDrain(o)
 	r.detach = detach{pods: o.Pods}
-	r.release = release{vms: o.VMs, ledger: o.Ledger, pods: o.Pods, newRequestID: o.NewRequestID}
-	r.wait = wait{pods: o.Pods}
+	r.release = release{vms: o.VMs, ledger: o.Ledger, pods: o.Pods, surge: newSurge(o), newRequestID: o.NewRequestID}
+	r.wait = wait{pods: o.Pods, room: o.Room}
 }
 
 // Step does the next thing that the node needs, and returns when to run again. After
@@ -117,7 +125,7 @@ func (r *Retirement) Step(ctx context.Context) (time.Time, error) {
 	if next := r.evictUnrecorded(ctx); !next.IsZero() {
 		return fleet.Earliest(wake, next), nil
 	}
-	if n.Node == nil {
+	if n.Node == nil && !r.options.Starts.expected(n.name) {
 		r.options.Pods.UnwatchPods(n.name)
 	}
 	return wake, err
@@ -130,14 +138,13 @@ func (r *Retirement) advance(ctx context.Context) (time.Time, error) {
 	if err := n.confirmWrite(ctx); err != nil {
 		return time.Time{}, err
 	}
-	phase, terms := fleet.Planned, plan.Terms{}
+	phase, terms := fleet.Idle, plan.Terms{}
 	var res result
 	var err error
-	if !r.options.Starts.admitted(n.name) {
-		if !n.load() {
-			n.Node = nil
-			return queue.Finished, nil
-		}
+	switch {
+	case r.options.Starts.admitted(n.name):
+		phase = fleet.Planned
+	case n.load():
 		if started := n.progress().Started; !started.Equal(r.attempt) {
 			r.resetStages(started)
 		}
@@ -153,6 +160,8 @@ func (r *Retirement) advance(ctx context.Context) (time.Time, error) {
 	switch {
 	case err != nil:
 		return time.Time{}, err
+	case res.idle:
+		return queue.Finished, nil
 	case res.stop.Stopped():
 		return n.now(), r.exit(ctx, res.stop)
 	case !res.wake.IsZero():
@@ -219,7 +228,8 @@ func (r *Retirement) enter(ctx context.Context, phase fleet.Phase, last result) 
 }
 
 // exit is the only way in which a retirement ends. It removes what the retirement
-// owns: the record of a replacement that is not coming, our marks, and the state.
+// owns: detached pods, the record of a replacement that is not coming, our marks and
+// the state. The next Step then deletes the placeholders, and UndoSurge any extra VM.
 func (r *Retirement) exit(ctx context.Context, stop plan.Stop) error {
 	n := r.node
 	events := exitEvents(n, stop)
@@ -227,6 +237,11 @@ func (r *Retirement) exit(ctx context.Context, stop plan.Stop) error {
 		n.emit(events...)
 		n.Node, n.gone = nil, false
 		return nil
+	}
+	if n.progress().StartedFirst {
+		if err := reattach(ctx, r.options, n.name); err != nil {
+			return fmt.Errorf("give its detached pods back to their ReplicaSets: %w", err)
+		}
 	}
 	if stop.Reason != plan.NodeReused {
 		if err := r.release.cancelReplacement(ctx, n); err != nil {

@@ -1,6 +1,7 @@
 package retire
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -12,7 +13,8 @@ import (
 // failureMemory is how long a failure to start lengthens the next backoff.
 const failureMemory = 10 * time.Minute
 
-// Starts passes the planner's decisions to the nodes' tasks. A node uses its pool's
+// Starts passes the planner's decisions to the nodes' tasks, and back what they find
+// before the cordon. A node uses its pool's
 // budget from Admit until its cordon shows in the cache, or is known to have
 // failed. The zero value is ready for concurrent use.
 type Starts struct {
@@ -25,6 +27,9 @@ type start struct {
 	starting  bool       // it uses the budget
 	failures  int
 	holdoff   plan.Holdoff
+
+	order *plan.Entry // what to prepare, or nil
+	found plan.Preparation
 }
 
 // admission is a plan's entry, and the stored Node that it was made from.
@@ -38,23 +43,46 @@ func (s *Starts) Admit(e plan.Entry, stored *fleet.Node) {
 	s.with(stored.Name, func(st *start) { st.admission, st.starting = &admission{e, stored}, true })
 }
 
-// State returns the planner's input: the nodes that are starting, and those that
-// have to wait after a failure.
-func (s *Starts) State(now time.Time) (starting map[string]bool, holdoffs map[string]plan.Holdoff) {
+// Order replaces what the tasks are to prepare, and returns the nodes for which that has changed.
+func (s *Starts) Order(entries []plan.Entry) (changed []string) {
+	orders := map[string]*plan.Entry{}
+	for i := range entries {
+		if e := &entries[i]; e.Look || e.MakeRoom {
+			orders[e.Node.Name] = e
+			s.with(e.Node.Name, func(*start) {})
+		}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	starting, holdoffs = map[string]bool{}, map[string]plan.Holdoff{}
+	for name, st := range s.nodes {
+		old, order := cmp.Or(st.order, &plan.Entry{}), cmp.Or(orders[name], &plan.Entry{})
+		if st.order = orders[name]; old.Look != order.Look || old.MakeRoom != order.MakeRoom {
+			changed = append(changed, name)
+		}
+		if st.order == nil {
+			st.found = plan.Preparation{}
+		}
+	}
+	return changed
+}
+
+// Input returns the part of the planner's input that the tasks supply.
+func (s *Starts) Input(now time.Time) plan.Input {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	in := plan.Input{Now: now, Starting: map[string]bool{}, Holdoffs: map[string]plan.Holdoff{}, Preparations: map[string]plan.Preparation{}}
 	for name, st := range s.nodes {
 		if now.Sub(st.holdoff.Until) <= failureMemory {
-			holdoffs[name] = st.holdoff
-		} else if st.failures = 0; !st.starting {
+			in.Holdoffs[name] = st.holdoff
+		} else if st.failures = 0; !st.starting && st.order == nil {
 			delete(s.nodes, name)
 		}
 		if st.starting {
-			starting[name] = true
+			in.Starting[name] = true
 		}
+		in.Preparations[name] = st.found
 	}
-	return starting, holdoffs
+	return in
 }
 
 func (s *Starts) with(name string, use func(*start)) {
@@ -71,6 +99,28 @@ func (s *Starts) with(name string, use func(*start)) {
 
 func (s *Starts) admitted(name string) (yes bool) {
 	s.with(name, func(st *start) { yes = st.admission != nil })
+	return yes
+}
+
+// ordered returns what to prepare for a node, or nil, and what has been found so far.
+func (s *Starts) ordered(name string) (order *plan.Entry, found plan.Preparation) {
+	s.with(name, func(st *start) { order, found = st.order, st.found })
+	return order, found
+}
+
+// report passes what prepare has found to the planner, and reports whether that is new.
+func (s *Starts) report(name string, found plan.Preparation) (changed bool) {
+	s.with(name, func(st *start) {
+		if st.order != nil {
+			changed, st.found = st.found != found, found
+		}
+	})
+	return changed
+}
+
+// expected reports whether a node gets room or is starting.
+func (s *Starts) expected(name string) (yes bool) {
+	s.with(name, func(st *start) { yes = st.starting || st.order != nil && st.order.MakeRoom })
 	return yes
 }
 

@@ -60,6 +60,6 @@ func (r *Retirement) evictUnrecorded(ctx context.Context) time.Time {
 	}
 	pods, _ := n.watchPods(ctx, n.name) // after a failure there are none, and we look again soon
 	// Without a cordon, an evicted pod's replacement may be scheduled here again.
-	pods = slices.DeleteFunc(terms.PodsToDrain(&draft, pods), func(p fleet.Pod) bool { return p.Created.After(terms.Started) })
-	return fleet.Earliest(r.drain.evict(ctx, &n, pods, terms), n.now().Add(time.Second))
+	pods = slices.DeleteFunc(terms.PodsToDrain(&draft, pods, now), func(p fleet.Pod) bool { return p.Created.After(terms.Started) })
+	return fleet.Earliest(r.drain.evict(ctx, &n, r.drain.plan(&n, terms, pods), terms), n.now().Add(time.Second))
 }

@@ -13,7 +13,10 @@ const recheck = 30 * time.Second
 
 // wait is the stage that keeps a node cordoned when its VM is not ours to delete.
 // A guard ends it, when the notice ends or the Node goes.
-type wait struct{ pods Pods }
+type wait struct {
+	pods Pods
+	room Room
+}
 
 func (w *wait) run(ctx context.Context, n *node, terms plan.Terms) (result, error) {
 	// A new notice may call for a drain or a deletion after all.
@@ -21,5 +24,5 @@ func (w *wait) run(ctx context.Context, n *node, terms plan.Terms) (result, erro
 		return n.again(n.restartDrain(ctx, terms))
 	}
 	w.pods.UnwatchPods(n.name)
-	return waitUntil(fleet.Earliest(terms.Notice.Ends, n.now().Add(recheck))), nil
+	return waitUntil(fleet.Earliest(terms.Notice.Ends, n.now().Add(recheck))), w.room.FreeRoom(ctx, n.name, nil)
 }

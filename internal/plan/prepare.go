@@ -1,0 +1,187 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// Preparation is what the prepare stage has found out about a node.
+type Preparation struct {
+	// Looked means that its pods have been read. Empty and Needs are known only then.
+	Looked bool
+	Empty  bool
+	Needs  time.Duration // how long its drain is expected to take
+
+	// Since is when the wait for room began. Ready means that there is room, or that
+	// we are not allowed to make any.
+	Since time.Time
+	Ready bool
+}
+
+// leastStartup is what we expect any pod to need until it is Ready, and mostStartup
+// bounds what we learn from a pod that may have been unready for other reasons.
+const leastStartup, mostStartup = 10 * time.Second, 10 * time.Minute
+
+func startup(pod fleet.Pod) time.Duration { return min(max(pod.Startup, leastStartup), mostStartup) }
+
+// MovingPods returns the pods that a drain removes and that come back on another node.
+func MovingPods(pods []fleet.Pod) []fleet.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(p fleet.Pod) bool {
+		return p.StaysOnNode || p.Finished || p.Terminating() || p.Pinned || p.Owner == ""
+	})
+}
+
+// DrainNeeds estimates how long it takes to move these pods without overriding a
+// PDB or shortening a grace period. workloads are by pod UID.
+func DrainNeeds(pods []fleet.Pod, workloads map[string]fleet.Workload) (needs time.Duration) {
+	underPDB := countBy(pods, func(p fleet.Pod) string { return workloads[p.UID].PDB })
+	for _, pod := range pods {
+		w, took := workloads[pod.UID], pod.Grace
+		if needsCopy(pod, w) {
+			took += startup(pod)
+		} else if w.PDB != "" && w.AtBest > 0 {
+			earlierTurns := (underPDB[w.PDB] - 1) / w.AtBest
+			took += time.Duration(earlierTurns) * (min(pod.Grace, day) + startup(pod))
+		}
+		needs = max(needs, took)
+	}
+	return needs
+}
+
+// startEarlier moves the start back, within its window, if the node's pods need
+// more than DRAIN_TIMEOUT.
+func (p *pass) startEarlier(c *candidate) {
+	needs := p.Preparations[c.entry.Node.Name].Needs
+	extra := seconds(needs - p.settings.DrainTimeout(c.entry.Node, c.kind()))
+	if extra <= 0 || c.start == never || c.shift == later || !c.kind().Spaced() {
+		return
+	}
+	window, _ := c.allowed.around(c.start)
+	if start := max(c.start-extra, window.first, c.earliest); start < c.start {
+		c.start, c.latest = start, start
+		c.note += fmt.Sprintf("; its pods need about %d minutes to move", (needs+time.Minute-1)/time.Minute)
+	}
+}
+
+// prepare chooses the nodes whose pods are looked at, and those that get room. Only
+// as many get room as the budget can take next, because each may cost a new node.
+func (p *pass) prepare(pool *pool) {
+	if p.Preparations == nil {
+		return
+	}
+	var soon []*candidate
+	for i := range pool.candidates {
+		c := &pool.candidates[i]
+		if c.start == never || c.entry.Node.Retiring() {
+			continue
+		}
+		if c.kind() == fleet.ExtraVM || c.spaced && c.policy.PrepareAhead > 0 && p.reached(c.start-seconds(c.policy.PrepareAhead)) {
+			c.entry.Look = true
+		}
+		if p.wantsRoom(c) && p.reached(c.start-seconds(c.policy.RoomTimeout)) && p.onHold(pool, c) == "" {
+			soon = append(soon, c)
+		}
+	}
+	slices.SortStableFunc(soon, func(a, b *candidate) int {
+		if a.start <= p.now && b.start <= p.now {
+			return p.compareDue(a, b)
+		}
+		return cmp.Compare(a.start, b.start)
+	})
+	taken := pool.Out + pool.settling
+	for _, c := range soon {
+		n, since := c.entry.Node, p.Preparations[c.entry.Node.Name].Since
+		// A node keeps its room for a while when another one uses up the budget.
+		keeps := !since.IsZero() && !p.reached(at(since.Add(c.policy.RoomTimeout)))
+		switch {
+		case c.entry.MakeRoom:
+		case p.out(pool, n):
+			c.entry.MakeRoom = true
+		case keeps || taken < c.policy.MaxUnavailable.Of(pool.Size):
+			c.entry.MakeRoom = true
+			taken++
+		}
+	}
+}
+
+// reached reports whether t has come, and otherwise plans again then.
+func (p *pass) reached(t instant) bool {
+	p.wakeAt(t.time())
+	return t <= p.now
+}
+
+func (p *pass) wantsRoom(c *candidate) bool {
+	kind, n := c.kind(), c.entry.Node
+	atOnce := kind.AlwaysForces() || kind == fleet.Manual && n.Request.Now
+	return p.Preparations != nil && c.policy.MakeRoom && !atOnce && kind != fleet.ExtraVM &&
+		!p.settings.Notices.cordonsOnly(kind) && !p.Holdoffs[n.Name].Permanent
+}
+
+// waitsForWorkloads says why a candidate that could start is better off waiting, for
+// room or for the pods that the last retirement moved. It never waits for so long
+// that this costs a node its window or its deadline.
+func (p *pass) waitsForWorkloads(pool *pool, c *candidate) string {
+	n := c.entry.Node
+	if p.Preparations == nil || p.ignoresBudget(c) {
+		return ""
+	}
+	found, why, until := p.Preparations[n.Name], "", never
+	switch {
+	case !p.out(pool, n) && pool.Out+pool.settling >= c.policy.MaxUnavailable.Of(pool.Size):
+		why = "the pods of the last retirement are not Ready yet"
+	case !p.wantsRoom(c) || found.Ready:
+		return ""
+	case !c.entry.MakeRoom:
+		why = "another node of the pool goes first"
+	default:
+		why, until = "making room for its pods", at(cmp.Or(found.Since, p.Now).Add(c.policy.RoomTimeout))
+	}
+	window, _ := c.allowed.around(p.now)
+	until = min(until, window.last-seconds(windowEndMargin), c.overBudgetAt)
+	if c.deadline != never {
+		until = min(until, c.deadline-seconds(max(c.policy.DrainTimeout, found.Needs)+c.policy.SafetyMargin/2))
+	}
+	if until > p.now {
+		until = min(until, p.neededBy(pool, c)-c.policy.turnaround())
+	}
+	if until < never/2 && p.reached(until) {
+		return ""
+	}
+	return why
+}
+
+// neededBy returns when c's place in the budget has to be free again, so that the
+// pool's other nodes can start in time for their deadlines. It may be never.
+func (p *pass) neededBy(pool *pool, c *candidate) instant {
+	if pool.lastStarts == nil {
+		for i := range pool.candidates {
+			if o := &pool.candidates[i]; o.spaced && o.deadline != never && o.deadline > p.now {
+				last := o.allowed.before(o.deadline - seconds(o.policy.SafetyMargin+o.policy.DrainTimeout))
+				pool.lastStarts = append(pool.lastStarts, lastStart{o.entry, max(last, o.start)})
+			}
+		}
+		slices.SortStableFunc(pool.lastStarts, func(a, b lastStart) int { return cmp.Compare(a.at, b.at) })
+	}
+	// The first of them can use the budget's other places.
+	by, ahead := never, instant(1+pool.Out-c.policy.MaxUnavailable.Of(pool.Size))
+	for _, other := range pool.lastStarts {
+		if other.entry == c.entry || other.entry.StartNow {
+			continue
+		}
+		if ahead >= 0 {
+			by = min(by, other.at-ahead*pool.pace(c.policy))
+		}
+		ahead++
+	}
+	return by
+}
+
+// lastStart is the last safe start of a node that has a deadline.
+type lastStart struct {
+	entry *Entry
+	at    instant
+}

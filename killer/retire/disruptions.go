@@ -1,0 +1,116 @@
+package retire
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+// disrupted warns that pods could not be moved safely. The next write of the
+// retirement's progress stores them, so that its result names them too.
+func (n *node) disrupted(message string, disruptions ...fleet.Disruption) {
+	e := n.event(disruptions[0].Reason, message)
+	e.Warning, e.Disruptions = true, disruptions
+	n.emit(e)
+	n.unsaved = withDisruptions(n.unsaved, disruptions)
+}
+
+// withDisruptions returns list with those of more that are new, as far as they fit.
+func withDisruptions(list, more []fleet.Disruption) []fleet.Disruption {
+	for _, d := range more {
+		if !slices.Contains(list, d) && len(withReason(list, d.Reason)) < fleet.MaxDisruptions {
+			list = append(slices.Clip(list), d)
+		}
+	}
+	return list
+}
+
+func withReason(list []fleet.Disruption, reason fleet.Reason) []fleet.Disruption {
+	return slices.DeleteFunc(slices.Clone(list), func(d fleet.Disruption) bool { return d.Reason != reason })
+}
+
+// podNames lists the pods, each with what blocked it.
+func podNames(list []fleet.Disruption) string {
+	names := make([]string, len(list))
+	for i, d := range list {
+		if names[i] = "pod " + d.Pod; d.By != "" {
+			names[i] += " (blocked by " + d.By + ")"
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+// describeDisruptions returns the sentences that follow the message of a result.
+func describeDisruptions(list []fleet.Disruption) (text string) {
+	for _, part := range []struct {
+		reason fleet.Reason
+		title  string
+	}{
+		{fleet.ReasonPodsNotDrained, "Not drained"},
+		{fleet.ReasonBudgetOverridden, "Deleted despite a PDB"},
+		{fleet.ReasonPodDeleted, "Removed by force"},
+		{fleet.ReasonGraceShortened, "Given less than their grace period"},
+		{fleet.ReasonNoRoom, "Had no room on another node"},
+	} {
+		if pods := withReason(list, part.reason); len(pods) > 0 {
+			if text += ". " + part.title + ": " + podNames(pods); len(pods) == fleet.MaxDisruptions {
+				text += ", and perhaps more"
+			}
+		}
+	}
+	return text
+}
+
+// reportBlock warns of a pod that is blocked, and once more if that lasts.
+func (d *drain) reportBlock(n *node, block fleet.Block, last attempt, terms plan.Terms) {
+	e := n.event(fleet.ReasonDrainBlocked, "")
+	switch length := fleet.Earliest(terms.Timeout, terms.Deadline).Sub(terms.Started); {
+	case block.By == "":
+		return
+	case block.By != last.BlockedBy:
+		e.Message, e.Transient = "Waiting: "+block.String(), true
+	case !d.escalated && n.now().Sub(last.since) >= min(escalateAfter, length/4):
+		e.Message, d.escalated = "Still waiting: "+block.String(), true
+	default:
+		return
+	}
+	e.Warning = true
+	n.emit(e)
+}
+
+// reportForce warns if a pod that has been told to stop was not moved safely.
+func (d *drain) reportForce(n *node, request plan.PodRequest, deleted bool, blockedBy string, terms plan.Terms) {
+	pod := request.Pod
+	disruption := fleet.Disruption{Reason: fleet.ReasonPodDeleted, Block: fleet.Block{Pod: pod.Key(), By: blockedBy}}
+	message := fmt.Sprintf("Deleted pod %s with %s of grace, as it could not be evicted in time", pod.Key(), request.Grace)
+	switch _, byPDB := disruption.ByPDB(); {
+	case deleted && byPDB:
+		e := n.event(fleet.ReasonPodDeleted, message)
+		e.Warning = true
+		n.emit(e)
+		disruption.Reason, message = fleet.ReasonBudgetOverridden, "Deleted pod "+pod.Key()+" although it was blocked by "+blockedBy
+	case deleted:
+	case request.HeldBy != "":
+		disruption.By, message = request.HeldBy, "Evicted pod "+pod.Key()+" before its copy was available, as the time had run out"
+	case request.Grace+graceTolerance < pod.Grace && terms.PodGrace == 0 && !terms.Notice.Kind.AlwaysForces():
+		disruption.Reason, disruption.By = fleet.ReasonGraceShortened, ""
+		message = fmt.Sprintf("Gave pod %s only %s of its grace period of %s, as the drain has to end by then", pod.Key(), request.Grace, pod.Grace)
+	default:
+		return
+	}
+	n.disrupted(message, disruption)
+}
+
+func (d *drain) reportNotDrained(n *node, running []fleet.Pod) {
+	var pods []fleet.Disruption
+	for _, pod := range running {
+		pods = append(pods, fleet.Disruption{Reason: fleet.ReasonPodsNotDrained, Block: fleet.Block{Pod: pod.Key()}})
+	}
+	if len(pods) > 0 {
+		n.disrupted("The drain has run out of time, and could neither evict nor delete "+podNames(pods)+
+			". They stop with the VM. The Retrying warnings before this one have the error", pods...)
+	}
+}

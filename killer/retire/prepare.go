@@ -1,0 +1,124 @@
+package retire
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+const (
+	// lookAgain is how often the pods of a node are read while its start is near.
+	lookAgain = 10 * time.Minute
+	// prepareTimeout bounds one step, because the cordon has to wait for it.
+	prepareTimeout = 30 * time.Second
+	// surgeAfter is how long a placeholder has to be unschedulable before a VM is added.
+	surgeAfter = 5 * time.Second
+)
+
+// prepare is the stage before the cordon. It finds out how long the drain will take,
+// and gets room for the pods. It disturbs no pod, so it needs no window.
+//
+// It stores no phase, because the placeholders themselves record it. The planner
+// decides when it begins and ends, from what the stage reports.
+type prepare struct {
+	starts    *Starts
+	pods      Pods
+	room      Room
+	workloads Workloads
+	surge     surge
+
+	lookedAt time.Time
+	// These are about the present wait for room.
+	refused, announced bool
+}
+
+func (p *prepare) run(ctx context.Context, n *node, _ plan.Terms) (result, error) {
+	ctx, cancel := n.withTimeout(ctx, prepareTimeout)
+	defer cancel()
+	order, found := p.starts.ordered(n.name)
+	if order == nil {
+		return result{idle: true}, p.room.FreeRoom(ctx, n.name, nil)
+	}
+
+	var errs [2]error
+	wake := n.now().Add(lookAgain)
+	if order.Look && (!found.Looked || n.now().Sub(p.lookedAt) >= lookAgain) {
+		errs[0] = p.look(ctx, n, order.Node, &found)
+	}
+	if order.MakeRoom {
+		if found.Since.IsZero() {
+			found.Since, p.refused, p.announced, p.surge.done = n.now(), false, false, false
+		}
+		wake, errs[1] = p.makeRoom(ctx, n, order, &found)
+	} else {
+		found.Since, found.Ready = time.Time{}, false
+		errs[1] = p.room.FreeRoom(ctx, n.name, nil)
+	}
+	if p.starts.report(n.name, found) {
+		n.replan()
+	}
+	return waitUntil(wake), errors.Join(errs[:]...)
+}
+
+// look estimates how long the drain will take.
+func (p *prepare) look(ctx context.Context, n *node, latest *fleet.Node, found *plan.Preparation) error {
+	pods, err := p.pods.ListPods(ctx, n.name)
+	if err != nil {
+		return fmt.Errorf("list its pods: %w", err)
+	}
+	pods = plan.Terms{Started: n.now()}.PodsToDrain(latest, pods, n.now())
+	workloads, err := p.workloads.Workloads(ctx, n.name, pods, n.settings.For(latest).StartFirst)
+	if err != nil && !fleet.Permanent(err) { // the drain warns of that
+		return fmt.Errorf("read its pods' workloads: %w", err)
+	}
+	p.lookedAt, found.Looked, found.Empty, found.Needs = n.now(), true, len(pods) == 0, plan.DrainNeeds(pods, workloads)
+	return nil
+}
+
+// makeRoom keeps one placeholder for each pod that will move, and returns when to look again.
+func (p *prepare) makeRoom(ctx context.Context, n *node, order *plan.Entry, found *plan.Preparation) (time.Time, error) {
+	wake := n.now().Add(recheck)
+	pods, err := p.pods.WatchPods(ctx, n.name)
+	if err != nil {
+		return wake, fmt.Errorf("read its pods: %w", err)
+	}
+	if pods = plan.MovingPods(pods); !p.refused {
+		if err = p.room.MakeRoom(ctx, order.Node, pods); fleet.Permanent(err) {
+			n.events.Skipped(order.Node, fleet.ReasonNoRoom, "placeholders (MAKE_ROOM)", err)
+			p.refused, err = true, nil
+		}
+	}
+	if p.refused {
+		pods = nil
+	}
+	err = errors.Join(err, p.room.FreeRoom(ctx, n.name, pods))
+
+	placed, unschedulableSince := map[string]bool{}, time.Time{}
+	for _, placeholder := range p.room.Placeholders(n.name) {
+		placed[placeholder.For] = placeholder.Placed
+		found.Since = fleet.Earliest(found.Since, placeholder.Created)
+		if placeholder.Unschedulable {
+			unschedulableSince = fleet.Earliest(unschedulableSince, placeholder.Created)
+		}
+	}
+	found.Ready = !slices.ContainsFunc(pods, func(pod fleet.Pod) bool { return !placed[pod.UID] })
+
+	switch {
+	case found.Ready && len(pods) > 0 && !p.announced:
+		p.announced = true
+		e := order.Event(fleet.ReasonRoomFound, "There is room on other nodes for all of its pods")
+		e.Took = n.now().Sub(found.Since)
+		n.events.Emit(order.Node, e)
+	case found.Ready:
+	case !n.settings.For(order.Node).Surge || unschedulableSince.IsZero() || n.now().Sub(unschedulableSince) < surgeAfter:
+		wake = n.now().Add(surgeAfter) // a placeholder's node may become Ready without any change to the placeholder
+	default:
+		wake, err = n.now().Add(surgeAfter), errors.Join(err, p.surge.addVM(ctx, n, order))
+	}
+	return wake, err
+}
