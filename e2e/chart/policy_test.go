@@ -12,9 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/kubernetes"
 
+	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/helm"
+	"node-recycler/kube"
 )
 
 const placeholder = `{
@@ -52,7 +54,8 @@ func addNamespace(t *testing.T, admin kubernetes.Interface, name string, account
 func testPlaceholderPolicy(t *testing.T, kubeconfig string) {
 	addNamespace(t, helm.ClientFor(t, kubeconfig), "open", "other")
 	r := helm.Install(t, kubeconfig, "open", "")
-	controller := helm.ClientFor(t, r.Controller(t, "pod-0").Env["KUBECONFIG"])
+	p := r.Controller(t, "pod-0")
+	controller := helm.ClientFor(t, p.Env["KUBECONFIG"])
 	create := func(client kubernetes.Interface, patch string) error {
 		_, err := client.CoreV1().Pods(r.Namespace).Create(t.Context(), podWith(t, patch), metav1.CreateOptions{DryRun: dryRun})
 		return err
@@ -60,6 +63,16 @@ func testPlaceholderPolicy(t *testing.T, kubeconfig string) {
 	const unlabelled = `{"metadata":{"labels":null}}`
 	testenv.Eventually(t, "the admission policy to be in force", func() bool { return deniedByPolicy(create(controller, unlabelled)) })
 	assert.NoError(t, create(r.Admin, unlabelled))
+
+	// The program's own placeholder is admitted.
+	addNode(t, r.Admin, "full", nil)
+	web := testenv.Must(r.Admin.CoreV1().Pods(r.Namespace).Create(t.Context(), podWith(t, `{"metadata":{"name":"web","labels":null},"spec":{"nodeName":"full"}}`), metav1.CreateOptions{}))(t)
+	client := testenv.Must(kube.Connect(kube.Options{
+		Kubeconfig: p.Env["KUBECONFIG"], PodNamespace: r.Namespace, Placeholders: kube.PlaceholderOptions(settings(t, p).Placeholders),
+	}))(t)
+	cluster := client.Watch(t.Context(), func(string) {}, func(string) {})
+	assert.NoError(t, cluster.MakeRoom(t.Context(), &fleet.Node{Name: "full"}, []fleet.Pod{{UID: string(web.UID)}}))
+	testenv.Eventually(t, "the placeholder", func() bool { return len(cluster.Placeholders("full")) == 1 })
 
 	container := func(fields string) string { return `{"spec":{"containers":[{"name":"c",` + fields + `}]}}` }
 	for _, patch := range []string{
