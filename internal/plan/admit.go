@@ -20,7 +20,9 @@ func (p *pass) admit(pool *pool) {
 		c := &pool.candidates[i]
 		if shown == nil || shown.entry != c.entry || c.before(shown) {
 			shown = c
-			c.fillEntry(c.note)
+			if c.fillEntry(c.note); c.entry.MakeRoom && !p.Preparations[c.entry.Node.Name].Ready {
+				c.entry.Note += "; making room for its pods"
+			}
 		}
 		if c.spaced {
 			c.entry.Plan = fleet.Plan{Kind: c.kind(), Start: c.start.time(), For: c.target.time(), IgnoresCalendar: c.ignoresCalendar}

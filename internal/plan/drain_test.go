@@ -41,12 +41,12 @@ func TestWhatIsRequestedForWhichPod(t *testing.T) {
 		{name: "a setting replaces it", podGrace: 20 * second, pods: []fleet.Pod{slow}, want: []request{{"slow", 20 * second, true, false}}},
 		{name: "it is never 0", pods: []fleet.Pod{pod("quick", 0)}, want: []request{{"quick", second, true, false}}},
 		{name: "critical pods and our own wait", pods: []fleet.Pod{self, dns, web}, want: []request{{"web", minute, true, false}}},
-		{name: "they also wait for a pod that is terminating", pods: []fleet.Pod{dns, stopping}},
+		{name: "they also wait for a pod that is terminating", pods: []fleet.Pod{dns, stopping}, nextRetry: 2 * minute},
 		{name: "our own pod waits for critical ones", pods: []fleet.Pod{self, dns}, want: []request{{"dns", minute, true, false}}},
 		{name: "critical pods do not wait in a short drain", length: minute, pods: []fleet.Pod{self, dns, web},
 			want: []request{{"dns", minute, true, false}, {"web", minute, true, false}}},
 		{name: "a protected pod is neither evicted nor deleted", pods: []fleet.Pod{protected}, want: []request{{"job", minute, false, false}}},
-		{name: "a long grace period is not shortened", pods: []fleet.Pod{leaving}},
+		{name: "a long grace period is not shortened", pods: []fleet.Pod{leaving}, nextRetry: day},
 		{name: "a refused eviction is repeated later", at: second, pods: []fleet.Pod{web}, last: PodAttempt{RetryAt: start.Add(3 * second)}, nextRetry: 3 * second},
 		{name: "and then it is due", at: 3 * second, pods: []fleet.Pod{web}, last: PodAttempt{RetryAt: start.Add(3 * second)}, want: []request{{"web", minute, true, false}}},
 
@@ -59,7 +59,7 @@ func TestWhatIsRequestedForWhichPod(t *testing.T) {
 			last: PodAttempt{RetryAt: start.Add(5 * minute), Final: true}, nextRetry: 5 * minute},
 		{name: "it deletes a protected pod without an eviction", force: true, at: 4 * minute, pods: []fleet.Pod{protected}, want: []request{{"job", minute, false, true}}},
 		{name: "it does not let a critical pod wait too long, and leaves our own 5 s", force: true, at: 4 * minute, pods: []fleet.Pod{self, dns, stopping},
-			want: []request{{"dns", minute, true, true}}, nextForce: 5*minute - 5*second},
+			want: []request{{"dns", minute, true, true}}, nextForce: 5*minute - 5*second, nextRetry: 2 * minute},
 		{name: "it shortens a grace period from its first deletion", force: true, pods: []fleet.Pod{leaving}, want: []request{{"leaving", 6 * minute, false, true}}},
 		{name: "it gives a second after the deadline", force: true, at: 6 * minute, pods: []fleet.Pod{web}, want: []request{{"web", second, true, true}}},
 	} {
@@ -97,6 +97,7 @@ func TestWhichPodsADrainRemoves(t *testing.T) {
 		"a pod that tolerates the cordon":       {pod: fleet.Pod{ToleratesCordon: true, Created: start}, drains: true},
 		"its replacement on the same node":      {pod: fleet.Pod{ToleratesCordon: true, Created: start.Add(time.Second)}},
 		"a terminating pod":                     {pod: fleet.Pod{Deletion: start}, drains: true},
+		"one that is long past its deletion":    {pod: fleet.Pod{Deletion: start.Add(-time.Minute)}},
 		"one that no kubelet will finish":       {pod: fleet.Pod{Deletion: start}, unreachable: true},
 		"the same in a forcing drain":           {pod: fleet.Pod{Deletion: start}, unreachable: true, force: true, drains: true},
 	} {
@@ -126,6 +127,22 @@ func TestWhenADrainHasExpired(t *testing.T) {
 	} {
 		if got := (Terms{Force: c.force, Deadline: deadline}).Expired([]fleet.Pod{c.pod}, deadline.Add(c.late)); got != c.want {
 			t.Errorf("%+v: got %q", c, Stop{Reason: got})
+		}
+	}
+}
+
+func TestOnlyAPodThatIsBeingAskedTimesOut(t *testing.T) {
+	timeout := on("Mon 12:05")
+	terms := Terms{Started: on("Mon 12:00"), Timeout: timeout, Deadline: on("Mon 13:00")}
+	running, critical, leaving := fleet.Pod{}, fleet.Pod{Critical: true}, fleet.Pod{Deletion: on("Mon 12:30")}
+	for want, cases := range map[StopReason][][]fleet.Pod{
+		0:             {{leaving}, {leaving, critical}},
+		DrainTimedOut: {{running}, {leaving, running}, {critical}},
+	} {
+		for _, pods := range cases {
+			if got := terms.Expired(pods, timeout); got != want {
+				t.Errorf("%+v: got %q", pods, Stop{Reason: got})
+			}
 		}
 	}
 }

@@ -67,16 +67,30 @@ func TestTheTermsOfARetirement(t *testing.T) {
 		Release, Force, CordonOnly bool
 		Length                     time.Duration
 	}
-	const full = 5 * time.Minute
+	const full, untilTheClose = 5 * time.Minute, 5*time.Minute + 30*time.Second
+	alwaysOpen := func(s *Settings, _ *fleet.Node) { s.Default.Calendar = settingsWith(t, "", "").Default.Calendar }
 	for _, c := range []struct {
 		name, born, now string
 		kind            fleet.Kind
 		changes         []change
 		want            terms
 	}{
-		{"far from the deadline", "Mon 10:00", "Mon 12:00", fleet.Expiry, nil, terms{Kind: fleet.Expiry, Release: true, Length: full}},
-		{"within FORCE_WITHIN", "Sun 13:00", "Mon 12:00", fleet.Expiry, nil, terms{Kind: fleet.Expiry, Release: true, Force: true, Length: full}},
-		{"coming within it mid-drain", "Sun 13:02", "Mon 12:04", fleet.Expiry, nil, terms{Kind: fleet.Expiry, Release: true, Length: full}},
+		{"the last attempt, far from the deadline", "Mon 10:00", "Mon 12:00", fleet.Expiry, nil, terms{Kind: fleet.Expiry, Release: true, Length: untilTheClose}},
+		{"the window closes within FORCE_WITHIN", "Sun 13:02", "Mon 12:00", fleet.Expiry, nil, terms{Kind: fleet.Expiry, Release: true, Force: true, Length: untilTheClose}},
+		{"FORCE_WITHIN=0", "Sun 12:03", "Mon 12:00", fleet.Expiry, []change{func(s *Settings, _ *fleet.Node) { s.Default.ForceWithin = 0 }},
+			terms{Kind: fleet.Expiry, Release: true, Length: 3 * time.Minute}},
+		{"another attempt fits", "Sun 12:12", "Mon 12:00", fleet.Expiry, []change{alwaysOpen}, terms{Kind: fleet.Expiry, Release: true, Length: full}},
+		{"none fits", "Sun 12:11", "Mon 12:00", fleet.Expiry, []change{alwaysOpen}, terms{Kind: fleet.Expiry, Release: true, Force: true, Length: 10*time.Minute + 30*time.Second}},
+		{"none fits any longer", "Sun 12:20", "Mon 12:14", fleet.Expiry, []change{alwaysOpen}, terms{Kind: fleet.Expiry, Release: true, Force: true, Length: 19*time.Minute + 30*time.Second}},
+		{"other nodes need the budget", "Sun 12:40", "Mon 12:00", fleet.Expiry,
+			[]change{alwaysOpen, func(_ *Settings, n *fleet.Node) { n.State.Retirement.Limit = on("Mon 12:08") }},
+			terms{Kind: fleet.Expiry, Release: true, Force: true, Length: 8 * time.Minute}},
+		{"a pod has left meanwhile", "Mon 10:00", "Mon 12:05", fleet.Expiry,
+			[]change{alwaysOpen, func(_ *Settings, n *fleet.Node) { n.State.Retirement.Progressed = on("Mon 12:03") }},
+			terms{Kind: fleet.Expiry, Release: true, Length: 8 * time.Minute}},
+		{"a terminate hook that we hold", "Mon 10:00", "Mon 12:00", fleet.ASGLifecycle,
+			[]change{noticed(fleet.ASGLifecycle, ""), func(_ *Settings, n *fleet.Node) { n.Notices[0].Seen = on("Mon 12:00") }},
+			terms{Kind: fleet.ASGLifecycle, Force: true, Length: 20 * time.Minute}},
 		{"with the time that it has", "Sun 12:03", "Mon 12:00", fleet.Expiry, nil, terms{Kind: fleet.Expiry, Release: true, Force: true, Length: 3 * time.Minute}},
 		{"force", "Mon 10:00", "Mon 12:00", fleet.Expiry, []change{mode(Force)}, terms{Kind: fleet.Expiry, Release: true, Force: true, Length: full}},
 		{"abort", "Sun 12:10", "Mon 12:00", fleet.Expiry, []change{mode(Abort)}, terms{Kind: fleet.Expiry, Release: true, Length: full}},
@@ -107,7 +121,7 @@ func TestTheTermsOfARetirement(t *testing.T) {
 			change(s, n)
 		}
 		full := s.Terms(n, fleet.Steering{}, on(c.now))
-		got := terms{full.Notice.Kind, full.Stop.String(), full.Release, full.Force, full.CordonOnly, full.Deadline.Sub(full.Evict)}
+		got := terms{full.Notice.Kind, full.Stop.String(), full.Release, full.Force, full.CordonOnly, fleet.Earliest(full.Timeout, full.Deadline).Sub(full.Evict)}
 		if diff := cmp.Diff(c.want, got); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", c.name, diff)
 		}

@@ -1,0 +1,121 @@
+package plan
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+func roomSettings(t *testing.T, hours string) *Settings {
+	t.Helper()
+	s := settingsWith(t, hours, "")
+	s.Default.MakeRoom, s.Default.RoomTimeout, s.Default.PrepareAhead = true, 10*time.Minute, time.Hour
+	return s
+}
+
+func planWith(s *Settings, now string, found Preparation, ledger fleet.Ledger, nodes ...*fleet.Node) *Result {
+	return New(s).Plan(Input{Snapshot: fleet.Snapshot{Nodes: nodes, Ledger: ledger}, Now: on(now), Preparations: map[string]Preparation{nodes[0].Name: found}})
+}
+
+func stepsOf(e Entry) string {
+	var steps []string
+	for i, yes := range []bool{e.Look, e.MakeRoom, e.StartNow} {
+		if yes {
+			steps = append(steps, []string{"look", "room", "start"}[i])
+		}
+	}
+	return strings.Join(steps, " ")
+}
+
+func TestWhenANodeIsPreparedAndHowLongItWaitsForRoom(t *testing.T) {
+	since := func(text string) Preparation { return Preparation{Since: on(text)} }
+	// The node's deadline is Monday 12:00, so its start is 11:50.
+	for _, c := range []struct {
+		name, hours, now string
+		found            Preparation
+		changes          []change
+		otherBorn        string
+		ledger           fleet.Ledger
+		want, next       string
+	}{
+		{name: "long before", now: "Mon 10:00", next: "Mon 10:50"},
+		{name: "PREPARE_AHEAD before", now: "Mon 10:50", want: "look", next: "Mon 11:40"},
+		{name: "ROOM_TIMEOUT before", now: "Mon 11:40", want: "look room"},
+		{name: "room does not start it early", now: "Mon 11:45", found: Preparation{Since: on("Mon 11:40"), Ready: true}, want: "look room"},
+		{name: "no room does not start it late", now: "Mon 11:50", found: since("Mon 11:40"), want: "look room start"},
+		{name: "a late wait may use half of SAFETY_MARGIN", now: "Mon 11:51", found: since("Mon 11:50"), want: "look room", next: "Mon 11:52:30"},
+		{name: "and no more", now: "Mon 11:52:30", found: since("Mon 11:50"), want: "look room start"},
+		{name: "room ends it", now: "Mon 11:51", found: Preparation{Since: on("Mon 11:50"), Ready: true}, want: "look room start"},
+		{name: "so does another node's deadline", now: "Mon 11:51", found: since("Mon 11:50"), otherBorn: "Sun 12:10", want: "look room start"},
+		{name: "a request waits ROOM_TIMEOUT", now: "Mon 09:00", changes: []change{asked(false)}, want: "room", next: "Mon 09:10"},
+		{name: "within its window", hours: "09:00-09:10", now: "Mon 09:00", changes: []change{spot, asked(false)}, want: "room", next: "Mon 09:03:55"},
+		{name: "a request for now does not", now: "Mon 09:00", changes: []change{asked(true)}, want: "start"},
+		{name: "nor a repair", now: "Mon 09:00", changes: []change{unreachableSince("Mon 08:00")}, want: "start"},
+		{name: "nor a preemption", now: "Mon 09:00", changes: []change{noticed(fleet.SpotITN, "Mon 09:01")}, want: "start"},
+		{name: "a pause makes no room", now: "Mon 11:45", ledger: fleet.Ledger{Steering: fleet.Steering{Paused: true}}, want: "look"},
+	} {
+		s, all := roomSettings(t, c.hours), []*fleet.Node{node("a", on("Sun 12:00"))}
+		if s.Default.MinGap = 0; c.otherBorn != "" {
+			all = append(all, node("b", on(c.otherBorn)))
+		}
+		for _, change := range c.changes {
+			change(s, all[0])
+		}
+		res := planWith(s, c.now, c.found, c.ledger, all...)
+		if got := stepsOf(res.Entries[0]); got != c.want || c.next != "" && !res.Next.Equal(on(c.next)) {
+			t.Errorf("%s: got %q until %s (%s), want %q until %s", c.name, got, res.Next, res.Entries[0].Note, c.want, c.next)
+		}
+	}
+}
+
+func TestOnlyAsManyNodesGetRoomAsTheBudgetCanTake(t *testing.T) {
+	s, all := roomSettings(t, ""), nodes(3, on("Mon 08:00"), 0)
+	for _, n := range all {
+		asked(false)(s, n)
+	}
+	for i, e := range planWith(s, "Mon 09:00", Preparation{}, fleet.Ledger{}, all...).Entries {
+		if e.StartNow || e.MakeRoom != (i == 0) {
+			t.Errorf("%s: %q (%s)", e.Node.Name, stepsOf(e), e.Note)
+		}
+	}
+}
+
+func TestANodeWhosePodsNeedLongerStartsEarlierWithinItsWindow(t *testing.T) {
+	for hours, want := range map[string]string{"": "Mon 11:35", "11:45-13:00": "Mon 11:45"} {
+		n := node("a", on("Sun 12:00"))
+		n.State.Plan = fleet.Plan{Kind: fleet.Expiry, Start: on("Mon 11:50"), For: on("Mon 12:00")}
+		if e := planWith(roomSettings(t, hours), "Mon 10:50", Preparation{Looked: true, Needs: 20 * time.Minute}, fleet.Ledger{}, n).Entries[0]; !e.Start.Equal(on(want)) {
+			t.Errorf("hours %q: it starts at %s (%s), want %s", hours, e.Start, e.Note, want)
+		}
+	}
+}
+
+func TestMovedPodsHoldTheBudgetButCostNoDeadline(t *testing.T) {
+	settling := fleet.Ledger{Replacements: []fleet.Replacement{{Node: "old", Pool: "pool", By: "uid-new", Moved: []string{"web"}}}}
+	for now, want := range map[string]string{"Mon 11:50": "look", "Mon 11:52:30": "look start"} {
+		if e := planWith(roomSettings(t, ""), now, Preparation{}, settling, node("a", on("Sun 12:00"))).Entries[0]; stepsOf(e) != want {
+			t.Errorf("at %s: got %q (%s), want %q", now, stepsOf(e), e.Note, want)
+		}
+	}
+}
+
+func TestAnUnwantedExtraVMGoesAtOnceOnlyIfItIsEmpty(t *testing.T) {
+	old, extra := node("old", on("Sun 23:00")), node("extra", on("Mon 08:00"))
+	old.ProviderID = "gce://project/zone/gke-prod-web-5f1c9a02-b7rn"
+	name := ExtraVMName(old)
+	if extra.ProviderID = "gce://project/zone/" + name; !strings.HasPrefix(name, "gke-prod-web-5f1c9a02-r") || len(name) != len(old.VMName())+2 {
+		t.Errorf("the extra VM is named %s", name)
+	}
+	ledger := fleet.Ledger{
+		Steering: fleet.Steering{Paused: true},
+		Surges:   []fleet.Surge{{Cloud: "gce", Group: "group", ExtraVM: name, Unwanted: on("Mon 08:30")}},
+	}
+	for _, empty := range []bool{true, false} {
+		res := planWith(roomSettings(t, "22:00-23:00"), "Mon 09:00", Preparation{Looked: true, Empty: empty}, ledger, extra, old)
+		if e := res.Entries[0]; e.Kind != fleet.ExtraVM || e.StartNow != empty || res.Pools[0].Size != 1 || !strings.Contains(warned(res, fleet.ReasonNodeProblem), "too large") {
+			t.Errorf("empty %t: %+v in %+v, with the warnings %v", empty, e, res.Pools[0], res.Warnings)
+		}
+	}
+}
