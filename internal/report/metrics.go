@@ -27,7 +27,7 @@ var (
 	kinds   = fleet.Kinds()
 	sources = slices.Concat(slices.Collect(maps.Values(usualSources))...)
 	results = []fleet.Result{
-		fleet.Recycled, fleet.Drained, fleet.Cordoned, fleet.Cancelled, fleet.Failed, fleet.Vanished,
+		fleet.Recycled, fleet.Drained, fleet.Undrained, fleet.Cordoned, fleet.Cancelled, fleet.Failed, fleet.Vanished,
 	}
 	phases = []fleet.Phase{
 		fleet.Idle, fleet.Planned, fleet.Draining, fleet.Detaching, fleet.Releasing, fleet.Waiting,
@@ -36,6 +36,7 @@ var (
 		fleet.ReasonRetrying, fleet.ReasonDrainBlocked, fleet.ReasonPodDeleted, fleet.ReasonMissedWindow,
 		fleet.ReasonReplacementLate, fleet.ReasonRepairBlocked, fleet.ReasonPoolOverbooked, fleet.ReasonNodeProblem,
 		fleet.ReasonLedgerDamaged, fleet.ReasonLimitedRole, fleet.ReasonEstafetteRunning, fleet.ReasonEnded,
+		fleet.ReasonNoRoom, fleet.ReasonBudgetOverridden, fleet.ReasonGraceShortened, fleet.ReasonPodsNotDrained,
 	}
 )
 
@@ -161,7 +162,7 @@ func estafetteStatus(e *fleet.Event) string {
 		return "skipped"
 	case ended && e.Result == fleet.Recycled:
 		return "killed"
-	case ended && e.Result == fleet.Failed, e.Reason == fleet.ReasonRetrying:
+	case ended && (e.Result == fleet.Failed || e.Result == fleet.Undrained), e.Reason == fleet.ReasonRetrying:
 		return "failed"
 	}
 	return ""
@@ -205,6 +206,7 @@ func (m *Metrics) collectPlan(out chan<- prometheus.Metric) {
 		collectPause(out, r)
 		collectPools(out, r)
 		collectNodes(out, r)
+		collectDisruptions(out, r)
 	}
 }
 
@@ -285,6 +287,31 @@ func collectNodes(out chan<- prometheus.Metric, r *plan.Result) {
 		if ret := n.State.Retirement; ret != nil {
 			started(ret.Started.Unix(), n.Name, n.Pool, knownOrOther(kinds, ret.Kind), knownOrOther(sources, ret.Source), knownOrOther(phases, ret.Phase))
 		}
+	}
+}
+
+// collectDisruptions names the pods of the retirements that are stored, so the number of series is bounded.
+func collectDisruptions(out chan<- prometheus.Metric, r *plan.Result) {
+	latest := map[[5]string]time.Time{}
+	add := func(node, pool string, started time.Time, disruptions []fleet.Disruption) {
+		for _, d := range disruptions {
+			pdb, _ := d.ByPDB()
+			labels := [5]string{node, pool, knownOrOther(warningReasons, d.Reason), d.Pod, pdb}
+			latest[labels] = fleet.Latest(latest[labels], started)
+		}
+	}
+	for _, o := range r.Ledger.Recent {
+		add(o.Node, o.Pool, o.Started, o.Disruptions)
+	}
+	for _, e := range entriesOf(r) {
+		if ret := e.Node.State.Retirement; ret != nil {
+			add(e.Node.Name, e.Node.Pool, ret.Started, ret.Disruptions)
+		}
+	}
+	// Prometheus adds the labels "pod" and "namespace" of the scraped pod itself.
+	send := gauge(out, "pod_disrupted_timestamp_seconds", "When a retirement began that could not move the pod safely.", "node", "pool", "reason", "disrupted_pod", "pdb")
+	for labels, started := range latest {
+		send(started.Unix(), labels[:]...)
 	}
 }
 

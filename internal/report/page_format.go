@@ -78,6 +78,8 @@ func kindTitle(k fleet.Kind) string {
 		return "Maintenance"
 	case fleet.Rebalance:
 		return "Rebalance"
+	case fleet.ExtraVM:
+		return "Extra VM"
 	case fleet.ASGLifecycle:
 		return "ASG lifecycle"
 	}

@@ -70,7 +70,10 @@ type retirement struct {
 	Started, Deadline *timeText
 	Blocked           []fleet.Block
 	MoreBlocked       int
+	Disruptions       []disruption
 }
+
+type disruption struct{ Title, Pod, By string }
 
 type step struct{ Name, Class string }
 
@@ -78,6 +81,7 @@ type outcome struct {
 	Node, Pool, Kind, Took, Message string
 	Result                          fleet.Result
 	Ended                           *timeText
+	Disruptions                     []disruption
 }
 
 func (p *page) view(f filter) *view {
@@ -193,10 +197,17 @@ func retirementsOf(entries []*plan.Entry, c timeFormatter) (shown []retirement, 
 		shown = append(shown, retirement{
 			Node: linkTo(e.Node), Pool: e.Node.Pool, Kind: kindTitle(ret.Kind), Source: ret.Source, Urgent: ret.Kind.Immediate(),
 			Steps: stepsOf(ret), Started: c.format(ret.Started), Deadline: c.format(e.Deadline),
-			Blocked: blocks, MoreBlocked: len(ret.Blocked) - len(blocks),
+			Blocked: blocks, MoreBlocked: len(ret.Blocked) - len(blocks), Disruptions: disruptionsOf(ret.Disruptions),
 		})
 	}
 	return shown, len(active) - len(shown)
+}
+
+func disruptionsOf(stored []fleet.Disruption) (shown []disruption) {
+	for _, d := range stored {
+		shown = append(shown, disruption{reasonTitle(d.Reason), truncate(d.Pod, maxText), truncate(d.By, maxText)})
+	}
+	return shown
 }
 
 func stepsOf(ret *fleet.Retirement) []step {
@@ -223,6 +234,7 @@ func outcomesOf(r *plan.Result, f filter, c timeFormatter) []outcome {
 			outcomes = append(outcomes, outcome{
 				Node: truncate(o.Node, maxLabel), Pool: o.Pool, Kind: kindTitle(o.Kind), Result: o.Result,
 				Ended: c.format(o.Ended), Took: formatDuration(o.Ended.Sub(o.Started)), Message: truncate(o.Message, maxText),
+				Disruptions: disruptionsOf(o.Disruptions),
 			})
 		}
 	}

@@ -19,7 +19,8 @@ func headline(e *fleet.Event) string {
 	case fleet.ReasonEnded:
 		return "Retirement ended (" + string(e.Result) + ")"
 	case fleet.ReasonDrainBlocked, fleet.ReasonMissedWindow, fleet.ReasonReplacementLate, fleet.ReasonRepairBlocked,
-		fleet.ReasonPoolOverbooked, fleet.ReasonEstafetteRunning, fleet.ReasonLedgerDamaged, fleet.ReasonNodeProblem:
+		fleet.ReasonPoolOverbooked, fleet.ReasonEstafetteRunning, fleet.ReasonLedgerDamaged, fleet.ReasonNodeProblem,
+		fleet.ReasonNoRoom, fleet.ReasonBudgetOverridden, fleet.ReasonPodsNotDrained:
 		return reasonTitle(e.Reason)
 	}
 	return ""
@@ -77,6 +78,8 @@ type messageJSON struct {
 	Deadline *string  `json:"deadline"`
 	Seconds  float64  `json:"seconds"`
 	Pods     []string `json:"pods"`
+
+	Disruptions []fleet.Disruption `json:"disruptions,omitempty"`
 }
 
 func defaultBody(e *fleet.Event) ([]byte, error) {
@@ -90,6 +93,7 @@ func defaultBody(e *fleet.Event) ([]byte, error) {
 		Node: orNull(f.NodeName), Pool: orNull(f.Pool), Instance: orNull(f.InstanceID),
 		Kind: orNull(f.Kind), Source: orNull(f.Source), Result: orNull(f.Result),
 		Start: orNull(rfc3339(e.Start)), Deadline: orNull(rfc3339(e.Deadline)), Seconds: f.Took.Seconds(), Pods: f.Pods,
+		Disruptions: e.Disruptions,
 	})
 }
 
@@ -99,6 +103,7 @@ type templateFields struct {
 	Warning                               bool
 	Time, Start, Deadline                 time.Time
 	Took                                  time.Duration
+	Disruptions                           []fleet.Disruption
 
 	// These are aws-node-termination-handler's, so that its templates work.
 	EventID, Kind, Monitor, Description, State string
@@ -124,6 +129,7 @@ func fieldsOf(e *fleet.Event) *templateFields {
 	f := &templateFields{
 		Summary: summary(e), Reason: string(e.Reason), Pool: poolOf(e), Source: string(e.Source), Result: string(e.Result),
 		Warning: e.Warning, Time: e.Time.UTC(), Start: e.Start.UTC(), Deadline: e.Deadline.UTC(), Took: e.Took.Round(time.Second),
+		Disruptions: append([]fleet.Disruption{}, e.Disruptions...),
 
 		EventID: e.NoticeID, Kind: string(e.Kind), Monitor: string(e.Source), Description: truncate(e.Message, maxMessage),
 		State: string(e.Reason), Pods: append([]string{}, e.Pods...), NodeLabels: map[string]string{},
