@@ -96,7 +96,7 @@ func TestOnlyStartsEndsAndProblemsThatNeedAPersonArePosted(t *testing.T) {
 		r.Record(fleet.Event{Reason: reason})
 	}
 	r.Record(fleet.Event{Reason: fleet.ReasonDrainBlocked, Warning: true, Transient: true})
-	r.flush(t, 10)
+	r.flush(t, 13)
 
 	var got []string
 	for range len(requests) {
@@ -106,7 +106,7 @@ func TestOnlyStartsEndsAndProblemsThatNeedAPersonArePosted(t *testing.T) {
 			t.Errorf("got a request with %s", head)
 		}
 	}
-	want := "Started DrainBlocked MissedWindow ReplacementLate RepairBlocked PoolOverbooked NodeProblem LedgerDamaged EstafetteRunning Ended"
+	want := "Started DrainBlocked MissedWindow ReplacementLate RepairBlocked PoolOverbooked NodeProblem LedgerDamaged EstafetteRunning Ended NoRoom BudgetOverridden PodsNotDrained"
 	if diff := cmp.Diff(strings.Fields(want), got); diff != "" {
 		t.Error(diff)
 	}
