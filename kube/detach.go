@@ -27,8 +27,8 @@ const (
 	adoptionChecks = 7
 )
 
-// isDetached reports whether any installation has detached the pod.
-func isDetached(pod *corev1.Pod) bool { return pod.Labels[detachedLabel] != "" }
+// IsDetached reports whether any installation has detached the pod.
+func IsDetached(pod *corev1.Pod) bool { return pod.Labels[detachedLabel] != "" }
 
 // Detach takes a pod from its ReplicaSet, in one request. It fails with fleet.ErrGone if the
 // pod is gone, and with fleet.ErrConflict if it has changed since WatchPods last showed it.
@@ -92,7 +92,7 @@ func (k *Cluster) Reattach(ctx context.Context, node string) error {
 	}
 	pods, err := k.detachedPods(ctx, onNode(node).String())
 	for _, pod := range pods {
-		reattached, failure := k.ReattachPod(ctx, pod)
+		reattached, failure := k.reattach(ctx, pod)
 		if watch, ok := k.podWatches.Load(node); ok && reattached != nil {
 			watch.(*podWatch).put(reattached)
 		}
@@ -102,8 +102,14 @@ func (k *Cluster) Reattach(ctx context.Context, node string) error {
 }
 
 // ReattachPod gives a detached pod back to its ReplicaSet, which then removes the pod that it
-// has too many. If no ReplicaSet would adopt the pod, it deletes the pod and returns nil.
-func (c *Client) ReattachPod(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+// has too many. If no ReplicaSet would adopt the pod, it deletes the pod.
+func (c *Client) ReattachPod(ctx context.Context, pod *corev1.Pod) (deleted bool, err error) {
+	reattached, err := c.reattach(ctx, pod)
+	return reattached == nil && err == nil, err
+}
+
+// reattach returns the patched pod, or nil if the pod is deleted.
+func (c *Client) reattach(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
 	replicaSet := ownerOf(pod)
 	if deleted, err := c.deleteIfOrphan(ctx, pod, replicaSet); deleted || err != nil {
 		return nil, err

@@ -120,7 +120,7 @@ func (p PDB) allows(pods []*corev1.Pod) (now, atBest int) {
 	}
 	expected := 0
 	for _, pod := range pods {
-		if active(pod) && !isDetached(pod) {
+		if active(pod) && !IsDetached(pod) {
 			expected++
 		}
 	}

@@ -15,11 +15,12 @@ import (
 )
 
 const (
-	placeholderLabel    = "node-recycler/placeholder"
-	placeholderSelector = placeholderLabel + "=true"
-	forNodeAnnotation   = "node-recycler/for-node"
-	forPodAnnotation    = "node-recycler/for-pod"
+	placeholderLabel  = "node-recycler/placeholder"
+	forNodeAnnotation = "node-recycler/for-node"
+	forPodAnnotation  = "node-recycler/for-pod"
 
+	// PlaceholderSelector is the label selector of placeholders.
+	PlaceholderSelector = placeholderLabel + "=true"
 	// PlaceholderCommand is the argument of a placeholder's container. The pause image ignores it.
 	PlaceholderCommand = "placeholder"
 	nonRootUser        = 65532

@@ -41,7 +41,7 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 		Self:            c.IsSelf(full),
 		ToleratesCordon: slices.ContainsFunc(full.Spec.Tolerations, matchesCordon),
 		Pinned:          pinned(&full.Spec),
-		Detached:        isDetached(full) && full.Labels[detachedLabel] == c.namespace,
+		Detached:        IsDetached(full) && full.Labels[detachedLabel] == c.namespace,
 	}}
 	if since, ok := readySince(full); ok {
 		t.pod.Startup = max(time.Second, since.Sub(t.pod.Created)) // Both times are whole seconds, and 0 means not Ready.

@@ -53,7 +53,7 @@ type room struct {
 }
 
 func (c *Client) newRoom(changed func(node string)) *room {
-	api := cache.NewFilteredListWatchFromClient(c.core.RESTClient(), "pods", c.namespace, func(o *metav1.ListOptions) { o.LabelSelector = placeholderSelector })
+	api := cache.NewFilteredListWatchFromClient(c.core.RESTClient(), "pods", c.namespace, func(o *metav1.ListOptions) { o.LabelSelector = PlaceholderSelector })
 	r := &room{
 		watcher: newWatcher(c, "placeholder pods", api, trimPlaceholder, func(a, b *placeholder) bool { return *a == *b }),
 		index: cache.NewThreadSafeStore(cache.Indexers{
@@ -229,7 +229,7 @@ func (k *Cluster) removePlaceholder(ctx context.Context, p *placeholder) error {
 
 // ListPlaceholders reads this installation's placeholders from the API server.
 func (c *Client) ListPlaceholders(ctx context.Context) (pods []fleet.Pod, err error) {
-	err = c.EachPod(ctx, "list placeholder pods", c.namespace, metav1.ListOptions{LabelSelector: placeholderSelector}, func(pod *corev1.Pod) {
+	err = c.EachPod(ctx, "list placeholder pods", c.namespace, metav1.ListOptions{LabelSelector: PlaceholderSelector}, func(pod *corev1.Pod) {
 		pods = append(pods, c.trimPod(pod).pod)
 	})
 	return pods, err

@@ -29,7 +29,7 @@ func (r *WorkloadReader) WhyNotStartFirst(ctx context.Context, pod *corev1.Pod) 
 	switch {
 	case o.deployment() == "":
 		return notOfDeployment, nil
-	case isDetached(pod):
+	case IsDetached(pod):
 		return "its pod is already detached", nil
 	case pod.GenerateName != o.name+"-": // ownerOf needs that once the pod is detached.
 		return "its pod was not created by its ReplicaSet", nil
@@ -39,6 +39,8 @@ func (r *WorkloadReader) WhyNotStartFirst(ctx context.Context, pod *corev1.Pod) 
 		return "its pod has " + startFirstKey + "=false", nil
 	case pinned(&pod.Spec):
 		return "its pod is pinned to its node", nil
+	case slices.ContainsFunc(pod.Spec.Tolerations, matchesCordon):
+		return "it tolerates the cordon, so its copy could start on the same node", nil
 	}
 	for _, check := range []func(context.Context, *corev1.Pod) (string, error){r.excludedByDeployment, r.excludedByVolumes, r.excludedBySelectors} {
 		if why, err := check(ctx, pod); why != "" || err != nil {

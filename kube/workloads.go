@@ -86,7 +86,7 @@ func (k *Cluster) describeDeployment(ctx context.Context, r *WorkloadReader, nod
 	w.Deployment = keyOf(d)
 	var members []*corev1.Pod
 	for _, p := range selected {
-		if ownerOf(p).deployment() != d.Name || isDetached(p) {
+		if ownerOf(p).deployment() != d.Name || IsDetached(p) {
 			continue
 		}
 		members = append(members, p)

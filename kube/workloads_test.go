@@ -67,6 +67,7 @@ func TestACopyStartsFirstOnlyIfThatIsSafe(t *testing.T) {
 		"annotated":  {pod: `metadata: {annotations: {node-recycler/start-first: "False"}}`, want: "its pod has node-recycler/start-first=false"},
 		"pinned":     {pod: "spec: {nodeSelector: {kubernetes.io/hostname: a}}", want: "its pod is pinned to its node"},
 		"node-name":  {deployment: "spec: {template: {spec: {nodeName: a}}}", want: "its pod is pinned to its node"},
+		"tolerant":   {pod: "spec: {tolerations: [{operator: Exists}]}", want: "it tolerates the cordon, so its copy could start on the same node"},
 		"adopted":    {pod: "metadata: {generateName: other-}", want: "its pod was not created by its ReplicaSet"},
 		"unready":    {pod: "status: {conditions: []}", want: "its pod is not Ready"},
 		"argo":       {want: notOfDeployment},

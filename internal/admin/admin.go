@@ -1,6 +1,6 @@
 // Package admin owns what an operator's commands do to a cluster: find the
 // controller, pause it, ask it to recycle a node, clean up after it, and check its
-// permissions. It must not know the command line or any cloud, and prints nothing.
+// permissions. It must not know the command line or call any cloud, and prints nothing.
 package admin
 
 import (

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -75,4 +76,41 @@ func TestCheckWorkloadsNamesStrictPDBsAndSingleReplicas(t *testing.T) {
 		subjects = append(subjects, f.Subject)
 	}
 	assert.Equal(t, "subjects", subjects, []string{"disruption budget: default/strict", "single replica: Deployment default/alone", "single replica: Pod default/bare"})
+}
+
+func TestCheckAccessWarnsOnlyAboutFeaturesThatAreOnInSomePool(t *testing.T) {
+	c := newCluster(t)
+	c.install("ops", "{makeRoom: false, excludeFromLoadBalancers: false, pools: [{name: web, selector: web, startFirst: true}]}")
+	var missing []string
+	for _, f := range notOK(c.find(c.account("ops", "controller", kube.Rules())).CheckAccess(t.Context())) {
+		missing = append(missing, string(f.Verdict)+" "+f.Subject)
+	}
+	assert.Equal(t, "missing", missing, []string{"warn rbac: patch pods", "warn rbac: get replicasets", "warn rbac: get deployments", "warn rbac: list services"})
+}
+
+func TestCheckWorkloadsSaysWhatStartFirstSaves(t *testing.T) {
+	c := newCluster(t)
+	recreated := testenv.Deployment("db", 1)
+	recreated.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
+	for _, d := range []*appsv1.Deployment{recreated, testenv.Deployment("web", 1), testenv.Deployment("pair", 2)} {
+		c.addDeployment(d)
+	}
+	c.AddPods(t, replicaOf("db", "db"), replicaOf("web", "web"), replicaOf("pair", "one"), replicaOf("pair", "two"))
+	pdb := testenv.Budget("pair", 0)
+	pdb.Spec.MinAvailable, pdb.Spec.MaxUnavailable = nil, pdb.Spec.MinAvailable
+	testenv.Must(c.Admin.PolicyV1().PodDisruptionBudgets("default").Create(t.Context(), pdb, metav1.CreateOptions{}))(t)
+	check := func(kubeconfig string, flags ...string) (lines []string) {
+		for _, f := range c.find(kubeconfig, flags...).CheckWorkloads(t.Context(), []*fleet.Node{preemptibleNode("spot", 0)}) {
+			lines = append(lines, string(f.Verdict)+" "+f.Subject+": "+f.Detail)
+		}
+		return lines
+	}
+
+	off, on := check(c.Kubeconfig), check(c.Kubeconfig, "--start-first")
+	assert.Contains(t, off[0], "warn disruption budget: default/pair", "is 0; Deployment default/pair: START_FIRST=true would start a copy")
+	assert.Contains(t, off[2], "warn single replica: Deployment default/web", "START_FIRST=true would start a copy")
+	assert.Contains(t, on[0], "ok disruption budget: default/pair", "START_FIRST starts a copy")
+	assert.Contains(t, on[1], "warn single replica: Deployment default/db", "START_FIRST cannot help it: its strategy is Recreate")
+	assert.Contains(t, on[2], "ok single replica: Deployment default/web", "START_FIRST starts a copy")
+	assert.Contains(t, check(c.account("ops", "controller", kube.Rules()))[2], "warn single replica", "as someone who may get deployments")
 }

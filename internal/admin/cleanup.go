@@ -33,6 +33,13 @@ type Cleaned struct {
 	Skipped  map[string]int // how many Nodes were left alone, by their owner
 	Deleted  []string       // such as "lease node-recycler/node-recycler"
 	Warnings []string
+
+	Placeholders int // how many were deleted
+	// Reattached and Orphans are the namespace/names of detached pods. The orphans
+	// were deleted, because no ReplicaSet would adopt them.
+	Reattached, Orphans []string
+	// Surges says, for each VM that SURGE may have left, how to remove it.
+	Surges []string
 }
 
 // MarkedNode is a Node with marks that an installation or its agents wrote.
@@ -48,7 +55,8 @@ func (n MarkedNode) marked() bool {
 }
 
 // Cleanup stops the named Deployment, if any, undoes this installation's marks on
-// the Nodes, and deletes its ConfigMap and Lease. It refuses while the controller
+// Nodes and pods, and deletes its placeholders, ConfigMap and Lease.
+// It refuses while the controller
 // holds the Lease. It does as much as it can before it fails, and can be repeated.
 func (in *Installation) Cleanup(ctx context.Context, deployment string) (done Cleaned, err error) {
 	if err := in.refuseMistypedNamespace(ctx, &done); err != nil {
@@ -58,7 +66,7 @@ func (in *Installation) Cleanup(ctx context.Context, deployment string) (done Cl
 		return done, err
 	}
 	// The ConfigMap goes last, because a second attempt finds the namespace by it.
-	if err = in.cleanNodes(ctx, &done); err == nil && !in.Config.DryRun {
+	if err = errors.Join(in.cleanCluster(ctx, &done), in.reportSurges(ctx, &done)); err == nil && !in.Config.DryRun {
 		err = errors.Join(
 			in.delete(ctx, "lease", in.Leases().Delete, &done),
 			in.delete(ctx, "configmap", in.Core().ConfigMaps(in.Namespace()).Delete, &done))
@@ -160,7 +168,7 @@ func (c Client) stopDeployment(ctx context.Context, name string) error {
 	return err
 }
 
-func (in *Installation) cleanNodes(ctx context.Context, done *Cleaned) error {
+func (in *Installation) cleanCluster(ctx context.Context, done *Cleaned) error {
 	var nodes []MarkedNode
 	err := in.EachNode(ctx, func(full *corev1.Node) {
 		if n := readMarks(full); n.marked() {
@@ -174,6 +182,20 @@ func (in *Installation) cleanNodes(ctx context.Context, done *Cleaned) error {
 	if err != nil {
 		return err
 	}
+	// The pods go first, because only the Nodes name the installations that are gone.
+	namespaces := map[string]bool{in.Namespace(): true}
+	for _, n := range nodes {
+		if owner := n.State.Owner; owner != "" && mayClean(owner) {
+			namespaces[owner] = true
+		}
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
+		err = errors.Join(err, in.cleanPods(ctx, namespace, done))
+	}
+	return errors.Join(err, in.cleanNodes(ctx, nodes, mayClean, done))
+}
+
+func (in *Installation) cleanNodes(ctx context.Context, nodes []MarkedNode, mayClean func(owner string) bool, done *Cleaned) error {
 	errs := make([]error, len(nodes))
 	if !in.Config.DryRun {
 		in.Parallel(fleet.WithPriority(ctx, fleet.Background), len(nodes), func(ctx context.Context, i int) {

@@ -26,7 +26,8 @@ var jobRules = []kube.Rule{
 	{Verb: "get delete", Group: "coordination.k8s.io", Resource: "leases", Local: true, Name: kube.Name},
 	{Verb: "get", Group: "apps", Resource: "deployments", Local: true},
 	{Verb: "get patch", Group: "apps", Resource: "deployments/scale", Local: true},
-	{Verb: "list", Resource: "pods", Local: true},
+	{Verb: "list delete", Resource: "pods", Local: true},
+	{Verb: "create", Resource: "events"},
 }
 
 // drainingNode is cordoned and excluded from load balancers. owned says which of the two we did.
@@ -217,14 +218,15 @@ func TestCleanupWaitsForThePodsOfTheDeployment(t *testing.T) {
 	in := c.find(c.account("default", "cleanup", jobRules), "-n", "default")
 	testenv.Must(in.Cleanup(ctx, "missing"))(t)
 
-	stopped := make(chan error, 1)
+	podLists := func() int {
+		return len(slices.DeleteFunc(c.Requests(t), func(r testenv.Request) bool { return r.Verb != "list" || r.Resource != "pods" }))
+	}
+	before, stopped := podLists(), make(chan error, 1)
 	go func() {
 		_, err := in.Cleanup(ctx, "app")
 		stopped <- err
 	}()
-	testenv.Eventually(t, "a second list of the pods", func() bool {
-		return len(slices.DeleteFunc(c.Requests(t), func(r testenv.Request) bool { return r.Verb != "list" || r.Resource != "pods" })) > 1
-	})
+	testenv.Eventually(t, "a second list of the pods", func() bool { return podLists() > before+1 })
 	assert.Equal(t, "replicas", *testenv.Must(deployments.Get(ctx, "app", metav1.GetOptions{}))(t).Spec.Replicas, 0)
 	assert.NoError(t, c.Admin.CoreV1().Pods("default").Delete(ctx, "app", *metav1.NewDeleteOptions(0)))
 	assert.NoError(t, <-stopped)

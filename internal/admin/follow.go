@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -66,7 +67,15 @@ func (r *Recycling) progress(n *fleet.Node, ledger fleet.Ledger, now time.Time) 
 	}
 	switch {
 	case o.Result == fleet.Recycled:
-		return progress{text: "recycled in " + input.FormatDuration(o.Ended.Sub(o.Started).Truncate(time.Second)) + held, done: true}, nil
+		text := "recycled in " + input.FormatDuration(o.Ended.Sub(o.Started).Truncate(time.Second))
+		if slices.ContainsFunc(o.Disruptions, func(d fleet.Disruption) bool { return d.Reason != fleet.ReasonNoRoom }) {
+			text += ": " + o.Message
+		}
+		return progress{text: text + held, done: true}, nil
+	case o.Result == fleet.Undrained && o.Kind == fleet.Manual:
+		return progress{}, fmt.Errorf("the VM of %s is deleted, but not all of its pods were drained: %s%s", name, o.Message, held)
+	case o.Result == fleet.Undrained:
+		return progress{}, fmt.Errorf("%s was retired for %s, and not all of its pods were drained: %s%s", name, o.Kind, o.Message, held)
 	case o.Result == fleet.Vanished, o.Kind == fleet.Manual && (o.Result == fleet.Cancelled || o.Result == fleet.Failed):
 		return progress{}, fmt.Errorf("%s was not recycled: %s%s%s", name, o.Message, held, retried)
 	case held != "":
@@ -81,6 +90,8 @@ func (r *Recycling) progress(n *fleet.Node, ledger fleet.Ledger, now time.Time) 
 		return progress{}, fmt.Errorf("%s was not recycled: the request has been withdrawn", name)
 	case ledger.Steering.PausedAt(now):
 		return progress{text: "waiting: paused"}, nil
+	case r.RoomTimeout() > 0 && !now.Before(r.start.Add(-r.RoomTimeout())):
+		return progress{text: "waiting for room on other nodes, or for its turn"}, nil
 	}
 	return progress{text: "waiting to start"}, nil
 }

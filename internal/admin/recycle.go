@@ -23,6 +23,7 @@ type Recycling struct {
 	in      *Installation
 	timeout time.Duration // of each wait for the controller
 	request fleet.Request
+	start   time.Time // when the controller is expected to start
 }
 
 // Recycling finds the node to recycle. It changes nothing.
@@ -68,6 +69,7 @@ func (r *Recycling) Request(ctx context.Context, immediately bool, now time.Time
 	if err != nil {
 		return entry, err
 	}
+	r.start = entry.Start
 	if err = r.in.SetRequest(ctx, r.Node.Name, text); goneOrDenied(err) {
 		return entry, err
 	}
@@ -81,6 +83,14 @@ func (r *Recycling) Request(ctx context.Context, immediately bool, now time.Time
 		err = r.withdraw(context.WithoutCancel(ctx), r.in.notAcknowledged(err, r.timeout))
 	}
 	return entry, err
+}
+
+// RoomTimeout is the longest that the request waits for room. It is 0 if it does not wait.
+func (r *Recycling) RoomTimeout() time.Duration {
+	if policy := r.in.Config.Plan.For(r.Node); policy.MakeRoom && !r.request.Now {
+		return policy.RoomTimeout
+	}
+	return 0
 }
 
 // preview returns what the controller would plan for the request. It fails if the
@@ -186,5 +196,6 @@ func (r *Recycling) outcome(ledger fleet.Ledger) fleet.Outcome {
 }
 
 func (r *Recycling) acknowledged(n *fleet.Node, ledger fleet.Ledger) bool {
-	return r.outcome(ledger).Result == fleet.Recycled || n != nil && n.State.AckedRequest == r.request.ID
+	result := r.outcome(ledger).Result
+	return result == fleet.Recycled || result == fleet.Undrained || n != nil && n.State.AckedRequest == r.request.ID
 }

@@ -69,6 +69,11 @@ func TestProgressSaysWhatHasBecomeOfARequest(t *testing.T) {
 	ended := func(node string, kind fleet.Kind, result fleet.Result) fleet.Outcome {
 		return fleet.Outcome{Node: node, Kind: kind, Result: result, Started: testNow, Ended: testNow.Add(time.Minute), Message: "why"}
 	}
+	disrupted := func(reason fleet.Reason) fleet.Outcome {
+		o := ended("a", fleet.Manual, fleet.Recycled)
+		o.Disruptions = []fleet.Disruption{{Reason: reason}}
+		return o
+	}
 	acked := func(n *fleet.Node) { n.State.AckedRequest = "ours" }
 	held := func(n *fleet.Node) {
 		n.State.Retirement, n.Finalizers = &fleet.Retirement{Phase: fleet.Releasing}, []string{"example.com/a", "example.com/b"}
@@ -86,6 +91,9 @@ func TestProgressSaysWhatHasBecomeOfARequest(t *testing.T) {
 		"gone, with no outcome yet":         {want: "gone: the node is gone"},
 		"taken over by a new VM":            {change: func(n *fleet.Node) { n.BootID, n.Request = "new", fleet.Request{} }, want: "gone: "},
 		"over before it was seen":           {nil, ended("a", fleet.Manual, fleet.Recycled), true, "done: recycled in 1m"},
+		"a PDB was overridden":              {nil, disrupted(fleet.ReasonBudgetOverridden), true, "done: recycled in 1m: why"},
+		"there was only no room":            {held, disrupted(fleet.ReasonNoRoom), true, "done: recycled in 1m" + finalizers},
+		"pods were not drained":             {nil, ended("a", fleet.Manual, fleet.Undrained), true, "failed: the VM of a is deleted, but not all of its pods were drained: why"},
 		"removed by someone else":           {nil, ended("a", fleet.Manual, fleet.Vanished), false, "failed: a was not recycled: why"},
 		"the window closed":                 {acked, ended("a", fleet.Manual, fleet.Cancelled), true, "failed: a was not recycled: why; the request still applies"},
 		"withdrawn":                         {change: func(n *fleet.Node) { n.Request = fleet.Request{} }, want: "failed: a was not recycled: the request has been withdrawn"},
@@ -107,6 +115,7 @@ func TestProgressSaysWhatHasBecomeOfARequest(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := &Recycling{Node: preemptibleNode("a", time.Hour), Before: fleet.Snapshot{Ledger: fleet.Ledger{Recent: []fleet.Outcome{earlier}}}, request: fleet.Request{ID: "ours"}}
+			r.in = &Installation{Config: settings(t, "--make-room=false")}
 			r.Node.State.FailedAttempt = &fleet.FailedAttempt{Kind: fleet.Manual, At: earlier.Ended}
 			var n *fleet.Node
 			if c.change != nil {
@@ -131,5 +140,18 @@ func TestProgressSaysWhatHasBecomeOfARequest(t *testing.T) {
 				t.Errorf("got %q, want %q", p.text, c.want)
 			}
 		})
+	}
+}
+
+func TestARequestWaitsForRoomShortlyBeforeItsStartUnlessItIsForNow(t *testing.T) {
+	for _, c := range []struct {
+		now      bool
+		startsIn time.Duration
+		want     string
+	}{{false, 0, "waiting for room"}, {false, 10 * time.Minute, "waiting for room"}, {false, time.Hour, "waiting to start"}, {true, 0, "waiting to start"}} {
+		n := preemptibleNode("a", time.Hour)
+		n.Request = fleet.Request{ID: "ours", Now: c.now}
+		r := &Recycling{in: &Installation{Config: settings(t)}, Node: n, request: n.Request, start: testNow.Add(c.startsIn)}
+		assert.Contains(t, testenv.Must(r.progress(n, fleet.Ledger{}, testNow))(t).text, c.want)
 	}
 }

@@ -16,12 +16,16 @@ import (
 )
 
 // CheckWorkloads names the PDBs that can never allow an eviction,
-// and the workloads whose only pod is on a managed node. It changes nothing.
+// and the workloads whose only pod is on a managed node. It says what START_FIRST does for
+// each of them, and changes nothing.
 func (c Client) CheckWorkloads(ctx context.Context, nodes []*fleet.Node) []fleet.Finding {
-	s := workloadCheck{managed: map[string]bool{}, workloads: map[string]workload{}, pdbFindings: map[string]fleet.Finding{}}
+	s := workloadCheck{managed: map[string]*fleet.Node{}, workloads: map[string]workload{}, pdbFindings: map[string]fleet.Finding{}}
 	for _, n := range nodes {
-		s.managed[n.Name] = n.Scope.Managed
+		if n.Scope.Managed {
+			s.managed[n.Name] = n
+		}
 	}
+	s.blocked, s.advise = map[string][]string{}, c.startFirstAdviser(ctx, s.managed)
 	var err error
 	if s.pdbs, err = c.ListPDBs(ctx); err == nil {
 		err = c.EachPod(ctx, "list pods", metav1.NamespaceAll, metav1.ListOptions{}, s.add)
@@ -36,32 +40,45 @@ func (c Client) CheckWorkloads(ctx context.Context, nodes []*fleet.Node) []fleet
 }
 
 type workloadCheck struct {
-	managed     map[string]bool
+	managed     map[string]*fleet.Node
 	pdbs        kube.PDBs
 	workloads   map[string]workload
 	pdbFindings map[string]fleet.Finding // by subject
+	// blocked holds the workloads on managed nodes that a PDB never lets go, by the PDB's namespace/name.
+	blocked map[string][]string
+	advise  func(workload) startFirstAdvice
 }
 
 type workload struct {
 	pods int
-	node string // a managed node that one of its pods is on
-	bare bool   // the pod has no controller
+	node string      // a managed node that one of its pods is on
+	bare bool        // the pod has no controller
+	pod  *corev1.Pod // the pod on that node, if the workload is a Deployment
 }
 
 func (s *workloadCheck) add(pod *corev1.Pod) {
-	if kube.StaysOnNode(pod) || kube.Finished(pod) || pod.DeletionTimestamp != nil {
+	// A detached pod is left out, because its copy counts.
+	if kube.StaysOnNode(pod) || kube.IsDetached(pod) || kube.Finished(pod) || pod.DeletionTimestamp != nil {
 		return
 	}
+	blocking := s.pdbs.Blocking(pod)
 	if name, ok := workloadName(pod); ok {
 		w := s.workloads[name]
 		w.pods++
 		w.bare = metav1.GetControllerOfNoCopy(pod) == nil
-		if s.managed[pod.Spec.NodeName] {
+		if s.managed[pod.Spec.NodeName] != nil {
 			w.node = pod.Spec.NodeName
+			if strings.HasPrefix(name, "Deployment ") {
+				w.pod = withoutContainers(pod)
+			}
+			if len(blocking) == 1 {
+				key := pod.Namespace + "/" + blocking[0].Name
+				s.blocked[key] = append(s.blocked[key], name)
+			}
 		}
 		s.workloads[name] = w
 	}
-	if blocking := s.pdbs.Blocking(pod); len(blocking) > 1 {
+	if len(blocking) > 1 {
 		subject := "disruption budgets: " + pod.Namespace + "/" + kube.PDBNames(blocking)
 		s.pdbFindings[subject] = fleet.Finding{
 			Verdict: fleet.Warning, Subject: subject,
@@ -91,11 +108,22 @@ func (s *workloadCheck) checkPDBs() []fleet.Finding {
 				continue
 			}
 			subject := "disruption budget: " + namespace + "/" + pdb.Name
-			s.pdbFindings[subject] = fleet.Finding{
+			f := fleet.Finding{
 				Verdict: fleet.Warning, Subject: subject,
 				Detail: "it can never allow an eviction: " + pdb.NeverAllows,
 				Fix:    fmt.Sprintf("add a replica, or allow one pod to be unavailable: kubectl -n %s edit pdb %s", namespace, pdb.Name),
 			}
+			blocked := slices.Compact(slices.Sorted(slices.Values(s.blocked[namespace+"/"+pdb.Name])))
+			saved := len(blocked) > 0
+			for _, name := range blocked {
+				advice := s.advise(s.workloads[name])
+				f.Detail += "; " + name + ": " + advice.text
+				saved = saved && advice.saves
+			}
+			if saved {
+				f.Verdict, f.Fix = fleet.OK, ""
+			}
+			s.pdbFindings[subject] = f
 		}
 	}
 	if len(s.pdbFindings) == 0 {
@@ -116,9 +144,16 @@ func (s *workloadCheck) checkReplicas() []fleet.Finding {
 			Detail: "its only pod is on managed node " + w.node + ", so it is down for a while when that node goes",
 			Fix:    "run two replicas with a PDB, or keep it on on-demand nodes",
 		}
-		if w.bare {
+		switch advice := s.advise(w); {
+		case w.bare:
 			f.Detail = "it is on managed node " + w.node + ", and nothing will recreate it when that node goes"
 			f.Fix = "run it from a Deployment, or keep it on on-demand nodes"
+		case advice.saves:
+			f.Verdict, f.Detail, f.Fix = fleet.OK, "its only pod is on managed node "+w.node+", and "+advice.text, ""
+		case advice.wouldSave:
+			f.Detail, f.Fix = f.Detail+"; "+advice.text, "set START_FIRST=true, "+f.Fix
+		default:
+			f.Detail += "; " + advice.text
 		}
 		findings = append(findings, f)
 	}

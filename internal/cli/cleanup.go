@@ -19,9 +19,10 @@ func (a *app) cleanupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "cleanup", GroupID: clusterCommands, Args: noArgs,
 		Short: "On uninstall, undo an installation's cordons, labels and annotations",
-		Long: `Undo one installation's cordons, labels and annotations on the nodes, then delete
-its ConfigMap and Lease. It refuses while its controller holds the lease, and can
-safely be run again. Cordons that others made stay.
+		Long: `Undo one installation's cordons, labels and annotations on the nodes, reattach
+its detached pods, then delete its placeholders, ConfigMap and Lease. It refuses
+while its controller holds the lease, and can safely be run again. Cordons that
+others made stay. If SURGE has left a VM, it prints the commands that remove it.
 
 Nodes that another installation owns are left alone. -n may name an installation
 that is gone. With no controller in the cluster and no -n, all nodes are cleaned,
@@ -43,6 +44,9 @@ func (a *app) cleanup(ctx context.Context, cfg *config.Config, deployment string
 	}
 	done, err := in.Cleanup(ctx, deployment)
 	a.warn(done.Warnings...)
+	for _, surge := range done.Surges {
+		printf(a.stderr, "warning: %s\n", escapeLines(surge))
+	}
 	if cfg.DryRun {
 		printf(a.stdout, "Dry run: nothing is changed.\n")
 	}
@@ -58,6 +62,8 @@ func (a *app) cleanup(ctx context.Context, cfg *config.Config, deployment string
 		printf(a.stdout, "Would delete any ConfigMap and Lease %s/%s.\n", in.Namespace(), kube.Name)
 	case len(done.Skipped) > 0 && in.NotFound != nil && cfg.Namespace == "":
 		printf(a.stdout, "Cleaned %s.\n", plural(len(done.Nodes), "node"))
+	case len(done.Surges) > 0:
+		printf(a.stdout, "Cleaned %s, but %s may be left: see the warnings.\n", plural(len(done.Nodes), "node"), plural(len(done.Surges), "extra VM"))
 	case len(done.Skipped) > 0:
 		printf(a.stdout, "Cleaned %s of the installation in namespace %s.\n", plural(len(done.Nodes), "node"), in.Namespace())
 	default:
@@ -88,6 +94,19 @@ func (a *app) printCleaned(done admin.Cleaned, dryRun bool) {
 			reason = "the marks name no owner, and may belong to another installation."
 		}
 		printf(a.stdout, "Leaving %s alone: %s\n", plural(done.Skipped[owner], "node"), escape(reason))
+	}
+	deleted, reattached := "Deleted", "Reattached"
+	if dryRun {
+		deleted, reattached = "Would delete", "Would reattach"
+	}
+	for _, pod := range done.Reattached {
+		printf(a.stdout, "%s pod %s to its ReplicaSet.\n", reattached, escape(pod))
+	}
+	for _, pod := range done.Orphans {
+		printf(a.stdout, "%s detached pod %s, which no ReplicaSet would adopt.\n", deleted, escape(pod))
+	}
+	if done.Placeholders > 0 {
+		printf(a.stdout, "%s %s.\n", deleted, plural(done.Placeholders, "placeholder pod"))
 	}
 	for _, what := range done.Deleted {
 		printf(a.stdout, "Deleted %s.\n", what)

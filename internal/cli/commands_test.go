@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"context"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -31,15 +33,42 @@ func preemptibleNode(name string, age time.Duration) *fleet.Node {
 
 func TestRecycleSaysWhenItWillStart(t *testing.T) {
 	n := &fleet.Node{Name: nodeName("node/Web-1")}
-	wantIn(t, describeStart(plan.Entry{Node: n, Start: testNow.Add(10 * time.Hour)}, fleet.Steering{}, testNow, time.UTC), "web-1 will be recycled on Mon 1 Mar 22:00 UTC, in 10h")
-	wantIn(t, describeStart(plan.Entry{Node: n, StartNow: true}, fleet.Steering{}, testNow, time.UTC), "web-1 is being recycled now")
-	wantIn(t, describeStart(plan.Entry{Node: n, Start: testNow}, fleet.Steering{Paused: true}, testNow, time.UTC), "not yet: the controller is paused until resumed")
+	wantIn(t, describeStart(plan.Entry{Node: n, Start: testNow.Add(10 * time.Hour)}, fleet.Steering{}, 0, testNow, time.UTC), "web-1 will be recycled on Mon 1 Mar 22:00 UTC, in 10h")
+	wantIn(t, describeStart(plan.Entry{Node: n, StartNow: true}, fleet.Steering{}, 0, testNow, time.UTC), "web-1 is being recycled now")
+	wantIn(t, describeStart(plan.Entry{Node: n, StartNow: true}, fleet.Steering{}, 10*time.Minute, testNow, time.UTC), "after waiting for room for its pods, for at most 10m")
+	wantIn(t, describeStart(plan.Entry{Node: n, Start: testNow}, fleet.Steering{Paused: true}, 0, testNow, time.UTC), "not yet: the controller is paused until resumed")
 }
 
 func TestCleanupSaysWhoseNodesItLeavesAlone(t *testing.T) {
 	var out strings.Builder
 	(&app{stdout: &out}).printCleaned(admin.Cleaned{Skipped: map[string]int{"b": 2, "": 1}}, true)
 	wantIn(t, out.String(), "Leaving 1 node alone: the marks name no owner", "Leaving 2 nodes alone: owned by the installation in namespace b")
+}
+
+func TestCleanupSaysWhatItDoesToPods(t *testing.T) {
+	var out strings.Builder
+	for _, dryRun := range []bool{true, false} {
+		(&app{stdout: &out}).printCleaned(admin.Cleaned{Placeholders: 2, Reattached: []string{"shop/web"}, Orphans: []string{"shop/old"}}, dryRun)
+	}
+	wantIn(t, out.String(), "Would reattach pod shop/web", "Would delete detached pod shop/old", "Would delete 2 placeholder pods",
+		"Reattached pod shop/web", "Deleted detached pod shop/old", "Deleted 2 placeholder pods")
+}
+
+func TestThePlaceholderCommandIsHiddenAndWaitsForASignal(t *testing.T) {
+	if help := invoke("--help").run(t).stdout; strings.Contains(help, "placeholder") {
+		t.Errorf("the help has it:\n%s", help)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		ctx, signal := context.WithCancel(t.Context())
+		exited := make(chan int, 1)
+		go func() { exited <- Main(ctx, []string{"placeholder"}) }()
+		if synctest.Wait(); len(exited) > 0 {
+			t.Error("it exited before the signal")
+		}
+		if signal(); <-exited != exitOK {
+			t.Error("it failed")
+		}
+	})
 }
 
 func TestPauseCountsTheNodesThatExpireMeanwhile(t *testing.T) {

@@ -46,7 +46,7 @@ If the controller does not acknowledge the request, the request is withdrawn.`,
 		}),
 	}
 	f := cmd.Flags()
-	f.BoolVar(&o.now, "now", false, "start at once, whatever the windows and MAX_UNAVAILABLE say")
+	f.BoolVar(&o.now, "now", false, "start at once, whatever the windows and MAX_UNAVAILABLE say, and without waiting for room")
 	f.BoolVar(&o.wait, "wait", false, "show progress until the node is gone")
 	f.BoolVar(&o.cancel, "cancel", false, "withdraw the request, and stop its drain")
 	addTimeout(f, &o.timeout)
@@ -75,7 +75,7 @@ func (a *app) recycle(ctx context.Context, cfg *config.Config, name string, o re
 	if err != nil {
 		return err
 	}
-	printf(a.stdout, "%s\n", escape(describeStart(entry, r.Before.Ledger.Steering, now, zone)))
+	printf(a.stdout, "%s\n", escape(describeStart(entry, r.Before.Ledger.Steering, r.RoomTimeout(), now, zone)))
 	if !o.wait {
 		return nil
 	}
@@ -85,10 +85,12 @@ func (a *app) recycle(ctx context.Context, cfg *config.Config, name string, o re
 }
 
 // describeStart says when the requested node will be recycled.
-func describeStart(e plan.Entry, steering fleet.Steering, now time.Time, zone *time.Location) string {
+func describeStart(e plan.Entry, steering fleet.Steering, roomTimeout time.Duration, now time.Time, zone *time.Location) string {
 	switch name := e.Node.Name; {
 	case steering.PausedAt(now):
 		return fmt.Sprintf(`%s will be recycled, but not yet: the controller is paused %s. "node-recycler resume" ends that.`, name, describePause(steering, zone))
+	case e.StartNow && roomTimeout > 0:
+		return fmt.Sprintf("%s will be recycled after waiting for room for its pods, for at most %s. --now would not wait.", name, input.FormatDuration(roomTimeout))
 	case e.StartNow:
 		return name + " is being recycled now."
 	case e.Start.After(now):
