@@ -9,8 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
-
-	"node-recycler/internal/fleet"
 )
 
 // PDB is what we keep of a PodDisruptionBudget.
@@ -128,27 +126,6 @@ func (p PDB) allows(pods []*corev1.Pod) (now, atBest int) {
 		return 0, min(expected, scaled(p.maxUnavailable, expected))
 	}
 	return 0, max(0, expected-scaled(p.minAvailable, expected))
-}
-
-// Unevictable returns the node's pods whose PDBs can never allow their eviction.
-func (c *Client) Unevictable(ctx context.Context, node string) ([]fleet.Block, error) {
-	pdbs, err := c.ListPDBs(ctx)
-	if err != nil || len(pdbs) == 0 {
-		return nil, err
-	}
-	var blocks []fleet.Block
-	err = c.eachPodOn(ctx, node, func(pod *corev1.Pod) {
-		switch blocking := pdbs.Blocking(pod); {
-		case len(blocking) == 1:
-			blocks = append(blocks, fleet.Block{Pod: keyOf(pod), By: "disruption budget " + blocking[0].Name})
-		case len(blocking) > 1:
-			blocks = append(blocks, fleet.Block{Pod: keyOf(pod), By: severalPDBs + " (" + PDBNames(blocking) + ")"})
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
-	return blocks, nil
 }
 
 // PDBNames returns the names of the PDBs, separated by commas.

@@ -96,7 +96,7 @@ func TestABlockedEvictionIsSentOnceAndNamesItsPDB(t *testing.T) {
 	equal(t, "failed calls", len(f.failedCalls()), 0)
 }
 
-func TestUnevictableNamesOnlyPDBsThatCanNeverAllowAnEviction(t *testing.T) {
+func TestBlockingNamesOnlyPDBsThatCanNeverAllowAnEviction(t *testing.T) {
 	f := newFixture(t)
 	none := func(app string) *policyv1.PodDisruptionBudget {
 		pdb := testenv.Budget(app, 0)
@@ -114,13 +114,15 @@ func TestUnevictableNamesOnlyPDBsThatCanNeverAllowAnEviction(t *testing.T) {
 	f.addPDB(second, 1, 0, 1)
 	unready := running("unready", "a")
 	unready.Status.Conditions = nil
-	f.AddPods(t, running("zero", "a"), running("all", "a"), running("spent", "a"), running("twice", "a"), running("free", "a"), testenv.Pod("pending", "a"), unready)
+	pods := f.AddPods(t, running("zero", "a"), running("all", "a"), running("spent", "a"), running("twice", "a"), running("free", "a"), testenv.Pod("pending", "a"), unready)
 
-	equal(t, "blocks", must(f.client.Unevictable(t.Context(), "a"))(t), []fleet.Block{
-		{Pod: "default/all", By: "disruption budget all"},
-		{Pod: "default/twice", By: "several disruption budgets (again, twice)"},
-		{Pod: "default/zero", By: "disruption budget zero"},
-	})
+	pdbs, blocked := must(f.client.ListPDBs(t.Context()))(t), map[string]string{}
+	for _, pod := range pods {
+		if blocking := pdbs.Blocking(pod); len(blocking) > 0 {
+			blocked[pod.Name] = PDBNames(blocking)
+		}
+	}
+	equal(t, "blocked", blocked, map[string]string{"all": "all", "twice": "again, twice", "zero": "zero"})
 }
 
 func TestPodsAreWatchedUntilUnwatchPods(t *testing.T) {
