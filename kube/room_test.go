@@ -3,11 +3,13 @@ package kube
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -211,4 +213,14 @@ func TestOnlyRBACDeniesAPlaceholderAndAdmissionRefusesIt(t *testing.T) {
 	quota.Status = corev1.ResourceQuotaStatus{Hard: none, Used: none}
 	must(quotas.UpdateStatus(ctx, quota, metav1.UpdateOptions{}))(t)
 	refused("exceeded quota: small")
+}
+
+func TestAWebhooksDenialIsARefusalButItsOutageIsNot(t *testing.T) {
+	for message, refused := range map[string]bool{
+		`admission webhook "policy.example" denied the request: no`:        true,
+		`Internal error occurred: failed calling webhook "policy.example"`: false,
+	} {
+		err := admissionError(&apierrors.StatusError{ErrStatus: metav1.Status{Code: http.StatusInternalServerError, Message: message}})
+		equal(t, message, errors.Is(err, fleet.ErrRefused), refused)
+	}
 }
