@@ -15,6 +15,7 @@ import (
 
 const (
 	karpenterDoNotDisrupt = "karpenter.sh/do-not-disrupt"
+	karpenterNodePool     = "karpenter.sh/nodepool"
 	autoscalerTaint       = "ToBeDeletedByClusterAutoscaler"
 	autoscalerSafeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 )

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -165,6 +166,10 @@ func (k *Cluster) createPlaceholders(ctx context.Context, nodeName string, podUI
 	node, err := k.GetFullNode(ctx, nodeName)
 	if err != nil {
 		return err
+	}
+	// Karpenter ignores a pod that a Node owns. We would find no room, although it adds some for the real pods.
+	if node.Labels[karpenterNodePool] != "" {
+		return fmt.Errorf("%w: Karpenter adds no node for a placeholder; set MAKE_ROOM=false for its pools", fleet.ErrRefused)
 	}
 	pullSecrets, err := k.ownPullSecrets(ctx)
 	if err != nil {

@@ -213,6 +213,10 @@ func TestOnlyRBACDeniesAPlaceholderAndAdmissionRefusesIt(t *testing.T) {
 	quota.Status = corev1.ResourceQuotaStatus{Hard: none, Used: none}
 	must(quotas.UpdateStatus(ctx, quota, metav1.UpdateOptions{}))(t)
 	refused("exceeded quota: small")
+
+	label := []byte(`{"metadata":{"labels":{"karpenter.sh/nodepool":"default"}}}`)
+	must(f.Admin.CoreV1().Nodes().Patch(ctx, "a", types.MergePatchType, label, metav1.PatchOptions{}))(t)
+	refused("Karpenter adds no node")
 }
 
 func TestAWebhooksDenialIsARefusalButItsOutageIsNot(t *testing.T) {
