@@ -59,7 +59,7 @@ func (c *controller) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion
 		case s.vm == nil, c.faults.deleteOnly && s.vm.ID != id:
 			return fleet.ErrGone
 		}
-		c.observe(act{what: actDeleteVM, slot: s, marks: n.Marks})
+		c.observe(act{what: actDeleteVM, slot: s, marks: n.Marks, shrinks: d.Shrink != ""})
 		op := &operation{failed: c.faults.failDeletions > 0}
 		c.operations[requestID] = op
 		c.in(operationLife, func() { delete(c.operations, requestID) })
@@ -68,14 +68,11 @@ func (c *controller) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion
 			c.in(deletionTime, func() { op.done = true })
 			return nil
 		}
-		vm := s.vm
-		vm.deleting, vm.Running = true, false
-		vm.life.Ending, vm.life.End = Recycled, c.now
-		c.in(deletionTime, func() {
-			if op.done = true; s.vm == vm {
-				c.stopVM(s, rebuildTime-deletionTime)
-			}
-		})
+		if d.Shrink != "" {
+			c.shrinkGroup(s)
+		}
+		c.deleteVM(s, Recycled)
+		c.in(deletionTime, func() { op.done = true })
 		return nil
 	})
 	if err != nil {

@@ -103,7 +103,7 @@ func (c *controller) Mark(ctx context.Context, n *fleet.Node, want fleet.Marks) 
 			c.observe(act{what: actCordon, slot: s, marks: want})
 		} else if n.Cordoned && !want.Cordoned {
 			c.observe(act{what: actUncordon, slot: s, marks: want})
-			c.schedulePod(s)
+			c.addDefaultPod(s)
 		}
 		if marked.Retiring() && !n.Retiring() && s.vm != nil {
 			s.vm.life.Start = c.now
@@ -124,7 +124,6 @@ func (c *controller) DeleteNode(ctx context.Context, n *fleet.Node) error {
 			held.Removing, held.Finalizers = true, []string{s.finalizer}
 			return &held
 		}
-		s.pods = nil
 		return nil
 	})
 }

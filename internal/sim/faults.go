@@ -18,6 +18,8 @@ type faults struct {
 	outageUntil, downUntil time.Time
 	// failDeletions is how many of the next deletions end in an error.
 	failDeletions int
+	// stockOutUntil is when the cloud can start VMs again.
+	stockOutUntil time.Time
 	// deleteOnly is a cloud role that may do nothing but delete VMs.
 	deleteOnly bool
 	// lookupError, if set, is the answer to every lookup.
@@ -55,12 +57,15 @@ type act struct {
 	marks fleet.Marks // as they will be
 	pod   *pod
 	grace time.Duration
+	// shrinks means that the deletion of a VM lowers its group's size.
+	shrinks bool
 }
 
 const (
 	actCordon       = "cordon"
 	actUncordon     = "uncordon"
 	actEvict        = "evict"
+	actDetach       = "detach"
 	actDeletePod    = "delete pod"
 	actDeleteVM     = "delete VM"
 	actDeleteNode   = "delete Node"
@@ -84,7 +89,7 @@ func (w *World) observe(a act) {
 	}
 	s, r := a.slot, a.marks.State.Retirement
 	disrupts := a.what == actCordon || a.what == actEvict || a.what == actDeleteVM || a.what == actDeletePod && a.grace > 0
-	if !disrupts || s.vm == nil || s.vm.outsideWindow || r != nil && !r.Kind.Voluntary() {
+	if !disrupts || s.vm == nil || s.vm.outsideWindow || r != nil && (!r.Kind.Voluntary() || r.Kind == fleet.ExtraVM && len(s.pods) == 0) {
 		return
 	}
 	if !w.Settings.For(&fleet.Node{Scope: s.pool.Scope}).Calendar.Allowed(w.now) {

@@ -75,6 +75,7 @@ func (s *testWorld) failRequests(name string, f fault) {
 // crash kills the controller, with everything that it holds in memory.
 func (s *testWorld) crash() {
 	if s.controller != nil {
+		s.crashes = append(s.crashes, s.now)
 		s.controller.dead, s.controller = true, nil
 		s.faults.downUntil = s.now.Add(s.downtime)
 	}
@@ -100,6 +101,12 @@ func (w *World) killKubelet(name string) {
 		s.vm.kubeletDead = true
 		w.in(unreachableAfter, func() { w.markUnreachable(s, id) })
 	}
+}
+
+// deleteNodeAndVM is the cloud taking a VM, and its controller deleting the Node at once.
+func (w *World) deleteNodeAndVM(s *slot) {
+	w.reclaim(s, s.vm, Preempted)
+	w.publish(s, nil)
 }
 
 // removeState is another tool removing our annotation. Like the real reader, it

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -12,6 +13,8 @@ import (
 const (
 	deletionTime     = 20 * time.Second
 	rebuildTime      = 2 * time.Minute // from a VM's deletion to the start of the next
+	creationTime     = time.Minute     // from a group's growth to the start of the new VM
+	podEvictionAfter = 5 * time.Minute // until Kubernetes deletes the pods of an unreachable node
 	bootTime         = 30 * time.Second
 	unreachableAfter = 50 * time.Second // until a node without a kubelet is marked
 	warningTime      = 30 * time.Second // from a preemption notice to the end
@@ -31,6 +34,16 @@ type Pool struct {
 	// KeepsNodes makes a replacement take over the old Node, if that is still
 	// there. Otherwise it registers a new one.
 	KeepsNodes bool
+	// Capacity is how many pods of apps fit on a node. If it is 0, each node has
+	// one pod without an owner instead.
+	Capacity int
+	// MaxSize, if it is set, gives the pool an autoscaler.
+	MaxSize int
+
+	slots []*slot
+	// pending are the pods that have no node. scheduling means that the scheduler is about to run.
+	pending    []*pod
+	scheduling bool
 }
 
 // slot is a name in a group, which one VM after another fills.
@@ -45,6 +58,8 @@ type slot struct {
 	attachedUntil time.Time
 	// noReplacement keeps the group from filling the slot again.
 	noReplacement bool
+	// removed means that the group has given up the slot, and lowered its size.
+	removed bool
 	// finalizer keeps the Node from going when it is deleted.
 	finalizer string
 }
@@ -65,19 +80,44 @@ func (w *World) AddPool(p Pool) []string {
 	digits := len(strconv.Itoa(p.Size))
 	for i := range names {
 		s := &slot{name: fmt.Sprintf("%s-%0*d", p.Name, digits, i+1), zone: p.Zones[i%len(p.Zones)], pool: &p}
-		names[i], w.slots[s.name] = s.name, s
+		names[i], w.slots[s.name], p.slots = s.name, s, append(p.slots, s)
 		w.groups[s.group()]++
 		w.startVM(s, w.now.Add(-p.Age))
 		w.register(s, s.vm.Started)
 	}
+	if p.MaxSize > 0 {
+		w.scaleDown(&p, nil)
+	}
 	return names
 }
+
+// growGroup adds a VM with this name to a pool's group in one zone.
+func (w *World) growGroup(pool *Pool, name, zone string) {
+	s := w.slots[name]
+	if s == nil {
+		s = &slot{name: name, zone: zone, pool: pool}
+		w.slots[name], pool.slots = s, append(pool.slots, s)
+	}
+	s.removed = false
+	w.groups[s.group()]++
+	w.in(creationTime, func() { w.buildVM(s) })
+}
+
+func (w *World) shrinkGroup(s *slot) {
+	if !s.removed {
+		s.removed = true
+		w.groups[s.group()]--
+	}
+}
+
+// vacant reports whether the slot's name can be given to a new VM.
+func (s *slot) vacant() bool { return s.removed && s.vm == nil && s.node == nil }
 
 func (s *slot) group() string { return s.pool.Name + "/" + s.zone }
 
 // kubelet reports whether anything on the node can still stop a pod.
 func (s *slot) kubelet() bool {
-	return s.vm != nil && !s.vm.kubeletDead && s.vm.ID == s.node.InstanceID
+	return s.vm != nil && s.node != nil && !s.vm.kubeletDead && s.vm.ID == s.node.InstanceID
 }
 
 func (w *World) startVM(s *slot, born time.Time) {
@@ -103,9 +143,9 @@ func (w *World) register(s *slot, created time.Time) {
 	}
 	n.InstanceID, n.BootID = s.vm.ID, w.newID("boot")
 	n.Ready, n.Unreachable, n.Faults = true, false, nil
-	s.pods = nil
+	w.removePods(s)
 	w.publish(s, &n)
-	w.addPod(s, fleet.Pod{Name: "app", Grace: 2 * time.Minute})
+	w.addDefaultPod(s)
 }
 
 // reclaim is the cloud taking a VM.
@@ -116,32 +156,60 @@ func (w *World) reclaim(s *slot, vm *machine, ending Ending) {
 	}
 }
 
+// deleteVM begins the deletion of a slot's VM.
+func (w *World) deleteVM(s *slot, ending Ending) {
+	vm := s.vm
+	vm.deleting, vm.Running = true, false
+	vm.life.Ending, vm.life.End = ending, w.now
+	w.in(deletionTime, func() {
+		if s.vm == vm {
+			w.stopVM(s, rebuildTime-deletionTime)
+		}
+	})
+}
+
 // stopVM ends a slot's VM, and has its group build the next.
 func (w *World) stopVM(s *slot, rebuild time.Duration) {
 	id := s.vm.ID
 	s.vm = nil
 	w.in(unreachableAfter, func() { w.markUnreachable(s, id) })
-	w.in(rebuild, func() {
-		if s.noReplacement {
-			return
-		}
+	w.in(rebuild, func() { w.buildVM(s) })
+}
+
+// buildVM fills an empty slot, as soon as the cloud has a VM to give.
+func (w *World) buildVM(s *slot) {
+	switch {
+	case s.noReplacement || s.removed || s.vm != nil:
+	case w.now.Before(w.faults.stockOutUntil):
+		w.At(w.faults.stockOutUntil, func() { w.buildVM(s) })
+	default:
 		w.startVM(s, w.now)
 		vm := s.vm
 		w.in(bootTime, func() {
-			if s.vm == vm {
+			if s.vm == vm && !s.removed {
 				w.register(s, w.now)
 			}
 		})
-	})
+	}
 }
 
 func (w *World) markUnreachable(s *slot, id string) {
+	if s.removed && s.vm == nil && s.node != nil {
+		w.publish(s, nil) // the cloud's own controller deletes the Node
+	}
 	if s.node == nil || s.node.InstanceID != id || s.node.Unreachable {
 		return
 	}
 	w.edit(s, func(n *fleet.Node) {
 		n.Ready, n.Unreachable = false, true
 		n.Faults = []fleet.Fault{{Condition: "Ready", Status: "Unknown", Since: w.now}}
+	})
+	w.in(podEvictionAfter, func() {
+		for _, p := range slices.Clone(s.pods) {
+			if p.app != nil && s.node.InstanceID == id {
+				w.terminate(s, p, p.Grace)
+			}
+		}
 	})
 }
 
@@ -160,7 +228,10 @@ func (w *World) publish(s *slot, n *fleet.Node) {
 	version := s.version
 	if s.node = n; n != nil {
 		n.Version = strconv.Itoa(version)
+	} else {
+		w.removePods(s)
 	}
+	w.scheduleSoon(s.pool)
 	w.deliver(func(c *controller) {
 		if c.cache(s.name, n, version) {
 			c.killer.Changed(s.name)

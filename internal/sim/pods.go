@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -11,6 +12,9 @@ import (
 
 type pod struct {
 	fleet.Pod
+	app           *app  // nil if it has no owner
+	slot          *slot // nil while it is pending
+	unschedulable bool
 	// exit is how long it takes to stop, if its grace lets it.
 	exit time.Duration
 	// pdb refuses its eviction until blockedUntil, or always if that is zero.
@@ -18,21 +22,17 @@ type pod struct {
 	blockedUntil time.Time
 }
 
-func (p *pod) blocked(now time.Time) bool {
-	return p.pdb != "" && (p.blockedUntil.IsZero() || now.Before(p.blockedUntil))
-}
-
 func (w *World) addPod(s *slot, spec fleet.Pod) *pod {
 	spec.Namespace, spec.UID, spec.Created = "default", w.newID(s.name+"/pod"), w.now
-	p := &pod{Pod: spec, exit: w.between(quickestDrain, slowestDrain)}
+	p := &pod{Pod: spec, slot: s, exit: w.between(quickestDrain, slowestDrain)}
 	s.pods = append(s.pods, p)
 	w.podsChanged(s)
 	return p
 }
 
-// schedulePod gives a pod to a node that is empty after an uncordon.
-func (w *World) schedulePod(s *slot) {
-	if len(s.pods) == 0 {
+// addDefaultPod gives a pod to an empty node, if its pool has no apps.
+func (w *World) addDefaultPod(s *slot) {
+	if len(s.pods) == 0 && s.pool.Capacity == 0 {
 		w.addPod(s, fleet.Pod{Name: "app", Grace: 2 * time.Minute})
 	}
 }
@@ -44,8 +44,27 @@ func (w *World) podsChanged(s *slot) {
 }
 
 func (w *World) removePod(s *slot, p *pod) {
-	s.pods = slices.DeleteFunc(s.pods, func(other *pod) bool { return other == p })
-	w.podsChanged(s)
+	if s != nil {
+		s.pods = without(s.pods, p)
+		w.podsChanged(s)
+	}
+	if a := p.app; a != nil {
+		a.pods, a.pool.pending = without(a.pods, p), without(a.pool.pending, p)
+		w.reconcile(a)
+		w.scheduleSoon(a.pool)
+	}
+}
+
+// removePods removes everything that is bound to a node.
+func (w *World) removePods(s *slot) {
+	for len(s.pods) > 0 {
+		w.removePod(s, s.pods[0])
+	}
+	for _, h := range slices.Clone(w.placeholders) {
+		if h.host == s || h.owner == s && s.node == nil {
+			w.removePlaceholder(h)
+		}
+	}
 }
 
 // terminate deletes a pod as the API server does. A second deletion can only shorten the
@@ -53,7 +72,7 @@ func (w *World) removePod(s *slot, p *pod) {
 func (w *World) terminate(s *slot, p *pod, grace time.Duration) {
 	since := w.now
 	switch {
-	case grace == 0:
+	case grace == 0, s == nil:
 		w.removePod(s, p)
 		return
 	case p.Terminating() && grace >= p.DeletionGrace:
@@ -63,7 +82,7 @@ func (w *World) terminate(s *slot, p *pod, grace time.Duration) {
 	default:
 		// A stop that is under way is not cut short, so only the first grace counts.
 		w.in(min(p.exit, grace), func() {
-			if s.node != nil && s.kubelet() {
+			if s.kubelet() {
 				w.removePod(s, p)
 			}
 		})
@@ -72,6 +91,9 @@ func (w *World) terminate(s *slot, p *pod, grace time.Duration) {
 		p.Deletion, p.DeletionGrace = w.now.Truncate(time.Second), time.Second
 	}
 	w.podsChanged(s)
+	if p.app != nil {
+		w.reconcile(p.app)
+	}
 }
 
 func (c *controller) ListPods(ctx context.Context, node string) (pods []fleet.Pod, err error) {
@@ -121,7 +143,7 @@ func (c *controller) Evict(ctx context.Context, target fleet.Pod, grace time.Dur
 		}
 		c.observe(act{what: actEvict, slot: s, marks: s.node.Marks, pod: p, grace: grace})
 		if p.blocked(c.now) && !p.Terminating() {
-			return &fleet.BlockedError{By: "disruption budget " + p.pdb}
+			return &fleet.BlockedError{By: "disruption budget " + cmp.Or(p.pdb, p.Owner)}
 		}
 		c.terminate(s, p, grace)
 		return nil

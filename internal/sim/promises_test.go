@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -29,6 +30,17 @@ type observations struct {
 	urgent map[string]bool
 	// cordonedFor is the VM that each cordon was meant for.
 	cordonedFor map[string]string
+	// cordonedAt is when we last cordoned each node.
+	cordonedAt map[string]time.Time
+	// noticed is the earliest time for which the cloud has announced that it acts on each VM.
+	noticed map[string]time.Time
+	// harms are what we did to workloads, and have to report.
+	harms []harm
+	// surges are the VMs that we have added.
+	surges  []addedVM
+	crashes []time.Time
+	// keepsServing means that no Deployment may lose its last Ready pod without a warning.
+	keepsServing bool
 	// steered is when the pause was last changed.
 	steered time.Time
 }
@@ -37,7 +49,7 @@ type observations struct {
 func (s *testWorld) brokenPromise(a act) string {
 	slot, vm, n := a.slot, a.slot.vm, a.slot.node
 	switch {
-	case a.what == actHeartbeat:
+	case a.what == actHeartbeat, a.what == actAddVM, a.what == actRemoveVM:
 		return ""
 	case a.what == actCompleteHook:
 		return s.brokenHookPromise(slot)
@@ -46,12 +58,16 @@ func (s *testWorld) brokenPromise(a act) string {
 	ours := vm != nil && n != nil && vm.ID == n.InstanceID
 	// Once the VM has gone, what is done to its Node is only cleanup.
 	voluntary := vm != nil && (ours || a.what == actDeleteVM) && !s.urgent[vm.ID] && !vm.kubeletDead && len(vm.Notices) == 0
-	nearDeadline := vm != nil && !vm.Deadline().IsZero() && vm.Deadline().Sub(s.now) <= policy.ForceWithin
 	inWindow := policy.Calendar.Allowed(s.now) || policy.RecycleOnMissedWindow && vm != nil && !vm.Deadline().IsZero()
 	paused := s.ledger.Steering.PausedAt(s.now) && s.now.Sub(s.steered) > s.maxDelay()
 	disrupts := a.what != actUncordon && a.what != actDeleteNode && (a.what != actDeletePod || a.grace > 0)
-	if a.pod != nil && ours && vm.ID != s.cordonedFor[slot.name] && s.now.Sub(vm.Started) <= bootTime+s.faults.lag {
-		return "" // a replacement has just taken over a Node that was being drained
+	if a.pod != nil && s.justTakenOver(slot) {
+		return ""
+	}
+	// An extra VM that has no pods may go at any time, and outside its pool's budget.
+	extra := s.isExtra(slot)
+	if extra && a.pod == nil && len(s.runningPods(slot)) == 0 {
+		disrupts = false
 	}
 	if disrupts && voluntary && !inWindow {
 		return "windows hold"
@@ -62,17 +78,15 @@ func (s *testWorld) brokenPromise(a act) string {
 
 	switch a.what {
 	case actCordon:
-		if s.cordonedFor == nil {
-			s.cordonedFor = map[string]string{}
-		}
-		s.cordonedFor[slot.name] = n.InstanceID
+		s.cordonedFor[slot.name], s.cordonedAt[slot.name] = n.InstanceID, s.now
 		switch {
-		case !voluntary:
+		case !voluntary, !disrupts:
 		case !policy.Calendar.Allowed(s.now.Add(policy.DrainTimeout)) && !policy.RecycleOnMissedWindow:
 			return "a retirement starts only with time to drain"
+		case extra:
 		case s.now.Sub(vm.Started) < policy.MinAge:
 			return "no node goes before MIN_AGE"
-		case s.out(slot) > policy.MaxUnavailable.Of(slot.pool.Size):
+		case s.out(slot) > policy.MaxUnavailable.Of(s.size(slot.pool)):
 			return fmt.Sprintf("the pool stays up, but %d would be out", s.out(slot))
 		}
 	case actUncordon:
@@ -80,14 +94,11 @@ func (s *testWorld) brokenPromise(a act) string {
 			return "only our own cordon is lifted"
 		}
 	case actEvict, actDeletePod:
-		mayForce := !voluntary || policy.OnDrainTimeout == plan.Force || nearDeadline && policy.OnDrainTimeout == plan.Auto
 		switch {
 		case a.grace == 0 && ours:
 			return "no pod gets grace 0 while its VM may run"
 		case a.pod.StaysOnNode:
 			return "DaemonSet and mirror pods stay"
-		case !mayForce && (a.what == actDeletePod || a.grace != a.pod.Grace || a.pod.Protected != ""):
-			return "pods leave by eviction, with their own grace"
 		}
 	case actDeleteVM:
 		switch {
@@ -109,6 +120,20 @@ func (s *testWorld) brokenPromise(a act) string {
 		}
 	}
 	return ""
+}
+
+// justTakenOver reports whether a replacement has just taken over a Node that was being drained.
+func (s *testWorld) justTakenOver(slot *slot) bool {
+	vm, n := slot.vm, slot.node
+	return vm != nil && n != nil && vm.ID == n.InstanceID && vm.ID != s.cordonedFor[slot.name] && s.now.Sub(vm.Started) <= bootTime+s.faults.lag
+}
+
+// size counts a pool's members. A node that the autoscaler is removing is one until its Node has gone.
+func (s *testWorld) size(pool *Pool) int {
+	if pool.MaxSize == 0 {
+		return pool.Size
+	}
+	return count(pool.slots, func(slot *slot) bool { return !slot.vacant() })
 }
 
 // brokenHookPromise allows CONTINUE only once every pod that was there at the cordon has
@@ -138,7 +163,7 @@ func (s *testWorld) out(next *slot) int {
 	for _, slot := range s.slots {
 		n, vm := slot.node, slot.vm
 		switch {
-		case slot.pool != next.pool || slot == next:
+		case slot.pool != next.pool || slot == next || s.isExtra(slot) || slot.removed:
 		case n != nil && n.Retiring() && n.State.Retirement.Kind.Voluntary():
 			out++
 		case n == nil || vm == nil || vm.ID != n.InstanceID || vm.deleting:
@@ -172,6 +197,10 @@ func (s *testWorld) awaitable(deleted *slot) bool {
 	}
 	for _, life := range s.lives {
 		other := s.slots[life.Node]
+		added := slices.Index(other.pool.slots, other) >= other.pool.Size
+		if added && other != deleted && other.group() == deleted.group() && life.Born.Add(bootTime).After(end.Add(-time.Minute)) {
+			return false
+		}
 		if other.group() == deleted.group() && life.Ending != Recycled && life.Ending != "" && life.End.After(end.Add(-time.Hour)) {
 			return false
 		}
@@ -212,6 +241,8 @@ func play(t *testing.T, seed uint64) {
 	policy.RecycleOnMissedWindow = r.IntN(6) == 0
 	policy.LoadBalancerDelay = pick(r, 0, 20*time.Second)
 	policy.Repair.Enabled = r.IntN(2) == 0
+	policy.ForceWithin = pick(r, time.Hour, time.Hour, 10*time.Minute)
+	policy.MakeRoom, policy.Surge, policy.StartFirst = r.IntN(5) > 0, r.IntN(2) == 0, r.IntN(2) == 0
 
 	s := newTestWorld(t, settings, seed)
 	s.unavailableSince, s.cordonedByOthers, s.urgent = map[string]time.Time{}, map[string]bool{}, map[string]bool{}
@@ -219,18 +250,26 @@ func play(t *testing.T, seed uint64) {
 		t.Cleanup(func() { t.Logf("%q, %+v\n%s", hours, *policy, strings.Join(s.eventLog(""), "\n")) })
 	}
 	s.faults.deleteOnly = r.IntN(10) == 0
-	var names []string
+	var pools []*Pool
 	for i := range 1 + r.IntN(2) {
-		names = append(names, s.AddPool(Pool{
+		pool := Pool{
 			Name: "p" + strconv.Itoa(i), Size: 1 + r.IntN(7), Zones: []string{"a", "b"}[:1+r.IntN(2)],
 			Class: pick(r, fleet.Preemptible, fleet.Preemptible, fleet.Spot), Age: time.Duration(r.IntN(23*60)) * time.Minute,
 			Scope: fleet.Scope{Filtered: true, Managed: r.IntN(8) > 0}, KeepsNodes: r.IntN(2) == 0,
-		})...)
+			Capacity: pick(r, 0, 1, 2, 3),
+		}
+		if pool.Capacity > 0 && r.IntN(3) == 0 {
+			pool.MaxSize = 2*pool.Size + 1
+		}
+		names := s.AddPool(pool)
+		s.addRandomApps(r, names)
+		pools = append(pools, s.slots[names[0]].pool)
 	}
 	const faultyPeriod = 2 * day
 	faultless := r.IntN(4) == 0
+	s.keepsServing = faultless && policy.StartFirst
 	if !faultless {
-		s.injectFaults(r, names, faultyPeriod)
+		s.injectFaults(r, pools, faultyPeriod)
 	}
 	s.runTo(faultyPeriod)
 
@@ -241,10 +280,34 @@ func play(t *testing.T, seed uint64) {
 	if faultless {
 		s.checkEachLossHadAWarning()
 	}
+	s.checkExtraVMsAreRetired()
+
+	// A pause ends the work that is in progress, so nothing at all may be left after it.
+	s.steered = s.now
+	s.steer(fleet.Steering{Paused: true})
+	s.runTo(faultyPeriod + 4*time.Hour)
+	s.checkNothingIsLeftBehind()
+}
+
+// addRandomApps fills a pool's nodes, or leaves some room.
+func (s *testWorld) addRandomApps(r *rand.Rand, nodes []string) {
+	pool := s.slots[nodes[0]].pool
+	places := slices.Repeat(nodes, pool.Capacity)
+	r.Shuffle(len(places), func(i, j int) { places[i], places[j] = places[j], places[i] })
+	for places = places[min(pick(r, 0, 0, 1, pool.Capacity), len(places)):]; len(places) > 0; {
+		replicas := min(1+r.IntN(3), len(places))
+		s.AddApp(App{
+			Name: pool.Name + "app" + strconv.Itoa(len(places)), StatefulSet: r.IntN(4) == 0, Local: r.IntN(6) == 0,
+			Pod:     fleet.Pod{Grace: pick(r, 30*time.Second, 30*time.Second, 4*time.Minute)},
+			Startup: pick(r, 10*time.Second, 10*time.Second, 2*time.Minute), Exit: pick(r, 2*time.Second, 25*time.Second, time.Hour),
+			MinAvailable: pick(r, 0, 0, 0, 1, replicas-1, replicas-1),
+		}, places[:replicas]...)
+		places = places[replicas:]
+	}
 }
 
 // injectFaults schedules random faults for a length of time.
-func (s *testWorld) injectFaults(r *rand.Rand, names []string, length time.Duration) {
+func (s *testWorld) injectFaults(r *rand.Rand, pools []*Pool, length time.Duration) {
 	s.faults.lag = pick(r, 0, time.Second, 20*time.Second)
 	s.downtime = pick(r, 0, 15*time.Second, 20*time.Minute)
 	odds := pick(r, 8, 40, 1000)
@@ -268,8 +331,9 @@ func (s *testWorld) injectFaults(r *rand.Rand, names []string, length time.Durat
 		}
 	}
 	for range r.IntN(20) {
-		slot := s.slots[pick(r, names...)]
-		s.in(time.Duration(r.Int64N(int64(length))), func() { s.disturb(r, slot) })
+		s.in(time.Duration(r.Int64N(int64(length))), func() {
+			s.disturb(r, pick(r, slices.DeleteFunc(slices.Clone(pick(r, pools...).slots), (*slot).vacant)...))
+		})
 	}
 }
 
@@ -282,7 +346,7 @@ func (s *testWorld) disturb(r *rand.Rand, slot *slot) {
 	if n.Ready && !n.Cordoned {
 		s.unavailableSince[slot.name] = s.now
 	}
-	choice := r.IntN(17)
+	choice := r.IntN(19)
 	s.Record(fleet.Event{Time: s.now, Node: n, Message: "(disturbance " + strconv.Itoa(choice) + ")"})
 	switch choice {
 	case 0:
@@ -323,7 +387,9 @@ func (s *testWorld) disturb(r *rand.Rand, slot *slot) {
 		}
 	case 10:
 		s.urgent[vm.ID] = true
-		s.ScheduleMaintenance(slot.name, s.now.Add(minutes(100)))
+		start := s.now.Add(minutes(100))
+		s.noticed[vm.ID] = fleet.Earliest(s.noticed[vm.ID], start)
+		s.ScheduleMaintenance(slot.name, start)
 	case 11:
 		s.urgent[vm.ID] = true
 		s.edit(slot, func(n *fleet.Node) { n.Request = fleet.Request{ID: s.newID("request"), Now: true, At: s.now} })
@@ -342,6 +408,10 @@ func (s *testWorld) disturb(r *rand.Rand, slot *slot) {
 	case 16:
 		s.faults.findings = []fleet.Finding{{Verdict: fleet.Failure, Subject: "rbac: delete nodes", Stops: fleet.ReleaseWork}}
 		s.in(minutes(30), func() { s.faults.findings = nil })
+	case 17:
+		s.faults.stockOutUntil = s.now.Add(minutes(40))
+	case 18:
+		s.deleteNodeAndVM(slot)
 	}
 }
 

@@ -13,6 +13,7 @@ const (
 	Recycled  Ending = "recycled"  // the controller deleted it
 	Expired   Ending = "expired"   // the cloud took it at its deadline
 	Preempted Ending = "preempted" // the cloud took it earlier
+	Removed   Ending = "removed"   // its group no longer needed it
 )
 
 // Life is the history of one VM.

@@ -2,37 +2,111 @@ package sim
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"node-recycler/internal/fleet"
 )
 
-// No pod of the simulated cluster has an owner or a Service yet, so none gets a
-// placeholder, starts a copy first or is waited for.
-
-func (c *controller) Workloads(ctx context.Context, node string, _ []fleet.Pod, _ bool) (map[string]fleet.Workload, error) {
+func (c *controller) Workloads(ctx context.Context, node string, _ []fleet.Pod, startFirst bool) (map[string]fleet.Workload, error) {
+	if err := c.call(ctx, request{name: "list workloads"}, nil); err != nil {
+		return nil, err
+	}
 	workloads := map[string]fleet.Workload{}
 	for _, p := range c.slots[node].pods {
-		w := fleet.Workload{PDB: p.pdb}
-		if p.pdb != "" && !p.blockedUntil.IsZero() {
-			w.AtBest = 1
-		}
-		if p.pdb != "" && !p.blocked(c.now) {
-			w.Allowed = 1
-		}
-		workloads[p.UID] = w
+		workloads[p.UID] = c.describe(p, startFirst)
 	}
-	return workloads, c.call(ctx, request{name: "list budgets"}, nil)
+	return workloads, nil
 }
 
-func (c *controller) Placeholders(string) []fleet.Placeholder                  { return nil }
-func (c *controller) NodesWithPlaceholders() []string                          { return nil }
-func (c *controller) MakeRoom(context.Context, *fleet.Node, []fleet.Pod) error { return nil }
-func (c *controller) FreeRoom(context.Context, string, []fleet.Pod) error      { return nil }
-func (c *controller) Detach(context.Context, fleet.Pod) error                  { return fleet.ErrDenied }
-func (c *controller) Reattach(context.Context, string) error                   { return nil }
-func (c *controller) NodesWithDetachedPods(context.Context) ([]string, error)  { return nil, nil }
-func (c *controller) LastLocalBackend(context.Context, string, []fleet.Pod) (string, error) {
+func (w *World) describe(p *pod, startFirst bool) fleet.Workload {
+	a, found := p.app, fleet.Workload{PDB: p.pdb}
+	if a == nil {
+		if p.pdb != "" && !p.blockedUntil.IsZero() {
+			found.AtBest = 1
+		}
+		if p.pdb != "" && !p.blocked(w.now) {
+			found.Allowed = 1
+		}
+		return found
+	}
+	if a.MinAvailable > 0 && (p.ready() || p.blocked(w.now)) {
+		found.PDB = a.Name
+		found.Allowed = max(count(a.pods, (*pod).ready)-a.MinAvailable, 0)
+		found.AtBest = max(a.replicas+count(a.pods, func(p *pod) bool { return p.Detached && !p.Terminating() })-a.MinAvailable, 0)
+	}
+	if p.Detached || startFirst && !a.StatefulSet && p.ready() {
+		found.Deployment = a.Name
+		found.Elsewhere = count(a.pods, func(other *pod) bool {
+			return other.ready() && !other.Detached && other.slot != p.slot && other.slot.takesPods()
+		})
+	}
+	unschedulable := count(a.pods, func(p *pod) bool { return p.unschedulable })
+	found.Unschedulable = found.PDB+found.Deployment != "" && unschedulable > 0 && unschedulable == count(a.pods, (*pod).starting)
+	return found
+}
+
+func (c *controller) Detach(ctx context.Context, target fleet.Pod) error {
+	return c.withPod(ctx, "detach pod", target, func(s *slot, p *pod) error {
+		if p.Detached || p.Terminating() {
+			return fleet.ErrConflict
+		}
+		c.observe(act{what: actDetach, slot: s, marks: s.node.Marks, pod: p})
+		c.setDetached(p, true)
+		return nil
+	})
+}
+
+func (w *World) setDetached(p *pod, detached bool) {
+	p.Detached = detached
+	w.podsChanged(p.slot)
+	w.reconcile(p.app)
+}
+
+func (s *slot) detachedPods() []*pod {
+	return slices.DeleteFunc(slices.Clone(s.pods), func(p *pod) bool { return !p.Detached || p.Terminating() })
+}
+
+func (c *controller) Reattach(ctx context.Context, node string) error {
+	return c.call(ctx, request{name: "reattach pods", write: true}, func() error {
+		for _, p := range c.slots[node].detachedPods() {
+			c.setDetached(p, false)
+		}
+		return nil
+	})
+}
+
+func (c *controller) NodesWithDetachedPods(ctx context.Context) ([]string, error) {
+	if err := c.call(ctx, request{name: "list detached pods"}, nil); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.slots)), func(name string) bool { return len(c.slots[name].detachedPods()) == 0 }), nil
+}
+
+func (c *controller) LastLocalBackend(ctx context.Context, node string, _ []fleet.Pod) (string, error) {
+	if err := c.call(ctx, request{name: "list Services"}, nil); err != nil {
+		return "", err
+	}
+	stays := func(p *pod) bool { return p.ready() && p.slot.name != node && !p.slot.node.Excluded }
+	for _, p := range c.slots[node].pods {
+		if p.app != nil && p.app.Local && p.ready() && !slices.ContainsFunc(p.app.pods, stays) {
+			return p.app.Name, nil
+		}
+	}
 	return "", nil
 }
-func (c *controller) Recovering(context.Context, []string, time.Time) (string, error) { return "", nil }
+
+func (c *controller) Recovering(ctx context.Context, owners []string, since time.Time) (string, error) {
+	if err := c.call(ctx, request{name: "list moved pods"}, nil); err != nil {
+		return "", err
+	}
+	for _, owner := range owners {
+		for _, p := range c.apps[owner].pods {
+			if p.starting() && !p.Created.Before(since) {
+				return p.Key(), nil
+			}
+		}
+	}
+	return "", nil
+}

@@ -38,9 +38,11 @@ type World struct {
 	rand   *rand.Rand
 	serial int
 
-	slots      map[string]*slot
-	groups     map[string]int // target sizes
-	operations map[string]*operation
+	slots        map[string]*slot
+	groups       map[string]int // target sizes
+	apps         map[string]*app
+	placeholders []*placeholder
+	operations   map[string]*operation
 	// lifecycleActions take the answers to the open hooks, by fleet.Hook.Key.
 	lifecycleActions map[string]func(answer string)
 	ledger           fleet.Ledger
@@ -59,7 +61,7 @@ func New(o Options) *World {
 	return &World{
 		Options: o, now: o.Start.UTC(),
 		rand:  rand.New(rand.NewPCG(o.Seed, 0)),
-		slots: map[string]*slot{}, groups: map[string]int{}, operations: map[string]*operation{},
+		slots: map[string]*slot{}, groups: map[string]int{}, apps: map[string]*app{}, operations: map[string]*operation{},
 	}
 }
 

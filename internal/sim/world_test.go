@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"testing"
@@ -34,6 +35,7 @@ func defaults(t testing.TB, whitelist, blacklist string) *plan.Settings {
 		Default: plan.Policy{
 			Calendar: calendar, MinAge: 10 * time.Minute, SafetyMargin: 5 * time.Minute, MinGap: 30 * time.Minute,
 			MaxUnavailable: plan.Share{Value: 10, Percent: true}, ReplacementTimeout: 15 * time.Minute,
+			PrepareAhead: time.Hour, MakeRoom: true, RoomTimeout: 10 * time.Minute,
 			DrainTimeout: 5 * time.Minute, OnDrainTimeout: plan.Auto, ForceWithin: time.Hour,
 			ExcludeFromLoadBalancers: true, VolumeDetachTimeout: time.Minute,
 			Repair: plan.RepairPolicy{After: 30 * time.Minute, MaxUnhealthy: plan.Share{Value: 20, Percent: true}},
@@ -66,6 +68,7 @@ type timedAct struct {
 
 func newTestWorld(t testing.TB, settings *plan.Settings, seed uint64) *testWorld {
 	s := &testWorld{t: t}
+	s.cordonedFor, s.cordonedAt, s.noticed = map[string]string{}, map[string]time.Time{}, map[string]time.Time{}
 	s.World = New(Options{Settings: settings, Interval: 10 * time.Minute, Start: monday, Seed: seed, Record: func(e fleet.Event) {
 		if e.Reason != fleet.ReasonSkipped {
 			s.events = append(s.events, e)
@@ -91,10 +94,11 @@ func newTestWorld(t testing.TB, settings *plan.Settings, seed uint64) *testWorld
 			timed.pod = a.pod.Name
 		}
 		s.acts = append(s.acts, timed)
-		if broken := s.brokenPromise(a); broken != "" {
+		if broken := cmp.Or(s.brokenPromise(a), s.brokenWorkloadPromise(a), s.brokenSurgePromise(a)); broken != "" {
 			t.Fatalf("%s: %s of %s: %s\n%s", s.now.Format(time.DateTime), a.what, a.slot.name, broken, s.tail(a.slot.name))
 		}
 	}
+	t.Cleanup(s.checkEachHarmWasReported)
 	return s
 }
 
@@ -119,12 +123,15 @@ func (s *testWorld) eventsOf(reason fleet.Reason) []fleet.Event {
 	return slices.DeleteFunc(slices.Clone(s.events), func(e fleet.Event) bool { return e.Reason != reason })
 }
 
-func (s *testWorld) tail(node string) string {
-	lines := s.eventLog(node)
+func (s *testWorld) tail(node string) string { return s.eventsUntil(node, s.now) }
+
+// eventsUntil returns the last events up to a time.
+func (s *testWorld) eventsUntil(node string, end time.Time) string {
+	lines := slices.DeleteFunc(s.eventLog(node), func(line string) bool { return line[:len(time.DateTime)] > end.Format(time.DateTime) })
 	return strings.Join(lines[max(len(lines)-25, 0):], "\n")
 }
 
-// story returns the events about a node, or with "" about anything.
+// eventLog returns the events about a node, or with "" about anything.
 func (s *testWorld) eventLog(node string) (lines []string) {
 	for _, e := range s.events {
 		if name := e.Pool; node == "" || e.Node == nil || e.Node.Name == node {

@@ -1,0 +1,82 @@
+package sim
+
+import (
+	"slices"
+	"time"
+)
+
+// schedulingTime is how long the scheduler takes to react to a change.
+const schedulingTime = 200 * time.Millisecond
+
+// scheduleSoon has the scheduler look at a pool, if anything waits for a node there.
+func (w *World) scheduleSoon(pool *Pool) {
+	if !pool.scheduling && len(pool.pending)+len(w.placeholders) > 0 {
+		pool.scheduling = true
+		w.in(schedulingTime, func() { w.schedule(pool) })
+	}
+}
+
+// schedule binds the pending pods, and then the placeholders, which have a lower priority.
+func (w *World) schedule(pool *Pool) {
+	for _, p := range slices.Clone(pool.pending) {
+		s := w.emptiest(pool, nil)
+		if i := slices.IndexFunc(w.placeholders, func(h *placeholder) bool { return h.host.takesPods() && h.host.pool == pool }); s == nil && i >= 0 {
+			s = w.placeholders[i].host
+			w.removePlaceholder(w.placeholders[i])
+		}
+		if p.unschedulable = s == nil; s != nil {
+			w.bind(p, s)
+		}
+	}
+	unplaced := len(pool.pending)
+	for _, h := range w.placeholders {
+		if h.host != nil || h.owner.pool != pool {
+			continue
+		}
+		if h.host = w.emptiest(pool, h.owner); h.host == nil {
+			unplaced++
+		}
+		if h.Unschedulable != (h.host == nil) || h.host != nil {
+			h.Unschedulable = h.host == nil
+			w.placeholderChanged(h)
+		}
+	}
+	pool.scheduling = false
+	w.scaleUp(pool, unplaced)
+}
+
+func (s *slot) takesPods() bool {
+	return s != nil && s.node != nil && s.node.Ready && !s.node.Cordoned && !s.node.Removing
+}
+
+// used counts the pods of apps and the placeholders on a node.
+func (w *World) used(s *slot) int {
+	return count(s.pods, func(p *pod) bool { return p.app != nil }) + count(w.placeholders, func(h *placeholder) bool { return h.host == s })
+}
+
+// emptiest returns the node with the most room, or nil if none has any.
+func (w *World) emptiest(pool *Pool, except *slot) (best *slot) {
+	least := pool.Capacity
+	for _, s := range pool.slots {
+		if used := w.used(s); used < least && s != except && s.takesPods() {
+			best, least = s, used
+		}
+	}
+	return best
+}
+
+func (w *World) bind(p *pod, s *slot) {
+	p.slot, p.UID = s, w.newID(s.name+"/pod")
+	s.pods, s.pool.pending = append(s.pods, p), without(s.pool.pending, p)
+	w.podsChanged(s)
+	w.in(p.app.Startup, func() {
+		if p.Startup == 0 {
+			p.Startup = w.now.Sub(p.Created)
+			w.podsChanged(s)
+		}
+	})
+}
+
+func without[T comparable](list []T, item T) []T {
+	return slices.DeleteFunc(list, func(other T) bool { return other == item })
+}
