@@ -1,6 +1,7 @@
 package retire
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +15,8 @@ import (
 func (n *node) disrupted(message string, disruptions ...fleet.Disruption) {
 	e := n.event(disruptions[0].Reason, message)
 	e.Warning, e.Disruptions = true, disruptions
+	// An interruption often shortens the grace of many pods, so only its result goes to the webhook.
+	e.Transient = e.Reason == fleet.ReasonGraceShortened && e.Kind.AlwaysForces()
 	n.emit(e)
 	n.unsaved = withDisruptions(n.unsaved, disruptions)
 }
@@ -95,13 +98,25 @@ func (d *drain) reportForce(n *node, request plan.PodRequest, deleted bool, bloc
 	case deleted:
 	case request.HeldBy != "":
 		disruption.By, message = request.HeldBy, "Evicted pod "+pod.Key()+" before its copy was available, as the time had run out"
-	case request.Grace+graceTolerance < pod.Grace && terms.PodGrace == 0 && !terms.Notice.Kind.AlwaysForces():
+	case request.Grace+graceTolerance < pod.Grace && terms.PodGrace == 0:
 		disruption.Reason, disruption.By = fleet.ReasonGraceShortened, ""
 		message = fmt.Sprintf("Gave pod %s only %s of its grace period of %s, as the drain has to end by then", pod.Key(), request.Grace, pod.Grace)
 	default:
 		return
 	}
 	n.disrupted(message, disruption)
+}
+
+// reportUnanswered does what reportForce does, for the requests that seemed to fail
+// but have had their effect. pods are all that are on the node.
+func (d *drain) reportUnanswered(n *node, pods []fleet.Pod, terms plan.Terms) {
+	d.unanswered = slices.DeleteFunc(d.unanswered, func(r plan.PodRequest) bool {
+		if slices.ContainsFunc(pods, func(p fleet.Pod) bool { return p.UID == r.Pod.UID && (!p.Terminating() || p.DeletionGrace > r.Grace) }) {
+			return false
+		}
+		d.reportForce(n, r, r.Delete && !r.Pod.Terminating(), cmp.Or(d.attempts[r.Pod.UID].BlockedBy, r.HeldBy), terms)
+		return true
+	})
 }
 
 func (d *drain) reportNotDrained(n *node, running []fleet.Pod) {

@@ -22,6 +22,8 @@ type drain struct {
 	workloads workloadCache
 
 	attempts map[string]attempt // by pod UID
+	// unanswered holds each pod's last request, if that ended in an error. It may have arrived all the same.
+	unanswered []plan.PodRequest
 	// rounds counts, by owner, how often its pods have come straight back after an eviction.
 	rounds map[string]int
 	// left is how many pods there were at the last step, and progressed is when one last went.
@@ -146,6 +148,7 @@ func (d *drain) plan(n *node, terms plan.Terms, pods []fleet.Pod) plan.DrainStep
 
 // remaining returns those of the node's pods that the drain still has to remove.
 func (d *drain) remaining(n *node, terms plan.Terms, pods []fleet.Pod) []fleet.Pod {
+	d.reportUnanswered(n, pods, terms)
 	return slices.DeleteFunc(terms.PodsToDrain(n.Node, pods, n.now()), func(p fleet.Pod) bool {
 		if _, seen := d.attempts[p.UID]; !seen {
 			d.attempts[p.UID] = attempt{round: d.rounds[p.Owner]}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -111,6 +112,12 @@ func (d *drain) record(n *node, request plan.PodRequest, res response, terms pla
 	last := d.attempts[pod.UID]
 	last.since, last.Asked = fleet.Earliest(last.since, now), last.Asked || request.Evict
 	accepted := !request.Detach && (res.deleted || res.err == nil && res.blockedBy == "")
+	if accepted || res.err != nil {
+		d.unanswered = slices.DeleteFunc(d.unanswered, func(r plan.PodRequest) bool { return r.Pod.UID == pod.UID })
+	}
+	if res.err != nil && !request.Detach {
+		d.unanswered, last.BlockedBy = append(d.unanswered, request), cmp.Or(res.blockedBy, last.BlockedBy)
+	}
 	if accepted {
 		d.reportForce(n, request, res.deleted, cmp.Or(res.blockedBy, last.BlockedBy), terms)
 	} else if !pod.Detached { // waiting for a copy is the normal course
