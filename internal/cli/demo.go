@@ -61,7 +61,7 @@ type demo struct {
 
 // newDemo ignores the user's settings, so that the demo is always the same.
 func (a *app) newDemo() (*demo, error) {
-	variables := map[string]string{"WHITELIST_HOURS": demoHours, "TIMEZONE": demoZone}
+	variables := map[string]string{"WHITELIST_HOURS": demoHours, "TIMEZONE": demoZone, "START_FIRST": "true"}
 	cfg, err := config.Load(new(pflag.FlagSet), func(name string) string { return variables[name] })
 	if err != nil {
 		return nil, err
@@ -74,10 +74,13 @@ func (a *app) newDemo() (*demo, error) {
 	d := &demo{app: a, cfg: cfg}
 	d.World = sim.New(sim.Options{Settings: &cfg.Plan, Interval: cfg.Interval, Start: on(0, 8, 30), Seed: 1, Record: d.printEvent})
 	zones, managed := []string{"zone-a", "zone-b"}, fleet.Scope{Filtered: true, Managed: true}
-	web := d.AddPool(sim.Pool{Name: "web", Size: 4, Zones: zones, Class: fleet.Preemptible, Scope: managed, Age: 20 * time.Hour})
+	web := d.AddPool(sim.Pool{Name: "web", Size: 4, Zones: zones, Class: fleet.Preemptible, Scope: managed, Age: 20 * time.Hour, Capacity: 1, MaxSize: 5})
 	batch := d.AddPool(sim.Pool{Name: "batch", Size: 3, Zones: zones, Class: fleet.Preemptible, Scope: managed, Age: 9 * time.Hour})
 	gpu := d.AddPool(sim.Pool{Name: "gpu", Size: 1, Zones: zones, Scope: fleet.Scope{Filtered: true}, Age: 12 * input.Day})
 
+	pod := fleet.Pod{Grace: 30 * time.Second}
+	d.AddApp(sim.App{Name: "shop", Pod: pod, Startup: 20 * time.Second, Exit: 10 * time.Second, MinAvailable: 2}, web[0], web[2], web[3])
+	d.AddApp(sim.App{Name: "search", Pod: pod, Startup: time.Minute, Exit: 10 * time.Second}, web[1])
 	d.ScheduleMaintenance(gpu[0], on(1, 13, 0))
 	d.At(on(0, 8, 31), func() {
 		for _, e := range d.Plan().Entries {
@@ -91,10 +94,10 @@ func (a *app) newDemo() (*demo, error) {
 	printf(a.stdout, `Google stops a preemptible VM after 24 hours, so nodes created together stop together.
 This is the real controller retiring them before that, in a simulated cluster:
 
-  web     4 preemptible nodes, created together 20 hours ago
+  web     4 preemptible nodes, created together 20 hours ago; full, with an autoscaler
   batch   3 preemptible nodes, created together 9 hours ago
   gpu     1 ordinary node, with host maintenance tomorrow at 13:00
-  WHITELIST_HOURS=%q  TIMEZONE=%s
+  WHITELIST_HOURS=%q  TIMEZONE=%s  START_FIRST=true
 `, demoHours, demoZone)
 	return d, nil
 }
@@ -109,6 +112,9 @@ func (d *demo) printEvent(e fleet.Event) {
 	switch {
 	case e.Reason == fleet.ReasonPlanned && e.Time.Equal(d.Start):
 		text = "planned for " + input.FormatTime(e.Start, d.cfg.Location()) + "; the cloud's deadline is " + input.FormatTime(e.Deadline, d.cfg.Location())
+	case e.Reason == fleet.ReasonRoomFound && detailed:
+		text = "room for its pods is ready on another node, after " + shortDuration(e.Took)
+	case e.Reason == fleet.ReasonStartedFirst && detailed:
 	case e.Reason == fleet.ReasonStarted && detailed:
 		text = "cordoned for " + string(e.Kind) + ", and draining"
 	case e.Reason == fleet.ReasonEnded && e.Result == fleet.Recycled:

@@ -16,12 +16,9 @@ func (p *Pool) targetSize() int { return count(p.slots, func(s *slot) bool { ret
 // scaleUp adds VMs for the pods that would not fit on the nodes that are coming.
 func (w *World) scaleUp(pool *Pool, unplaced int) {
 	unplaced -= pool.Capacity * count(pool.slots, func(s *slot) bool { return !s.removed && s.node == nil })
-	for i := pool.Size; unplaced > 0 && pool.targetSize() < pool.MaxSize; i++ {
-		name := pool.Name + "-" + strconv.Itoa(i+1)
-		if s := w.slots[name]; s == nil || s.vacant() {
-			w.growGroup(pool, name, pool.Zones[i%len(pool.Zones)])
-			unplaced -= pool.Capacity
-		}
+	for ; unplaced > 0 && pool.targetSize() < pool.MaxSize; unplaced -= pool.Capacity {
+		i := len(pool.slots)
+		w.growGroup(pool, pool.Name+"-"+strconv.Itoa(i+1), pool.Zones[i%len(pool.Zones)])
 	}
 }
 

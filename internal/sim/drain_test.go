@@ -86,6 +86,7 @@ func TestABlockedPodIsDeletedWithItsOwnGraceOrHalfTheDrainLeft(t *testing.T) {
 
 func TestAForcingDrainCapsGraceAndShortensWhatIsTerminating(t *testing.T) {
 	s, slot := oneNode(t, "", due-time.Minute)
+	s.Settings.Default.PrepareAhead = 0
 	s.place(slot, fleet.Pod{Name: "slow", Grace: time.Hour}, time.Hour)
 	s.terminate(slot, s.place(slot, fleet.Pod{Name: "leaving", Grace: 7 * day}, 7*day), 7*day)
 	s.runTo(10*time.Minute + 31*time.Second)

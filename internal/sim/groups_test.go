@@ -73,6 +73,9 @@ func (c *controller) RemoveVM(ctx context.Context, group, name string, confirm f
 	})
 }
 
+// vacant reports whether nothing is left of the slot but its name.
+func (s *slot) vacant() bool { return s.removed && s.vm == nil && s.node == nil }
+
 // addedVM is the test's record of one AddVM.
 type addedVM struct {
 	old, extra *slot

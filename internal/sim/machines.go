@@ -110,9 +110,6 @@ func (w *World) shrinkGroup(s *slot) {
 	}
 }
 
-// vacant reports whether the slot's name can be given to a new VM.
-func (s *slot) vacant() bool { return s.removed && s.vm == nil && s.node == nil }
-
 func (s *slot) group() string { return s.pool.Name + "/" + s.zone }
 
 // kubelet reports whether anything on the node can still stop a pod.

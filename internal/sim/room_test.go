@@ -1,0 +1,218 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+var web = App{Name: "web", Pod: fleet.Pod{Grace: 30 * time.Second}, Startup: 10 * time.Second, Exit: 2 * time.Second}
+
+func named(name string, a App) App {
+	a.Name = name
+	return a
+}
+
+func guarded(a App, minAvailable int) App {
+	a.MinAvailable = minAvailable
+	return a
+}
+
+// fullPool adds nodes for apps. The first has this age, and the others are new.
+func (s *testWorld) fullPool(size, capacity int, age time.Duration) []string {
+	names := s.AddPool(Pool{Name: "n", Size: size, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Capacity: capacity})
+	first := s.slots[names[0]]
+	s.lives, first.node = s.lives[1:], nil
+	s.startVM(first, s.now.Add(-age))
+	s.register(first, first.vm.Started)
+	return names
+}
+
+// timeBelow returns a counter of the time in which an app has fewer than so many pods that serve.
+func (s *testWorld) timeBelow(name string, least int, serves func(*pod) bool) *time.Duration {
+	const step = 500 * time.Millisecond
+	var total time.Duration
+	var sample func()
+	sample = func() {
+		if count(s.apps[name].pods, serves) < least {
+			total += step
+		}
+		s.in(step, sample)
+	}
+	sample()
+	return &total
+}
+
+func (s *testWorld) outageOf(name string) *time.Duration { return s.timeBelow(name, 1, (*pod).ready) }
+
+// wantEnded checks the only ending, and returns it.
+func (s *testWorld) wantEnded(result fleet.Result, warning bool) fleet.Event {
+	s.t.Helper()
+	ended := s.eventsOf(fleet.ReasonEnded)
+	if len(ended) != 1 || ended[0].Result != result || ended[0].Warning != warning {
+		s.t.Fatalf("want one ending, with the result %s and the warning %t\n%s", result, warning, s.tail(""))
+	}
+	return ended[0]
+}
+
+func TestALoneReplicaAndAGuardedPairOnAFullPool(t *testing.T) {
+	rebuild := rebuildTime + bootTime + web.Startup + 15*time.Second
+	for name, c := range map[string]struct {
+		spare, surge      bool
+		maxSize, addedVMs int
+		outage            time.Duration
+	}{
+		"spare room":      {spare: true, surge: true},
+		"an autoscaler":   {maxSize: 4, addedVMs: 1},
+		"SURGE":           {surge: true, addedVMs: 1},
+		"nothing allowed": {outage: rebuild},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newTestWorld(t, defaults(t, "", ""), 1)
+			s.Settings.Default.StartFirst, s.Settings.Default.Surge, s.keepsServing = true, c.surge, true
+			s.fullPool(3, 3, 23*time.Hour+30*time.Minute)
+			s.slots["n-1"].pool.MaxSize = c.maxSize
+			s.AddApp(named("lone", web), "n-1")
+			s.AddApp(guarded(named("pair", web), 1), "n-1", "n-1")
+			s.AddApp(web, "n-2", "n-2", "n-2")
+			if !c.spare {
+				s.AddApp(named("other", web), "n-3", "n-3", "n-3")
+			}
+			lone, pair := s.outageOf("lone"), s.outageOf("pair")
+			s.runTo(40 * time.Minute)
+
+			if *lone > c.outage || *pair > c.outage || len(s.slots) != 3+c.addedVMs {
+				t.Errorf("down for %s and %s, with %d VMs added\n%s", *lone, *pair, len(s.slots)-3, s.tail(""))
+			}
+			ended, warnings := s.wantEnded(fleet.Recycled, c.outage > 0), s.eventsOf(fleet.ReasonNoRoom)
+			if c.outage > 0 && (len(warnings) != 1 || len(warnings[0].Disruptions) != 3 || warnings[0].Time.After(ended.Start)) {
+				t.Errorf("want a warning beforehand that names three pods\n%s", s.tail(""))
+			}
+			s.checkNothingIsLeftBehind()
+		})
+	}
+}
+
+func TestAStatefulSetOnOneNodeMovesOneMemberAtATimeFromAnEarlierStart(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "", ""), 1)
+	s.fullPool(2, 3, 23*time.Hour)
+	s.AddApp(App{Name: "db", StatefulSet: true, Pod: web.Pod, Startup: 6 * time.Minute, Exit: 20 * time.Second, MinAvailable: 2}, "n-1", "n-1", "n-1")
+	withoutQuorum := s.timeBelow("db", 2, (*pod).ready)
+	s.runTo(70 * time.Minute)
+	if ended := s.wantEnded(fleet.Recycled, false); *withoutQuorum > 0 || !ended.Start.Before(monday.Add(45*time.Minute)) {
+		t.Errorf("there was no quorum for %s\n%s", *withoutQuorum, s.tail(""))
+	}
+}
+
+func TestAStatefulSetThatIsTooSlowIsOverriddenOneMemberAfterAnother(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "", ""), 1)
+	s.fullPool(2, 3, due)
+	s.AddApp(App{Name: "db", StatefulSet: true, Pod: web.Pod, Startup: time.Hour, Exit: 20 * time.Second, MinAvailable: 2}, "n-1", "n-1", "n-1")
+	s.runTo(15 * time.Minute)
+	deleted := s.actsOf(actDeletePod)
+	if len(deleted) != 2 || deleted[1].at-deleted[0].at < 30*time.Second || deleted[1].at < 8*time.Minute {
+		t.Errorf("the deletions are %v", deleted)
+	}
+	if ended := s.wantEnded(fleet.Recycled, true); len(ended.Disruptions) != 2 || len(s.eventsOf(fleet.ReasonBudgetOverridden)) != 2 {
+		t.Errorf("want two overrides reported\n%s", s.tail(""))
+	}
+}
+
+func TestTheNextDrainWaitsForTheMovedPodsWithinABound(t *testing.T) {
+	replaced := 2*time.Second + rebuildTime + bootTime
+	for startup, want := range map[time.Duration]time.Duration{4 * time.Minute: 4 * time.Minute, time.Hour: replaced + 5*time.Minute} {
+		s := newTestWorld(t, defaults(t, "", ""), 1)
+		s.Settings.Default.MinAge = 0
+		s.AddApp(App{Name: "web", Pod: web.Pod, Startup: startup, Exit: web.Exit}, s.fullPool(2, 2, 0)...)
+		for _, name := range []string{"n-1", "n-2"} {
+			s.edit(s.slots[name], func(n *fleet.Node) { n.Request = fleet.Request{ID: "request", At: s.now} })
+		}
+		s.runTo(20 * time.Minute)
+		if cordons := s.actsOf(actCordon); len(cordons) != 2 || cordons[1].at < want || cordons[1].at > want+15*time.Second {
+			t.Errorf("startup %s: the cordons are %v, want the second at %s\n%s", startup, cordons, want, s.tail(""))
+		}
+		if warned := len(s.eventsOf(fleet.ReasonNodeProblem)) > 0; warned != (startup == time.Hour) {
+			t.Errorf("startup %s: warned is %t\n%s", startup, warned, s.tail(""))
+		}
+	}
+}
+
+func TestTheWaitForRoomCostsNoNodeItsWindowOrItsDeadline(t *testing.T) {
+	for name, c := range map[string]struct {
+		hours string
+		nodes int
+		age   time.Duration
+	}{
+		"a short window":               {"00:00-00:08", 1, 12 * time.Hour},
+		"a close deadline":             {"", 1, due},
+		"the deadlines of other nodes": {"", 4, 23*time.Hour + 25*time.Minute},
+		"the window of other nodes":    {"00:00-00:30", 3, 12 * time.Hour},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newTestWorld(t, defaults(t, c.hours, ""), 1)
+			s.Settings.Default.RoomTimeout = time.Hour
+			s.AddApp(web, s.AddPool(Pool{Name: "n", Size: c.nodes, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Age: c.age, Capacity: 1})...)
+			s.runTo(13 * time.Hour)
+			if r := s.Report(); r.Recycled != c.nodes || r.Expired > 0 || len(s.eventsOf(fleet.ReasonNoRoom)) != c.nodes {
+				t.Errorf("%d were recycled, and %d lost\n%s", r.Recycled, r.Expired, s.tail(""))
+			}
+		})
+	}
+}
+
+func TestNodesBornTogetherThatEachHaveAProtectedPodAreAllRecycled(t *testing.T) {
+	for _, hours := range []string{"", "00:00-23:30"} {
+		for _, age := range []time.Duration{0, 23 * time.Hour, 23*time.Hour + 25*time.Minute} {
+			s := newTestWorld(t, defaults(t, hours, ""), 1)
+			s.Settings.Default.MaxUnavailable = plan.Share{Value: 1}
+			for _, name := range s.pool(3, age) {
+				s.place(s.slots[name], fleet.Pod{Name: "job", Grace: 30 * time.Second, Protected: fleet.DoNotDisrupt}, time.Second)
+			}
+			s.runTo(day - age + time.Minute)
+			if r := s.Report(); r.Recycled != 3 || r.Expired > 0 {
+				t.Errorf("hours %q, age %s: %d were recycled, and %d lost\n%s", hours, age, r.Recycled, r.Expired, s.tail(""))
+			}
+		}
+	}
+}
+
+func TestANodeStaysInTheLoadBalancersWhileItHasTheLastLocalBackend(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "", ""), 1)
+	s.Settings.Default.LoadBalancerDelay = 20 * time.Second
+	s.fullPool(2, 2, due)
+	ingress := guarded(web, 1)
+	ingress.Local = true
+	s.AddApp(ingress, "n-1", "n-1")
+	outage := s.timeBelow("web", 1, func(p *pod) bool { return p.ready() && !p.slot.node.Excluded })
+	for !s.slots["n-1"].node.Excluded && len(s.actsOf(actDeleteVM)) == 0 && s.now.Before(monday.Add(time.Hour)) {
+		s.runTo(s.now.Sub(monday) + time.Second)
+	}
+	excluded := s.now.Sub(monday)
+	s.runTo(excluded + 10*time.Minute)
+	if deleted := s.actsOf(actDeleteVM); *outage > 0 || len(deleted) != 1 || deleted[0].at-excluded < 19*time.Second {
+		t.Errorf("no backend for %s; excluded at %s, and deleted at %v\n%s", *outage, excluded, deleted, s.tail(""))
+	}
+}
+
+func TestAClusterOfOneNodeThatRunsTheControllerEndsWithASchedulableNode(t *testing.T) {
+	for _, makeRoom := range []bool{true, false} {
+		s := newTestWorld(t, defaults(t, "", ""), 1)
+		s.Settings.Default.MakeRoom = makeRoom
+		self := named("recycler", web)
+		self.Pod.Self = true
+		s.AddApp(self, s.fullPool(1, 2, due)...)
+		// The controller runs only while its pod does.
+		for s.now.Before(monday.Add(30 * time.Minute)) {
+			if count(s.apps["recycler"].pods, (*pod).ready) == 0 {
+				s.crash()
+				s.faults.downUntil = s.now.Add(2 * time.Second)
+			}
+			s.runTo(s.now.Sub(monday) + time.Second)
+		}
+		if !s.slots["n-1"].takesPods() || s.controller == nil || s.Report().Recycled != 1 {
+			t.Errorf("MAKE_ROOM=%t: the Node is %+v\n%s", makeRoom, s.slots["n-1"].node, s.tail(""))
+		}
+	}
+}
