@@ -125,7 +125,7 @@ func (o *order) forceAt(pod fleet.Pod) time.Time {
 		lead = min(lead, selfGrace)
 	}
 	by := o.Attempts[pod.UID].BlockedBy
-	if _, byPDB := (fleet.Block{By: by}).ByPDB(); !byPDB || o.NoRoom {
+	if _, byPDB := (fleet.Block{By: by}).ByPDB(); !byPDB || o.NoRoom && o.LacksRoom[pod.UID] {
 		return o.Deadline.Add(-lead)
 	}
 	var all, later time.Duration

@@ -84,6 +84,8 @@ type pool struct {
 	// settling counts the replaced nodes whose moved pods have not recovered yet.
 	settling   int
 	lastStarts []lastStart // in order; nil until neededBy is first called
+	// scheduledBy is when the scheduler will have looked at the placeholders of the nodes that are due.
+	scheduledBy instant
 	// otherOwner is the installation that the whole pool is left to, and sharedWith
 	// one that owns some node that we would otherwise act on.
 	otherOwner, sharedWith string

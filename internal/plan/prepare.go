@@ -26,6 +26,9 @@ type Preparation struct {
 // bounds what we learn from a pod that may have been unready for other reasons.
 const leastStartup, mostStartup = 10 * time.Second, 10 * time.Minute
 
+// schedulerTime is how long the scheduler is given to look at new placeholders.
+const schedulerTime = 3 * time.Second
+
 func startup(pod fleet.Pod) time.Duration { return min(max(pod.Startup, leastStartup), mostStartup) }
 
 // MovingPods returns the pods that a drain removes and that come back on another node.
@@ -50,6 +53,14 @@ func DrainNeeds(pods []fleet.Pod, workloads map[string]fleet.Workload) (needs ti
 		needs = max(needs, took)
 	}
 	return needs
+}
+
+// SlowStart returns how much longer than timeout it may take until a pod like one of these is Ready.
+func SlowStart(pods []fleet.Pod, timeout time.Duration) (extra time.Duration) {
+	for _, pod := range pods {
+		extra = max(extra, startup(pod)*3/2-timeout)
+	}
+	return extra
 }
 
 // startEarlier moves the start back, within its window, if the node's pods need
@@ -148,6 +159,11 @@ func (p *pass) waitsForWorkloads(pool *pool, c *candidate) string {
 	if until > p.now {
 		until = min(until, p.neededBy(pool, c)-c.policy.turnaround())
 	}
+	if c.entry.MakeRoom && !found.Ready {
+		pool.scheduledBy = max(pool.scheduledBy, at(cmp.Or(found.Since, p.Now).Add(schedulerTime)))
+	}
+	// Even a late node lets the scheduler answer, or NoRoom would be a guess. No other goes ahead of it meanwhile.
+	until = max(until, min(pool.scheduledBy, window.last-seconds(schedulerTime), c.deadline-seconds(time.Minute), c.overBudgetAt))
 	if until < never/2 && p.reached(until) {
 		return ""
 	}

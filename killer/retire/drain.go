@@ -75,14 +75,22 @@ func (d *drain) checkTime(ctx context.Context, n *node, terms plan.Terms, pods [
 		d.progressed = n.now()
 	}
 	d.left = len(pods)
+	// The wait for a new pod that is known to be slow does not count as being blocked.
+	progressed := d.progressed
+	if slices.ContainsFunc(pods, func(p fleet.Pod) bool { return p.Detached }) {
+		progressed = fleet.Latest(progressed, terms.Started)
+	}
+	if !progressed.IsZero() {
+		progressed = progressed.Add(plan.SlowStart(d.workloads.changing, max(n.settings.DrainTimeout(n.Node, terms.Notice.Kind), time.Minute)))
+	}
 	switch progress, reason := n.progress(), terms.Expired(pods, n.now()); {
 	case terms.MustBeEmpty:
 		res.stop = plan.Stop{Reason: plan.Exempt, Detail: "pod " + pods[0].Key() + " has come to it, so it has to wait for allowed time"}
 	case reason == 0:
 		return res, false, nil
-	case !terms.Timeout.IsZero() && d.progressed.After(progress.Progressed):
+	case !terms.Timeout.IsZero() && progressed.After(progress.Progressed):
 		// DRAIN_TIMEOUT counts from the last pod that left. That is stored only when it matters.
-		progress.Progressed = d.progressed
+		progress.Progressed = progressed
 		res, err = n.again(n.save(ctx, progress))
 	case reason == plan.DrainTimedOut:
 		res.stop = plan.Stop{Reason: reason, Detail: "the drain timed out: " + d.cause(pods)}
