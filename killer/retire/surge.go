@@ -52,6 +52,13 @@ func (s *surge) addVM(ctx context.Context, n *node, order *plan.Entry) error {
 	if s.done || !order.Node.Scope.Managed || !order.Kind.DeletesVM() {
 		return nil
 	}
+	// One deletion must not seem to end two surges, so a VM is named in only one record.
+	if slices.ContainsFunc(s.ledger.Ledger().Surges, func(other fleet.Surge) bool {
+		earlier := other.OldVM == order.Node.VMName() && other.Instance != order.Node.State.VM.ID
+		return other.Group == order.Node.State.VM.Group && (earlier || plan.IsExtraVM(other, order.Node))
+	}) {
+		return nil
+	}
 	added, err := s.add(ctx, order.Node, n.now())
 	switch {
 	case fleet.Permanent(err):
