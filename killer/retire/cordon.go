@@ -91,11 +91,13 @@ func (c *cordon) look(ctx context.Context, n *node, a *admission) (outlook, erro
 // write looks at the latest Node and the clock, and cordons the node.
 func (c *cordon) write(ctx context.Context, n *node, a *admission, outlook outlook) error {
 	latest, draft := n.nodes.Node(n.name), cordoned(n, a, outlook)
-	switch stop := n.termsFor(draft).Stop; {
+	switch terms := n.termsFor(draft); {
 	case latest == nil || !latest.Same(a.stored):
 		return nil
-	case stop.Stopped():
-		return errors.New(stop.String())
+	case terms.Stop.Stopped():
+		return errors.New(terms.Stop.String())
+	case terms.MustBeEmpty && len(terms.PodsToDrain(draft, outlook.pods, n.now())) > 0:
+		return errors.New("a pod has come to it")
 	case !a.IgnoresCalendar && !plan.FitsWindow(n.settings.For(latest).Calendar, n.settings.DrainTimeout(latest, a.Kind), n.now()):
 		return errors.New("too little of the window is left for a drain")
 	}

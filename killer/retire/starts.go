@@ -125,7 +125,11 @@ func (s *Starts) expected(name string) (yes bool) {
 }
 
 func (s *Starts) take(name string) (a *admission) {
-	s.with(name, func(st *start) { a, st.admission = st.admission, nil })
+	s.with(name, func(st *start) {
+		if a, st.admission = st.admission, nil; a.Kind == fleet.ExtraVM {
+			st.found = plan.Preparation{} // if this attempt does not remove it, its pods have to be read again
+		}
+	})
 	return a
 }
 
