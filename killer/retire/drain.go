@@ -33,8 +33,11 @@ type drain struct {
 	escalated, keptSelf bool
 }
 
-func newDrain(o *Options) drain {
-	return drain{pods: o.Pods, room: o.Room, workloads: workloadCache{api: o.Workloads}, attempts: map[string]attempt{}, rounds: map[string]int{}}
+func newDrain(o *Options, unanswered []plan.PodRequest) drain {
+	return drain{
+		pods: o.Pods, room: o.Room, workloads: workloadCache{api: o.Workloads},
+		attempts: map[string]attempt{}, rounds: map[string]int{}, unanswered: unanswered,
+	}
 }
 
 func (d *drain) run(ctx context.Context, n *node, terms plan.Terms) (result, error) {

@@ -45,7 +45,9 @@ type Retirement struct {
 	// attempt is the start of the retirement that the stages' memory is about.
 	attempt time.Time
 	// unrecorded is when we first failed to record an urgent notice on the Node.
-	unrecorded time.Time
+	// unrecordedDisruptions are what the evictions have caused since then.
+	unrecorded            time.Time
+	unrecordedDisruptions []fleet.Disruption
 }
 
 // stage is one part of a retirement.
@@ -96,12 +98,13 @@ func New(o *Options, name string) *Retirement {
 	return r
 }
 
-// resetStages gives each stage from the cordon on what it needs, and nothing in its memory.
+// resetStages gives each stage from the cordon on what it needs, and nothing in its memory but
+// what is still to be reported.
 func (r *Retirement) resetStages(attempt time.Time) {
 	o := r.options
-	r.attempt, r.node.unsaved = attempt, nil
+	r.attempt, r.node.unsaved, r.unrecordedDisruptions = attempt, r.unrecordedDisruptions, nil
 	r.cordon = cordon{starts: o.Starts, preflight: o.Preflight, vms: o.VMs, pods: o.Pods, room: o.Room, workloads: o.Workloads}
-	r.drain = newDrain(o)
+	r.drain = newDrain(o, r.drain.unanswered)
 	r.detach = detach{pods: o.Pods}
 	r.release = release{vms: o.VMs, ledger: o.Ledger, pods: o.Pods, surge: newSurge(o), newRequestID: o.NewRequestID}
 	r.wait = wait{pods: o.Pods, room: o.Room}
@@ -232,6 +235,12 @@ func (r *Retirement) enter(ctx context.Context, phase fleet.Phase, last result) 
 // the state. The next Step then deletes the placeholders, and UndoSurge any extra VM.
 func (r *Retirement) exit(ctx context.Context, stop plan.Stop) error {
 	n := r.node
+	if len(r.drain.unanswered) > 0 {
+		if pods, err := r.options.Pods.WatchPods(ctx, n.name); err == nil {
+			r.drain.reportUnanswered(n, pods, n.terms())
+		}
+		r.drain.unanswered = nil
+	}
 	events := exitEvents(n, stop)
 	if n.gone {
 		n.emit(events...)

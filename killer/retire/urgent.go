@@ -41,6 +41,9 @@ func (r *Retirement) evictUnrecorded(ctx context.Context) time.Time {
 	failed := r.node.failed && ctx.Err() == nil
 	r.node.failed = false
 	recorded := urgent && latest.Cordoned && latest.Retiring() && latest.State.Retirement.Kind.Immediate()
+	if !urgent {
+		r.unrecordedDisruptions = nil
+	}
 	if !urgent || !failed && (recorded || r.unrecorded.IsZero()) {
 		r.unrecorded = time.Time{}
 		return time.Time{}
@@ -61,5 +64,7 @@ func (r *Retirement) evictUnrecorded(ctx context.Context) time.Time {
 	pods, _ := n.watchPods(ctx, n.name) // after a failure there are none, and we look again soon
 	// Without a cordon, an evicted pod's replacement may be scheduled here again.
 	pods = slices.DeleteFunc(terms.PodsToDrain(&draft, pods, now), func(p fleet.Pod) bool { return p.Created.After(terms.Started) })
-	return fleet.Earliest(r.drain.evict(ctx, &n, r.drain.plan(&n, terms, pods), terms), n.now().Add(time.Second))
+	next := r.drain.evict(ctx, &n, r.drain.plan(&n, terms, pods), terms)
+	r.node.unsaved, r.unrecordedDisruptions = n.unsaved, n.unsaved
+	return fleet.Earliest(next, n.now().Add(time.Second))
 }
