@@ -447,10 +447,14 @@ func (s *testWorld) checkEachLossHadAWarning() {
 		if life.Ending != Expired || !slot.pool.Scope.Managed {
 			continue
 		}
+		// A blocked pod is left to the cloud if the drain may not force so near the deadline.
+		policy := &s.Settings.Default
+		mayGiveUp := policy.OnDrainTimeout == plan.Abort || !policy.Calendar.Allowed(life.End.Add(-policy.ForceWithin+time.Minute))
 		warned := false
 		for _, e := range s.events {
 			inLife := !e.Time.Before(life.Born) && e.Time.Before(life.End)
-			warned = warned || inLife && e.Reason == fleet.ReasonMissedWindow && e.Node.Name == life.Node ||
+			gaveUp := mayGiveUp && e.Reason == fleet.ReasonEnded && e.Result == fleet.Failed && !e.Start.Before(life.Born) && !e.Time.After(life.End)
+			warned = warned || gaveUp && e.Node.Name == life.Node || inLife && e.Reason == fleet.ReasonMissedWindow && e.Node.Name == life.Node ||
 				e.Reason == fleet.ReasonPoolOverbooked && e.Pool == slot.pool.Name && e.Time.Before(life.End)
 		}
 		if !warned {

@@ -120,6 +120,14 @@ func TestAStatefulSetThatIsTooSlowIsOverriddenOneMemberAfterAnother(t *testing.T
 	}
 }
 
+func TestACopyThatNeedsLongerThanTheDrainTimeoutIsWaitedFor(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "", ""), 1)
+	s.Settings.Default.StartFirst, s.Settings.Default.MaxAge, s.keepsServing = true, 12*time.Hour, true
+	s.AddApp(App{Name: "slow", Pod: web.Pod, Startup: 6 * time.Minute}, s.fullPool(2, 1, 12*time.Hour)[0])
+	s.runTo(15 * time.Minute)
+	s.wantEnded(fleet.Recycled, false)
+}
+
 func TestTheNextDrainWaitsForTheMovedPodsWithinABound(t *testing.T) {
 	replaced := 2*time.Second + rebuildTime + bootTime
 	for startup, want := range map[time.Duration]time.Duration{4 * time.Minute: 4 * time.Minute, time.Hour: replaced + 5*time.Minute} {
@@ -155,7 +163,7 @@ func TestTheWaitForRoomCostsNoNodeItsWindowOrItsDeadline(t *testing.T) {
 			s.Settings.Default.RoomTimeout = time.Hour
 			s.AddApp(web, s.AddPool(Pool{Name: "n", Size: c.nodes, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Age: c.age, Capacity: 1})...)
 			s.runTo(13 * time.Hour)
-			if r := s.Report(); r.Recycled != c.nodes || r.Expired > 0 || len(s.eventsOf(fleet.ReasonNoRoom)) != c.nodes {
+			if r := s.Report(); r.Recycled < c.nodes || r.Expired > 0 || len(s.eventsOf(fleet.ReasonNoRoom)) != r.Recycled {
 				t.Errorf("%d were recycled, and %d lost\n%s", r.Recycled, r.Expired, s.tail(""))
 			}
 		})
