@@ -3,6 +3,7 @@ package killer
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -72,10 +73,14 @@ func (w *planWriter) update(res *plan.Result, stored []*fleet.Node, starting map
 // step writes one batch.
 func (w *planWriter) step(ctx context.Context) (time.Time, error) {
 	w.mu.Lock()
-	batch := w.pending[:min(len(w.pending), planBatch)]
+	batch := slices.Clone(w.pending[:min(len(w.pending), planBatch)])
 	w.pending = w.pending[len(batch):]
 	more := len(w.pending) > 0
 	w.mu.Unlock()
+	// Copy the entries, or slow writes would keep the whole of an outdated plan in memory.
+	for i := range batch {
+		batch[i].entry = new(*batch[i].entry)
+	}
 
 	errs := make([]error, len(batch))
 	w.parallel(fleet.WithPriority(ctx, fleet.Background), len(batch), func(ctx context.Context, i int) { errs[i] = w.write(ctx, batch[i]) })
