@@ -126,7 +126,8 @@ func (w *planWriter) write(ctx context.Context, p pendingPlan) error {
 		w.events.Emit(n, fleet.Event{Reason: fleet.ReasonUncordoned, Warning: true,
 			Message: "Uncordoned: node-recycler had cordoned it, but someone has removed that retirement from the annotation " + fleet.StateAnnotation})
 	}
-	if stored := marks.State.Plan; !stored.Start.IsZero() && stored != n.State.Plan {
+	// A node that is due and only waits for room is about to be reported as started.
+	if stored := marks.State.Plan; !stored.Start.IsZero() && stored != n.State.Plan && (!e.MakeRoom || stored.Start.After(w.now())) {
 		w.events.Emit(e.Node, e.Event(fleet.ReasonPlanned, "Planned: "+e.Note))
 	}
 	return nil

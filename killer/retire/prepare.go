@@ -1,6 +1,7 @@
 package retire
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ const (
 	lookAgain = 10 * time.Minute
 	// prepareTimeout bounds one step, because the cordon has to wait for it.
 	prepareTimeout = 30 * time.Second
+	// schedulerTimeout is how long the scheduler may take to look at any placeholder.
+	schedulerTimeout = 30 * time.Second
 	// surgeAfter is how long a placeholder has to be unschedulable before a VM is added.
 	surgeAfter = 5 * time.Second
 )
@@ -88,7 +91,7 @@ func (p *prepare) makeRoom(ctx context.Context, n *node, order *plan.Entry, foun
 		return wake, fmt.Errorf("read its pods: %w", err)
 	}
 	if pods = plan.MovingPods(pods); !p.refused {
-		if err = p.room.MakeRoom(ctx, order.Node, pods); fleet.Permanent(err) {
+		if err = cmp.Or(p.ignored(n), p.room.MakeRoom(ctx, order.Node, pods)); fleet.Permanent(err) {
 			n.events.Skipped(order.Node, fleet.ReasonNoRoom, "placeholders (MAKE_ROOM)", err)
 			p.refused, err = true, nil
 		}
@@ -121,4 +124,17 @@ func (p *prepare) makeRoom(ctx context.Context, n *node, order *plan.Entry, foun
 		wake, err = n.now().Add(surgeAfter), errors.Join(err, p.surge.addVM(ctx, n, order))
 	}
 	return wake, err
+}
+
+// ignored fails if the scheduler has neither placed nor rejected any of the node's
+// placeholders, for example because a queueing system holds them. They then tell us nothing.
+func (p *prepare) ignored(n *node) error {
+	placeholders := p.room.Placeholders(n.name)
+	answered := func(p fleet.Placeholder) bool {
+		return p.Placed || p.Unschedulable || n.now().Sub(p.Created) < schedulerTimeout
+	}
+	if len(placeholders) == 0 || slices.ContainsFunc(placeholders, answered) {
+		return nil
+	}
+	return fmt.Errorf("%w: the scheduler has not looked at them for %s", fleet.ErrRefused, schedulerTimeout)
 }
