@@ -61,6 +61,7 @@ func TestAPodThatComesBackElsewhereUnderItsNameCountsAsGone(t *testing.T) {
 	r.AddPod("slow", "old", rig.SlowToExit)
 	p := r.Start()
 
+	p.AwaitLog(rig.Entry{Reason: fleet.ReasonNoRoom, Message: "the scheduler has not looked"}) // this cluster has none
 	r.AwaitTerminating("db-0")
 	r.RemovePod("db-0")
 	r.AddPod("db-0", "unrelated", ownedBy("StatefulSet"))
@@ -143,7 +144,7 @@ func TestADrainThatTimesOutUncordonsAndForcesNothing(t *testing.T) {
 	r.AwaitEvent("old", "Uncordoned")
 }
 
-func TestADrainThatIsCertainToBeBlockedIsNotStarted(t *testing.T) {
+func TestADrainThatIsBlockedLeavesTheOtherPodsAlone(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	for _, key := range []string{fleet.DoNotDisrupt, "karpenter.sh/do-not-disrupt"} {
@@ -163,16 +164,18 @@ func TestADrainThatIsCertainToBeBlockedIsNotStarted(t *testing.T) {
 	}
 	r.Add(due("budget"))
 	r.AddPod("strict", "budget")
+	r.AddPod("strict-neighbour", "budget")
 	r.AddStrictPDB("strict")
 	p := r.Start(neverForce)
 
 	for name, annotation := range blocks {
-		assert.Contains(t, r.AwaitEvent(name, "DrainBlocked").Message, "Not cordoned", "pod default/"+name, annotation[0])
+		assert.Contains(t, r.AwaitEvent(name, "DrainBlocked").Message, "pod default/"+name, annotation[0])
 	}
-	assert.Contains(t, r.AwaitEvent("budget", "DrainBlocked").Message, "Not cordoned", "disruption budget strict")
+	assert.Contains(t, r.AwaitEvent("budget", "DrainBlocked").Message, "disruption budget strict")
 	p.AwaitPlan("marked do-not-disrupt")
 	p.AwaitReconciles()
-	r.WantNoDisruption()
+	r.WantCordons("ours", "karpenter", "autoscaler", "budget")
+	assert.Equal(t, "evictions", slices.Compact(r.Evictions()), []string{"strict 429"})
 
 	r.Edit("exempt-node", func(n *corev1.Node) { delete(n.Annotations, fleet.DoNotDisrupt) })
 	p.AwaitEnd("exempt-node", fleet.Recycled)

@@ -6,6 +6,7 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv/asg"
+	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/rig"
 )
 
@@ -71,19 +72,17 @@ func TestNodeTerminationHandlerVariablesKeepTheirMeaningOrCauseAWarning(t *testi
 	r.WantInService("spot")
 }
 
-func TestTheNodeGracePeriodEndsADrainThatAPDBBlocks(t *testing.T) {
+func TestAPDBBlocksATerminateHookUntilOurHeartbeatsEnd(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	node := r.AddInstance("worker")
 	r.AddBlockedPod("blocked", "worker", rig.SlowToExit)
-	controller := r.StartWithoutLease("NODE_TERMINATION_GRACE_PERIOD=4", "DRAIN_TIMEOUT=1h")
+	controller := r.StartWithoutLease("NODE_TERMINATION_GRACE_PERIOD=2", "DRAIN_TIMEOUT=1h", "HEARTBEAT_INTERVAL=1", "HEARTBEAT_UNTIL=8")
 	r.Deliver(r.AWS.Terminating(node.Group, node.ID).Event(time.Now()))
 
 	completed := r.AwaitContinue(node)
-	if took := completed.Sub(r.State("worker").Retirement.Started); took < 4*time.Second {
-		t.Errorf("the drain was given %s, want 4 s", took)
-	}
-	controller.AwaitLog(rig.Entry{Reason: fleet.ReasonPodDeleted, Message: "default/blocked"})
-	if grace := *r.AwaitTerminating("blocked").DeletionGracePeriodSeconds; grace < 1 || grace > 2 {
+	assert.InOrder(t, "the end of the heartbeats, then CONTINUE", r.Notices("worker", fleet.QueueNotices)[0].Seen.Add(8*time.Second), completed)
+	controller.AwaitLog(rig.Entry{Reason: fleet.ReasonBudgetOverridden, Message: "default/blocked"})
+	if grace := *r.AwaitTerminating("blocked").DeletionGracePeriodSeconds; grace < 1 || grace > 4 {
 		t.Errorf("the pod got %d s of grace, want what is left of the drain's second half", grace)
 	}
 }
