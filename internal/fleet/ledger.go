@@ -101,6 +101,8 @@ type Surge struct {
 	OldVM   string `json:"oldVM"` // a name, as Node.VMName returns it
 	ExtraVM string `json:"extraVM"`
 
+	// RequestID is cleared once the request is known to have arrived, because the cloud
+	// would ignore a later request with the same id.
 	RequestID string `json:"requestID"`
 	// Since is when the VM was first asked for, and Sent when it last was.
 	Since time.Time `json:"since"`

@@ -92,7 +92,10 @@ func (s *surge) add(ctx context.Context, n *fleet.Node, now time.Time) (string, 
 	}
 	err = s.ledger.UpdateLedger(ctx, func(l *fleet.Ledger) {
 		if i := slices.IndexFunc(l.Surges, record.Same); i >= 0 {
-			record = l.Surges[i] // its request may have arrived, so the same one is sent again
+			// If its request may still arrive, the same one is sent again.
+			id := cmp.Or(l.Surges[i].RequestID, record.RequestID)
+			record = l.Surges[i]
+			record.RequestID = id
 		}
 		record.Sent, record.Unwanted = now, time.Time{}
 		l.Surges = append(slices.DeleteFunc(l.Surges, record.Same), record)

@@ -45,8 +45,11 @@ func (u *surgeUndo) step(ctx context.Context) (time.Time, error) {
 	}
 
 	hasOld, hasExtra, err := u.members(ctx, u.record)
+	if err == nil && hasOld && hasExtra {
+		err = u.recordArrival(ctx)
+	}
 	switch {
-	case err != nil, hasOld && !hasExtra && now.Sub(u.record.Sent) < surgeArrival:
+	case err != nil, hasOld && !hasExtra && u.record.RequestID != "" && now.Sub(u.record.Sent) < surgeArrival:
 		return next, err
 	case !hasOld || !hasExtra:
 		return next, u.ledger.UpdateLedger(ctx, func(l *fleet.Ledger) {
@@ -94,6 +97,17 @@ func (u *surgeUndo) remove(ctx context.Context, name string) error {
 			Message: "Removed VM " + name + ", which has no Node, so that its group is back at the size it had before SURGE"})
 	}
 	return err
+}
+
+func (u *surgeUndo) recordArrival(ctx context.Context) error {
+	if u.record.RequestID == "" {
+		return nil
+	}
+	return u.ledger.UpdateLedger(ctx, func(l *fleet.Ledger) {
+		if i := slices.IndexFunc(l.Surges, u.record.Same); i >= 0 && l.Surges[i].Sent.Equal(u.record.Sent) {
+			l.Surges[i].RequestID = ""
+		}
+	})
 }
 
 func (u *surgeUndo) setUnwanted(ctx context.Context, since time.Time) error {
