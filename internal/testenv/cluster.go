@@ -24,7 +24,7 @@ import (
 
 // Options choose what runs besides etcd and kube-apiserver.
 type Options struct {
-	// Controllers are those for Deployments, StatefulSets, DaemonSets, PDBs,
+	// Controllers are those for Deployments, StatefulSets, DaemonSets, PDBs, EndpointSlices,
 	// ServiceAccounts and garbage collection. The node lifecycle controller does not run.
 	Controllers bool
 	Scheduler   bool
@@ -106,7 +106,7 @@ func (c *Cluster) start() error {
 		return nil
 	}
 	p, err := c.run("kube-controller-manager", append(client,
-		"--controllers=deployment,replicaset,statefulset,daemonset,disruption,garbagecollector,serviceaccount")...)
+		"--controllers=deployment,replicaset,statefulset,daemonset,disruption,endpointslice,garbagecollector,serviceaccount")...)
 	if err != nil {
 		return err
 	}

@@ -1,8 +1,11 @@
 package testenv
 
 import (
+	"cmp"
 	"context"
+	"net/netip"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -33,6 +36,7 @@ type Kubelet struct {
 	api   kubernetes.Interface
 	pods  cache.Store
 	queue workqueue.TypedDelayingInterface[string]
+	held  atomic.Bool
 
 	mu   sync.Mutex
 	dead map[string]bool
@@ -74,6 +78,16 @@ func (k *Kubelet) SetDead(node string, dead bool) {
 	k.mu.Lock()
 	k.dead[node] = dead
 	k.mu.Unlock()
+	k.syncAll()
+}
+
+// HoldReadiness sets whether pods are kept from becoming ready. Those that are ready stay so.
+func (k *Kubelet) HoldReadiness(held bool) {
+	k.held.Store(held)
+	k.syncAll()
+}
+
+func (k *Kubelet) syncAll() {
 	for _, key := range k.pods.ListKeys() {
 		k.queue.Add(key)
 	}
@@ -118,12 +132,14 @@ func (k *Kubelet) sync(ctx context.Context, pod *corev1.Pod) (time.Duration, err
 		return 0, nil
 	}
 	delay, happens := delayOf(pod, ReadyAfter)
-	ready := happens && spent >= delay
+	ready := happens && spent >= delay && !k.held.Load()
 	if !ready && pod.Status.Phase == corev1.PodRunning {
 		return max(delay-spent, 0), nil
 	}
 	pod = pod.DeepCopy()
+	address := cmp.Or(pod.Status.PodIP, newPodIP())
 	pod.Status = runningStatus(ready)
+	pod.Status.PodIP = address
 	_, err := pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{})
 	return 0, err
 }
@@ -139,6 +155,15 @@ func (k *Kubelet) timeInPodState(pod *corev1.Pod) (spent time.Duration, alive bo
 		k.since[s] = time.Now()
 	}
 	return time.Since(k.since[s]), true
+}
+
+var podIPs atomic.Uint32
+
+// newPodIP returns an address for an EndpointSlice to list. It is in a range that
+// is reserved for tests, and nothing connects to it.
+func newPodIP() string {
+	n := podIPs.Add(1)
+	return netip.AddrFrom4([4]byte{198, 18, byte(n >> 8), byte(n)}).String()
 }
 
 func delayOf(pod *corev1.Pod, annotation string) (delay time.Duration, happens bool) {

@@ -89,6 +89,14 @@ func NewForBenchmark(b *testing.B) *Rig {
 	return newRig(b, testenv.Start, testenv.Options{Audit: true})
 }
 
+// NewForWorkloadBenchmark is NewForBenchmark with the controller manager, the scheduler and kubelets.
+func NewForWorkloadBenchmark(b *testing.B) *Rig {
+	b.Helper()
+	r := newRig(b, testenv.Start, testenv.Options{Controllers: true, Scheduler: true, Audit: true})
+	r.Kubelets = r.Kubelet(b)
+	return r
+}
+
 func newRig(t testing.TB, cluster func(testing.TB, testenv.Options) *testenv.Cluster, o testenv.Options) *Rig {
 	t.Helper()
 	testenv.Need(t, "etcd", "kube-apiserver", "helm")
