@@ -1,6 +1,7 @@
 // Package bench measures the built binary, as the chart runs it, against a real
-// API server, and prints one table of figures and targets. It sees the product
-// from outside only: through /proc, the audit log and the cloud stand-ins.
+// API server. It prints a table of figures and targets, and a table of what
+// workloads notice of a retirement. It sees the product from outside only: through
+// /proc, the API server and the cloud stand-ins.
 //
 //	go test -run '^$' -bench . -benchtime 1x ./e2e/bench
 //

@@ -1,0 +1,174 @@
+package bench
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+	"text/tabwriter"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
+)
+
+const (
+	// rebuild is the time from a request for a VM, or the deletion of one, to a Ready Node.
+	rebuild  = 30 * time.Second
+	podStart = 5 * time.Second
+
+	// These are a tenth of ROOM_TIMEOUT's default, and a fifth of the others'.
+	roomTimeout  = time.Minute
+	drainTimeout = time.Minute
+	safetyMargin = time.Minute
+	// lifeLeft lets the whole wait for room pass before the last safe start.
+	lifeLeft = roomTimeout + drainTimeout + safetyMargin
+
+	poolNodes = 3
+	// longestOutage is the target for a pool that has no room and can get none.
+	longestOutage = rebuild + podStart + 15*time.Second
+)
+
+// All of these pods are on the node that expires.
+var (
+	services = []rig.Workload{
+		{Name: "lone", Startup: podStart},
+		{Name: "lone-with-pdb", Startup: podStart, MinAvailable: "1"},
+		{Name: "pair", Replicas: 2, Startup: podStart, MinAvailable: "1"},
+	}
+	members = rig.Workload{Name: "members", Replicas: 3, Stateful: true, Startup: podStart, MaxUnavailable: "1"}
+)
+
+// pool is one row of the table.
+type pool struct {
+	name, target     string
+	settings         []string
+	full, autoscaled bool
+	met              func(outage) bool
+}
+
+// outage is what the workloads of a pool noticed of one retirement.
+type outage struct {
+	pool
+	down                 []time.Duration // for each of services
+	fewestMembers        int
+	vmsAdded, groupSize  int
+	warnedBeforeEviction bool
+}
+
+func (o outage) unnoticed() bool { return slices.Max(o.down) == 0 && o.fewestMembers >= 2 }
+
+var outages []outage
+
+func BenchmarkOutageWithSpareRoom(b *testing.B) {
+	measureOutage(b, pool{
+		name: "Spare room", settings: []string{"START_FIRST=true", "SURGE=true"},
+		target: "0 s, a quorum, no VM added", met: func(o outage) bool { return o.unnoticed() && o.vmsAdded == 0 },
+	})
+}
+
+func BenchmarkOutageWithAutoscaler(b *testing.B) {
+	measureOutage(b, pool{
+		name: "Full, with an autoscaler", full: true, autoscaled: true, settings: []string{"START_FIRST=true"},
+		target: "0 s, a quorum", met: outage.unnoticed,
+	})
+}
+
+func BenchmarkOutageWithSurge(b *testing.B) {
+	measureOutage(b, pool{
+		name: "Full and fixed, with SURGE", full: true, settings: []string{"START_FIRST=true", "SURGE=true"},
+		target: "0 s, a quorum, size restored", met: func(o outage) bool { return o.unnoticed() && o.groupSize == poolNodes },
+	})
+}
+
+func BenchmarkOutageWithNothingAllowed(b *testing.B) {
+	measureOutage(b, pool{
+		name: "Full and fixed, nothing allowed", full: true,
+		target: fmt.Sprintf("≤ %.0f s, NoRoom first", longestOutage.Seconds()),
+		met:    func(o outage) bool { return slices.Max(o.down) <= longestOutage && o.warnedBeforeEviction },
+	})
+}
+
+func measureOutage(b *testing.B, p pool) {
+	b.ReportMetric(0, "ns/op")
+	r, workloads := rig.NewForWorkloadBenchmark(b), append(slices.Clone(services), members)
+	r.RunGroups(rebuild)
+	r.AddNode("old", time.Hour)
+	r.Deploy(workloads...)
+	for i := range poolNodes - 1 {
+		if name := fmt.Sprintf("other-%d", i); p.full {
+			r.AddFullNode(name, time.Hour)
+		} else {
+			r.AddNode(name, time.Hour)
+		}
+	}
+	if p.autoscaled {
+		r.RunAutoscaler(rebuild)
+	}
+	chart, seen := r.Install(slices.Concat(timeSettings(), p.settings)...), r.WatchAvailability(workloads...)
+	deadline := time.Now().Add(lifeLeft).Truncate(time.Second)
+	r.Compute.Update("old", func(vm *gce.VM) { vm.Started = deadline.Add(-24 * time.Hour) })
+	controller := chart.Start()
+
+	for len(r.DeletedVMs()) == 0 {
+		if time.Now().After(deadline) {
+			b.Fatal("the VM has expired before it was recycled")
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+	controller.AwaitEnd("old", fleet.Recycled)
+	r.AwaitWhole(workloads...)
+	r.AwaitPlaceholders(0)
+	r.Eventually("a Node for each VM of the group", func() bool { return len(r.Nodes()) == r.GroupSize() })
+	r.WantNoForbiddenWrite()
+
+	o := outage{pool: p, fewestMembers: seen.FewestReady(members), groupSize: r.GroupSize()}
+	for _, w := range services {
+		o.down = append(o.down, seen.Downtime(w))
+	}
+	for _, n := range r.Nodes() {
+		if n.Name != "old" && !strings.HasPrefix(n.Name, "other-") {
+			o.vmsAdded++
+		}
+	}
+	warnings := controller.Logs(rig.Entry{Severity: "warning", Reason: fleet.ReasonNoRoom})
+	o.warnedBeforeEviction = len(warnings) > 0 && warnings[0].Time.Before(r.Writes("pods/eviction")[0].Time)
+	outages = append(outages, o)
+}
+
+func timeSettings() []string {
+	return []string{
+		fmt.Sprintf("ROOM_TIMEOUT=%.0fs", roomTimeout.Seconds()),
+		fmt.Sprintf("DRAIN_TIMEOUT=%.0fs", drainTimeout.Seconds()),
+		fmt.Sprintf("SAFETY_MARGIN=%.0fs", safetyMargin.Seconds()),
+		"ON_DRAIN_TIMEOUT=auto",
+	}
+}
+
+func printOutages(w io.Writer) {
+	out := tabwriter.NewWriter(w, 0, 0, 1, ' ', 0)
+	printRow := func(cells ...string) { _, _ = fmt.Fprintf(out, "| %s\t|\n", strings.Join(cells, "\t| ")) }
+	heads := []string{"Pool", "Lone replica", "Lone, with a PDB", "Guarded pair", "Fewest members", "VMs added", "Group size", "NoRoom first", "Target", "Result"}
+	_, _ = fmt.Fprintln(w)
+	printRow(heads...)
+	printRow(slices.Repeat([]string{"---"}, len(heads))...)
+	for _, o := range outages {
+		cells, warned, result := []string{o.name}, "", "MISSED"
+		for _, down := range o.down {
+			cells = append(cells, fmt.Sprintf("%.1f s", down.Seconds()))
+		}
+		if o.warnedBeforeEviction {
+			warned = "yes"
+		}
+		if o.met(o) {
+			result = "met"
+		}
+		printRow(append(cells, fmt.Sprintf("%d of %d", o.fewestMembers, members.Replicas), fmt.Sprint(o.vmsAdded), fmt.Sprint(o.groupSize), warned, o.target, result)...)
+	}
+	_ = out.Flush()
+	_, _ = fmt.Fprintf(w, "\nTimes are seconds with no Ready endpoint. The pool has %d nodes, and all of the pods are on one that expires %.0f s after the controller starts.\n"+
+		"A new VM takes %s to be Ready, and a pod %s. START_FIRST is on except in the last row. Settings: %s.\n",
+		poolNodes, lifeLeft.Seconds(), rebuild, podStart, strings.Join(timeSettings(), " "))
+}
