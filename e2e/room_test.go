@@ -1,0 +1,256 @@
+package e2e
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
+)
+
+const (
+	startFirst = "START_FIRST=true"
+	surge      = "SURGE=true"
+	// noLease lets the next controller start at once after one was killed.
+	noLease = "LEADER_ELECT=false"
+	// everySecond is for a controller on which a test calls AwaitReconciles.
+	everySecond = "INTERVAL=1"
+	// boot is how long a new VM takes to have a Ready Node.
+	boot = time.Second
+)
+
+var (
+	lone = rig.Workload{Name: "lone", Startup: time.Second}
+	pair = rig.Workload{Name: "pair", Replicas: 2, Startup: time.Second, MinAvailable: "1"}
+)
+
+// oneNode returns a cluster whose only node, "old", runs the workloads and is not due.
+func oneNode(t *testing.T, workloads ...rig.Workload) *rig.Rig {
+	t.Helper()
+	r := rig.New(t, rig.Options{Workloads: true, NoAccount: true})
+	r.RunGroups(boot)
+	r.AddNode("old", time.Hour)
+	r.Deploy(workloads...)
+	return r
+}
+
+// fullPool is oneNode with two more nodes, which have no room.
+func fullPool(t *testing.T, workloads ...rig.Workload) *rig.Rig {
+	t.Helper()
+	r := oneNode(t, workloads...)
+	r.AddFullNode("full-1", time.Hour)
+	r.AddFullNode("full-2", time.Hour)
+	return r
+}
+
+// sparePool is oneNode with another node, "spare", which is empty.
+func sparePool(t *testing.T, workloads ...rig.Workload) *rig.Rig {
+	t.Helper()
+	r := oneNode(t, workloads...)
+	r.AddNode("spare", time.Hour)
+	return r
+}
+
+// makeDue ages a VM. Call it before the controller starts.
+func makeDue(r *rig.Rig, name string, left time.Duration) {
+	r.Compute.Update(name, func(vm *gce.VM) { vm.Started = fromNow(left - day) })
+}
+
+func wantNoDowntime(r *rig.Rig, seen *rig.Availability, workloads ...rig.Workload) {
+	r.T.Helper()
+	for _, w := range workloads {
+		assert.Equal(r.T, "the time in which "+w.Name+" had no endpoint", seen.Downtime(w), 0)
+	}
+}
+
+// warningEvents leaves out the findings of the checks at start, which have no reason.
+func warningEvents(p *rig.Process) []rig.Entry {
+	return slices.DeleteFunc(p.Logs(rig.Entry{Severity: "warning"}), func(e rig.Entry) bool { return e.Reason == "" })
+}
+
+// wantCleanEnd waits for a node to be recycled, and checks that no PDB was overridden.
+func wantCleanEnd(r *rig.Rig, p *rig.Process, node string) {
+	r.T.Helper()
+	assert.Equal(r.T, "the severity of the result", p.AwaitEnd(node, fleet.Recycled).Severity, "info")
+	assert.Equal(r.T, "pods deleted", slices.DeleteFunc(r.RequestsTo("delete", "pods"), func(q testenv.Request) bool { return q.Namespace == rig.Namespace }), nil)
+}
+
+func TestWorkloadsOnAFullPoolKeepServingIfAVMCanBeAdded(t *testing.T) {
+	t.Parallel()
+	for name, autoscaled := range map[string]bool{"by an autoscaler": true, "by SURGE": false} {
+		t.Run(name, func(t *testing.T) {
+			r := fullPool(t, lone, pair)
+			settings := []string{startFirst, surge}
+			if autoscaled {
+				settings = []string{startFirst}
+				r.RunAutoscaler(boot)
+			}
+			chart, seen := r.Install(settings...), r.WatchAvailability(lone, pair)
+			makeDue(r, "old", leadTime)
+			p := chart.Start()
+
+			wantCleanEnd(r, p, "old")
+			wantNoDowntime(r, seen, lone, pair)
+			found, cordoned := p.AwaitLog(rig.Entry{Reason: fleet.ReasonRoomFound}), p.AwaitLog(rig.Entry{Reason: fleet.ReasonStarted})
+			assert.InOrder(t, "the room, then the cordon", found.Time, cordoned.Time)
+			assert.Equal(t, "warnings of no room", p.Logs(rig.Entry{Reason: fleet.ReasonNoRoom}), nil)
+			r.AwaitPlaceholders(0)
+			r.WantNoForbiddenWrite()
+			if !autoscaled {
+				wantGroupRestored(r)
+				assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"old"})
+			}
+		})
+	}
+}
+
+// The drain could wait for five minutes, which is longer than the test does.
+func TestWithNoRoomAWarningComesFirstAndTheDrainDoesNotWaitForAPDB(t *testing.T) {
+	r := fullPool(t, lone, pair)
+	chart := r.Install("ROOM_TIMEOUT=2")
+	makeDue(r, "old", leadTime)
+	p := chart.Start()
+
+	ended := p.AwaitEnd("old", fleet.Recycled)
+	assert.Contains(t, r.AwaitEvent("old", "NoRoom").Message, "default/lone-", "default/pair-")
+	assert.InOrder(t, "the warning, then the first eviction", p.AwaitLog(rig.Entry{Reason: fleet.ReasonNoRoom}).Time, r.Writes("pods/eviction")[0].Time)
+	assert.Contains(t, r.AwaitEvent("old", "BudgetOverridden").Message, "default/pair-", "disruption budget pair")
+	assert.Equal(t, "the severity of the result", ended.Severity, "warning")
+	assert.Contains(t, ended.Message, "default/pair-")
+	r.AwaitWhole(lone, pair)
+	r.AwaitPlaceholders(0)
+}
+
+// awaitingRoom returns a controller that waits for room for the pods of "old".
+func awaitingRoom(t *testing.T) (*rig.Rig, *rig.Chart, *rig.Process) {
+	t.Helper()
+	r := fullPool(t, pair)
+	chart := r.Install(noLease)
+	p := chart.Start()
+	r.RunAsOperator("recycle", "old")
+	r.AwaitPlaceholders(2)
+	return r, chart, p
+}
+
+func TestAPauseRemovesThePlaceholdersUntilItEnds(t *testing.T) {
+	r, _, _ := awaitingRoom(t)
+	r.RunAsOperator("pause")
+	r.AwaitPlaceholders(0)
+	r.RunAsOperator("resume")
+	r.AwaitPlaceholders(2)
+	r.WantCordons()
+}
+
+func TestTheNextControllerUsesThePlaceholdersOfOneThatWasKilled(t *testing.T) {
+	r, chart, p := awaitingRoom(t)
+	p.Kill()
+	p = chart.Start(everySecond)
+	p.AwaitReconciles()
+	r.WantCordons()
+
+	r.AddNode("spare", time.Hour)
+	wantCleanEnd(r, p, "old")
+	r.AwaitPlaceholders(0)
+	assert.Equal(t, "placeholders created", len(r.RequestsTo("create", "pods")), 2)
+}
+
+func TestTheNextControllerRemovesPlaceholdersThatAreNoLongerNeeded(t *testing.T) {
+	r, chart, p := awaitingRoom(t)
+	p.Kill()
+	r.Edit("old", func(n *corev1.Node) { delete(n.Annotations, fleet.RequestAnnotation) })
+	chart.Start()
+	r.AwaitPlaceholders(0)
+	r.WantCordons()
+}
+
+func TestCleanupRemovesThePlaceholders(t *testing.T) {
+	r, _, p := awaitingRoom(t)
+	p.Kill()
+	assert.Contains(t, r.RunAsAdmin("cleanup").String(), "exit 0", "placeholder")
+	r.AwaitPlaceholders(0)
+}
+
+func TestAQuotaThatRefusesPlaceholdersIsOneWarning(t *testing.T) {
+	web := rig.Workload{Name: "web", Replicas: 2}
+	r := sparePool(t, web)
+	chart := r.Install()
+	none := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("0")}
+	quotas := r.Admin.CoreV1().ResourceQuotas(rig.Namespace)
+	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "no-pods"}, Spec: corev1.ResourceQuotaSpec{Hard: none}}
+	quota = testenv.Must(quotas.Create(t.Context(), quota, metav1.CreateOptions{}))(t)
+	quota.Status = corev1.ResourceQuotaStatus{Hard: none, Used: none} // The quota controller does not run.
+	testenv.Must(quotas.UpdateStatus(t.Context(), quota, metav1.UpdateOptions{}))(t)
+	p := chart.Start()
+	r.RunAsOperator("recycle", "old")
+
+	p.AwaitEnd("old", fleet.Recycled)
+	assert.Contains(t, r.AwaitEvent("old", "NoRoom").Message, "exceeded quota: no-pods")
+	if warnings := warningEvents(p); len(warnings) != 1 {
+		t.Errorf("the warnings are %+v, want one", warnings)
+	}
+	r.AwaitWhole(web)
+}
+
+// releasedAccount returns a kubeconfig with the RBAC rules of release 0.1.0.
+func releasedAccount(r *rig.Rig) string {
+	rule := func(group, resource string, verbs ...string) rbacv1.PolicyRule {
+		return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs}
+	}
+	named := func(rule rbacv1.PolicyRule) rbacv1.PolicyRule {
+		rule.ResourceNames = []string{rig.ObjectName}
+		return rule
+	}
+	r.Grant(r.T, rig.Namespace, rig.ObjectName, []rbacv1.PolicyRule{
+		rule("", "nodes", "get", "list", "watch", "patch", "delete"),
+		rule("", "pods", "list", "watch", "delete"),
+		rule("", "pods/eviction", "create"),
+		rule("policy", "poddisruptionbudgets", "list"),
+		rule("storage.k8s.io", "volumeattachments", "list"),
+		rule("", "persistentvolumeclaims", "get"),
+		rule("", "events", "create"),
+	}, []rbacv1.PolicyRule{
+		rule("", "configmaps", "create"),
+		named(rule("", "configmaps", "get", "list", "watch", "patch")),
+		rule("coordination.k8s.io", "leases", "create"),
+		named(rule("coordination.k8s.io", "leases", "get", "update")),
+	})
+	return r.KubeconfigFor(r.T, rig.Namespace, rig.ObjectName)
+}
+
+// wantLimitedRole checks that each of the parts is in exactly one LimitedRole warning.
+func wantLimitedRole(t *testing.T, p *rig.Process, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		assert.Equal(t, "warnings about "+part, len(p.Logs(rig.Entry{Severity: "warning", Reason: fleet.ReasonLimitedRole, Message: part})), 1)
+	}
+}
+
+func TestTheRBACOfTheReleasedVersionWarnsOnceAndRecycles(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct{ settings, skipped []string }{
+		"with the defaults":          {nil, []string{"MAKE_ROOM"}},
+		"with START_FIRST and SURGE": {[]string{startFirst, surge}, []string{"MAKE_ROOM", "START_FIRST"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := sparePool(t, lone, pair)
+			r.Account = releasedAccount(r)
+			r.Compute.SetRole(gce.RoleWithout(gce.CreateMembers))
+			makeDue(r, "old", leadTime)
+			p := r.Start(test.settings...)
+
+			wantCleanEnd(r, p, "old")
+			wantLimitedRole(t, p, test.skipped...)
+			assert.Equal(t, "ready", p.Ready(), true)
+			r.AwaitWhole(lone, pair)
+		})
+	}
+}

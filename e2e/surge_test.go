@@ -1,0 +1,125 @@
+package e2e
+
+import (
+	"testing"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
+)
+
+// fullPoolSize is the size of the group of fullPool.
+const fullPoolSize = 3
+
+// wantGroupRestored waits until the surge is over, and checks that it added one VM at most.
+func wantGroupRestored(r *rig.Rig) {
+	r.T.Helper()
+	r.Eventually("the surge to be over", func() bool { return len(r.Ledger().Surges) == 0 })
+	assert.Equal(r.T, "the size of the group", r.GroupSize(), fullPoolSize)
+	added := map[string]bool{}
+	for _, q := range r.Compute.Requests(gce.CreateMembers) {
+		added[q.VM] = true
+	}
+	assert.Equal(r.T, "VMs asked for", len(added), 1)
+	r.AwaitPlaceholders(0)
+}
+
+// startSurge has a controller add a VM for the pods of "old", and returns the VM's name.
+func startSurge(r *rig.Rig) (chart *rig.Chart, p *rig.Process, extra string) {
+	r.T.Helper()
+	chart = r.Install(surge, noLease)
+	p = chart.Start()
+	r.RunAsOperator("recycle", "old")
+	p.Eventually("the group to grow", func() bool { return r.GroupSize() > fullPoolSize })
+	return chart, p, r.Ledger().Surges[0].ExtraVM
+}
+
+// withholdNodes keeps a VM that is added from registering its Node.
+func withholdNodes(r *rig.Rig) { r.Compute.OnCreate(nil) }
+
+func TestACancelledRequestRemovesTheExtraVM(t *testing.T) {
+	r := fullPool(t, pair)
+	withholdNodes(r)
+	_, p, extra := startSurge(r)
+	r.RunAsOperator("recycle", "old", "--cancel")
+
+	wantGroupRestored(r)
+	p.AwaitLog(rig.Entry{Reason: fleet.ReasonVMRemoved, Message: extra})
+	r.WantInService("old")
+
+	r.RunAsOperator("recycle", "old")
+	p.Eventually("the group to grow for a new request", func() bool { return r.GroupSize() > fullPoolSize })
+}
+
+func TestAPauseDuringTheDrainRetiresTheEmptyNodeOfTheExtraVM(t *testing.T) {
+	r := fullPool(t, rig.Workload{Name: "strict", MaxUnavailable: "0"})
+	_, p, extra := startSurge(r)
+	r.AwaitBlocked("old")
+	r.RunAsOperator("pause")
+
+	assert.Equal(t, "the kind", p.AwaitEnd(extra, fleet.Recycled).Kind, fleet.ExtraVM)
+	wantGroupRestored(r)
+	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{extra})
+	r.WantInService("old")
+}
+
+func TestASurgeInAStockoutLeavesTheGroupAtItsSize(t *testing.T) {
+	r := fullPool(t, lone)
+	r.SetStockout(testenv.Pool, true)
+	p := r.Install(surge, "ROOM_TIMEOUT=8").Start()
+	r.RunAsOperator("recycle", "old")
+
+	p.AwaitEnd("old", fleet.Recycled)
+	r.AwaitEvent("old", "NoRoom")
+	wantGroupRestored(r)
+	r.SetStockout(testenv.Pool, false)
+	r.AwaitWhole(lone)
+	assert.Equal(t, "the size of the group after the stock-out", r.GroupSize(), fullPoolSize)
+}
+
+func TestASurgeForANodeThatVanishesLeavesTheGroupAtItsSize(t *testing.T) {
+	r := fullPool(t, pair)
+	withholdNodes(r)
+	_, p, _ := startSurge(r)
+	r.DeleteNode("old")
+
+	wantGroupRestored(r)
+	p.AwaitLog(rig.Entry{Reason: fleet.ReasonVMRemoved})
+}
+
+func TestTheNextControllerFinishesASurgeWhoseAnswerNeverCame(t *testing.T) {
+	r := fullPool(t, pair)
+	withholdNodes(r)
+	answer := r.Compute.Inject(gce.Fault{Verb: gce.CreateMembers, Apply: true, Hang: true})
+	chart, p, extra := startSurge(r)
+	p.Kill()
+	answer()
+	p = chart.Start(everySecond)
+	p.AwaitReconciles()
+	r.Eventually("the extra VM to run", func() bool {
+		vm, exists := r.Compute.VM(extra)
+		if exists {
+			r.AddNodes(t, rig.NodeOf(vm))
+		}
+		return exists
+	})
+
+	wantCleanEnd(r, p, "old")
+	wantGroupRestored(r)
+	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"old"})
+	r.AwaitWhole(pair)
+}
+
+func TestSurgeWithTheCloudRoleOfTheReleasedVersionWarnsOnceAndRecycles(t *testing.T) {
+	r := fullPool(t, lone)
+	r.Compute.SetRole(gce.RoleWithout(gce.CreateMembers))
+	p := r.Install(surge, "ROOM_TIMEOUT=8").Start()
+	r.RunAsOperator("recycle", "old")
+
+	p.AwaitEnd("old", fleet.Recycled)
+	wantLimitedRole(t, p, "SURGE")
+	r.AwaitWhole(lone)
+	assert.Equal(t, "the size of the group", r.GroupSize(), fullPoolSize)
+}

@@ -1,0 +1,206 @@
+package e2e
+
+import (
+	"encoding/pem"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/gce"
+	"node-recycler/internal/testenv/rig"
+)
+
+var quorum = rig.Workload{Name: "db", Replicas: 3, Stateful: true, Startup: 3 * time.Second, MaxUnavailable: "1"}
+
+func TestMembersThatNeedLongerThanTheDrainTimeoutMoveInTurnFromAnEarlierStart(t *testing.T) {
+	r := sparePool(t, quorum)
+	chart, seen := r.Install("DRAIN_TIMEOUT=4", "SAFETY_MARGIN=1m"), r.WatchAvailability(quorum)
+	makeDue(r, "old", 95*time.Second) // There is no time for a second attempt.
+	p := chart.Start()
+
+	wantCleanEnd(r, p, "old")
+	assert.Contains(t, p.AwaitLog(rig.Entry{Reason: fleet.ReasonStarted}).Message, "its pods need about")
+	r.AwaitWhole(quorum)
+	assert.Equal(t, "the fewest Ready members", seen.FewestReady(quorum), 2)
+	r.WantCordons("old")
+}
+
+func TestMembersThatCannotMoveBeforeTheDeadlineAreReportedAsOverridden(t *testing.T) {
+	r := sparePool(t, quorum)
+	chart := r.Install("DRAIN_TIMEOUT=10")
+	r.Kubelets.HoldReadiness(true)
+	makeDue(r, "old", 45*time.Second)
+	p := chart.Start()
+
+	ended := p.AwaitEnd("old", fleet.Recycled)
+	assert.Equal(t, "the severity of the result", ended.Severity, "warning")
+	overridden := slices.DeleteFunc(r.RequestsTo("delete", "pods"), func(q testenv.Request) bool { return q.Namespace == rig.Namespace })
+	assert.Equal(t, "members deleted", len(overridden), 2)
+	for _, q := range overridden {
+		assert.Contains(t, p.AwaitLog(rig.Entry{Reason: fleet.ReasonBudgetOverridden, Message: "default/" + q.Name}).Message, "disruption budget db")
+		assert.Contains(t, ended.Message, "default/"+q.Name)
+	}
+	r.AwaitEvent("old", "BudgetOverridden")
+	if p.Metric("node_recycler_warnings_total", "reason=BudgetOverridden") == 0 {
+		t.Error("the override is not counted")
+	}
+}
+
+func TestAnOperatorThatLiftsItsPDBOnACordonSeesOne(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.Add(rig.Machine{Name: "spot", Age: 3 * day, VM: func(vm *gce.VM) { vm.Spot = true }})
+	r.AddPod("primary", "spot")
+	r.AddStrictPDB("primary")
+	p := r.Start("MAX_AGE=48h")
+
+	p.Eventually("the cordon", func() bool { return r.Cordoned("spot") })
+	assert.NoError(t, r.Admin.PolicyV1().PodDisruptionBudgets("default").Delete(t.Context(), "primary", metav1.DeleteOptions{}))
+	wantCleanEnd(r, p, "spot")
+}
+
+func TestALocalServiceAlwaysHasABackendInItsLoadBalancer(t *testing.T) {
+	ingress := rig.Workload{Name: "ingress", Replicas: 2, Startup: time.Second, MinAvailable: "1", Local: true}
+	r := sparePool(t, ingress)
+	chart, seen := r.Install(), r.WatchAvailability(ingress)
+	makeDue(r, "old", leadTime)
+
+	wantCleanEnd(r, chart.Start(), "old")
+	assert.Equal(t, "the fewest backends in the load balancer", seen.FewestInLoadBalancer(ingress), 1)
+}
+
+func TestAPodThatHasBeenTerminatingForHoursDoesNotHoldTheDrain(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.Add(rig.Machine{Name: "spot", Age: 3 * day, VM: func(vm *gce.VM) { vm.Spot = true }})
+	r.AddPod("neighbour", "spot")
+	r.AddPod("stuck", "spot", rig.SlowToExit)
+	r.BackdateDeletion(t, "default", "stuck", fromNow(-8*time.Hour))
+
+	r.Start("MAX_AGE=48h").AwaitEnd("spot", fleet.Recycled)
+	assert.Equal(t, "evictions", r.Evictions(), []string{"neighbour 201"})
+}
+
+func TestAPodThatComesStraightBackIsEvictedOnlyAFewTimes(t *testing.T) {
+	r := oneNode(t, rig.Workload{Name: "pinned", Node: "old", Shutdown: time.Second})
+	r.AddNode("spare", time.Hour)
+	p := r.Install().Start()
+	r.RunAsOperator("recycle", "old")
+
+	p.AwaitLog(rig.Entry{Reason: fleet.ReasonEnded, Host: "old"})
+	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"old"})
+	if evictions := r.Evictions(); len(evictions) == 0 || len(evictions) > 3 {
+		t.Errorf("the evictions are %v, want 1 to 3", evictions)
+	}
+}
+
+func TestAClusterWhoseOnlyNodeRunsTheControllerEndsWithASchedulableNode(t *testing.T) {
+	r := oneNode(t, lone)
+	chart := r.Install("ROOM_TIMEOUT=2", noLease)
+	one := []byte(`{"spec":{"replicas":1}}`)
+	testenv.Must(r.Admin.AppsV1().Deployments(rig.Namespace).Patch(t.Context(), rig.ObjectName, types.MergePatchType, one, metav1.PatchOptions{}))(t)
+	makeDue(r, "old", leadTime)
+
+	// As under a kubelet, a controller runs for as long as its pod does.
+	var p *rig.Process
+	r.Eventually("the VM to be replaced, and a controller to have finished with it", func() bool {
+		own := metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=controller"}
+		pods := testenv.Must(r.Admin.CoreV1().Pods(rig.Namespace).List(t.Context(), own))(t).Items
+		i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return testenv.PodReady(&pod) && pod.DeletionTimestamp == nil })
+		if p != nil && (i < 0 || pods[i].Name != p.Name) {
+			p.Kill()
+			p = nil
+		}
+		if p == nil && i >= 0 {
+			p = r.StartContainer(chart.Controller(t, pods[i].Name))
+		}
+		return p != nil && len(r.DeletedVMs()) > 0 && r.Phase("old") == fleet.Planned
+	})
+	r.WantInService("old")
+	r.AwaitWhole(lone)
+	r.AwaitPlaceholders(0)
+	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"old"})
+}
+
+// addBrokenWebhook makes every eviction and deletion of a pod fail.
+func addBrokenWebhook(r *rig.Rig, pod string) {
+	r.T.Helper()
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }))
+	r.T.Cleanup(server.Close)
+	rule := func(operation admissionv1.OperationType, resource string) admissionv1.RuleWithOperations {
+		return admissionv1.RuleWithOperations{
+			Operations: []admissionv1.OperationType{operation},
+			Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{resource}},
+		}
+	}
+	testenv.Must(r.Admin.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(r.T.Context(), &admissionv1.ValidatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: "broken"},
+		Webhooks: []admissionv1.ValidatingWebhook{{
+			Name: "broken.example.com", AdmissionReviewVersions: []string{"v1"}, SideEffects: new(admissionv1.SideEffectClassNone),
+			Rules: []admissionv1.RuleWithOperations{rule(admissionv1.Create, "pods/eviction"), rule(admissionv1.Delete, "pods")},
+			ClientConfig: admissionv1.WebhookClientConfig{
+				URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}),
+			},
+		}},
+	}, metav1.CreateOptions{}))(r.T)
+	r.Eventually("the webhook to be in force", func() bool {
+		err := r.Admin.CoreV1().Pods("default").Delete(r.T.Context(), pod, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}})
+		return err != nil && strings.Contains(err.Error(), "broken.example.com")
+	})
+}
+
+func TestPodsThatABrokenWebhookKeepsAreReportedAsNotDrained(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.AddNode("old", rig.Due)
+	r.AddPod("web", "old", grace(1))
+	r.AddPod("queue", "old", grace(1))
+	addBrokenWebhook(r, "web")
+	p := r.Start("ON_DRAIN_TIMEOUT=force", "DRAIN_TIMEOUT=3", "SAFETY_MARGIN=10m")
+
+	ended := p.AwaitLog(rig.Entry{Reason: fleet.ReasonEnded, Host: "old"})
+	assert.Equal(t, "the result", ended.Result, fleet.Undrained)
+	assert.Equal(t, "its severity", ended.Severity, "warning")
+	assert.Contains(t, ended.Message, "default/web", "default/queue")
+	assert.Contains(t, r.AwaitEvent("old", "PodsNotDrained").Message, "default/web", "default/queue")
+	assert.Equal(t, "counted as undrained", p.Metric("node_recycler_retirements_total", "result=undrained"), 1)
+	assert.Equal(t, "counted as recycled", p.Metric("node_recycler_retirements_total", "result=recycled"), 0)
+}
+
+func TestTheNextDrainWaitsForTheMovedPodToBeReady(t *testing.T) {
+	t.Parallel()
+	web := rig.Workload{Name: "web", Replicas: 2}
+	// It returns once the first node is replaced, with a moved pod that is not Ready.
+	recycleBoth := func(t *testing.T, settings ...string) (*rig.Rig, *rig.Process) {
+		r := rig.New(t, rig.Options{Workloads: true, NoAccount: true})
+		r.RunGroups(boot)
+		r.Add(rig.Machine{Name: "first", Age: time.Hour}, rig.Machine{Name: "second", Age: time.Hour})
+		r.Deploy(web)
+		p := r.Install(settings...).Start(everySecond)
+		r.Kubelets.HoldReadiness(true)
+		r.RunAsOperator("recycle", "first")
+		r.RunAsOperator("recycle", "second")
+		p.AwaitEnd("first", fleet.Recycled)
+		return r, p
+	}
+	t.Run("which it becomes", func(t *testing.T) {
+		r, p := recycleBoth(t)
+		r.AwaitPhase("first", fleet.Planned)
+		p.AwaitReconciles()
+		r.WantCordons("first")
+		r.Kubelets.HoldReadiness(false)
+		p.AwaitEnd("second", fleet.Recycled)
+	})
+	t.Run("but not for ever", func(t *testing.T) {
+		_, p := recycleBoth(t, "DRAIN_TIMEOUT=6")
+		p.AwaitLog(rig.Entry{Reason: fleet.ReasonStarted, Host: "second"})
+	})
+}
