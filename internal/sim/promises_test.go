@@ -223,9 +223,15 @@ func TestPromises(t *testing.T) {
 		if *onlySeed != 0 && seed != *onlySeed {
 			continue
 		}
-		if !t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) { play(t, seed) }) {
-			t.Errorf("replay with: go test ./internal/sim -run TestPromises -v -seed %d", seed)
-		}
+		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
+			t.Parallel()
+			t.Cleanup(func() {
+				if t.Failed() {
+					t.Logf("replay with: go test ./internal/sim -run TestPromises -v -seed %d", seed)
+				}
+			})
+			play(t, seed)
+		})
 	}
 }
 

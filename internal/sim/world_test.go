@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -17,6 +18,11 @@ const (
 	// maxWrites is far more than any test needs.
 	maxWrites = 5000
 )
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(1000) // a simulation allocates a lot and keeps little
+	m.Run()
+}
 
 // monday is when every test starts.
 var monday = time.Date(2026, 3, 2, 0, 0, 0, 0, time.UTC)
