@@ -74,7 +74,15 @@ func (k *Killer) addVMs(nodes []*fleet.Node, holdoffs map[string]plan.Holdoff, n
 // addRetirements adds a task for each of our nodes that is being prepared, may start,
 // is starting or is retiring, or that still has placeholders.
 func (k *Killer) addRetirements(res *plan.Result, stored []*fleet.Node, starting map[string]bool) {
-	add := func(name string) { k.queue.Add(queue.Key{Job: retireJob, Name: name}, retire.New(k.retire, name).Step) }
+	add := func(name string) {
+		var r *retire.Retirement // it is made at the first step, because most calls find a task already
+		k.queue.Add(queue.Key{Job: retireJob, Name: name}, func(ctx context.Context) (time.Time, error) {
+			if r == nil {
+				r = retire.New(k.retire, name)
+			}
+			return r.Step(ctx)
+		})
+	}
 	for name := range starting {
 		add(name)
 	}

@@ -49,7 +49,7 @@ func (p *prepare) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 	}
 
 	var errs [2]error
-	wake := n.now().Add(lookAgain)
+	wake, needed := n.now().Add(lookAgain), found.Needs
 	if order.Look && (!found.Looked || n.now().Sub(p.lookedAt) >= lookAgain) {
 		errs[0] = p.look(ctx, n, order.Node, &found)
 	}
@@ -62,7 +62,10 @@ func (p *prepare) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 		found.Since, found.Ready = time.Time{}, false
 		errs[1] = p.room.FreeRoom(ctx, n.name, nil)
 	}
-	if p.starts.report(n.name, found) {
+	// What is found ahead of the start changes the plan only if the drain is a long one.
+	ahead := order.Plan.Start.After(n.now()) && order.Start.Equal(order.Plan.Start)
+	long := max(needed, found.Needs) > n.settings.DrainTimeout(order.Node, order.Kind)
+	if p.starts.report(n.name, found) && (!ahead || long) {
 		n.replan()
 	}
 	return waitUntil(wake), errors.Join(errs[:]...)
@@ -117,6 +120,8 @@ func (p *prepare) makeRoom(ctx context.Context, n *node, order *plan.Entry, foun
 		e := order.Event(fleet.ReasonRoomFound, "There is room on other nodes for all of its pods")
 		e.Took = n.now().Sub(found.Since)
 		n.events.Emit(order.Node, e)
+	case len(pods) == 0:
+		wake = n.now().Add(lookAgain) // the watch reports a new pod
 	case found.Ready:
 	case !n.settings.For(order.Node).Surge || unschedulableSince.IsZero() || n.now().Sub(unschedulableSince) < surgeAfter:
 		wake = n.now().Add(surgeAfter) // a placeholder's node may become Ready without any change to the placeholder
