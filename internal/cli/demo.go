@@ -110,8 +110,6 @@ func (d *demo) printEvent(e fleet.Event) {
 	detailed := e.Time.Sub(d.Start) < 4*time.Hour || e.Kind != fleet.Expiry
 	text := e.Message
 	switch {
-	case e.Reason == fleet.ReasonPlanned && e.Time.Equal(d.Start):
-		text = "planned for " + input.FormatTime(e.Start, d.cfg.Location()) + "; the cloud's deadline is " + input.FormatTime(e.Deadline, d.cfg.Location())
 	case e.Reason == fleet.ReasonRoomFound && detailed:
 		text = "room for its pods is ready on another node, after " + shortDuration(e.Took)
 	case e.Reason == fleet.ReasonStartedFirst && detailed:
