@@ -75,6 +75,8 @@ type PodRequest struct {
 	Delete bool
 	// HeldBy says why we do not evict the pod, or would rather not. It is as in fleet.Block.
 	HeldBy string
+	// NoRoom means that it goes without the copy that it needs, as there is no room for one.
+	NoRoom bool
 }
 
 // PodAttempt is how the last request for a pod went.
@@ -153,7 +155,8 @@ func (o *order) request(pod fleet.Pod, force bool, now time.Time) PodRequest {
 	case o.awaitsCopy(pod):
 		r.HeldBy, r.Evict = "its copy, which is not available yet", force
 	default:
-		r.Evict = true
+		w := o.Workloads[pod.UID]
+		r.Evict, r.NoRoom = true, o.NoRoom && (pod.Detached && w.Elsewhere < o.detached[w.Deployment] || needsCopy(pod, w) && o.LacksRoom[pod.UID])
 	}
 	return r
 }

@@ -87,6 +87,11 @@ func (d *drain) reportBlock(n *node, block fleet.Block, last attempt, terms plan
 // reportForce warns if a pod that has been told to stop was not moved safely.
 func (d *drain) reportForce(n *node, request plan.PodRequest, deleted bool, blockedBy string, terms plan.Terms) {
 	pod := request.Pod
+	// Another pod may have taken the room that this one had at the cordon.
+	noRoom := fleet.Disruption{Reason: fleet.ReasonNoRoom, Block: fleet.Block{Pod: pod.Key()}}
+	if request.NoRoom && !slices.Contains(n.progress().Disruptions, noRoom) {
+		n.disrupted("No other node has room for a copy of pod "+pod.Key()+", which may be down until this node is replaced", noRoom)
+	}
 	disruption := fleet.Disruption{Reason: fleet.ReasonPodDeleted, Block: fleet.Block{Pod: pod.Key(), By: blockedBy}}
 	message := fmt.Sprintf("Deleted pod %s with %s of grace, as it could not be evicted in time", pod.Key(), request.Grace)
 	switch _, byPDB := disruption.ByPDB(); {
