@@ -90,13 +90,24 @@ func (w *ledgerWriter) step(ctx context.Context) (time.Time, error) {
 	return queue.Finished, err
 }
 
-func groupMayShrink(r fleet.Replacement) bool { return r.By == "" && r.Size > 0 }
+func awaitsGroup(r fleet.Replacement) bool { return r.By == "" && r.Group != "" }
 
-// checkGroupSizes stops waiting for replacements that their group no longer wants.
+// readyIn counts the nodes of a group that are Ready and staying.
+func readyIn(group string, nodes []*fleet.Node) (ready int) {
+	for _, n := range nodes {
+		if vm := n.State.VM; vm.Group == group && !vm.Assumed && n.KnowsVM() && n.Ready && !n.Retiring() && !n.Removing {
+			ready++
+		}
+	}
+	return ready
+}
+
+// checkGroupSizes stops waiting for replacements that their group no longer wants. Either
+// its size has fallen, or it has all its nodes, although none of them counts as the replacement.
 func (w *ledgerWriter) checkGroupSizes(ctx context.Context) (time.Time, error) {
 	next, checked := queue.Finished, map[string]bool{}
 	for _, r := range w.cache.Ledger().Replacements {
-		if !groupMayShrink(r) || checked[r.Group] {
+		if !awaitsGroup(r) || checked[r.Group] {
 			continue
 		}
 		next = w.now().Add(groupPoll)
@@ -106,9 +117,17 @@ func (w *ledgerWriter) checkGroupSizes(ctx context.Context) (time.Time, error) {
 		}
 		checked[r.Group] = true
 		size, err := w.vms.Cloud(r.Cloud).GroupSize(ctx, r.Group)
+		if r.Size == 0 && fleet.Permanent(err) {
+			continue // the role may not read groups
+		}
+		nodes := w.nodes.Snapshot().Nodes
 		// A group that is gone has the size 0.
 		if err = fleet.IgnoreGone(err); err == nil && size < r.Size {
 			err = w.cache.UpdateLedger(ctx, func(l *fleet.Ledger) { l.Replacements = plan.DropUnwanted(l.Replacements, r.Group, size) })
+		} else if err == nil && readyIn(r.Group, nodes) >= size {
+			err = w.cache.UpdateLedger(ctx, func(l *fleet.Ledger) {
+				l.Replacements = slices.DeleteFunc(plan.MatchReplacements(l.Replacements, nodes), func(o fleet.Replacement) bool { return o.By == "" && o.SameVM(r) })
+			})
 		}
 		w.events.Retrying(ctx, nil, "check the size of group "+r.Group, err)
 	}

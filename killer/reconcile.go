@@ -137,7 +137,7 @@ func (k *Killer) addLedgerTasks(stored, planned fleet.Ledger) {
 	if k.ledger.outdated(stored, planned) {
 		k.queue.Add(queue.Key{Job: ledgerJob}, k.ledger.step)
 	}
-	if slices.ContainsFunc(planned.Replacements, groupMayShrink) {
+	if slices.ContainsFunc(planned.Replacements, awaitsGroup) {
 		k.queue.Add(queue.Key{Job: groupSizesJob}, k.ledger.checkGroupSizes)
 	}
 	if slices.ContainsFunc(stored.Replacements, retire.Settling) {

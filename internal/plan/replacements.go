@@ -19,6 +19,9 @@ func (s *Settings) ExpectReplacement(n *fleet.Node, cluster fleet.Snapshot, grou
 		Pool: n.Pool, Zone: n.Zone, Cloud: n.Cloud(), Group: n.State.VM.Group, Size: groupSize,
 		Since: now, Due: now.Add(s.For(n).ReplacementTimeout), Moved: retirement.Moved,
 	}
+	if n.State.VM.Assumed {
+		r.Group = "" // the cloud has not named it
+	}
 	if len(r.Moved) > 0 {
 		r.MovedAt = retirement.Started.Add(-clockSlack)
 	}
