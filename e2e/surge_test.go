@@ -13,10 +13,16 @@ import (
 // fullPoolSize is the size of the group of fullPool.
 const fullPoolSize = 3
 
-// wantGroupRestored waits until the surge is over, and checks that it added one VM at most.
+// wantGroupRestored is wantGroupAtItsSize, once the ledger has no surge left.
 func wantGroupRestored(r *rig.Rig) {
 	r.T.Helper()
 	r.Eventually("the surge to be over", func() bool { return len(r.Ledger().Surges) == 0 })
+	wantGroupAtItsSize(r)
+}
+
+// wantGroupAtItsSize also checks that only one VM was asked for, and that no placeholder stays.
+func wantGroupAtItsSize(r *rig.Rig) {
+	r.T.Helper()
 	assert.Equal(r.T, "the size of the group", r.GroupSize(), fullPoolSize)
 	added := map[string]bool{}
 	for _, q := range r.Compute.Requests(gce.CreateMembers) {
@@ -39,14 +45,14 @@ func startSurge(r *rig.Rig) (chart *rig.Chart, p *rig.Process, extra string) {
 // withholdNodes keeps a VM that is added from registering its Node.
 func withholdNodes(r *rig.Rig) { r.Compute.OnCreate(nil) }
 
-func TestACancelledRequestRemovesTheExtraVM(t *testing.T) {
+func TestACancelledRequestRemovesTheExtraVMAndANewRequestAddsItAgain(t *testing.T) {
 	r := fullPool(t, pair)
 	withholdNodes(r)
 	_, p, extra := startSurge(r)
 	r.RunAsOperator("recycle", "old", "--cancel")
 
-	wantGroupRestored(r)
 	p.AwaitLog(rig.Entry{Reason: fleet.ReasonVMRemoved, Message: extra})
+	wantGroupAtItsSize(r)
 	r.WantInService("old")
 
 	r.RunAsOperator("recycle", "old")
