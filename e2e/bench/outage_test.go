@@ -23,8 +23,10 @@ const (
 	roomTimeout  = time.Minute
 	drainTimeout = time.Minute
 	safetyMargin = time.Minute
-	// lifeLeft lets the whole wait for room pass before the last safe start.
-	lifeLeft = roomTimeout + drainTimeout + safetyMargin
+	// expectedDrain is what the controller allows for the members: three grace periods and two starts.
+	expectedDrain = 110 * time.Second
+	// lifeLeft is the least in which the deadline does not shorten the wait for room.
+	lifeLeft = roomTimeout + expectedDrain + safetyMargin/2
 
 	poolNodes = 3
 	// longestOutage is the target for a pool that has no room and can get none.
