@@ -89,7 +89,7 @@ func (k *Killer) addRetirements(res *plan.Result, stored []*fleet.Node, starting
 	for _, name := range k.options.Cluster.NodesWithPlaceholders() {
 		add(name)
 	}
-	for _, name := range k.retire.Starts.Order(res.Entries) {
+	for _, name := range k.retire.Starts.Prepare(res.Entries) {
 		add(name)
 		k.enqueue(name)
 	}

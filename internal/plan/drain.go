@@ -36,12 +36,16 @@ func (t Terms) PodsToDrain(n *fleet.Node, pods []fleet.Pod, now time.Time) []fle
 // was interrupted does not force, because pods must not lose their grace period
 // to an outage of the controller.
 func (t Terms) Expired(pods []fleet.Pod, now time.Time) StopReason {
-	// Pods that are leaving are waited for, and so are those that go after them.
+	// Pods that are leaving are waited for, and so are those that go after them. While one
+	// that we have evicted is leaving, the others of its PDB are only waiting for their turn.
+	evicted := slices.ContainsFunc(pods, func(p fleet.Pod) bool {
+		return p.Terminating() && !p.Deletion.Add(-p.DeletionGrace).Before(t.Started.Truncate(time.Second))
+	})
 	first := t.firstGroup(pods, t.usualGroup)
 	blocked := slices.ContainsFunc(pods, func(p fleet.Pod) bool { return !p.Terminating() && t.usualGroup(p) == first })
 	running := slices.ContainsFunc(pods, func(p fleet.Pod) bool { return !p.Terminating() })
 	end := t.Deadline
-	if blocked {
+	if blocked && !evicted {
 		end = fleet.Earliest(end, t.Timeout)
 	}
 	switch {
@@ -58,7 +62,7 @@ type Drain struct {
 	Pods      []fleet.Pod
 	Workloads map[string]fleet.Workload
 	Attempts  map[string]PodAttempt
-	// LacksRoom holds the pods whose placeholders are not placed.
+	// LacksRoom says, for each pod that has had a placeholder, whether that was not placed.
 	LacksRoom map[string]bool
 }
 
@@ -95,8 +99,8 @@ type DrainStep struct {
 	Requests []PodRequest
 	// Hard are the pods that may block, whose workloads have to be read again.
 	Hard []fleet.Pod
-	// GiveUp means that waiting cannot help, and that the drain may not force.
-	GiveUp bool
+	// GiveUp is set if waiting cannot help, and the drain may not force.
+	GiveUp Stop
 	// NextForce is when a pod that is still there next has to be deleted, and Next
 	// is when anything else is next due. Each may be zero.
 	NextForce, Next time.Time
@@ -108,15 +112,24 @@ func (t Terms) DrainStep(d Drain, now time.Time) DrainStep {
 	o := t.order(d)
 	first := t.firstGroup(d.Pods, o.group)
 	step.Hard = slices.DeleteFunc(slices.Clone(d.Pods), func(p fleet.Pod) bool { return o.group(p) > hardGroup })
-	if step.GiveUp = !t.Force && slices.ContainsFunc(step.Hard, o.needsThisVM); step.GiveUp {
+	hopeless := func(p fleet.Pod) bool { return o.needsThisVM(p) || o.willNeedThisVM(p) }
+	if i := slices.IndexFunc(step.Hard, hopeless); i >= 0 && !t.Force {
+		step.GiveUp = Stop{NoRoom, "the PDB of pod " + step.Hard[i].Key() + " lets it go only if another node has room"}
 		return step
 	}
-	// Overriding early shortens an outage only if nothing else keeps the VM afterwards.
-	overrideNow := !slices.ContainsFunc(step.Hard, func(p fleet.Pod) bool { return !o.needsThisVM(p) })
+	// If every hard pod needs this VM's replacement, waiting for them cannot help. They go so
+	// that they end together with the other pods, which keeps their outage the shortest.
+	var allEnd time.Time
+	if len(step.Hard) > 0 && !slices.ContainsFunc(step.Hard, func(p fleet.Pod) bool { return !o.needsThisVM(p) }) {
+		allEnd, first = o.othersEnd(now), max(first, ordinaryGroup)
+	}
 
 	for _, pod := range d.Pods {
 		last, group, forceAt := d.Attempts[pod.UID], o.group(pod), o.forceAt(pod)
-		force := t.Force && (!now.Before(forceAt) || group <= hardGroup && overrideNow)
+		if group <= hardGroup && !allEnd.IsZero() {
+			forceAt = fleet.Earliest(forceAt, allEnd.Add(-t.wantedGrace(pod)))
+		}
+		force := t.Force && !now.Before(forceAt)
 		request := o.request(pod, force, now)
 		if t.Force && !request.Delete {
 			step.NextForce = fleet.Earliest(step.NextForce, forceAt)
@@ -155,8 +168,7 @@ func (o *order) request(pod fleet.Pod, force bool, now time.Time) PodRequest {
 	case o.awaitsCopy(pod):
 		r.HeldBy, r.Evict = "its copy, which is not available yet", force
 	default:
-		w := o.Workloads[pod.UID]
-		r.Evict, r.NoRoom = true, o.NoRoom && (pod.Detached && w.Elsewhere < o.detached[w.Deployment] || needsCopy(pod, w) && o.LacksRoom[pod.UID])
+		r.Evict, r.NoRoom = true, o.noRoomFor(pod) && (o.lacksCopy(pod) || needsCopy(pod, o.Workloads[pod.UID]))
 	}
 	return r
 }

@@ -134,9 +134,10 @@ func TestWhenADrainHasExpired(t *testing.T) {
 func TestOnlyAPodThatIsBeingAskedTimesOut(t *testing.T) {
 	timeout := on("Mon 12:05")
 	terms := Terms{Started: on("Mon 12:00"), Timeout: timeout, Deadline: on("Mon 13:00")}
-	running, critical, leaving := fleet.Pod{}, fleet.Pod{Critical: true}, fleet.Pod{Deletion: on("Mon 12:30")}
+	running, critical, leaving := fleet.Pod{}, fleet.Pod{Critical: true}, fleet.Pod{Deletion: on("Mon 12:30"), DeletionGrace: time.Hour}
+	evicted := fleet.Pod{Deletion: on("Mon 12:30"), DeletionGrace: 30 * time.Minute}
 	for want, cases := range map[StopReason][][]fleet.Pod{
-		0:             {{leaving}, {leaving, critical}},
+		0:             {{leaving}, {leaving, critical}, {evicted, running}},
 		DrainTimedOut: {{running}, {leaving, running}, {critical}},
 	} {
 		for _, pods := range cases {

@@ -1,6 +1,9 @@
 package plan
 
 import (
+	"cmp"
+	"maps"
+	"slices"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -20,23 +23,16 @@ const (
 type order struct {
 	Terms
 	Drain
-	// These count the running pods: under each PDB, under it and with room
-	// elsewhere, and detached from each Deployment.
-	underPDB, withRoom, detached map[string]int
+	// These count the running pods under each PDB, and those detached from each Deployment.
+	underPDB, detached map[string]int
 }
 
 func (t Terms) order(d Drain) *order {
-	keyIf := func(yes bool, key string) string {
-		if yes {
-			return key
-		}
-		return ""
-	}
+	detached := slices.DeleteFunc(slices.Clone(d.Pods), func(p fleet.Pod) bool { return !p.Detached })
 	return &order{
 		Terms: t, Drain: d,
 		underPDB: countBy(d.Pods, func(p fleet.Pod) string { return d.Workloads[p.UID].PDB }),
-		withRoom: countBy(d.Pods, func(p fleet.Pod) string { return keyIf(!d.LacksRoom[p.UID], d.Workloads[p.UID].PDB) }),
-		detached: countBy(d.Pods, func(p fleet.Pod) string { return keyIf(p.Detached, d.Workloads[p.UID].Deployment) }),
+		detached: countBy(detached, func(p fleet.Pod) string { return d.Workloads[p.UID].Deployment }),
 	}
 }
 
@@ -97,22 +93,47 @@ func needsCopy(pod fleet.Pod, w fleet.Workload) bool {
 	return w.Deployment != "" && !pod.Detached && !pod.ToleratesCordon && (w.Elsewhere == 0 || w.PDB != "" && w.AtBest == 0)
 }
 
+// noRoomFor reports whether the pod's placeholder found no node, and we expect none to come.
+func (o *order) noRoomFor(pod fleet.Pod) bool { return o.NoRoom && o.LacksRoom[pod.UID] }
+
 func (o *order) startsFirst(pod fleet.Pod) bool {
-	noRoom := o.NoRoom && o.LacksRoom[pod.UID]
-	return needsCopy(pod, o.Workloads[pod.UID]) && !noRoom && !pod.Created.After(o.Started)
+	return needsCopy(pod, o.Workloads[pod.UID]) && !o.noRoomFor(pod) && !pod.Created.After(o.Started) && !o.Notice.Kind.AlwaysForces()
+}
+
+// lacksCopy reports whether a detached pod's copy is not known to be available.
+func (o *order) lacksCopy(pod fleet.Pod) bool {
+	w, known := o.Workloads[pod.UID]
+	return pod.Detached && (!known || w.Deployment != "" && w.Elsewhere < o.detached[w.Deployment])
 }
 
 func (o *order) awaitsCopy(pod fleet.Pod) bool {
-	w := o.Workloads[pod.UID]
-	noRoom := o.NoRoom && w.Unschedulable
-	return pod.Detached && w.Deployment != "" && w.Elsewhere < o.detached[w.Deployment] && !noRoom
+	cannotStart := o.noRoomFor(pod) && o.Workloads[pod.UID].Unschedulable
+	return o.lacksCopy(pod) && !cannotStart && !o.Notice.Kind.AlwaysForces()
 }
 
 // needsThisVM reports whether only the replacement of this VM could satisfy a pod's PDB.
 func (o *order) needsThisVM(pod fleet.Pod) bool {
 	w := o.Workloads[pod.UID]
-	takesTurns := 0 < w.AtBest && w.AtBest < o.underPDB[w.PDB]
-	return o.NoRoom && w.PDB != "" && pod.Protected == "" && (w.Unschedulable || takesTurns && o.withRoom[w.PDB] == 0)
+	return o.noRoomFor(pod) && w.PDB != "" && pod.Protected == "" && w.Unschedulable
+}
+
+// willNeedThisVM foresees that, for a PDB whose pods have to take turns although no pod of the
+// node has room. A critical pod makes room for itself, by preempting others.
+func (o *order) willNeedThisVM(pod fleet.Pod) bool {
+	w := o.Workloads[pod.UID]
+	someRoom := slices.Contains(slices.Collect(maps.Values(o.LacksRoom)), false)
+	return o.noRoomFor(pod) && !someRoom && !pod.Critical && 0 < w.AtBest && w.AtBest < o.underPDB[w.PDB]
+}
+
+// othersEnd returns when the pods that are not hard will have gone, if they are told to stop now.
+func (o *order) othersEnd(now time.Time) time.Time {
+	end := now
+	for _, pod := range o.Pods {
+		if o.group(pod) > hardGroup {
+			end = fleet.Latest(end, cmp.Or(pod.Deletion, now.Add(o.wantedGrace(pod))))
+		}
+	}
+	return end
 }
 
 // forceAt is when a forcing drain deletes a pod that it could not evict. That
@@ -125,7 +146,7 @@ func (o *order) forceAt(pod fleet.Pod) time.Time {
 		lead = min(lead, selfGrace)
 	}
 	by := o.Attempts[pod.UID].BlockedBy
-	if _, byPDB := (fleet.Block{By: by}).ByPDB(); !byPDB || o.NoRoom && o.LacksRoom[pod.UID] {
+	if _, byPDB := (fleet.Block{By: by}).ByPDB(); !byPDB || o.noRoomFor(pod) {
 		return o.Deadline.Add(-lead)
 	}
 	var all, later time.Duration

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 	"time"
@@ -15,21 +16,25 @@ type known struct {
 	workload  fleet.Workload
 	attempt   PodAttempt
 	lacksRoom bool
+	unread    bool
 }
 
 func drainOf(pods []known) Drain {
 	d := Drain{Workloads: map[string]fleet.Workload{}, Attempts: map[string]PodAttempt{}, LacksRoom: map[string]bool{}}
 	for _, k := range pods {
-		k.pod.Name, k.pod.UID, k.pod.Grace = k.name, k.name, 30*time.Second
+		k.pod.Name, k.pod.UID, k.pod.Grace = k.name, k.name, cmp.Or(k.pod.Grace, 30*time.Second)
 		d.Pods = append(d.Pods, k.pod)
-		d.Workloads[k.name], d.Attempts[k.name], d.LacksRoom[k.name] = k.workload, k.attempt, k.lacksRoom
+		d.Attempts[k.name], d.LacksRoom[k.name] = k.attempt, k.lacksRoom
+		if !k.unread {
+			d.Workloads[k.name] = k.workload
+		}
 	}
 	return d
 }
 
 func describe(step DrainStep) string {
 	var parts []string
-	if step.GiveUp {
+	if step.GiveUp.Stopped() {
 		parts = append(parts, "give up")
 	}
 	for _, r := range step.Requests {
@@ -83,13 +88,20 @@ func TestInWhichOrderPodsLeave(t *testing.T) {
 		{name: "or the time has run out", force: true, at: 9*time.Minute + 30*time.Second, pods: []known{{name: "lone", pod: detached, workload: lone}}, want: "force lone"},
 
 		{name: "without room no copy is started", noRoom: true, pods: []known{{name: "lone", workload: lone, lacksRoom: true}}, want: "evict lone"},
-		{name: "or waited for", noRoom: true, pods: []known{{name: "lone", pod: detached, workload: fleet.Workload{Deployment: "lone", Unschedulable: true}}}, want: "evict lone"},
-		{name: "a pending pod is waited for while room may come", force: true, pods: []known{web, {name: "b", workload: pending}}, want: "evict b"},
-		{name: "without room its PDB is overridden", force: true, noRoom: true, pods: []known{web, {name: "b", workload: pending}}, want: "force b"},
-		{name: "but not while another pod keeps the VM", force: true, noRoom: true, pods: []known{web, strict, {name: "b", workload: pending}}, want: "evict strict, evict b"},
-		{name: "a drain that may not force gives up", noRoom: true, pods: []known{web, {name: "b", workload: pending}}, want: "give up"},
+		{name: "or waited for", noRoom: true, pods: []known{{name: "lone", pod: detached, workload: fleet.Workload{Deployment: "lone", Unschedulable: true}, lacksRoom: true}}, want: "evict lone"},
+		{name: "unless that pod had room", noRoom: true, pods: []known{{name: "lone", pod: detached, workload: fleet.Workload{Deployment: "lone", Unschedulable: true}}}, want: "hold lone"},
+		{name: "a copy that cannot be read is waited for", pods: []known{{name: "lone", pod: detached, unread: true}}, want: "hold lone"},
+		{name: "an urgent notice neither starts nor waits for one", kind: fleet.SpotITN, force: true,
+			pods: []known{{name: "a", pod: detached, workload: lone}, {name: "b", workload: lone}}, want: "evict a, evict b"},
+		{name: "a pending pod is waited for while room may come", force: true, pods: []known{web, {name: "b", workload: pending, lacksRoom: true}}, want: "evict b"},
+		{name: "without room its PDB is overridden", force: true, noRoom: true, pods: []known{web, {name: "b", workload: pending, lacksRoom: true}}, want: "evict web, force b"},
+		{name: "but not long before a slow pod has gone", force: true, noRoom: true,
+			pods: []known{{name: "slow", pod: fleet.Pod{Grace: 8 * time.Minute}}, {name: "b", workload: pending, lacksRoom: true}}, want: "evict slow, evict b"},
+		{name: "and never on a guess", force: true, noRoom: true, pods: []known{{name: "a", workload: pair, lacksRoom: true}, {name: "b", workload: pair, lacksRoom: true}}, want: "evict a, evict b"},
+		{name: "but not while another pod keeps the VM", force: true, noRoom: true, pods: []known{web, strict, {name: "b", workload: pending, lacksRoom: true}}, want: "evict strict, evict b"},
+		{name: "a drain that may not force gives up", noRoom: true, pods: []known{web, {name: "b", workload: pending, lacksRoom: true}}, want: "give up"},
 		{name: "before it evicts any pod", noRoom: true, pods: []known{{name: "a", workload: pair, lacksRoom: true}, {name: "b", workload: pair, lacksRoom: true}}, want: "give up"},
-		{name: "room for one of a pair is enough", noRoom: true, pods: []known{{name: "a", workload: pair, lacksRoom: true}, {name: "b", workload: pair}}, want: "evict a, evict b"},
+		{name: "unless they can take another pod's room", noRoom: true, pods: []known{web, {name: "a", workload: pair, lacksRoom: true}, {name: "b", workload: pair, lacksRoom: true}}, want: "evict a, evict b"},
 
 		{name: "a PDB holds until the last moment", force: true, at: 8*time.Minute + 9*time.Second, pods: three, want: "evict db-0, evict db-1, evict db-2"},
 		{name: "then its pods go one by one", force: true, at: 8*time.Minute + 10*time.Second, pods: three, want: "force db-0, evict db-1, evict db-2"},

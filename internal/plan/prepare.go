@@ -20,6 +20,8 @@ type Preparation struct {
 	// we are not allowed to make any.
 	Since time.Time
 	Ready bool
+	// Warned means that the lack of room has been reported.
+	Warned bool
 }
 
 // leastStartup is what we expect any pod to need until it is Ready, and mostStartup
@@ -110,7 +112,7 @@ func (p *pass) prepare(pool *pool) {
 		keeps := !since.IsZero() && !p.reached(at(since.Add(c.policy.RoomTimeout)))
 		switch {
 		case c.entry.MakeRoom:
-		case p.out(pool, n):
+		case p.out(pool, n), !since.IsZero() && p.Holdoffs[n.Name].Why != "": // one that fails to start holds up no other
 			c.entry.MakeRoom = true
 		case keeps || taken < c.policy.MaxUnavailable.Of(pool.Size):
 			c.entry.MakeRoom = true

@@ -82,6 +82,20 @@ func TestOnlyAsManyNodesGetRoomAsTheBudgetCanTake(t *testing.T) {
 	}
 }
 
+func TestANodeThatFailsToStartDoesNotKeepOthersFromGettingRoom(t *testing.T) {
+	s, all := roomSettings(t, ""), nodes(2, on("Mon 08:00"), 0)
+	for _, n := range all {
+		asked(false)(s, n)
+	}
+	res := New(s).Plan(Input{
+		Snapshot: fleet.Snapshot{Nodes: all}, Now: on("Mon 09:00"), Preparations: map[string]Preparation{all[0].Name: {Since: on("Mon 08:30")}},
+		Holdoffs: map[string]Holdoff{all[0].Name: {Kind: fleet.Manual, Until: on("Mon 09:01"), Why: "its VM is not running"}},
+	})
+	if e := res.Entries[1]; !e.MakeRoom {
+		t.Errorf("the second node: %s", e.Note)
+	}
+}
+
 func TestANodeWhosePodsNeedLongerStartsEarlierWithinItsWindow(t *testing.T) {
 	for hours, want := range map[string]string{"": "Mon 11:35", "11:45-13:00": "Mon 11:45"} {
 		n := node("a", on("Sun 12:00"))

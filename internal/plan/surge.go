@@ -10,8 +10,8 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// extraVMPatience is how long an unwanted VM may stay before we warn of it.
-const extraVMPatience = time.Minute
+// warnExtraVMAfter is how long an unwanted VM may stay without a warning.
+const warnExtraVMAfter = time.Minute
 
 // ExtraVMName names the VM that SURGE adds for a node. It depends only on the old VM,
 // so asking again adds no second one. It has the group's own prefix, and a suffix
@@ -47,7 +47,7 @@ func (p *pass) unwanted(n *fleet.Node) bool {
 }
 
 func (p *pass) warnExtraVM(n *fleet.Node) {
-	if p.unwanted(n) && !n.Retiring() && p.reached(at(p.surgeOf(n).Unwanted.Add(extraVMPatience))) {
+	if p.unwanted(n) && !n.Retiring() && p.reached(at(p.surgeOf(n).Unwanted.Add(warnExtraVMAfter))) {
 		p.warn(fleet.ReasonNodeProblem, n, n.Pool, "SURGE added this node for the retirement of "+p.surgeOf(n).Node+
 			", which did not happen. Its group is one VM too large until this node can be retired; `node-recycler plan` shows when")
 	}

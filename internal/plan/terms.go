@@ -80,7 +80,7 @@ func (s *Settings) Terms(n *fleet.Node, steering fleet.Steering, now time.Time) 
 	if kind.FromCloud() {
 		t.PodGrace = s.Notices.PodGrace
 	}
-	t.NoRoom = !r.NoRoomSince.IsZero() && now.Sub(r.NoRoomSince) >= min(policy.RoomTimeout, newNodeTime)
+	t.NoRoom = !r.NoRoomSince.IsZero() && now.Sub(r.NoRoomSince) >= min(policy.RoomTimeout, NewNodeTime)
 	t.MustBeEmpty = kind == fleet.ExtraVM && r.IgnoresCalendar
 	s.setDeadline(&t, n, limit, now)
 	if t.Evict = r.Started; n.Excluded && !n.Unreachable && !kind.SkipsLoadBalancerDelay() {
@@ -90,8 +90,8 @@ func (s *Settings) Terms(n *fleet.Node, steering fleet.Steering, now time.Time) 
 }
 
 const (
-	// newNodeTime is how long an autoscaler may take to add a node.
-	newNodeTime = 3 * time.Minute
+	// NewNodeTime is how long an autoscaler may take to add a node.
+	NewNodeTime = 3 * time.Minute
 	// lastMomentLead is what the last attempt leaves for the release, before the
 	// cloud's deadline or the close of the window.
 	lastMomentLead = 30 * time.Second

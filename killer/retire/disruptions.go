@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
@@ -133,4 +134,22 @@ func (d *drain) reportNotDrained(n *node, running []fleet.Pod) {
 		n.disrupted("The drain has run out of time, and could neither evict nor delete "+podNames(pods)+
 			". They stop with the VM. The Retrying warnings before this one have the error", pods...)
 	}
+}
+
+// withoutRoom returns the pods whose placeholders are not placed, and when the first of those was created.
+func withoutRoom(placeholders []fleet.Placeholder, pods []fleet.Pod) (missing []fleet.Disruption, since time.Time) {
+	for _, pod := range pods {
+		if i := slices.IndexFunc(placeholders, func(p fleet.Placeholder) bool { return p.For == pod.UID && !p.Placed }); i >= 0 {
+			missing = append(missing, fleet.Disruption{Reason: fleet.ReasonNoRoom, Block: fleet.Block{Pod: pod.Key()}})
+			since = fleet.Earliest(since, placeholders[i].Created)
+		}
+	}
+	return missing, since
+}
+
+func noRoomEvent(entry *plan.Entry, missing []fleet.Disruption) fleet.Event {
+	e := entry.Event(fleet.ReasonNoRoom, "No other node has room for "+podNames(missing)+
+		", which may be down until this node is replaced. Add capacity, let an autoscaler add it, or set SURGE")
+	e.Warning, e.Disruptions = true, missing
+	return e
 }

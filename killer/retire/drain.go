@@ -24,6 +24,8 @@ type drain struct {
 	attempts map[string]attempt // by pod UID
 	// unanswered holds each pod's last request, if that ended in an error. It may have arrived all the same.
 	unanswered []plan.PodRequest
+	// lacksRoom outlasts the placeholders, which are deleted during the drain.
+	lacksRoom map[string]bool
 	// rounds counts, by owner, how often its pods have come straight back after an eviction.
 	rounds map[string]int
 	// left is how many pods there were at the last step, and progressed is when one last went.
@@ -35,8 +37,8 @@ type drain struct {
 
 func newDrain(o *Options, unanswered []plan.PodRequest) drain {
 	return drain{
-		pods: o.Pods, room: o.Room, workloads: workloadCache{api: o.Workloads},
-		attempts: map[string]attempt{}, rounds: map[string]int{}, unanswered: unanswered,
+		pods: o.Pods, room: o.Room, workloads: workloadCache{api: o.Workloads, known: map[string]fleet.Workload{}, refused: map[string]bool{}},
+		attempts: map[string]attempt{}, rounds: map[string]int{}, lacksRoom: map[string]bool{}, unanswered: unanswered,
 	}
 }
 
@@ -66,8 +68,12 @@ func (d *drain) run(ctx context.Context, n *node, terms plan.Terms) (result, err
 	if res, ends, err := d.checkTime(ctx, n, terms, pods); ends {
 		return res, err
 	}
+	// Without its workload a pod could be evicted too early, so only a drain that must end goes on.
 	if err := d.workloads.refresh(ctx, n, terms, pods); err != nil {
-		return result{}, err
+		n.retrying(ctx, "read its pods' workloads", err)
+		if half := terms.Started.Add(terms.Deadline.Sub(terms.Started) / 2); !terms.Force || n.now().Before(half) {
+			return waitUntil(fleet.Earliest(n.now().Add(retryBlocked), terms.Deadline)), nil
+		}
 	}
 	return d.move(ctx, n, terms, pods)
 }
@@ -88,7 +94,7 @@ func (d *drain) checkTime(ctx context.Context, n *node, terms plan.Terms, pods [
 	}
 	switch progress, reason := n.progress(), terms.Expired(pods, n.now()); {
 	case terms.MustBeEmpty:
-		res.stop = plan.Stop{Reason: plan.Exempt, Detail: "pod " + pods[0].Key() + " has come to it, so it has to wait for allowed time"}
+		res.stop = plan.Stop{Reason: plan.Exempt, Detail: "pod " + pods[0].Key() + " was scheduled on it, so it has to wait for allowed time"}
 	case reason == 0:
 		return res, false, nil
 	case !terms.Timeout.IsZero() && progressed.After(progress.Progressed):
@@ -112,8 +118,8 @@ func (d *drain) move(ctx context.Context, n *node, terms plan.Terms, pods []flee
 		terms.Deadline = fleet.Earliest(terms.Deadline, now) // there is no kubelet to use the time
 	}
 	step := d.plan(n, terms, pods)
-	if step.GiveUp {
-		return result{stop: plan.Stop{Reason: plan.NoRoom, Detail: "a PDB lets pod " + step.Hard[0].Key() + " go only if there is room on another node"}}, nil
+	if step.GiveUp.Stopped() {
+		return result{stop: step.GiveUp}, nil
 	}
 	if progress := n.progress(); !progress.StartedFirst && slices.ContainsFunc(step.Requests, func(r plan.PodRequest) bool { return r.Detach }) {
 		progress.StartedFirst = true
@@ -145,12 +151,12 @@ func (d *drain) move(ctx context.Context, n *node, terms plan.Terms, pods []flee
 }
 
 func (d *drain) plan(n *node, terms plan.Terms, pods []fleet.Pod) plan.DrainStep {
-	known := plan.Drain{Pods: pods, Workloads: d.workloads.known, Attempts: map[string]plan.PodAttempt{}, LacksRoom: map[string]bool{}}
+	known := plan.Drain{Pods: pods, Workloads: d.workloads.known, Attempts: map[string]plan.PodAttempt{}, LacksRoom: d.lacksRoom}
 	for _, pod := range pods {
 		known.Attempts[pod.UID] = d.attempts[pod.UID].PodAttempt
 	}
 	for _, placeholder := range d.room.Placeholders(n.name) {
-		known.LacksRoom[placeholder.For] = !placeholder.Placed
+		d.lacksRoom[placeholder.For] = !placeholder.Placed
 	}
 	step := terms.DrainStep(known, n.now())
 	d.workloads.changing = step.Hard

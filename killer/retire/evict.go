@@ -154,7 +154,7 @@ func (d *drain) recordDetach(n *node, pod fleet.Pod, err error) time.Duration {
 		return retryBlocked
 	case fleet.Permanent(err):
 		n.events.Skipped(n.Node, fleet.ReasonNodeProblem, "starting copies first (START_FIRST)", err)
-		d.workloads.cannotDetach = true
+		d.workloads.refused[pod.UID] = true
 		delete(d.workloads.known, pod.UID)
 	}
 	return retrySoon

@@ -41,6 +41,9 @@ type prepare struct {
 }
 
 func (p *prepare) run(ctx context.Context, n *node, _ plan.Terms) (result, error) {
+	if _, urgent := n.urgentNotice(); urgent {
+		return waitUntil(n.now().Add(time.Second)), nil // the cordon is about to follow, and must not wait for a request
+	}
 	ctx, cancel := n.withTimeout(ctx, prepareTimeout)
 	defer cancel()
 	order, found := p.starts.ordered(n.name)
@@ -59,7 +62,7 @@ func (p *prepare) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 		}
 		wake, errs[1] = p.makeRoom(ctx, n, order, &found)
 	} else {
-		found.Since, found.Ready = time.Time{}, false
+		found.Since, found.Ready, found.Warned = time.Time{}, false, false
 		errs[1] = p.room.FreeRoom(ctx, n.name, nil)
 	}
 	// What is found ahead of the start changes the plan only if the drain is a long one.
@@ -113,6 +116,13 @@ func (p *prepare) makeRoom(ctx context.Context, n *node, order *plan.Entry, foun
 		}
 	}
 	found.Ready = !slices.ContainsFunc(pods, func(pod fleet.Pod) bool { return !placed[pod.UID] })
+	// An autoscaler has had its time by then, and a person may still have time to act.
+	if waited := n.now().Sub(unschedulableSince); !unschedulableSince.IsZero() && !found.Warned && waited >= max(n.settings.For(order.Node).RoomTimeout/2, plan.NewNodeTime) {
+		if missing, _ := withoutRoom(p.room.Placeholders(n.name), pods); len(missing) > 0 {
+			found.Warned = true
+			n.events.Emit(order.Node, noRoomEvent(order, missing))
+		}
+	}
 
 	switch {
 	case found.Ready && len(pods) > 0 && !p.announced:

@@ -19,6 +19,9 @@ func (r *release) expectReplacement(ctx context.Context, n *node, groupSize int)
 		if i := slices.IndexFunc(l.Replacements, record.SameVM); i >= 0 {
 			l.Replacements[i].Due = record.Due
 		} else {
+			if len(l.Replacements) >= maxSettling {
+				record.Moved = nil
+			}
 			l.Replacements = append(l.Replacements, record)
 		}
 	})

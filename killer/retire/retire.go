@@ -3,7 +3,7 @@
 //
 // This file is the whole sequence. An expiry goes through it like this:
 //
-//  1. While the node's start is near, the planner passes it to Starts.Order, and each
+//  1. While the node's start is near, the planner passes it to Starts.Prepare, and each
 //     Step runs the prepare stage: it looks at the pods, and gets room for them.
 //  2. When the node is due and its pool has budget for it, the planner passes it to
 //     Starts.Admit. Step runs the cordon stage, which stores the retirement on the Node.

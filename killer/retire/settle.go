@@ -16,6 +16,8 @@ const (
 	settlePoll = 3 * time.Second
 	// maxMoved is how many owners of moved pods are stored for one node.
 	maxMoved = 50
+	// maxSettling is how many records in the ledger get them, so that the others still fit.
+	maxSettling = 100
 )
 
 // ownersOf returns the owners of the pods that a drain will move.

@@ -43,8 +43,8 @@ func (s *Starts) Admit(e plan.Entry, stored *fleet.Node) {
 	s.with(stored.Name, func(st *start) { st.admission, st.starting = &admission{e, stored}, true })
 }
 
-// Order replaces what the tasks are to prepare, and returns the nodes for which that has changed.
-func (s *Starts) Order(entries []plan.Entry) (changed []string) {
+// Prepare replaces what the tasks are to prepare, and returns the nodes for which that has changed.
+func (s *Starts) Prepare(entries []plan.Entry) (changed []string) {
 	orders := map[string]*plan.Entry{}
 	for i := range entries {
 		if e := &entries[i]; e.Look || e.MakeRoom {

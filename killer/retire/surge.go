@@ -119,7 +119,7 @@ func (s *surge) shrinks(ctx context.Context, n *node) (bool, error) {
 			return false, nil
 		}
 		hasOld, hasExtra, err := s.members(ctx, record)
-		if fleet.Permanent(err) {
+		if fleet.Permanent(err) && !isExtra {
 			return false, nil // the task from UndoSurge warns of that
 		}
 		return hasOld && hasExtra, err

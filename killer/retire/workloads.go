@@ -27,12 +27,11 @@ type workloadCache struct {
 	// changing are the pods whose workloads are read again.
 	changing []fleet.Pod
 	readAt   time.Time
-	// cannotDetach means that we are not allowed to patch pods.
-	cannotDetach bool
+	// refused holds the pods that we were not allowed to detach.
+	refused map[string]bool
 }
 
-// refresh reads the workloads that are unknown or may have changed. After a failure the
-// evictions wait, but only in the first quarter of the drain.
+// refresh reads the workloads that are unknown or may have changed.
 func (c *workloadCache) refresh(ctx context.Context, n *node, terms plan.Terms, pods []fleet.Pod) error {
 	pods = slices.DeleteFunc(slices.Clone(pods), func(p fleet.Pod) bool {
 		_, known := c.known[p.UID]
@@ -44,22 +43,19 @@ func (c *workloadCache) refresh(ctx context.Context, n *node, terms plan.Terms, 
 	}
 	bounded, cancel := n.withTimeout(ctx, workloadsTimeout)
 	defer cancel()
-	startFirst := n.settings.For(n.Node).StartFirst && !c.cannotDetach
-	read, err := c.api.Workloads(bounded, n.name, pods, startFirst)
-	switch end := fleet.Earliest(terms.Timeout, terms.Deadline); {
-	case fleet.Permanent(err):
-		n.events.Skipped(n.Node, fleet.ReasonNodeProblem, "a look at the pods' PDBs or Deployments (START_FIRST)", err)
-	case err != nil && n.now().Sub(terms.Started) < end.Sub(terms.Started)/4:
-		return fmt.Errorf("read its pods' workloads: %w", err)
-	case err != nil:
-		n.retrying(ctx, "read its pods' workloads", err)
-		read = c.known
+	read, err := c.api.Workloads(bounded, n.name, pods, n.settings.For(n.Node).StartFirst || n.progress().StartedFirst)
+	if fleet.Permanent(err) {
+		n.events.Skipped(n.Node, fleet.ReasonNodeProblem, "reading the pods' PDBs or Deployments (START_FIRST)", err)
+	} else if err != nil {
+		return err
 	}
-	if c.readAt = n.now(); c.known == nil {
-		c.known = map[string]fleet.Workload{}
-	}
+	c.readAt = n.now()
 	for _, pod := range pods {
-		c.known[pod.UID] = read[pod.UID]
+		w := read[pod.UID]
+		if c.refused[pod.UID] {
+			w.Deployment = ""
+		}
+		c.known[pod.UID] = w
 	}
 	return nil
 }
