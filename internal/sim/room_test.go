@@ -87,7 +87,7 @@ func TestALoneReplicaAndAGuardedPairOnAFullPool(t *testing.T) {
 				t.Errorf("down for %s and %s, with %d VMs added\n%s", *lone, *pair, len(s.slots)-3, s.tail(""))
 			}
 			ended, warnings := s.wantEnded(fleet.Recycled, c.outage > 0), s.eventsOf(fleet.ReasonNoRoom)
-			if c.outage > 0 && (len(warnings) != 1 || len(warnings[0].Disruptions) != 3 || warnings[0].Time.After(ended.Start)) {
+			if c.outage > 0 && (len(warnings) != 1 || len(warnings[0].Disruptions) != 3 || ended.Start.Sub(warnings[0].Time) < 4*time.Minute) {
 				t.Errorf("want a warning beforehand that names three pods\n%s", s.tail(""))
 			}
 			s.checkNothingIsLeftBehind()
@@ -222,5 +222,19 @@ func TestAClusterOfOneNodeThatRunsTheControllerEndsWithASchedulableNode(t *testi
 		if !s.slots["n-1"].takesPods() || s.controller == nil || s.Report().Recycled != 1 {
 			t.Errorf("MAKE_ROOM=%t: the Node is %+v\n%s", makeRoom, s.slots["n-1"].node, s.tail(""))
 		}
+	}
+}
+
+func TestAPreemptionDoesNotWaitForTheRequestsThatPrepareItsNode(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "", ""), 1)
+	s.fullPool(2, 3, 23*time.Hour+39*time.Minute)
+	s.AddApp(web, "n-1")
+	s.urgent = map[string]bool{s.slots["n-1"].vm.ID: true}
+	s.failRequests("create placeholder", timeout)
+	const notice = time.Minute + 2*time.Second
+	s.in(notice, func() { s.Preempt("n-1") })
+	s.runTo(2 * time.Minute)
+	if evictions := s.actsOf(actEvict); len(evictions) != 1 || evictions[0].at > notice+time.Second {
+		t.Errorf("the evictions are %v\n%s", evictions, s.tail(""))
 	}
 }

@@ -3,6 +3,7 @@ package retire
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -84,6 +85,10 @@ func (u *surgeUndo) vmWithoutNode() string {
 func (u *surgeUndo) remove(ctx context.Context, name string) error {
 	cloud, err := u.cloud(u.record.Cloud)
 	if err != nil {
+		return err
+	}
+	// The watch can lag behind a Node that has just registered. On GKE it has its VM's name.
+	if _, err := u.nodes.Refresh(ctx, name); !errors.Is(err, fleet.ErrGone) {
 		return err
 	}
 	err = cloud.RemoveVM(ctx, u.record.Group, name, func() error {
