@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 
 	"node-recycler/internal/fleet"
 )
@@ -43,6 +44,9 @@ func (s *Settings) MarksToStore(e *Entry, stored *fleet.Node) (fleet.Marks, bool
 // belongs to the one that owns more of the nodes that we would manage.
 func (p *pass) otherOwner(pool *pool) string {
 	ours := p.settings.Installation
+	if !slices.ContainsFunc(pool.members, func(e *Entry) bool { return e.Node.State.Owner != "" && e.Node.State.Owner != ours }) {
+		return ""
+	}
 	best, owned := ours, map[string]int{}
 	for _, e := range pool.members {
 		if owner := e.Node.State.Owner; owner != "" && e.Node.Scope.Managed {
