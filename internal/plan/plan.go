@@ -182,7 +182,14 @@ func (p *pass) countAwaited(pool *pool, r fleet.Replacement) {
 func (p *pass) countMembers(pool *pool) {
 	for _, e := range pool.members {
 		n := e.Node
-		if onlyFinalizersLeft(n) || p.surgeOf(n) != nil {
+		if onlyFinalizersLeft(n) {
+			continue
+		}
+		if p.surgeOf(n) != nil {
+			// It is no member yet, but a retirement of its own uses the budget.
+			if n.Retiring() && n.State.Retirement.Kind != fleet.ExtraVM || p.Starting[n.Name] && !p.unwanted(n) {
+				pool.Out++
+			}
 			continue
 		}
 		pool.Size++
