@@ -55,6 +55,11 @@ func (u *surgeUndo) step(ctx context.Context) (time.Time, error) {
 	case !hasOld || !hasExtra:
 		return next, u.ledger.UpdateLedger(ctx, func(l *fleet.Ledger) {
 			l.Surges = slices.DeleteFunc(l.Surges, func(s fleet.Surge) bool { return s.Same(u.record) && s.Sent.Equal(u.record.Sent) })
+			// A VM that was to be rebuilt, and has left the group instead, is not waited for.
+			l.Replacements = slices.DeleteFunc(l.Replacements, func(r fleet.Replacement) bool {
+				left := hasExtra && r.Node == u.record.OldVM || hasOld && r.Node == u.record.ExtraVM
+				return left && r.By == "" && r.Group == u.record.Group && !r.Since.Equal(u.record.Since)
+			})
 		})
 	case u.vmWithoutNode() == "":
 		// Both may run pods, so the planner has the extra one drained.
