@@ -95,6 +95,8 @@ const (
 	// lastMomentLead is what the last attempt leaves for the release, before the
 	// cloud's deadline or the close of the window.
 	lastMomentLead = 30 * time.Second
+	// registrationTime is how much older than its Node a VM may be, if only the Node's age is known.
+	registrationTime = 2 * time.Minute
 	// longestDrain ends a drain that nothing else limits.
 	longestDrain = 7 * day
 )
@@ -120,6 +122,9 @@ func (s *Settings) setDeadline(t *Terms, n *fleet.Node, cloudActs, now time.Time
 	t.Timeout = fleet.Latest(r.Started, r.Progressed).Add(length)
 	if !cloudActs.IsZero() {
 		last = fleet.Earliest(last, cloudActs.Add(-lastMomentLead))
+		if n.State.VM.Assumed {
+			last = fleet.Earliest(last, cloudActs.Add(-lastMomentLead-registrationTime))
+		}
 	}
 	if t.Deadline = endBy(last); cloudActs.IsZero() || policy.OnDrainTimeout == Abort && kind.Voluntary() {
 		return
