@@ -66,7 +66,9 @@ func (s *testWorld) brokenPromise(a act) string {
 	}
 	// An extra VM that has no pods may go at any time, and outside its pool's budget.
 	extra := s.isExtra(slot)
-	if extra && a.pod == nil && len(s.runningPods(slot)) == 0 {
+	// If the autoscaler has removed the old VM, we find that out only after the cordon.
+	recorded := a.what == actCordon && slot.pool.MaxSize > 0 && slices.ContainsFunc(s.ledger.Surges, func(r fleet.Surge) bool { return r.ExtraVM == slot.name })
+	if (extra || recorded) && a.pod == nil && len(s.runningPods(slot)) == 0 {
 		disrupts = false
 	}
 	if disrupts && voluntary && !inWindow {
@@ -197,8 +199,12 @@ func (s *testWorld) awaitable(deleted *slot) bool {
 	}
 	for _, life := range s.lives {
 		other := s.slots[life.Node]
-		added := slices.Index(other.pool.slots, other) >= other.pool.Size
-		if added && other != deleted && other.group() == deleted.group() && life.Born.Add(bootTime).After(end.Add(-time.Minute)) {
+		// A node from the autoscaler may stand in for an earlier VM, and that VM's successor for this one.
+		added, since := slices.Index(other.pool.slots, other) >= other.pool.Size, time.Minute
+		if other.pool.MaxSize > 0 {
+			since = 15 * time.Minute
+		}
+		if added && other != deleted && other.group() == deleted.group() && life.Born.Add(bootTime).After(end.Add(-since)) {
 			return false
 		}
 		if other.group() == deleted.group() && life.Ending != Recycled && life.Ending != "" && life.End.After(end.Add(-time.Hour)) {
