@@ -14,6 +14,8 @@ description: node-recycler's placeholders hold room for pods that will move, and
 {{- end }}
 {{- if $placeholders.createPolicy }}
 {{- $account := include "recycler.serviceAccount" . }}
+{{- /* Any tag or digest is allowed, because the leader still runs the previous image during an upgrade. */}}
+{{- $repository := regexReplaceAll "(:[^:/@]*)?(@.*)?$" $placeholders.image "" }}
 {{- /*
 Whoever may create any pod in a namespace can read its Secrets and act as its
 ServiceAccounts. The policy sees a pod after admission plugins and webhooks have
@@ -36,28 +38,38 @@ annotations, tolerations, resources and image pull secrets.
     - expression: >-
         size(object.spec.containers) == 1 && !has(object.spec.initContainers) &&
         object.spec.containers.all(c,
-          (c.image == {{ toJson $placeholders.image }} || c.image.startsWith({{ print $placeholders.image "@" | toJson }})) &&
+          c.image.matches({{ print "^" (regexQuoteMeta $repository) "([:@][^/]*)?$" | toJson }}) &&
           c.?args.orValue([]) == ["placeholder"] && !has(c.command) && !has(c.lifecycle) &&
           !has(c.startupProbe) && !has(c.livenessProbe) && !has(c.readinessProbe))
       reason: Forbidden
       message: >-
-        node-recycler may create only placeholders, which run nothing but "placeholder" in {{ $placeholders.image }};
+        node-recycler may create only placeholders, which run nothing but "placeholder" in {{ $repository }};
         if a webhook changes the pod, see the chart's value placeholders.admissionPolicy
     - expression: >-
-        !has(object.spec.volumes) &&
+        !has(object.spec.volumes) && !object.spec.?automountServiceAccountToken.orValue(true) &&
         object.spec.?serviceAccountName.orValue("default") in ["default", "{{ $account }}"] &&
         object.spec.containers.all(c, !has(c.env) && !has(c.envFrom))
       reason: Forbidden
       message: >-
-        node-recycler may create only placeholders, which have no volumes, no variables and no other ServiceAccount;
+        node-recycler may create only placeholders, which have no volumes, no variables, no token and no other ServiceAccount;
         if a webhook changes the pod, see the chart's value placeholders.admissionPolicy
     - expression: >-
         !object.spec.?hostNetwork.orValue(false) && !object.spec.?hostPID.orValue(false) && !object.spec.?hostIPC.orValue(false) &&
         !object.spec.?securityContext.?sysctls.hasValue() &&
         object.spec.containers.all(c,
+          c.?ports.orValue([]).all(port, port.?hostPort.orValue(0) == 0) &&
+          c.?securityContext.?runAsNonRoot.orValue(object.spec.?securityContext.?runAsNonRoot.orValue(false)) &&
           !c.?securityContext.?privileged.orValue(false) &&
           !c.?securityContext.?allowPrivilegeEscalation.orValue(true) &&
           !c.?securityContext.?capabilities.?add.hasValue())
       reason: Forbidden
-      message: node-recycler may create only placeholders, which have no host namespaces and no privileges
+      message: node-recycler may create only placeholders, which do not run as root, and have no host namespaces, host ports or privileges
+    - expression: '!has(object.spec.nodeName)'
+      reason: Forbidden
+      message: node-recycler may create only placeholders, which have no nodeName
+    {{- with $placeholders.priorityClass }}
+    - expression: object.spec.?priorityClassName.orValue("") == {{ toJson . }}
+      reason: Forbidden
+      message: node-recycler may create only placeholders, which have the PriorityClass {{ . }}
+    {{- end }}
 {{- end }}

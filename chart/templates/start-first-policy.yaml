@@ -29,9 +29,9 @@ a pod's image. This allows only detaching a pod from its ReplicaSet, and undoing
     - name: hash
       expression: variables.labels.filter(key, key == "pod-template-hash").map(key, variables.labels[key])
     - name: oldSaved
-      expression: variables.oldAnnotations.filter(key, key == "node-recycler/pod-template-hash").map(key, variables.oldAnnotations[key].split("/")[0])
+      expression: variables.oldAnnotations.filter(key, key == "node-recycler/pod-template-hash").map(key, variables.oldAnnotations[key])
     - name: saved
-      expression: variables.annotations.filter(key, key == "node-recycler/pod-template-hash").map(key, variables.annotations[key].split("/")[0])
+      expression: variables.annotations.filter(key, key == "node-recycler/pod-template-hash").map(key, variables.annotations[key])
   validations:
     - expression: >-
         object.?spec == oldObject.?spec &&

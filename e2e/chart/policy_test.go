@@ -1,6 +1,7 @@
 package chart
 
 import (
+	"cmp"
 	"encoding/json"
 	"strings"
 	"testing"
@@ -23,6 +24,7 @@ const placeholder = `{
 	"metadata": {"name": "placeholder", "labels": {"node-recycler/placeholder": "true"}},
 	"spec": {
 		"automountServiceAccountToken": false,
+		"securityContext": {"runAsNonRoot": true},
 		"containers": [{"name": "c", "image": "node-recycler:0.1.0", "args": ["placeholder"], "securityContext": {"allowPrivilegeEscalation": false}}]
 	}
 }`
@@ -57,7 +59,9 @@ func testPlaceholderPolicy(t *testing.T, kubeconfig string) {
 	p := r.Controller(t, "pod-0")
 	controller := helm.ClientFor(t, p.Env["KUBECONFIG"])
 	create := func(client kubernetes.Interface, patch string) error {
-		_, err := client.CoreV1().Pods(r.Namespace).Create(t.Context(), podWith(t, patch), metav1.CreateOptions{DryRun: dryRun})
+		pod := podWith(t, patch)
+		pod.Spec.PriorityClassName = cmp.Or(pod.Spec.PriorityClassName, "node-recycler-placeholder.open")
+		_, err := client.CoreV1().Pods(r.Namespace).Create(t.Context(), pod, metav1.CreateOptions{DryRun: dryRun})
 		return err
 	}
 	const unlabelled = `{"metadata":{"labels":null}}`
@@ -77,12 +81,16 @@ func testPlaceholderPolicy(t *testing.T, kubeconfig string) {
 	container := func(fields string) string { return `{"spec":{"containers":[{"name":"c",` + fields + `}]}}` }
 	for _, patch := range []string{
 		`{}`,
-		`{"spec":{"serviceAccountName":"node-recycler","priorityClassName":"node-recycler-placeholder.open","preemptionPolicy":"Never"}}`,
+		`{"spec":{"serviceAccountName":"node-recycler","preemptionPolicy":"Never"}}`,
+		// During an upgrade, the leader still runs the previous image.
+		container(`"image":"node-recycler:0.0.9"`),
 		// Admission plugins and webhooks often make these changes.
 		`{"metadata":{"labels":{"team":"a"},"annotations":{"team":"a"}},"spec":{"imagePullSecrets":[{"name":"a"}],"tolerations":[{"operator":"Exists"}]}}`,
 		container(`"image":"node-recycler:0.1.0@sha256:` + strings.Repeat("0", 64) + `","resources":{"limits":{"cpu":"1"}}`),
 	} {
-		assert.NoError(t, create(controller, patch))
+		if err := create(controller, patch); err != nil {
+			t.Errorf("%s: %v", patch, err)
+		}
 	}
 	for _, patch := range []string{
 		`{"spec":{"volumes":[{"name":"v","secret":{"secretName":"s"}}]}}`,
@@ -93,7 +101,14 @@ func testPlaceholderPolicy(t *testing.T, kubeconfig string) {
 		`{"spec":{"securityContext":{"sysctls":[{"name":"kernel.msgmax","value":"1"}]}}}`,
 		`{"spec":{"initContainers":[{"name":"d","image":"other"}]}}`,
 		`{"spec":{"containers":[{"name":"d","image":"other"}]}}`,
-		container(`"image":"node-recycler:0.1.0-other"`),
+		`{"spec":{"priorityClassName":"node-recycler.open"}}`,
+		`{"spec":{"nodeName":"full"}}`,
+		`{"spec":{"securityContext":null}}`,
+		`{"spec":{"automountServiceAccountToken":true}}`,
+		container(`"securityContext":{"runAsNonRoot":false}`),
+		container(`"ports":[{"containerPort":80,"hostPort":80}]`),
+		container(`"image":"node-recycler-other:0.1.0"`),
+		container(`"image":"node-recycler:5000/other"`),
 		container(`"args":["run"]`),
 		container(`"command":["/node-recycler","run"]`),
 		container(`"lifecycle":{"postStart":{"exec":{"command":["a"]}}}`),
@@ -146,14 +161,12 @@ func testStartFirstPolicy(t *testing.T, kubeconfig string) {
 			`{"metadata":{"annotations":{"a":""}}}`,
 			`{"metadata":{"finalizers":["example.com/hold"]}}`,
 			`{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Node","name":"gone","uid":"1"}]}}`,
-			change("null", "null"), change("null", `"abcd"`), change(`"other"`, "null"), change(`"other"`, `"abc"`), change(`"abc"`, `"other"`))
-		for _, saved := range []string{`"abc"`, `"abc/web-abc/1"`} {
-			assert.NoError(t, patch(client, "web", `{"metadata":{"labels":{"pod-template-hash":null,"node-recycler/detached":"first"},
-				"annotations":{"node-recycler/pod-template-hash":`+saved+`}}}`))
-			wantDenied("web", change("null", "null"), change("null", `"other"`), change(`"other"`, "null"), change(`"other"`, `"other"`))
-			assert.NoError(t, patch(client, "web", `{"metadata":{"labels":{"pod-template-hash":"abc","node-recycler/detached":null},
-				"annotations":{"node-recycler/pod-template-hash":null}}}`))
-		}
+			change("null", "null"), change("null", `"abcd"`), change("null", `"abc/d"`), change(`"other"`, "null"), change(`"other"`, `"abc"`), change(`"abc"`, `"other"`))
+		assert.NoError(t, patch(client, "web", `{"metadata":{"labels":{"pod-template-hash":null,"node-recycler/detached":"first"},
+			"annotations":{"node-recycler/pod-template-hash":"abc"}}}`))
+		wantDenied("web", change("null", "null"), change("null", `"other"`), change(`"other"`, "null"), change(`"other"`, `"other"`))
+		assert.NoError(t, patch(client, "web", `{"metadata":{"labels":{"pod-template-hash":"abc","node-recycler/detached":null},
+			"annotations":{"node-recycler/pod-template-hash":null}}}`))
 	}
 	try(helm.ClientFor(t, r.Controller(t, "pod-0").Env["KUBECONFIG"]))
 	assert.NoError(t, patch(r.Admin, "web", relabel, dryRun...))
