@@ -130,6 +130,9 @@ func (c *Client) RESTConfig() *rest.Config { return rest.CopyConfig(c.config) }
 // Core is the client of the core API group. Make its requests with Do.
 func (c *Client) Core() coreclient.CoreV1Interface { return c.core }
 
+// Apps is the client of the apps API group. Make its requests with Do.
+func (c *Client) Apps() appsclient.AppsV1Interface { return c.apps }
+
 // Leases is the client of the Leases in the Client's namespace. Make its requests with Do.
 func (c *Client) Leases() coordinationclient.LeaseInterface {
 	return c.coordination.Leases(c.namespace)

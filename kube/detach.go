@@ -27,6 +27,10 @@ const (
 	adoptionChecks = 7
 )
 
+// ErrCannotReattach means that a pod has our label, but does not say which ReplicaSet it had.
+var ErrCannotReattach = fmt.Errorf("%w: it has label %s, but no annotation %s or no generateName; remove that label, or delete the pod",
+	fleet.ErrRefused, detachedLabel, hashAnnotation)
+
 // IsDetached reports whether any installation has detached the pod.
 func IsDetached(pod *corev1.Pod) bool { return pod.Labels[detachedLabel] != "" }
 
@@ -141,8 +145,7 @@ func (c *Client) Orphaned(ctx context.Context, pod *corev1.Pod) (bool, error) {
 
 func (c *Client) orphaned(ctx context.Context, pod *corev1.Pod, o owner) (bool, error) {
 	if o.name == "" || o.hash == "" {
-		return false, fmt.Errorf("reattach pod %s: %w: it has label %s, but no annotation %s or no generateName; remove that label, or delete the pod",
-			keyOf(pod), fleet.ErrRefused, detachedLabel, hashAnnotation)
+		return false, fmt.Errorf("reattach pod %s: %w", keyOf(pod), ErrCannotReattach)
 	}
 	if Finished(pod) {
 		return true, nil

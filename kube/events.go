@@ -175,18 +175,26 @@ func shorten(text string, limit int) string {
 }
 
 func (r *Recorder) write(ctx context.Context, event *corev1.Event) {
-	c := r.client
+	if err := r.client.createEvent(ctx, event); err != nil {
+		r.client.log.WithError(err).Debugf("Event %s on %s was not recorded", event.Reason, event.InvolvedObject.Name)
+	}
+}
+
+// WriteEvent returns once the API server has stored the Event.
+func (c *Client) WriteEvent(ctx context.Context, e fleet.Event) error {
+	e.Time = cmp.Or(e.Time, time.Now())
+	return c.createEvent(ctx, c.kubernetesEvent(e))
+}
+
+func (c *Client) createEvent(ctx context.Context, event *corev1.Event) error {
 	if event.InvolvedObject.Kind == "ConfigMap" {
 		// "kubectl describe" finds Events by UID.
 		if cm, err := c.GetConfigMap(ctx); err == nil {
 			event.InvolvedObject.UID = cm.UID
 		}
 	}
-	err := c.Do(ctx, "create event", func(ctx context.Context) error {
+	return c.Do(ctx, "create event", func(ctx context.Context) error {
 		_, err := c.core.Events(event.Namespace).Create(ctx, event, metav1.CreateOptions{})
 		return err
 	})
-	if err != nil {
-		c.log.WithError(err).Debugf("Event %s on %s was not recorded", event.Reason, event.InvolvedObject.Name)
-	}
 }

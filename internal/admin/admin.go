@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
-	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 
 	"node-recycler/internal/fleet"
@@ -20,21 +19,19 @@ import (
 
 const pollInterval = 250 * time.Millisecond
 
-// Client is a kube.Client that also reaches the APIs that only this package uses.
+// Client is a kube.Client that also reaches the authorization API, which only this package uses.
 type Client struct {
 	*kube.Client
 	// Settings decide which permissions are checked, and where START_FIRST is on.
 	Settings *plan.Settings
 
-	apps          appsclient.AppsV1Interface
 	authorization authorizationclient.AuthorizationV1Interface
 }
 
 // New returns a Client with the credentials of client. It contacts nothing.
 func New(client *kube.Client) (Client, error) {
-	apps, appsErr := appsclient.NewForConfig(client.RESTConfig())
 	authorization, err := authorizationclient.NewForConfig(client.RESTConfig())
-	return Client{client, &plan.Settings{}, apps, authorization}, cmp.Or(appsErr, err)
+	return Client{client, &plan.Settings{}, authorization}, err
 }
 
 var errTimedOut = errors.New("timed out")

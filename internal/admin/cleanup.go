@@ -55,9 +55,9 @@ func (n MarkedNode) marked() bool {
 }
 
 // Cleanup stops the named Deployment, if any, undoes this installation's marks on
-// Nodes and pods, and deletes its placeholders, ConfigMap and Lease.
-// It refuses while the controller
-// holds the Lease. It does as much as it can before it fails, and can be repeated.
+// Nodes and pods, and deletes its placeholders, ConfigMap and Lease. It refuses while
+// the controller holds the Lease. It does as much as it can before it fails, and can
+// be repeated.
 func (in *Installation) Cleanup(ctx context.Context, deployment string) (done Cleaned, err error) {
 	if err := in.refuseMistypedNamespace(ctx, &done); err != nil {
 		return done, err
@@ -137,7 +137,7 @@ func (in *Installation) stopController(ctx context.Context, deployment string, d
 // stopDeployment scales a Deployment to 0 and waits until its pods are gone. It is
 // not an error if the Deployment does not exist.
 func (c Client) stopDeployment(ctx context.Context, name string) error {
-	api, what := c.apps.Deployments(c.Namespace()), "deployment "+c.Namespace()+"/"+name
+	api, what := c.Apps().Deployments(c.Namespace()), "deployment "+c.Namespace()+"/"+name
 	deployment, err := kube.Fetch(ctx, c.Client, "get "+what, func(ctx context.Context) (*appsv1.Deployment, error) {
 		return api.Get(ctx, name, metav1.GetOptions{})
 	})
@@ -145,7 +145,7 @@ func (c Client) stopDeployment(ctx context.Context, name string) error {
 		return fleet.IgnoreGone(err)
 	}
 	err = c.Do(ctx, "scale "+what, func(ctx context.Context) error {
-		return c.apps.RESTClient().Patch(types.MergePatchType).Namespace(c.Namespace()).Resource("deployments").Name(name).
+		return c.Apps().RESTClient().Patch(types.MergePatchType).Namespace(c.Namespace()).Resource("deployments").Name(name).
 			SubResource("scale").Body([]byte(`{"spec":{"replicas":0}}`)).Do(ctx).Error()
 	})
 	if fleet.IgnoreGone(err) != nil {

@@ -54,6 +54,8 @@ func (in *Installation) reattachPods(ctx context.Context, client *kube.Client, d
 			orphaned, failure = client.ReattachPod(ctx, pod)
 		}
 		switch key := pod.Namespace + "/" + pod.Name; {
+		case errors.Is(failure, kube.ErrCannotReattach): // Another attempt would fail in the same way.
+			done.Warnings = append(done.Warnings, failure.Error())
 		case failure != nil:
 			err = cmp.Or(err, failure)
 		case orphaned:

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -79,6 +80,15 @@ func TestCleanupDeletesOurPlaceholdersAndReattachesOurPods(t *testing.T) {
 	assert.Equal(t, "pods after a cleanup with no controller anywhere", hashes(), map[string]string{"default/ours": "h", "default/theirs": "h"})
 }
 
+func TestCleanupOnlyWarnsOfAPodThatHasOurLabelButNoSavedHash(t *testing.T) {
+	c, pod := newCluster(t), testenv.Pod("copied", "spot")
+	pod.Labels["node-recycler/detached"] = "ops"
+	c.AddPods(t, pod)
+	c.install("ops", "{}")
+	done := testenv.Must(c.find(c.Kubeconfig, "-n", "ops").Cleanup(t.Context(), ""))(t)
+	assert.Contains(t, fmt.Sprint(done.Warnings), "default/copied", "remove that label")
+}
+
 func TestCleanupSaysHowToFinishASurgeAndRecordsThat(t *testing.T) {
 	c, ctx := newCluster(t), t.Context()
 	nodes := c.AddNodes(t, testenv.Node("old"), testenv.Node("extra"))
@@ -93,6 +103,10 @@ func TestCleanupSaysHowToFinishASurgeAndRecordsThat(t *testing.T) {
 Only if that lists both, and neither is DELETING:
   kubectl drain extra --ignore-daemonsets --delete-emptydir-data
   gcloud compute instance-groups managed delete-instances g --project test-project --zone z --instances extra`
+	noEvents := slices.DeleteFunc(slices.Clone(jobRules), func(r kube.Rule) bool { return r.Resource == "events" })
+	_, err := c.find(c.account("ops", "limited", noEvents), "-n", "ops").Cleanup(ctx, "")
+	assert.Contains(t, fmt.Sprint(err), "the ConfigMap is kept", want)
+
 	job := c.account("ops", "cleanup", jobRules)
 	for _, dryRun := range []bool{true, false} {
 		assert.Equal(t, "surges", testenv.Must(c.find(job, "-n", "ops", fmt.Sprint("--dry-run=", dryRun)).Cleanup(ctx, ""))(t).Surges, []string{want})

@@ -29,17 +29,19 @@ func (in *Installation) reportSurges(ctx context.Context, done *Cleaned) error {
 	if err != nil {
 		return err
 	}
-	events := in.Events(ctx)
-	defer events.Close()
 	for _, s := range ledger.Surges {
 		message := describeSurge(s, nodes)
 		done.Surges = append(done.Surges, message)
-		if !in.Config.DryRun {
-			// An Event on a Node is stored in namespace "default", so it outlasts our namespace.
-			events.Record(fleet.Event{Reason: reasonExtraVMLeft, Warning: true, Message: message, Node: &fleet.Node{Name: s.Node, UID: s.UID}})
+		if in.Config.DryRun {
+			continue
+		}
+		// An Event on a Node is stored in namespace "default", so it outlasts our namespace.
+		event := fleet.Event{Reason: reasonExtraVMLeft, Warning: true, Message: message, Node: &fleet.Node{Name: s.Node, UID: s.UID}}
+		if failure := in.WriteEvent(ctx, event); failure != nil {
+			err = errors.Join(err, fmt.Errorf("%w; the ConfigMap is kept, because nothing else records this:\n%s", failure, message))
 		}
 	}
-	return nil
+	return err
 }
 
 // describeSurge returns several lines, with the commands that bring the group back to its size.

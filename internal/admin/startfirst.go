@@ -13,8 +13,8 @@ import (
 // startFirstAdvice says what START_FIRST does for one workload.
 type startFirstAdvice struct {
 	text string
-	// saves means that START_FIRST is on and applies. wouldSave means that it only has to be turned on.
-	saves, wouldSave bool
+	// startsCopy means that START_FIRST is on and applies. wouldStartCopy means that it only has to be turned on.
+	startsCopy, wouldStartCopy bool
 }
 
 // startFirstAdviser returns a function that gives the advice for a workload. Its reads are shared between calls.
@@ -37,9 +37,9 @@ func (c Client) startFirstAdviser(ctx context.Context, managed map[string]*fleet
 		case why != "":
 			return startFirstAdvice{text: "START_FIRST cannot help it: " + why}
 		case c.Settings.For(managed[w.node]).StartFirst:
-			return startFirstAdvice{text: "START_FIRST starts a copy before its pod is evicted", saves: true}
+			return startFirstAdvice{text: "START_FIRST starts a copy before its pod is evicted", startsCopy: true}
 		}
-		return startFirstAdvice{text: "START_FIRST=true would start a copy before its pod is evicted", wouldSave: true}
+		return startFirstAdvice{text: "START_FIRST=true would start a copy before its pod is evicted", wouldStartCopy: true}
 	}
 }
 

@@ -44,7 +44,7 @@ type workloadCheck struct {
 	pdbs        kube.PDBs
 	workloads   map[string]workload
 	pdbFindings map[string]fleet.Finding // by subject
-	// blocked holds the workloads on managed nodes that a PDB never lets go, by the PDB's namespace/name.
+	// blocked holds the workloads on managed nodes whose PDB can never allow an eviction, by the PDB's namespace/name.
 	blocked map[string][]string
 	advise  func(workload) startFirstAdvice
 }
@@ -114,13 +114,13 @@ func (s *workloadCheck) checkPDBs() []fleet.Finding {
 				Fix:    fmt.Sprintf("add a replica, or allow one pod to be unavailable: kubectl -n %s edit pdb %s", namespace, pdb.Name),
 			}
 			blocked := slices.Compact(slices.Sorted(slices.Values(s.blocked[namespace+"/"+pdb.Name])))
-			saved := len(blocked) > 0
+			allStartCopies := len(blocked) > 0
 			for _, name := range blocked {
 				advice := s.advise(s.workloads[name])
 				f.Detail += "; " + name + ": " + advice.text
-				saved = saved && advice.saves
+				allStartCopies = allStartCopies && advice.startsCopy
 			}
-			if saved {
+			if allStartCopies {
 				f.Verdict, f.Fix = fleet.OK, ""
 			}
 			s.pdbFindings[subject] = f
@@ -148,9 +148,9 @@ func (s *workloadCheck) checkReplicas() []fleet.Finding {
 		case w.bare:
 			f.Detail = "it is on managed node " + w.node + ", and nothing will recreate it when that node goes"
 			f.Fix = "run it from a Deployment, or keep it on on-demand nodes"
-		case advice.saves:
+		case advice.startsCopy:
 			f.Verdict, f.Detail, f.Fix = fleet.OK, "its only pod is on managed node "+w.node+", and "+advice.text, ""
-		case advice.wouldSave:
+		case advice.wouldStartCopy:
 			f.Detail, f.Fix = f.Detail+"; "+advice.text, "set START_FIRST=true, "+f.Fix
 		default:
 			f.Detail += "; " + advice.text
