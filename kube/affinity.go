@@ -76,7 +76,12 @@ func otherNodes(node *corev1.Node) nodeTerms {
 	if hostname := node.Labels[corev1.LabelHostname]; hostname != "" {
 		return nodeTerms{{MatchExpressions: requirement(corev1.LabelHostname, corev1.NodeSelectorOpNotIn, hostname)}}
 	}
-	return nodeTerms{{MatchFields: requirement(metav1.ObjectNameField, corev1.NodeSelectorOpNotIn, node.Name)}}
+	return notNamed(node.Name)
+}
+
+// notNamed takes one name, because the API server accepts only one value in a requirement on a field.
+func notNamed(node string) nodeTerms {
+	return nodeTerms{{MatchFields: requirement(metav1.ObjectNameField, corev1.NodeSelectorOpNotIn, node)}}
 }
 
 // sameZone matches the nodes in this node's zone, or all nodes if it has none.

@@ -58,13 +58,7 @@ func (c *Client) Watch(ctx context.Context, changed, podsChanged func(node strin
 	}
 	otherChanged := func() { changed("") }
 	k.nodes.staleChanged = otherChanged
-	k.nodes.changed = func(node string) {
-		changed(node)
-		// Whether a placeholder is placed depends on the node that it is bound to.
-		for _, p := range k.room.find(onNodeIndex, node) {
-			changed(p.forNode)
-		}
-	}
+	k.nodes.changed = func(node string) { k.room.notify(node, changed) }
 	k.configMap.staleChanged = otherChanged
 	k.configMap.changed = func(string) {
 		k.knownLedger()

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -67,21 +68,23 @@ func (o owner) selector() string {
 // Recovering returns the namespace/name of a pod of one of these owners that was created
 // at since or later, and is not Ready yet. It ignores Jobs, and returns "" if there is none.
 func (c *Client) Recovering(ctx context.Context, owners []string, since time.Time) (string, error) {
-	r := c.NewWorkloadReader()
 	since = since.Truncate(time.Second) // A creation time has no fractions of a second.
+	recovering := func(pod *corev1.Pod) bool {
+		o := ownerOf(pod)
+		return !pod.CreationTimestamp.Time.Before(since) && active(pod) && !ready(pod) && o.name != "" && o.kind != "Job" && slices.Contains(owners, o.String())
+	}
+	listed := map[string]bool{}
 	for _, text := range owners {
 		o := parseOwner(text)
-		if o.name == "" || o.kind == "Job" {
+		list := o.namespace + "/" + o.selector()
+		if o.name == "" || o.kind == "Job" || listed[list] {
 			continue
 		}
-		pods, err := r.selectPods(backgroundUnlessUrgent(ctx), o.namespace, o.selector())
-		if err != nil {
+		listed[list] = true
+		if pod, err := c.firstPod(backgroundUnlessUrgent(ctx), o.namespace, o.selector(), recovering); err != nil {
 			return "", err
-		}
-		for _, pod := range pods {
-			if ownerOf(pod) == o && !pod.CreationTimestamp.Time.Before(since) && active(pod) && !ready(pod) {
-				return keyOf(pod), nil
-			}
+		} else if pod != nil {
+			return keyOf(pod), nil
 		}
 	}
 	return "", nil

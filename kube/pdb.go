@@ -110,17 +110,12 @@ func guarded(pod *corev1.Pod, pdbs []PDB) bool {
 }
 
 // allows returns how many evictions the PDB allows now, and how many it would if all of its pods
-// were healthy. While its status is not current, the API server allows none.
-func (p PDB) allows(pods []*corev1.Pod) (now, atBest int) {
+// were healthy. While its status is not current, the API server allows none, and
+// expected stands in for its count of pods.
+func (p PDB) allows(expected int) (now, atBest int) {
 	if p.status != nil {
 		now = max(0, int(p.status.DisruptionsAllowed))
 		return now, max(now, int(p.status.ExpectedPods-p.status.DesiredHealthy))
-	}
-	expected := 0
-	for _, pod := range pods {
-		if active(pod) && !IsDetached(pod) {
-			expected++
-		}
 	}
 	if p.maxUnavailable != nil {
 		return 0, min(expected, scaled(p.maxUnavailable, expected))

@@ -18,6 +18,7 @@ const (
 	placeholderLabel  = "node-recycler/placeholder"
 	forNodeAnnotation = "node-recycler/for-node"
 	forPodAnnotation  = "node-recycler/for-pod"
+	avoidsAnnotation  = "node-recycler/avoids-nodes"
 
 	// PlaceholderSelector is the label selector of placeholders.
 	PlaceholderSelector = placeholderLabel + "=true"
@@ -33,9 +34,12 @@ func isPlaceholder(pod *corev1.Pod) bool { return pod.Labels[placeholderLabel] =
 
 func placeholderName(podUID string) string { return Name + "-placeholder-" + podUID }
 
-// newPlaceholder returns a pod that needs the same room as pod, on any node but its own.
-func (c *Client) newPlaceholder(pod *corev1.Pod, node *corev1.Node, volumes nodeTerms, pullSecrets []corev1.LocalObjectReference) *corev1.Pod {
+// newPlaceholder returns a pod that needs the same room as pod, on any node but its own and those in avoid.
+func (c *Client) newPlaceholder(pod *corev1.Pod, node *corev1.Node, avoid []string, volumes nodeTerms, pullSecrets []corev1.LocalObjectReference) *corev1.Pod {
 	terms := requiredTerms(&pod.Spec).and(volumes).and(otherNodes(node))
+	for _, name := range avoid {
+		terms = terms.and(notNamed(name))
+	}
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: c.namespace, Name: placeholderName(string(pod.UID)),
@@ -50,6 +54,7 @@ func (c *Client) newPlaceholder(pod *corev1.Pod, node *corev1.Node, volumes node
 			Annotations: map[string]string{
 				forNodeAnnotation: node.Name,
 				forPodAnnotation:  string(pod.UID),
+				avoidsAnnotation:  strings.Join(avoid, " "),
 				// A node that was added for placeholders looks unneeded, and must stay until the pods come.
 				autoscalerSafeToEvict: "false",
 
@@ -102,10 +107,13 @@ func placeholderResources(pod *corev1.Pod) corev1.ResourceRequirements {
 	return r
 }
 
-// placeholderTolerations returns the pod's tolerations, without those that tolerate the cordon.
-// In place of one that tolerates every taint, it tolerates the taints of the pod's node.
+// placeholderTolerations returns the pod's tolerations, without those that would let it be bound to a node that is
+// cordoned or not Ready. In place of one that tolerates every taint, it tolerates the taints of the pod's node.
 func placeholderTolerations(pod *corev1.Pod, node *corev1.Node) []corev1.Toleration {
-	tolerations := slices.DeleteFunc(slices.Clone(pod.Spec.Tolerations), matchesCordon)
+	tolerations := slices.DeleteFunc(slices.Clone(pod.Spec.Tolerations), func(t corev1.Toleration) bool {
+		notReady := t.Key == corev1.TaintNodeNotReady || t.Key == corev1.TaintNodeUnreachable
+		return matchesCordon(t) || notReady && t.Effect != corev1.TaintEffectNoExecute
+	})
 	if slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == "" && matchesCordon(t) }) {
 		for _, taint := range node.Spec.Taints {
 			if !strings.HasPrefix(taint.Key, "node.kubernetes.io/") && taint.Key != autoscalerTaint && taint.Effect != corev1.TaintEffectPreferNoSchedule {

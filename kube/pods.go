@@ -163,6 +163,20 @@ func (c *Client) EachPod(ctx context.Context, what, namespace string, opts metav
 	})
 }
 
+// firstPod returns the first pod that matches, or nil. It keeps no other pod, and reads no further page.
+func (c *Client) firstPod(ctx context.Context, namespace, selector string, matches func(*corev1.Pod) bool) (found *corev1.Pod, err error) {
+	opts := metav1.ListOptions{LabelSelector: selector, Limit: largePageSize}
+	err = EachPage(ctx, c, "list pods in namespace "+namespace, opts, c.core.Pods(namespace).List, func(page *corev1.PodList) {
+		for i := range page.Items {
+			if matches(&page.Items[i]) {
+				found, page.Continue = &page.Items[i], ""
+				return
+			}
+		}
+	})
+	return found, err
+}
+
 // findPod reads one pod with a list, because the controller may not get pods. It may fail with fleet.ErrGone.
 func (c *Client) findPod(ctx context.Context, namespace, name string) (found *corev1.Pod, err error) {
 	what := "find pod " + namespace + "/" + name

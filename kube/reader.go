@@ -41,6 +41,7 @@ func (r Reader) Node(full *corev1.Node) *fleet.Node {
 		ProviderID: full.Spec.ProviderID,
 		BootID:     full.Status.NodeInfo.BootID,
 		Zone:       cmp.Or(labels[corev1.LabelTopologyZone], labels[corev1.LabelFailureDomainBetaZone]),
+		Karpenter:  labels[karpenterNodePool] != "",
 	}
 	metadata := fleet.Metadata{Labels: labels, Annotations: annotations}
 	for _, taint := range full.Spec.Taints {

@@ -43,6 +43,7 @@ status: {nodeInfo: {bootID: b}, conditions: [{type: Ready, status: "True"}, {typ
 			want: fleet.Node{Created: noon, Zone: "z", ProviderID: "gce://a/z/n", BootID: "b", Ready: true, Scope: fleet.Scope{Managed: true}}},
 		"what a provider reads": {node: `{metadata: {labels: {pool: p}, annotations: {id: "7"}}, spec: {taints: [{key: spot}]}}`,
 			want: fleet.Node{Pool: "p", InstanceID: "7", Class: fleet.Spot}},
+		"Karpenter's node":           {node: `metadata: {labels: {karpenter.sh/nodepool: default}}`, want: fleet.Node{Karpenter: true}},
 		"Karpenter's do not disrupt": {node: `metadata: {annotations: {karpenter.sh/do-not-disrupt: "true"}}`, want: fleet.Node{DoNotDisrupt: true}},
 		"held by a finalizer": {node: `metadata: {deletionTimestamp: "2026-03-02T12:00:00Z", finalizers: [hold]}`,
 			want: fleet.Node{Removing: true, Finalizers: []string{"hold"}}},

@@ -21,7 +21,7 @@ const (
 	requestTimeout = 15 * time.Second
 	// pageSize keeps about a megabyte of full Nodes or pods in memory at a time.
 	pageSize = 100
-	// largePageSize is for small objects, and to get all of one node's pods at once.
+	// largePageSize is for small objects, for all of one node's pods at once, and for lists that a drain waits for.
 	largePageSize = 500
 	// conflictTries is how often an update is tried when it conflicts with another.
 	conflictTries = 10
@@ -131,7 +131,7 @@ func EachPage[L metav1.ListInterface](ctx context.Context, c *Client, what strin
 		if err != nil {
 			return err
 		}
-		visit(page)
+		visit(page) // It may clear the page's continue token, to end the list.
 		if opts.Continue = page.GetContinue(); opts.Continue == "" {
 			return nil
 		}

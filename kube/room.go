@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -30,6 +29,7 @@ type placeholder struct {
 	name, uid       string
 	forNode, forPod string
 	onNode          string // empty until it is bound
+	avoids          string // the other nodes that it may not be bound to, separated by spaces
 	created         time.Time
 
 	finished, terminating, unschedulable bool
@@ -39,7 +39,7 @@ func trimPlaceholder(o metav1.Object) *placeholder {
 	pod := o.(*corev1.Pod)
 	return &placeholder{
 		name: pod.Name, uid: string(pod.UID), forNode: pod.Annotations[forNodeAnnotation], forPod: pod.Annotations[forPodAnnotation],
-		onNode: pod.Spec.NodeName, created: pod.CreationTimestamp.UTC(),
+		onNode: pod.Spec.NodeName, avoids: pod.Annotations[avoidsAnnotation], created: pod.CreationTimestamp.UTC(),
 		finished: Finished(pod), terminating: pod.DeletionTimestamp != nil, unschedulable: unschedulable(pod),
 	}
 }
@@ -49,6 +49,8 @@ type room struct {
 	*watcher[placeholder]
 	indexing sync.Mutex
 	index    cache.ThreadSafeStore // of those that are not terminating
+	// creating has the nodes whose placeholders are being created or replaced, and so may have none just now.
+	creating sync.Map
 
 	pullSecrets atomic.Pointer[[]corev1.LocalObjectReference]
 }
@@ -64,10 +66,26 @@ func (c *Client) newRoom(changed func(node string)) *room {
 	}
 	r.changed = func(key string) {
 		if node := r.reindex(key); node != "" {
-			changed(node)
+			r.notify(node, changed)
 		}
 	}
 	return r
+}
+
+// notify reports a node, and the nodes whose placeholders are bound to it, because it decides whether those are placed.
+func (r *room) notify(node string, changed func(node string)) {
+	changed(node)
+	for _, p := range r.find(onNodeIndex, node) {
+		changed(p.forNode)
+	}
+}
+
+// leaving returns the nodes that are no room for others, because they need room for their own pods.
+func (r *room) leaving() (nodes []string) {
+	for node := range r.creating.Range {
+		nodes = append(nodes, node.(string))
+	}
+	return slices.Compact(slices.Sorted(slices.Values(append(nodes, r.index.ListIndexFuncValues(forNodeIndex)...))))
 }
 
 // reindex updates the index from the store, and returns the node that the placeholder is or was for.
@@ -99,61 +117,72 @@ func (r *room) find(index, node string) []*placeholder {
 // Placeholders returns, from the cache, those that hold room for a node's pods.
 func (k *Cluster) Placeholders(node string) []fleet.Placeholder {
 	var all []fleet.Placeholder
+	leaving := k.room.leaving()
 	for _, p := range k.room.find(forNodeIndex, node) {
-		host := k.Node(p.onNode)
-		placed := !p.finished && takesPods(host) && host.Ready
-		all = append(all, fleet.Placeholder{For: p.forPod, Created: p.created, Placed: placed, Unschedulable: p.unschedulable})
+		placed := !p.finished && isRoom(k.Node(p.onNode), leaving)
+		all = append(all, fleet.Placeholder{For: p.forPod, Created: p.created, Bound: p.onNode != "", Placed: placed, Unschedulable: p.unschedulable})
 	}
 	return all
 }
 
 func takesPods(n *fleet.Node) bool { return n != nil && !n.Cordoned && !n.Removing }
 
+func isRoom(n *fleet.Node, leaving []string) bool {
+	return takesPods(n) && n.Ready && !slices.Contains(leaving, n.Name)
+}
+
 // NodesWithPlaceholders returns, from the cache, the nodes that have any.
 func (k *Cluster) NodesWithPlaceholders() []string {
 	return slices.Sorted(slices.Values(k.room.index.ListIndexFuncValues(forNodeIndex)))
 }
 
-// MakeRoom gives each of these pods of a node a placeholder, unless it has one. It replaces one
-// that has failed, or is bound to a node that is gone or cordoned. It stops at the first error.
+// MakeRoom gives each of these pods of a node a placeholder, unless it has one. It replaces
+// one that holds no room. It stops at the first error.
 func (k *Cluster) MakeRoom(ctx context.Context, n *fleet.Node, pods []fleet.Pod) error {
 	ctx = backgroundUnlessUrgent(ctx)
+	// One list decides what is replaced and what the replacements avoid, so none goes back to the same node.
+	leaving := slices.DeleteFunc(k.room.leaving(), func(node string) bool { return node == n.Name })
+	defer k.room.creating.Delete(n.Name)
 	missing := map[string]bool{}
 	for _, pod := range pods {
 		p := k.room.get(k.namespace + "/" + placeholderName(pod.UID))
-		if p != nil && !p.terminating && k.holdsNoRoom(ctx, p) {
+		if p != nil && (p.terminating || !k.needsReplacing(ctx, p, leaving)) {
+			continue
+		}
+		k.room.creating.Store(n.Name, true)
+		if missing[pod.UID] = true; p != nil {
 			if err := k.removePlaceholder(ctx, p); err != nil {
 				return err
 			}
-			p = nil
-		}
-		if p == nil {
-			missing[pod.UID] = true
 		}
 	}
 	if len(missing) == 0 {
 		return nil
 	}
-	return k.createPlaceholders(ctx, n.Name, missing)
+	return k.createPlaceholders(ctx, n.Name, missing, leaving)
 }
 
-// holdsNoRoom reports whether the placeholder has failed, or is on a node that takes no pods.
-func (k *Cluster) holdsNoRoom(ctx context.Context, p *placeholder) bool {
-	if p.finished || p.onNode == "" {
-		return p.finished
+// needsReplacing reports whether the placeholder has failed, is on a node that is no
+// room, or is unschedulable and avoids a node that has become room again.
+func (k *Cluster) needsReplacing(ctx context.Context, p *placeholder, leaving []string) bool {
+	switch {
+	case p.finished:
+		return true
+	case p.onNode == "":
+		return p.unschedulable && slices.ContainsFunc(strings.Fields(p.avoids), func(node string) bool { return isRoom(k.Node(node), leaving) })
 	}
 	host := k.Node(p.onNode)
-	if host == nil {
-		// The node may be so new that the cache does not have it yet.
+	if host == nil || !host.Ready {
+		// The node may be so new that the cache does not yet show it as Ready.
 		var err error
 		if host, err = k.Refresh(ctx, p.onNode); err != nil {
 			return errors.Is(err, fleet.ErrGone)
 		}
 	}
-	return !takesPods(host)
+	return !isRoom(host, leaving)
 }
 
-func (k *Cluster) createPlaceholders(ctx context.Context, nodeName string, podUIDs map[string]bool) error {
+func (k *Cluster) createPlaceholders(ctx context.Context, nodeName string, podUIDs map[string]bool, avoid []string) error {
 	var pods []*corev1.Pod
 	err := k.eachPodOn(ctx, nodeName, func(pod *corev1.Pod) {
 		if podUIDs[string(pod.UID)] {
@@ -167,10 +196,6 @@ func (k *Cluster) createPlaceholders(ctx context.Context, nodeName string, podUI
 	if err != nil {
 		return err
 	}
-	// Karpenter ignores a pod that a Node owns. We would find no room, although it adds some for the real pods.
-	if node.Labels[karpenterNodePool] != "" {
-		return fmt.Errorf("%w: Karpenter adds no node for a placeholder; set MAKE_ROOM=false for its pools", fleet.ErrRefused)
-	}
 	pullSecrets, err := k.ownPullSecrets(ctx)
 	if err != nil {
 		return err
@@ -181,7 +206,7 @@ func (k *Cluster) createPlaceholders(ctx context.Context, nodeName string, podUI
 			return err
 		}
 		err = k.Do(ctx, "create a placeholder for pod "+keyOf(pod), func(ctx context.Context) error {
-			created, err := k.core.Pods(k.namespace).Create(ctx, k.newPlaceholder(pod, node, volumes, pullSecrets), metav1.CreateOptions{FieldManager: Name})
+			created, err := k.core.Pods(k.namespace).Create(ctx, k.newPlaceholder(pod, node, avoid, volumes, pullSecrets), metav1.CreateOptions{FieldManager: Name})
 			if err == nil {
 				k.room.put(created)
 			}

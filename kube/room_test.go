@@ -60,7 +60,7 @@ func TestAPlaceholderNeedsWhatItsPodNeedsAndPassesTheRestrictedLevel(t *testing.
 spec:
   nodeSelector: {disk: ssd}
   imagePullSecrets: [{name: theirs}]
-  tolerations: [{operator: Exists}, {key: spot, operator: Exists}]
+  tolerations: [{operator: Exists}, {key: spot, operator: Exists}, {key: node.kubernetes.io/not-ready, operator: Exists}]
   initContainers:
   - {name: sidecar, image: x, restartPolicy: Always, resources: {requests: {cpu: 100m, memory: 1Gi}}}
   - {name: init, image: x, resources: {requests: {memory: 4Gi}}}
@@ -139,7 +139,7 @@ func TestAPodIsPinnedOnlyIfEveryTermNamesOneNode(t *testing.T) {
 }
 
 func TestPlaceholdersAreFollowedReplacedAndFreed(t *testing.T) {
-	f, ctx := newFixture(t, "a", "b", "c"), t.Context()
+	f, ctx := newFixture(t, "a", "b", "c", "d"), t.Context()
 	pods := []fleet.Pod{f.addPod(running("web", "a")), f.addPod(running("db", "a"))}
 	k := f.watch()
 	web := func() fleet.Placeholder {
@@ -170,6 +170,10 @@ func TestPlaceholdersAreFollowedReplacedAndFreed(t *testing.T) {
 
 	reported("a cordon", func() { f.edit("b", `{"spec":{"unschedulable":true}}`) }, func() bool { return !web().Placed })
 	equal(t, "one on a cordoned node is replaced", replaced(), true)
+	reported("other room", func() { f.bind(f.placeholderFor(pods[0]), "d") }, func() bool { return web().Placed })
+	reported("NotReady", func() { f.edit("d", `{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`, "status") }, func() bool { return !web().Placed })
+	equal(t, "it is still bound", web().Bound, true)
+	equal(t, "one on a node that is not Ready is replaced", replaced(), true)
 	reported("room again", func() { f.bind(f.placeholderFor(pods[0]), "c") }, func() bool { return web().Placed })
 	reported("a failure", func() { f.editPod(f.placeholderFor(pods[0]), `{"status":{"phase":"Failed"}}`, "status") }, func() bool { return !web().Placed })
 	equal(t, "a failed one is replaced", replaced(), true)
@@ -183,6 +187,42 @@ func TestPlaceholdersAreFollowedReplacedAndFreed(t *testing.T) {
 	ok(t, k.FreeRoom(ctx, "a", nil))
 	equal(t, "nodes afterwards", k.NodesWithPlaceholders(), nil)
 	equal(t, "pods afterwards", must(k.ListPlaceholders(ctx))(t), nil)
+}
+
+func TestANodeThatHasPlaceholdersOfItsOwnIsNoRoom(t *testing.T) {
+	f, ctx := newFixture(t, "a", "b", "c"), t.Context()
+	pods := map[string]fleet.Pod{"a": f.addPod(running("web", "a")), "b": f.addPod(running("db", "b"))}
+	k := f.watch()
+	// fits makes room for a node, and returns the nodes that its placeholder may be bound to.
+	fits := func(node string) (names []string) {
+		ok(t, k.MakeRoom(ctx, k.Node(node), []fleet.Pod{pods[node]}))
+		affinity := nodeaffinity.GetRequiredNodeAffinity(f.placeholderFor(pods[node]))
+		for _, n := range []*corev1.Node{f.node("a"), f.node("b"), f.node("c"), testenv.Node("new")} {
+			if must(affinity.Match(n))(t) {
+				names = append(names, n.Name)
+			}
+		}
+		return names
+	}
+	placed := func() bool { return k.Placeholders("a")[0].Placed }
+	equal(t, "a alone", fits("a"), []string{"b", "c", "new"})
+	f.bind(f.placeholderFor(pods["a"]), "b")
+	f.eventually("room on b", func() bool { return placed() && slices.Contains(f.changed.all(), "a") })
+
+	f.changes()
+	equal(t, "b", fits("b"), []string{"c", "new"})
+	equal(t, "a is told that it has lost its room", slices.Contains(f.changed.all(), "a") && !placed(), true)
+	equal(t, "a beside b", fits("a"), []string{"c", "new"})
+
+	f.editPod(f.placeholderFor(pods["a"]), noNodeFound, "status")
+	f.eventually("no room", func() bool { return k.Placeholders("a")[0].Unschedulable })
+	f.calls.take()
+	fits("a")
+	fits("b")
+	equal(t, "requests once it has settled", len(f.calls.all()), 0)
+
+	ok(t, k.FreeRoom(ctx, "b", nil))
+	equal(t, "a alone again", fits("a"), []string{"b", "c", "new"})
 }
 
 func TestOnlyRBACDeniesAPlaceholderAndAdmissionRefusesIt(t *testing.T) {
@@ -213,10 +253,6 @@ func TestOnlyRBACDeniesAPlaceholderAndAdmissionRefusesIt(t *testing.T) {
 	quota.Status = corev1.ResourceQuotaStatus{Hard: none, Used: none}
 	must(quotas.UpdateStatus(ctx, quota, metav1.UpdateOptions{}))(t)
 	refused("exceeded quota: small")
-
-	label := []byte(`{"metadata":{"labels":{"karpenter.sh/nodepool":"default"}}}`)
-	must(f.Admin.CoreV1().Nodes().Patch(ctx, "a", types.MergePatchType, label, metav1.PatchOptions{}))(t)
-	refused("Karpenter adds no node")
 }
 
 func TestAWebhooksDenialIsARefusalButItsOutageIsNot(t *testing.T) {

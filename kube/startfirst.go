@@ -42,6 +42,9 @@ func (r *WorkloadReader) WhyNotStartFirst(ctx context.Context, pod *corev1.Pod) 
 	case slices.ContainsFunc(pod.Spec.Tolerations, matchesCordon):
 		return "it tolerates the cordon, so its copy could start on the same node", nil
 	}
+	if topology := avoidsItself(pod); topology != "" {
+		return "its pod anti-affinity on " + topology + " would keep its copy from starting", nil
+	}
 	for _, check := range []func(context.Context, *corev1.Pod) (string, error){r.excludedByDeployment, r.excludedByVolumes, r.excludedBySelectors} {
 		if why, err := check(ctx, pod); why != "" || err != nil {
 			return why, err
@@ -51,6 +54,36 @@ func (r *WorkloadReader) WhyNotStartFirst(ctx context.Context, pod *corev1.Pod) 
 		return "its pod is not Ready", nil
 	}
 	return "", nil
+}
+
+// avoidsItself returns a topology key, other than the hostname, on which the pod's
+// required anti-affinity matches the pod itself. Any namespace selector counts as a match.
+func avoidsItself(pod *corev1.Pod) string {
+	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil {
+		for _, term := range a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
+			ownNamespace := len(term.Namespaces) == 0 || term.NamespaceSelector != nil || slices.Contains(term.Namespaces, pod.Namespace)
+			selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
+			if err == nil && ownNamespace && term.TopologyKey != corev1.LabelHostname && selector.Matches(labels.Set(pod.Labels)) {
+				return term.TopologyKey
+			}
+		}
+	}
+	return ""
+}
+
+// copyCanCome reports whether the Deployment of a detached pod wants a pod, and its ReplicaSet may create one.
+func (r *WorkloadReader) copyCanCome(ctx context.Context, o owner) (bool, error) {
+	d, err := r.deployment(ctx, o)
+	if err != nil || d.DeletionTimestamp != nil || d.Spec.Replicas != nil && *d.Spec.Replicas == 0 {
+		return false, fleet.IgnoreGone(err)
+	}
+	replicaSet, err := r.replicaSet(ctx, o)
+	if err != nil {
+		return true, fleet.IgnoreGone(err) // After a rollout, another ReplicaSet creates the copy.
+	}
+	return !slices.ContainsFunc(replicaSet.Status.Conditions, func(c appsv1.ReplicaSetCondition) bool {
+		return c.Type == appsv1.ReplicaSetReplicaFailure && c.Status == corev1.ConditionTrue
+	}), nil
 }
 
 func optsOut(o metav1.Object) bool {

@@ -14,7 +14,7 @@ import (
 // use a new one to see changes. It is not safe for concurrent use.
 type WorkloadReader struct {
 	client      *Client
-	pods        replies[[]*corev1.Pod]
+	members     replies[members]
 	pdbs        replies[PDBs]
 	services    replies[[]corev1.Service]
 	claims      replies[*corev1.PersistentVolumeClaim]
@@ -36,15 +36,6 @@ func (r *replies[T]) once(key string, request func() (T, error)) (T, error) {
 		(*r)[key] = sync.OnceValues(request)
 	}
 	return (*r)[key]()
-}
-
-func (r *WorkloadReader) selectPods(ctx context.Context, namespace, selector string) ([]*corev1.Pod, error) {
-	return r.pods.once(namespace+"/"+selector, func() (pods []*corev1.Pod, err error) {
-		err = r.client.EachPod(ctx, "list pods in namespace "+namespace, namespace, metav1.ListOptions{LabelSelector: selector}, func(pod *corev1.Pod) {
-			pods = append(pods, pod)
-		})
-		return pods, err
-	})
 }
 
 func (r *WorkloadReader) pdbsOf(ctx context.Context, namespace string, podLabels map[string]string) ([]PDB, error) {

@@ -4,15 +4,37 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
+	"fmt"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"node-recycler/internal/fleet"
 )
+
+// mostPodsOnANode is GKE's limit, which is far above what one Deployment usually has on a node.
+const mostPodsOnANode = 256
+
+// members is what we keep of the pods of a PDB or a Deployment.
+type members struct {
+	here      map[string]*corev1.Pod // a Deployment's pods on the node, by UID
+	expected  int                    // those that are active and not detached
+	elsewhere int                    // a Deployment's available pods on other nodes that take pods
+	// These say whether any pod is unschedulable, and whether any other is not Ready.
+	unschedulable, starting bool
+}
+
+func (m *members) count(pod *corev1.Pod) {
+	if active(pod) && !IsDetached(pod) {
+		m.expected++
+	}
+	if active(pod) && !ready(pod) {
+		m.unschedulable, m.starting = m.unschedulable || unschedulable(pod), m.starting || !unschedulable(pod)
+	}
+}
 
 // Workloads describes pods of one node, by their UID. It reads Deployments only with
 // startFirst. If it may not read something, it returns the rest together with fleet.ErrDenied.
@@ -25,8 +47,8 @@ func (k *Cluster) Workloads(ctx context.Context, node string, pods []fleet.Pod, 
 			w.Deployment = pod.Namespace + "/" + parseOwner(pod.Owner).deployment()
 		}
 		if !pod.StaysOnNode && !pod.Finished && !pod.Terminating() {
-			ofPDB, pdbErr := r.describePDB(ctx, pod, &w)
-			var ofDeployment []*corev1.Pod
+			ofPDB, pdbErr := r.describePDB(ctx, pod, pods, &w)
+			var ofDeployment members
 			var deploymentErr error
 			if startFirst {
 				ofDeployment, deploymentErr = k.describeDeployment(ctx, r, node, pod, &w)
@@ -37,71 +59,116 @@ func (k *Cluster) Workloads(ctx context.Context, node string, pods []fleet.Pod, 
 				}
 				denied = cmp.Or(denied, err)
 			}
-			w.Unschedulable = waitsOnlyForRoom(slices.Concat(ofPDB, ofDeployment))
+			w.Unschedulable = (ofPDB.unschedulable || ofDeployment.unschedulable) && !ofPDB.starting && !ofDeployment.starting
 		}
 		workloads[pod.UID] = w
 	}
 	return workloads, denied
 }
 
-// describePDB fills in what the pod's PDB allows, and returns the pods of that PDB.
-func (r *WorkloadReader) describePDB(ctx context.Context, pod fleet.Pod, w *fleet.Workload) ([]*corev1.Pod, error) {
+// describePDB fills in what the pod's PDB allows. It reads the PDB's pods only if
+// the PDB does not allow the eviction of all of its pods among those that are leaving.
+func (r *WorkloadReader) describePDB(ctx context.Context, pod fleet.Pod, leaving []fleet.Pod, w *fleet.Workload) (m members, err error) {
 	pdbs, err := r.pdbsOf(ctx, pod.Namespace, pod.Labels)
 	if err != nil || len(pdbs) == 0 {
-		return nil, err
+		return m, err
 	}
-	members, err := r.selectPods(ctx, pod.Namespace, pdbs[0].selector.String())
-	full := withUID(members, pod.UID)
-	if err != nil || full == nil || !guarded(full, pdbs) {
-		return nil, err
+	if pod.Startup == 0 { // A PDB guards every pod that is Ready, but only some others.
+		if full, err := r.client.findPod(ctx, pod.Namespace, pod.Name); err != nil || !guarded(full, pdbs) {
+			return m, fleet.IgnoreGone(err)
+		}
+	}
+	pdb, evictions := pdbs[0], int32(0)
+	for _, other := range leaving {
+		if other.Namespace == pod.Namespace && pdb.selector.Matches(labels.Set(other.Labels)) {
+			evictions++
+		}
+	}
+	if len(pdbs) > 1 || pdb.status == nil || pdb.status.DisruptionsAllowed < evictions {
+		m, err = r.members.once("PDB "+pod.Namespace+"/"+pdb.Name, func() (m members, err error) {
+			_, err = r.client.firstPod(ctx, pod.Namespace, pdb.selector.String(), func(p *corev1.Pod) bool {
+				m.count(p)
+				return m.starting && pdb.status != nil // No other pod can change the answer.
+			})
+			return m, err
+		})
+		if err != nil {
+			return members{}, err
+		}
 	}
 	w.PDB = pod.Namespace + "/" + PDBNames(pdbs)
 	if len(pdbs) == 1 {
-		w.Allowed, w.AtBest = pdbs[0].allows(members)
+		w.Allowed, w.AtBest = pdb.allows(m.expected)
 	}
-	return members, nil
+	return m, nil
 }
 
-// describeDeployment fills in the pod's Deployment, if the pod is detached or
-// could be, and returns the pods of that Deployment.
-func (k *Cluster) describeDeployment(ctx context.Context, r *WorkloadReader, node string, pod fleet.Pod, w *fleet.Workload) ([]*corev1.Pod, error) {
+// describeDeployment fills in the pod's Deployment, if the pod has a copy to wait for, or needs one and can have it.
+func (k *Cluster) describeDeployment(ctx context.Context, r *WorkloadReader, node string, pod fleet.Pod, w *fleet.Workload) (members, error) {
 	o := parseOwner(pod.Owner)
 	if o.deployment() == "" {
-		return nil, nil
+		return members{}, nil
+	}
+	if pod.Detached {
+		if comes, err := r.copyCanCome(ctx, o); err != nil {
+			return members{}, err
+		} else if !comes {
+			w.Deployment = ""
+			return members{}, nil
+		}
 	}
 	d, err := r.deployment(ctx, o)
-	if err != nil {
-		return nil, fleet.IgnoreGone(err)
+	// Unless its PDB can never allow an eviction, a pod needs no copy if another is available elsewhere.
+	oneIsEnough := !pod.Detached && (w.PDB == "" || w.AtBest > 0)
+	if err != nil || oneIsEnough && k.surelyRunsElsewhere(d, node) {
+		return members{}, fleet.IgnoreGone(err)
 	}
-	selected, err := r.selectPods(ctx, d.Namespace, metav1.FormatLabelSelector(d.Spec.Selector))
-	full := withUID(selected, pod.UID)
-	if err != nil || full == nil {
-		return nil, err
+	m, err := r.members.once(fmt.Sprint("Deployment ", keyOf(d), " ", oneIsEnough), func() (members, error) {
+		return k.deploymentMembers(ctx, d, node, oneIsEnough)
+	})
+	full := m.here[pod.UID]
+	if err != nil || full == nil || oneIsEnough && m.elsewhere > 0 {
+		return members{}, err
 	}
 	if full.Labels[detachedLabel] != k.namespace {
 		if why, err := r.WhyNotStartFirst(ctx, full); why != "" || err != nil {
-			return nil, err
+			return members{}, err
 		}
 	}
-	w.Deployment = keyOf(d)
-	var members []*corev1.Pod
-	for _, p := range selected {
-		if ownerOf(p).deployment() != d.Name || IsDetached(p) {
-			continue
-		}
-		members = append(members, p)
-		if p.Spec.NodeName != node && takesPods(k.Node(p.Spec.NodeName)) && available(p, d.Spec.MinReadySeconds) {
-			w.Elsewhere++
-		}
-	}
-	return members, nil
+	w.Deployment, w.Elsewhere = keyOf(d), m.elsewhere
+	return m, nil
 }
 
-func withUID(pods []*corev1.Pod, uid string) *corev1.Pod {
-	if i := slices.IndexFunc(pods, func(p *corev1.Pod) bool { return string(p.UID) == uid }); i >= 0 {
-		return pods[i]
+// surelyRunsElsewhere reports whether the Deployment has more available pods than fit on this node and the cordoned ones.
+func (k *Cluster) surelyRunsElsewhere(d *appsv1.Deployment, node string) bool {
+	rest := int(d.Status.AvailableReplicas) - mostPodsOnANode
+	if rest <= 0 {
+		return false
 	}
-	return nil
+	for _, n := range k.nodes.values() {
+		if n.Name != node && !takesPods(n) {
+			rest -= mostPodsOnANode
+		}
+	}
+	return rest > 0
+}
+
+// deploymentMembers reads a Deployment's pods. With oneIsEnough it stops at the first that is available elsewhere.
+func (k *Cluster) deploymentMembers(ctx context.Context, d *appsv1.Deployment, node string, oneIsEnough bool) (members, error) {
+	m := members{here: map[string]*corev1.Pod{}}
+	_, err := k.firstPod(ctx, d.Namespace, metav1.FormatLabelSelector(d.Spec.Selector), func(p *corev1.Pod) bool {
+		if p.Spec.NodeName == node {
+			m.here[string(p.UID)] = new(*p) // A pointer into the page would keep all of the page.
+		}
+		if ownerOf(p).deployment() == d.Name && !IsDetached(p) {
+			m.count(p)
+			if p.Spec.NodeName != node && takesPods(k.Node(p.Spec.NodeName)) && available(p, d.Spec.MinReadySeconds) {
+				m.elsewhere++
+			}
+		}
+		return oneIsEnough && m.elsewhere > 0
+	})
+	return m, err
 }
 
 func available(pod *corev1.Pod, minReadySeconds int32) bool {
@@ -109,45 +176,35 @@ func available(pod *corev1.Pod, minReadySeconds int32) bool {
 	return ok && active(pod) && (minReadySeconds == 0 || time.Since(since) >= seconds(int64(minReadySeconds)))
 }
 
-// waitsOnlyForRoom reports whether one of the pods is unschedulable, and no other is starting.
-func waitsOnlyForRoom(pods []*corev1.Pod) (waits bool) {
-	for _, pod := range pods {
-		if active(pod) && !ready(pod) {
-			if !unschedulable(pod) {
-				return false
-			}
-			waits = true
-		}
-	}
-	return waits
-}
-
 // LastLocalBackend returns the namespace/name of a Service that sends external traffic only to
 // local pods, and whose Ready pods on nodes in the load balancers are all among these pods.
-func (k *Cluster) LastLocalBackend(ctx context.Context, _ string, pods []fleet.Pod) (string, error) {
-	r, leaving := k.NewWorkloadReader(), map[string]bool{}
+func (k *Cluster) LastLocalBackend(ctx context.Context, pods []fleet.Pod) (string, error) {
+	r, leaving, checked := k.NewWorkloadReader(), map[string]bool{}, map[string]bool{}
 	for _, pod := range pods {
 		leaving[pod.UID] = true
 	}
-	serving := func(p *corev1.Pod) bool { return active(p) && ready(p) }
 	staying := func(p *corev1.Pod) bool {
 		n := k.Node(p.Spec.NodeName)
-		return serving(p) && !leaving[string(p.UID)] && n != nil && !n.Excluded && !n.Removing
+		return active(p) && ready(p) && !leaving[string(p.UID)] && n != nil && !n.Excluded && !n.Removing
 	}
 	for _, pod := range pods {
+		if pod.Startup == 0 || pod.Finished || pod.Terminating() {
+			continue // It is no backend.
+		}
 		services, err := r.servicesOf(ctx, pod.Namespace, pod.Labels)
 		if err != nil {
 			return "", err
 		}
 		for _, s := range services {
-			if s.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal {
+			if s.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal || checked[keyOf(&s)] {
 				continue
 			}
-			backends, err := r.selectPods(ctx, s.Namespace, labels.FormatLabels(s.Spec.Selector))
+			checked[keyOf(&s)] = true
+			other, err := k.firstPod(ctx, s.Namespace, labels.FormatLabels(s.Spec.Selector), staying)
 			if err != nil {
 				return "", err
 			}
-			if full := withUID(backends, pod.UID); full != nil && serving(full) && !slices.ContainsFunc(backends, staying) {
+			if other == nil {
 				return keyOf(&s), nil
 			}
 		}

@@ -1,8 +1,12 @@
 package kube
 
 import (
+	"encoding/json"
+	"fmt"
+	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -54,6 +58,9 @@ func TestACopyStartsFirstOnlyIfThatIsSafe(t *testing.T) {
 	f.addClaim("shared", "accessModes: [ReadWriteMany]")
 	f.addService("canary", "selector: {app: service, pod-template-hash: h}")
 	f.addPDB(with(t, testenv.Budget("pdb", 1), "spec: {selector: {matchLabels: {pod-template-hash: h}}}"), 1, 1, 0)
+	avoids := func(app, topology string) string {
+		return "spec: {affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{labelSelector: {matchLabels: {app: " + app + "}}, topologyKey: " + topology + "}]}}}"
+	}
 	for name, c := range map[string]struct{ deployment, pod, want string }{
 		"plain":      {},
 		"shared":     {pod: "spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: shared}}]}"},
@@ -68,6 +75,9 @@ func TestACopyStartsFirstOnlyIfThatIsSafe(t *testing.T) {
 		"pinned":     {pod: "spec: {nodeSelector: {kubernetes.io/hostname: a}}", want: "its pod is pinned to its node"},
 		"node-name":  {deployment: "spec: {template: {spec: {nodeName: a}}}", want: "its pod is pinned to its node"},
 		"tolerant":   {pod: "spec: {tolerations: [{operator: Exists}]}", want: "it tolerates the cordon, so its copy could start on the same node"},
+		"zones":      {pod: avoids("zones", "topology.kubernetes.io/zone"), want: "its pod anti-affinity on topology.kubernetes.io/zone would keep its copy from starting"},
+		"hosts":      {pod: avoids("hosts", "kubernetes.io/hostname")},
+		"others":     {pod: avoids("db", "topology.kubernetes.io/zone")},
 		"adopted":    {pod: "metadata: {generateName: other-}", want: "its pod was not created by its ReplicaSet"},
 		"unready":    {pod: "status: {conditions: []}", want: "its pod is not Ready"},
 		"argo":       {want: notOfDeployment},
@@ -105,7 +115,7 @@ func TestWorkloadsSaysWhatEachPDBAllows(t *testing.T) {
 	equal(t, "workloads", got, map[string]fleet.Workload{
 		"spent-0": spent, "spent-1": spent, "pending": {}, "new-0": unprocessed, "new-1": unprocessed, "twice": {PDB: "default/again, twice"}, "free": {},
 	})
-	equal(t, "requests: the namespace's PDBs, and the pods of three", len(f.calls.all()), 4)
+	equal(t, "requests: the PDBs, the pods of three, and the pod that is not Ready", len(f.calls.all()), 5)
 }
 
 func TestWorkloadsFollowsTheCopyOfADetachedPod(t *testing.T) {
@@ -154,6 +164,64 @@ func TestWorkloadsFollowsTheCopyOfADetachedPod(t *testing.T) {
 	equal(t, "once the copy is terminating", workload(), want)
 }
 
+func TestADetachedPodDoesNotWaitForACopyThatCannotCome(t *testing.T) {
+	f, ctx := newFixture(t, "a"), t.Context()
+	k := f.watch()
+	for name, fields := range map[string]string{"fine": "", "gone": "", "quota": "", "zero": "spec: {replicas: 0}", "deleting": "metadata: {finalizers: [example.com/hold]}"} {
+		f.addDeployment(name, fields)
+		ok(t, k.Detach(ctx, f.addPod(replica(name, "a"))))
+	}
+	apps := f.Admin.AppsV1()
+	ok(t, apps.Deployments("default").Delete(ctx, "gone", metav1.DeleteOptions{}))
+	ok(t, apps.Deployments("default").Delete(ctx, "deleting", metav1.DeleteOptions{}))
+	full := with(t, &appsv1.ReplicaSet{}, `{metadata: {name: quota-h}, status: {conditions: [{type: ReplicaFailure, status: "True"}]}}`)
+	must(apps.ReplicaSets("default").UpdateStatus(ctx, full, metav1.UpdateOptions{}))(t)
+
+	waiting := ""
+	for _, w := range must(k.Workloads(ctx, "a", must(k.ListPods(ctx, "a"))(t), true))(t) {
+		waiting += w.Deployment
+	}
+	equal(t, "Deployments that are waited for", waiting, "default/fine")
+}
+
+func TestALargeHealthyWorkloadCostsAFewRequests(t *testing.T) {
+	f, ctx := newFixture(t, "a", "b"), t.Context()
+	f.addDeployment("web", "status: {replicas: 3000, updatedReplicas: 3000, readyReplicas: 3000, availableReplicas: 3000}")
+	f.addPDB(testenv.Budget("web", 2900), 3000, 2900, 100)
+	f.addService("web", "type: LoadBalancer, externalTrafficPolicy: Local, selector: {app: web}")
+	pods, k := []fleet.Pod{f.addPod(replica("web", "a"))}, f.watch()
+	// Each list of the workload's pods has 30 pages.
+	var pages atomic.Int64
+	f.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
+		if r.URL.Path != "/api/v1/namespaces/default/pods" {
+			server.ServeHTTP(rw, r)
+			return
+		}
+		page := with(t, &corev1.PodList{Items: []corev1.Pod{*replica("web", "b")}}, "{apiVersion: v1, kind: PodList}")
+		if pages.Add(1)%30 != 0 {
+			page.Continue = "more"
+		}
+		rw.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(rw).Encode(page)
+	})
+	requests := func(read func()) int {
+		f.calls.take()
+		read()
+		return len(f.calls.take())
+	}
+	describe := func() {
+		equal(t, "workload", must(k.Workloads(ctx, "a", pods, true))(t)[pods[0].UID], fleet.Workload{PDB: "default/web", Allowed: 100, AtBest: 100})
+	}
+	equal(t, "requests: the PDBs and the Deployment", requests(describe), 2)
+	equal(t, "requests: the Services and one page", requests(func() { must(k.LastLocalBackend(ctx, pods))(t) }), 2)
+
+	for i := range 3000 / mostPodsOnANode {
+		f.AddNodes(t, with(t, testenv.Node(fmt.Sprint("cordoned-", i)), "spec: {unschedulable: true}"))
+	}
+	f.changes()
+	equal(t, "requests if all of its pods could be on cordoned nodes: one page more", requests(describe), 3)
+}
+
 func TestLastLocalBackendCountsOnlyReadyPodsInTheLoadBalancers(t *testing.T) {
 	f, ctx := newFixture(t, "a", "b", "excluded"), t.Context()
 	f.edit("excluded", `{"metadata":{"labels":{"node.kubernetes.io/exclude-from-external-load-balancers":"true"}}}`)
@@ -162,9 +230,9 @@ func TestLastLocalBackendCountsOnlyReadyPodsInTheLoadBalancers(t *testing.T) {
 	f.AddPods(t, replica("web", "a"), replica("ingress", "a"), replica("ingress", "a"), replica("ingress", "excluded"), starting(replica("ingress", "b")))
 	k := f.watch()
 	pods := must(k.ListPods(ctx, "a"))(t)
-	equal(t, "at first", must(k.LastLocalBackend(ctx, "a", pods))(t), "default/ingress")
+	equal(t, "at first", must(k.LastLocalBackend(ctx, pods))(t), "default/ingress")
 	f.AddPods(t, replica("ingress", "b"))
-	equal(t, "with a backend elsewhere", must(k.LastLocalBackend(ctx, "a", pods))(t), "")
+	equal(t, "with a backend elsewhere", must(k.LastLocalBackend(ctx, pods))(t), "")
 }
 
 func TestRecoveringNamesANewPodThatIsNotReady(t *testing.T) {

@@ -37,6 +37,8 @@ type Node struct {
 	// Finalizers keep a Node that has been deleted from going. It is empty for any other Node.
 	Finalizers   []string
 	DoNotDisrupt bool
+	// Karpenter means that Karpenter has added the node. It adds none for a placeholder, because a Node owns that.
+	Karpenter bool
 
 	// Notices come from every writer's annotation and from GKE's labels.
 	// They are of cloud kinds only, and may have ended: see Notice.Live.

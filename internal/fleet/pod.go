@@ -52,8 +52,8 @@ type Workload struct {
 	// if all of its pods were healthy. Both are 0 for a pod that has several PDBs.
 	Allowed, AtBest int
 
-	// Deployment is the namespace/name of the pod's Deployment, if the pod is
-	// detached, or is Ready and its Deployment can run a second copy of it.
+	// Deployment is the namespace/name of the pod's Deployment, if the pod is detached and its copy
+	// can come, or is Ready and can have a copy. It may be empty for a pod that needs no copy.
 	Deployment string
 	// Elsewhere counts that Deployment's available pods on other nodes that are not cordoned.
 	Elsewhere int
@@ -67,8 +67,9 @@ type Workload struct {
 type Placeholder struct {
 	For     string // the UID of that pod
 	Created time.Time
-	// Placed means that it is bound to a node that is Ready and not cordoned.
-	Placed bool
+	// Bound means that the scheduler has given it a node. Placed means that this
+	// node is also Ready, is not cordoned, and has no placeholders for its own pods.
+	Bound, Placed bool
 	// Unschedulable means that the scheduler has found no node for it.
 	Unschedulable bool
 }

@@ -130,7 +130,7 @@ func (p *pass) reached(t instant) bool {
 func (p *pass) wantsRoom(c *candidate) bool {
 	kind, n := c.kind(), c.entry.Node
 	atOnce := kind.AlwaysForces() || kind == fleet.Manual && n.Request.Now
-	return p.Preparations != nil && c.policy.MakeRoom && !atOnce && kind != fleet.ExtraVM &&
+	return p.Preparations != nil && c.policy.MakeRoom && !n.Karpenter && !atOnce && kind != fleet.ExtraVM &&
 		!p.settings.Notices.cordonsOnly(kind) && !p.Holdoffs[n.Name].Permanent
 }
 

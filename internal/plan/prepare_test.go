@@ -54,6 +54,7 @@ func TestWhenANodeIsPreparedAndHowLongItWaitsForRoom(t *testing.T) {
 		{name: "a request for now does not", now: "Mon 09:00", changes: []change{asked(true)}, want: "start"},
 		{name: "nor a repair", now: "Mon 09:00", changes: []change{unreachableSince("Mon 08:00")}, want: "start"},
 		{name: "nor a preemption", now: "Mon 09:00", changes: []change{noticed(fleet.SpotITN, "Mon 09:01")}, want: "start"},
+		{name: "Karpenter's node gets no room", now: "Mon 11:50", changes: []change{func(_ *Settings, n *fleet.Node) { n.Karpenter = true }}, want: "look start"},
 		{name: "a pause makes no room", now: "Mon 11:45", ledger: fleet.Ledger{Steering: fleet.Steering{Paused: true}}, want: "look"},
 	} {
 		s, all := roomSettings(t, c.hours), []*fleet.Node{node("a", on("Sun 12:00"))}

@@ -26,7 +26,7 @@ func (w *World) removePlaceholder(h *placeholder) {
 func (c *controller) Placeholders(node string) (found []fleet.Placeholder) {
 	for _, h := range c.placeholders {
 		if h.owner.name == node {
-			h.Placed = h.host.takesPods()
+			h.Bound, h.Placed = h.host != nil, h.host.takesPods()
 			found = append(found, h.Placeholder)
 		}
 	}
@@ -45,7 +45,7 @@ func (c *controller) MakeRoom(ctx context.Context, n *fleet.Node, pods []fleet.P
 	for _, p := range pods {
 		if i := slices.IndexFunc(c.placeholders, func(h *placeholder) bool { return h.For == p.UID }); i >= 0 {
 			h := c.placeholders[i]
-			if h.host == nil || h.host.node != nil && !h.host.node.Cordoned {
+			if h.host == nil || h.host.takesPods() {
 				continue
 			}
 			if err := c.deletePlaceholder(ctx, h); err != nil {

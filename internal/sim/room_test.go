@@ -238,3 +238,16 @@ func TestAPreemptionDoesNotWaitForTheRequestsThatPrepareItsNode(t *testing.T) {
 		t.Errorf("the evictions are %v\n%s", evictions, s.tail(""))
 	}
 }
+
+func TestAPlaceholderIsReplacedWhenItsNodeIsPreempted(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "", ""), 1)
+	s.fullPool(3, 1, 23*time.Hour+30*time.Minute)
+	s.AddApp(web, "n-1")
+	s.runTo(13 * time.Minute)
+	lost := s.placeholders[0].host
+	s.Preempt(lost.name)
+	s.runTo(14 * time.Minute)
+	if len(s.placeholders) != 1 || !s.placeholders[0].host.takesPods() || len(s.eventsOf(fleet.ReasonNoRoom)) > 0 {
+		t.Errorf("want a placeholder on another node than %s, and no warning\n%s", lost.name, s.tail(""))
+	}
+}

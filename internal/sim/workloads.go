@@ -84,14 +84,17 @@ func (c *controller) NodesWithDetachedPods(ctx context.Context) ([]string, error
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.slots)), func(name string) bool { return len(c.slots[name].detachedPods()) == 0 }), nil
 }
 
-func (c *controller) LastLocalBackend(ctx context.Context, node string, _ []fleet.Pod) (string, error) {
+func (c *controller) LastLocalBackend(ctx context.Context, pods []fleet.Pod) (string, error) {
 	if err := c.call(ctx, request{name: "list Services"}, nil); err != nil {
 		return "", err
 	}
-	stays := func(p *pod) bool { return p.ready() && p.slot.name != node && !p.slot.node.Excluded }
-	for _, p := range c.slots[node].pods {
-		if p.app != nil && p.app.Local && p.ready() && !slices.ContainsFunc(p.app.pods, stays) {
-			return p.app.Name, nil
+	leaves := func(p *pod) bool {
+		return slices.ContainsFunc(pods, func(other fleet.Pod) bool { return other.UID == p.UID })
+	}
+	stays := func(p *pod) bool { return p.ready() && !leaves(p) && !p.slot.node.Excluded }
+	for _, name := range slices.Sorted(maps.Keys(c.apps)) {
+		if a := c.apps[name]; a.Local && slices.ContainsFunc(a.pods, func(p *pod) bool { return p.ready() && leaves(p) }) && !slices.ContainsFunc(a.pods, stays) {
+			return name, nil
 		}
 	}
 	return "", nil

@@ -77,7 +77,7 @@ func (c *cordon) readPods(ctx context.Context, n *node, a *admission) (podsAtCor
 	if err != nil || len(pods) == 0 || a.Node.Excluded || !n.settings.For(a.Node).ExcludeFromLoadBalancers {
 		return podsAtCordon{pods: pods}, err
 	}
-	service, err := c.workloads.LastLocalBackend(ctx, n.name, pods)
+	service, err := c.workloads.LastLocalBackend(ctx, pods)
 	if fleet.Permanent(err) {
 		n.events.Skipped(a.Node, fleet.ReasonNodeProblem, "reading the Services that send traffic only to local pods", err)
 	} else {

@@ -95,7 +95,7 @@ type Room interface {
 	// NodesWithPlaceholders returns, from the cache, the nodes that have any.
 	NodesWithPlaceholders() []string
 	// MakeRoom gives each of the node's pods a placeholder, unless it has one. It
-	// replaces one that has failed, or is bound to a node that is gone or cordoned.
+	// replaces one that has failed, or is bound but not placed.
 	// It makes no request if there is nothing to do. It fails with fleet.ErrDenied if
 	// RBAC refuses, and with fleet.ErrRefused if a quota or an admission rule does.
 	MakeRoom(ctx context.Context, n *fleet.Node, pods []fleet.Pod) error
@@ -121,7 +121,7 @@ type Workloads interface {
 	// LastLocalBackend names a Service that sends external traffic only to local pods,
 	// and whose Ready pods on nodes in the load balancers are all among these pods.
 	// It returns "" if there is none.
-	LastLocalBackend(ctx context.Context, node string, pods []fleet.Pod) (service string, err error)
+	LastLocalBackend(ctx context.Context, pods []fleet.Pod) (service string, err error)
 	// Recovering names a pod of one of these owners that was created at since or later,
 	// and is not Ready yet. It ignores Jobs, and returns "" if there is no such pod.
 	Recovering(ctx context.Context, owners []string, since time.Time) (pod string, err error)

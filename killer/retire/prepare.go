@@ -141,12 +141,12 @@ func (p *prepare) makeRoom(ctx context.Context, n *node, order *plan.Entry, foun
 	return wake, err
 }
 
-// ignored fails if the scheduler has neither placed nor rejected any of the node's
+// ignored fails if the scheduler has neither bound nor rejected any of the node's
 // placeholders, for example because a queueing system holds them. They then tell us nothing.
 func (p *prepare) ignored(n *node) error {
 	placeholders := p.room.Placeholders(n.name)
 	answered := func(p fleet.Placeholder) bool {
-		return p.Placed || p.Unschedulable || n.now().Sub(p.Created) < schedulerTimeout
+		return p.Bound || p.Unschedulable || n.now().Sub(p.Created) < schedulerTimeout
 	}
 	if len(placeholders) == 0 || slices.ContainsFunc(placeholders, answered) {
 		return nil
