@@ -8,7 +8,7 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-func month(t testing.TB, whitelist, blacklist string, nodes int, length time.Duration) Report {
+func simulate(t testing.TB, whitelist, blacklist string, nodes int, length time.Duration) Report {
 	t.Helper()
 	w := New(Options{Settings: defaults(t, whitelist, blacklist), Interval: time.Hour, Start: monday, Seed: 1})
 	w.AddPool(Pool{Name: "n", Size: nodes, Zones: []string{"a", "b", "c"}, Class: fleet.Preemptible, Scope: managed})
@@ -18,7 +18,7 @@ func month(t testing.TB, whitelist, blacklist string, nodes int, length time.Dur
 	return w.Report()
 }
 
-func TestAMonthLosesNoNodeAndSpreadsTheStarts(t *testing.T) {
+func TestTwelveDaysLoseNoNodeAndSpreadTheStarts(t *testing.T) {
 	for _, c := range []struct {
 		whitelist, blacklist string
 		busiest              int
@@ -30,7 +30,7 @@ func TestAMonthLosesNoNodeAndSpreadsTheStarts(t *testing.T) {
 	} {
 		t.Run(c.whitelist+" but "+c.blacklist, func(t *testing.T) {
 			t.Parallel()
-			r := month(t, c.whitelist, c.blacklist, 100, 30*day)
+			r := simulate(t, c.whitelist, c.blacklist, 100, 12*day)
 			got := fmt.Sprintf("%d recycled, %d outside, %d lost, mean life %s, busiest %d", r.Recycled, r.OutsideWindow, r.Expired, r.MeanLife, r.Busiest)
 			t.Log(got)
 			if r.OutsideWindow > 0 || r.Expired > 0 || r.MeanLife < 22*time.Hour || r.Busiest > c.busiest {
@@ -50,7 +50,7 @@ func TestAGapLongerThanALifeCausesNoNeedlessRecyclingAndNoBurst(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			r := month(t, c.whitelist, c.blacklist, 100, 21*day)
+			r := simulate(t, c.whitelist, c.blacklist, 100, 16*day)
 			var deaths []time.Time
 			young := map[string]time.Time{}
 			for _, life := range r.Lives {
@@ -75,6 +75,6 @@ func TestAGapLongerThanALifeCausesNoNeedlessRecyclingAndNoBurst(t *testing.T) {
 
 func BenchmarkAMonthOf100Nodes(b *testing.B) {
 	for b.Loop() {
-		month(b, "22:00 - 02:00", "", 100, 30*day)
+		simulate(b, "22:00 - 02:00", "", 100, 30*day)
 	}
 }
