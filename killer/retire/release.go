@@ -127,6 +127,13 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 		} else if progress.Kind == fleet.ExtraVM && !progress.Shrinks {
 			return stopFor(plan.NoticeEnded), nil
 		}
+	} else if progress.Kind == fleet.ExtraVM {
+		// The group may have lost the old VM since the first request, so this one is needed now.
+		if extra, err := r.surge.shrinks(ctx, n); err != nil {
+			return r.fail(ctx, n, fmt.Errorf("list the VMs of its group: %w", err), progress)
+		} else if !extra {
+			return r.awaitUnconfirmed(ctx, n, vm)
+		}
 	}
 	if progress.UnconfirmedSince = (time.Time{}); progress.RequestID == "" {
 		progress.RequestID, r.unsent = r.newRequestID(), true
