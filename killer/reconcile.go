@@ -99,7 +99,7 @@ func (k *Killer) addRetirements(res *plan.Result, stored []*fleet.Node, starting
 		e := &res.Entries[i]
 		if e.StartNow {
 			k.retire.Starts.Admit(*e, stored[i])
-		} else if !e.Node.Retiring() && !e.Look && !e.MakeRoom || !k.options.Settings.Owns(e.Node) {
+		} else if !e.Node.Retiring() && !e.Estimate && !e.MakeRoom || !k.options.Settings.Owns(e.Node) {
 			continue
 		}
 		if add(e.Node.Name); e.StartNow || steered {

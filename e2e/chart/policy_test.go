@@ -122,7 +122,7 @@ func testPlaceholderPolicy(t *testing.T, kubeconfig string) {
 		container(`"securityContext":{"capabilities":{"add":["NET_ADMIN"]}}`),
 	} {
 		// An API server may refuse a privileged pod before any policy sees it.
-		if err := create(controller, patch); !deniedByPolicy(err) && !(apierrors.IsInvalid(err) && strings.Contains(patch, "privileged")) {
+		if err := create(controller, patch); !deniedByPolicy(err) && (!apierrors.IsInvalid(err) || !strings.Contains(patch, "privileged")) {
 			t.Errorf("%s: got %v, want a denial", patch, err)
 		}
 	}

@@ -9,8 +9,8 @@ import (
 
 func TestTheDelayDoublesUpToTheMaximum(t *testing.T) {
 	b := Backoff{First: time.Second, Max: 30 * time.Second}
-	for failures, seconds := range map[int]time.Duration{0: 1, 1: 1, 2: 2, 3: 4, 5: 16, 6: 30, 7: 30, math.MaxInt: 30} {
-		if got := b.Delay(failures); got != seconds*time.Second {
+	for failures, seconds := range map[int]int{0: 1, 1: 1, 2: 2, 3: 4, 5: 16, 6: 30, 7: 30, math.MaxInt: 30} {
+		if got := b.Delay(failures); got != time.Duration(seconds)*time.Second {
 			t.Errorf("after %d failures: got %s, want %ds", failures, got, seconds)
 		}
 	}

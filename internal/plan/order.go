@@ -149,7 +149,7 @@ func (o *order) forceAt(pod fleet.Pod) time.Time {
 	if _, byPDB := (fleet.Block{By: by}).ByPDB(); !byPDB || o.noRoomFor(pod) {
 		return o.Deadline.Add(-lead)
 	}
-	var all, later time.Duration
+	var all, later int
 	for _, other := range o.Pods {
 		if !other.Terminating() && other.Namespace == pod.Namespace && o.Attempts[other.UID].BlockedBy == by {
 			if all++; other.Name > pod.Name {
@@ -157,6 +157,6 @@ func (o *order) forceAt(pod fleet.Pod) time.Time {
 			}
 		}
 	}
-	turn := min(o.wantedGrace(pod)+startup(pod), (length-lead)/(2*max(all, 1)))
-	return o.Deadline.Add(-lead - later*turn)
+	turn := min(o.wantedGrace(pod)+startup(pod), (length-lead)/time.Duration(2*max(all, 1)))
+	return o.Deadline.Add(-lead - time.Duration(later)*turn)
 }

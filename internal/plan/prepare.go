@@ -11,10 +11,10 @@ import (
 
 // Preparation is what the prepare stage has found out about a node.
 type Preparation struct {
-	// Looked means that its pods have been read. Empty and Needs are known only then.
-	Looked bool
-	Empty  bool
-	Needs  time.Duration // how long its drain is expected to take
+	// Estimated means that its pods have been read. Empty and Needs are known only then.
+	Estimated bool
+	Empty     bool
+	Needs     time.Duration // how long its drain is expected to take
 
 	// Since is when the wait for room began. Ready means that there is room, or that
 	// we are not allowed to make any.
@@ -93,7 +93,7 @@ func (p *pass) prepare(pool *pool) {
 			continue
 		}
 		if c.kind() == fleet.ExtraVM || c.spaced && c.policy.PrepareAhead > 0 && p.reached(c.start-seconds(c.policy.PrepareAhead)) {
-			c.entry.Look = true
+			c.entry.Estimate = true
 		}
 		if p.wantsRoom(c) && p.reached(c.start-seconds(c.policy.RoomTimeout)) && p.onHold(pool, c) == "" {
 			soon = append(soon, c)
@@ -142,7 +142,8 @@ func (p *pass) waitsForWorkloads(pool *pool, c *candidate) string {
 	if p.Preparations == nil || p.ignoresBudget(c) {
 		return ""
 	}
-	found, why, until := p.Preparations[n.Name], "", never
+	var why string
+	found, until := p.Preparations[n.Name], never
 	switch {
 	case !p.out(pool, n) && pool.Out+pool.settling >= c.policy.MaxUnavailable.Of(pool.Size):
 		why = "the pods of the last retirement are not Ready yet"

@@ -21,9 +21,9 @@ func planWith(s *Settings, now string, found Preparation, ledger fleet.Ledger, n
 
 func stepsOf(e Entry) string {
 	var steps []string
-	for i, yes := range []bool{e.Look, e.MakeRoom, e.StartNow} {
+	for i, yes := range []bool{e.Estimate, e.MakeRoom, e.StartNow} {
 		if yes {
-			steps = append(steps, []string{"look", "room", "start"}[i])
+			steps = append(steps, []string{"estimate", "room", "start"}[i])
 		}
 	}
 	return strings.Join(steps, " ")
@@ -41,21 +41,21 @@ func TestWhenANodeIsPreparedAndHowLongItWaitsForRoom(t *testing.T) {
 		want, next       string
 	}{
 		{name: "long before", now: "Mon 10:00", next: "Mon 10:50"},
-		{name: "PREPARE_AHEAD before", now: "Mon 10:50", want: "look", next: "Mon 11:40"},
-		{name: "ROOM_TIMEOUT before", now: "Mon 11:40", want: "look room"},
-		{name: "room does not start it early", now: "Mon 11:45", found: Preparation{Since: on("Mon 11:40"), Ready: true}, want: "look room"},
-		{name: "no room does not start it late", now: "Mon 11:50", found: since("Mon 11:40"), want: "look room start"},
-		{name: "a late wait may use half of SAFETY_MARGIN", now: "Mon 11:51", found: since("Mon 11:50"), want: "look room", next: "Mon 11:52:30"},
-		{name: "and no more", now: "Mon 11:52:30", found: since("Mon 11:50"), want: "look room start"},
-		{name: "room ends it", now: "Mon 11:51", found: Preparation{Since: on("Mon 11:50"), Ready: true}, want: "look room start"},
-		{name: "so does another node's deadline", now: "Mon 11:51", found: since("Mon 11:50"), otherBorn: "Sun 12:10", want: "look room start"},
+		{name: "PREPARE_AHEAD before", now: "Mon 10:50", want: "estimate", next: "Mon 11:40"},
+		{name: "ROOM_TIMEOUT before", now: "Mon 11:40", want: "estimate room"},
+		{name: "room does not start it early", now: "Mon 11:45", found: Preparation{Since: on("Mon 11:40"), Ready: true}, want: "estimate room"},
+		{name: "no room does not start it late", now: "Mon 11:50", found: since("Mon 11:40"), want: "estimate room start"},
+		{name: "a late wait may use half of SAFETY_MARGIN", now: "Mon 11:51", found: since("Mon 11:50"), want: "estimate room", next: "Mon 11:52:30"},
+		{name: "and no more", now: "Mon 11:52:30", found: since("Mon 11:50"), want: "estimate room start"},
+		{name: "room ends it", now: "Mon 11:51", found: Preparation{Since: on("Mon 11:50"), Ready: true}, want: "estimate room start"},
+		{name: "so does another node's deadline", now: "Mon 11:51", found: since("Mon 11:50"), otherBorn: "Sun 12:10", want: "estimate room start"},
 		{name: "a request waits ROOM_TIMEOUT", now: "Mon 09:00", changes: []change{asked(false)}, want: "room", next: "Mon 09:10"},
 		{name: "within its window", hours: "09:00-09:10", now: "Mon 09:00", changes: []change{spot, asked(false)}, want: "room", next: "Mon 09:03:55"},
 		{name: "a request for now does not", now: "Mon 09:00", changes: []change{asked(true)}, want: "start"},
 		{name: "nor a repair", now: "Mon 09:00", changes: []change{unreachableSince("Mon 08:00")}, want: "start"},
 		{name: "nor a preemption", now: "Mon 09:00", changes: []change{noticed(fleet.SpotITN, "Mon 09:01")}, want: "start"},
-		{name: "Karpenter's node gets no room", now: "Mon 11:50", changes: []change{func(_ *Settings, n *fleet.Node) { n.Karpenter = true }}, want: "look start"},
-		{name: "a pause makes no room", now: "Mon 11:45", ledger: fleet.Ledger{Steering: fleet.Steering{Paused: true}}, want: "look"},
+		{name: "Karpenter's node gets no room", now: "Mon 11:50", changes: []change{func(_ *Settings, n *fleet.Node) { n.Karpenter = true }}, want: "estimate start"},
+		{name: "a pause makes no room", now: "Mon 11:45", ledger: fleet.Ledger{Steering: fleet.Steering{Paused: true}}, want: "estimate"},
 	} {
 		s, all := roomSettings(t, c.hours), []*fleet.Node{node("a", on("Sun 12:00"))}
 		if s.Default.MinGap = 0; c.otherBorn != "" {
@@ -101,7 +101,7 @@ func TestANodeWhosePodsNeedLongerStartsEarlierWithinItsWindow(t *testing.T) {
 	for hours, want := range map[string]string{"": "Mon 11:35", "11:45-13:00": "Mon 11:45"} {
 		n := node("a", on("Sun 12:00"))
 		n.State.Plan = fleet.Plan{Kind: fleet.Expiry, Start: on("Mon 11:50"), For: on("Mon 12:00")}
-		if e := planWith(roomSettings(t, hours), "Mon 10:50", Preparation{Looked: true, Needs: 20 * time.Minute}, fleet.Ledger{}, n).Entries[0]; !e.Start.Equal(on(want)) {
+		if e := planWith(roomSettings(t, hours), "Mon 10:50", Preparation{Estimated: true, Needs: 20 * time.Minute}, fleet.Ledger{}, n).Entries[0]; !e.Start.Equal(on(want)) {
 			t.Errorf("hours %q: it starts at %s (%s), want %s", hours, e.Start, e.Note, want)
 		}
 	}
@@ -109,7 +109,7 @@ func TestANodeWhosePodsNeedLongerStartsEarlierWithinItsWindow(t *testing.T) {
 
 func TestMovedPodsHoldTheBudgetButCostNoDeadline(t *testing.T) {
 	settling := fleet.Ledger{Replacements: []fleet.Replacement{{Node: "old", Pool: "pool", By: "uid-new", Moved: []string{"web"}}}}
-	for now, want := range map[string]string{"Mon 11:50": "look", "Mon 11:52:30": "look start"} {
+	for now, want := range map[string]string{"Mon 11:50": "estimate", "Mon 11:52:30": "estimate start"} {
 		if e := planWith(roomSettings(t, ""), now, Preparation{}, settling, node("a", on("Sun 12:00"))).Entries[0]; stepsOf(e) != want {
 			t.Errorf("at %s: got %q (%s), want %q", now, stepsOf(e), e.Note, want)
 		}
@@ -128,7 +128,7 @@ func TestAnUnwantedExtraVMGoesAtOnceOnlyIfItIsEmpty(t *testing.T) {
 		Surges:   []fleet.Surge{{Cloud: "gce", Group: "group", ExtraVM: name, Unwanted: on("Mon 08:30")}},
 	}
 	for _, empty := range []bool{true, false} {
-		res := planWith(roomSettings(t, "22:00-23:00"), "Mon 09:00", Preparation{Looked: true, Empty: empty}, ledger, extra, old)
+		res := planWith(roomSettings(t, "22:00-23:00"), "Mon 09:00", Preparation{Estimated: true, Empty: empty}, ledger, extra, old)
 		if e := res.Entries[0]; e.Kind != fleet.ExtraVM || e.StartNow != empty || res.Pools[0].Size != 1 || !strings.Contains(warned(res, fleet.ReasonNodeProblem), "too large") {
 			t.Errorf("empty %t: %+v in %+v, with the warnings %v", empty, e, res.Pools[0], res.Warnings)
 		}

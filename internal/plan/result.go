@@ -49,8 +49,8 @@ type Entry struct {
 	// Missed means that no allowed start is left before the deadline.
 	Missed bool
 
-	// Look means that its pods are to be read, and MakeRoom that they are to get placeholders.
-	Look, MakeRoom bool
+	// Estimate means that its drain is to be estimated, and MakeRoom that its pods are to get placeholders.
+	Estimate, MakeRoom bool
 	// Limit is for fleet.Retirement.Limit. It is set with StartNow.
 	Limit time.Time
 	// StartNow means that the retirement may begin now.

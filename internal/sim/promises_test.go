@@ -48,10 +48,10 @@ type observations struct {
 // brokenPromise returns the promise that an act would break, or "".
 func (s *testWorld) brokenPromise(a act) string {
 	slot, vm, n := a.slot, a.slot.vm, a.slot.node
-	switch {
-	case a.what == actHeartbeat, a.what == actAddVM, a.what == actRemoveVM:
+	switch a.what {
+	case actHeartbeat, actAddVM, actRemoveVM:
 		return ""
-	case a.what == actCompleteHook:
+	case actCompleteHook:
 		return s.brokenHookPromise(slot)
 	}
 	policy := s.Settings.For(&fleet.Node{Scope: slot.pool.Scope})

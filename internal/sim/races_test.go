@@ -82,8 +82,8 @@ func TestAVMThatRestartsUnderItsIDDoesNotInheritTheRetirement(t *testing.T) {
 func TestChangesOfLeaderDoNotPutOffGivingUpADeletion(t *testing.T) {
 	s, slot := oneNode(t, "", 12*time.Hour)
 	s.Settings.Default.MaxAge, s.faults.failDeletions = 12*time.Hour, 1000
-	for i := range time.Duration(12) {
-		s.in(i*5*time.Minute, s.crash)
+	for i := range 12 {
+		s.in(time.Duration(i)*5*time.Minute, s.crash)
 	}
 	s.runTo(35 * time.Minute)
 	if ended := s.eventsOf(fleet.ReasonEnded); slot.node.Cordoned || len(ended) != 1 || ended[0].Result != fleet.Failed {

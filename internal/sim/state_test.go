@@ -18,8 +18,8 @@ func TestStateThatAnotherToolKeepsChangingIsRewrittenWithBackoffAndOneWarning(t 
 			names := s.pool(5, time.Hour)
 			s.runTo(time.Second)
 			plan := s.slots["n-1"].node.State.Plan
-			for i := range time.Duration(600) {
-				s.in(i*100*time.Millisecond, func() {
+			for i := range 600 {
+				s.in(time.Duration(i)*100*time.Millisecond, func() {
 					for _, name := range names {
 						s.edit(s.slots[name], func(n *fleet.Node) { change(&n.State) })
 					}
@@ -37,8 +37,8 @@ func TestStateThatAnotherToolKeepsChangingIsRewrittenWithBackoffAndOneWarning(t 
 func TestADrainGoesOnWhileItsStateKeepsBeingRemoved(t *testing.T) {
 	s, slot := oneNode(t, "", due)
 	s.place(slot, fleet.Pod{Name: "web", Grace: time.Minute}, time.Minute)
-	for i := range time.Duration(75) {
-		s.in((i+1)*time.Second, func() { s.removeState(slot) })
+	for i := range 75 {
+		s.in(time.Duration(i+1)*time.Second, func() { s.removeState(slot) })
 	}
 	s.runTo(5 * time.Minute)
 	s.want(nodeActs, timedAct{what: actCordon}, timedAct{at: time.Minute, what: actDeleteVM})
@@ -64,8 +64,8 @@ func TestOurCordonIsUndoneIfItsStateWasRemovedWhileNoControllerRan(t *testing.T)
 func TestARemovedLedgerIsWrittenAgainWithOneWarning(t *testing.T) {
 	s, _ := oneNode(t, "", due)
 	s.steer(fleet.Steering{Paused: true})
-	for i := range time.Duration(3) {
-		s.in((i+1)*time.Minute, func() { s.ledger.Removed = true; s.publishLedger() })
+	for i := range 3 {
+		s.in(time.Duration(i+1)*time.Minute, func() { s.ledger.Removed = true; s.publishLedger() })
 	}
 	s.runTo(5 * time.Minute)
 	if s.ledger.Removed || len(s.acts) > 0 || len(s.eventsOf(fleet.ReasonLedgerDamaged)) != 1 {

@@ -103,9 +103,10 @@ func TestAnExpiryDoesNotStartOnANodeThatTheCloudIsTaking(t *testing.T) {
 	s.Preempt(slot.name)
 	lookups := 0
 	s.chooseFault = func(r request) fault {
-		if r.name == "get VM" {
+		switch r.name {
+		case "get VM":
 			lookups++
-		} else if r.name == "patch Node" {
+		case "patch Node":
 			return failure
 		}
 		return noFault

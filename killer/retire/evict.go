@@ -78,11 +78,12 @@ func (d *drain) send(ctx context.Context, n *node, request plan.PodRequest, next
 	}
 
 	pod := request.Pod
-	if request.Detach {
+	switch {
+	case request.Detach:
 		res.err = try(nextForce, func(ctx context.Context, pod fleet.Pod, _ time.Duration) error {
 			return d.workloads.api.Detach(ctx, pod)
 		}, 0)
-	} else if request.Evict {
+	case request.Evict:
 		until, grace := nextForce, request.Grace
 		if request.Delete {
 			until = n.now()
@@ -96,7 +97,7 @@ func (d *drain) send(ctx context.Context, n *node, request plan.PodRequest, next
 		} else if res.err == nil {
 			return res
 		}
-	} else {
+	default:
 		res.blockedBy = request.HeldBy
 	}
 	if request.Delete {

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// lookAgain is how often the pods of a node are read while its start is near.
-	lookAgain = 10 * time.Minute
+	// estimateAgain is how often the pods of a node are read while its start is near.
+	estimateAgain = 10 * time.Minute
 	// prepareTimeout bounds one step, because the cordon has to wait for it.
 	prepareTimeout = 30 * time.Second
 	// schedulerTimeout is how long the scheduler may take to look at any placeholder.
@@ -35,7 +35,7 @@ type prepare struct {
 	workloads Workloads
 	surge     surge
 
-	lookedAt time.Time
+	estimatedAt time.Time
 	// These are about the present wait for room.
 	refused, announced bool
 }
@@ -52,9 +52,9 @@ func (p *prepare) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 	}
 
 	var errs [2]error
-	wake, needed := n.now().Add(lookAgain), found.Needs
-	if order.Look && (!found.Looked || n.now().Sub(p.lookedAt) >= lookAgain) {
-		errs[0] = p.look(ctx, n, order.Node, &found)
+	wake, needed := n.now().Add(estimateAgain), found.Needs
+	if order.Estimate && (!found.Estimated || n.now().Sub(p.estimatedAt) >= estimateAgain) {
+		errs[0] = p.estimate(ctx, n, order.Node, &found)
 	}
 	if order.MakeRoom {
 		if found.Since.IsZero() {
@@ -74,8 +74,8 @@ func (p *prepare) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 	return waitUntil(wake), errors.Join(errs[:]...)
 }
 
-// look estimates how long the drain will take.
-func (p *prepare) look(ctx context.Context, n *node, latest *fleet.Node, found *plan.Preparation) error {
+// estimate finds out how long the drain will take.
+func (p *prepare) estimate(ctx context.Context, n *node, latest *fleet.Node, found *plan.Preparation) error {
 	pods, err := p.pods.ListPods(ctx, n.name)
 	if err != nil {
 		return fmt.Errorf("list its pods: %w", err)
@@ -85,7 +85,7 @@ func (p *prepare) look(ctx context.Context, n *node, latest *fleet.Node, found *
 	if err != nil && !fleet.Permanent(err) { // the drain warns of that
 		return fmt.Errorf("read its pods' workloads: %w", err)
 	}
-	p.lookedAt, found.Looked, found.Empty, found.Needs = n.now(), true, len(pods) == 0, plan.DrainNeeds(pods, workloads)
+	p.estimatedAt, found.Estimated, found.Empty, found.Needs = n.now(), true, len(pods) == 0, plan.DrainNeeds(pods, workloads)
 	return nil
 }
 
@@ -131,7 +131,7 @@ func (p *prepare) makeRoom(ctx context.Context, n *node, order *plan.Entry, foun
 		e.Took = n.now().Sub(found.Since)
 		n.events.Emit(order.Node, e)
 	case len(pods) == 0:
-		wake = n.now().Add(lookAgain) // the watch reports a new pod
+		wake = n.now().Add(estimateAgain) // the watch reports a new pod
 	case found.Ready:
 	case !n.settings.For(order.Node).Surge || unschedulableSince.IsZero() || n.now().Sub(unschedulableSince) < surgeAfter:
 		wake = n.now().Add(surgeAfter) // a placeholder's node may become Ready without any change to the placeholder

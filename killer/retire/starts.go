@@ -47,7 +47,7 @@ func (s *Starts) Admit(e plan.Entry, stored *fleet.Node) {
 func (s *Starts) Prepare(entries []plan.Entry) (changed []string) {
 	orders := map[string]*plan.Entry{}
 	for i := range entries {
-		if e := &entries[i]; e.Look || e.MakeRoom {
+		if e := &entries[i]; e.Estimate || e.MakeRoom {
 			orders[e.Node.Name] = e
 			s.with(e.Node.Name, func(*start) {})
 		}
@@ -56,7 +56,7 @@ func (s *Starts) Prepare(entries []plan.Entry) (changed []string) {
 	defer s.mu.Unlock()
 	for name, st := range s.nodes {
 		old, order := cmp.Or(st.order, &plan.Entry{}), cmp.Or(orders[name], &plan.Entry{})
-		if st.order = orders[name]; old.Look != order.Look || old.MakeRoom != order.MakeRoom {
+		if st.order = orders[name]; old.Estimate != order.Estimate || old.MakeRoom != order.MakeRoom {
 			changed = append(changed, name)
 		}
 		if st.order == nil {

@@ -96,10 +96,6 @@ func (u *surgeUndo) remove(ctx context.Context, name string) error {
 	if _, err := u.nodes.Refresh(ctx, name); !errors.Is(err, fleet.ErrGone) {
 		return err
 	}
-	// The watch may not show a Node yet that has just registered, under its VM's name.
-	if _, err := u.nodes.Refresh(ctx, name); fleet.IgnoreGone(err) != nil {
-		return err
-	}
 	err = cloud.RemoveVM(ctx, u.record.Group, name, func() error {
 		if u.inUse() || u.vmWithoutNode() != name {
 			return fleet.ErrConflict

@@ -41,8 +41,7 @@ func (r *Rig) WantInService(names ...string) {
 		n := r.Node(name)
 		if n == nil {
 			r.T.Fatalf("Node %s is gone", name)
-		}
-		if retirement := r.State(name).Retirement; n.Spec.Unschedulable || Excluded(n) || retirement != nil {
+		} else if retirement := r.State(name).Retirement; n.Spec.Unschedulable || Excluded(n) || retirement != nil {
 			r.T.Fatalf("Node %s: cordoned %t, excluded from load balancers %t, retirement %+v", name, n.Spec.Unschedulable, Excluded(n), retirement)
 		}
 	}
