@@ -44,49 +44,39 @@ type traits struct {
 	deletesVM, forces, spaced, skipsDelay     bool
 }
 
-// expiryTraits saves a lookup for the kind that each plan asks about for every node.
-var expiryTraits = kinds[Expiry]
-
-func (k Kind) traits() traits {
-	if k == Expiry {
-		return expiryTraits
-	}
-	return kinds[k]
-}
-
 // Kinds returns every kind, sorted by name.
 func Kinds() []Kind { return slices.Sorted(maps.Keys(kinds)) }
 
 // Reason is the reason of the Kubernetes Event that a retirement starts with.
-func (k Kind) Reason() string { return cmp.Or(k.traits().reason, "UnknownInterruption") }
+func (k Kind) Reason() string { return cmp.Or(kinds[k].reason, "UnknownInterruption") }
 
 // Urgency decides which of a node's notices its retirement follows: the highest.
-func (k Kind) Urgency() int { return k.traits().urgency }
+func (k Kind) Urgency() int { return kinds[k].urgency }
 
 // FromCloud reports whether a cloud sends the notice. Only such kinds may be
 // stored in a notices annotation, and they also apply to nodes that are not managed.
-func (k Kind) FromCloud() bool { return k.traits().fromCloud }
+func (k Kind) FromCloud() bool { return kinds[k].fromCloud }
 
 // Voluntary reports whether the calendar and the pool's budget apply.
-func (k Kind) Voluntary() bool { return k.traits().voluntary }
+func (k Kind) Voluntary() bool { return kinds[k].voluntary }
 
 // Optional reports whether the retirement is our own choice, so that a pause or
 // a person's uncordon stops it.
-func (k Kind) Optional() bool { return k.traits().optional }
+func (k Kind) Optional() bool { return kinds[k].optional }
 
 // Immediate reports whether the cloud is taking the VM now, so that the
 // retirement starts at once and its requests are urgent.
-func (k Kind) Immediate() bool { return k.traits().immediate }
+func (k Kind) Immediate() bool { return kinds[k].immediate }
 
 // DeletesVM reports whether the retirement ends by deleting the VM, where that is allowed.
-func (k Kind) DeletesVM() bool { return k.traits().deletesVM }
+func (k Kind) DeletesVM() bool { return kinds[k].deletesVM }
 
 // AlwaysForces reports whether the drain overrides PDBs, whatever the settings say.
 // Such a drain has no time to get room first, or to look at the pods' workloads.
-func (k Kind) AlwaysForces() bool { return k.traits().forces }
+func (k Kind) AlwaysForces() bool { return kinds[k].forces }
 
 // Spaced reports whether the start is stored, and kept apart from the others in its pool.
-func (k Kind) Spaced() bool { return k.traits().spaced }
+func (k Kind) Spaced() bool { return kinds[k].spaced }
 
 // SkipsLoadBalancerDelay reports whether there is no time for LOAD_BALANCER_DELAY.
-func (k Kind) SkipsLoadBalancerDelay() bool { return k.traits().skipsDelay }
+func (k Kind) SkipsLoadBalancerDelay() bool { return kinds[k].skipsDelay }
