@@ -92,10 +92,12 @@ func (w *ledgerWriter) step(ctx context.Context) (time.Time, error) {
 
 func awaitsGroup(r fleet.Replacement) bool { return r.By == "" && r.Group != "" }
 
-// readyIn counts the nodes of a group that are Ready and staying.
-func readyIn(group string, nodes []*fleet.Node) (ready int) {
-	for _, n := range nodes {
-		if vm := n.State.VM; vm.Group == group && !vm.Assumed && n.KnowsVM() && n.Ready && !n.Retiring() && !n.Removing {
+// readyIn counts the nodes of a group that are Ready and staying. The Node of a deleted VM
+// looks Ready for a while, so it does not count while its replacement is awaited.
+func readyIn(group string, cluster fleet.Snapshot) (ready int) {
+	for _, n := range cluster.Nodes {
+		awaited := slices.ContainsFunc(cluster.Ledger.Replacements, func(r fleet.Replacement) bool { return r.By == "" && r.Node == n.Name })
+		if vm := n.State.VM; vm.Group == group && !awaited && !vm.Assumed && n.KnowsVM() && n.Ready && !n.Retiring() && !n.Removing {
 			ready++
 		}
 	}
@@ -120,13 +122,13 @@ func (w *ledgerWriter) checkGroupSizes(ctx context.Context) (time.Time, error) {
 		if r.Size == 0 && fleet.Permanent(err) {
 			continue // the role may not read groups
 		}
-		nodes := w.nodes.Snapshot().Nodes
+		cluster := w.nodes.Snapshot()
 		// A group that is gone has the size 0.
 		if err = fleet.IgnoreGone(err); err == nil && size < r.Size {
 			err = w.cache.UpdateLedger(ctx, func(l *fleet.Ledger) { l.Replacements = plan.DropUnwanted(l.Replacements, r.Group, size) })
-		} else if err == nil && readyIn(r.Group, nodes) >= size {
+		} else if err == nil && readyIn(r.Group, cluster) >= size {
 			err = w.cache.UpdateLedger(ctx, func(l *fleet.Ledger) {
-				l.Replacements = slices.DeleteFunc(plan.MatchReplacements(l.Replacements, nodes), func(o fleet.Replacement) bool { return o.By == "" && o.SameVM(r) })
+				l.Replacements = slices.DeleteFunc(plan.MatchReplacements(l.Replacements, cluster.Nodes), func(o fleet.Replacement) bool { return o.By == "" && o.SameVM(r) })
 			})
 		}
 		w.events.Retrying(ctx, nil, "check the size of group "+r.Group, err)
