@@ -95,7 +95,9 @@ func (p *pass) prepare(pool *pool) {
 		if c.kind() == fleet.ExtraVM || c.spaced && c.policy.PrepareAhead > 0 && p.reached(c.start-seconds(c.policy.PrepareAhead)) {
 			c.entry.Estimate = true
 		}
-		if p.wantsRoom(c) && p.reached(c.start-seconds(c.policy.RoomTimeout)) && p.onHold(pool, c) == "" {
+		// A node holds no room during the backoff after a failed attempt.
+		retry := retryAfterFailure(c.entry.Node, c.kind(), c.deadline != never && c.deadline > p.now) - seconds(retryPause)
+		if p.wantsRoom(c) && p.reached(max(c.start-seconds(c.policy.RoomTimeout), retry)) && p.onHold(pool, c) == "" {
 			soon = append(soon, c)
 		}
 	}

@@ -51,7 +51,10 @@ func TestWhenANodeIsPreparedAndHowLongItWaitsForRoom(t *testing.T) {
 		{name: "so does another node's deadline", now: "Mon 11:51", found: since("Mon 11:50"), otherBorn: "Sun 12:10", want: "estimate room start"},
 		{name: "a request waits ROOM_TIMEOUT", now: "Mon 09:00", changes: []change{asked(false)}, want: "room", next: "Mon 09:10"},
 		{name: "within its window", hours: "09:00-09:10", now: "Mon 09:00", changes: []change{spot, asked(false)}, want: "room", next: "Mon 09:03:55"},
-		{name: "a request for now does not", now: "Mon 09:00", changes: []change{asked(true)}, want: "start"},
+		{name: "a failed request holds no room during its backoff", now: "Mon 09:00", next: "Mon 09:09", changes: []change{asked(false), func(_ *Settings, n *fleet.Node) {
+			n.State.FailedAttempt = &fleet.FailedAttempt{Count: 1, Kind: fleet.Manual, At: on("Mon 09:00"), Request: n.Request.ID}
+		}}},
+		{name: "a request for now does not wait", now: "Mon 09:00", changes: []change{asked(true)}, want: "start"},
 		{name: "nor a repair", now: "Mon 09:00", changes: []change{unreachableSince("Mon 08:00")}, want: "start"},
 		{name: "nor a preemption", now: "Mon 09:00", changes: []change{noticed(fleet.SpotITN, "Mon 09:01")}, want: "start"},
 		{name: "Karpenter's node gets no room", now: "Mon 11:50", changes: []change{func(_ *Settings, n *fleet.Node) { n.Karpenter = true }}, want: "estimate start"},
