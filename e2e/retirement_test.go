@@ -47,7 +47,9 @@ func TestReplicasMoveOneAtATimeAndTheVMIsDeletedBeforeTheNode(t *testing.T) {
 		}
 	}
 	assert.Equal(t, "evictions accepted", len(accepted), 2)
-	assert.Equal(t, "pods deleted", r.RequestsTo("delete", "pods"), nil)
+	for _, q := range r.RequestsTo("delete", "pods") {
+		assert.Contains(t, q.Name, "placeholder")
+	}
 	r.WantCordons("old")
 	r.WantVMDeletions("old")
 	deletion := r.Compute.Deletions()[0]
@@ -68,7 +70,7 @@ func readyReplicas(t *testing.T, changes watch.Interface) []string {
 			break
 		}
 		delete(ready, pod.Name)
-		if testenv.PodReady(pod) && pod.DeletionTimestamp == nil && e.Type != watch.Deleted {
+		if pod.Namespace != rig.Namespace && testenv.PodReady(pod) && pod.DeletionTimestamp == nil && e.Type != watch.Deleted {
 			ready[pod.Name] = pod.Spec.NodeName
 		}
 		step := strings.Join(slices.Sorted(maps.Values(ready)), " ")

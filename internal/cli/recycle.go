@@ -90,7 +90,7 @@ func describeStart(e plan.Entry, steering fleet.Steering, roomTimeout time.Durat
 	case steering.PausedAt(now):
 		return fmt.Sprintf(`%s will be recycled, but not yet: the controller is paused %s. "node-recycler resume" ends that.`, name, describePause(steering, zone))
 	case e.StartNow && roomTimeout > 0:
-		return fmt.Sprintf("%s will be recycled after waiting for room for its pods, for at most %s. --now would not wait.", name, input.FormatDuration(roomTimeout))
+		return fmt.Sprintf("%s is being recycled now. It first waits up to %s for room for its pods; --now would not.", name, input.FormatDuration(roomTimeout))
 	case e.StartNow:
 		return name + " is being recycled now."
 	case e.Start.After(now):
