@@ -4,9 +4,12 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -225,20 +228,19 @@ func pick[T any](r *rand.Rand, options ...T) T { return options[r.IntN(len(optio
 // TestPromises runs random fleets, calendars and faults, and checks every act of the
 // controller against the promises.
 func TestPromises(t *testing.T) {
-	for seed := uint64(1); seed <= *seeds || seed <= *onlySeed; seed++ {
-		if *onlySeed != 0 && seed != *onlySeed {
-			continue
-		}
-		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
-			t.Parallel()
-			t.Cleanup(func() {
-				if t.Failed() {
-					t.Logf("replay with: go test ./internal/sim -run TestPromises -v -seed %d", seed)
+	// Parallel subtests would all stay in memory until the last has ended.
+	var players sync.WaitGroup
+	var last atomic.Uint64
+	for range runtime.GOMAXPROCS(0) {
+		players.Go(func() {
+			for seed := last.Add(1); seed <= max(*seeds, *onlySeed); seed = last.Add(1) {
+				if (*onlySeed == 0 || seed == *onlySeed) && !t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) { play(t, seed) }) {
+					t.Errorf("replay with: go test ./internal/sim -run TestPromises -v -seed %d", seed)
 				}
-			})
-			play(t, seed)
+			}
 		})
 	}
+	players.Wait()
 }
 
 func play(t *testing.T, seed uint64) {
