@@ -185,7 +185,7 @@ func (p *pass) countMembers(pool *pool) {
 		if onlyFinalizersLeft(n) {
 			continue
 		}
-		if p.surgeOf(n) != nil {
+		if p.besideOldNode(n) {
 			// It is no member yet, but a retirement of its own uses the budget.
 			if n.Retiring() && n.State.Retirement.Kind != fleet.ExtraVM || p.Starting[n.Name] && !p.unwanted(n) {
 				pool.Out++

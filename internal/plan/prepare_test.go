@@ -128,12 +128,22 @@ func TestAnUnwantedExtraVMGoesAtOnceOnlyIfItIsEmpty(t *testing.T) {
 	}
 	ledger := fleet.Ledger{
 		Steering: fleet.Steering{Paused: true},
-		Surges:   []fleet.Surge{{Cloud: "gce", Group: "group", ExtraVM: name, Unwanted: on("Mon 08:30")}},
+		Surges:   []fleet.Surge{{Cloud: "gce", Group: "group", OldVM: old.VMName(), ExtraVM: name, Unwanted: on("Mon 08:30")}},
 	}
 	for _, empty := range []bool{true, false} {
 		res := planWith(roomSettings(t, "22:00-23:00"), "Mon 09:00", Preparation{Estimated: true, Empty: empty}, ledger, extra, old)
 		if e := res.Entries[0]; e.Kind != fleet.ExtraVM || e.StartNow != empty || res.Pools[0].Size != 1 || !strings.Contains(warned(res, fleet.ReasonNodeProblem), "too large") {
 			t.Errorf("empty %t: %+v in %+v, with the warnings %v", empty, e, res.Pools[0], res.Warnings)
 		}
+	}
+}
+
+func TestAnExtraVMIsAMemberOnceTheOldNodeHasGone(t *testing.T) {
+	extra, due := node("extra", on("Mon 08:00")), node("due", on("Sun 12:00"))
+	extra.ProviderID, extra.Cordoned = "gce://project/zone/extra", true
+	ledger := fleet.Ledger{Surges: []fleet.Surge{{Cloud: "gce", Group: "group", OldVM: "old", ExtraVM: "extra"}}}
+	res := planWith(roomSettings(t, ""), "Mon 11:50", Preparation{}, ledger, due, extra)
+	if pool := res.Pools[0]; pool.Size != 2 || res.Entries[0].StartNow {
+		t.Errorf("the cordoned node does not use the budget of %+v: %+v", pool, res.Entries[0])
 	}
 }

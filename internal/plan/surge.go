@@ -31,13 +31,19 @@ func IsExtraVM(s fleet.Surge, n *fleet.Node) bool {
 	return n.VMName() == s.ExtraVM && n.Cloud() == s.Cloud && (!n.KnowsVM() || n.State.VM.Group == s.Group)
 }
 
-// surgeOf returns the surge that added a node's VM, or nil. Such a node is no member
-// of its pool yet, so it does not change the budget.
+// surgeOf returns the surge that added a node's VM, or nil.
 func (p *pass) surgeOf(n *fleet.Node) *fleet.Surge {
 	if i := slices.IndexFunc(p.Ledger.Surges, func(s fleet.Surge) bool { return IsExtraVM(s, n) }); i >= 0 {
 		return &p.Ledger.Surges[i]
 	}
 	return nil
+}
+
+// besideOldNode reports whether a surge added the node for one that is still there.
+// Such a node is no member of its pool yet, so it does not change the budget.
+func (p *pass) besideOldNode(n *fleet.Node) bool {
+	s := p.surgeOf(n)
+	return s != nil && slices.ContainsFunc(p.Nodes, func(old *fleet.Node) bool { return old.VMName() == s.OldVM })
 }
 
 // unwanted reports whether a node has to go so that its group gets back to its size.
