@@ -445,10 +445,12 @@ func (s *testWorld) checkEverythingIsFinished() {
 		s.t.Fatalf("lifecycle actions are still owed: %+v\n%s", s.ledger.Hooks, s.tail(""))
 	}
 	for _, r := range s.ledger.Replacements {
-		slot := s.slots[r.Node]
+		deleted := s.slots[r.Node]
 		// A role that cannot see a deletion fail waits for the replacement in vain.
-		if r.By == "" && s.now.Sub(r.Since) > 90*time.Minute && !s.faults.deleteOnly {
-			s.t.Fatalf("still awaiting %+v, though there is %+v\n%s", r, slot.node, s.tail(r.Node))
+		// Nor does a replacement whose kubelet has died ever become Ready.
+		dead := slices.ContainsFunc(deleted.pool.slots, func(o *slot) bool { return o.zone == deleted.zone && o.vm != nil && o.vm.kubeletDead })
+		if r.By == "" && s.now.Sub(r.Since) > 90*time.Minute && !s.faults.deleteOnly && !dead {
+			s.t.Fatalf("still awaiting %+v, though there is %+v\n%s", r, deleted.node, s.tail(r.Node))
 		}
 	}
 }

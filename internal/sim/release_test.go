@@ -51,6 +51,16 @@ func TestARepeatedDeletionKeepsTheRecordOfTheFirst(t *testing.T) {
 	}
 }
 
+// A node that joins between the two attempts must not be taken for the replacement.
+func TestADeletionAfterOneThatFailedGetsANewRecord(t *testing.T) {
+	s, _ := oneNode(t, "", due)
+	s.faults.failDeletions = 1000
+	s.runTo(2 * time.Minute)
+	if records := s.ledger.Replacements; len(records) != 1 || records[0].Since.Sub(monday) < 20*time.Second {
+		t.Errorf("awaiting %+v", records)
+	}
+}
+
 func TestADeletionThatKeepsFailingEndsInAnUncordon(t *testing.T) {
 	s, slot := oneNode(t, "", 12*time.Hour)
 	s.Settings.Default.MaxAge, s.faults.failDeletions = 12*time.Hour, 1000

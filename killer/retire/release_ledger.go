@@ -15,7 +15,10 @@ func (r *release) expectReplacement(ctx context.Context, n *node, groupSize int)
 	}
 	record := n.settings.ExpectReplacement(n.Node, n.nodes.Snapshot(), groupSize, n.now())
 	err := r.ledger.UpdateLedger(ctx, func(l *fleet.Ledger) {
-		// Keep an earlier attempt's record, as its replacement may have come already.
+		if r.unsent {
+			l.Replacements = slices.DeleteFunc(l.Replacements, record.SameVM)
+		}
+		// Keep the record of a deletion that may have arrived, as its replacement may have come already.
 		if i := slices.IndexFunc(l.Replacements, record.SameVM); i >= 0 {
 			l.Replacements[i].Due = record.Due
 		} else {
