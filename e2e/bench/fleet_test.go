@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 )
 
@@ -60,7 +61,10 @@ func BenchmarkLargeFleet(b *testing.B) {
 	c.Kubelet(b)
 	record(b, "First plans for 5,000 new nodes: process start to all stored", since(b, controller.Started, planned), noTarget, seconds)
 	record(b, "Memory, 5,000 nodes: peak during the first plans", controller.peakMB(), memoryTarget, megabytes)
-	time.Sleep(3 * time.Second) // The preempted node's drain ends in this time.
+	testenv.Eventually(b, "the last write to the preempted node", func() bool {
+		state, err := fleet.DecodeState(c.Node(nodes[len(nodes)-1]).Annotations[fleet.StateAnnotation])
+		return err == nil && state.VM.Known() && state.Retirement != nil && state.Retirement.Phase == fleet.Waiting
+	})
 
 	b.Run("Rest", func(b *testing.B) {
 		const length = time.Minute
