@@ -170,7 +170,9 @@ func (s *testWorld) checkNothingIsLeftBehind() {
 			fail("the ledger still has %+v", r)
 		}
 	}
-	if len(s.ledger.Replacements) > 0 && !s.faults.deleteOnly {
-		fail("the ledger still has %+v", s.ledger.Replacements)
+	for _, r := range s.ledger.Replacements {
+		if !s.awaitedInVain(r) {
+			fail("the ledger still has %+v", r)
+		}
 	}
 }

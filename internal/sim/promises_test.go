@@ -205,7 +205,8 @@ func (s *testWorld) awaitable(deleted *slot) bool {
 		// A node from the autoscaler may stand in for an earlier VM, and that VM's successor for this one.
 		added, since := slices.Index(other.pool.slots, other) >= other.pool.Size, time.Minute
 		if other.pool.MaxSize > 0 {
-			since = 15 * time.Minute
+			// So may one that joined after the deletion was recorded, while no controller ran.
+			since = 15*time.Minute + s.downtime
 		}
 		if added && other != deleted && other.group() == deleted.group() && life.Born.Add(bootTime).After(end.Add(-since)) {
 			return false
@@ -445,14 +446,19 @@ func (s *testWorld) checkEverythingIsFinished() {
 		s.t.Fatalf("lifecycle actions are still owed: %+v\n%s", s.ledger.Hooks, s.tail(""))
 	}
 	for _, r := range s.ledger.Replacements {
-		deleted := s.slots[r.Node]
-		// A role that cannot see a deletion fail waits for the replacement in vain.
-		// Nor does a replacement whose kubelet has died ever become Ready.
-		dead := slices.ContainsFunc(deleted.pool.slots, func(o *slot) bool { return o.zone == deleted.zone && o.vm != nil && o.vm.kubeletDead })
-		if r.By == "" && s.now.Sub(r.Since) > 90*time.Minute && !s.faults.deleteOnly && !dead {
-			s.t.Fatalf("still awaiting %+v, though there is %+v\n%s", r, deleted.node, s.tail(r.Node))
+		if r.By == "" && s.now.Sub(r.Since) > 90*time.Minute && !s.awaitedInVain(r) {
+			s.t.Fatalf("still awaiting %+v, though there is %+v\n%s", r, s.slots[r.Node].node, s.tail(r.Node))
 		}
 	}
+}
+
+// awaitedInVain reports whether a replacement may never become Ready: the role cannot
+// see that the deletion has failed, or the kubelet of a VM in its group has died.
+func (s *testWorld) awaitedInVain(r fleet.Replacement) bool {
+	deleted := s.slots[r.Node]
+	return s.faults.deleteOnly || r.By == "" && slices.ContainsFunc(deleted.pool.slots, func(other *slot) bool {
+		return other.zone == deleted.zone && other.vm != nil && other.vm.kubeletDead
+	})
 }
 
 // checkEachLossHadAWarning checks that a warning came before each VM that the cloud took.
