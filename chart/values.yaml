@@ -131,7 +131,7 @@ priorityClass:
 # GOMEMLIMIT is set to three quarters of the memory limit. A CPU limit would
 # slow evictions when a preempted node has only seconds left.
 resources:
-  requests: {cpu: 20m, memory: 64Mi}
+  requests: {cpu: 25m, memory: 64Mi}
   limits: {memory: 128Mi}
 
 podSecurityContext:
