@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"sync"
 
@@ -47,14 +45,14 @@ func (c Client) CheckAccess(ctx context.Context) []fleet.Finding {
 
 // Features returns those that the settings turn on in any pool.
 func Features(s *plan.Settings) (features []kube.Feature) {
-	for _, p := range append(slices.Collect(maps.Values(s.Overrides)), &s.Default) {
-		for feature, on := range map[kube.Feature]bool{
-			kube.MakeRoom: p.MakeRoom, kube.StartFirst: p.StartFirst, kube.ExcludeFromLoadBalancers: p.ExcludeFromLoadBalancers,
-		} {
-			if on && !slices.Contains(features, feature) {
-				features = append(features, feature)
-			}
-		}
+	if s.Any(func(p *plan.Policy) bool { return p.MakeRoom }) {
+		features = append(features, kube.MakeRoom)
+	}
+	if s.Any(func(p *plan.Policy) bool { return p.StartFirst }) {
+		features = append(features, kube.StartFirst)
+	}
+	if s.Any(func(p *plan.Policy) bool { return p.ExcludeFromLoadBalancers }) {
+		features = append(features, kube.ExcludeFromLoadBalancers)
 	}
 	return features
 }

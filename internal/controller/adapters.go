@@ -11,6 +11,7 @@ import (
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/input"
+	"node-recycler/internal/plan"
 	"node-recycler/internal/report"
 	"node-recycler/kube"
 )
@@ -25,10 +26,7 @@ type Clouds struct {
 // NewClouds is the only place that lists the clouds. It contacts nothing, and
 // observe may be nil.
 func NewClouds(cfg *config.Config, observe func(fleet.Call)) Clouds {
-	surge := cfg.Plan.Default.Surge
-	for _, p := range cfg.Plan.Overrides {
-		surge = surge || p.Surge
-	}
+	surge := cfg.Plan.Any(func(p *plan.Policy) bool { return p.Surge })
 	gce := gcp.New(gcp.Options{Endpoint: cfg.GCPEndpoint, Surge: surge, Observe: observe})
 	ec2 := aws.New(aws.Options{Region: cfg.AWSRegion, Endpoint: cfg.AWSEndpoint, Observe: observe})
 	q := cfg.Queue
