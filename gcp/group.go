@@ -13,16 +13,15 @@ import (
 	compute "cloud.google.com/go/compute/apiv1"
 	"cloud.google.com/go/compute/apiv1/computepb"
 
+	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
 )
 
-const (
-	// maxMembers stops a list that would never end. It is well above the size of any group.
-	maxMembers = 50_000
-	// A group's operation is first read after firstPoll, and then at twice the last interval.
-	firstPoll = 50 * time.Millisecond
-	maxPoll   = 2 * time.Second
-)
+// maxMembers stops a list that would never end. It is well above the size of any group.
+const maxMembers = 50_000
+
+// pollBackoff spaces the reads of a group's operation.
+var pollBackoff = backoff.Backoff{First: 50 * time.Millisecond, Max: 2 * time.Second}
 
 // members holds a group's current action on each of its VMs, by the VM's name.
 type members map[string]string
@@ -167,14 +166,12 @@ func (c *Cloud) awaitChange(ctx context.Context, zone zoneRef, op *computepb.Ope
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	name := op.GetName()
-	for interval := firstPoll; ; interval = min(2*interval, maxPoll) {
+	for polls := 1; ; polls++ {
 		if done, err := operationResult(op); done || err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, pollBackoff.Delay(polls)) {
 			return fmt.Errorf("wait for operation %s: %w", name, ctx.Err())
-		case <-time.After(interval):
 		}
 		if read, err := c.getOperation(ctx, zone, name); err == nil {
 			op = read

@@ -1,7 +1,6 @@
 package rig
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -11,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"node-recycler/internal/backoff"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/gce"
 )
@@ -30,7 +30,7 @@ func (r *Rig) RunAutoscaler(boot time.Duration) {
 	r.T.Cleanup(running.Wait)
 	running.Go(func() {
 		served := map[types.UID]bool{}
-		for sleep(ctx, scanInterval) {
+		for backoff.Sleep(ctx, scanInterval) {
 			pods, err := r.Admin.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName="})
 			if err != nil {
 				continue
@@ -42,7 +42,7 @@ func (r *Rig) RunAutoscaler(boot time.Duration) {
 				served[pod.UID] = true
 				vm := r.Compute.Add(gce.VM{Name: fmt.Sprintf("scaled-%d", len(served)), Started: time.Now(), Preemptible: true, Group: testenv.Pool})
 				running.Go(func() {
-					if sleep(ctx, boot) {
+					if backoff.Sleep(ctx, boot) {
 						r.register(vm)
 					}
 				})
@@ -57,14 +57,4 @@ func needsNode(pod *corev1.Pod) bool {
 		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
 		})
-}
-
-// sleep reports whether the time passed before the context ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
