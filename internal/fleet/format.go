@@ -20,8 +20,6 @@ const (
 	AgentNotices  = NoticesPrefix + "agent"
 	QueueNotices  = NoticesPrefix + "queue"
 
-	// StartFirst, set to "false" on a pod, keeps START_FIRST from detaching it.
-	StartFirst       = Prefix + "start-first"
 	DoNotDisrupt     = Prefix + "do-not-disrupt"
 	LegacyAnnotation = "estafette.io/gke-preemptible-killer-state"
 )
