@@ -130,10 +130,9 @@ func (p *pass) reached(t instant) bool {
 }
 
 func (p *pass) wantsRoom(c *candidate) bool {
-	kind, n := c.kind(), c.entry.Node
-	atOnce := kind.AlwaysForces() || kind == fleet.Manual && n.Request.Now
-	return p.Preparations != nil && c.policy.MakeRoom && !n.Karpenter && !atOnce && kind != fleet.ExtraVM &&
-		!p.settings.Notices.cordonsOnly(kind) && !p.Holdoffs[n.Name].Permanent
+	n := c.entry.Node
+	return c.policy.MakeRoom && !n.Karpenter && !p.ignoresBudget(c) &&
+		!p.settings.Notices.cordonsOnly(c.kind()) && !p.Holdoffs[n.Name].Permanent
 }
 
 // waitsForWorkloads says why a candidate that could start is better off waiting, for
