@@ -120,19 +120,19 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 		// If the size is unknown, a group that shrinks looks like a late replacement.
 		groupSize, _ = cloud.GroupSize(ctx, vm.Group)
 	}
-	if !r.committed(n) {
-		var err error
-		if progress.Shrinks, err = r.surge.shrinks(ctx, n); err != nil {
-			return r.fail(ctx, n, fmt.Errorf("list the VMs of its group: %w", err), progress)
-		} else if progress.Kind == fleet.ExtraVM && !progress.Shrinks {
-			return stopFor(plan.NoticeEnded), nil
+	if committed, extra := r.committed(n), progress.Kind == fleet.ExtraVM; !committed || extra {
+		shrinks, err := r.surge.shrinks(ctx, n)
+		if !committed {
+			progress.Shrinks = shrinks
 		}
-	} else if progress.Kind == fleet.ExtraVM {
-		// The group may have lost the old VM since the first request, so this one is needed now.
-		if extra, err := r.surge.shrinks(ctx, n); err != nil {
+		switch {
+		case err != nil:
 			return r.fail(ctx, n, fmt.Errorf("list the VMs of its group: %w", err), progress)
-		} else if !extra {
+		case !shrinks && committed:
+			// The group has lost the old VM since the first request, so this one is needed now.
 			return r.awaitUnconfirmed(ctx, n, vm)
+		case !shrinks && extra:
+			return stopFor(plan.NoticeEnded), nil
 		}
 	}
 	if progress.UnconfirmedSince = (time.Time{}); progress.RequestID == "" {
