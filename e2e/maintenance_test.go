@@ -193,6 +193,10 @@ func TestAHundredNodesThatShareAnEventDoNotDrainTogether(t *testing.T) {
 	wantStaggeredStarts := func(controller *rig.Process) (first time.Time, retiring int) {
 		t.Helper()
 		r.Deliver(event.Event(time.Now()))
+		controller.Eventually("the event in the plan of every node", func() bool {
+			rows := controller.Plan()
+			return !slices.ContainsFunc(names, func(name string) bool { return !rows[name].Deadline.Equal(event.Start) })
+		})
 		controller.AwaitReconciles()
 		var starts []time.Time
 		for _, row := range r.Plan() {
@@ -218,6 +222,8 @@ func TestAHundredNodesThatShareAnEventDoNotDrainTogether(t *testing.T) {
 	}
 	controller.Stop()
 
+	// moto keeps the stopped controller's long poll open, and would give it the next message.
+	r.Queue = r.AWS.Queue()
 	event.Start = fromNow(3 * day)
 	controller = r.StartWithoutLease("SCHEDULED_EVENT_START=early")
 	if _, retiring := wantStaggeredStarts(controller); retiring < 1 || retiring > budget {

@@ -39,6 +39,13 @@ func (q Queue) send(ctx context.Context, body string) error {
 // Len counts the messages that have not been deleted, hidden ones too.
 func (q Queue) Len() int {
 	q.aws.t.Helper()
+	// moto counts the visible messages and then the hidden ones, so it misses one that
+	// becomes visible in between. It cannot miss the same message twice in a row.
+	return max(q.count(), q.count())
+}
+
+func (q Queue) count() int {
+	q.aws.t.Helper()
 	names := []types.QueueAttributeName{
 		types.QueueAttributeNameApproximateNumberOfMessages, types.QueueAttributeNameApproximateNumberOfMessagesNotVisible,
 	}
