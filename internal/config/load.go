@@ -148,6 +148,7 @@ func (b *builder) parseCalendar(l layer) (err error) {
 func (b *builder) derive(l layer) {
 	policy, notices := &b.Plan.Default, &b.Plan.Notices
 	policy.RecycleOnMissedWindow = b.onMissedWindow == "recycle"
+	policy.RecycleOnMissedBudget = b.onMissedBudget == "recycle"
 	policy.Repair.Conditions = l.conditions
 	notices.ScheduledEarly = b.eventStart == "early"
 	notices.QueueAlways = b.queueEnabled

@@ -88,6 +88,7 @@ type builder struct {
 	file                       string
 	whitelist, blacklist, zone string
 	onMissedWindow, eventStart string
+	onMissedBudget             string
 	estafetteFormat            string
 	queueEnabled, checkTag     bool
 }
@@ -126,6 +127,10 @@ func (b *builder) settings() []setting {
 			"a replacement later than this halts its pool's voluntary work"},
 		{"ON_MISSED_WINDOW", "", Planning, perPool, "wait", choice(&b.onMissedWindow, "wait", "recycle"),
 			"with no allowed start before the deadline: leave the node to the cloud, or recycle it outside the window"},
+		{"ON_MISSED_BUDGET", "", Planning, perPool, "wait", choice(&b.onMissedBudget, "wait", "recycle"),
+			"with the pool's budget used up at a node's last safe start: keep waiting, or recycle it over budget"},
+		{"CLUSTER_MAX_UNAVAILABLE", "", Planning, global, "", parserFor(&b.Plan.ClusterMaxUnavailable, "n|n%", parseShare),
+			"most retirements at once across all pools, except at a node's last safe start; unset is 10%, or the largest pool's budget if more"},
 
 		{"MAKE_ROOM", "", Room, perPool, "true", boolean(&p.MakeRoom),
 			"before a drain, get room on other nodes with a placeholder pod for each pod that will move"},
@@ -136,7 +141,9 @@ func (b *builder) settings() []setting {
 		{"START_FIRST", "", Room, perPool, "false", boolean(&p.StartFirst),
 			"start a Deployment's new pod before evicting its last Ready one; needs the right to patch pods"},
 		{"PREPARE_AHEAD", "", Room, perPool, "1h", duration(&p.PrepareAhead, 0, day),
-			"look at a node's pods this long before its start, and start earlier if they need more than DRAIN_TIMEOUT; 0 is off"},
+			"from this long before its start, give a node a PreferNoSchedule taint, and look at its pods for long or blocked drains; 0 is off"},
+		{"CORDON_AHEAD", "", Room, perPool, "0s", duration(&p.CordonAhead, 0, week),
+			"for pools of long jobs: cordon a node this long before its start, even outside a window, and evict nothing until then; 0 is off"},
 		{"PLACEHOLDER_IMAGE", "", Room, local, "registry.k8s.io/pause:3.10", parserFor(&b.Placeholders.Image, "image", parseImage),
 			"image of the placeholder pods; the chart sets its own"},
 		{"PLACEHOLDER_PRIORITY_CLASS", "", Room, local, "", parserFor(&b.Placeholders.PriorityClass, "name", parseObjectName),

@@ -7,13 +7,14 @@ type Reason string
 
 // Things that happen in the normal course.
 const (
-	ReasonPlanned       Reason = "Planned"     // a new start was stored
-	ReasonSkipped       Reason = "Skipped"     // a tick found a planned node not yet due
-	ReasonDryRun        Reason = "DryRun"      // what would have been done
-	ReasonStarted       Reason = "Started"     // has Pods; to Kubernetes it is Kind.Reason()
-	ReasonDrained       Reason = "Drained"     // has Took
-	ReasonVMDeleted     Reason = "VMDeleted"   // the cloud has confirmed it
-	ReasonNodeDeleted   Reason = "NodeDeleted" // the message is "Node deleted"
+	ReasonPlanned       Reason = "Planned"       // a new start was stored
+	ReasonSkipped       Reason = "Skipped"       // a tick found a planned node not yet due
+	ReasonDryRun        Reason = "DryRun"        // what would have been done
+	ReasonStarted       Reason = "Started"       // has Pods; to Kubernetes it is Kind.Reason()
+	ReasonDrained       Reason = "Drained"       // has Took
+	ReasonVMDeleted     Reason = "VMDeleted"     // the cloud has confirmed it
+	ReasonNodeDeleted   Reason = "NodeDeleted"   // the message is "Node deleted"
+	ReasonCordonedAhead Reason = "CordonedAhead" // by CORDON_AHEAD; no pod is evicted yet
 	ReasonUncordoned    Reason = "Uncordoned"
 	ReasonEnded         Reason = "Ended" // has Result and Took
 	ReasonHookCompleted Reason = "LifecycleActionCompleted"
@@ -35,6 +36,8 @@ const (
 	ReasonGraceShortened   Reason = "GraceShortened"
 	ReasonPodsNotDrained   Reason = "PodsNotDrained" // they were still running when the drain had to end
 	ReasonMissedWindow     Reason = "MissedWindow"
+	ReasonNodeAtRisk       Reason = "NodeAtRisk" // the cloud is expected to take it undrained; has Deadline
+	ReasonNodeLost         Reason = "NodeLost"   // the cloud has taken it undrained
 	ReasonReplacementLate  Reason = "ReplacementLate"
 	ReasonRepairBlocked    Reason = "RepairBlocked"
 	ReasonPoolOverbooked   Reason = "PoolOverbooked"

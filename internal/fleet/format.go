@@ -20,7 +20,9 @@ const (
 	AgentNotices  = NoticesPrefix + "agent"
 	QueueNotices  = NoticesPrefix + "queue"
 
-	DoNotDisrupt     = Prefix + "do-not-disrupt"
+	DoNotDisrupt = Prefix + "do-not-disrupt"
+	// SoftTaint has the effect PreferNoSchedule. Its prefix keeps the cluster autoscaler from copying it to new nodes.
+	SoftTaint        = "status-taint.cluster-autoscaler.kubernetes.io/node-recycler"
 	LegacyAnnotation = "estafette.io/gke-preemptible-killer-state"
 )
 

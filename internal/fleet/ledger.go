@@ -156,6 +156,7 @@ const (
 	Cancelled Result = "cancelled" // the notice ended, the window closed, or a person said stop
 	Failed    Result = "failed"    // the drain or the deletion had to be given up
 	Vanished  Result = "vanished"  // someone else removed the node first
+	Lost      Result = "lost"      // the cloud took the VM undrained; it is the result of an Outcome, never of a retirement
 )
 
 // Outcome is a retirement that has ended.

@@ -35,8 +35,10 @@ type Node struct {
 	// Removing means that the autoscaler, or someone else, is deleting the node.
 	Removing bool
 	// Finalizers keep a Node that has been deleted from going. It is empty for any other Node.
-	Finalizers   []string
+	Finalizers []string
+	// DoNotDisrupt is a do-not-disrupt mark that has no end, and Postponed one that has.
 	DoNotDisrupt bool
+	Postponed    Postponement
 	// Karpenter means that Karpenter has added the node. It adds none for a placeholder, because a Node owns that.
 	Karpenter bool
 
@@ -65,8 +67,16 @@ type Marks struct {
 	State    State
 	Cordoned bool
 	Excluded bool    // from external load balancers
+	Tainted  bool    // with SoftTaint, which only we use
 	Request  Request // can only be dropped
 	Legacy   string  // estafette's annotation; can only be dropped
+}
+
+// Postponement is a do-not-disrupt mark with a length or an end. A length counts
+// from when the controller first saw the mark. The zero value is no mark.
+type Postponement struct {
+	For   time.Duration `json:"for,omitempty"`
+	Until time.Time     `json:"until,omitzero"`
 }
 
 // Fault is a node condition in a state that counts as unhealthy.
@@ -113,7 +123,7 @@ func (n *Node) Unmarked() Marks {
 	m := n.Marks
 	m.Cordoned = m.Cordoned && !m.State.Owned.Cordon
 	m.Excluded = m.Excluded && !m.State.Owned.Exclusion
-	m.State.Retirement, m.State.Plan, m.State.Owned = nil, Plan{}, Owned{}
+	m.State.Retirement, m.State.Plan, m.State.Owned, m.Tainted = nil, Plan{}, Owned{}, false
 	return m
 }
 

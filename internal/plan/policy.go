@@ -20,6 +20,9 @@ type Settings struct {
 	// Overrides are whole policies, by the name in fleet.Scope.
 	Overrides map[string]*Policy
 	Notices   NoticePolicy
+	// ClusterMaxUnavailable limits our retirements across all pools. The zero value
+	// is 10% of the cluster, or the largest pool's budget if that is more.
+	ClusterMaxUnavailable Share
 }
 
 // For returns the policy that applies to a node.
@@ -38,6 +41,8 @@ func (s *Settings) Any(has func(*Policy) bool) bool {
 // Policy holds the settings that can differ from pool to pool.
 type Policy struct {
 	Calendar *windows.Calendar
+	// Preferred is Calendar without AVOID_HOURS. It is nil if that is not set.
+	Preferred *windows.Calendar
 
 	MaxAge       time.Duration // 0 for none
 	MinAge       time.Duration
@@ -48,9 +53,13 @@ type Policy struct {
 	ReplacementTimeout time.Duration
 	// RecycleOnMissedWindow is ON_MISSED_WINDOW=recycle.
 	RecycleOnMissedWindow bool
+	// RecycleOnMissedBudget is ON_MISSED_BUDGET=recycle.
+	RecycleOnMissedBudget bool
 
-	// PrepareAhead is how long before its start a node's pods are looked at; 0 for never.
+	// PrepareAhead is how long before its start a node is tainted and its pods are looked at,
+	// and CordonAhead how long before its start it is cordoned. Each is 0 for never.
 	PrepareAhead time.Duration
+	CordonAhead  time.Duration
 	MakeRoom     bool
 	RoomTimeout  time.Duration
 	Surge        bool

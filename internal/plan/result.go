@@ -41,14 +41,18 @@ type Entry struct {
 	Source fleet.Source
 	// Deadline is when the cloud acts; zero if it has not said that it will.
 	Deadline time.Time
-	// Start is zero if none is planned. It lies in the past for a node that is
-	// retiring, or is due and has to wait.
+	// Start is when the retirement began or is expected to. It is zero if none is planned, or if
+	// something holds the node for an unknown time. It may lie in the past for a node that is due.
 	Start time.Time
 	// Note says why, in a few words for a person.
 	Note string
 	// Missed means that no allowed start is left before the deadline.
 	Missed bool
+	// AtRisk means that the cloud is expected to take the node undrained. A warning says why.
+	AtRisk bool
 
+	// Taint and Cordon are the marks that steer new pods away before the start.
+	Taint, Cordon bool
 	// Estimate means that its drain is to be estimated, and MakeRoom that its pods are to get placeholders.
 	Estimate, MakeRoom bool
 	// Limit is for fleet.Retirement.Limit. It is set with StartNow.
@@ -90,7 +94,8 @@ type Pool struct {
 
 	Awaited int // replacements
 	Late    int // awaited for too long; one is enough to halt voluntary retirements
-	Missed  int // nodes that will be left to the cloud
+	Missed  int // nodes that have no allowed start before their deadline
+	AtRisk  int // nodes that the cloud is expected to take undrained, for any reason
 
 	Unhealthy     int
 	RepairBlocked bool

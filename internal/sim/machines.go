@@ -12,15 +12,18 @@ import (
 // How long things take in the simulated cloud and cluster.
 const (
 	deletionTime     = 20 * time.Second
-	rebuildTime      = 2 * time.Minute // from a VM's deletion to the start of the next
 	creationTime     = time.Minute     // from a group's growth to the start of the new VM
 	podEvictionAfter = 5 * time.Minute // until Kubernetes deletes the pods of an unreachable node
 	bootTime         = 30 * time.Second
 	unreachableAfter = 50 * time.Second // until a node without a kubelet is marked
 	warningTime      = 30 * time.Second // from a preemption notice to the end
+)
 
-	quickestDrain = 30 * time.Second
-	slowestDrain  = 90 * time.Second
+// The defaults and the limit of Options.Boot and Options.Drain.
+const (
+	DefaultBoot  = 150 * time.Second
+	MinBoot      = deletionTime + bootTime
+	DefaultDrain = time.Minute
 )
 
 // Pool describes nodes that were created together.
@@ -149,7 +152,7 @@ func (w *World) register(s *slot, created time.Time) {
 func (w *World) reclaim(s *slot, vm *machine, ending Ending) {
 	if s.vm == vm && !vm.deleting {
 		vm.life.Ending, vm.life.End = ending, w.now
-		w.stopVM(s, rebuildTime)
+		w.stopVM(s, w.Boot-bootTime)
 	}
 }
 
@@ -160,7 +163,7 @@ func (w *World) deleteVM(s *slot, ending Ending) {
 	vm.life.Ending, vm.life.End = ending, w.now
 	w.in(deletionTime, func() {
 		if s.vm == vm {
-			w.stopVM(s, rebuildTime-deletionTime)
+			w.stopVM(s, w.Boot-bootTime-deletionTime)
 		}
 	})
 }

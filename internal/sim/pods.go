@@ -24,7 +24,7 @@ type pod struct {
 
 func (w *World) addPod(s *slot, spec fleet.Pod) *pod {
 	spec.Namespace, spec.UID, spec.Created = "default", w.newID(s.name+"/pod"), w.now
-	p := &pod{Pod: spec, slot: s, exit: w.between(quickestDrain, slowestDrain)}
+	p := &pod{Pod: spec, slot: s, exit: w.between(w.Drain/2, w.Drain*3/2)}
 	s.pods = append(s.pods, p)
 	w.podsChanged(s)
 	return p
@@ -33,7 +33,7 @@ func (w *World) addPod(s *slot, spec fleet.Pod) *pod {
 // addDefaultPod gives a pod to an empty node, if its pool has no apps.
 func (w *World) addDefaultPod(s *slot) {
 	if len(s.pods) == 0 && s.pool.Capacity == 0 {
-		w.addPod(s, fleet.Pod{Name: "app", Grace: 2 * time.Minute})
+		w.addPod(s, fleet.Pod{Name: "app", Grace: 2 * w.Drain})
 	}
 }
 

@@ -118,7 +118,7 @@ func TestNodesThatShareAnEventDoNotDrainTogether(t *testing.T) {
 			for _, a := range s.actsOf(actCordon) {
 				starts = append(starts, monday.Add(a.at))
 			}
-			if drained, together := len(s.eventsOf(fleet.ReasonDrained)), busiest(starts, slowestDrain); drained != 100 || together > 10 {
+			if drained, together := len(s.eventsOf(fleet.ReasonDrained)), busiest(starts, DefaultDrain*3/2); drained != 100 || together > 10 {
 				t.Errorf("managed %t, %+v: %d drained in time, up to %d together", scope.Managed, c, drained, together)
 			}
 		}

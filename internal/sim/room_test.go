@@ -58,7 +58,7 @@ func (s *testWorld) wantEnded(result fleet.Result, warning bool) fleet.Event {
 }
 
 func TestALoneReplicaAndAGuardedPairOnAFullPool(t *testing.T) {
-	rebuild := rebuildTime + bootTime + web.Startup + 15*time.Second
+	rebuild := DefaultBoot + web.Startup + 15*time.Second
 	for name, c := range map[string]struct {
 		spare, surge      bool
 		maxSize, addedVMs int
@@ -129,7 +129,7 @@ func TestACopyThatNeedsLongerThanTheDrainTimeoutIsWaitedFor(t *testing.T) {
 }
 
 func TestTheNextDrainWaitsForTheMovedPodsWithinABound(t *testing.T) {
-	replaced := 2*time.Second + rebuildTime + bootTime
+	replaced := 2*time.Second + DefaultBoot
 	for startup, want := range map[time.Duration]time.Duration{4 * time.Minute: 4 * time.Minute, time.Hour: replaced + 5*time.Minute} {
 		s := newTestWorld(t, defaults(t, "", ""), 1)
 		s.Settings.Default.MinAge = 0

@@ -4,6 +4,7 @@
 package sim
 
 import (
+	"cmp"
 	"container/heap"
 	"context"
 	"errors"
@@ -26,6 +27,9 @@ type Options struct {
 	Interval time.Duration
 	Start    time.Time
 	Seed     uint64
+	// Boot is the time from a VM's deletion until its replacement is Ready, and Drain how long
+	// pods take to stop, give or take half. If they are 0, they are DefaultBoot and DefaultDrain.
+	Boot, Drain time.Duration
 	// Record, if set, takes the controller's events.
 	Record func(fleet.Event)
 }
@@ -58,6 +62,7 @@ func New(o Options) *World {
 	if o.Record == nil {
 		o.Record = func(fleet.Event) {}
 	}
+	o.Boot, o.Drain = cmp.Or(o.Boot, DefaultBoot), cmp.Or(o.Drain, DefaultDrain)
 	return &World{
 		Options: o, now: o.Start.UTC(),
 		rand:  rand.New(rand.NewPCG(o.Seed, 0)),
