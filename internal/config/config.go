@@ -20,6 +20,9 @@ type Config struct {
 	// Those that depend on the date come from CalendarWarnings.
 	Warnings []string
 
+	// PoolLabel is the key of the label that names a node's pool; empty for the clouds' own labels.
+	PoolLabel string
+
 	Interval          time.Duration
 	DryRun            bool
 	LeaderElect       bool

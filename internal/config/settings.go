@@ -112,6 +112,8 @@ func (b *builder) settings() []setting {
 			"label selector of the nodes whose VMs may be deleted; unset is GKE's preemptible and Spot nodes"},
 		{"FILTERS", "f", Nodes, global, "", parserFor(&b.filters, filtersShape, parseFilters),
 			`labels that a node must have before anything is done to it: "key: a, b; other: c" is (a or b) and c`},
+		{"POOL_LABEL", "", Nodes, global, "", parserFor(&b.PoolLabel, "key", parseLabelKey),
+			"label whose value names a node's pool; a node without it is in the pool that GKE's, EKS's or Karpenter's label names, or else its VM's group"},
 
 		{"MAX_AGE", "", Planning, perPool, "", optional(duration(&p.MaxAge, 0, year)),
 			"retire managed nodes by this age, even if the cloud sets no deadline"},

@@ -189,6 +189,13 @@ func splitTrimmed(text, separators string) []string {
 	return out
 }
 
+func parseLabelKey(text string) (string, error) {
+	if len(validation.IsQualifiedName(text)) > 0 {
+		return "", fmt.Errorf(`%s is not a label key; write one key and no value, such as "pool" or "example.com/pool"`, input.Quote(text))
+	}
+	return text, nil
+}
+
 func parseNamespace(text string) (string, error) {
 	if len(validation.IsDNS1123Label(text)) > 0 {
 		return "", fmt.Errorf("%s is not a namespace; write lower-case letters, digits and dashes", input.Quote(text))
