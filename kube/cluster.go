@@ -161,7 +161,10 @@ func (k *Cluster) Mark(ctx context.Context, n *fleet.Node, want fleet.Marks) (*f
 	if want.Legacy == "" {
 		annotations[fleet.LegacyAnnotation] = nil
 	}
-	p := marksPatch(n, want, annotations)
+	p, err := marksPatch(ctx, k.getAndStore, n, want, annotations)
+	if err != nil {
+		return nil, err
+	}
 	full, err := send[*corev1.Node](ctx, k.Client, fmt.Sprintf("patch node %q", n.Name), once(k.patchRequest("nodes", n.Name, p)))
 	if errors.Is(err, fleet.ErrGone) {
 		k.nodes.tombstone(n.Name, n.UID)

@@ -85,6 +85,39 @@ func TestMarkIsOneConditionalPatch(t *testing.T) {
 	equal(t, "failed calls", len(f.failedCalls()), 0)
 }
 
+func TestMarkChangesTheSoftTaintAndKeepsEveryOther(t *testing.T) {
+	f, ctx := newFixture(t, "a"), t.Context()
+	others := f.edit("a", `{"spec":{"taints":[{"key":"gpu","value":"t4","effect":"NoSchedule"},
+		{"key":"sick","effect":"NoExecute","timeAdded":"2026-03-02T12:00:00Z"}]}}`).Spec.Taints
+	f.edit("a", `{"spec":{"unschedulable":true}}`)
+	k := f.watch()
+
+	tainted := must(k.Mark(ctx, k.Node("a"), fleet.Marks{Cordoned: true, Tainted: true}))(t)
+	equal(t, "marks", tainted.Marks, fleet.Marks{Cordoned: true, Tainted: true})
+	equal(t, "taints", f.node("a").Spec.Taints, append(others, corev1.Taint{Key: fleet.SoftTaint, Effect: corev1.TaintEffectPreferNoSchedule}))
+
+	tainted = must(k.Mark(ctx, tainted, draining(tainted)))(t)
+	equal(t, "reads, after one write that changed the taint and one that did not", f.count("get", "nodes"), 1)
+
+	must(k.Mark(ctx, tainted, fleet.Marks{}))(t)
+	equal(t, "taints", f.node("a").Spec.Taints, others)
+	equal(t, "cordoned", f.node("a").Spec.Unschedulable, false)
+	equal(t, "writes", f.writes(), []string{"patch nodes", "patch nodes", "patch nodes"})
+}
+
+func TestTheSoftTaintIsNotWrittenToANodeThatHasChanged(t *testing.T) {
+	f, ctx := newFixture(t, "a", "b"), t.Context()
+	f.lag()
+	k := f.watch()
+	f.edit("a", `{"spec":{"unschedulable":true}}`)
+	ok(t, f.Admin.CoreV1().Nodes().Delete(ctx, "b", metav1.DeleteOptions{}))
+
+	errorIs(t, errorOf(k.Mark(ctx, k.Node("a"), fleet.Marks{Tainted: true})), fleet.ErrConflict)
+	errorIs(t, errorOf(k.Mark(ctx, k.Node("b"), fleet.Marks{Tainted: true})), fleet.ErrGone)
+	equal(t, "writes", f.writes(), nil)
+	equal(t, "the cache has what was read", k.Node("a").Cordoned && k.Node("b") == nil, true)
+}
+
 func TestTheCacheIsUpToDateWhenAChangeIsReported(t *testing.T) {
 	f, ctx := newFixture(t, "a"), t.Context()
 	var cluster atomic.Pointer[Cluster]

@@ -58,7 +58,7 @@ func (c *Client) UpdateNotices(ctx context.Context, node, annotation string, cha
 	return err
 }
 
-func (c *Client) updateNotices(ctx context.Context, read func(context.Context, string) (*corev1.Node, error),
+func (c *Client) updateNotices(ctx context.Context, read nodeGetter,
 	node, annotation string, change func(*fleet.Node, []fleet.Notice) []fleet.Notice,
 ) (full *corev1.Node, err error) {
 	if !strings.HasPrefix(annotation, fleet.NoticesPrefix) {
@@ -94,14 +94,17 @@ func (c *Client) updateNotices(ctx context.Context, read func(context.Context, s
 }
 
 // Unmark undoes the cordon and the exclusion of n, if they are ours, and removes
-// our state and these annotations. It fails with fleet.ErrConflict if the Node is
-// no longer at n.Version.
+// our taint, our state and these annotations. It fails with fleet.ErrConflict if the
+// Node is no longer at n.Version.
 func (c *Client) Unmark(ctx context.Context, n *fleet.Node, annotations []string) error {
-	p := marksPatch(n, n.Unmarked(), edits{fleet.StateAnnotation: nil})
+	p, err := marksPatch(ctx, c.GetFullNode, n, n.Unmarked(), edits{fleet.StateAnnotation: nil})
+	if err != nil {
+		return err
+	}
 	for _, key := range annotations {
 		p.Metadata.Annotations[key] = nil
 	}
-	_, err := c.patchNode(ctx, n.Name, p)
+	_, err = c.patchNode(ctx, n.Name, p)
 	return err
 }
 

@@ -1,7 +1,10 @@
 package kube
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -13,7 +16,7 @@ import (
 // patch is a JSON merge patch of a Node, a pod or a ConfigMap.
 type patch struct {
 	Metadata patchMetadata     `json:"metadata"`
-	Spec     *patchSpec        `json:"spec,omitempty"`
+	Spec     patchSpec         `json:"spec,omitzero"`
 	Data     map[string]string `json:"data,omitempty"`
 }
 
@@ -26,7 +29,9 @@ type patchMetadata struct {
 }
 
 type patchSpec struct {
-	Unschedulable bool `json:"unschedulable"`
+	Unschedulable *bool `json:"unschedulable,omitempty"`
+	// Taints replaces the whole list, as a merge patch cannot change one item.
+	Taints *[]corev1.Taint `json:"taints,omitempty"`
 }
 
 // edits are the keys of a map to set, or with nil to remove.
@@ -40,11 +45,19 @@ func orRemove(text string) *string {
 	return &text
 }
 
-// marksPatch is a conditional patch of these annotations, the cordon and the exclusion label.
-func marksPatch(n *fleet.Node, want fleet.Marks, annotations edits) patch {
+var softTaint = corev1.Taint{Key: fleet.SoftTaint, Effect: corev1.TaintEffectPreferNoSchedule}
+
+func isSoftTaint(taint corev1.Taint) bool { return softTaint.MatchTaint(&taint) }
+
+// nodeGetter reads one Node from the API server.
+type nodeGetter func(ctx context.Context, name string) (*corev1.Node, error)
+
+// marksPatch is a conditional patch of these annotations, the cordon, the exclusion label and
+// the soft taint. It reads the Node only to change the taint, because n lacks the other taints.
+func marksPatch(ctx context.Context, read nodeGetter, n *fleet.Node, want fleet.Marks, annotations edits) (patch, error) {
 	p := patch{Metadata: patchMetadata{Version: n.Version, Annotations: annotations}}
 	if want.Cordoned != n.Cordoned {
-		p.Spec = &patchSpec{Unschedulable: want.Cordoned}
+		p.Spec.Unschedulable = &want.Cordoned
 	}
 	switch {
 	case want.Excluded && !n.Excluded:
@@ -52,11 +65,26 @@ func marksPatch(n *fleet.Node, want fleet.Marks, annotations edits) patch {
 	case !want.Excluded && n.Excluded:
 		p.Metadata.Labels = edits{corev1.LabelNodeExcludeBalancers: nil}
 	}
-	return p
+	if want.Tainted == n.Tainted {
+		return p, nil
+	}
+	full, err := read(ctx, n.Name)
+	if err != nil {
+		return patch{}, err
+	}
+	if full.ResourceVersion != n.Version {
+		return patch{}, fmt.Errorf("change the taints of node %q: %w", n.Name, fleet.ErrConflict)
+	}
+	taints := slices.DeleteFunc(full.Spec.Taints, isSoftTaint)
+	if want.Tainted {
+		taints = append(taints, softTaint)
+	}
+	p.Spec.Taints = &taints
+	return p, nil
 }
 
 // patchRequest names our field manager, by which Reader recognises our marks.
 func (c *Client) patchRequest(resource, name string, p patch) *rest.Request {
-	body, _ := json.Marshal(p) // A patch holds only strings and booleans, so this cannot fail.
+	body, _ := json.Marshal(p) // A patch holds only strings, booleans and times, so this cannot fail.
 	return c.core.RESTClient().Patch(types.MergePatchType).Resource(resource).Name(name).Param("fieldManager", Name).Body(body)
 }

@@ -56,7 +56,7 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 		t.pod.DeletionGrace = seconds(*grace)
 	}
 	if !isPlaceholder(full) {
-		t.pod.Protected, t.protectedUntil = protection(full)
+		t.pod.Protected, t.protectedUntil = c.reader.podProtection(full)
 	}
 	return t
 }
@@ -113,28 +113,6 @@ func critical(pod *corev1.Pod) bool {
 func matchesCordon(t corev1.Toleration) bool {
 	key := t.Key == corev1.TaintNodeUnschedulable || t.Key == "" && t.Operator == corev1.TolerationOpExists
 	return key && t.Value == "" && (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule)
-}
-
-// protection returns the annotation that asks not to disrupt the pod, and when
-// that expires, if it does.
-func protection(pod *corev1.Pod) (string, time.Time) {
-	for _, key := range [...]string{fleet.DoNotDisrupt, karpenterDoNotDisrupt} {
-		if fleet.IsTrue(pod.Annotations[key]) {
-			return key, time.Time{}
-		}
-	}
-	if strings.EqualFold(strings.TrimSpace(pod.Annotations[autoscalerSafeToEvict]), "false") {
-		return autoscalerSafeToEvict + "=false", time.Time{}
-	}
-	for _, key := range [...]string{fleet.DoNotDisrupt, karpenterDoNotDisrupt} {
-		if d, err := time.ParseDuration(strings.TrimSpace(pod.Annotations[key])); err == nil && d > 0 {
-			if pod.Status.StartTime == nil {
-				return key, time.Time{} // The duration counts from the pod's start, which has not happened.
-			}
-			return key, pod.Status.StartTime.UTC().Add(d)
-		}
-	}
-	return "", time.Time{}
 }
 
 // podsAt returns the pods, sorted, without the protections that have expired by now.

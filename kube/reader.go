@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -14,10 +15,8 @@ import (
 )
 
 const (
-	karpenterDoNotDisrupt = "karpenter.sh/do-not-disrupt"
-	karpenterNodePool     = "karpenter.sh/nodepool"
-	autoscalerTaint       = "ToBeDeletedByClusterAutoscaler"
-	autoscalerSafeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+	karpenterNodePool = "karpenter.sh/nodepool"
+	autoscalerTaint   = "ToBeDeletedByClusterAutoscaler"
 )
 
 // Reader converts Kubernetes Nodes to fleet.Nodes, according to the settings.
@@ -28,6 +27,10 @@ type Reader struct {
 	Conditions []string
 	// Providers read the labels that are particular to their clouds.
 	Providers []fleet.Provider
+	// PoolLabel names a node's pool in place of the clouds' labels, if the node has it.
+	PoolLabel string
+	// Location is the zone of a time in a mark that names no zone. It is UTC by default.
+	Location *time.Location
 }
 
 // Node converts a Node. The result refers to no large part of the original.
@@ -46,6 +49,7 @@ func (r Reader) Node(full *corev1.Node) *fleet.Node {
 	metadata := fleet.Metadata{Labels: labels, Annotations: annotations}
 	for _, taint := range full.Spec.Taints {
 		metadata.Taints = append(metadata.Taints, taint.Key)
+		n.Tainted = n.Tainted || isSoftTaint(taint)
 	}
 	n.Removing = full.DeletionTimestamp != nil || slices.Contains(metadata.Taints, autoscalerTaint)
 	for _, provider := range r.Providers {
@@ -57,13 +61,12 @@ func (r Reader) Node(full *corev1.Node) *fleet.Node {
 	if r.Scope != nil {
 		n.Scope = r.Scope(labels)
 	}
-	for _, key := range [...]string{fleet.DoNotDisrupt, karpenterDoNotDisrupt} {
-		n.DoNotDisrupt = n.DoNotDisrupt || fleet.IsTrue(annotations[key]) || fleet.IsTrue(labels[key])
-	}
 	n.Cordoned = full.Spec.Unschedulable
 	_, n.Excluded = labels[corev1.LabelNodeExcludeBalancers]
 	r.readConditions(n, full.Status.Conditions)
-	readAnnotations(n, annotations)
+	damage := slices.Concat(readAnnotations(n, annotations), r.readNodeProtection(n, "annotation", annotations), r.readNodeProtection(n, "label", labels))
+	n.Damage = strings.Join(damage, "; ")
+	n.Pool = cmp.Or(labels[r.PoolLabel], n.Pool)
 	recoverOwned(n, full)
 	return n
 }
@@ -84,9 +87,8 @@ func (r Reader) readConditions(n *fleet.Node, conditions []corev1.NodeCondition)
 }
 
 // readAnnotations reads what we, our agents and operators have stored. One that
-// cannot be read is ignored and named in n.Damage.
-func readAnnotations(n *fleet.Node, annotations map[string]string) {
-	var damage []string
+// cannot be read is ignored and named in the result.
+func readAnnotations(n *fleet.Node, annotations map[string]string) (damage []string) {
 	addDamage := func(key string, err error) {
 		if err != nil {
 			damage = append(damage, fmt.Sprintf("annotation %s: %v", key, err))
@@ -112,7 +114,7 @@ func readAnnotations(n *fleet.Node, annotations map[string]string) {
 		}
 	}
 	n.Notices = append(stored, n.Notices...)
-	n.Damage = strings.Join(damage, "; ")
+	return damage
 }
 
 func sortNodes(nodes []*fleet.Node) {

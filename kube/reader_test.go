@@ -43,13 +43,12 @@ status: {nodeInfo: {bootID: b}, conditions: [{type: Ready, status: "True"}, {typ
 			want: fleet.Node{Created: noon, Zone: "z", ProviderID: "gce://a/z/n", BootID: "b", Ready: true, Scope: fleet.Scope{Managed: true}}},
 		"what a provider reads": {node: `{metadata: {labels: {pool: p}, annotations: {id: "7"}}, spec: {taints: [{key: spot}]}}`,
 			want: fleet.Node{Pool: "p", InstanceID: "7", Class: fleet.Spot}},
-		"Karpenter's node":           {node: `metadata: {labels: {karpenter.sh/nodepool: default}}`, want: fleet.Node{Karpenter: true}},
-		"Karpenter's do not disrupt": {node: `metadata: {annotations: {karpenter.sh/do-not-disrupt: "true"}}`, want: fleet.Node{DoNotDisrupt: true}},
+		"the pool label":      {node: `metadata: {labels: {pool: p, team: shop}}`, want: fleet.Node{Pool: "shop"}},
+		"an empty pool label": {node: `metadata: {labels: {pool: p, team: ""}}`, want: fleet.Node{Pool: "p"}},
+		"Karpenter's node":    {node: `metadata: {labels: {karpenter.sh/nodepool: default}}`, want: fleet.Node{Karpenter: true}},
 		"held by a finalizer": {node: `metadata: {deletionTimestamp: "2026-03-02T12:00:00Z", finalizers: [hold]}`,
 			want: fleet.Node{Removing: true, Finalizers: []string{"hold"}}},
-		"do not disrupt, as a label": {node: `metadata: {labels: {node-recycler/do-not-disrupt: "True"}}`, want: fleet.Node{DoNotDisrupt: true}},
-		"do disrupt":                 {node: `metadata: {annotations: {node-recycler/do-not-disrupt: "false"}}`},
-		"autoscaler":                 {node: `spec: {taints: [{key: ToBeDeletedByClusterAutoscaler}]}`, want: fleet.Node{Removing: true}},
+		"autoscaler": {node: `spec: {taints: [{key: ToBeDeletedByClusterAutoscaler}]}`, want: fleet.Node{Removing: true}},
 		"faults": {node: `status: {conditions: [{type: Ready, status: Unknown, lastTransitionTime: "2026-03-02T12:00:00Z"}, {type: Watched, status: "False", lastHeartbeatTime: "2026-03-02T12:00:00Z"}]}`,
 			want: fleet.Node{Unreachable: true, Faults: []fleet.Fault{{Condition: "Ready", Status: "Unknown", Since: noon}, {Condition: "Watched", Status: "False", Since: noon}}}},
 		"marks": {node: `{spec: {unschedulable: true}, metadata: {labels: {node.kubernetes.io/exclude-from-external-load-balancers: ""},
@@ -65,7 +64,7 @@ status: {nodeInfo: {bootID: b}, conditions: [{type: Ready, status: "True"}, {typ
 			var full corev1.Node
 			ok(t, yaml.UnmarshalStrict([]byte(c.node), &full))
 			reader := Reader{
-				Conditions: []string{"Watched"}, Providers: []fleet.Provider{labelProvider{}},
+				Conditions: []string{"Watched"}, Providers: []fleet.Provider{labelProvider{}}, PoolLabel: "team",
 				Scope: func(l map[string]string) fleet.Scope { return fleet.Scope{Managed: l["mine"] == "yes"} },
 			}
 			got := *reader.Node(&full)
@@ -91,11 +90,6 @@ func TestTrimmingAPod(t *testing.T) {
 
 		`spec: {nodeSelector: {kubernetes.io/hostname: a}}`: {Pinned: true},
 		`{metadata: {creationTimestamp: "2026-03-02T12:00:00Z"}, status: {conditions: [{type: Ready, status: "True", lastTransitionTime: "2026-03-02T12:00:07Z"}]}}`: {Created: noon, Startup: 7 * time.Second},
-
-		`metadata: {annotations: {node-recycler/do-not-disrupt: "true"}}`:                                           {Protected: fleet.DoNotDisrupt},
-		`metadata: {annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: "false"}}`:                        {Protected: autoscalerSafeToEvict + "=false"},
-		`{metadata: {annotations: {karpenter.sh/do-not-disrupt: 2h}}, status: {startTime: "2026-03-02T11:00:00Z"}}`: {Protected: karpenterDoNotDisrupt},
-		`{metadata: {annotations: {karpenter.sh/do-not-disrupt: 1h}}, status: {startTime: "2026-03-02T11:00:00Z"}}`: {},
 	} {
 		var full corev1.Pod
 		ok(t, yaml.UnmarshalStrict([]byte(text), &full))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
 )
 
 const (
@@ -35,8 +35,8 @@ func (r *WorkloadReader) WhyNotStartFirst(ctx context.Context, pod *corev1.Pod) 
 		return "its pod was not created by its ReplicaSet", nil
 	case r.client.IsSelf(pod):
 		return "it is this controller", nil
-	case optsOut(pod):
-		return "its pod has " + startFirstKey + "=false", nil
+	case optOut(pod) != "":
+		return "its pod has " + optOut(pod), nil
 	case pinned(&pod.Spec):
 		return "its pod is pinned to its node", nil
 	case slices.ContainsFunc(pod.Spec.Tolerations, matchesCordon):
@@ -86,9 +86,18 @@ func (r *WorkloadReader) copyCanCome(ctx context.Context, o owner) (bool, error)
 	}), nil
 }
 
-func optsOut(o metav1.Object) bool {
-	isFalse := func(value string) bool { return strings.EqualFold(strings.TrimSpace(value), "false") }
-	return isFalse(o.GetAnnotations()[startFirstKey]) || isFalse(o.GetLabels()[startFirstKey])
+// optOut returns the mark that excludes the object, or "". A value that cannot be read excludes it too.
+func optOut(o metav1.Object) string {
+	for _, marks := range [...]map[string]string{o.GetAnnotations(), o.GetLabels()} {
+		value, ok := marks[startFirstKey]
+		switch yes, err := input.Bool(value); {
+		case ok && err != nil:
+			return startFirstKey + ", whose value " + err.Error()
+		case ok && !yes:
+			return startFirstKey + "=false"
+		}
+	}
+	return ""
 }
 
 func (r *WorkloadReader) excludedByDeployment(ctx context.Context, pod *corev1.Pod) (string, error) {
@@ -103,8 +112,8 @@ func (r *WorkloadReader) excludedByDeployment(ctx context.Context, pod *corev1.P
 		return notOfDeployment, nil
 	case err != nil:
 		return "", err
-	case optsOut(d):
-		return "its Deployment has " + startFirstKey + "=false", nil
+	case optOut(d) != "":
+		return "its Deployment has " + optOut(d), nil
 	case d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType:
 		return "its strategy is Recreate", nil
 	case d.Spec.Strategy.RollingUpdate != nil && scaled(d.Spec.Strategy.RollingUpdate.MaxSurge, 1) == 0:

@@ -71,6 +71,7 @@ func TestACopyStartsFirstOnlyIfThatIsSafe(t *testing.T) {
 		"rolling":    {deployment: "status: {replicas: 2}", want: "its Deployment is in the middle of a rollout"},
 		"edited":     {deployment: "status: {observedGeneration: 0}", want: "its Deployment is in the middle of a rollout"},
 		"labelled":   {deployment: `metadata: {labels: {node-recycler/start-first: "false"}}`, want: "its Deployment has node-recycler/start-first=false"},
+		"mistyped":   {pod: `metadata: {annotations: {node-recycler/start-first: "never"}}`, want: `its pod has node-recycler/start-first, whose value "never" is neither true nor false; write one of those`},
 		"annotated":  {pod: `metadata: {annotations: {node-recycler/start-first: "False"}}`, want: "its pod has node-recycler/start-first=false"},
 		"pinned":     {pod: "spec: {nodeSelector: {kubernetes.io/hostname: a}}", want: "its pod is pinned to its node"},
 		"node-name":  {deployment: "spec: {template: {spec: {nodeName: a}}}", want: "its pod is pinned to its node"},

@@ -46,12 +46,12 @@ type Cleaned struct {
 type MarkedNode struct {
 	*fleet.Node
 	Annotations []string
-	// What undoing the marks does besides removing the annotations.
+	// What undoing the marks does besides removing the annotations, and the taint of a Node that is Tainted.
 	Uncordon, IncludeInLoadBalancers bool
 }
 
 func (n MarkedNode) marked() bool {
-	return len(n.Annotations) > 0 || n.Uncordon || n.IncludeInLoadBalancers
+	return len(n.Annotations) > 0 || n.Uncordon || n.IncludeInLoadBalancers || n.Tainted
 }
 
 // Cleanup stops the named Deployment, if any, undoes this installation's marks on
@@ -211,7 +211,7 @@ func (in *Installation) cleanNodes(ctx context.Context, nodes []MarkedNode, mayC
 		case errs[i] != nil || !n.marked(): // someone else has deleted or cleaned it
 		case !mayClean(n.State.Owner):
 			done.Skipped[n.State.Owner]++
-		case n.Cordoned && n.Damage != "" && n.State.Empty() && slices.Contains(n.Annotations, fleet.StateAnnotation):
+		case n.Cordoned && strings.Contains(n.Damage, "annotation "+fleet.StateAnnotation+":"):
 			done.Warnings = append(done.Warnings, n.Name+": its state could not be read, so its cordon was left: if that was ours, run kubectl uncordon "+n.Name)
 			fallthrough
 		default:

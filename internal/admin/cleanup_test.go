@@ -83,6 +83,22 @@ func TestCleanupUndoesOurCordonAfterItsStateWasRemoved(t *testing.T) {
 	assert.Equal(t, "cordoned", c.node("ours").Spec.Unschedulable, false)
 }
 
+func TestCleanupUndoesWhatWasDoneAheadOfARetirement(t *testing.T) {
+	c := newCluster(t)
+	soft, theirs := corev1.Taint{Key: fleet.SoftTaint, Effect: corev1.TaintEffectPreferNoSchedule}, corev1.Taint{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}
+	cordoned, tainted := testenv.Node("cordoned"), testenv.Node("only-tainted")
+	cordoned.Spec.Unschedulable, cordoned.Spec.Taints, tainted.Spec.Taints = true, []corev1.Taint{soft, theirs}, []corev1.Taint{soft}
+	cordoned.Annotations[fleet.StateAnnotation] = testenv.Must(fleet.EncodeState(fleet.State{Owner: "ops", Owned: fleet.Owned{Cordon: true}}))(t)
+	c.AddNodes(t, cordoned, tainted)
+
+	done := testenv.Must(c.find(c.account("ops", "cleanup", jobRules), "-n", "ops").Cleanup(t.Context(), ""))(t)
+	assert.Equal(t, "cleaned", cleanedNames(done), []string{"cordoned", "only-tainted"})
+	assert.Equal(t, "reported as undone", done.Nodes[0].Uncordon && done.Nodes[1].Tainted, true)
+	assert.Equal(t, "cordoned", c.node("cordoned").Spec.Unschedulable, false)
+	assert.Equal(t, "its taints", c.node("cordoned").Spec.Taints, []corev1.Taint{theirs})
+	assert.Equal(t, "the other node's taints", c.node("only-tainted").Spec.Taints, nil)
+}
+
 func TestCleanupLeavesTheNodesOfAnotherInstallationAlone(t *testing.T) {
 	for name, tc := range map[string]struct {
 		installed []string // the namespaces that have a controller; the one in b leads

@@ -55,7 +55,10 @@ func (c Clouds) feeds(scheme string) []fleet.Feed {
 
 // NodeReader returns the reader that applies these settings to Nodes.
 func NodeReader(cfg *config.Config) kube.Reader {
-	return kube.Reader{Scope: cfg.Scope, Conditions: cfg.Conditions(), Providers: NewClouds(cfg, nil).Providers}
+	return kube.Reader{
+		Scope: cfg.Scope, Conditions: cfg.Conditions(), Providers: NewClouds(cfg, nil).Providers,
+		PoolLabel: cfg.PoolLabel, Location: cfg.Location(),
+	}
 }
 
 // Connect returns a client for the cluster that the settings name. It contacts
