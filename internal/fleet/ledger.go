@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"maps"
 	"slices"
 	"time"
 )
@@ -24,6 +25,8 @@ type Ledger struct {
 	Surges       []Surge       `json:"surges,omitempty"`
 	Hooks        []Hook        `json:"hooks,omitempty"`
 	Recent       []Outcome     `json:"recent,omitempty"` // newest last
+	// Turnarounds are, by pool, for how many seconds its last retirements used its budget.
+	Turnarounds map[string][]int64 `json:"turnarounds,omitempty"`
 }
 
 // Clone returns a copy that can be changed without changing l.
@@ -32,6 +35,7 @@ func (l Ledger) Clone() Ledger {
 	l.Surges = slices.Clone(l.Surges)
 	l.Hooks = slices.Clone(l.Hooks)
 	l.Recent = slices.Clone(l.Recent)
+	l.Turnarounds = maps.Clone(l.Turnarounds) // a pool's list is replaced, and never changed
 	return l
 }
 
@@ -62,6 +66,8 @@ type Replacement struct {
 	Zone     string    `json:"zone,omitempty"`
 	Since    time.Time `json:"since"`
 	Due      time.Time `json:"due"` // if no replacement has come by then, the pool is halted
+	// Started is the start of the retirement. It is cleared once its turnaround is recorded.
+	Started time.Time `json:"started,omitzero"`
 	// Peers are the UIDs of Nodes that existed before the deletion, but are too new for
 	// their creation time to show that.
 	Peers []string `json:"peers,omitempty"`

@@ -20,7 +20,8 @@ type Node struct {
 	ProviderID string
 	InstanceID string // as the Node itself claims it; may be empty or outdated
 	BootID     string
-	Pool       string // "" for the pool shared by nodes that name none
+	Pool       string // "" for the pool shared by nodes that have neither a pool label nor a known group
+	Unlabelled bool   // no label names its pool
 	Zone       string
 	Class      Class     // as the Node's labels claim it
 	Terminates time.Time // as the Node's annotations claim it
@@ -93,6 +94,14 @@ func (n *Node) Cloud() string {
 	return scheme
 }
 
+// SetPool sets the pool that the Node's labels name. If they name none, the pool is the VM's
+// group, as soon as the state has one.
+func (n *Node) SetPool(label string) {
+	if n.Pool, n.Unlabelled = label, label == ""; n.Unlabelled {
+		n.Pool = n.State.VM.Group[strings.LastIndex(n.State.VM.Group, "/")+1:]
+	}
+}
+
 // VMName is the last part of the providerID. On Compute Engine, that is the VM's name.
 func (n *Node) VMName() string { return n.ProviderID[strings.LastIndex(n.ProviderID, "/")+1:] }
 
@@ -105,6 +114,21 @@ func (n *Node) Same(other *Node) bool {
 
 // Retiring reports whether a retirement has begun and not been undone.
 func (n *Node) Retiring() bool { return n.State.Retirement != nil }
+
+// CordonedAhead reports whether we have cordoned the node without a retirement.
+func (n *Node) CordonedAhead() bool { return n.Cordoned && n.State.Owned.Ahead }
+
+// PostponedUntil returns the end of the node's do-not-disrupt mark, or zero if it has none with an end.
+func (n *Node) PostponedUntil(now time.Time) time.Time {
+	switch mark := n.Postponed; {
+	case mark.For == 0:
+		return mark.Until
+	case mark.For == n.State.Postponed.For:
+		return n.State.Postponed.Until
+	default:
+		return now.Add(mark.For).UTC().Truncate(time.Second)
+	}
+}
 
 // Phase is the node's phase, also if it is not retiring.
 func (n *Node) Phase() Phase {

@@ -16,6 +16,13 @@ type State struct {
 	Retirement    *Retirement    `json:"retirement,omitempty"`
 	FailedAttempt *FailedAttempt `json:"setback,omitempty"`
 
+	// AheadUndone means that a person has removed a cordon that we made ahead of the start.
+	AheadUndone bool `json:"aheadUndone,omitempty"`
+	// Postponed is the length of the Node's do-not-disrupt mark, and the end that follows from it.
+	Postponed Postponement `json:"postponed,omitzero"`
+	// Unhealthy has the start of each fault. A condition's own time starts again with every change of its status.
+	Unhealthy []FaultStart `json:"unhealthy,omitempty"`
+
 	// AckedRequest acknowledges the Request with this ID.
 	AckedRequest string `json:"heard,omitempty"`
 	// EstafetteSeen is when estafette last annotated the node after we had planned it.
@@ -26,12 +33,20 @@ type State struct {
 type Owned struct {
 	Cordon    bool `json:"cordon,omitempty"`
 	Exclusion bool `json:"exclusion,omitempty"` // from external load balancers
+	// Ahead means that the cordon is meant to exist without a retirement.
+	Ahead bool `json:"ahead,omitempty"`
+}
+
+// FaultStart says since when a node condition has been a fault without a break.
+type FaultStart struct {
+	Condition string    `json:"condition"`
+	Since     time.Time `json:"since"`
 }
 
 // Empty reports whether there is nothing to store.
 func (s State) Empty() bool {
 	return !s.VM.Known() && s.Plan == Plan{} && s.Retirement == nil && s.FailedAttempt == nil &&
-		s.Owned == Owned{} && s.AckedRequest == "" && s.EstafetteSeen.IsZero()
+		s.Owned == Owned{} && s.AckedRequest == "" && s.EstafetteSeen.IsZero() && s.Postponed == Postponement{}
 }
 
 // Plan is a stored start. It is only a preference, as the clock is checked before every
@@ -43,6 +58,8 @@ type Plan struct {
 	For time.Time `json:"for,omitzero"`
 	// IgnoresCalendar means that Start was chosen without regard to the calendar.
 	IgnoresCalendar bool `json:"unbound,omitempty"`
+	// Settings is a checksum of the settings that Start was chosen under. It is 0 if that is not known.
+	Settings uint32 `json:"settings,omitempty"`
 }
 
 // Phase is how far a node has come.
