@@ -26,7 +26,7 @@ type Span struct{ Start, End time.Time }
 
 // Rule tells a person how one rule was read.
 type Rule struct {
-	List    string // "whitelist" or "blacklist"
+	List    string // "whitelist", "blacklist" or, after [Calendar.Avoiding], "avoid"
 	Text    string // as typed
 	Meaning string // in plain words
 }
@@ -34,8 +34,8 @@ type Rule struct {
 // Calendar is the allowed time. Make one with [Parse]. It is immutable and
 // safe for concurrent use.
 type Calendar struct {
-	whitelist, blacklist []rule
-	loc                  *time.Location
+	whitelist, blacklist, avoided []rule
+	loc                           *time.Location
 }
 
 // Parse reads a whitelist, a blacklist and the IANA name of the zone that both
@@ -62,6 +62,25 @@ func Parse(whitelist, blacklist, zone string) (*Calendar, error) {
 		return nil, err
 	}
 	return &c, nil
+}
+
+// Avoiding returns a calendar that allows the time of c, except for the hours in a list of rules.
+// They are written like a blacklist, but are only a preference, so they may leave no time at all.
+// An error names AVOID_HOURS. If the list holds no rule, the result is c itself.
+func (c *Calendar) Avoiding(hours string) (*Calendar, error) {
+	rules, err := parseList(avoidName, hours)
+	if err != nil {
+		return nil, fmt.Errorf("AVOID_HOURS: %w", err)
+	}
+	if len(rules) == 0 {
+		return c, nil
+	}
+	preferred := *c
+	preferred.avoided = slices.Concat(c.avoided, rules)
+	if err := checkDatedRules(rules, c.loc); err != nil {
+		return nil, err
+	}
+	return &preferred, nil
 }
 
 // Allowed reports whether t is in allowed time.
@@ -97,22 +116,30 @@ func (c *Calendar) Spans(from, to time.Time) []Span {
 // Location returns the zone that the rules are written in.
 func (c *Calendar) Location() *time.Location { return c.loc }
 
-// Rules returns the whitelist's rules and then the blacklist's, as written.
+// Rules returns the whitelist's rules, then the blacklist's and then the avoided ones, as written.
 func (c *Calendar) Rules() []Rule {
 	var rules []Rule
-	for _, r := range slices.Concat(c.whitelist, c.blacklist) {
+	for _, r := range slices.Concat(c.whitelist, c.blacklist, c.avoided) {
 		rules = append(rules, Rule{List: string(r.list), Text: r.text, Meaning: r.meaning()})
 	}
 	return rules
 }
 
 func (c *Calendar) allowed(within interval) []interval {
+	return c.without(c.avoided, c.allowedOrAvoided(within), within)
+}
+
+func (c *Calendar) allowedOrAvoided(within interval) []interval {
 	open := []interval{within}
 	if len(c.whitelist) > 0 {
 		open = covered(c.whitelist, c.loc, within)
 	}
-	if len(open) == 0 || len(c.blacklist) == 0 {
+	return c.without(c.blacklist, open, within)
+}
+
+func (c *Calendar) without(rules []rule, open []interval, within interval) []interval {
+	if len(open) == 0 || len(rules) == 0 {
 		return open
 	}
-	return subtract(open, covered(c.blacklist, c.loc, within))
+	return subtract(open, covered(rules, c.loc, within))
 }

@@ -35,6 +35,26 @@ func ExampleCalendar_Spans() {
 	// 2026-12-26 00:00:00 2h0m0s
 }
 
+func ExampleCalendar_Avoiding() {
+	cal, err := windows.Parse("", "Mon-Fri 08:00-18:00", "")
+	if err != nil {
+		log.Fatal(err)
+	}
+	preferred, err := cal.Avoiding("2026-12-24..2027-01-02")
+	if err != nil {
+		log.Fatal(err)
+	}
+	night := time.Date(2026, time.December, 25, 3, 0, 0, 0, time.UTC)
+	fmt.Println(cal.Allowed(night), preferred.Allowed(night))
+	for _, r := range preferred.Rules() {
+		fmt.Printf("%s: %s\n", r.List, r.Text)
+	}
+	// Output:
+	// true false
+	// blacklist: Mon-Fri 08:00-18:00
+	// avoid: 2026-12-24..2027-01-02
+}
+
 func ExampleCalendar_Rules() {
 	cal, err := windows.Parse("weekdays 10pm-6am", "cron(0 2 1 * *) for 4h", "")
 	if err != nil {

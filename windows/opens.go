@@ -13,11 +13,8 @@ var referenceYears = interval{978307200, 978307200 + (28*365+7)*day}
 
 // checkOpens refuses a calendar, or a dated rule, that could never open.
 func (c *Calendar) checkOpens() error {
-	for _, r := range slices.Concat(c.whitelist, c.blacklist) {
-		alone := Calendar{whitelist: []rule{r}, loc: c.loc}
-		if r.dated() && !alone.opensOnDates() {
-			return fmt.Errorf("%s: %s could never open, as the clocks in %s skip that time; choose other hours", r.list.setting(), quote(r.text), c.loc)
-		}
+	if err := checkDatedRules(slices.Concat(c.whitelist, c.blacklist), c.loc); err != nil {
+		return err
 	}
 	if c.opensWithoutDates() || c.opensOnDates() {
 		return nil
@@ -26,6 +23,16 @@ func (c *Calendar) checkOpens() error {
 		return fmt.Errorf("BLACKLIST_HOURS: %s leaves no allowed time; shorten it, or use the pause command to stop for a while", listText(c.blacklist))
 	}
 	return fmt.Errorf("BLACKLIST_HOURS: %s covers all of WHITELIST_HOURS %s, so no time is allowed; shorten the blacklist or widen the whitelist", listText(c.blacklist), listText(c.whitelist))
+}
+
+func checkDatedRules(rules []rule, loc *time.Location) error {
+	for _, r := range rules {
+		alone := Calendar{whitelist: []rule{r}, loc: loc}
+		if r.dated() && !alone.opensOnDates() {
+			return fmt.Errorf("%s: %s could never open, as the clocks in %s skip that time; choose other hours", r.list.setting(), quote(r.text), loc)
+		}
+	}
+	return nil
 }
 
 // opensWithoutDates ignores dates, because they pass. It also ignores clock changes, because one

@@ -20,7 +20,7 @@ func parseList(l list, text string) ([]rule, error) {
 	}
 	src := newSource(text).trim()
 	switch word := src.folded(); {
-	case word == "", l == blacklistName && (word == "never" || word == "none"):
+	case word == "", l != whitelistName && (word == "never" || word == "none"):
 		return nil, nil
 	case word == "never" || word == "none":
 		return nil, src.refuse("could never open; leave it empty to allow all time, or use the pause command to stop for a while")

@@ -6,12 +6,13 @@ import (
 	"time"
 )
 
-// list is one of a calendar's two lists of rules.
+// list is one of a calendar's lists of rules.
 type list string
 
 const (
 	whitelistName list = "whitelist"
 	blacklistName list = "blacklist"
+	avoidName     list = "avoid"
 )
 
 func (l list) setting() string { return strings.ToUpper(string(l)) + "_HOURS" }

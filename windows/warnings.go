@@ -15,10 +15,11 @@ const (
 // Warnings lists what is valid but probably not wanted: rules that are easily
 // misread, dates that have passed, and, in the year after now, windows too
 // short for a drain and gaps longer than a preemptible VM's 24 hours.
+// Avoided hours count as part of a window, and it is a warning if no other time is left.
 func (c *Calendar) Warnings(now time.Time, drain time.Duration) []string {
 	var warnings []string
 	_, offset := now.In(c.loc).Zone()
-	for _, r := range slices.Concat(c.whitelist, c.blacklist) {
+	for _, r := range slices.Concat(c.whitelist, c.blacklist, c.avoided) {
 		if r.warning != "" {
 			warnings = append(warnings, fmt.Sprintf("%s: %s %s", r.list.setting(), quote(r.text), r.warning))
 		}
@@ -28,8 +29,13 @@ func (c *Calendar) Warnings(now time.Time, drain time.Duration) []string {
 	}
 
 	view := interval{now.Unix() - lookBack, now.Unix() + lookAhead}
-	open := c.allowed(view)
+	open := c.allowedOrAvoided(view)
 	hasEnded := func(iv interval) bool { return iv.end <= now.Unix() }
+	fitsDrain := func(w interval) bool { return !hasEnded(w) && float64(w.length()) > drain.Seconds() }
+	if slices.ContainsFunc(open, fitsDrain) && !slices.ContainsFunc(c.without(c.avoided, open, view), fitsDrain) {
+		warnings = append(warnings, fmt.Sprintf(
+			"AVOID_HOURS: %s leaves no time for a drain in the next year, so only a cloud's deadline retires a node, and then in avoided time; shorten it", listText(c.avoided)))
+	}
 	gaps := slices.DeleteFunc(subtract([]interval{view}, open), func(g interval) bool { return hasEnded(g) || g.length() <= day })
 	short := slices.DeleteFunc(open, func(w interval) bool {
 		// A retirement needs a little more than the drain, so equal is too short.
@@ -78,7 +84,7 @@ func (c *Calendar) gapWarning(gaps []interval, view interval, now time.Time) str
 	default:
 		when = "for " + lengthText(first.length()) + " from " + c.instantText(first.start)
 	}
-	return fmt.Sprintf("no time is allowed %s%s: a gap longer than 24h leaves preemptible VMs to the cloud; add a window or set ON_MISSED_WINDOW=recycle",
+	return fmt.Sprintf("no time is allowed %s%s: a gap longer than 24h leaves preemptible VMs to the cloud; add a window, or move the hours that are only a preference to AVOID_HOURS",
 		when, moreText(len(gaps)-1))
 }
 

@@ -10,7 +10,7 @@ import (
 func TestWarnings(t *testing.T) {
 	const (
 		short = ": no retirement starts in it; widen it or lower DRAIN_TIMEOUT"
-		gap   = ": a gap longer than 24h leaves preemptible VMs to the cloud; add a window or set ON_MISSED_WINDOW=recycle"
+		gap   = ": a gap longer than 24h leaves preemptible VMs to the cloud; add a window, or move the hours that are only a preference to AVOID_HOURS"
 		check = " has passed; remove it or check the year"
 	)
 	now := at(t, "2026-03-02 09:00") // a Monday
