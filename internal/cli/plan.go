@@ -49,7 +49,7 @@ With -f it needs no cluster, and uses the age of each Node that has no plan yet.
 	f.StringVar(&o.now, "now", "", "plan as if it were this `time`, such as \"2027-03-01 22:00\" or +2h")
 	o.json.addTo(f)
 	groups := []config.Group{config.General, config.Calendar, config.Nodes, config.Planning, config.Cluster}
-	return withSettings(cmd, groups, "drain-timeout", "repair")
+	return withSettings(cmd, groups, "drain-timeout", "cordon-ahead", "repair")
 }
 
 func (a *app) plan(ctx context.Context, cfg *config.Config, o planOptions) error {
@@ -147,6 +147,9 @@ func printPlan(w io.Writer, res *plan.Result, zone *time.Location) error {
 		printf(table, "NODE\tPOOL\tAGE\tKIND\tSOURCE\tSTART\tDEADLINE\tWHY\n")
 	}
 	for _, e := range entries {
+		if e.AtRisk && !e.Missed {
+			e.Note = "AT RISK: " + e.Note
+		}
 		cells := []string{
 			e.Node.Name, e.Node.Pool, shortDuration(res.Now.Sub(e.Born())), string(e.Kind), string(e.Source),
 			timeCell(e.Start, zone), timeCell(e.Deadline, zone), e.Note,
@@ -209,18 +212,30 @@ func planSummary(res *plan.Result, zone *time.Location) string {
 	if len(res.Entries) == 0 {
 		return "There are no nodes.\n"
 	}
-	var managed, planned, missed int
+	var managed, planned, held, missed, atRisk int
 	for _, e := range res.Entries {
 		if e.Node.Scope.Managed {
 			managed++
 		}
-		if e.Missed {
+		switch {
+		case e.Missed:
 			missed++
-		} else if !e.Start.IsZero() {
+		case !e.Start.IsZero():
 			planned++
+		case report.Held(&e):
+			held++
+		}
+		if e.AtRisk && !e.Missed {
+			atRisk++
 		}
 	}
 	text := fmt.Sprintf("\n%s: %d managed, %d with a start", plural(len(res.Entries), "node"), managed, planned)
+	if held > 0 {
+		text += fmt.Sprintf(", %d waiting", held)
+	}
+	if atRisk > 0 {
+		text += fmt.Sprintf(", %d at risk", atRisk)
+	}
 	if missed > 0 {
 		text += fmt.Sprintf(", %d left to the cloud", missed)
 	}

@@ -88,3 +88,21 @@ func TestPlanPutsPauseAndWarningsOnTopAndEscapesClusterText(t *testing.T) {
 		t.Errorf("control characters got through: %q", out.String())
 	}
 }
+
+func TestPlanMarksAndCountsNodesThatWaitOrAreAtRisk(t *testing.T) {
+	res := &plan.Result{Now: testNow, Entries: []plan.Entry{
+		{Note: "waiting: paused", AtRisk: true},
+		{Note: "waiting: paused"},
+		{Note: "left to the cloud", AtRisk: true, Missed: true},
+		{Note: "reaches MAX_AGE", Start: testNow},
+	}}
+	for i := range res.Entries {
+		res.Entries[i].Node = &fleet.Node{Name: fmt.Sprint("n", i), Created: testNow, Scope: fleet.Scope{Managed: true}}
+	}
+	var out strings.Builder
+	if err := printPlan(&out, res, time.UTC); err != nil {
+		t.Fatal(err)
+	}
+	wantIn(t, out.String(), "  AT RISK: waiting: paused\n", "  waiting: paused\n", "  left to the cloud\n",
+		"4 nodes: 4 managed, 1 with a start, 2 waiting, 1 at risk, 1 left to the cloud.")
+}

@@ -52,6 +52,7 @@ func resultOf(t testing.TB, entries ...plan.Entry) *plan.Result {
 		p.Size++
 		p.Managed += boolToInt(e.Node.Scope.Managed)
 		p.Out += boolToInt(e.Node.Retiring())
+		p.AtRisk += boolToInt(e.AtRisk)
 		p.Budget = (p.Size + 3) / 4
 	}
 	return r
@@ -67,6 +68,13 @@ func expiring(name, pool, start, deadline string) plan.Entry {
 	if start != "" {
 		e.Start = in(start)
 	}
+	return e
+}
+
+// held is a node that a pause puts at risk.
+func held(name, pool, deadline string) plan.Entry {
+	e := expiring(name, pool, "", deadline)
+	e.Note, e.AtRisk = "waiting: paused", true
 	return e
 }
 

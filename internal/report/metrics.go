@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -37,6 +38,7 @@ var (
 		fleet.ReasonReplacementLate, fleet.ReasonRepairBlocked, fleet.ReasonPoolOverbooked, fleet.ReasonNodeProblem,
 		fleet.ReasonLedgerDamaged, fleet.ReasonLimitedRole, fleet.ReasonEstafetteRunning, fleet.ReasonEnded,
 		fleet.ReasonNoRoom, fleet.ReasonBudgetOverridden, fleet.ReasonGraceShortened, fleet.ReasonPodsNotDrained,
+		fleet.ReasonNodeAtRisk, fleet.ReasonNodeLost,
 	}
 )
 
@@ -72,12 +74,15 @@ type Metrics struct {
 
 	retirements, warnings, requests, messages, deliveries, estafette *prometheus.CounterVec
 	drains                                                           *prometheus.HistogramVec
+
+	mu   sync.Mutex
+	lost map[string]int // nodes, by pool
 }
 
 // NewAgentMetrics returns metrics without the controller's series that start at zero, because
 // there is an agent on every node.
 func NewAgentMetrics(version string) *Metrics {
-	m := &Metrics{registry: prometheus.NewRegistry()}
+	m := &Metrics{registry: prometheus.NewRegistry(), lost: map[string]int{}}
 	// One bad series must not make the whole scrape fail.
 	m.Handler = promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
@@ -108,8 +113,8 @@ func NewAgentMetrics(version string) *Metrics {
 func NewMetrics(version string, latest func() *plan.Result) *Metrics {
 	m := NewAgentMetrics(version)
 	m.latest = latest
-	// The collector sends nothing before SetLeader, so the registry does not fix its series in advance.
-	m.registry.MustRegister(prometheus.CollectorFunc(m.collectPlan))
+	// These collectors send nothing before there is a plan, so the registry does not fix their series in advance.
+	m.registry.MustRegister(prometheus.CollectorFunc(m.collectPlan), prometheus.CollectorFunc(m.collectLost))
 	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: metricPrefix + "leader", Help: "1 on the replica that acts, 0 on a standby.",
 	}, func() float64 { return float64(boolToInt(m.leading.Load())) }))
@@ -147,6 +152,10 @@ func (m *Metrics) Record(e fleet.Event) {
 		m.drains.WithLabelValues(knownOrOther(kinds, e.Kind)).Observe(e.Took.Seconds())
 	case fleet.ReasonEnded:
 		m.retirements.WithLabelValues(knownOrOther(kinds, e.Kind), knownOrOther(sources, e.Source), knownOrOther(results, e.Result)).Inc()
+	case fleet.ReasonNodeLost:
+		m.mu.Lock()
+		m.lost[truncate(poolOf(&e), maxLabel)]++
+		m.mu.Unlock()
 	}
 	if status := estafetteStatus(&e); status != "" {
 		m.estafette.WithLabelValues(status).Inc()
@@ -210,6 +219,24 @@ func (m *Metrics) collectPlan(out chan<- prometheus.Metric) {
 	}
 }
 
+// collectLost has a series at zero for each pool of the plan, so that increase() sees the first
+// loss. A standby has them too, because it may count a loss as soon as it takes over.
+func (m *Metrics) collectLost(out chan<- prometheus.Metric) {
+	counts := map[string]int{}
+	if r := m.latest(); r != nil {
+		for i := range r.Pools {
+			counts[truncate(r.Pools[i].Name, maxLabel)] = 0
+		}
+	}
+	m.mu.Lock()
+	maps.Copy(counts, m.lost)
+	m.mu.Unlock()
+	desc := prometheus.NewDesc(metricPrefix+"nodes_lost_total", "Nodes that the cloud took undrained.", []string{"pool"}, nil)
+	for pool, count := range counts {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(count), pool)
+	}
+}
+
 // gauge returns a function that sends one series of a gauge.
 func gauge(out chan<- prometheus.Metric, name, help string, labels ...string) func(value int64, labelValues ...string) {
 	desc := prometheus.NewDesc(metricPrefix+name, help, labels, nil)
@@ -252,6 +279,7 @@ func collectPools(out chan<- prometheus.Metric, r *plan.Result) {
 	each("pool_out", "Nodes of the pool that are out, for any reason.", func(p *plan.Pool) int { return p.Out })
 	each("pool_overbooked", "1 if the pool's nodes do not all fit into its allowed time.", func(p *plan.Pool) int { return boolToInt(p.Overbooked) })
 	each("missed_window_nodes", "Nodes with no allowed start left before their deadline.", func(p *plan.Pool) int { return p.Missed })
+	each("at_risk_nodes", "Nodes that the cloud is expected to take undrained, for any reason.", func(p *plan.Pool) int { return p.AtRisk })
 	each("replacements_awaited", "Deleted VMs that have not been replaced yet.", func(p *plan.Pool) int { return p.Awaited })
 	each("replacements_late", "Replacements later than REPLACEMENT_TIMEOUT; any halts the pool.", func(p *plan.Pool) int { return p.Late })
 	each("repair_blocked", "1 if too many nodes are unhealthy for repair to go on.", func(p *plan.Pool) int { return boolToInt(p.RepairBlocked) })

@@ -113,10 +113,21 @@ func TestEventsAndCallsAreCounted(t *testing.T) {
 		`estafette_gke_preemptible_killer_node_totals{status="failed"} 2`)
 }
 
+func TestLostNodesAreCountedByPoolFromZero(t *testing.T) {
+	r := resultOf(t, expiring("a", "web", "1h", "2h"), expiring("b", "batch", "1h", "2h"))
+	m := NewMetrics("v1", always(r))
+	expectSeries(t, m, `nodes_lost_total{pool="web"} 0`, `warnings_total{reason="NodeLost"} 0`, `warnings_total{reason="NodeAtRisk"} 0`)
+	for _, n := range []*fleet.Node{r.Entries[0].Node, r.Entries[0].Node, {Name: "last", Pool: "gone\xff"}} {
+		m.Record(fleet.Event{Reason: fleet.ReasonNodeLost, Warning: true, Node: n})
+	}
+	expectSeries(t, m, `nodes_lost_total{pool="web"} 2`, `nodes_lost_total{pool="batch"} 0`, "nodes_lost_total{pool=\"gone\uFFFD\"} 1", `warnings_total{reason="NodeLost"} 3`)
+}
+
 func TestGaugesDescribeThePlan(t *testing.T) {
 	r := resultOf(t, retiring(expiring("a", "web", "-1m", "1h"), fleet.Draining), expiring("b", "web", "1h", "2h"), idle("c", "", ""), expiring("d", "batch", "", "3h"))
 	web := &r.Pools[0]
 	web.Budget, web.Missed, web.Awaited, web.Late, web.Overbooked = 5, 4, 3, 2, true
+	web.AtRisk = 6
 	r.Pools[1].RepairBlocked = true
 	r.Ledger = fleet.Ledger{Steering: fleet.Steering{ID: "pause", Paused: true}, AckedSteering: "pause", AckedSteeringAt: in("-1h")}
 
@@ -124,7 +135,7 @@ func TestGaugesDescribeThePlan(t *testing.T) {
 		`window_open{pool="web"} 1`, `window_open{pool="batch"} 0`,
 		`nodes{phase="draining",pool="web"} 1`, `nodes{phase="planned",pool="web"} 1`, `nodes{phase="idle",pool="web"} 0`, `nodes{phase="idle",pool=""} 1`,
 		`pool_budget{pool="web"} 5`, `missed_window_nodes{pool="web"} 4`, `replacements_awaited{pool="web"} 3`, `replacements_late{pool="web"} 2`,
-		`pool_out{pool="web"} 1`, `pool_overbooked{pool="web"} 1`, `repair_blocked{pool="web"} 0`, `repair_blocked{pool=""} 1`,
+		`at_risk_nodes{pool="web"} 6`, `pool_out{pool="web"} 1`, `pool_overbooked{pool="web"} 1`, `repair_blocked{pool="web"} 0`, `repair_blocked{pool=""} 1`,
 		fmt.Sprint(`node_planned_start_timestamp_seconds{kind="EXPIRY",node="b",pool="web",source="age"} `, float64(in("1h").Unix())),
 		fmt.Sprint(`node_deadline_timestamp_seconds{kind="EXPIRY",node="d",pool="batch",source="age"} `, float64(in("3h").Unix())),
 		fmt.Sprint(`retirement_started_timestamp_seconds{kind="EXPIRY",node="a",phase="draining",pool="web",source="age"} `, float64(in("-1m").Unix())),
@@ -148,7 +159,7 @@ func TestSeriesDisappearWithTheirNodeTheirPoolOrTheLease(t *testing.T) {
 		t.Error("the series did not follow the plan")
 	}
 	m.SetLeader(false)
-	if mentions("new-") || mentions("paused") {
+	if mentions("new-node") || mentions("pool_budget") || mentions("paused") {
 		t.Error("a standby serves gauges of the plan")
 	}
 	expectSeries(t, m, "leader 0")

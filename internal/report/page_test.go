@@ -115,10 +115,10 @@ func TestEachRowIsShadedByItsOwnCalendar(t *testing.T) {
 	a, b := got.Pools[0].Rows[0], got.Pools[1].Rows[0]
 
 	// The scale begins at 21:00, and an hour is 2%.
-	if diff := cmp.Diff([]bar{{"24.00%", "16.00%"}, {"72.00%", "16.00%"}}, got.Calendars[a.Calendar]); diff != "" {
+	if diff := cmp.Diff([]bar{{"24.00%", "16.00%"}, {"72.00%", "16.00%"}}, got.Calendars[a.Calendar].Preferred); diff != "" {
 		t.Errorf("09:00-17:00: %s", diff)
 	}
-	if diff := cmp.Diff([]bar{{"0.00%", "12.00%"}, {"14.00%", "4.00%"}}, got.Calendars[b.Calendar][:2]); diff != "" {
+	if diff := cmp.Diff([]bar{{"0.00%", "12.00%"}, {"14.00%", "4.00%"}}, got.Calendars[b.Calendar].Preferred[:2]); diff != "" {
 		t.Errorf("21:00-06:00 without 03:00-04:00: %s", diff)
 	}
 	if got.Now != "3.33%" || a.StartX != "26.00%" || a.DeadlineX != "28.00%" || a.Later {
@@ -127,6 +127,29 @@ func TestEachRowIsShadedByItsOwnCalendar(t *testing.T) {
 	if b.StartX != "" || !b.Later {
 		t.Errorf("a start beyond the scale: %+v", b)
 	}
+}
+
+func TestThePageShowsAvoidedTime(t *testing.T) {
+	r := resultOf(t, expiring("a", "web", "1h", "2h"))
+	var err error
+	if r.Settings.Default.Preferred, err = r.Settings.Default.Calendar.Avoiding("00:00-03:00"); err != nil {
+		t.Fatal(err)
+	}
+	expectText(t, pageOf(t, r), "/", "Allowed time Avoided time", "Never 03:00-04:00 Avoided 00:00-03:00")
+	_, body := get(pageOf(t, r), "/")
+	avoided, preferred := strings.Index(body, `"avoided" x="0.00%" width="12.00%"`), strings.Index(body, `"allowed" x="0.00%" width="6.00%"`)
+	if avoided < 0 || preferred < avoided {
+		t.Errorf("21:00-00:00 is not drawn over 21:00-03:00 in\n%s", body)
+	}
+}
+
+func TestThePageShowsHeldNodesNodesAtRiskAndLostNodes(t *testing.T) {
+	r := resultOf(t, held("a", "web", "1h"), held("b", "web", "20h"))
+	r.Entries[1].AtRisk, r.Pools[0].AtRisk = false, 1
+	r.Warnings = []plan.Warning{{Reason: fleet.ReasonNodeAtRisk, Node: r.Entries[0].Node, Message: "Run resume"}}
+	r.Ledger.Recent = []fleet.Outcome{{Node: "c", Result: fleet.Lost, Started: in("-25h"), Ended: in("-1h"), Message: "taken undrained"}}
+	expectText(t, pageOf(t, r), "/", "Node at risk a Run resume", "None 2 nodes are held", "Managed nodes 2 1 at risk",
+		"web 2 nodes 1 at risk", "a At risk waiting: paused", "b Held waiting: paused", "21:40 lost c 24 h old · taken undrained")
 }
 
 func TestTicksFollowTheWallClock(t *testing.T) {

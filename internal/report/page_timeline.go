@@ -27,7 +27,8 @@ const (
 type timeline struct {
 	Now       string
 	Ticks     []tick
-	Calendars [][]bar // the allowed time of each calendar that a row refers to
+	Calendars []shading // each that a row refers to
+	Avoids    bool      // some calendar has AVOID_HOURS
 	Pools     []poolRows
 
 	Matches        int
@@ -40,6 +41,9 @@ type tick struct {
 }
 
 type bar struct{ X, Width string }
+
+// shading is the time of a calendar. Preferred is drawn over Allowed, which is empty unless some of it is avoided.
+type shading struct{ Allowed, Preferred []bar }
 
 type poolRows struct {
 	plan.Pool
@@ -115,6 +119,13 @@ func (s scale) allowed(calendar *windows.Calendar) []bar {
 	return bars
 }
 
+func (s scale) shading(p *plan.Policy) shading {
+	if p.Preferred == nil {
+		return shading{Preferred: s.allowed(p.Calendar)}
+	}
+	return shading{s.allowed(p.Calendar), s.allowed(p.Preferred)}
+}
+
 func timelineOf(r *plan.Result, entries []*plan.Entry, f filter, c timeFormatter) timeline {
 	s := newScale(c.now)
 	t := timeline{Now: s.x(c.now), Ticks: s.ticks(), Matches: len(entries)}
@@ -124,18 +135,19 @@ func timelineOf(r *plan.Result, entries []*plan.Entry, f filter, c timeFormatter
 	}
 	entries, shortened := groupByPool(entries, pools, f)
 
-	var calendars []*windows.Calendar
+	var policies []*plan.Policy
 	for _, e := range t.paginate(entries, f) {
 		if name := e.Node.Pool; len(t.Pools) == 0 || t.Pools[len(t.Pools)-1].Name != name {
 			pool := cmp.Or(pools[name], &plan.Pool{Name: name})
 			t.Pools = append(t.Pools, poolRows{Pool: *pool, Link: filter{Pool: name, ByPool: true}.link(), More: shortened[name]})
 		}
-		calendar := r.Settings.For(e.Node).Calendar
-		if !slices.Contains(calendars, calendar) {
-			calendars, t.Calendars = append(calendars, calendar), append(t.Calendars, s.allowed(calendar))
+		policy := r.Settings.For(e.Node)
+		if !slices.Contains(policies, policy) {
+			policies, t.Calendars = append(policies, policy), append(t.Calendars, s.shading(policy))
+			t.Avoids = t.Avoids || policy.Preferred != nil
 		}
 		pool := &t.Pools[len(t.Pools)-1]
-		pool.Rows = append(pool.Rows, rowOf(e, slices.Index(calendars, calendar), s, c))
+		pool.Rows = append(pool.Rows, rowOf(e, slices.Index(policies, policy), s, c))
 	}
 	return t
 }
@@ -198,6 +210,10 @@ func rowOf(e *plan.Entry, calendar int, s scale, c timeFormatter) row {
 		}
 	case e.Missed:
 		r.Class, r.Tag = "missed", "Missed"
+	case e.AtRisk:
+		r.Class, r.Tag = "at-risk", "At risk"
+	case Held(e):
+		r.Class, r.Tag = "held", "Held"
 	case end.IsZero():
 		r.Class = "idle"
 	case e.Kind != fleet.Expiry: // the usual kind needs no tag

@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -55,6 +56,7 @@ type pause struct {
 type overview struct {
 	Nodes, Managed, Pools      int
 	Retiring, Blocked, Planned int
+	Held, AtRisk               int
 	Next                       *timeText
 	NextNode                   *nodeLink
 	Open, Overrides            bool
@@ -78,10 +80,10 @@ type disruption struct{ Title, Pod, By string }
 type step struct{ Name, Class string }
 
 type outcome struct {
-	Node, Pool, Kind, Took, Message string
-	Result                          fleet.Result
-	Ended                           *timeText
-	Disruptions                     []disruption
+	Node, Pool, Detail string
+	Result             fleet.Result
+	Ended              *timeText
+	Disruptions        []disruption
 }
 
 func (p *page) view(f filter) *view {
@@ -99,7 +101,7 @@ func (p *page) view(f filter) *view {
 	c := timeFormatter{r.Now.In(calendar.Location())}
 	entries := f.entries(r)
 
-	v.Now, v.Zone, v.Rules = c.now.Format("Mon 2 Jan 15:04:05"), calendar.Location().String(), calendar.Rules()
+	v.Now, v.Zone, v.Rules = c.now.Format("Mon 2 Jan 15:04:05"), calendar.Location().String(), cmp.Or(r.Settings.Default.Preferred, calendar).Rules()
 	v.Pause, v.Warnings, v.Summary = pauseOf(r, c), warningsOf(r, f), overviewOf(r, c)
 	v.Retirements, v.MoreRetirements = retirementsOf(entries, c)
 	v.Timeline = timelineOf(r, entries, f, c)
@@ -148,6 +150,8 @@ func overviewOf(r *plan.Result, c timeFormatter) overview {
 	var next *plan.Entry
 	for _, e := range entriesOf(r) {
 		o.Managed += boolToInt(e.Node.Scope.Managed)
+		o.Held += boolToInt(Held(e))
+		o.AtRisk += boolToInt(e.AtRisk)
 		switch {
 		case e.Node.Retiring():
 			o.Retiring++
@@ -232,11 +236,22 @@ func outcomesOf(r *plan.Result, f filter, c timeFormatter) []outcome {
 	for _, o := range slices.Backward(r.Ledger.Recent) {
 		if len(outcomes) < maxOutcomes && f.matches(o.Node, o.Pool) {
 			outcomes = append(outcomes, outcome{
-				Node: truncate(o.Node, maxLabel), Pool: o.Pool, Kind: kindTitle(o.Kind), Result: o.Result,
-				Ended: c.format(o.Ended), Took: formatDuration(o.Ended.Sub(o.Started)), Message: truncate(o.Message, maxText),
-				Disruptions: disruptionsOf(o.Disruptions),
+				Node: truncate(o.Node, maxLabel), Pool: o.Pool, Result: o.Result,
+				Ended: c.format(o.Ended), Detail: detailOf(&o), Disruptions: disruptionsOf(o.Disruptions),
 			})
 		}
 	}
 	return outcomes
+}
+
+func detailOf(o *fleet.Outcome) string {
+	took := formatDuration(o.Ended.Sub(o.Started))
+	switch {
+	case o.Started.IsZero():
+		took = ""
+	case o.Result == fleet.Lost: // it starts with the VM, not with a retirement
+		took += " old"
+	}
+	parts := []string{kindTitle(o.Kind), took, truncate(o.Message, maxText)}
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), " · ")
 }

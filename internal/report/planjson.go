@@ -18,6 +18,7 @@ type nodeJSON struct {
 	Deadline *string `json:"deadline"`
 	Start    *string `json:"start"`
 	Note     *string `json:"note"`
+	AtRisk   bool    `json:"atRisk"`
 }
 
 type warningJSON struct {
@@ -38,6 +39,7 @@ func WritePlanJSON(w io.Writer, r *plan.Result) error {
 		return nodeJSON{
 			Name: e.Node.Name, Pool: orNull(e.Node.Pool), Kind: orNull(string(e.Kind)), Source: orNull(string(e.Source)),
 			Phase: string(phaseOf(e)), Deadline: orNull(rfc3339(e.Deadline)), Start: orNull(rfc3339(e.Start)), Note: orNull(e.Note),
+			AtRisk: e.AtRisk,
 		}
 	})
 	if err := out.Flush(); err != nil {
@@ -51,7 +53,7 @@ func writeList[T any, J nodeJSON | warningJSON](out *bufio.Writer, key, after st
 	_, _ = fmt.Fprintf(out, "  %q: [", key)
 	separator, end := "\n    ", "]"
 	for _, item := range items {
-		line, _ := toJSON(convert(item)) // J has only strings, which can always be encoded
+		line, _ := toJSON(convert(item)) // J has only strings and booleans, which can always be encoded
 		_, _ = out.WriteString(separator + string(line))
 		separator, end = ",\n    ", "\n  ]"
 	}

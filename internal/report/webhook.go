@@ -60,6 +60,10 @@ type Webhook struct {
 	// sleep is backoff.Sleep, except in tests.
 	sleep func(context.Context, time.Duration) bool
 
+	bursts bursts
+	// period is burstPeriod, except in tests.
+	period time.Duration
+
 	queue    chan *fleet.Event
 	overflow atomic.Int64 // dropped, and not yet logged
 }
@@ -76,7 +80,7 @@ func NewWebhook(o WebhookOptions) (*Webhook, error) {
 	}
 
 	w := &Webhook{
-		url: o.URL, header: header, render: defaultBody, log: o.Log, count: o.Count, sleep: backoff.Sleep,
+		url: o.URL, header: header, render: defaultBody, log: o.Log, count: o.Count, sleep: backoff.Sleep, period: burstPeriod,
 		queue: make(chan *fleet.Event, webhookQueue),
 		client: &http.Client{
 			Transport: transport, Timeout: webhookTimeout,
@@ -96,15 +100,21 @@ func NewWebhook(o WebhookOptions) (*Webhook, error) {
 
 // Record queues a message if the Event is one that is posted. It never waits.
 func (w *Webhook) Record(e fleet.Event) {
-	if e.Transient || headline(&e) == "" {
+	if e.Transient || headline(&e) == "" || w.bursts.holdBack(&e) {
 		return
 	}
 	e.Pods = slices.Clone(e.Pods)
-	select {
-	case w.queue <- &e:
-	default:
-		w.overflow.Add(1)
-		w.count(dropped)
+	w.enqueue(&e)
+}
+
+func (w *Webhook) enqueue(events ...*fleet.Event) {
+	for _, e := range events {
+		select {
+		case w.queue <- e:
+		default:
+			w.overflow.Add(1)
+			w.count(dropped)
+		}
 	}
 }
 
@@ -115,11 +125,19 @@ func (w *Webhook) Run(ctx context.Context) {
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(shutdownTimeout, cancel) })()
 
-	for ctx.Err() == nil || len(w.queue) > 0 && sending.Err() == nil {
+	periods := time.NewTicker(w.period)
+	defer periods.Stop()
+
+	for stopping := false; !stopping || len(w.queue) > 0 && sending.Err() == nil; {
 		select {
 		case e := <-w.queue:
 			w.deliver(sending, e)
+		case <-periods.C:
+			w.enqueue(w.bursts.endPeriod()...)
 		case <-ctx.Done():
+		}
+		if stopping = ctx.Err() != nil; stopping {
+			w.enqueue(w.bursts.endPeriod()...)
 		}
 		if n := w.overflow.Swap(0); n > 0 {
 			w.log.WithField("messages", n).Warn("The webhook's queue was full, so messages were dropped")

@@ -20,7 +20,7 @@ func headline(e *fleet.Event) string {
 		return "Retirement ended (" + string(e.Result) + ")"
 	case fleet.ReasonDrainBlocked, fleet.ReasonMissedWindow, fleet.ReasonReplacementLate, fleet.ReasonRepairBlocked,
 		fleet.ReasonPoolOverbooked, fleet.ReasonEstafetteRunning, fleet.ReasonLedgerDamaged, fleet.ReasonNodeProblem,
-		fleet.ReasonNoRoom, fleet.ReasonBudgetOverridden, fleet.ReasonPodsNotDrained:
+		fleet.ReasonNoRoom, fleet.ReasonBudgetOverridden, fleet.ReasonPodsNotDrained, fleet.ReasonNodeAtRisk, fleet.ReasonNodeLost:
 		return reasonTitle(e.Reason)
 	}
 	return ""

@@ -91,12 +91,13 @@ func TestOnlyStartsEndsAndProblemsThatNeedAPersonArePosted(t *testing.T) {
 	r := newTestWebhook(t, WebhookOptions{URL: url + "/hook", Template: "{{.Reason}}", Headers: map[string]string{"content-type": "text/plain", "X-Key": "k"}})
 	for _, reason := range append([]fleet.Reason{
 		fleet.ReasonPlanned, fleet.ReasonSkipped, fleet.ReasonDryRun, fleet.ReasonStarted, fleet.ReasonDrained,
-		fleet.ReasonVMDeleted, fleet.ReasonNodeDeleted, fleet.ReasonUncordoned, fleet.ReasonPaused,
+		fleet.ReasonVMDeleted, fleet.ReasonNodeDeleted, fleet.ReasonUncordoned, fleet.ReasonPaused, fleet.ReasonCordonedAhead,
 	}, warningReasons...) {
 		r.Record(fleet.Event{Reason: reason})
 	}
 	r.Record(fleet.Event{Reason: fleet.ReasonDrainBlocked, Warning: true, Transient: true})
-	r.flush(t, 13)
+	r.Record(fleet.Event{Reason: fleet.ReasonNodeAtRisk, Warning: true, Transient: true})
+	r.flush(t, 15)
 
 	var got []string
 	for range len(requests) {
@@ -106,7 +107,7 @@ func TestOnlyStartsEndsAndProblemsThatNeedAPersonArePosted(t *testing.T) {
 			t.Errorf("got a request with %s", head)
 		}
 	}
-	want := "Started DrainBlocked MissedWindow ReplacementLate RepairBlocked PoolOverbooked NodeProblem LedgerDamaged EstafetteRunning Ended NoRoom BudgetOverridden PodsNotDrained"
+	want := "Started DrainBlocked MissedWindow ReplacementLate RepairBlocked PoolOverbooked NodeProblem LedgerDamaged EstafetteRunning Ended NoRoom BudgetOverridden PodsNotDrained NodeAtRisk NodeLost"
 	if diff := cmp.Diff(strings.Fields(want), got); diff != "" {
 		t.Error(diff)
 	}
