@@ -4,7 +4,8 @@
 # When nodes may be retired, and when they may not. The blacklist overrides the whitelist.
 # Try rules out first with `node-recycler windows`.
 whitelistHours: "" # "Mon-Fri 22:00-06:00; Sat, Sun"; empty is always
-blacklistHours: "" # "2026-12-24..2027-01-02"
+blacklistHours: "" # "Mon-Fri 08:00-18:00"
+avoidHours: "" # "2026-12-24..2027-01-02"; used only if the cloud would otherwise take a node
 timezone: "" # "Europe/Amsterdam"; empty is UTC
 
 # Plan and log, and change nothing.

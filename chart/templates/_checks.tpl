@@ -28,7 +28,7 @@
 {{- end }}
 {{- end }}
 
-{{- range $name, $value := dict "WHITELIST_HOURS" "whitelistHours" "BLACKLIST_HOURS" "blacklistHours" "TIMEZONE" "timezone" "DRY_RUN" "dryRun" "QUEUE_URL" "queueURL" }}
+{{- range $name, $value := dict "WHITELIST_HOURS" "whitelistHours" "BLACKLIST_HOURS" "blacklistHours" "AVOID_HOURS" "avoidHours" "TIMEZONE" "timezone" "DRY_RUN" "dryRun" "QUEUE_URL" "queueURL" }}
 {{- if and (get $.Values $value) (include "recycler.setting" (list $ $name)) }}
 {{- fail (printf "%s is set, and so is %s in config, extraEnv or extraArgs. One would silently replace the other: keep one." $value $name) }}
 {{- end }}

@@ -7,6 +7,7 @@
 {{- $env := dict
   "WHITELIST_HOURS" .Values.whitelistHours
   "BLACKLIST_HOURS" .Values.blacklistHours
+  "AVOID_HOURS" .Values.avoidHours
   "TIMEZONE" .Values.timezone
   "DRY_RUN" (.Values.dryRun | default "")
   "DRAIN_TIMEOUT" .Values.drainTimeout

@@ -50,6 +50,7 @@ func TestMistakesAreRefusedByName(t *testing.T) {
 		`{dryRun: true, extraEnv: {DRY_RUN: false}}`:                 "keep one",
 		`{blacklistHours: Sat, config: {blacklistHours: Sun}}`:       "keep one",
 		`{blacklistHours: Sat, extraArgs: [--blacklist-hours, Sun]}`: "keep one",
+		`{avoidHours: Sat, extraEnv: {AVOID_HOURS: Sun}}`:            "keep one",
 		`{whitelistHours: Sat, extraArgs: [-w, Sun]}`:                "keep one",
 		`extraArgs: [--leader-elect=false]`:                          "every replica would retire nodes",
 		`extraEnv: {WEBHOOK_URL: "https://example.com"}`:             "Set webhook.url",
@@ -77,6 +78,7 @@ whitelistHours: 22:00 - 02:00
 blacklistHours: |
   2026-12-24
   cron(0 2 1 * *) for 4h
+avoidHours: 2026-12-25
 drainTimeout: 1000000
 webhook: {template: '{"text": "{{ $n := .NodeName }}$(POD_NAME) $$ #1"}'}
 extraArgs: [--min-age, 10000000, "--filters=a: b"]
@@ -92,6 +94,7 @@ nodeSelector: {on-demand: true}
 		"PLACEHOLDER_IMAGE": "node-recycler:12345678", "PLACEHOLDER_PRIORITY_CLASS": "node-recycler-placeholder.ops",
 		"WHITELIST_HOURS":  "22:00 - 02:00",
 		"BLACKLIST_HOURS":  "2026-12-24\ncron(0 2 1 * *) for 4h\n",
+		"AVOID_HOURS":      "2026-12-25",
 		"DRAIN_TIMEOUT":    "1000000",
 		"WEBHOOK_TEMPLATE": `{"text": "{{ $n := .NodeName }}$(POD_NAME) $$ #1"}`,
 		"REPAIR":           "true", "NO": "false", "ZERO": "0", "BIG": "12345678901",
