@@ -120,6 +120,7 @@ func (d *demo) printEvent(e fleet.Event) {
 	case e.Reason == fleet.ReasonEnded && e.Result == fleet.Drained:
 		text = "drained in " + shortDuration(e.Took) + ", ahead of the cloud"
 	case e.Reason == fleet.ReasonUncordoned, e.Reason == fleet.ReasonDrainBlocked && e.Transient, e.Reason == fleet.ReasonMissedWindow:
+	case e.Reason == fleet.ReasonNodeAtRisk && !e.Transient, e.Reason == fleet.ReasonNodeLost:
 	default:
 		return
 	}
@@ -140,7 +141,7 @@ func (a *app) playDemo(ctx context.Context) error {
 		return err
 	}
 	printf(a.stdout, "\n")
-	printSimulation(a.stdout, d.Report(), d.cfg.Plan.Default.Calendar)
+	printSimulation(a.stdout, d.Report(), &d.cfg.Plan.Default)
 	printf(a.stdout, `
 Next:
   node-recycler demo --serve                              watch this on the status page

@@ -30,7 +30,22 @@ func TestSimulateCountsWhatHappened(t *testing.T) {
 	if weekends.Recycled != 0 || weekends.Reclaimed != 12 || weekends.MeanLifeHours != 24 || weekends.Retirements == nil {
 		t.Errorf("weekends: %+v", weekends)
 	}
-	wantIn(t, warnings, "MissedWindow")
+	wantIn(t, warnings, "MissedWindow", "warning: the cloud took 12 nodes undrained")
+
+	slow, _ := simulate("--drain-time", "3m", "--boot-time", "10m")
+	ends := map[string]time.Time{}
+	for _, r := range slow.Retirements {
+		if end, replaced := ends[r.Node]; r.End.Sub(r.Start) < 90*time.Second || replaced && r.Born.Sub(end) < 9*time.Minute {
+			t.Errorf("a slow cluster: %+v after a deletion at %v", r, end)
+		}
+		ends[r.Node] = r.End
+	}
+	if slow.Recycled != 18 || slow.RecyclesPerNodeDay != 1 {
+		t.Errorf("a slow cluster: %+v", slow)
+	}
+
+	_, warnings = simulate("--max-age", "6h")
+	wantIn(t, warnings, "warning: each node was recycled 4.")
 
 	if anyway, _ := simulate("-w", "Sat, Sun", "--on-missed-window", "recycle"); anyway.Reclaimed != 0 || anyway.OutsideWindow < 12 {
 		t.Errorf("ON_MISSED_WINDOW=recycle: %+v", anyway)
@@ -42,10 +57,17 @@ func TestSimulateDrawsEachDay(t *testing.T) {
 	wantIn(t, out.stdout, "Mon  1 Mar             ..11  ", "Tue  2 Mar               xx  ", "Lost to the 24 h limit            2")
 }
 
+func TestSimulateShowsAvoidedTime(t *testing.T) {
+	out := invoke("simulate", "--nodes", "2", "--days", "4", "--from", "2027-03-01 12:00", "-w", "06:00-08:00", "--avoid-hours", "Wed").run(t)
+	wantIn(t, out.stdout, "Wed  3 Mar             ~", "~ avoided", "Starts in avoided time            2\n", "Recycles per node-day             1.00\n")
+}
+
 func TestSimulateAndDemoRefuseWhatIsOutOfRange(t *testing.T) {
 	for flag, args := range map[string][]string{
-		"--nodes":  {"simulate", "--nodes", "0"},
-		"--days":   {"simulate", "--days", "100000"},
+		"--nodes": {"simulate", "--nodes", "0"},
+		"--days":  {"simulate", "--days", "100000"},
+		"--boot-time: 3s is out of range; give 50s to 1h":  {"simulate", "--boot-time", "3"},
+		"--drain-time: 1d is out of range; give 1s to 12h": {"simulate", "--drain-time", "1d"},
 		"--listen": {"demo", "--serve", "--listen", "0.0.0.0:9001"},
 	} {
 		out := invoke(args...).run(t)

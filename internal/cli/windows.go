@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -35,7 +36,8 @@ func (a *app) windowsCommand() *cobra.Command {
 	f.StringVar(&o.to, "to", "", "end of the range, a `time` that is not included (default a week later)")
 	f.StringVar(&o.pool, "pool", "", "`name` of the override in the file to show")
 	o.json.addTo(f)
-	return withSettings(cmd, []config.Group{config.General, config.Calendar}, "drain-timeout")
+	return withSettings(cmd, []config.Group{config.General, config.Calendar},
+		"max-age", "min-age", "safety-margin", "max-unavailable", "cordon-ahead", "drain-timeout")
 }
 
 func (a *app) windows(cfg *config.Config, o windowsOptions) error {
@@ -62,10 +64,10 @@ func (a *app) windows(cfg *config.Config, o windowsOptions) error {
 	}
 	a.warn(cfg.Warnings...)
 	if o.json {
-		a.warn(policy.Calendar.Warnings(from, policy.DrainTimeout)...)
-		return printWindowsJSON(a.stdout, policy.Calendar, from, to)
+		a.warn(config.CalendarWarningsOf(policy, from)...)
+		return printWindowsJSON(a.stdout, policy, from, to)
 	}
-	if err := printWindows(a.stdout, policy.Calendar, from, to, policy.DrainTimeout); err != nil {
+	if err := printWindows(a.stdout, policy, from, to); err != nil {
 		return err
 	}
 	if names := cfg.Overrides(); o.pool == "" && len(names) > 0 {
@@ -97,28 +99,46 @@ const (
 )
 
 // printWindowsJSON writes the allowed time in [from, to), to the second.
-func printWindowsJSON(w io.Writer, cal *windows.Calendar, from, to time.Time) error {
-	type span struct {
-		Start time.Time `json:"start"`
-		End   time.Time `json:"end"`
-	}
-	spans := cal.Spans(from.Truncate(time.Second), to.Truncate(time.Second))
+func printWindowsJSON(w io.Writer, p *plan.Policy, from, to time.Time) error {
 	out := struct {
-		Allowed bool   `json:"allowed"`
-		Seconds int64  `json:"seconds"`
-		Spans   []span `json:"spans"`
-	}{cal.Allowed(from), int64(totalLength(spans) / time.Second), make([]span, len(spans))}
-	for i, s := range spans {
-		out.Spans[i] = span(s)
+		calendarJSON
+		Preferred *calendarJSON `json:"preferred,omitempty"`
+	}{calendarJSON: calendarJSONOf(p.Calendar, from, to)}
+	if p.Preferred != nil {
+		out.Preferred = new(calendarJSONOf(p.Preferred, from, to))
 	}
 	return writeJSON(w, out)
 }
 
+type calendarJSON struct {
+	Allowed bool       `json:"allowed"`
+	Seconds int64      `json:"seconds"`
+	Spans   []spanJSON `json:"spans"`
+}
+
+type spanJSON struct {
+	Start time.Time `json:"start"`
+	End   time.Time `json:"end"`
+}
+
+func calendarJSONOf(cal *windows.Calendar, from, to time.Time) calendarJSON {
+	spans := cal.Spans(from.Truncate(time.Second), to.Truncate(time.Second))
+	out := calendarJSON{cal.Allowed(from), int64(totalLength(spans) / time.Second), make([]spanJSON, len(spans))}
+	for i, s := range spans {
+		out.Spans[i] = spanJSON(s)
+	}
+	return out
+}
+
+// preferredOf returns the calendar without AVOID_HOURS, whether or not that is set.
+func preferredOf(p *plan.Policy) *windows.Calendar { return cmp.Or(p.Preferred, p.Calendar) }
+
 // printWindows shows a person how the rules were read and what they allow in [from, to).
-func printWindows(w io.Writer, cal *windows.Calendar, from, to time.Time, drain time.Duration) error {
-	from, to = from.Truncate(time.Second).In(cal.Location()), to.Truncate(time.Second).In(cal.Location())
-	sections := []string{describeRules(cal), drawGrid(cal, from, to), summarizeWindows(cal, from, to)}
-	for _, warning := range cal.Warnings(from, drain) {
+func printWindows(w io.Writer, p *plan.Policy, from, to time.Time) error {
+	zone := p.Calendar.Location()
+	from, to = from.Truncate(time.Second).In(zone), to.Truncate(time.Second).In(zone)
+	sections := []string{describeRules(preferredOf(p)), drawGrid(p, from, to), summarizeWindows(p.Calendar, from, to) + summarizeAvoided(p, from, to)}
+	for _, warning := range config.CalendarWarningsOf(p, from) {
 		sections = append(sections, "Warning: "+warning+"\n")
 	}
 	_, err := io.WriteString(w, strings.Join(sections, "\n"))
@@ -144,6 +164,7 @@ func describeRules(cal *windows.Calendar) string {
 	for _, list := range []struct{ name, label, unset string }{
 		{"whitelist", "Whitelist", "not set: all time is allowed"},
 		{"blacklist", "Blacklist", "not set: nothing is taken out"},
+		{"avoid", "Avoid", ""},
 	} {
 		label := list.label
 		for _, r := range rules {
@@ -152,73 +173,11 @@ func describeRules(cal *windows.Calendar) string {
 				label = ""
 			}
 		}
-		if label != "" {
+		if label != "" && list.unset != "" {
 			fmt.Fprintf(&b, "%-11s %s\n", label, list.unset)
 		}
 	}
 	fmt.Fprintf(&b, "%-11s %s\n", "Time zone", cal.Location())
-	return b.String()
-}
-
-// gridRow is one day on the wall clock. A cell lasts twice as long when the
-// clocks go back, and no time at all when they skip it.
-type gridRow [input.Day / gridCell]struct{ length, allowed time.Duration }
-
-// drawGrid draws whole days: a week, or up to a month if the range is longer.
-func drawGrid(cal *windows.Calendar, from, to time.Time) string {
-	days := int(to.Sub(from).Round(input.Day) / input.Day)
-	rows := make([]gridRow, min(max(days, 7), maxGridRows))
-	first := wallClockTime(from).Truncate(input.Day)
-
-	// Every zone's offset and clock change is a whole number of quarter hours.
-	const step = 15 * time.Minute
-	end := first.AddDate(0, 0, len(rows)+1)
-	for t := first.Add(-input.Day); t.Before(end); t = t.Add(step) {
-		since := wallClockTime(t.In(cal.Location())).Sub(first)
-		if row := int(since / input.Day); since >= 0 && row < len(rows) {
-			cell := &rows[row][since%input.Day/gridCell]
-			cell.length += step
-			cell.allowed += totalLength(cal.Spans(t, t.Add(step)))
-		}
-	}
-
-	var b strings.Builder
-	b.WriteString("            00    03    06    09    12    15    18    21    24\n")
-	for i := range rows {
-		fmt.Fprintf(&b, "%s  %s\n", first.AddDate(0, 0, i).Format("Mon _2 Jan"), rows[i].draw())
-	}
-	b.WriteString("            █ allowed   ▒ in part   · not allowed\n")
-	if days > len(rows) {
-		fmt.Fprintf(&b, "            the first %d of %d days; -o json lists every window\n", len(rows), days)
-	}
-	return b.String()
-}
-
-func (r *gridRow) draw() string {
-	var b strings.Builder
-	var length, allowed time.Duration
-	for _, cell := range r {
-		length += cell.length
-		allowed += cell.allowed
-		switch {
-		case cell.length == 0:
-			b.WriteRune(' ')
-		case cell.allowed == 0:
-			b.WriteRune('·')
-		case cell.allowed < cell.length:
-			b.WriteRune('▒')
-		default:
-			b.WriteRune('█')
-		}
-	}
-	if allowed > 0 {
-		b.WriteString("  " + formatLength(allowed))
-	}
-	if length > input.Day {
-		b.WriteString("  (clocks go back " + formatLength(length-input.Day) + ")")
-	} else if length < input.Day {
-		b.WriteString("  (clocks go forward " + formatLength(input.Day-length) + ")")
-	}
 	return b.String()
 }
 
@@ -248,6 +207,17 @@ func summarizeWindows(cal *windows.Calendar, from, to time.Time) string {
 		fmt.Fprintf(&b, "  and %d more\n", len(spans)-maxListedWindows)
 	}
 	return b.String()
+}
+
+func summarizeAvoided(p *plan.Policy, from, to time.Time) string {
+	if p.Preferred == nil {
+		return ""
+	}
+	avoided := totalLength(p.Calendar.Spans(from, to)) - totalLength(p.Preferred.Spans(from, to))
+	if avoided == 0 {
+		return "None of that time is avoided.\n"
+	}
+	return formatLength(avoided) + " of that time is avoided: it is used only if the cloud would otherwise take a node.\n"
 }
 
 func nextChange(cal *windows.Calendar, from time.Time) (time.Time, bool) {

@@ -10,8 +10,10 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/spf13/pflag"
 
-	"node-recycler/windows"
+	"node-recycler/internal/config"
+	"node-recycler/internal/plan"
 )
 
 type windowsCase struct {
@@ -19,23 +21,24 @@ type windowsCase struct {
 	days                             int
 }
 
-func (c windowsCase) parse(t *testing.T) (cal *windows.Calendar, from, to time.Time) {
+func (c windowsCase) parse(t *testing.T) (p *plan.Policy, from, to time.Time) {
 	t.Helper()
-	cal, err := windows.Parse(c.whitelist, c.blacklist, c.zone)
+	variables := map[string]string{"WHITELIST_HOURS": c.whitelist, "BLACKLIST_HOURS": c.blacklist, "TIMEZONE": c.zone}
+	cfg, err := config.Load(new(pflag.FlagSet), func(name string) string { return variables[name] })
 	if err != nil {
 		t.Fatal(err)
 	}
 	if from, err = time.Parse(time.RFC3339, c.from); err != nil {
 		t.Fatal(err)
 	}
-	return cal, from, from.AddDate(0, 0, c.days)
+	return &cfg.Plan.Default, from, from.AddDate(0, 0, c.days)
 }
 
 func (c windowsCase) text(t *testing.T) string {
 	t.Helper()
-	cal, from, to := c.parse(t)
+	policy, from, to := c.parse(t)
 	var out strings.Builder
-	if err := printWindows(&out, cal, from, to, 5*time.Minute); err != nil {
+	if err := printWindows(&out, policy, from, to); err != nil {
 		t.Fatal(err)
 	}
 	return out.String()
@@ -67,6 +70,8 @@ From then until Mon 30 Mar 2026 11:00 CEST, 71h of 168h is allowed:
   Thu 26 Mar 22:00 to Fri 27 Mar 00:00  2h
   Sat 28 Mar 00:00 to Sat 28 Mar 12:15  12h15m
   and 1 more
+
+Warning: no retirement can start for 1d from Fri 27 Mar 2026 00:00 CET: a preemptible VM from the last start before the gap cannot wait that long and keep SAFETY_MARGIN and DRAIN_TIMEOUT, so the cloud may take it; widen the allowed hours, or move the hours that are only a preference to AVOID_HOURS
 `
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("output (-want +got):\n%s", diff)
@@ -97,6 +102,17 @@ func TestWindowsViewDescribesEachKindOfCalendar(t *testing.T) {
 	}
 }
 
+func TestWindowsShowsAvoidedHours(t *testing.T) {
+	args := []string{"windows", "-w", "00:00-06:00", "--avoid-hours", "Tue 02:15-12:00", "--from", "2027-03-02", "--to", "2027-03-03"}
+	wantIn(t, invoke(args...).run(t).stdout,
+		"Avoid       Tue 02:15-12:00  =  Tuesday, 02:15 to 12:00\n",
+		"Tue  2 Mar  ████▒~~~~~~~"+strings.Repeat("·", 36)+"  6h, 3h45m of it avoided\n",
+		"~ avoided\n", "6h of 24h is allowed", "3h45m of that time is avoided")
+	wantIn(t, strings.Join(strings.Fields(invoke(append(args, "-o", "json")...).run(t).stdout), ""),
+		`{"allowed":true,"seconds":21600,`,
+		`"preferred":{"allowed":true,"seconds":8100,"spans":[{"start":"2027-03-02T00:00:00Z","end":"2027-03-02T02:15:00Z"}]}}`)
+}
+
 func TestWindowsJSON(t *testing.T) {
 	for _, c := range []struct {
 		in   windowsCase
@@ -109,9 +125,9 @@ func TestWindowsJSON(t *testing.T) {
 			`{"allowed":true,"seconds":28800,"spans":[{"start":"2026-03-02T01:00:00Z","end":"2026-03-02T08:00:00Z"},{"start":"2026-03-03T00:00:00Z","end":"2026-03-03T01:00:00Z"}]}`,
 		},
 	} {
-		cal, from, to := c.in.parse(t)
+		policy, from, to := c.in.parse(t)
 		var out, got bytes.Buffer
-		if err := errors.Join(printWindowsJSON(&out, cal, from, to), json.Compact(&got, out.Bytes())); err != nil {
+		if err := errors.Join(printWindowsJSON(&out, policy, from, to), json.Compact(&got, out.Bytes())); err != nil {
 			t.Fatal(err)
 		}
 		if got.String() != c.want {
@@ -121,12 +137,12 @@ func TestWindowsJSON(t *testing.T) {
 }
 
 func TestWindowsViewsReportAFailedWrite(t *testing.T) {
-	cal, from, to := windowsCase{from: "2026-03-02T00:00:00Z", days: 1}.parse(t)
+	policy, from, to := windowsCase{from: "2026-03-02T00:00:00Z", days: 1}.parse(t)
 	r, w := io.Pipe()
 	if err := r.Close(); err != nil {
 		t.Fatal(err)
 	}
-	for _, err := range []error{printWindows(w, cal, from, to, 0), printWindowsJSON(w, cal, from, to)} {
+	for _, err := range []error{printWindows(w, policy, from, to), printWindowsJSON(w, policy, from, to)} {
 		if !errors.Is(err, io.ErrClosedPipe) {
 			t.Errorf("got %v, want the writer's error", err)
 		}

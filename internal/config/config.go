@@ -115,7 +115,7 @@ func (c *Config) Overrides() (names []string) {
 
 // CalendarWarnings returns the warnings about each calendar, from now on.
 func (c *Config) CalendarWarnings(now time.Time) []string {
-	return c.perPolicy(func(p *plan.Policy) []string { return p.Calendar.Warnings(now, p.DrainTimeout) })
+	return c.perPolicy(func(p *plan.Policy) []string { return CalendarWarningsOf(p, now) })
 }
 
 // perPolicy gathers warnings, and leaves out those that a pool only inherits.

@@ -69,6 +69,9 @@ func (in sources) refused(t *testing.T, want ...string) string {
 func diff(want, got *Config) string {
 	return cmp.Diff(want, got, cmpopts.IgnoreUnexported(Config{}), cmpopts.EquateEmpty(),
 		cmp.Transformer("meaning", func(c *windows.Calendar) []string {
+			if c == nil {
+				return nil
+			}
 			meaning := []string{c.Location().String()}
 			for _, r := range c.Rules() {
 				meaning = append(meaning, r.List+" "+r.Meaning)
@@ -146,6 +149,10 @@ func TestEachSettingReachesItsField(t *testing.T) {
 			func(_ *Config, p *plan.Policy, _ *plan.NoticePolicy) {
 				p.MaxUnavailable, p.RecycleOnMissedWindow, p.OnDrainTimeout = plan.Share{Value: 2}, true, plan.Abort
 			}},
+		{env{"ON_MISSED_BUDGET": "recycle", "CLUSTER_MAX_UNAVAILABLE": "3", "CORDON_AHEAD": "3h", "AVOID_HOURS": "none"},
+			func(c *Config, p *plan.Policy, _ *plan.NoticePolicy) {
+				p.RecycleOnMissedBudget, c.Plan.ClusterMaxUnavailable, p.CordonAhead = true, plan.Share{Value: 3}, 3*time.Hour
+			}},
 		{env{"EXCLUDE_FROM_LOAD_BALANCERS": "no", "LOAD_BALANCER_DELAY": "30", "VOLUME_DETACH_TIMEOUT": "0"},
 			func(_ *Config, p *plan.Policy, _ *plan.NoticePolicy) {
 				p.ExcludeFromLoadBalancers, p.LoadBalancerDelay, p.VolumeDetachTimeout = false, 30*time.Second, 0
@@ -211,6 +218,24 @@ func TestEachSettingReachesItsField(t *testing.T) {
 	}
 }
 
+func TestAvoidedHoursAreTakenOutOfEachPoolsOwnCalendar(t *testing.T) {
+	c := sources{file: `
+avoidHours: [Sat, Sun]
+pools:
+- {name: nights, selector: a, whitelistHours: 22:00-06:00}
+- {name: any, selector: b, avoidHours: ""}`}.must(t)
+	c, err := sources{}.must(t).WithPublished(c.Publish())
+	if err != nil {
+		t.Fatal(err)
+	}
+	nights, friday := c.Plan.Overrides["nights"], time.Date(2027, 3, 5, 23, 0, 0, 0, time.UTC)
+	got := []bool{nights.Preferred.Allowed(friday), nights.Preferred.Allowed(friday.Add(-6 * time.Hour)), nights.Preferred.Allowed(friday.Add(day)), nights.Calendar.Allowed(friday.Add(day))}
+	if !cmp.Equal(got, []bool{true, false, false, true}) || c.Plan.Overrides["any"].Preferred != nil {
+		t.Errorf("nights allows %v, and the other pool prefers %v", got, c.Plan.Overrides["any"].Preferred)
+	}
+	sources{args: []string{"--avoid-hours", "Sat", "--avoid-hours", "soon"}}.refused(t, "AVOID_HOURS: ", "(--avoid-hours)")
+}
+
 func TestEstafettesFlagsAreAccepted(t *testing.T) {
 	want := sources{env: env{"WHITELIST_HOURS": "09:00 - 12:00", "BLACKLIST_HOURS": "Sat; Sun", "INTERVAL": "60", "DRAIN_TIMEOUT": "100"}}.must(t)
 	got := sources{args: []string{"-w", "09:00 - 12:00", "-b", "Sat", "-b", "Sun", "-i", "60", "-f", "a: b", "--drain-timeout", "100"}}.must(t)
@@ -237,6 +262,7 @@ func TestABadValueNamesTheSettingTheMistakeAndTheFix(t *testing.T) {
 		{"DRY_RUN", "ture", `"ture"`, "true nor false"},
 		{"ON_DRAIN_TIMEOUT", "kill", `"kill"`, "auto, force or abort"},
 		{"WHITELIST_HOURS", "09:00-10:00, 9-5", `9-5`, "09:00-17:00"},
+		{"AVOID_HOURS", "9-5", `9-5`, "09:00-17:00"},
 		{"TIMEZONE", "Amsterdam", `"Amsterdam"`, "Europe/Amsterdam"},
 		{"FILTERS", "a: b; pool", `"pool" has no colon`, "key: a, b"},
 		{"FILTERS", "a: b, c: d", `"c: d"`, "; other: c"},
@@ -287,6 +313,9 @@ func TestWarnings(t *testing.T) {
 		"MAX_AGE is only 12m":                          {env: env{"MAX_AGE": "720"}},
 		"nothing in config.yaml":                       {file: "# minAge: 1h"},
 		"add up to 24h":                                {env: env{"MIN_AGE": "1d"}},
+		"more than half of a preemptible VM's 24h":     {env: env{"DRAIN_TIMEOUT": "1d"}},
+		"add up to 4h5m, more than half of MAX_AGE":    {env: env{"SAFETY_MARGIN": "4h", "MAX_AGE": "8h"}},
+		"CORDON_AHEAD is 8h, more than a quarter":      {env: env{"CORDON_AHEAD": "8h"}},
 		"WEBHOOK_URL is unset":                         {env: env{"WEBHOOK_TEMPLATE": "x"}},
 		"HEARTBEAT_UNTIL is shorter":                   {env: env{"HEARTBEAT_UNTIL": "5"}},
 		"pool a: MAX_AGE is only":                      {file: "pools: [{name: a, selector: a, maxAge: 20m}]"},

@@ -132,11 +132,24 @@ func (s setting) set(text string) error {
 	return err
 }
 
-func (b *builder) parseCalendar(l layer) (err error) {
-	if b.Plan.Default.Calendar, err = windows.Parse(b.whitelist, b.blacklist, b.zone); err == nil {
-		return nil
+func (b *builder) parseCalendar(l layer) error {
+	calendar, err := windows.Parse(b.whitelist, b.blacklist, b.zone)
+	if err != nil {
+		return l.withOrigin(err)
 	}
-	for _, name := range []string{whitelist, blacklist, timezone} {
+	preferred, err := calendar.Avoiding(b.avoid)
+	if err != nil {
+		return l.withOrigin(err)
+	}
+	if b.Plan.Default.Calendar = calendar; preferred != calendar {
+		b.Plan.Default.Preferred = preferred
+	}
+	return nil
+}
+
+// withOrigin adds to an error of package windows where the setting that it names came from.
+func (l layer) withOrigin(err error) error {
+	for _, name := range []string{whitelist, blacklist, avoid, timezone} {
 		if origin := l.values[name].origin; origin != "" && strings.HasPrefix(err.Error(), name) {
 			return fmt.Errorf("%w (%s)", err, origin)
 		}

@@ -47,6 +47,7 @@ const (
 	configFile = "CONFIG_FILE"
 	whitelist  = "WHITELIST_HOURS"
 	blacklist  = "BLACKLIST_HOURS"
+	avoid      = "AVOID_HOURS"
 	timezone   = "TIMEZONE"
 
 	day  = input.Day
@@ -87,6 +88,7 @@ type builder struct {
 	Config
 	file                       string
 	whitelist, blacklist, zone string
+	avoid                      string
 	onMissedWindow, eventStart string
 	onMissedBudget             string
 	estafetteFormat            string
@@ -105,6 +107,8 @@ func (b *builder) settings() []setting {
 			`when nodes may be retired, such as "Mon-Fri 22:00-06:00; Sat, Sun"; unset is always`},
 		{blacklist, "b", Calendar, perPool, "", text(&b.blacklist, rulesShape),
 			"when nodes may not be retired; it overrides the whitelist"},
+		{avoid, "", Calendar, perPool, "", text(&b.avoid, rulesShape),
+			"when nodes are retired only if the cloud would otherwise take them"},
 		{timezone, "", Calendar, perPool, "UTC", text(&b.zone, "zone"),
 			"IANA zone of the rules, and of times shown and typed"},
 

@@ -42,13 +42,29 @@ func (b *builder) warnings() []string {
 	return warnings
 }
 
+// tinyMaxAge is the MAX_AGE below which its unit was probably forgotten.
+const tinyMaxAge = time.Hour
+
 func policyWarnings(p *plan.Policy) []string {
 	var warnings []string
-	if p.MaxAge != 0 && p.MaxAge < time.Hour {
-		warnings = append(warnings, fmt.Sprintf(`MAX_AGE is only %s, so nodes are replaced all the time; a bare number is seconds: write "12h" or "7d"`, input.FormatDuration(p.MaxAge)))
+	life, lifeText := fleet.PreemptibleLife, "a preemptible VM's 24h"
+	if p.MaxAge != 0 && p.MaxAge < life {
+		life, lifeText = p.MaxAge, "MAX_AGE"
 	}
-	if p.MinAge+p.DrainTimeout+p.SafetyMargin >= fleet.PreemptibleLife && p.MaxAge == 0 {
+	if life < tinyMaxAge {
+		warnings = append(warnings, fmt.Sprintf(`MAX_AGE is only %s, so nodes are replaced all the time; a bare number is seconds: write "12h" or "7d"`, input.FormatDuration(p.MaxAge)))
+	} else if reserveIsTooLong(p, life) {
+		warnings = append(warnings, fmt.Sprintf(
+			"SAFETY_MARGIN and DRAIN_TIMEOUT add up to %s, more than half of %s, so that time is not reserved: a node starts as long before its deadline as the pool's retirements really take, at least 1h and at most half of its life; lower them",
+			input.FormatDuration(p.SafetyMargin+p.DrainTimeout), lifeText))
+	}
+	if p.MinAge >= plannedLife(p, fleet.PreemptibleLife) {
 		warnings = append(warnings, "MIN_AGE, DRAIN_TIMEOUT and SAFETY_MARGIN add up to 24h or more, so no preemptible node can be retired as planned")
+	}
+	if p.CordonAhead > life/4 {
+		warnings = append(warnings, fmt.Sprintf(
+			"CORDON_AHEAD is %s, more than a quarter of %s: a node takes no new pods for that long, and may be recycled that much earlier if it empties; lower it to the length of the longest job",
+			input.FormatDuration(p.CordonAhead), lifeText))
 	}
 	if p.Surge && !p.MakeRoom {
 		warnings = append(warnings, "SURGE does nothing while MAKE_ROOM is false")
@@ -79,7 +95,7 @@ var handlerVariables = []struct {
 }{
 	{[]string{"IGNORE_DAEMON_SETS"}, "DaemonSet pods always stay until the node goes"},
 	{[]string{"DELETE_LOCAL_DATA"}, "pods with emptyDir volumes are always evicted"},
-	{[]string{"TAINT_NODE", "TAINT_EFFECT", "ENABLE_OUT_OF_SERVICE_TAINT"}, "nodes are cordoned, never tainted"},
+	{[]string{"TAINT_NODE", "TAINT_EFFECT", "ENABLE_OUT_OF_SERVICE_TAINT"}, "nodes are cordoned; the only taint is the PreferNoSchedule one of PREPARE_AHEAD"},
 	{[]string{"USE_PROVIDER_ID"}, "nodes are always matched by providerID"},
 	{[]string{"EMIT_KUBERNETES_EVENTS", "KUBERNETES_EVENTS_EXTRA_ANNOTATIONS"}, "Events are always written, without extra annotations"},
 	{[]string{"ENABLE_PROMETHEUS_SERVER", "PROMETHEUS_SERVER_PORT"}, "metrics are always served, at METRICS_LISTEN_ADDRESS"},
