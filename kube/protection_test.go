@@ -41,6 +41,7 @@ func TestDoNotDisruptOnANodeIsReadAsPeopleTypeIt(t *testing.T) {
 					}
 					got.Damage = ""
 				}
+				got.Unlabelled = false
 				equal(t, where+"="+shorten(value, 30), got, c.want)
 			}
 		}

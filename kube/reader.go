@@ -66,7 +66,7 @@ func (r Reader) Node(full *corev1.Node) *fleet.Node {
 	r.readConditions(n, full.Status.Conditions)
 	damage := slices.Concat(readAnnotations(n, annotations), r.readNodeProtection(n, "annotation", annotations), r.readNodeProtection(n, "label", labels))
 	n.Damage = strings.Join(damage, "; ")
-	n.Pool = cmp.Or(labels[r.PoolLabel], n.Pool)
+	n.SetPool(cmp.Or(labels[r.PoolLabel], n.Pool))
 	recoverOwned(n, full)
 	return n
 }

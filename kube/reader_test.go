@@ -45,7 +45,9 @@ status: {nodeInfo: {bootID: b}, conditions: [{type: Ready, status: "True"}, {typ
 			want: fleet.Node{Pool: "p", InstanceID: "7", Class: fleet.Spot}},
 		"the pool label":      {node: `metadata: {labels: {pool: p, team: shop}}`, want: fleet.Node{Pool: "shop"}},
 		"an empty pool label": {node: `metadata: {labels: {pool: p, team: ""}}`, want: fleet.Node{Pool: "p"}},
-		"Karpenter's node":    {node: `metadata: {labels: {karpenter.sh/nodepool: default}}`, want: fleet.Node{Karpenter: true}},
+		"no pool label": {node: `metadata: {annotations: {node-recycler/state: '{"v":1,"vm":{"group":"us-east-1/workers"}}'}}`,
+			want: fleet.Node{Pool: "workers", Unlabelled: true, Marks: fleet.Marks{State: fleet.State{VM: fleet.VM{Group: "us-east-1/workers"}}}}},
+		"Karpenter's node": {node: `metadata: {labels: {karpenter.sh/nodepool: default}}`, want: fleet.Node{Karpenter: true}},
 		"held by a finalizer": {node: `metadata: {deletionTimestamp: "2026-03-02T12:00:00Z", finalizers: [hold]}`,
 			want: fleet.Node{Removing: true, Finalizers: []string{"hold"}}},
 		"autoscaler": {node: `spec: {taints: [{key: ToBeDeletedByClusterAutoscaler}]}`, want: fleet.Node{Removing: true}},
@@ -69,7 +71,7 @@ status: {nodeInfo: {bootID: b}, conditions: [{type: Ready, status: "True"}, {typ
 			}
 			got := *reader.Node(&full)
 			got.Damage, _, _ = strings.Cut(got.Damage, ":")
-			c.want.Damage = c.damage
+			c.want.Damage, c.want.Unlabelled = c.damage, c.want.Unlabelled || c.want.Pool == ""
 			equal(t, "node", got, c.want)
 		})
 	}
