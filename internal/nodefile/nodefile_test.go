@@ -48,7 +48,7 @@ func TestReadingNodesHoweverTheyWereSaved(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			nodes := testenv.Must(Read(strings.NewReader(text), "f", kube.Reader{}))(t)
-			assert.Equal(t, "nodes", nodes, []*fleet.Node{{Name: "a", Created: noon}, {Name: "b", Created: noon}})
+			assert.Equal(t, "nodes", nodes, []*fleet.Node{{Name: "a", Created: noon, Unlabelled: true}, {Name: "b", Created: noon, Unlabelled: true}})
 		})
 	}
 }
