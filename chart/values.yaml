@@ -95,7 +95,7 @@ agent:
   affinity: {} # empty keeps it off Fargate
   extraEnv: {}
 
-# On uninstall, stop the controller and undo its cordons, labels and annotations.
+# On uninstall, stop the controller and undo its cordons, taints, labels and annotations.
 # Nodes that another installation owns are left alone.
 cleanup:
   enabled: true

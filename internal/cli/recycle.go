@@ -89,6 +89,8 @@ func describeStart(e plan.Entry, steering fleet.Steering, roomTimeout time.Durat
 	switch name := e.Node.Name; {
 	case steering.PausedAt(now):
 		return fmt.Sprintf(`%s will be recycled, but not yet: the controller is paused %s. "node-recycler resume" ends that.`, name, describePause(steering, zone))
+	case e.AtRisk:
+		return fmt.Sprintf(`%s is to be recycled, but the cloud may take it first, on %s (%s). "node-recycler plan" says what to do.`, name, input.FormatTime(e.Deadline, zone), e.Note)
 	case e.StartNow && roomTimeout > 0:
 		return fmt.Sprintf("%s is being recycled now. It first waits up to %s for room for its pods; --now would not.", name, input.FormatDuration(roomTimeout))
 	case e.StartNow:
