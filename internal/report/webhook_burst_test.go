@@ -29,6 +29,9 @@ func TestThousandsOfNodesAtRiskAreAFewPostsAndDropNoOther(t *testing.T) {
 	}
 	r.Record(aboutNode(fleet.ReasonNodeLost, 0))
 	r.Record(endedEvent())
+	if queued := len(r.queue); queued != burstPosts+2 {
+		t.Fatalf("%d messages are queued, want %d", queued, burstPosts+2)
+	}
 	r.flush(t, burstPosts+3)
 	if diff := cmp.Diff(map[string]int{delivered: burstPosts + 3}, r.counts); diff != "" {
 		t.Fatal(diff)
