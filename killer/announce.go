@@ -1,6 +1,7 @@
 package killer
 
 import (
+	"cmp"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -11,16 +12,21 @@ import (
 // announcer turns what is new in a plan into events. It remembers what it has
 // reported, so that each thing is reported once.
 type announcer struct {
-	events   events.Recorder
-	warnings map[warningKey]bool
+	events events.Recorder
+	// warnings holds when each warning was first missing from a plan, or zero if the last plan has it.
+	warnings map[warningKey]time.Time
 	dryRun   map[string]dryRunPlan // by Node UID
 	paused   bool
 }
 
 type warningKey struct {
-	reason    fleet.Reason
-	pool, uid string
+	reason               fleet.Reason
+	pool, uid, vm, cause string
 }
+
+// riskMemory is how long a NodeAtRisk is not repeated after the risk has ended. A forecast
+// can go back and forth, for example while an upgrade cordons one node after another.
+const riskMemory = time.Hour
 
 type dryRunPlan struct {
 	kind  fleet.Kind
@@ -31,21 +37,7 @@ type dryRunPlan struct {
 // announce reports new warnings and a pause or a resume. On a tick it also reports
 // each node that is not due yet.
 func (a *announcer) announce(res *plan.Result, tick bool) {
-	warnings := make(map[warningKey]bool, len(res.Warnings))
-	for _, w := range res.Warnings {
-		key := warningKey{reason: w.Reason, pool: w.Pool}
-		if w.Node != nil {
-			key.uid = w.Node.UID
-		}
-		if warnings[key] = true; !a.warnings[key] {
-			e := fleet.Event{Reason: w.Reason, Warning: true, Message: w.Message, Pool: w.Pool}
-			if w.Reason == fleet.ReasonMissedWindow {
-				e.Kind, e.Source, e.Deadline = fleet.Expiry, fleet.SourceAge, w.Node.State.VM.Deadline()
-			}
-			a.events.Emit(w.Node, e)
-		}
-	}
-	a.warnings = warnings
+	a.announceWarnings(res)
 
 	steering := res.Ledger.Steering
 	if paused := steering.PausedAt(res.Now); paused != a.paused {
@@ -67,6 +59,35 @@ func (a *announcer) announce(res *plan.Result, tick bool) {
 	}
 }
 
+func (a *announcer) announceWarnings(res *plan.Result) {
+	warnings := make(map[warningKey]time.Time, len(res.Warnings))
+	for key, ended := range a.warnings {
+		if ended = cmp.Or(ended, res.Now); key.reason == fleet.ReasonNodeAtRisk && res.Now.Sub(ended) < riskMemory {
+			warnings[key] = ended
+		}
+	}
+	for _, w := range res.Warnings {
+		key := warningKey{reason: w.Reason, pool: w.Pool, cause: w.Cause}
+		if w.Node != nil {
+			key.uid, key.vm = w.Node.UID, w.Node.State.VM.ID
+		}
+		warnings[key] = time.Time{}
+		if _, reported := a.warnings[key]; reported {
+			continue
+		}
+		e := fleet.Event{Reason: w.Reason, Warning: true, Message: w.Message, Pool: w.Pool}
+		if w.Reason == fleet.ReasonMissedWindow || w.Reason == fleet.ReasonNodeAtRisk {
+			e.Kind, e.Source, e.Deadline = fleet.Expiry, fleet.SourceAge, w.Node.State.VM.Deadline()
+		}
+		// A missed window is one of the risks, so it has both reasons. It is posted only once.
+		if a.events.Emit(w.Node, e); w.Reason == fleet.ReasonMissedWindow {
+			e.Reason, e.Transient = fleet.ReasonNodeAtRisk, true
+			a.events.Emit(w.Node, e)
+		}
+	}
+	a.warnings = warnings
+}
+
 // announceDryRun reports what would be done, whenever that changes.
 func (a *announcer) announceDryRun(res *plan.Result) {
 	plans := map[string]dryRunPlan{}
@@ -77,7 +98,7 @@ func (a *announcer) announceDryRun(res *plan.Result) {
 		}
 		p, message := dryRunPlan{kind: e.Kind, begin: e.StartNow}, "Dry run: would plan a retirement: "
 		if e.Start.After(res.Now) {
-			p.start = e.Start
+			p.start = e.Plan.Start // the forecast moves with the clock, because nothing is retired
 		} else if e.StartNow {
 			message = "Dry run: would retire it now: "
 		}

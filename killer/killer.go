@@ -42,6 +42,7 @@ const (
 	settleJob
 	surgeJob
 	groupSizesJob
+	lossesJob
 )
 
 // Cluster is the Kubernetes side.
@@ -97,6 +98,7 @@ type Killer struct {
 	plans         *planWriter
 	ledger        *ledgerWriter
 	restoreLedger *restore.Ledger
+	losses        *lossWatcher
 
 	wake     chan struct{}
 	dirty    atomic.Bool
@@ -125,6 +127,7 @@ func New(o Options) *Killer {
 	k.restoreLedger = &restore.Ledger{Cache: o.Cluster, Now: k.now, Events: k.events}
 	k.plans = &planWriter{settings: o.Settings, nodes: k.nodes, parallel: o.Cluster.Parallel, now: k.now, events: k.events, replan: k.replan}
 	k.ledger = &ledgerWriter{cache: o.Cluster, nodes: k.nodes, vms: k.vms, now: k.now, events: k.events}
+	k.losses = &lossWatcher{settings: o.Settings, vms: k.vms, now: k.now, events: k.events}
 	k.retire = &retire.Options{
 		Settings: o.Settings, Starts: &retire.Starts{}, Nodes: k.nodes, Pods: o.Cluster, Room: o.Cluster, Workloads: o.Cluster,
 		Ledger: o.Cluster, VMs: k.vms, Events: k.events,
@@ -216,7 +219,7 @@ func (k *Killer) wakeUp(replan bool) {
 
 func (k *Killer) record(e fleet.Event) {
 	k.options.Record(e)
-	if e.Reason == fleet.ReasonEnded {
+	if e.Reason == fleet.ReasonEnded || e.Reason == fleet.ReasonNodeLost && !k.options.DryRun {
 		k.ledger.addOutcome(e)
 		k.queue.Add(queue.Key{Job: ledgerJob}, k.ledger.step)
 	}

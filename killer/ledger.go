@@ -56,7 +56,9 @@ func appendRecent(list []fleet.Outcome, outcome fleet.Outcome) []fleet.Outcome {
 
 // outdated reports whether step has something to write.
 func (w *ledgerWriter) outdated(stored, planned fleet.Ledger) bool {
-	same := slices.EqualFunc(stored.Replacements, planned.Replacements, func(a, b fleet.Replacement) bool { return a.By == b.By })
+	same := slices.EqualFunc(stored.Replacements, planned.Replacements, func(a, b fleet.Replacement) bool {
+		return a.By == b.By && (a.Started.IsZero() || !plan.Settled(a))
+	})
 	return !same || stored.AckedSteering != stored.Steering.ID || len(w.outcomes()) > 0
 }
 
@@ -74,7 +76,7 @@ func (w *ledgerWriter) step(ctx context.Context) (time.Time, error) {
 				l.Replacements = slices.DeleteFunc(l.Replacements, func(r fleet.Replacement) bool { return r.By == "" && !now.Before(r.Due) })
 			}
 		}
-		l.Replacements = plan.MatchReplacements(l.Replacements, nodes)
+		plan.RecordReplacements(l, nodes, now)
 		for _, outcome := range outcomes {
 			if !slices.ContainsFunc(l.Recent, outcome.Same) {
 				l.Recent = appendRecent(l.Recent, outcome)
@@ -128,7 +130,8 @@ func (w *ledgerWriter) checkGroupSizes(ctx context.Context) (time.Time, error) {
 			err = w.cache.UpdateLedger(ctx, func(l *fleet.Ledger) { l.Replacements = plan.DropUnwanted(l.Replacements, r.Group, size) })
 		} else if err == nil && readyIn(r.Group, cluster) >= size {
 			err = w.cache.UpdateLedger(ctx, func(l *fleet.Ledger) {
-				l.Replacements = slices.DeleteFunc(plan.MatchReplacements(l.Replacements, cluster.Nodes), func(o fleet.Replacement) bool { return o.By == "" && o.SameVM(r) })
+				plan.RecordReplacements(l, cluster.Nodes, w.now())
+				l.Replacements = slices.DeleteFunc(l.Replacements, func(o fleet.Replacement) bool { return o.By == "" && o.SameVM(r) })
 			})
 		}
 		w.events.Retrying(ctx, nil, "check the size of group "+r.Group, err)

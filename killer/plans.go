@@ -122,12 +122,19 @@ func (w *planWriter) write(ctx context.Context, p pendingPlan) error {
 		}
 		return fleet.IgnoreGone(err)
 	}
-	if n.Cordoned && !marks.Cordoned {
+	switch {
+	case marks.Cordoned && !n.Cordoned:
+		w.events.Emit(e.Node, e.Event(fleet.ReasonCordonedAhead, "Cordoned ahead (CORDON_AHEAD); no pod is evicted before its start"))
+	case n.CordonedAhead() && !marks.Cordoned:
+		w.events.Emit(e.Node, e.Event(fleet.ReasonUncordoned, "Uncordoned: it does not go soon any more, or its pool needs a node for new pods"))
+	case n.Cordoned && !marks.Cordoned:
 		w.events.Emit(n, fleet.Event{Reason: fleet.ReasonUncordoned, Warning: true,
 			Message: "Uncordoned: node-recycler had cordoned it, but someone has removed that retirement from the annotation " + fleet.StateAnnotation})
 	}
 	// A node that is due and only waits for room is about to be reported as started.
-	if stored := marks.State.Plan; !stored.Start.IsZero() && stored != n.State.Plan && (!e.MakeRoom || stored.Start.After(w.now())) {
+	before := n.State.Plan
+	before.Settings = marks.State.Plan.Settings
+	if stored := marks.State.Plan; !stored.Start.IsZero() && stored != before && (!e.MakeRoom || stored.Start.After(w.now())) {
 		w.events.Emit(e.Node, e.Event(fleet.ReasonPlanned, "Planned: "+e.Note))
 	}
 	return nil

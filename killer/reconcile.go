@@ -31,6 +31,9 @@ func (k *Killer) reconcile(now time.Time) time.Time {
 	res := k.planner.Plan(in)
 	k.latest.Store(res)
 	k.announcer.announce(res, tick)
+	if k.losses.observe(snapshot.Nodes, snapshot.Ledger, tick) {
+		k.queue.Add(queue.Key{Job: lossesJob}, k.losses.step)
+	}
 	next := fleet.Earliest(k.nextTick, res.Next, nextLookup)
 	if k.options.DryRun {
 		k.announcer.announceDryRun(res)
@@ -65,7 +68,7 @@ func (k *Killer) addVMs(nodes []*fleet.Node, holdoffs map[string]plan.Holdoff, n
 		}
 		// A retirement stores changes to its VM itself, after checking that it is the same VM.
 		if !n.Retiring() && k.options.Settings.Owns(n) {
-			nodes[i] = k.vms.Apply(plan.Adopt(n, now))
+			nodes[i] = k.options.Settings.Observe(k.vms.Apply(plan.Adopt(n, now)), now)
 		}
 	}
 	return next

@@ -11,28 +11,27 @@ import (
 // it counts as an outage, however strict a pool's own threshold is.
 var clusterUnhealthy = Share{Value: 20, Percent: true}
 
-// admit fills in the pool's entries. It starts the candidates that are due, the most
-// urgent first, until the budget is used up.
-func (p *pass) admit(pool *pool) {
+// admit fills in the entries. It starts the candidates that are due, the most
+// urgent of the whole cluster first, until the budgets are used up.
+func (p *pass) admit(pools []*pool) {
 	var due []*candidate
-	var shown *candidate
-	for i := range pool.candidates {
-		c := &pool.candidates[i]
-		if shown == nil || shown.entry != c.entry || c.before(shown) {
-			shown = c
-			if c.fillEntry(c.note); c.entry.MakeRoom && !p.Preparations[c.entry.Node.Name].Ready {
-				c.entry.Note += "; making room for its pods"
+	for _, pool := range pools {
+		var shown *candidate
+		for i := range pool.candidates {
+			c := &pool.candidates[i]
+			if shown == nil || shown.entry != c.entry || c.before(shown) {
+				shown = c
+				if c.fillEntry(c.note); c.entry.MakeRoom && !p.Preparations[c.entry.Node.Name].Ready {
+					c.entry.Note += "; making room for its pods"
+				}
 			}
-		}
-		if c.spaced {
-			c.entry.Plan = fleet.Plan{Kind: c.kind(), Start: c.start.time(), For: c.target.time(), IgnoresCalendar: c.ignoresCalendar}
-		}
-		if c.start <= p.now {
-			due = append(due, c)
-		}
-		p.wakeAt(c.goesAt().time())
-		if c.overBudgetAt != never {
-			p.wakeAt(c.overBudgetAt.time())
+			if c.start <= p.now {
+				due = append(due, c)
+			}
+			p.wakeAt(c.goesAt().time())
+			if c.overBudgetAt != never {
+				p.wakeAt(c.overBudgetAt.time())
+			}
 		}
 	}
 	slices.SortStableFunc(due, p.compareDue)
@@ -41,32 +40,48 @@ func (p *pass) admit(pool *pool) {
 		if e.StartNow || p.Starting[e.Node.Name] {
 			continue
 		}
-		if why := p.whyWait(pool, c); why != "" {
-			if e.Kind == c.kind() {
-				c.fillEntry("waiting: " + why)
-			}
-			// Plan again when the window closes, in case the wait lasts longer than that.
-			window, _ := c.allowed.around(p.now)
-			p.wakeAt(min(window.last+1, never).time())
+		why := p.whyWait(c.pool, c)
+		if why == "" {
+			p.startNow(c)
 			continue
 		}
-		c.expected = 0
-		c.fillEntry(c.note)
-		e.StartNow, e.IgnoresCalendar = true, c.ignoresCalendar || c.overBudgetAt <= p.now
-		if !c.kind().AlwaysForces() {
-			if by := p.neededBy(pool, c); by != never {
-				e.Limit = (by - seconds(rebuildTime)).time()
-			}
+		if e.Kind == c.kind() {
+			c.fillEntry("waiting: " + why)
 		}
-		if !p.out(pool, e.Node) && c.kind() != fleet.ExtraVM {
-			pool.Out++
+		// Plan again when the window closes, in case the wait lasts longer than that.
+		window, _ := c.allowed.around(p.now)
+		p.wakeAt(min(window.last+1, never).time())
+	}
+}
+
+func (p *pass) startNow(c *candidate) {
+	e, pool := c.entry, c.pool
+	if c.fillEntry(c.note); c.kind() == fleet.Expiry && p.overBudget(c) {
+		e.Note += "; over the pool's budget, as ON_MISSED_BUDGET=recycle"
+	}
+	e.StartNow, e.IgnoresCalendar, e.OnlyIfEmpty = true, c.ignoresCalendar || c.overBudgetAt <= p.now, c.early
+	if !c.kind().AlwaysForces() {
+		if by := p.neededBy(pool, c); by != never {
+			e.Limit = (by - seconds(rebuildTime)).time()
 		}
 	}
+	if !p.out(pool, e.Node) && c.kind() != fleet.ExtraVM {
+		pool.Out++
+	}
+	p.cluster.out++
 }
 
 // compareDue orders the candidates that are due, the most urgent first.
 func (p *pass) compareDue(a, b *candidate) int {
 	return cmp.Or(cmp.Compare(p.urgency(b), p.urgency(a)), cmp.Compare(a.deadline, b.deadline), cmp.Compare(a.start, b.start))
+}
+
+// compareTurns orders any candidates as they will be admitted.
+func (p *pass) compareTurns(a, b *candidate) int {
+	if order := cmp.Compare(max(a.start, p.now), max(b.start, p.now)); order != 0 {
+		return order
+	}
+	return p.compareDue(a, b)
 }
 
 // urgency puts the candidates that ignore the budget first, so that the others see how
@@ -98,7 +113,7 @@ func (c *candidate) fillEntry(note string) {
 		return
 	}
 	e.Kind, e.Source, e.NoticeID = c.kind(), c.notice.Source, c.notice.ID
-	e.Start, e.Deadline = max(c.start, c.expected).time(), c.deadline.time()
+	e.Start, e.Deadline = c.start.time(), c.deadline.time()
 	e.Note, e.Missed = note, c.missed
 }
 
@@ -119,32 +134,84 @@ func (p *pass) whyWait(pool *pool, c *candidate) string {
 	if p.Stale {
 		return "the API server cannot be watched"
 	}
-	if why := p.onHold(pool, c); why != "" {
-		return why
+	if hold := p.onHold(c); hold != nil {
+		return hold.why
 	}
-	if !p.ignoresBudget(c) && !p.out(pool, n) && pool.Out >= c.policy.MaxUnavailable.Of(pool.Size) {
-		return "the pool's budget (MAX_UNAVAILABLE) is used up"
+	if p.overBudget(c) && !p.reached(c.ignoresBudgetAt()) {
+		return poolBudgetUsed
+	}
+	if p.needsBudget(c) && p.cluster.out >= p.cluster.budget && !p.reached(c.lastSafe) {
+		return clusterBudgetUsed
 	}
 	return p.waitsForWorkloads(pool, c)
 }
 
-// onHold says why a retirement that is our own choice must not begin.
-func (p *pass) onHold(pool *pool, c *candidate) string {
-	switch kind := c.kind(); {
-	case !kind.Optional(), kind == fleet.ExtraVM && c.ignoresCalendar:
-	case p.Ledger.Steering.PausedAt(p.Now):
-		return "paused"
-	case p.Ledger.Damage != "":
-		return "the ConfigMap is damaged"
-	case kind == fleet.Unhealthy:
-		return p.repairBlocked(pool, c.policy)
-	case p.ignoresBudget(c):
-	case p.estafetteUntil.After(p.Now):
-		return "estafette-gke-preemptible-killer is still running"
-	case pool.Late > 0:
-		return "the pool is halted by a late replacement"
+const (
+	poolBudgetUsed    = "the pool's budget (MAX_UNAVAILABLE) is used up"
+	clusterBudgetUsed = "it is another pool's turn (CLUSTER_MAX_UNAVAILABLE)"
+)
+
+// needsBudget reports whether starting c takes a place in the budgets.
+func (p *pass) needsBudget(c *candidate) bool {
+	return !p.ignoresBudget(c) && !p.out(c.pool, c.entry.Node)
+}
+
+func (p *pass) overBudget(c *candidate) bool {
+	return p.needsBudget(c) && c.pool.Out >= c.policy.MaxUnavailable.Of(c.pool.Size)
+}
+
+// ignoresBudgetAt returns when c stops waiting for its pool's budget. It may be never.
+func (c *candidate) ignoresBudgetAt() instant {
+	if c.kind() == fleet.Expiry && c.policy.RecycleOnMissedBudget {
+		return c.lastSafe
 	}
-	return ""
+	return c.overBudgetAt
+}
+
+// obstacle is something that keeps a retirement from starting.
+type obstacle struct {
+	why string
+	// fix says what a person can do about it, as a whole sentence.
+	fix string
+	// until is when it is expected to end. It may be never.
+	until instant
+}
+
+// onHold says why a retirement that is our own choice must not begin, or returns nil.
+func (p *pass) onHold(c *candidate) *obstacle {
+	kind, steering := c.kind(), p.Ledger.Steering
+	if !kind.Optional() || kind == fleet.ExtraVM && c.ignoresCalendar {
+		return nil
+	}
+	// If there are several, the one that lasts the longest is returned.
+	var longest *obstacle
+	add := func(why, fix string, until instant) {
+		if longest == nil || until > longest.until {
+			longest = &obstacle{why, fix, until}
+		}
+	}
+	if steering.PausedAt(p.Now) {
+		add("paused", "Run `node-recycler resume`", orNever(steering.Until))
+	}
+	if p.Ledger.Damage != "" {
+		add("the ConfigMap is damaged", "Repair it as the LedgerDamaged warning says", never)
+	}
+	if until := c.entry.Node.PostponedUntil(p.Now); kind.Voluntary() && until.After(p.Now) {
+		p.wakeAt(until)
+		add("marked do-not-disrupt until "+c.policy.clock(until), removeTheMark, notBefore(until))
+	}
+	switch {
+	case kind == fleet.Unhealthy && longest == nil && c.start <= p.now:
+		if why := p.repairBlocked(c.pool, c.policy); why != "" {
+			add(why, "Look for a common cause", never)
+		}
+	case p.ignoresBudget(c):
+	case c.pool.Late > 0:
+		add("the pool is halted by a late replacement", "Check the group's quota and capacity; `node-recycler resume` stops the wait", never)
+	case p.estafetteUntil.After(p.Now):
+		add("estafette-gke-preemptible-killer is still running", "Uninstall it", notBefore(p.estafetteUntil))
+	}
+	return longest
 }
 
 func (p *pass) ignoresBudget(c *candidate) bool {

@@ -30,6 +30,14 @@ func at(t time.Time) instant { return instant(t.Unix()) }
 // notBefore is like at, but rounds up.
 func notBefore(t time.Time) instant { return at(t.Add(time.Second - 1)) }
 
+// orNever is like notBefore, but reads the zero time as never.
+func orNever(t time.Time) instant {
+	if t.IsZero() {
+		return never
+	}
+	return notBefore(t)
+}
+
 func seconds(d time.Duration) instant { return instant((d + time.Second - 1) / time.Second) }
 
 func (i instant) time() time.Time {

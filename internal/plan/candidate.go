@@ -29,28 +29,34 @@ const (
 
 // candidate is the start that one notice of one node asks for.
 type candidate struct {
-	entry   *Entry
-	notice  *fleet.Notice
-	policy  *Policy
-	allowed allowedStarts
-	note    string
+	entry  *Entry
+	pool   *pool
+	notice *fleet.Notice
+	policy *Policy
+	// allowed are the starts that it chooses from. permitted has those in AVOID_HOURS too.
+	allowed, permitted allowedStarts
+	note               string
 
 	// start is the best one at first, and the chosen one after spacing. It lies
 	// between earliest and latest, or is never.
 	start, earliest, latest instant
 	// deadline is when the cloud acts. target is the deadline or MAX_AGE that start is for.
 	deadline, target instant
-	// expected is when a candidate that waits for the budget will probably start.
-	expected instant
+	// lastStart is the last start that is safe for its deadline. lastSafe is earlier than that
+	// if the pool's other nodes need the budget by then.
+	lastStart, lastSafe instant
 	// overBudgetAt is when a scheduled event starts even if the budget is used up.
 	overBudgetAt instant
 
 	shift           shift
 	spaced          bool // it is the node's one start that is spaced and stored
 	ignoresCalendar bool
-	overdue         bool
+	exempt          bool // the node must not have this kind of retirement
+	early           bool // it has been brought forward, because the node is empty
 	retries         bool // it follows a failed attempt, so it keeps only the least gap from the others
 	missed          bool
+	// delay is what the forecast expects it to wait for.
+	delay *obstacle
 }
 
 func (c *candidate) kind() fleet.Kind { return c.notice.Kind }
@@ -85,7 +91,7 @@ func (p *pass) collect(pool *pool, e *Entry) {
 			continue
 		}
 		p.wakeAt(notice.Ends)
-		pool.candidates = append(pool.candidates, candidate{entry: e, notice: notice})
+		pool.candidates = append(pool.candidates, candidate{entry: e, pool: pool, notice: notice})
 		c := &pool.candidates[len(pool.candidates)-1]
 		p.chooseStart(pool, c)
 		p.startEarlier(c)
@@ -95,6 +101,7 @@ func (p *pass) collect(pool *pool, e *Entry) {
 	}
 	if slot >= 0 {
 		pool.candidates[slot].spaced = true
+		pool.spaced++
 	}
 	if len(pool.candidates) == first && r == nil {
 		e.Note = p.idleNote(n)
@@ -113,7 +120,8 @@ func (p *pass) notices(n *fleet.Node) iter.Seq[*fleet.Notice] {
 // chooseStart works out the best start for a notice, as if the node were alone.
 func (p *pass) chooseStart(pool *pool, c *candidate) {
 	n, kind := c.entry.Node, c.kind()
-	c.policy, c.allowed = p.settings.For(n), always
+	c.policy, c.allowed, c.permitted = p.settings.For(n), always, always
+	c.lastStart, c.lastSafe = never, never
 	c.start, c.latest, c.deadline, c.target, c.overBudgetAt = never, never, never, never, never
 	if deadline := c.notice.Deadline; !deadline.IsZero() {
 		c.deadline = at(deadline)
@@ -121,6 +129,7 @@ func (p *pass) chooseStart(pool *pool, c *candidate) {
 		c.deadline = at(deadline)
 	}
 	if c.note = exemption(n, kind); c.note != "" {
+		c.exempt = true
 		return
 	}
 	if !kind.FromCloud() && pool.otherOwner != "" {
@@ -134,7 +143,10 @@ func (p *pass) chooseStart(pool *pool, c *candidate) {
 	// An extra VM that has no pods can go at any time, because that disturbs nothing.
 	emptyExtra := kind == fleet.ExtraVM && p.Preparations[n.Name].Empty
 	if followsCalendar(n, kind, c.policy) && !emptyExtra || kind == fleet.ScheduledEvent {
-		c.allowed = p.allowedStartsFor(c.policy.Calendar, p.settings.DrainTimeout(n, kind))
+		c.permitted = p.allowedStartsFor(c.policy.Calendar, p.settings.DrainTimeout(n, kind))
+		if c.allowed = c.permitted; c.policy.Preferred != nil {
+			c.allowed = p.allowedStartsFor(c.policy.Preferred, p.settings.DrainTimeout(n, kind))
+		}
 	} else {
 		c.ignoresCalendar = true
 	}

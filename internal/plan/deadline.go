@@ -1,6 +1,10 @@
 package plan
 
-import "node-recycler/internal/fleet"
+import (
+	"time"
+
+	"node-recycler/internal/fleet"
+)
 
 // chooseExpiryStart chooses the start that gives a VM its longest life.
 func (p *pass) chooseExpiryStart(c *candidate) {
@@ -20,16 +24,30 @@ func (p *pass) chooseExpiryStart(c *candidate) {
 	c.beforeDeadline(born, p.now)
 	byAge.beforeMaxAge(born)
 	if limit := min(c.start, c.deadline); byAge.start < limit {
-		byAge.latest = min(byAge.latest, limit)
+		byAge.latest, byAge.lastStart = min(byAge.latest, limit), c.lastStart
 		*c = byAge
 	}
 }
 
+// lead is how long before its target a VM's retirement starts. If the settings ask for most
+// of the VM's life, its replacement would be due again at once. We then go by how
+// long the pool's retirements really take.
+func (c *candidate) lead(asked time.Duration, born instant) instant {
+	if half := (c.target - born) / 2; seconds(asked) > half && half > 0 {
+		return min(max(c.pool.turnaround(c.policy), seconds(longDrain)), half)
+	}
+	return seconds(asked)
+}
+
 func (c *candidate) beforeDeadline(born, now instant) {
 	c.target = c.deadline
-	latest := c.deadline - seconds(c.policy.SafetyMargin+c.policy.DrainTimeout)
+	latest := c.deadline - c.lead(c.policy.SafetyMargin+c.policy.DrainTimeout, born)
 	earliest := c.earliest
-	c.skipUselessStarts(born, latest)
+	c.lastStart = latest
+	if c.skipUselessStarts(born, latest); c.allowed.before(latest) < c.earliest && c.policy.Preferred != nil {
+		c.allowed, c.earliest = c.permitted, earliest
+		c.skipUselessStarts(born, latest)
+	}
 	if c.lateAsAllowed(latest) {
 		c.note = "ahead of the cloud's deadline"
 		if c.start < latest-seconds(windowEndMargin) {
@@ -56,7 +74,7 @@ func (c *candidate) beforeDeadline(born, now instant) {
 
 func (c *candidate) beforeMaxAge(born instant) {
 	c.target = born + seconds(c.policy.MaxAge)
-	latest := c.target - seconds(c.policy.DrainTimeout)
+	latest := c.target - c.lead(c.policy.DrainTimeout, born)
 	c.skipUselessStarts(born, latest)
 	if c.earliest <= latest && !failedBefore(c.entry.Node, fleet.Expiry) && c.lateAsAllowed(latest) {
 		c.note = "reaches MAX_AGE"
@@ -71,6 +89,9 @@ func (p *pass) chooseScheduledStart(c *candidate) {
 	c.target, c.overBudgetAt = c.deadline, p.now
 	if c.deadline != never {
 		c.overBudgetAt = c.deadline - seconds(c.policy.SafetyMargin+p.settings.DrainTimeout(c.entry.Node, fleet.ScheduledEvent))
+	}
+	if c.lastStart = c.overBudgetAt; c.allowed.after(c.earliest) > c.overBudgetAt {
+		c.allowed = c.permitted
 	}
 	first := c.allowed.after(c.earliest)
 	switch {
@@ -114,7 +135,7 @@ func (c *candidate) lateAsAllowed(latest instant) bool {
 
 // ignoreCalendar chooses the last start up to latest, whatever the calendar says.
 func (c *candidate) ignoreCalendar(latest instant, note string) {
-	c.allowed, c.ignoresCalendar = always, true
+	c.allowed, c.permitted, c.ignoresCalendar = always, always, true
 	if c.note = note; !c.lateAsAllowed(latest) {
 		c.pin(c.earliest, note)
 	}
@@ -122,7 +143,7 @@ func (c *candidate) ignoreCalendar(latest instant, note string) {
 
 // pin chooses a start that is already late, so spacing must not move it.
 func (c *candidate) pin(start instant, note string) {
-	c.start, c.earliest, c.latest, c.overdue, c.note = start, start, start, true, note
+	c.start, c.earliest, c.latest, c.note = start, start, start, note
 }
 
 func failedBefore(n *fleet.Node, kind fleet.Kind) bool {

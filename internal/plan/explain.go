@@ -91,14 +91,6 @@ func (p *pass) warnNode(pool *pool, n *fleet.Node) {
 
 func (p *pass) warnPool(pool *pool) {
 	p.warnShared(pool)
-	for _, e := range pool.members {
-		if e.Missed {
-			pool.Missed++
-			p.warn(fleet.ReasonMissedWindow, e.Node, pool.Name, fmt.Sprintf(
-				"The cloud takes this node at %s, so it is %s. Widen the allowed hours, or set ON_MISSED_WINDOW=recycle",
-				p.settings.For(e.Node).clock(e.Deadline), e.Note))
-		}
-	}
 	if pool.Late > 0 {
 		var names []string
 		for _, r := range p.Ledger.Replacements {
@@ -135,7 +127,7 @@ func (p *pass) overbooked(pool *pool) string {
 		return ""
 	}
 	budget := max(sample.policy.MaxUnavailable.Of(pool.Size), 1)
-	need, usable := instant(len(starts))*sample.policy.turnaround(), max(p.usable(sample), 1)
+	need, usable := instant(len(starts))*pool.turnaround(sample.policy), max(p.usable(sample), 1)
 	if len(starts) > budget && need > usable*instant(budget) {
 		return fmt.Sprintf(
 			"The %d nodes of %s may not fit their windows: %d at a time, they need about %d minutes and have %d. Widen the allowed hours, or raise MAX_UNAVAILABLE to %d",
@@ -143,7 +135,7 @@ func (p *pass) overbooked(pool *pool) string {
 	}
 	slices.Sort(starts)
 	for i := budget; i < len(starts); i++ {
-		if starts[i]-starts[i-budget] < sample.policy.turnaround()/2 {
+		if starts[i]-starts[i-budget] < pool.turnaround(sample.policy)/2 {
 			return fmt.Sprintf(
 				"More nodes of %s must start around %s than its budget of %d allows, so the cloud may stop some before they are drained. Widen the allowed hours, or raise MAX_UNAVAILABLE",
 				poolName(pool.Name), sample.policy.clock(starts[i].time()), budget)

@@ -81,15 +81,22 @@ func (s *Settings) DrainTimeout(n *fleet.Node, kind fleet.Kind) time.Duration {
 	return s.For(n).DrainTimeout
 }
 
+// toleration returns how long a fault may last, if repair watches it.
+func (r *RepairPolicy) toleration(f fleet.Fault) (after time.Duration, watched bool) {
+	after, watched = r.After, f.Condition == "Ready"
+	for _, t := range r.Conditions {
+		if t.Condition == f.Condition && t.Status == f.Status {
+			after, watched = t.After, true
+		}
+	}
+	return after, watched
+}
+
 // due returns the node's fault whose toleration runs out first, and when.
 func (r *RepairPolicy) due(n *fleet.Node) (fault fleet.Fault, when time.Time, found bool) {
 	for _, f := range n.Faults {
-		after, watched := r.After, f.Condition == "Ready"
-		for _, t := range r.Conditions {
-			if t.Condition == f.Condition && t.Status == f.Status {
-				after, watched = t.After, true
-			}
-		}
+		after, watched := r.toleration(f)
+		f.Since = faultStart(n, f)
 		since := f.Since
 		if started := n.State.VM.Started; started.After(since) && started.After(n.Created) {
 			since = started // a restarted VM gets the full toleration again

@@ -31,12 +31,15 @@ func (s *Settings) MarksToStore(e *Entry, stored *fleet.Node) (fleet.Marks, bool
 	}
 	marks := n.Unmarked()
 	state, old := &marks.State, &stored.State
+	if marks.Tainted = e.Taint; e.Cordon {
+		marks.Cordoned, state.Owned = true, fleet.Owned{Cordon: true, Ahead: true}
+	}
 	state.Plan, state.AckedRequest, state.Owner = plan, n.Request.ID, ""
-	if (n.Scope.Managed && !e.OtherOwnsPool || plan != fleet.Plan{}) && !state.Empty() {
+	if (n.Scope.Managed && !e.OtherOwnsPool || plan != fleet.Plan{} || e.Cordon) && !state.Empty() {
 		state.Owner = s.Installation
 	}
 	changed := state.Plan != old.Plan || state.AckedRequest != old.AckedRequest || state.Owner != old.Owner || state.Owned != old.Owned
-	return marks, changed || n != stored
+	return marks, changed || marks.Tainted != stored.Tainted || n != stored
 }
 
 // otherOwner returns the installation that this one leaves a pool to, or "". Each

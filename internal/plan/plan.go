@@ -1,10 +1,12 @@
 // Package plan decides when each node is retired, on what terms (terms.go),
 // and what to request for which pod (drain.go). It does no I/O and never reads the clock.
 //
-// A plan is made in three steps. Each live notice becomes a candidate for a start
+// A plan is made in four steps. Each live notice becomes a candidate for a start
 // (candidate.go, deadline.go). Candidates that can wait are spaced out within their pool
-// (space.go). Those that are nearly due are prepared (prepare.go), and those that are due
-// are started, or get a reason to wait (admit.go).
+// and the cluster (space.go). Those that are nearly due are prepared (prepare.go), and those
+// that are due are started, or get a reason to wait (admit.go). For the others, a forecast
+// says when they will really start (forecast.go), which decides the warnings (risk.go) and
+// the marks that come ahead of a start (ahead.go).
 package plan
 
 import (
@@ -19,9 +21,10 @@ import (
 // calendars' spans, so the same input always gives the same result. It is not
 // safe for concurrent use.
 type Planner struct {
-	settings *Settings
-	day      instant
-	allowed  map[allowedKey]allowedStarts
+	settings  *Settings
+	day       instant
+	allowed   map[allowedKey]allowedStarts
+	checksums map[*Policy]uint32
 }
 
 // Input is everything that a plan depends on, besides the settings.
@@ -47,7 +50,9 @@ type Holdoff struct {
 }
 
 // New returns a Planner.
-func New(settings *Settings) *Planner { return &Planner{settings: settings} }
+func New(settings *Settings) *Planner {
+	return &Planner{settings: settings, checksums: settings.checksums()}
+}
 
 // Preview plans without access to the cloud. For a node whose VM is not stored yet, it
 // uses the age and the labels of the Node.
@@ -72,6 +77,13 @@ type pass struct {
 	estafetteUntil time.Time
 	// unhealthy counts the unhealthy nodes in the whole cluster.
 	unhealthy int
+	cluster   cluster
+}
+
+// cluster is the budget that all pools share. Only our own retirements count against it,
+// because a node that is out in one pool for good must not hold up the others.
+type cluster struct {
+	budget, out, settling int
 }
 
 // pool is a Pool while it is being planned.
@@ -79,11 +91,18 @@ type pool struct {
 	Pool
 	members    []*Entry
 	candidates []candidate
+	spaced     int       // the number of spaced candidates
 	taken      []instant // starts that others must keep their distance from
 	awaited    map[string]bool
 	// settling counts the replaced nodes whose moved pods have not recovered yet.
-	settling   int
-	lastStarts []lastStart // in order; nil until neededBy is first called
+	settling int
+	// measured is how long its retirements have used the budget, or 0 if none has been measured.
+	measured instant
+	// byLastStart are its candidates that have a deadline ahead, in the order of their last starts.
+	byLastStart []*candidate
+	// busy and stuck are the forecast's view of the budget.
+	busy  places
+	stuck []string
 	// scheduledBy is when the scheduler will have looked at the placeholders of the nodes that are due.
 	scheduledBy instant
 	// otherOwner is the installation that the whole pool is left to, and sharedWith
@@ -103,9 +122,19 @@ func (pl *Planner) Plan(in Input) *Result {
 		for _, e := range pool.members {
 			p.collect(pool, e)
 		}
-		p.space(pool)
+	}
+	p.setClusterBudget(pools)
+	p.space(pools)
+	for _, pool := range pools {
+		p.setLastStarts(pool)
+		p.startEmptyNodes(pool)
 		p.prepare(pool)
-		p.admit(pool)
+	}
+	p.admit(pools)
+	p.forecast(pools)
+	for _, pool := range pools {
+		p.markAhead(pool)
+		p.warnAtRisk(pool)
 		pool.Out += pool.settling
 		p.warnPool(pool)
 		p.res.Pools = append(p.res.Pools, pool.Pool)
@@ -114,20 +143,36 @@ func (pl *Planner) Plan(in Input) *Result {
 	return p.res
 }
 
+// defaultClusterBudget applies unless a pool's own budget is larger.
+var defaultClusterBudget = Share{Value: 10, Percent: true}
+
+func (p *pass) setClusterBudget(pools []*pool) {
+	size, largest := 0, 0
+	for _, pool := range pools {
+		size += pool.Size
+		for i := range pool.candidates {
+			largest = max(largest, pool.candidates[i].policy.MaxUnavailable.Of(pool.Size))
+		}
+	}
+	if p.cluster.budget = p.settings.ClusterMaxUnavailable.Of(size); p.cluster.budget == 0 {
+		p.cluster.budget = max(defaultClusterBudget.Of(size), largest)
+	}
+}
+
 // groupByPool sorts the nodes into pools and counts what is out.
 func (p *pass) groupByPool() []*pool {
 	byName := map[string]*pool{}
 	var pools []*pool
 	find := func(name string, policy *Policy) *pool {
 		if byName[name] == nil {
-			byName[name] = &pool{Pool: Pool{Name: name, Policy: policy}, awaited: map[string]bool{}}
+			byName[name] = &pool{Pool: Pool{Name: name, Policy: policy}, awaited: map[string]bool{}, measured: secondLongest(p.Ledger.Turnarounds[name])}
 			pools = append(pools, byName[name])
 		}
 		return byName[name]
 	}
 	var last *pool
 	for i, n := range p.Nodes {
-		p.res.Entries[i].Node = n
+		p.res.Entries[i] = Entry{Node: n, expected: never}
 		if last == nil || last.Name != n.Pool {
 			last = find(n.Pool, p.settings.For(n))
 		}
@@ -141,6 +186,7 @@ func (p *pass) groupByPool() []*pool {
 			p.countAwaited(find(r.Pool, &p.settings.Default), r)
 		} else if pool := byName[r.Pool]; pool != nil && len(r.Moved) > 0 {
 			pool.settling++
+			p.cluster.settling++
 		}
 	}
 	for _, o := range p.Ledger.Recent {
@@ -158,7 +204,7 @@ func (p *pass) groupByPool() []*pool {
 
 // countAwaited counts a deleted VM as out until its replacement has come.
 func (p *pass) countAwaited(pool *pool, r fleet.Replacement) {
-	n := named(p.Nodes, r.Node)
+	n := Named(p.Nodes, r.Node)
 	if stillLeaving(r, n) {
 		return
 	}
@@ -167,6 +213,8 @@ func (p *pass) countAwaited(pool *pool, r fleet.Replacement) {
 	late := !p.Now.Before(r.Due)
 	if late {
 		pool.Late++
+	} else {
+		p.cluster.out++
 	}
 	p.wakeAt(r.Due)
 	if n == nil || n.Pool != r.Pool || onlyFinalizersLeft(n) {
@@ -184,6 +232,9 @@ func (p *pass) countMembers(pool *pool) {
 		n := e.Node
 		if onlyFinalizersLeft(n) {
 			continue
+		}
+		if p.beingRetired(n) && !pool.awaited[n.Name] {
+			p.cluster.out++
 		}
 		if p.besideOldNode(n) {
 			// It is no member yet, but a retirement of its own uses the budget.
@@ -208,7 +259,12 @@ func (p *pass) countMembers(pool *pool) {
 
 // out reports whether a node counts against its pool's budget.
 func (p *pass) out(pool *pool, n *fleet.Node) bool {
-	return n.Retiring() || !n.Ready || n.Cordoned || n.Removing && !reusedDespiteFinalizers(n) || p.Starting[n.Name] || pool.awaited[n.Name]
+	return n.Retiring() || !n.Ready || n.Cordoned && !n.CordonedAhead() || n.Removing && !reusedDespiteFinalizers(n) || p.Starting[n.Name] || pool.awaited[n.Name]
+}
+
+// beingRetired reports whether a node counts against the cluster's budget.
+func (p *pass) beingRetired(n *fleet.Node) bool {
+	return (n.Retiring() && n.Phase() != fleet.Waiting || p.Starting[n.Name]) && p.settings.Owns(n)
 }
 
 // wakeAt notes an instant at which the plan changes by itself.
@@ -218,8 +274,8 @@ func (p *pass) wakeAt(t time.Time) {
 	}
 }
 
-// named finds a node in a list that is sorted by name.
-func named(nodes []*fleet.Node, name string) *fleet.Node {
+// Named finds a node in a list that is sorted by name.
+func Named(nodes []*fleet.Node, name string) *fleet.Node {
 	i, found := slices.BinarySearchFunc(nodes, name, func(n *fleet.Node, name string) int { return cmp.Compare(n.Name, name) })
 	if !found {
 		return nil

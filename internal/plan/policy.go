@@ -1,6 +1,9 @@
 package plan
 
 import (
+	"cmp"
+	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 	"strconv"
@@ -36,6 +39,17 @@ func (s *Settings) For(n *fleet.Node) *Policy {
 // Any reports whether the default policy or any override has a property.
 func (s *Settings) Any(has func(*Policy) bool) bool {
 	return has(&s.Default) || slices.ContainsFunc(slices.Collect(maps.Values(s.Overrides)), has)
+}
+
+// checksums returns, for each policy, a checksum of the settings that a start depends on.
+func (s *Settings) checksums() map[*Policy]uint32 {
+	sums := map[*Policy]uint32{}
+	for _, p := range append(slices.Collect(maps.Values(s.Overrides)), &s.Default) {
+		sums[p] = crc32.ChecksumIEEE(fmt.Append(nil,
+			cmp.Or(p.Preferred, p.Calendar).Rules(), p.Calendar.Location(), p.MaxAge, p.MinAge, p.SafetyMargin, p.MinGap, p.MaxUnavailable,
+			p.DrainTimeout, p.ForceWithin, s.ClusterMaxUnavailable, s.Notices.ScheduledEarly, s.Notices.DrainTimeout))
+	}
+	return sums
 }
 
 // Policy holds the settings that can differ from pool to pool.

@@ -28,7 +28,7 @@ func TestHowAPoolIsSpaced(t *testing.T) {
 	}{
 		{"three nodes of 21 hours", "", "Mon 12:00", nodes(3, on("Sun 15:00"), 0), []string{"Mon 13:50", "Mon 14:20", "Mon 14:50"}},
 		{"the gap shrinks to fit", "", "Mon 14:00", nodes(4, on("Sun 15:00"), 0), []string{"Mon 14:05", "Mon 14:20", "Mon 14:35", "Mon 14:50"}},
-		{"overdue nodes queue by deadline", "22:00-02:00", "Mon 21:00", nodes(3, on("Sun 12:00"), -time.Hour), []string{"Mon 22:20", "Mon 22:10", "Mon 22:00"}},
+		{"overdue nodes queue by deadline", "22:00-02:00", "Mon 21:00", nodes(3, on("Sun 12:00"), -time.Hour), []string{"Mon 22:10", "Mon 22:05", "Mon 22:00"}},
 	} {
 		if diff := cmp.Diff(c.want, starts(planAt(settingsWith(t, c.whitelist, ""), on(c.now), fleet.Ledger{}, c.nodes...))); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", c.name, diff)
@@ -69,7 +69,9 @@ func TestWhoIsAdmitted(t *testing.T) {
 		{name: "another's cordon uses budget", last: func(_ *Settings, n *fleet.Node) { n.Cordoned = true }, want: []string{first}},
 		{name: "so does the autoscaler", last: func(_ *Settings, n *fleet.Node) { n.Removing = true }, want: []string{first}},
 		{name: "a node that is out costs nothing more", last: func(_ *Settings, n *fleet.Node) { n.Ready = false }, want: []string{first, last}},
-		{name: "another pool has its own", last: func(_ *Settings, n *fleet.Node) { n.Pool = "other" }, want: []string{first, second, last}},
+		{name: "another pool has its own", want: []string{first, second, last},
+			last: func(s *Settings, n *fleet.Node) { n.Pool, s.ClusterMaxUnavailable = "other", Share{Value: 3} }},
+		{name: "but shares the cluster's", last: func(_ *Settings, n *fleet.Node) { n.Pool = "other" }, want: []string{first, second}},
 		{name: "a cordon in flight uses budget", input: func(in *Input) { in.Starting = map[string]bool{first: true} }, want: []string{second}},
 		{name: "a node that fails does not", want: []string{second, "n00002"},
 			input: func(in *Input) {
@@ -163,9 +165,9 @@ func TestEveryPlanKeepsTheRulesAndIsStable(t *testing.T) {
 		}
 		for i, e := range res.Entries {
 			switch {
-			case e.Start.IsZero() != e.Missed:
-				r.Fatalf("%s has no start, and no warning", e.Node.Name)
-			case e.Missed:
+			case e.Start.IsZero() && !e.AtRisk, e.Missed && !e.Start.IsZero():
+				r.Fatalf("%s has no start and no warning, or a start that it misses", e.Node.Name)
+			case e.Start.IsZero():
 			case !FitsWindow(policy.Calendar, policy.DrainTimeout, e.Start), e.Start.Before(now):
 				r.Fatalf("%s starts outside the window, at %s", e.Node.Name, e.Start)
 			case e.Start.Sub(e.Born()) < policy.MinAge, !e.Start.Before(e.Deadline):

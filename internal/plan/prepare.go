@@ -11,10 +11,12 @@ import (
 
 // Preparation is what the prepare stage has found out about a node.
 type Preparation struct {
-	// Estimated means that its pods have been read. Empty and Needs are known only then.
+	// Estimated means that its pods have been read. Empty, Needs and Blocked are known only then.
 	Estimated bool
 	Empty     bool
 	Needs     time.Duration // how long its drain is expected to take
+	// Blocked is a pod that is not expected to leave when it is asked to, if there is one.
+	Blocked fleet.Block
 
 	// Since is when the wait for room began. Ready means that there is room, or that
 	// we are not allowed to make any.
@@ -57,6 +59,20 @@ func DrainNeeds(pods []fleet.Pod, workloads map[string]fleet.Workload) (needs ti
 	return needs
 }
 
+// FirstBlocked returns a pod that its annotation or its PDB would keep on the node, or the zero Block.
+func FirstBlocked(pods []fleet.Pod, workloads map[string]fleet.Workload) fleet.Block {
+	for _, pod := range pods {
+		switch w := workloads[pod.UID]; {
+		case pod.Terminating():
+		case pod.Protected != "":
+			return fleet.Block{Pod: pod.Key(), By: pod.Protected}
+		case w.PDB != "" && w.AtBest == 0 && !needsCopy(pod, w):
+			return fleet.Block{Pod: pod.Key(), By: "disruption budget " + w.PDB}
+		}
+	}
+	return fleet.Block{}
+}
+
 // SlowStart returns how much longer than timeout it may take until a pod like one of these is Ready.
 func SlowStart(pods []fleet.Pod, timeout time.Duration) (extra time.Duration) {
 	for _, pod := range pods {
@@ -74,6 +90,9 @@ func (p *pass) startEarlier(c *candidate) {
 		return
 	}
 	window, _ := c.allowed.around(c.start)
+	if c.lastStart != never {
+		c.lastStart -= extra
+	}
 	if start := max(c.start-extra, window.first, c.earliest); start < c.start {
 		c.start, c.latest = start, start
 		c.note += fmt.Sprintf("; its pods need about %d minutes to move", (needs+time.Minute-1)/time.Minute)
@@ -92,21 +111,16 @@ func (p *pass) prepare(pool *pool) {
 		if c.start == never || c.entry.Node.Retiring() {
 			continue
 		}
-		if c.kind() == fleet.ExtraVM || c.spaced && c.policy.PrepareAhead > 0 && p.reached(c.start-seconds(c.policy.PrepareAhead)) {
+		if c.kind() == fleet.ExtraVM || c.entry.Node.CordonedAhead() || c.spaced && c.policy.PrepareAhead > 0 && p.reached(c.start-seconds(c.policy.PrepareAhead)) {
 			c.entry.Estimate = true
 		}
 		// A node holds no room during the backoff after a failed attempt.
 		retry := retryAfterFailure(c.entry.Node, c.kind(), c.deadline != never && c.deadline > p.now) - seconds(retryPause)
-		if p.wantsRoom(c) && p.reached(max(c.start-seconds(c.policy.RoomTimeout), retry)) && p.onHold(pool, c) == "" {
+		if p.wantsRoom(c) && p.reached(max(c.start-seconds(c.policy.RoomTimeout), retry)) && p.onHold(c) == nil {
 			soon = append(soon, c)
 		}
 	}
-	slices.SortStableFunc(soon, func(a, b *candidate) int {
-		if a.start <= p.now && b.start <= p.now {
-			return p.compareDue(a, b)
-		}
-		return cmp.Compare(a.start, b.start)
-	})
+	slices.SortStableFunc(soon, p.compareTurns)
 	taken := pool.Out + pool.settling
 	for _, c := range soon {
 		n, since := c.entry.Node, p.Preparations[c.entry.Node.Name].Since
@@ -146,7 +160,8 @@ func (p *pass) waitsForWorkloads(pool *pool, c *candidate) string {
 	var why string
 	found, until := p.Preparations[n.Name], never
 	switch {
-	case !p.out(pool, n) && pool.Out+pool.settling >= c.policy.MaxUnavailable.Of(pool.Size):
+	case !p.out(pool, n) && pool.Out+pool.settling >= c.policy.MaxUnavailable.Of(pool.Size) && pool.settling > 0,
+		!p.out(pool, n) && p.cluster.out+p.cluster.settling >= p.cluster.budget && p.cluster.settling > 0:
 		why = "the pods of the last retirement are not Ready yet"
 	case !p.wantsRoom(c) || found.Ready:
 		return ""
@@ -161,7 +176,7 @@ func (p *pass) waitsForWorkloads(pool *pool, c *candidate) string {
 		until = min(until, c.deadline-seconds(max(c.policy.DrainTimeout, found.Needs)+c.policy.SafetyMargin/2))
 	}
 	if until > p.now {
-		until = min(until, p.neededBy(pool, c)-c.policy.turnaround())
+		until = min(until, p.neededBy(pool, c)-pool.turnaround(c.policy))
 	}
 	if c.entry.MakeRoom && !found.Ready {
 		pool.scheduledBy = max(pool.scheduledBy, at(cmp.Or(found.Since, p.Now).Add(schedulerTime)))
@@ -172,36 +187,4 @@ func (p *pass) waitsForWorkloads(pool *pool, c *candidate) string {
 		return ""
 	}
 	return why
-}
-
-// neededBy returns when c's place in the budget has to be free again, so that the
-// pool's other nodes can start in time for their deadlines. It may be never.
-func (p *pass) neededBy(pool *pool, c *candidate) instant {
-	if pool.lastStarts == nil {
-		for i := range pool.candidates {
-			if o := &pool.candidates[i]; o.spaced && o.deadline != never && o.deadline > p.now {
-				last := o.allowed.before(o.deadline - seconds(o.policy.SafetyMargin+o.policy.DrainTimeout))
-				pool.lastStarts = append(pool.lastStarts, lastStart{o.entry, max(last, o.start)})
-			}
-		}
-		slices.SortStableFunc(pool.lastStarts, func(a, b lastStart) int { return cmp.Compare(a.at, b.at) })
-	}
-	// The first of them can use the budget's other places.
-	by, ahead := never, instant(1+pool.Out-c.policy.MaxUnavailable.Of(pool.Size))
-	for _, other := range pool.lastStarts {
-		if other.entry == c.entry || other.entry.StartNow {
-			continue
-		}
-		if ahead >= 0 {
-			by = min(by, other.at-ahead*pool.pace(c.policy))
-		}
-		ahead++
-	}
-	return by
-}
-
-// lastStart is the last safe start of a node that has a deadline.
-type lastStart struct {
-	entry *Entry
-	at    instant
 }

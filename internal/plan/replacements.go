@@ -22,6 +22,9 @@ func (s *Settings) ExpectReplacement(n *fleet.Node, cluster fleet.Snapshot, grou
 	if n.State.VM.Assumed {
 		r.Group = "" // the cloud has not named it
 	}
+	if !retirement.Kind.AlwaysForces() { // a repair says little about a planned retirement
+		r.Started = retirement.Started
+	}
 	if len(r.Moved) > 0 {
 		r.MovedAt = retirement.Started.Add(-clockSlack)
 	}
@@ -54,7 +57,7 @@ func MatchReplacements(records []fleet.Replacement, nodes []*fleet.Node) []fleet
 	for i, r := range records {
 		oldest = fleet.Earliest(oldest, r.Since)
 		// A managed instance group brings a VM back under its old name.
-		if n := named(nodes, r.Node); r.By == "" && n != nil && backUnderItsName(r, n) {
+		if n := Named(nodes, r.Node); r.By == "" && n != nil && backUnderItsName(r, n) {
 			records[i].By = n.UID
 		}
 		used[records[i].By] = nil
@@ -74,7 +77,7 @@ func MatchReplacements(records []fleet.Replacement, nodes []*fleet.Node) []fleet
 			_, taken := used[n.UID]
 			return !taken && n.Ready && couldReplace(r, n)
 		})
-		if j < 0 || stillLeaving(r, named(nodes, r.Node)) {
+		if j < 0 || stillLeaving(r, Named(nodes, r.Node)) {
 			open = append(open, r)
 			continue
 		}
@@ -85,7 +88,7 @@ func MatchReplacements(records []fleet.Replacement, nodes []*fleet.Node) []fleet
 	}
 	return slices.DeleteFunc(records, func(r fleet.Replacement) bool {
 		n := used[r.By]
-		return r.By != "" && len(r.Moved) == 0 && (n == nil || !slices.ContainsFunc(open, func(o fleet.Replacement) bool { return couldReplace(o, n) }))
+		return Settled(r) && (n == nil || !slices.ContainsFunc(open, func(o fleet.Replacement) bool { return couldReplace(o, n) }))
 	})
 }
 
@@ -131,6 +134,8 @@ func backUnderItsName(r fleet.Replacement, n *fleet.Node) bool {
 }
 
 func couldReplace(r fleet.Replacement, n *fleet.Node) bool {
-	return n.Pool == r.Pool && n.Zone == r.Zone && n.Name != r.Node &&
+	// A record has no pool if it was written before a group counted as one.
+	samePool := n.Pool == r.Pool || r.Pool == "" && n.Unlabelled && n.State.VM.Group == r.Group
+	return samePool && n.Zone == r.Zone && n.Name != r.Node &&
 		!n.Created.Before(r.Since.Add(-clockSlack)) && !slices.Contains(r.Peers, n.UID)
 }

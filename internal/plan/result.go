@@ -68,6 +68,11 @@ type Entry struct {
 	// Plan is what to store on the node. Only a start that was spaced among the
 	// pool's others is stored; any other follows from its notice alone.
 	Plan fleet.Plan
+	// OnlyIfEmpty means that the start has been brought forward because the node has no pods.
+	OnlyIfEmpty bool
+
+	// expected is the forecast's start, or never.
+	expected instant
 }
 
 // Born is when the node's VM last started, or else when the Node was created.
@@ -108,4 +113,6 @@ type Warning struct {
 	Node    *fleet.Node // nil if it is about a pool or the cluster
 	Pool    string
 	Message string
+	// Cause tells warnings of one reason and node apart. Each is reported on its own.
+	Cause string
 }

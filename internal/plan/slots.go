@@ -2,7 +2,7 @@ package plan
 
 import "slices"
 
-// slots finds starts that keep a gap from those already taken.
+// slots are the starts that are already taken.
 type slots struct {
 	taken []instant
 	// tooClose holds, for each gap tried so far, the instants that are nearer than that to a
@@ -10,18 +10,24 @@ type slots struct {
 	tooClose map[instant]intervals
 }
 
-// place gives a start to each candidate of a batch, which is sorted by urgency. If nothing
-// fits, the gap is halved. pace is always one of the gaps that are tried.
-func (s *slots) place(candidates []*candidate, gap, pace instant) {
+// spacing places the candidates of one batch.
+type spacing struct {
+	pool, cluster *slots
+	// gap is wanted between a pool's starts. Its budget needs pace, and the cluster's clusterPace.
+	gap, pace, clusterPace instant
+}
+
+// place gives a start to each candidate. They are sorted by urgency.
+func (s *spacing) place(candidates []*candidate) {
 	if candidates[0].shift == later {
 		for _, c := range candidates {
-			s.placeOne(c, gap, pace)
+			s.placeOne(c)
 		}
 		return
 	}
 	starts := make([]instant, len(candidates))
 	for i, c := range slices.Backward(candidates) {
-		starts[i] = s.placeOne(c, gap, pace)
+		starts[i] = s.placeOne(c)
 	}
 	// Smaller gaps put starts out of order, so give the earliest to the most urgent again.
 	slices.Sort(starts)
@@ -35,36 +41,72 @@ func (s *slots) place(candidates []*candidate, gap, pace instant) {
 	}
 }
 
-func (s *slots) placeOne(c *candidate, gap, pace instant) instant {
-	for gap = max(gap, pace); gap > 0; {
-		var start instant
-		// Starts that are closer than pace will wait for the budget, so the earliest is best.
-		if c.shift == later || gap < pace {
-			start = s.firstFree(c, gap)
-		} else {
-			start = s.lastFree(c, gap)
+func (s *spacing) placeOne(c *candidate) instant {
+	start := s.withinBudget(c)
+	if start == never && c.policy.Preferred != nil && c.target == c.deadline {
+		avoided := *c
+		if avoided.allowed = c.permitted; c.shift == earlier {
+			avoided.start = c.permitted.before(c.latest)
 		}
-		if start != never {
-			c.start = start
-			break
-		}
-		if gap > pace {
-			gap = max(gap/2, pace)
-		} else {
-			gap /= 2
+		if start = s.withinBudget(&avoided); start != never {
+			c.allowed = c.permitted
 		}
 	}
-	s.taken = append(s.taken, c.start)
-	for gap, near := range s.tooClose {
-		s.tooClose[gap] = near.with(c.start, gap)
+	// Starts that are closer than pace will wait for the budget, so the earliest is best.
+	for gap := s.pace / 2; start == never && gap > 0; gap /= 2 {
+		start = c.firstFree(s.pool.near(gap), nil)
 	}
+	if start != never {
+		c.start = start
+	}
+	s.pool.add(c.start)
+	s.cluster.add(c.start)
 	return c.start
 }
 
-func (s *slots) lastFree(c *candidate, gap instant) instant {
-	near := s.near(gap)
+// withinBudget returns a start that the pool's budget can sustain, or never. It gives up
+// the full gap first, and then taking turns with the other pools.
+func (s *spacing) withinBudget(c *candidate) instant {
+	for _, clusterPace := range [...]instant{s.clusterPace, 0} {
+		for gap := max(s.gap, s.pace); ; gap = max(gap/2, s.pace) {
+			if start := s.nearest(c, gap, clusterPace); start != never {
+				return start
+			} else if gap == s.pace {
+				break
+			}
+		}
+	}
+	return never
+}
+
+// nearest returns the free start that is nearest to c's best, or never.
+func (s *spacing) nearest(c *candidate, gap, clusterGap instant) instant {
+	if c.shift == later {
+		return c.firstFree(s.pool.near(gap), s.cluster.near(clusterGap))
+	}
+	start := c.lastFree(s.pool.near(gap), s.cluster.near(clusterGap))
+	window, _ := c.allowed.around(c.start)
+	if start == c.start || window.last-window.first > seconds(day) {
+		return start
+	}
+	// Retirements differ in length, so the replacements' best starts are not as evenly spaced as the
+	// starts were. Moving ahead of a whole row of starts for that would soon bring the node
+	// to the opening of its window, where it has to be recycled twice. So the gap may be smaller.
+	others := s.cluster.near(clusterGap * 3 / 4)
+	closer := c.lastFree(s.pool.near(gap-s.pace/4), others)
+	if tenth := max((window.last-window.first)/10, s.pace); tenth < gap && c.lastFree(s.pool.near(tenth), others) == c.start {
+		closer = c.start
+	}
+	if closer != never && (start == never || closer-start > gap) {
+		return closer
+	}
+	return start
+}
+
+// lastFree returns the last allowed start up to c's best that is in neither of the sets.
+func (c *candidate) lastFree(a, b intervals) instant {
 	for t := c.start; t >= c.earliest; {
-		run, taken := near.around(t)
+		run, taken := inEither(a, b, t)
 		if !taken {
 			return t
 		}
@@ -73,10 +115,9 @@ func (s *slots) lastFree(c *candidate, gap instant) instant {
 	return never
 }
 
-func (s *slots) firstFree(c *candidate, gap instant) instant {
-	near := s.near(gap)
+func (c *candidate) firstFree(a, b intervals) instant {
 	for t := c.allowed.after(c.earliest); t != never && t <= c.latest; {
-		run, taken := near.around(t)
+		run, taken := inEither(a, b, t)
 		if !taken {
 			return t
 		}
@@ -85,9 +126,23 @@ func (s *slots) firstFree(c *candidate, gap instant) instant {
 	return never
 }
 
+func inEither(a, b intervals, t instant) (interval, bool) {
+	if run, ok := a.around(t); ok {
+		return run, true
+	}
+	return b.around(t)
+}
+
+func (s *slots) add(start instant) {
+	s.taken = append(s.taken, start)
+	for gap, near := range s.tooClose {
+		s.tooClose[gap] = near.with(start, gap)
+	}
+}
+
 func (s *slots) near(gap instant) intervals {
 	near, ok := s.tooClose[gap]
-	if !ok {
+	if !ok && gap > 0 {
 		slices.Sort(s.taken)
 		for _, start := range s.taken {
 			near = near.with(start, gap)

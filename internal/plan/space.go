@@ -9,23 +9,12 @@ import (
 )
 
 const (
-	// rebuildTime is our guess at how long a group takes to replace a VM.
-	rebuildTime = 5 * time.Minute
 	// cohortSpan is how close targets must be for zones to take turns.
 	cohortSpan = 2 * time.Minute
 	// packingPercent of a pool's usable time is taken up by gaps. The rest is for nodes that
 	// are added or preempted later.
 	packingPercent = 70
 )
-
-// turnaround is how long one retirement is expected to use up budget.
-func (p *Policy) turnaround() instant { return seconds(p.DrainTimeout + rebuildTime) }
-
-// pace is the least gap between starts that a pool's budget can sustain.
-func (pool *pool) pace(policy *Policy) instant {
-	budget := instant(max(policy.MaxUnavailable.Of(pool.Size), 1))
-	return (policy.turnaround() + budget - 1) / budget
-}
 
 // batch is what candidates must share for their starts to be interchangeable.
 type batch struct {
@@ -38,24 +27,39 @@ type batch struct {
 
 // space gives each spaced candidate its start: the stored one if that is still
 // good, or else the nearest to its best that keeps a gap from the others.
-func (p *pass) space(pool *pool) {
+func (p *pass) space(pools []*pool) {
+	unplaced := make([][]*candidate, len(pools))
+	for i, pool := range pools {
+		for j := range pool.candidates {
+			switch c := &pool.candidates[j]; {
+			case !c.spaced:
+			case p.keepStored(c) || c.shift == fixed:
+				pool.taken = append(pool.taken, c.start)
+			default:
+				unplaced[i] = append(unplaced[i], c)
+			}
+		}
+	}
+	var all slots
+	for _, pool := range pools {
+		all.taken = append(all.taken, pool.taken...)
+	}
+	for i, pool := range pools {
+		p.place(pool, unplaced[i], &all)
+		p.paceScheduled(pool)
+		for j := range pool.candidates {
+			if c := &pool.candidates[j]; c.spaced {
+				c.entry.Plan = fleet.Plan{Kind: c.kind(), Start: c.start.time(), For: c.target.time(), IgnoresCalendar: c.ignoresCalendar, Settings: p.checksums[c.policy]}
+			}
+		}
+	}
+}
+
+// place chooses new starts in one pool. all has the starts of every pool.
+func (p *pass) place(pool *pool, candidates []*candidate, all *slots) {
 	var order []batch
-	var overdue []*candidate
 	batches := map[batch][]*candidate{}
-	spaced := 0
-	for i := range pool.candidates {
-		c := &pool.candidates[i]
-		if !c.spaced {
-			continue
-		}
-		spaced++
-		if c.overdue {
-			overdue = append(overdue, c)
-		}
-		if p.keepStored(c) || c.shift == fixed {
-			pool.taken = append(pool.taken, c.start)
-			continue
-		}
+	for _, c := range candidates {
 		b := batch{c.policy, c.kind(), c.shift, c.ignoresCalendar, c.retries}
 		if batches[b] == nil {
 			order = append(order, b)
@@ -64,34 +68,35 @@ func (p *pass) space(pool *pool) {
 	}
 	// Candidates that have a deadline choose first.
 	slices.SortStableFunc(order, func(a, b batch) int { return cmp.Compare(a.shift, b.shift) })
-	slots := slots{taken: pool.taken}
+	own := slots{taken: pool.taken}
 	for _, b := range order {
 		candidates := interleaveZones(batches[b])
-		gap := p.gap(candidates[len(candidates)-1], max(spaced, pool.Managed+pool.Awaited))
-		if b.retries {
-			gap = 0
+		s := spacing{pool: &own, cluster: all, pace: pool.pace(b.policy), clusterPace: pace(pool.turnaround(b.policy), p.cluster.budget)}
+		if !b.retries {
+			s.gap = p.gap(candidates[len(candidates)-1], max(pool.spaced, pool.Managed+pool.Awaited))
 		}
-		slots.place(candidates, gap, pool.pace(b.policy))
+		s.place(candidates)
 	}
-	p.estimateWaits(pool, overdue)
-	p.paceScheduled(pool)
 }
 
-// keepStored takes over the stored start, unless it has become invalid. One
-// that has passed is due for as long as its own window stays open.
+// keepStored takes over the stored start, unless it has become invalid or the settings
+// have changed. One that has passed is due for as long as its own window stays open.
 func (p *pass) keepStored(c *candidate) bool {
 	stored := c.entry.Node.State.Plan
 	adopted := stored.For.IsZero() && c.kind() == fleet.Expiry
 	if stored.Start.IsZero() || stored.Kind != c.kind() || stored.IgnoresCalendar != c.ignoresCalendar ||
-		!adopted && !stored.For.Equal(c.target.time()) {
+		!adopted && !stored.For.Equal(c.target.time()) || stored.Settings != 0 && stored.Settings != p.checksums[c.policy] {
 		return false
 	}
-	start := at(stored.Start)
-	window, _ := c.allowed.around(max(start, p.now))
-	if !c.allows(max(start, p.now)) || start < window.first {
+	start, allowed := at(stored.Start), c.allowed
+	if _, preferred := allowed.around(start); !preferred && stored.Settings != 0 && c.target == c.deadline {
+		allowed = c.permitted // the preferred hours were full
+	}
+	from := max(start, p.now)
+	if window, open := allowed.around(from); !open || start < window.first || from < c.earliest || from > c.latest {
 		return false
 	}
-	c.start = start
+	c.start, c.allowed = start, allowed
 	return true
 }
 
@@ -149,18 +154,6 @@ func takeTurns(cohort []*candidate) {
 			cohort = append(cohort, zone[turn])
 		}
 		zones = slices.DeleteFunc(zones, func(zone []*candidate) bool { return len(zone) == turn+1 })
-	}
-}
-
-// estimateWaits estimates when each overdue candidate will get a place in the budget.
-func (p *pass) estimateWaits(pool *pool, overdue []*candidate) {
-	slices.SortStableFunc(overdue, func(a, b *candidate) int { return cmp.Compare(a.deadline, b.deadline) })
-	for i, c := range overdue {
-		rounds := instant(i / max(pool.Budget, 1))
-		turn := c.allowed.after(max(c.start, p.now) + rounds*c.policy.turnaround())
-		if rounds > 0 && c.kind() == fleet.Expiry && turn != never && (turn < c.deadline || c.deadline <= p.now) {
-			c.expected = turn
-		}
 	}
 }
 

@@ -26,6 +26,8 @@ type Terms struct {
 	// Timeout is when a drain that is blocked gives up, to be tried again later. It is
 	// zero in the last attempt.
 	Timeout time.Time
+	// Last means that no window is left for another attempt before the cloud's deadline.
+	Last bool
 	// NoRoom means that we have waited for room for long enough to expect none.
 	NoRoom bool
 	// MustBeEmpty means that the node may go only if it has no pod to evict.
@@ -126,7 +128,7 @@ func (s *Settings) setDeadline(t *Terms, n *fleet.Node, cloudActs, now time.Time
 			last = fleet.Earliest(last, cloudActs.Add(-lastMomentLead-registrationTime))
 		}
 	}
-	if t.Deadline = endBy(last); cloudActs.IsZero() || policy.OnDrainTimeout == Abort && kind.Voluntary() {
+	if t.Deadline = endBy(last); cloudActs.IsZero() {
 		return
 	}
 
@@ -136,7 +138,10 @@ func (s *Settings) setDeadline(t *Terms, n *fleet.Node, cloudActs, now time.Time
 	}
 	retry := fleet.Latest(fleet.Earliest(t.Timeout, t.Deadline), now).Add(retryPause)
 	fits := func(w windows.Span) bool { return w.End.Sub(fleet.Latest(w.Start, retry)) >= length+lastMomentLead }
-	if slices.ContainsFunc(open, fits) && fleet.CompareTimes(retry.Add(length), r.Limit) <= 0 {
+	if t.Last = !slices.ContainsFunc(open, fits); policy.OnDrainTimeout == Abort && kind.Voluntary() {
+		return
+	}
+	if !t.Last && fleet.CompareTimes(retry.Add(length), r.Limit) <= 0 {
 		return // another attempt fits, and other nodes do not need the budget by then
 	}
 	if len(open) > 0 {
@@ -169,6 +174,9 @@ func (s *Settings) mustStop(n *fleet.Node, kind fleet.Kind, steering fleet.Steer
 	r, policy := n.State.Retirement, s.For(n)
 	if why := exemption(n, kind); why != "" {
 		return Stop{Exempt, why}
+	}
+	if kind.Voluntary() && n.PostponedUntil(now).After(now) {
+		return Stop{Exempt, "marked do-not-disrupt"}
 	}
 	switch {
 	case !kind.FromCloud() && (!n.KnowsVM() || n.State.VM.Started.After(r.Started)):

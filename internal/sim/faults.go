@@ -63,6 +63,7 @@ type act struct {
 
 const (
 	actCordon       = "cordon"
+	actCordonAhead  = "cordon ahead"
 	actUncordon     = "uncordon"
 	actEvict        = "evict"
 	actDetach       = "detach"

@@ -161,6 +161,9 @@ func (s *testWorld) checkNothingIsLeftBehind() {
 		if len(slot.detachedPods()) > 0 {
 			fail("a detached pod is left on %s", name)
 		}
+		if n := slot.node; n != nil && (n.Tainted || n.CordonedAhead()) {
+			fail("a taint or a cordon is left on %s", name)
+		}
 		if size := s.groups[slot.group()] - extra[slot.group()]; slot.pool.MaxSize == 0 && size != initialSize(slot) {
 			fail("group %s has the size %d, not %d", slot.group(), size, initialSize(slot))
 		}

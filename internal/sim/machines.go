@@ -122,9 +122,10 @@ func (s *slot) kubelet() bool {
 
 func (w *World) startVM(s *slot, born time.Time) {
 	born = born.Truncate(time.Second)
+	id := w.newID("vm")
 	vm := &machine{
-		VM:   fleet.VM{ID: w.newID("vm"), Started: born, Class: s.pool.Class, Group: s.group(), Running: true},
-		life: &Life{Node: s.name, Born: born},
+		VM:   fleet.VM{ID: id, Started: born, Class: s.pool.Class, Group: s.group(), Running: true},
+		life: &Life{Node: s.name, VM: id, Born: born},
 	}
 	s.vm, w.lives = vm, append(w.lives, vm.life)
 	if deadline := vm.Deadline(); !deadline.IsZero() {
@@ -152,6 +153,7 @@ func (w *World) register(s *slot, created time.Time) {
 func (w *World) reclaim(s *slot, vm *machine, ending Ending) {
 	if s.vm == vm && !vm.deleting {
 		vm.life.Ending, vm.life.End = ending, w.now
+		vm.life.Undrained = slices.ContainsFunc(s.pods, func(p *pod) bool { return !p.StaysOnNode && !p.Terminating() })
 		w.stopVM(s, w.Boot-bootTime)
 	}
 }

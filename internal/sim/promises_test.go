@@ -56,6 +56,8 @@ func (s *testWorld) brokenPromise(a act) string {
 		return ""
 	case actCompleteHook:
 		return s.brokenHookPromise(slot)
+	case actCordonAhead:
+		return s.brokenAheadPromise(slot)
 	}
 	policy := s.Settings.For(&fleet.Node{Scope: slot.pool.Scope})
 	ours := vm != nil && n != nil && vm.ID == n.InstanceID
@@ -89,6 +91,7 @@ func (s *testWorld) brokenPromise(a act) string {
 		case !policy.Calendar.Allowed(s.now.Add(policy.DrainTimeout)) && !policy.RecycleOnMissedWindow:
 			return "a retirement starts only with time to drain"
 		case extra:
+		case policy.RecycleOnMissedBudget && !vm.Deadline().IsZero() && s.now.Sub(vm.Started) >= policy.MinAge:
 		case s.now.Sub(vm.Started) < policy.MinAge:
 			return "no node goes before MIN_AGE"
 		case s.out(slot) > policy.MaxUnavailable.Of(s.size(slot.pool)):
@@ -123,6 +126,23 @@ func (s *testWorld) brokenPromise(a act) string {
 		if ours && vm.Running {
 			return "a Node is deleted only after its VM"
 		}
+	}
+	return ""
+}
+
+// brokenAheadPromise checks a cordon that is no part of a retirement.
+func (s *testWorld) brokenAheadPromise(next *slot) string {
+	// The controller may not have seen yet that another node has stopped taking pods.
+	open := func(other *slot) bool {
+		return other != next && (other.takesPods() || s.chooseFault != nil && (other.node == nil || !other.node.CordonedAhead()))
+	}
+	switch maintenance := next.vm != nil && !s.noticed[next.vm.ID].IsZero(); {
+	case s.Settings.Default.CordonAhead == 0:
+		return "only CORDON_AHEAD cordons without a retirement"
+	case s.ledger.Steering.PausedAt(s.now) && s.now.Sub(s.steered) > s.maxDelay() && !maintenance && len(next.node.State.VM.Notices) == 0:
+		return "a pause holds"
+	case !slices.ContainsFunc(next.pool.slots, open):
+		return "a pool keeps a node for new pods"
 	}
 	return ""
 }
@@ -175,7 +195,7 @@ func (s *testWorld) out(next *slot) int {
 			if s.lastEnding(slot) == Recycled && s.awaitable(slot) {
 				out++
 			}
-		case (n.Cordoned || !n.Ready) && s.now.Sub(s.unavailableSince[slot.name]) > s.maxDelay()+unreachableAfter && !n.Retiring():
+		case (n.Cordoned && !n.CordonedAhead() || !n.Ready) && s.now.Sub(s.unavailableSince[slot.name]) > s.maxDelay()+unreachableAfter && !n.Retiring():
 			out++
 		}
 	}
@@ -258,6 +278,11 @@ func play(t *testing.T, seed uint64) {
 	policy.Repair.Enabled = r.IntN(2) == 0
 	policy.ForceWithin = pick(r, time.Hour, time.Hour, 10*time.Minute)
 	policy.MakeRoom, policy.Surge, policy.StartFirst = r.IntN(5) > 0, r.IntN(2) == 0, r.IntN(2) == 0
+	policy.CordonAhead, policy.RecycleOnMissedBudget = pick(r, 0, 0, 3*time.Hour), r.IntN(6) == 0
+	settings.ClusterMaxUnavailable = pick(r, plan.Share{}, plan.Share{}, plan.Share{Value: 1})
+	if r.IntN(5) == 0 {
+		avoid(t, policy, hours[0], hours[1], pick(r, "Tue", "23:00-01:00, 10:00-12:00"))
+	}
 
 	s := newTestWorld(t, settings, seed)
 	s.unavailableSince, s.cordonedByOthers, s.urgent = map[string]time.Time{}, map[string]bool{}, map[string]bool{}
@@ -292,9 +317,7 @@ func play(t *testing.T, seed uint64) {
 	s.chooseFault, s.faults.failDeletions = nil, 0
 	s.runTo(faultyPeriod + 3*time.Hour)
 	s.checkEverythingIsFinished()
-	if faultless {
-		s.checkEachLossHadAWarning()
-	}
+	s.checkEachLossWasReported(faultless)
 	s.checkExtraVMsAreRetired()
 
 	// A pause ends the work that is in progress, so nothing at all may be left after it.
@@ -438,7 +461,7 @@ func (s *testWorld) checkEverythingIsFinished() {
 		case n == nil:
 		case n.Retiring() && s.now.Sub(n.State.Retirement.Started) > 90*time.Minute:
 			s.t.Fatalf("%s is stuck: %+v\n%s", name, n.State.Retirement, s.tail(name))
-		case !n.Retiring() && (n.Excluded || n.Cordoned && !s.cordonedByOthers[n.UID]):
+		case !n.Retiring() && (n.Excluded || n.Cordoned && !s.cordonedByOthers[n.UID] && !n.CordonedAhead()):
 			s.t.Fatalf("%s is left with our marks\n%s", name, s.tail(name))
 		}
 	}
@@ -459,28 +482,4 @@ func (s *testWorld) awaitedInVain(r fleet.Replacement) bool {
 	return s.faults.deleteOnly || r.By == "" && slices.ContainsFunc(deleted.pool.slots, func(other *slot) bool {
 		return other.zone == deleted.zone && other.vm != nil && other.vm.kubeletDead
 	})
-}
-
-// checkEachLossHadAWarning checks that a warning came before each VM that the cloud took.
-func (s *testWorld) checkEachLossHadAWarning() {
-	s.t.Helper()
-	for _, life := range s.lives {
-		slot := s.slots[life.Node]
-		if life.Ending != Expired || !slot.pool.Scope.Managed {
-			continue
-		}
-		// A blocked pod is left to the cloud if the drain may not force so near the deadline.
-		policy := &s.Settings.Default
-		mayGiveUp := policy.OnDrainTimeout == plan.Abort || !policy.Calendar.Allowed(life.End.Add(-policy.ForceWithin+time.Minute))
-		warned := false
-		for _, e := range s.events {
-			inLife := !e.Time.Before(life.Born) && e.Time.Before(life.End)
-			gaveUp := mayGiveUp && e.Reason == fleet.ReasonEnded && e.Result == fleet.Failed && !e.Start.Before(life.Born) && !e.Time.After(life.End)
-			warned = warned || gaveUp && e.Node.Name == life.Node || inLife && e.Reason == fleet.ReasonMissedWindow && e.Node.Name == life.Node ||
-				e.Reason == fleet.ReasonPoolOverbooked && e.Pool == slot.pool.Name && e.Time.Before(life.End)
-		}
-		if !warned {
-			s.t.Fatalf("%s was lost at %s without a warning\n%s", life.Node, life.End, s.tail(life.Node))
-		}
-	}
 }

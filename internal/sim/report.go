@@ -19,10 +19,13 @@ const (
 // Life is the history of one VM.
 type Life struct {
 	Node string
+	VM   string // its instance id
 	Born time.Time
 	// Start is when it was last cordoned, and End when it was deleted or taken.
 	Start, End time.Time
 	Ending     Ending
+	// Undrained means that the cloud took it with pods that had not been told to stop.
+	Undrained bool
 }
 
 // Report is what the world has seen happen.

@@ -49,16 +49,24 @@ func (s *slot) takesPods() bool {
 	return s != nil && s.node != nil && s.node.Ready && !s.node.Cordoned && !s.node.Removing
 }
 
-// used counts the pods of apps and the placeholders on a node.
+// used counts the pods that have an owner and the placeholders on a node.
 func (w *World) used(s *slot) int {
-	return count(s.pods, func(p *pod) bool { return p.app != nil }) + count(w.placeholders, func(h *placeholder) bool { return h.host == s })
+	return count(s.pods, func(p *pod) bool { return p.Owner != "" }) + count(w.placeholders, func(h *placeholder) bool { return h.host == s })
 }
 
-// emptiest returns the node with the most room, or nil if none has any.
+// emptiest returns the node with the most room, or nil if none has any. As in the real
+// scheduler, a PreferNoSchedule taint weighs more than the room that is left.
 func (w *World) emptiest(pool *Pool, except *slot) (best *slot) {
-	least := pool.Capacity
+	least := 2 * pool.Capacity
 	for _, s := range pool.slots {
-		if used := w.used(s); used < least && s != except && s.takesPods() {
+		used := w.used(s)
+		if used >= pool.Capacity || s == except || !s.takesPods() {
+			continue
+		}
+		if s.node.Tainted {
+			used += pool.Capacity
+		}
+		if used < least {
 			best, least = s, used
 		}
 	}

@@ -50,6 +50,12 @@ func defaults(t testing.TB, whitelist, blacklist string) *plan.Settings {
 	}
 }
 
+// avoid sets AVOID_HOURS on a policy that has these hours.
+func avoid(t testing.TB, policy *plan.Policy, whitelist, blacklist, avoided string) {
+	t.Helper()
+	policy.Preferred = defaults(t, whitelist, strings.TrimPrefix(blacklist+"; "+avoided, "; ")).Default.Calendar
+}
+
 // testWorld is a World in which any broken promise fails the test.
 type testWorld struct {
 	*World

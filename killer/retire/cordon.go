@@ -95,6 +95,8 @@ func (c *cordon) write(ctx context.Context, n *node, a *admission, onNode podsAt
 		return nil
 	case terms.Stop.Stopped():
 		return errors.New(terms.Stop.String())
+	case a.OnlyIfEmpty && len(terms.PodsToDrain(draft, onNode.pods, n.now())) > 0:
+		return nil // it keeps its planned start
 	case terms.MustBeEmpty && len(terms.PodsToDrain(draft, onNode.pods, n.now())) > 0:
 		return errors.New("a pod was scheduled on it")
 	case !a.IgnoresCalendar && !plan.FitsWindow(n.settings.For(latest).Calendar, n.settings.DrainTimeout(latest, a.Kind), n.now()):
@@ -114,6 +116,7 @@ func (c *cordon) write(ctx context.Context, n *node, a *admission, onNode podsAt
 func cordoned(n *node, a *admission, onNode podsAtCordon) *fleet.Node {
 	draft := *a.Node
 	draft.Marks = draft.Unmarked()
+	draft.Tainted = a.Node.Tainted // removing it would cost a request
 	exclude := n.settings.For(&draft).ExcludeFromLoadBalancers && !onNode.lastBackend
 	draft.State.AckedRequest = draft.Request.ID
 	draft.State.Owned = fleet.Owned{Cordon: !draft.Cordoned, Exclusion: exclude && !draft.Excluded}

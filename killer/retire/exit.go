@@ -23,6 +23,13 @@ func exitMarks(n *node, stop plan.Stop, successor fleet.VM) fleet.Marks {
 	case stop.Result() == fleet.Failed:
 		marks.State.FailedAttempt = failedAttempt(marks, n.progress().Kind, stop.String(), n.now())
 	}
+	// The planner decides when these marks go. A node that is still about to go must not take new pods meanwhile.
+	if stop.Result() == fleet.Failed {
+		marks.Tainted = n.Tainted
+	}
+	if stop.Reason == plan.DrainTimedOut && n.Cordoned && n.State.Owned.Cordon && n.progress().Kind == fleet.Expiry && n.terms().Last {
+		marks.Cordoned, marks.State.Owned = true, fleet.Owned{Cordon: true, Ahead: true}
+	}
 	return marks
 }
 
@@ -36,9 +43,11 @@ func failedAttempt(marks fleet.Marks, kind fleet.Kind, why string, now time.Time
 }
 
 // exitEvents returns the events that report the end of a retirement.
-func exitEvents(n *node, stop plan.Stop) (events []fleet.Event) {
+func exitEvents(n *node, stop plan.Stop, marks fleet.Marks) (events []fleet.Event) {
 	result, why := stop.Result(), stop.String()
 	switch {
+	case marks.State.Owned.Ahead:
+		why += "; it stays cordoned, because no window is left before its deadline"
 	case stop.Reason == plan.NodeDeleted:
 		events = append(events, n.event(fleet.ReasonNodeDeleted, "Node deleted"))
 	case !n.gone && result != fleet.Recycled && n.Cordoned && n.State.Owned.Cordon:

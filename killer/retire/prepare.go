@@ -52,7 +52,7 @@ func (p *prepare) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 	}
 
 	var errs [2]error
-	wake, needed := n.now().Add(estimateAgain), found.Needs
+	wake, before := n.now().Add(estimateAgain), found
 	if order.Estimate && (!found.Estimated || n.now().Sub(p.estimatedAt) >= estimateAgain) {
 		errs[0] = p.estimate(ctx, n, order.Node, &found)
 	}
@@ -65,10 +65,10 @@ func (p *prepare) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 		found.Since, found.Ready, found.Warned = time.Time{}, false, false
 		errs[1] = p.room.FreeRoom(ctx, n.name, nil)
 	}
-	// What is found ahead of the start changes the plan only if the drain is a long one.
+	// What is found ahead of the start changes the plan only if the drain is a long or a blocked one, or the node may go early.
 	ahead := order.Plan.Start.After(n.now()) && order.Start.Equal(order.Plan.Start)
-	long := max(needed, found.Needs) > n.settings.DrainTimeout(order.Node, order.Kind)
-	if p.starts.report(n.name, found) && (!ahead || long) {
+	long := max(before.Needs, found.Needs) > n.settings.DrainTimeout(order.Node, order.Kind)
+	if p.starts.report(n.name, found) && (!ahead || long || found.Blocked != before.Blocked || order.Node.CordonedAhead()) {
 		n.replan()
 	}
 	return waitUntil(wake), errors.Join(errs[:]...)
@@ -86,6 +86,7 @@ func (p *prepare) estimate(ctx context.Context, n *node, latest *fleet.Node, fou
 		return fmt.Errorf("read its pods' workloads: %w", err)
 	}
 	p.estimatedAt, found.Estimated, found.Empty, found.Needs = n.now(), true, len(pods) == 0, plan.DrainNeeds(pods, workloads)
+	found.Blocked = plan.FirstBlocked(pods, workloads)
 	return nil
 }
 

@@ -241,7 +241,8 @@ func (r *Retirement) exit(ctx context.Context, stop plan.Stop) error {
 		}
 		r.drain.unanswered = nil
 	}
-	events := exitEvents(n, stop)
+	marks := exitMarks(n, stop, r.release.successor)
+	events := exitEvents(n, stop, marks)
 	if n.gone {
 		n.emit(events...)
 		n.Node, n.gone = nil, false
@@ -257,5 +258,5 @@ func (r *Retirement) exit(ctx context.Context, stop plan.Stop) error {
 			return err
 		}
 	}
-	return n.write(ctx, n.Node, exitMarks(n, stop, r.release.successor), events...)
+	return n.write(ctx, n.Node, marks, events...)
 }

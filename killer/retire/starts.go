@@ -126,7 +126,7 @@ func (s *Starts) expected(name string) (yes bool) {
 
 func (s *Starts) take(name string) (a *admission) {
 	s.with(name, func(st *start) {
-		if a, st.admission = st.admission, nil; a.Kind == fleet.ExtraVM {
+		if a, st.admission = st.admission, nil; a.Kind == fleet.ExtraVM || a.OnlyIfEmpty {
 			st.found = plan.Preparation{} // if this attempt does not remove it, its pods have to be read again
 		}
 	})

@@ -1,0 +1,190 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	// overrun is how much longer something that is already late is expected to take.
+	overrun = time.Minute
+	// maxNamed is how many nodes one message names.
+	maxNamed = 3
+)
+
+// places are the times, in order, at which the nodes that use a budget give it back.
+type places []instant
+
+// free returns when a budget of this size next has room.
+func (b places) free(budget int) instant {
+	if len(b) < max(budget, 1) {
+		return distantPast
+	}
+	return b[len(b)-max(budget, 1)]
+}
+
+func (b *places) use(until instant) {
+	i, _ := slices.BinarySearch(*b, until)
+	*b = slices.Insert(*b, i, until)
+}
+
+// forecast plays the candidates through in order, against everything that is known to hold
+// them or to use the budgets, and gives each entry the start that it will really get.
+func (p *pass) forecast(pools []*pool) {
+	var cluster places
+	waiting := make([]*candidate, 0, len(p.Nodes))
+	for _, pool := range pools {
+		p.forecastOut(pool, &cluster)
+		for i := range pool.candidates {
+			if c := &pool.candidates[i]; c.start != never && !c.entry.StartNow && !p.Starting[c.entry.Node.Name] {
+				waiting = append(waiting, c)
+			}
+		}
+	}
+	slices.SortStableFunc(waiting, p.compareTurns)
+	for _, c := range waiting {
+		if e := c.entry; e.expected == never {
+			e.expected = p.expectedStart(c, &cluster)
+			p.showForecast(c)
+		}
+	}
+}
+
+// forecastOut notes when each node that uses a budget now will give it back.
+func (p *pass) forecastOut(pool *pool, cluster *places) {
+	turnaround, soon := pool.likelyTurnaround(pool.Policy), p.now+seconds(overrun)
+	for _, r := range p.Ledger.Replacements {
+		if r.Pool == pool.Name && r.By == "" && pool.awaited[r.Node] {
+			back := max(at(cmp.Or(r.Started, r.Since))+turnaround, soon)
+			if pool.busy.use(back); p.Now.Before(r.Due) {
+				cluster.use(back)
+			}
+		}
+	}
+	for _, e := range pool.members {
+		n := e.Node
+		if !e.StartNow && !p.out(pool, n) || pool.awaited[n.Name] || onlyFinalizersLeft(n) || p.besideOldNode(n) && !n.Retiring() {
+			continue
+		}
+		back, why := p.now+turnaround, ""
+		switch r := n.State.Retirement; {
+		case e.StartNow || p.Starting[n.Name]:
+			e.expected = p.now
+		case r != nil && r.Phase != fleet.Waiting:
+			back = at(r.Started) + turnaround
+		case r != nil && r.Kind.Immediate(), n.Removing:
+		case r != nil:
+			back, why = min(orNever(r.For)+turnaround, never), "is cordoned until the cloud acts"
+		case n.Cordoned && !n.CordonedAhead():
+			back, why = never, "is cordoned by someone else"
+		default:
+			back, why = p.readyAgain(n, turnaround), "is not Ready"
+		}
+		if pool.busy.use(max(back, soon)); e.StartNow || p.beingRetired(n) {
+			cluster.use(max(back, soon))
+		}
+		if why != "" {
+			pool.stuck = append(pool.stuck, n.Name+" "+why)
+		}
+	}
+}
+
+// readyAgain returns when a node that is not Ready is expected back. Most are only starting, or
+// being rebuilt. One that takes longer than REPLACEMENT_TIMEOUT is expected to need a repair.
+func (p *pass) readyAgain(n *fleet.Node, turnaround instant) instant {
+	policy, since := p.settings.For(n), n.Created
+	if i := slices.IndexFunc(n.Faults, func(f fleet.Fault) bool { return f.Condition == "Ready" }); i >= 0 {
+		since = faultStart(n, n.Faults[i])
+	}
+	if !p.reached(at(since.Add(policy.ReplacementTimeout))) {
+		return at(since.Add(rebuildTime))
+	}
+	if _, when, ok := policy.Repair.due(n); ok && policy.Repair.Enabled && n.Scope.Managed && !p.reached(notBefore(when)+1) {
+		return at(when) + turnaround
+	}
+	return never
+}
+
+// expectedStart returns when c will start, or never, and takes its places in the budgets.
+func (p *pass) expectedStart(c *candidate, cluster *places) instant {
+	n, pool := c.entry.Node, c.pool
+	t := max(c.start, p.now)
+	wait := func(o *obstacle) {
+		if o != nil && o.until > t {
+			t, c.delay = o.until, o
+		}
+	}
+	if failed, ok := p.Holdoffs[n.Name]; ok && failed.Kind == c.kind() && failed.Permanent {
+		wait(&obstacle{failed.Why, "Run `node-recycler check`", never})
+	}
+	wait(p.onHold(c))
+	needsBudget, onTime := p.needsBudget(c), true
+	if free := pool.busy.free(c.policy.MaxUnavailable.Of(pool.Size)); needsBudget && free > t {
+		wait(pool.budgetObstacle(min(free, c.ignoresBudgetAt())))
+	}
+	// A start that its own pool delays is too uncertain to keep other pools waiting.
+	if onTime = c.delay == nil; needsBudget && cluster.free(p.cluster.budget) > t {
+		wait(&obstacle{clusterBudgetUsed, "Raise CLUSTER_MAX_UNAVAILABLE", min(cluster.free(p.cluster.budget), c.lastSafe)})
+	}
+	if c.delay != nil && t != never {
+		t = c.nextStart(t)
+	}
+	if c.delay != nil && c.deadline > p.now && t >= c.deadline {
+		return never
+	}
+	back := t + pool.likelyTurnaround(c.policy)
+	if needsBudget {
+		if pool.busy.use(back); onTime {
+			cluster.use(back)
+		}
+	}
+	return t
+}
+
+// nextStart returns the first start from t on, and leaves the calendar where the planner would.
+func (c *candidate) nextStart(t instant) instant {
+	next := c.allowed.after(t)
+	if next > c.lastStart {
+		next = c.permitted.after(t)
+	}
+	if next > c.lastStart && (c.kind() == fleet.ScheduledEvent || c.policy.RecycleOnMissedWindow) {
+		return max(t, c.lastStart)
+	}
+	return next
+}
+
+func (pool *pool) budgetObstacle(until instant) *obstacle {
+	if len(pool.stuck) == 0 {
+		return &obstacle{poolBudgetUsed, "Raise MAX_UNAVAILABLE, widen the allowed hours, or set ON_MISSED_BUDGET=recycle", until}
+	}
+	why := poolBudgetUsed + ": " + strings.Join(pool.stuck[:min(len(pool.stuck), maxNamed)], ", ")
+	if len(pool.stuck) > maxNamed {
+		why += ", and more"
+	}
+	return &obstacle{why, "Uncordon or replace the nodes that are out, raise MAX_UNAVAILABLE, or set ON_MISSED_BUDGET=recycle", until}
+}
+
+// showForecast puts c's expected start into the entry. If the notice that the entry shows
+// has no start, one that has takes its place.
+func (p *pass) showForecast(c *candidate) {
+	e := c.entry
+	switch {
+	case e.Node.Retiring() && c.start > c.earliest, e.Kind != c.kind() && (e.expected == never || !e.Start.IsZero()):
+		return
+	case e.Kind != c.kind() && e.expected > orNever(e.Deadline):
+		return
+	case e.Kind != c.kind():
+		c.fillEntry(c.note)
+	}
+	switch {
+	case c.delay == nil:
+	case e.expected == never, c.start <= p.now:
+		e.Start, e.Note = e.expected.time(), "waiting: "+c.delay.why
+	case e.expected >= c.start+seconds(overrun):
+		e.Start, e.Note = e.expected.time(), e.Note+"; delayed: "+c.delay.why
+	}
+}

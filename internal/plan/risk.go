@@ -1,0 +1,114 @@
+package plan
+
+import (
+	"fmt"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	removeTheMark = "Remove the mark, or drain the node yourself"
+	unblockThePod = "Move the pod, or raise FORCE_WITHIN if it may be deleted"
+	// lastWarning is how long before the deadline any drain that still runs is warned of.
+	// Every drain that goes as planned has ended by then.
+	lastWarning = 20 * time.Second
+)
+
+// warnAtRisk warns of each node of a pool that the cloud is expected to take undrained.
+func (p *pass) warnAtRisk(pool *pool) {
+	for i := range pool.candidates {
+		if c := &pool.candidates[i]; c.kind() == fleet.Expiry && c.deadline != never && c.deadline > p.now {
+			if c.missed && c.entry.expected > c.deadline {
+				p.warnMissed(c)
+			} else {
+				p.warnRisk(pool, c.entry, p.riskBeforeStart(c))
+			}
+		}
+	}
+	for _, e := range pool.members {
+		if n := e.Node; n.Phase() == fleet.Draining && n.Scope.Managed && p.settings.Owns(n) && n.State.VM.Deadline().After(p.Now) {
+			p.warnRisk(pool, e, p.riskInDrain(n))
+		}
+	}
+}
+
+func (p *pass) warnMissed(c *candidate) {
+	c.entry.AtRisk = true
+	c.pool.AtRisk++
+	c.pool.Missed++
+	p.warn(fleet.ReasonMissedWindow, c.entry.Node, c.pool.Name, fmt.Sprintf(
+		"The cloud takes this node at %s, so it is %s. Widen the allowed hours; hours that you would only rather not use belong in AVOID_HOURS",
+		c.policy.clock(c.deadline.time()), c.note))
+}
+
+func (p *pass) warnRisk(pool *pool, e *Entry, cause *obstacle) {
+	if cause == nil {
+		return
+	}
+	e.AtRisk = true
+	pool.AtRisk++
+	p.res.Warnings = append(p.res.Warnings, Warning{
+		Reason: fleet.ReasonNodeAtRisk, Node: e.Node, Pool: pool.Name, Cause: cause.fix,
+		Message: "The cloud takes this node at " + p.settings.For(e.Node).clock(e.Node.State.VM.Deadline()) +
+			", and it is not expected to be drained by then: " + cause.why + ". " + cause.fix,
+	})
+}
+
+// riskBeforeStart says why a node will miss the deadline of its expiry c, or returns nil.
+func (p *pass) riskBeforeStart(c *candidate) *obstacle {
+	e, n := c.entry, c.entry.Node
+	// A later start leaves less time than a drain usually takes.
+	last := c.deadline - min(seconds(c.policy.DrainTimeout), c.pool.likelyTurnaround(c.policy))
+	p.wakeAt((last + 1).time())
+	switch drained := n.Retiring() && !n.State.Retirement.Drained.IsZero(); {
+	case drained, n.Removing, e.OtherOwnsPool, !n.KnowsVM():
+		return nil
+	case e.expected <= last:
+		return p.blockedAhead(c)
+	case c.exempt && n.DoNotDisrupt:
+		return &obstacle{why: "it is marked do-not-disrupt", fix: removeTheMark}
+	case c.exempt && n.Cordoned:
+		return &obstacle{why: "someone else has cordoned it", fix: "Uncordon it, or drain it yourself"}
+	case c.exempt:
+		return &obstacle{why: notRebuilt(n.State.VM), fix: "Drain it yourself"}
+	case c.delay != nil:
+		return c.delay
+	case n.State.FailedAttempt != nil:
+		return &obstacle{why: "the last attempt was given up: " + n.State.FailedAttempt.Why, fix: "Remove the cause, or drain it yourself"}
+	case p.Holdoffs[n.Name].Why != "":
+		return &obstacle{why: p.Holdoffs[n.Name].Why, fix: "Run `node-recycler check`"}
+	}
+	return &obstacle{why: "its start is too late for a whole drain", fix: "Check that the controller has been running, and that MIN_AGE and the allowed hours let it start earlier"}
+}
+
+// blockedAhead names a pod that will block the drain, if no attempt may delete it.
+func (p *pass) blockedAhead(c *candidate) *obstacle {
+	blocked := p.Preparations[c.entry.Node.Name].Blocked
+	if blocked.Pod == "" || c.entry.Kind != fleet.Expiry || c.policy.OnDrainTimeout == Force {
+		return nil
+	}
+	lastWindow, _ := c.permitted.around(c.permitted.before(c.deadline))
+	closes := lastWindow.last + seconds(c.policy.DrainTimeout+releaseTime-lastMomentLead)
+	if c.policy.OnDrainTimeout == Auto && c.policy.ForceWithin > 0 && c.deadline-closes <= seconds(c.policy.ForceWithin) {
+		return nil
+	}
+	return &obstacle{why: blocked.String(), fix: unblockThePod}
+}
+
+// riskInDrain says why a drain will not end before the VM's deadline, or returns nil.
+func (p *pass) riskInDrain(n *fleet.Node) *obstacle {
+	r := n.State.Retirement
+	if r.Kind.Immediate() {
+		return nil
+	}
+	if len(r.Blocked) > 0 {
+		if terms := p.settings.Terms(n, p.Ledger.Steering, p.Now); terms.Last && !terms.Force {
+			return &obstacle{why: r.Blocked[0].String(), fix: unblockThePod}
+		}
+	}
+	if p.reached(at(n.State.VM.Deadline().Add(-lastWarning))) {
+		return &obstacle{why: "its drain has not ended", fix: "The node's other warnings say why"}
+	}
+	return nil
+}

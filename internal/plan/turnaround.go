@@ -1,0 +1,81 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	// rebuildTime is our guess at how long a group takes to replace a VM.
+	rebuildTime = 5 * time.Minute
+	// longDrain is the longest drain that is assumed without a measurement.
+	longDrain = time.Hour
+	// keptTurnarounds is how many measurements are stored for each pool.
+	keptTurnarounds = 8
+)
+
+// turnaround is how long one retirement is expected to use the pool's budget. It is the
+// second longest of the last few, so that one outage does not change every plan. Until
+// the pool has had a retirement, it is a cautious guess.
+func (pool *pool) turnaround(policy *Policy) instant {
+	if pool.measured > 0 {
+		return pool.measured
+	}
+	return seconds(min(policy.DrainTimeout, longDrain) + rebuildTime)
+}
+
+// likelyTurnaround is like turnaround, but its guess is not cautious, because that would cause false warnings.
+func (pool *pool) likelyTurnaround(policy *Policy) instant {
+	if pool.measured > 0 {
+		return pool.measured
+	}
+	return pool.turnaround(policy) / 2
+}
+
+func secondLongest(turnarounds []int64) instant {
+	if len(turnarounds) == 0 {
+		return 0
+	}
+	sorted := slices.Sorted(slices.Values(turnarounds))
+	return instant(min(sorted[max(len(sorted)-2, 0)], int64(seconds(longestDrain))))
+}
+
+// pace is the least gap between starts that a pool's budget can sustain.
+func (pool *pool) pace(policy *Policy) instant {
+	return pace(pool.turnaround(policy), policy.MaxUnavailable.Of(pool.Size))
+}
+
+func pace(turnaround instant, budget int) instant {
+	places := instant(max(budget, 1))
+	return (turnaround + places - 1) / places
+}
+
+// RecordReplacements updates the ledger with the replacements that have come, and with
+// the turnaround of each retirement that no longer uses its pool's budget.
+func RecordReplacements(l *fleet.Ledger, nodes []*fleet.Node, now time.Time) {
+	matched := MatchReplacements(l.Replacements, nodes)
+	for _, r := range l.Replacements {
+		i := slices.IndexFunc(matched, r.SameVM)
+		if r.Started.IsZero() || i >= 0 && !Settled(matched[i]) {
+			continue
+		}
+		if i >= 0 {
+			matched[i].Started = time.Time{}
+		}
+		if l.Turnarounds == nil {
+			l.Turnarounds = map[string][]int64{}
+		}
+		maps.DeleteFunc(l.Turnarounds, func(pool string, _ []int64) bool {
+			return !slices.ContainsFunc(nodes, func(n *fleet.Node) bool { return n.Pool == pool })
+		})
+		all := slices.Concat(l.Turnarounds[r.Pool], []int64{int64(seconds(now.Sub(r.Started)))})
+		l.Turnarounds[r.Pool] = all[max(len(all)-keptTurnarounds, 0):]
+	}
+	l.Replacements = matched
+}
+
+// Settled reports whether a node has been replaced, and its moved pods are no longer waited for.
+func Settled(r fleet.Replacement) bool { return r.By != "" && len(r.Moved) == 0 }
