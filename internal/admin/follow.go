@@ -76,7 +76,7 @@ func (r *Recycling) progress(n *fleet.Node, ledger fleet.Ledger, now time.Time) 
 		return progress{}, fmt.Errorf("the VM of %s is deleted, but not all of its pods were drained: %s%s", name, o.Message, held)
 	case o.Result == fleet.Undrained:
 		return progress{}, fmt.Errorf("%s was retired for %s, and not all of its pods were drained: %s%s", name, o.Kind, o.Message, held)
-	case o.Result == fleet.Vanished, o.Kind == fleet.Manual && (o.Result == fleet.Cancelled || o.Result == fleet.Failed):
+	case o.Result == fleet.Vanished, o.Result == fleet.Lost, o.Kind == fleet.Manual && (o.Result == fleet.Cancelled || o.Result == fleet.Failed):
 		return progress{}, fmt.Errorf("%s was not recycled: %s%s%s", name, o.Message, held, retried)
 	case held != "":
 		return progress{text: "waiting" + held}, nil

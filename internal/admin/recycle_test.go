@@ -47,6 +47,18 @@ func TestPreviewGivesTheStartOrTheReasonToRefuse(t *testing.T) {
 	}
 }
 
+func TestPreviewAcceptsARequestThatWaitsForAnUnknownTime(t *testing.T) {
+	n, cordoned := preemptibleNode("a", time.Hour), preemptibleNode("b", time.Hour)
+	cordoned.Cordoned = true
+	for want, before := range map[string]fleet.Snapshot{
+		"paused":                        {Nodes: []*fleet.Node{n}, Ledger: fleet.Ledger{Steering: fleet.Steering{Paused: true}}},
+		"b is cordoned by someone else": {Nodes: []*fleet.Node{n, cordoned}},
+	} {
+		r := &Recycling{in: &Installation{Config: settings(t)}, Before: before, Node: n, request: fleet.Request{ID: "ours", At: testNow}}
+		assert.Contains(t, testenv.Must(r.preview())(t).Note, want)
+	}
+}
+
 func TestRecyclingRefusesANodeOfAnotherInstallation(t *testing.T) {
 	c := newCluster(t)
 	c.AddNodes(t, drainingNode(t, "of-a", "a", fleet.Owned{}), drainingNode(t, "of-b", "b", fleet.Owned{}), drainingNode(t, "of-nobody", "", fleet.Owned{}))
@@ -95,6 +107,7 @@ func TestProgressSaysWhatHasBecomeOfARequest(t *testing.T) {
 		"there was only no room":            {held, disrupted(fleet.ReasonNoRoom), true, "done: recycled in 1m" + finalizers},
 		"pods were not drained":             {nil, ended("a", fleet.Manual, fleet.Undrained), true, "failed: the VM of a is deleted, but not all of its pods were drained: why"},
 		"removed by someone else":           {nil, ended("a", fleet.Manual, fleet.Vanished), false, "failed: a was not recycled: why"},
+		"taken by the cloud":                {nil, ended("a", "", fleet.Lost), false, "failed: a was not recycled: why"},
 		"the window closed":                 {acked, ended("a", fleet.Manual, fleet.Cancelled), true, "failed: a was not recycled: why; the request still applies"},
 		"withdrawn":                         {change: func(n *fleet.Node) { n.Request = fleet.Request{} }, want: "failed: a was not recycled: the request has been withdrawn"},
 		"held by finalizers":                {change: held, want: "waiting" + finalizers},
