@@ -309,17 +309,17 @@ func TestSecretsStayOutOfErrors(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	for want, in := range map[string]sources{
-		"TAINT_NODE is aws-node-termination-handler's": {env: env{"TAINT_NODE": "true"}},
-		"MAX_AGE is only 12m":                          {env: env{"MAX_AGE": "720"}},
-		"nothing in config.yaml":                       {file: "# minAge: 1h"},
-		"add up to 24h":                                {env: env{"MIN_AGE": "1d"}},
-		"more than half of a preemptible VM's 24h":     {env: env{"DRAIN_TIMEOUT": "1d"}},
-		"add up to 4h5m, more than half of MAX_AGE":    {env: env{"SAFETY_MARGIN": "4h", "MAX_AGE": "8h"}},
-		"CORDON_AHEAD is 8h, more than a quarter":      {env: env{"CORDON_AHEAD": "8h"}},
-		"WEBHOOK_URL is unset":                         {env: env{"WEBHOOK_TEMPLATE": "x"}},
-		"HEARTBEAT_UNTIL is shorter":                   {env: env{"HEARTBEAT_UNTIL": "5"}},
-		"pool a: MAX_AGE is only":                      {file: "pools: [{name: a, selector: a, maxAge: 20m}]"},
-		"while REPAIR is false":                        {file: "repairConditions: [{condition: A, status: true, after: 1m}]\npools: [{name: a, selector: a}]"},
+		"TAINT_NODE is aws-node-termination-handler's":   {env: env{"TAINT_NODE": "true"}},
+		"MAX_AGE is only 12m":                            {env: env{"MAX_AGE": "720"}},
+		"nothing in config.yaml":                         {file: "# minAge: 1h"},
+		"add up to 24h":                                  {env: env{"MIN_AGE": "1d"}},
+		"more than half of a preemptible VM's 24h":       {env: env{"DRAIN_TIMEOUT": "1d"}},
+		"DRAIN_TIMEOUT is 5h, more than half of MAX_AGE": {env: env{"DRAIN_TIMEOUT": "5h", "MAX_AGE": "8h"}},
+		"CORDON_AHEAD is 8h, more than a quarter":        {env: env{"CORDON_AHEAD": "8h"}},
+		"WEBHOOK_URL is unset":                           {env: env{"WEBHOOK_TEMPLATE": "x"}},
+		"HEARTBEAT_UNTIL is shorter":                     {env: env{"HEARTBEAT_UNTIL": "5"}},
+		"pool a: MAX_AGE is only":                        {file: "pools: [{name: a, selector: a, maxAge: 20m}]"},
+		"while REPAIR is false":                          {file: "repairConditions: [{condition: A, status: true, after: 1m}]\npools: [{name: a, selector: a}]"},
 	} {
 		if got := in.must(t).Warnings; len(got) != 1 || !strings.Contains(got[0], want) {
 			t.Errorf("warnings are %q, want one with %q", got, want)

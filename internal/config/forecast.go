@@ -35,7 +35,7 @@ const (
 // CalendarWarningsOf returns the warnings about one policy that depend on the date, from now on.
 func CalendarWarningsOf(p *plan.Policy, now time.Time) []string {
 	warnings := cmp.Or(p.Preferred, p.Calendar).Warnings(now, p.DrainTimeout)
-	f := forecast{Policy: p, now: now, life: plannedLife(p, fleet.PreemptibleLife), allowed: startsIn(p.Calendar, p, now)}
+	f := forecast{Policy: p, now: now, life: cloudLimit(p).life(), allowed: startsIn(p.Calendar, p, now)}
 	f.preferred = f.allowed
 	if p.Preferred != nil {
 		f.preferred = startsIn(p.Preferred, p, now)
@@ -48,17 +48,34 @@ func CalendarWarningsOf(p *plan.Policy, now time.Time) []string {
 	return warnings
 }
 
-// reserveIsTooLong reports whether the planner gives up reserving SAFETY_MARGIN and DRAIN_TIMEOUT.
-func reserveIsTooLong(p *plan.Policy, life time.Duration) bool {
-	return p.SafetyMargin+p.DrainTimeout > life/2
+// ageLimit is an age at which a node must be gone, and how long before it the settings ask for its start.
+type ageLimit struct {
+	age, reserve         time.Duration
+	ageText, reserveText string
 }
 
-// plannedLife is the age of a node at its latest start, if it must be gone at the age of life.
-func plannedLife(p *plan.Policy, life time.Duration) time.Duration {
-	if reserveIsTooLong(p, life) {
-		return life - min(fallbackLead, life/2)
+func cloudLimit(p *plan.Policy) ageLimit {
+	return ageLimit{fleet.PreemptibleLife, p.SafetyMargin + p.DrainTimeout, "a preemptible VM's 24h", "SAFETY_MARGIN plus DRAIN_TIMEOUT"}
+}
+
+// firstLimit is MAX_AGE if that starts a preemptible node before the cloud's limit does.
+func firstLimit(p *plan.Policy) ageLimit {
+	byAge := ageLimit{p.MaxAge, p.DrainTimeout, "MAX_AGE", "DRAIN_TIMEOUT"}
+	if p.MaxAge != 0 && byAge.life() < cloudLimit(p).life() {
+		return byAge
 	}
-	return life - p.SafetyMargin - p.DrainTimeout
+	return cloudLimit(p)
+}
+
+// reserveIsTooLong reports whether the planner does not keep the reserve.
+func (l ageLimit) reserveIsTooLong() bool { return l.reserve > l.age/2 }
+
+// life is the age of a node at its latest start.
+func (l ageLimit) life() time.Duration {
+	if l.reserveIsTooLong() {
+		return l.age - min(fallbackLead, l.age/2)
+	}
+	return l.age - l.reserve
 }
 
 // window is a span of allowed time that is long enough for a retirement.
@@ -180,12 +197,12 @@ func (f *forecast) rateWarning() string {
 	if f.MaxAge != 0 && f.MaxAge < tinyMaxAge {
 		return "" // policyWarnings has one
 	}
-	life, advice := f.life, "widen the allowed hours, or lower SAFETY_MARGIN and DRAIN_TIMEOUT"
+	life, advice := firstLimit(f.Policy).life(), "widen the allowed hours, or lower SAFETY_MARGIN and DRAIN_TIMEOUT"
 	if f.Preferred != nil {
 		advice = "shorten AVOID_HOURS, " + advice
 	}
-	if byAge := plannedLife(f.Policy, f.MaxAge); f.MaxAge != 0 && byAge < life {
-		life, advice = byAge, "raise MAX_AGE, "+advice
+	if life < f.life {
+		advice = "raise MAX_AGE, " + advice
 	}
 	if rate := f.recyclesPerDay(life); rate > maxRecyclesPerDay {
 		return fmt.Sprintf("each node will be recycled about %.1f times a day, although once is enough for a preemptible VM; %s", rate, advice)

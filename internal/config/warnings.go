@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"node-recycler/internal/fleet"
 	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
 )
@@ -47,24 +46,21 @@ const tinyMaxAge = time.Hour
 
 func policyWarnings(p *plan.Policy) []string {
 	var warnings []string
-	life, lifeText := fleet.PreemptibleLife, "a preemptible VM's 24h"
-	if p.MaxAge != 0 && p.MaxAge < life {
-		life, lifeText = p.MaxAge, "MAX_AGE"
-	}
-	if life < tinyMaxAge {
+	limit := firstLimit(p)
+	if limit.age < tinyMaxAge {
 		warnings = append(warnings, fmt.Sprintf(`MAX_AGE is only %s, so nodes are replaced all the time; a bare number is seconds: write "12h" or "7d"`, input.FormatDuration(p.MaxAge)))
-	} else if reserveIsTooLong(p, life) {
+	} else if limit.reserveIsTooLong() {
 		warnings = append(warnings, fmt.Sprintf(
-			"SAFETY_MARGIN and DRAIN_TIMEOUT add up to %s, more than half of %s, so that time is not reserved: a node starts as long before its deadline as the pool's retirements really take, at least 1h and at most half of its life; lower them",
-			input.FormatDuration(p.SafetyMargin+p.DrainTimeout), lifeText))
+			"%s is %s, more than half of %s, so that time is not reserved: a node starts as long before its deadline as the pool's retirements really take, at least 1h and at most half of its life; lower it",
+			limit.reserveText, input.FormatDuration(limit.reserve), limit.ageText))
 	}
-	if p.MinAge >= plannedLife(p, fleet.PreemptibleLife) {
+	if p.MinAge >= cloudLimit(p).life() {
 		warnings = append(warnings, "MIN_AGE, DRAIN_TIMEOUT and SAFETY_MARGIN add up to 24h or more, so no preemptible node can be retired as planned")
 	}
-	if p.CordonAhead > life/4 {
+	if p.CordonAhead > limit.age/4 {
 		warnings = append(warnings, fmt.Sprintf(
 			"CORDON_AHEAD is %s, more than a quarter of %s: a node takes no new pods for that long, and may be recycled that much earlier if it empties; lower it to the length of the longest job",
-			input.FormatDuration(p.CordonAhead), lifeText))
+			input.FormatDuration(p.CordonAhead), limit.ageText))
 	}
 	if p.Surge && !p.MakeRoom {
 		warnings = append(warnings, "SURGE does nothing while MAKE_ROOM is false")
