@@ -249,3 +249,19 @@ func TestARestartedAgentKeepsTheDeadlineOfAMaintenanceEvent(t *testing.T) {
 		t.Errorf("the warning was %+v, and the notices are now %+v", first, now)
 	}
 }
+
+func TestAStoredStartFollowsAChangeOfScheduledEventStart(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	event := fromNow(14 * day)
+	byLabel(r).announce(event)
+	settings, opens := closedWindow()
+	controller := r.StartWithoutLease(settings...)
+	assert.InOrder(t, "the day before the event, then the start", event.Add(-day-leadTime), r.AwaitPhase("db", fleet.Planned).Plan.Start)
+	controller.Stop()
+
+	r.StartWithoutLease(append(settings, "SCHEDULED_EVENT_START=early")...)
+	r.Eventually("the start to move to the first window", func() bool {
+		start := r.State("db").Plan.Start
+		return !start.Before(opens) && start.Before(opens.Add(2*time.Hour))
+	})
+}

@@ -70,17 +70,17 @@ func (p *Process) WantFailure(parts ...string) {
 
 // PlanRow is one node in the plan.
 type PlanRow struct {
-	Name, Note      string
-	Kind            fleet.Kind
-	Source          fleet.Source
-	Phase           fleet.Phase
-	Start, Deadline time.Time
+	Name, Pool, Note string
+	Kind             fleet.Kind
+	Source           fleet.Source
+	Phase            fleet.Phase
+	Start, Deadline  time.Time
 }
 
-// Plan returns the rows of "plan -o json", by node.
-func (r *Rig) Plan() map[string]PlanRow {
+// Plan returns the rows of "plan -o json" with these arguments, by node.
+func (r *Rig) Plan(args ...string) map[string]PlanRow {
 	r.T.Helper()
-	return parsePlan(r.T, r.RunAsOperator("plan", "-o", "json"))
+	return parsePlan(r.T, r.RunAsOperator(append([]string{"plan", "-o", "json"}, args...)...))
 }
 
 // Plan returns the rows of the plan that a controller serves, by node.
