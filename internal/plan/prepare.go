@@ -121,16 +121,21 @@ func (p *pass) prepare(pool *pool) {
 		}
 	}
 	slices.SortStableFunc(soon, p.compareTurns)
-	taken := pool.Out + pool.settling
+	taken := pool.Out
 	for _, c := range soon {
 		n, since := c.entry.Node, p.Preparations[c.entry.Node.Name].Since
 		// A node keeps its room for a while when another one uses up the budget.
 		keeps := !since.IsZero() && !p.reached(at(since.Add(c.policy.RoomTimeout)))
+		// One that is due does not wait for the last retirement's pods, because it may have to start without them.
+		free := c.policy.MaxUnavailable.Of(pool.Size) - taken
+		if c.start > p.now {
+			free -= pool.settling
+		}
 		switch {
 		case c.entry.MakeRoom:
 		case p.out(pool, n), !since.IsZero() && p.Holdoffs[n.Name].Why != "": // one that fails to start holds up no other
 			c.entry.MakeRoom = true
-		case keeps || taken < c.policy.MaxUnavailable.Of(pool.Size):
+		case keeps || free > 0:
 			c.entry.MakeRoom = true
 			taken++
 		}

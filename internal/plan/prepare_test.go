@@ -112,8 +112,8 @@ func TestANodeWhosePodsNeedLongerStartsEarlierWithinItsWindow(t *testing.T) {
 
 func TestMovedPodsHoldTheBudgetButCostNoDeadline(t *testing.T) {
 	settling := fleet.Ledger{Replacements: []fleet.Replacement{{Node: "old", Pool: "pool", By: "uid-new", Moved: []string{"web"}}}}
-	for now, want := range map[string]string{"Mon 11:50": "estimate", "Mon 11:52:30": "estimate start"} {
-		if e := planWith(roomSettings(t, ""), now, Preparation{}, settling, node("a", on("Sun 12:00"))).Entries[0]; stepsOf(e) != want {
+	for now, want := range map[string]string{"Mon 11:45": "estimate", "Mon 11:50": "estimate room", "Mon 11:52:30": "estimate room start"} {
+		if e := planWith(roomSettings(t, ""), now, Preparation{Ready: true}, settling, node("a", on("Sun 12:00"))).Entries[0]; stepsOf(e) != want {
 			t.Errorf("at %s: got %q (%s), want %q", now, stepsOf(e), e.Note, want)
 		}
 	}

@@ -129,6 +129,7 @@ func (d *drain) move(ctx context.Context, n *node, terms plan.Terms, pods []flee
 	running := slices.DeleteFunc(slices.Clone(pods), func(p fleet.Pod) bool { return p.Terminating() || d.attempts[p.UID].accepted })
 	if terms.Force && !now.Before(terms.Deadline) {
 		if ctx.Err() == nil {
+			d.reportUnanswered(n, running, terms) // there is no later step to find out
 			d.reportNotDrained(n, running)
 		}
 		return result{done: ctx.Err() == nil}, ctx.Err()

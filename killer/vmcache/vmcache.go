@@ -179,7 +179,10 @@ func assume(n *fleet.Node, now time.Time) fleet.VM {
 	switch {
 	case !old.Known():
 	case n.InstanceID != "" && old.ID != "" && n.InstanceID != old.ID:
-		vm.Started = now.Truncate(time.Second) // a new VM has taken over an old Node
+		// A new VM has taken over an old Node. If we deleted the old VM, it may be as old as that.
+		if vm.Started = now.Truncate(time.Second); n.Phase() == fleet.Releasing {
+			vm.Started = fleet.Earliest(now, n.State.Retirement.Drained).Truncate(time.Second)
+		}
 	case old.ID == "":
 		vm.Started = old.Started
 	default:
