@@ -20,8 +20,8 @@ type announcer struct {
 }
 
 type warningKey struct {
-	reason               fleet.Reason
-	pool, uid, vm, cause string
+	reason                fleet.Reason
+	pool, node, vm, cause string
 }
 
 // riskMemory is how long a NodeAtRisk is not repeated after the risk has ended. A forecast
@@ -69,7 +69,7 @@ func (a *announcer) announceWarnings(res *plan.Result) {
 	for _, w := range res.Warnings {
 		key := warningKey{reason: w.Reason, pool: w.Pool, cause: w.Cause}
 		if w.Node != nil {
-			key.uid, key.vm = w.Node.UID, w.Node.State.VM.ID
+			key.node, key.vm = w.Node.Name, cmp.Or(w.Node.State.VM.ID, w.Node.UID)
 		}
 		warnings[key] = time.Time{}
 		if _, reported := a.warnings[key]; reported {

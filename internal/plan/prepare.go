@@ -135,7 +135,7 @@ func (p *pass) prepare(pool *pool) {
 		case c.entry.MakeRoom:
 		case p.out(pool, n), !since.IsZero() && p.Holdoffs[n.Name].Why != "": // one that fails to start holds up no other
 			c.entry.MakeRoom = true
-		case keeps || free > 0:
+		case keeps, free > 0, c.ignoresBudgetAt() != never && p.reached(c.ignoresBudgetAt()-seconds(c.policy.RoomTimeout)):
 			c.entry.MakeRoom = true
 			taken++
 		}
