@@ -49,11 +49,13 @@ func TestEstafettesAnnotationIsAdoptedAndARunningEstafetteStopsRetirements(t *te
 	p := r.Start("BLACKLIST_HOURS=" + hours(2*time.Hour, 4*time.Hour))
 
 	for _, vm := range vms {
-		want := vm.Started.Add(day - leadTime)
+		// The pools take turns, so a start that we choose may be up to two turns before the best one.
+		start, best := r.AwaitPhase(vm.Name, fleet.Planned).Plan.Start, vm.Started.Add(day-leadTime)
 		if vm.Name == "allowed" {
-			want = allowed
+			assert.Equal(t, "the adopted start", start, allowed)
+		} else if start.After(best) || best.Sub(start) > 30*time.Minute {
+			t.Errorf("%s starts at %s, want shortly before %s", vm.Name, start, best)
 		}
-		assert.Equal(t, vm.Name+"'s start", r.AwaitPhase(vm.Name, fleet.Planned).Plan.Start, want)
 		assert.Equal(t, vm.Name+"'s old annotation", r.Node(vm.Name).Annotations[fleet.LegacyAnnotation], "")
 	}
 	assert.Equal(t, "warnings so far", p.Logs(rig.Entry{Reason: fleet.ReasonEstafetteRunning}), nil)

@@ -53,7 +53,7 @@ func (a *announcer) announce(res *plan.Result, tick bool) {
 	}
 
 	for i := 0; tick && i < len(res.Entries); i++ {
-		if e := &res.Entries[i]; e.Start.After(res.Now) {
+		if e := &res.Entries[i]; e.Start.After(res.Now) || e.Plan.Start.After(res.Now) {
 			a.events.Emit(e.Node, e.Event(fleet.ReasonSkipped, "Not due yet"))
 		}
 	}
@@ -77,10 +77,11 @@ func (a *announcer) announceWarnings(res *plan.Result) {
 		}
 		e := fleet.Event{Reason: w.Reason, Warning: true, Message: w.Message, Pool: w.Pool}
 		if w.Reason == fleet.ReasonMissedWindow || w.Reason == fleet.ReasonNodeAtRisk {
-			e.Kind, e.Source, e.Deadline = fleet.Expiry, fleet.SourceAge, w.Node.State.VM.Deadline()
+			e.Kind, e.Source, e.Deadline = fleet.Expiry, fleet.SourceAge, w.Node.Deadline()
 		}
 		// A missed window is one of the risks, so it has both reasons. It is posted only once.
-		if a.events.Emit(w.Node, e); w.Reason == fleet.ReasonMissedWindow {
+		a.events.Emit(w.Node, e)
+		if w.Reason == fleet.ReasonMissedWindow {
 			e.Reason, e.Transient = fleet.ReasonNodeAtRisk, true
 			a.events.Emit(w.Node, e)
 		}

@@ -111,6 +111,8 @@ type Killer struct {
 	steeringID              string
 	nextReconcile, nextTick time.Time
 	debounce                time.Duration
+	// watchingSince is since when we have seen every change to the Nodes.
+	watchingSince time.Time
 }
 
 // New returns a Killer that has not done anything yet.

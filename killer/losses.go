@@ -116,8 +116,8 @@ func (w *lossWatcher) step(ctx context.Context) (time.Time, error) {
 			case plan.Lost(last, s.latest, vm, err, w.now()):
 				delete(w.suspects, last.Name)
 				w.events.Emit(last, w.settings.LostEvent(last, w.now()))
-			case s.latest == nil && s.asked:
-				delete(w.suspects, last.Name) // someone has deleted the Node of a VM that runs
+			case s.asked && (s.latest == nil || s.latest.Ready):
+				delete(w.suspects, last.Name) // the VM runs: it has rebooted, or someone has deleted its Node
 			}
 		})
 	}

@@ -125,8 +125,10 @@ func (w *planWriter) write(ctx context.Context, p pendingPlan) error {
 	switch {
 	case marks.Cordoned && !n.Cordoned:
 		w.events.Emit(e.Node, e.Event(fleet.ReasonCordonedAhead, "Cordoned ahead (CORDON_AHEAD); no pod is evicted before its start"))
+	case n.CordonedAhead() && e.KeptOpen:
+		w.events.Emit(e.Node, e.Event(fleet.ReasonUncordoned, "Uncordoned: its pool needs a node that takes new pods"))
 	case n.CordonedAhead() && !marks.Cordoned:
-		w.events.Emit(e.Node, e.Event(fleet.ReasonUncordoned, "Uncordoned: it does not go soon any more, or its pool needs a node for new pods"))
+		w.events.Emit(e.Node, e.Event(fleet.ReasonUncordoned, "Uncordoned: it is no longer expected to go soon ("+e.Note+")"))
 	case n.Cordoned && !marks.Cordoned:
 		w.events.Emit(n, fleet.Event{Reason: fleet.ReasonUncordoned, Warning: true,
 			Message: "Uncordoned: node-recycler had cordoned it, but someone has removed that retirement from the annotation " + fleet.StateAnnotation})
@@ -135,7 +137,11 @@ func (w *planWriter) write(ctx context.Context, p pendingPlan) error {
 	before := n.State.Plan
 	before.Settings = marks.State.Plan.Settings
 	if stored := marks.State.Plan; !stored.Start.IsZero() && stored != before && (!e.MakeRoom || stored.Start.After(w.now())) {
-		w.events.Emit(e.Node, e.Event(fleet.ReasonPlanned, "Planned: "+e.Note))
+		message := "Planned: " + e.Note
+		if e.Held {
+			message = "Planned, but " + e.Note
+		}
+		w.events.Emit(e.Node, e.Event(fleet.ReasonPlanned, message))
 	}
 	return nil
 }

@@ -21,6 +21,9 @@ func (k *Killer) reconcile(now time.Time) time.Time {
 	}
 	snapshot, starting := in.Snapshot, in.Starting
 	stored := slices.Clone(snapshot.Nodes)
+	if k.watchingSince.IsZero() || snapshot.Stale {
+		k.watchingSince = now
+	}
 	tick := !now.Before(k.nextTick)
 	if tick {
 		k.nextTick = now.Add(k.options.Interval)
@@ -63,12 +66,17 @@ func (k *Killer) addVMs(nodes []*fleet.Node, holdoffs map[string]plan.Holdoff, n
 				return queue.Finished, nil
 			})
 		}
-		if err != nil && n.Scope.Managed && holdoffs[n.Name].Why == "" {
-			holdoffs[n.Name] = plan.Holdoff{Why: "its VM cannot be looked up: " + err.Error(), Permanent: fleet.Permanent(err)}
+		if err != nil && n.Scope.Managed {
+			holdoff := holdoffs[n.Name]
+			if holdoff.Why == "" {
+				holdoff = plan.Holdoff{Why: "its VM cannot be looked up: " + err.Error(), Permanent: fleet.Permanent(err)}
+			}
+			holdoff.LookupsFailSince = k.vms.FailsSince(n)
+			holdoffs[n.Name] = holdoff
 		}
 		// A retirement stores changes to its VM itself, after checking that it is the same VM.
 		if !n.Retiring() && k.options.Settings.Owns(n) {
-			nodes[i] = k.options.Settings.Observe(k.vms.Apply(plan.Adopt(n, now)), now)
+			nodes[i] = k.options.Settings.Observe(k.vms.Apply(plan.Adopt(n, now)), k.watchingSince, now)
 		}
 	}
 	return next

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -120,7 +119,7 @@ func (r *Recycling) preview() (plan.Entry, error) {
 	case e.Missed && !r.request.Now:
 		return e, fmt.Errorf("%s would not be recycled before the cloud takes it on %s (%s); --now goes outside the windows",
 			n.Name, input.FormatTime(e.Deadline, r.in.Config.Location()), e.Note)
-	case e.Start.IsZero() && !strings.HasPrefix(e.Note, "waiting: "): // A node that waits goes when its pause or its budget lets it.
+	case e.Start.IsZero() && !e.Held: // A node that waits goes when its pause or its budget lets it.
 		return e, fmt.Errorf("%s would not be recycled: %s", n.Name, e.Note)
 	}
 	return e, nil

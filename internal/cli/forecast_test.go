@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 // simulated returns the warnings of the windows command, and the result of a simulation.
@@ -69,7 +70,8 @@ func TestSettingsThatDoHarmGetAWarning(t *testing.T) {
 		t.Run(strings.Join(c.settings, " "), func(t *testing.T) {
 			warnings, r := simulated(t, "2026-10-12", c.settings)
 			wantIn(t, warnings, c.want)
-			if r.Reclaimed == 0 && r.RecyclesPerNodeDay <= maxRecyclesPerNodeDay {
+			lostMargin := slices.ContainsFunc(r.Retirements, func(r retirementJSON) bool { return r.End.Sub(r.Born) > 24*time.Hour-5*time.Minute })
+			if r.Reclaimed == 0 && !lostMargin && r.RecyclesPerNodeDay <= maxRecyclesPerNodeDay {
 				t.Error("the simulator found no harm")
 			}
 		})

@@ -222,7 +222,7 @@ func planSummary(res *plan.Result, zone *time.Location) string {
 			missed++
 		case !e.Start.IsZero():
 			planned++
-		case report.Held(&e):
+		case e.Held:
 			held++
 		}
 		if e.AtRisk && !e.Missed {

@@ -89,10 +89,10 @@ func TestStateIsWrittenInTheOldestVersionThatHoldsIt(t *testing.T) {
 
 func TestThePlannersMemoryStaysReadable(t *testing.T) {
 	roundTrip(t, `{"v":2,"owned":{"cordon":true,"ahead":true},"plan":{"kind":"EXPIRY","start":"2026-03-02T02:00:00Z","settings":7},"aheadUndone":true,
-		"postponed":{"for":7200000000000,"until":"2026-03-02T03:00:00Z"},"unhealthy":[{"condition":"Ready","since":"2026-03-02T01:00:00Z"}]}`,
+		"postponed":{"for":7200000000000,"until":"2026-03-02T03:00:00Z"},"unhealthy":[{"condition":"Ready","since":"2026-03-02T01:00:00Z","changed":"2026-03-02T02:00:00Z"}]}`,
 		State{
 			Owned: Owned{Cordon: true, Ahead: true}, Plan: Plan{Kind: Expiry, Start: hour(2), Settings: 7}, AheadUndone: true,
-			Postponed: Postponement{For: 2 * time.Hour, Until: hour(3)}, Unhealthy: []FaultStart{{"Ready", hour(1)}},
+			Postponed: Postponement{For: 2 * time.Hour, Until: hour(3)}, Unhealthy: []FaultStart{{"Ready", hour(1), hour(2)}},
 		}, DecodeState, EncodeState)
 	roundTrip(t, `{"v":1,"turnarounds":{"web":[200,230]}}`, Ledger{Turnarounds: map[string][]int64{"web": {200, 230}}}, DecodeLedger, EncodeLedger)
 }

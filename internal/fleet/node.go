@@ -120,14 +120,22 @@ func (n *Node) CordonedAhead() bool { return n.Cordoned && n.State.Owned.Ahead }
 
 // PostponedUntil returns the end of the node's do-not-disrupt mark, or zero if it has none with an end.
 func (n *Node) PostponedUntil(now time.Time) time.Time {
-	switch mark := n.Postponed; {
-	case mark.For == 0:
-		return mark.Until
-	case mark.For == n.State.Postponed.For:
-		return n.State.Postponed.Until
-	default:
-		return now.Add(mark.For).UTC().Truncate(time.Second)
+	if end := n.EndOfDurationMark(now); end.After(n.Postponed.Until) {
+		return end
 	}
+	return n.Postponed.Until
+}
+
+// EndOfDurationMark returns the end of a do-not-disrupt mark that gives a duration, or zero.
+// The duration counts from when we first saw the mark.
+func (n *Node) EndOfDurationMark(now time.Time) time.Time {
+	switch n.Postponed.For {
+	case 0:
+		return time.Time{}
+	case n.State.Postponed.For:
+		return n.State.Postponed.Until
+	}
+	return now.Add(n.Postponed.For).UTC().Truncate(time.Second)
 }
 
 // Phase is the node's phase, also if it is not retiring.

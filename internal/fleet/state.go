@@ -41,6 +41,8 @@ type Owned struct {
 type FaultStart struct {
 	Condition string    `json:"condition"`
 	Since     time.Time `json:"since"`
+	// Changed is the condition's last transition that we saw.
+	Changed time.Time `json:"changed"`
 }
 
 // Empty reports whether there is nothing to store.

@@ -61,6 +61,14 @@ func (n *Node) AssumedVM() VM {
 	}
 }
 
+// Deadline is that of the node's VM. If the VM has never been looked up, it follows from the Node.
+func (n *Node) Deadline() time.Time {
+	if n.State.VM.Known() {
+		return n.State.VM.Deadline()
+	}
+	return n.AssumedVM().Deadline()
+}
+
 // KnowsVM reports whether the state describes the machine that runs now.
 func (n *Node) KnowsVM() bool { return n.State.VM.Known() && n.State.BootID == n.BootID }
 

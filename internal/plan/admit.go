@@ -114,7 +114,7 @@ func (c *candidate) fillEntry(note string) {
 	}
 	e.Kind, e.Source, e.NoticeID = c.kind(), c.notice.Source, c.notice.ID
 	e.Start, e.Deadline = c.start.time(), c.deadline.time()
-	e.Note, e.Missed = note, c.missed
+	e.Note, e.Missed, e.Held = note, c.missed, false
 }
 
 // whyWait says why a candidate that is due cannot begin.
@@ -140,7 +140,7 @@ func (p *pass) whyWait(pool *pool, c *candidate) string {
 	if p.overBudget(c) && !p.reached(c.ignoresBudgetAt()) {
 		return poolBudgetUsed
 	}
-	if p.needsBudget(c) && p.cluster.out >= p.cluster.budget && !p.reached(c.lastSafe) {
+	if p.needsBudget(c) && p.cluster.out >= p.cluster.budget && !p.reached(c.lastSafeStart) {
 		return clusterBudgetUsed
 	}
 	return p.waitsForWorkloads(pool, c)
@@ -148,7 +148,7 @@ func (p *pass) whyWait(pool *pool, c *candidate) string {
 
 const (
 	poolBudgetUsed    = "the pool's budget (MAX_UNAVAILABLE) is used up"
-	clusterBudgetUsed = "it is another pool's turn (CLUSTER_MAX_UNAVAILABLE)"
+	clusterBudgetUsed = "the cluster's budget (CLUSTER_MAX_UNAVAILABLE) is used up"
 )
 
 // needsBudget reports whether starting c takes a place in the budgets.
@@ -163,7 +163,7 @@ func (p *pass) overBudget(c *candidate) bool {
 // ignoresBudgetAt returns when c stops waiting for its pool's budget. It may be never.
 func (c *candidate) ignoresBudgetAt() instant {
 	if c.kind() == fleet.Expiry && c.policy.RecycleOnMissedBudget {
-		return c.lastSafe
+		return c.lastSafeStart
 	}
 	return c.overBudgetAt
 }

@@ -8,8 +8,8 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// stayOpen is the share of a pool that is never cordoned ahead, so that new pods have somewhere to go.
-var stayOpen = Share{Value: 10, Percent: true}
+// minOpen is the share of a pool that is never cordoned ahead, so that new pods have somewhere to go.
+var minOpen = Share{Value: 10, Percent: true}
 
 // markAhead chooses the nodes that get the soft taint, and those that are cordoned without a
 // retirement. Both keep new pods off a node that goes soon, by our act or by the cloud's.
@@ -23,28 +23,52 @@ func (p *pass) markAhead(pool *pool) {
 			continue
 		}
 		// Karpenter would take the taint for a hard one, and add nodes because of it.
-		e.Taint = !n.Karpenter && p.goesWithin(c, c.policy.PrepareAhead, n.Tainted)
+		e.Taint = !n.Karpenter && (n.Scope.Managed || c.spaced) && p.goesWithin(c, c.policy.PrepareAhead, n.Tainted)
 		// After the last attempt has failed, the node stays cordoned until the cloud takes it.
 		givenUp := c.missed && n.CordonedAhead() && n.State.FailedAttempt != nil
-		if !e.StartNow && !p.out(pool, n) && !overruled(n) && (givenUp || p.goesWithin(c, c.policy.CordonAhead, n.CordonedAhead())) {
+		switch {
+		case e.StartNow, uncordonedByHand(n), !givenUp && !p.goesWithin(c, c.policy.CordonAhead, n.CordonedAhead()):
+		case !p.out(pool, n):
 			cordon = append(cordon, c)
+		case !n.Ready:
+			e.Cordon = n.CordonedAhead()
 		}
 	}
-	slices.SortStableFunc(cordon, func(a, b *candidate) int { return cmp.Compare(p.expectedEnd(a), p.expectedEnd(b)) })
-	most := max(pool.Size-pool.Out-stayOpen.Of(pool.Size), 0)
-	// A cordon that is to be lifted counts until it has been.
+	if len(cordon) > 0 {
+		slices.SortStableFunc(cordon, func(a, b *candidate) int { return cmp.Compare(p.expectedEnd(a), p.expectedEnd(b)) })
+		p.cordonAhead(pool, cordon)
+	}
+}
+
+// cordonAhead cordons the candidates in order. It keeps minOpen of the pool open, and one
+// node in each zone that has several, because a pod with a disk cannot leave its zone.
+func (p *pass) cordonAhead(pool *pool, candidates []*candidate) {
+	most := max(pool.Size-pool.Out-minOpen.Of(pool.Size), 0)
 	spare := most
+	inZone, openInZone := map[string]int{}, map[string]int{}
 	for _, e := range pool.members {
-		if e.Node.CordonedAhead() && !e.StartNow && !p.out(pool, e.Node) {
+		inZone[e.Node.Zone]++
+		if e.StartNow || p.out(pool, e.Node) {
+			continue
+		}
+		openInZone[e.Node.Zone]++
+		// A cordon that is to be lifted counts until it has been.
+		if e.Node.CordonedAhead() {
 			spare--
 		}
 	}
-	for _, c := range cordon[:min(len(cordon), most)] {
-		if e := c.entry; e.Node.CordonedAhead() {
-			e.Cordon = true
-		} else if spare--; spare >= 0 && !p.Stale {
-			e.Cordon = true
+	for _, c := range candidates {
+		e, zone := c.entry, c.entry.Node.Zone
+		if most == 0 || inZone[zone] > 1 && openInZone[zone] == 1 {
+			e.KeptOpen = true
+			continue
 		}
+		most--
+		openInZone[zone]--
+		if !e.Node.CordonedAhead() {
+			spare--
+		}
+		e.Cordon = e.Node.CordonedAhead() || spare >= 0 && !p.Stale
 	}
 }
 
@@ -69,8 +93,8 @@ func (p *pass) goesWithin(c *candidate, ahead time.Duration, marked bool) bool {
 	return p.reached(end-seconds(ahead)) && end > p.now
 }
 
-// overruled reports whether a person has removed a cordon of ours from this VM's node.
-func overruled(n *fleet.Node) bool {
+// uncordonedByHand reports whether a person has removed a cordon of ours from this VM's node.
+func uncordonedByHand(n *fleet.Node) bool {
 	return n.State.AheadUndone || n.State.FailedAttempt != nil && n.State.FailedAttempt.Uncordoned
 }
 

@@ -42,9 +42,9 @@ type candidate struct {
 	start, earliest, latest instant
 	// deadline is when the cloud acts. target is the deadline or MAX_AGE that start is for.
 	deadline, target instant
-	// lastStart is the last start that is safe for its deadline. lastSafe is earlier than that
+	// lastStart is the last start that is safe for its deadline. lastSafeStart is earlier than that
 	// if the pool's other nodes need the budget by then.
-	lastStart, lastSafe instant
+	lastStart, lastSafeStart instant
 	// overBudgetAt is when a scheduled event starts even if the budget is used up.
 	overBudgetAt instant
 
@@ -121,7 +121,7 @@ func (p *pass) notices(n *fleet.Node) iter.Seq[*fleet.Notice] {
 func (p *pass) chooseStart(pool *pool, c *candidate) {
 	n, kind := c.entry.Node, c.kind()
 	c.policy, c.allowed, c.permitted = p.settings.For(n), always, always
-	c.lastStart, c.lastSafe = never, never
+	c.lastStart, c.lastSafeStart = never, never
 	c.start, c.latest, c.deadline, c.target, c.overBudgetAt = never, never, never, never, never
 	if deadline := c.notice.Deadline; !deadline.IsZero() {
 		c.deadline = at(deadline)

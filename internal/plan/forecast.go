@@ -12,22 +12,24 @@ import (
 const (
 	// overrun is how much longer something that is already late is expected to take.
 	overrun = time.Minute
+	// shortOutage is how long a cloud may fail to answer before that counts as a risk.
+	shortOutage = 15 * time.Minute
 	// maxNamed is how many nodes one message names.
 	maxNamed = 3
 )
 
-// places are the times, in order, at which the nodes that use a budget give it back.
-type places []instant
+// busyUntil holds the times, in order, at which the nodes that use a budget give it back.
+type busyUntil []instant
 
 // free returns when a budget of this size next has room.
-func (b places) free(budget int) instant {
+func (b busyUntil) free(budget int) instant {
 	if len(b) < max(budget, 1) {
 		return distantPast
 	}
 	return b[len(b)-max(budget, 1)]
 }
 
-func (b *places) use(until instant) {
+func (b *busyUntil) use(until instant) {
 	i, _ := slices.BinarySearch(*b, until)
 	*b = slices.Insert(*b, i, until)
 }
@@ -35,7 +37,7 @@ func (b *places) use(until instant) {
 // forecast plays the candidates through in order, against everything that is known to hold
 // them or to use the budgets, and gives each entry the start that it will really get.
 func (p *pass) forecast(pools []*pool) {
-	var cluster places
+	var cluster busyUntil
 	waiting := make([]*candidate, 0, len(p.Nodes))
 	for _, pool := range pools {
 		p.forecastOut(pool, &cluster)
@@ -55,12 +57,13 @@ func (p *pass) forecast(pools []*pool) {
 }
 
 // forecastOut notes when each node that uses a budget now will give it back.
-func (p *pass) forecastOut(pool *pool, cluster *places) {
+func (p *pass) forecastOut(pool *pool, cluster *busyUntil) {
 	turnaround, soon := pool.likelyTurnaround(pool.Policy), p.now+seconds(overrun)
 	for _, r := range p.Ledger.Replacements {
 		if r.Pool == pool.Name && r.By == "" && pool.awaited[r.Node] {
 			back := max(at(cmp.Or(r.Started, r.Since))+turnaround, soon)
-			if pool.busy.use(back); p.Now.Before(r.Due) {
+			pool.busy.use(back)
+			if p.Now.Before(r.Due) {
 				cluster.use(back)
 			}
 		}
@@ -84,7 +87,8 @@ func (p *pass) forecastOut(pool *pool, cluster *places) {
 		default:
 			back, why = p.readyAgain(n, turnaround), "is not Ready"
 		}
-		if pool.busy.use(max(back, soon)); e.StartNow || p.beingRetired(n) {
+		pool.busy.use(max(back, soon))
+		if e.StartNow || p.beingRetired(n) {
 			cluster.use(max(back, soon))
 		}
 		if why != "" {
@@ -110,7 +114,7 @@ func (p *pass) readyAgain(n *fleet.Node, turnaround instant) instant {
 }
 
 // expectedStart returns when c will start, or never, and takes its places in the budgets.
-func (p *pass) expectedStart(c *candidate, cluster *places) instant {
+func (p *pass) expectedStart(c *candidate, cluster *busyUntil) instant {
 	n, pool := c.entry.Node, c.pool
 	t := max(c.start, p.now)
 	wait := func(o *obstacle) {
@@ -119,16 +123,20 @@ func (p *pass) expectedStart(c *candidate, cluster *places) instant {
 		}
 	}
 	if failed, ok := p.Holdoffs[n.Name]; ok && failed.Kind == c.kind() && failed.Permanent {
-		wait(&obstacle{failed.Why, "Run `node-recycler check`", never})
+		wait(&obstacle{failed.Why, runCheck, never})
+	}
+	if !c.kind().FromCloud() {
+		wait(p.lookupsFail(n))
 	}
 	wait(p.onHold(c))
-	needsBudget, onTime := p.needsBudget(c), true
+	needsBudget := p.needsBudget(c)
 	if free := pool.busy.free(c.policy.MaxUnavailable.Of(pool.Size)); needsBudget && free > t {
 		wait(pool.budgetObstacle(min(free, c.ignoresBudgetAt())))
 	}
 	// A start that its own pool delays is too uncertain to keep other pools waiting.
-	if onTime = c.delay == nil; needsBudget && cluster.free(p.cluster.budget) > t {
-		wait(&obstacle{clusterBudgetUsed, "Raise CLUSTER_MAX_UNAVAILABLE", min(cluster.free(p.cluster.budget), c.lastSafe)})
+	onTime := c.delay == nil
+	if needsBudget && cluster.free(p.cluster.budget) > t {
+		wait(&obstacle{clusterBudgetUsed, "Raise CLUSTER_MAX_UNAVAILABLE", min(cluster.free(p.cluster.budget), c.lastSafeStart)})
 	}
 	if c.delay != nil && t != never {
 		t = c.nextStart(t)
@@ -138,11 +146,22 @@ func (p *pass) expectedStart(c *candidate, cluster *places) instant {
 	}
 	back := t + pool.likelyTurnaround(c.policy)
 	if needsBudget {
-		if pool.busy.use(back); onTime {
+		pool.busy.use(back)
+		if onTime {
 			cluster.use(back)
 		}
 	}
 	return t
+}
+
+// lookupsFail returns an obstacle if the node's VM could not be looked up for so long
+// that it is no longer expected to work again by itself.
+func (p *pass) lookupsFail(n *fleet.Node) *obstacle {
+	failed := p.Holdoffs[n.Name]
+	if failed.LookupsFailSince.IsZero() || !p.reached(at(failed.LookupsFailSince.Add(shortOutage))) {
+		return nil
+	}
+	return &obstacle{failed.Why, runCheck, never}
 }
 
 // nextStart returns the first start from t on, and leaves the calendar where the planner would.
@@ -171,20 +190,25 @@ func (pool *pool) budgetObstacle(until instant) *obstacle {
 // showForecast puts c's expected start into the entry. If the notice that the entry shows
 // has no start, one that has takes its place.
 func (p *pass) showForecast(c *candidate) {
-	e := c.entry
+	e, alsoHeld := c.entry, ""
 	switch {
 	case e.Node.Retiring() && c.start > c.earliest, e.Kind != c.kind() && (e.expected == never || !e.Start.IsZero()):
 		return
 	case e.Kind != c.kind() && e.expected > orNever(e.Deadline):
 		return
 	case e.Kind != c.kind():
+		if e.Held {
+			alsoHeld = "; " + string(e.Kind) + " is " + e.Note
+		}
 		c.fillEntry(c.note)
 	}
 	switch {
 	case c.delay == nil:
 	case e.expected == never, c.start <= p.now:
 		e.Start, e.Note = e.expected.time(), "waiting: "+c.delay.why
+		e.Held = e.expected == never
 	case e.expected >= c.start+seconds(overrun):
 		e.Start, e.Note = e.expected.time(), e.Note+"; delayed: "+c.delay.why
 	}
+	e.Note += alsoHeld
 }

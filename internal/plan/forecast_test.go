@@ -79,13 +79,13 @@ func TestRepairCountsFromTheFirstUnhealthyStatus(t *testing.T) {
 	s, all := settingsWith(t, "", ""), nodes(5, on("Mon 08:00"), 0)
 	for _, since := range []string{"Mon 09:00", "Mon 09:20", "Mon 09:29"} {
 		unreachableSince(since)(s, all[0])
-		all[0] = s.Observe(all[0], on(since))
+		all[0] = s.Observe(all[0], on("Mon 08:00"), on(since))
 	}
 	if e := planAt(s, on("Mon 09:30"), fleet.Ledger{}, all...).Entries[0]; !e.StartNow || e.Kind != fleet.Unhealthy {
 		t.Errorf("it starts at %s: %s", e.Start, e.Note)
 	}
 	all[0].Ready, all[0].Faults = true, nil
-	if recovered := s.Observe(all[0], on("Mon 09:31")); len(recovered.State.Unhealthy) > 0 {
+	if recovered := s.Observe(all[0], on("Mon 08:00"), on("Mon 09:31")); len(recovered.State.Unhealthy) > 0 {
 		t.Errorf("a Ready node keeps %v", recovered.State.Unhealthy)
 	}
 }
@@ -125,7 +125,7 @@ func TestOneSlowRetirementDoesNotChangeTheTurnaround(t *testing.T) {
 	for i, seconds := range []time.Duration{999, 999, 200, 210, 5000, 190, 220, 205, 215, 195} {
 		started := on("Mon 09:00").Add(time.Duration(i) * 2 * time.Hour)
 		fresh := node("new", started.Add(time.Minute))
-		ledger.Replacements = []fleet.Replacement{{Node: "old", UID: "uid-old", Pool: "pool", Zone: "a", Started: started, Since: started}}
+		ledger.Replacements = []fleet.Replacement{{Node: "old", UID: "uid-old", Pool: "pool", Zone: "a", Started: started, Since: started, Due: started.Add(90 * time.Minute)}}
 		RecordReplacements(&ledger, []*fleet.Node{fresh}, started.Add(seconds*time.Second))
 		RecordReplacements(&ledger, []*fleet.Node{fresh}, started.Add(90*time.Minute))
 	}
@@ -163,5 +163,27 @@ func TestWhenAVMCountsAsLost(t *testing.T) {
 		if got := Lost(last, c.latest, c.vm, c.err, on(c.now)); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}
+	}
+}
+
+func TestALateReplacementIsNotMeasured(t *testing.T) {
+	started := on("Mon 09:00")
+	ledger := fleet.Ledger{Replacements: []fleet.Replacement{{Node: "old", UID: "uid-old", Pool: "pool", Zone: "a", Started: started, Since: started, Due: on("Mon 09:15")}}}
+	RecordReplacements(&ledger, []*fleet.Node{node("new", on("Mon 12:00"))}, on("Mon 12:01"))
+	if len(ledger.Replacements) > 0 || len(ledger.Turnarounds) > 0 {
+		t.Errorf("the ledger is %+v", ledger)
+	}
+}
+
+func TestOfTwoMarksWithAnEndTheLaterCounts(t *testing.T) {
+	s, n := settingsWith(t, "", ""), node("n", on("Mon 08:00"))
+	n.Postponed = fleet.Postponement{For: time.Hour, Until: on("Mon 20:00")}
+	n = s.Observe(n, on("Mon 08:00"), on("Mon 09:00"))
+	if got := n.PostponedUntil(on("Mon 11:00")); !got.Equal(on("Mon 20:00")) {
+		t.Errorf("with both marks, it ends at %s", got)
+	}
+	n.Postponed.Until = time.Time{}
+	if got := n.PostponedUntil(on("Mon 11:00")); !got.Equal(on("Mon 10:00")) {
+		t.Errorf("with the duration alone, it ends at %s", got)
 	}
 }

@@ -28,8 +28,8 @@ func (p *pass) setLastStarts(pool *pool) {
 			window, _ := c.allowed.around(c.start)
 			c.start = min(c.start, max(inTime, c.start-pool.measured, window.first, c.earliest))
 		}
-		c.lastSafe = max(inTime, c.start)
-		next = c.lastSafe
+		c.lastSafeStart = max(inTime, c.start)
+		next = c.lastSafeStart
 	}
 }
 

@@ -40,11 +40,11 @@ func (s *Settings) CouldBeLost(n *fleet.Node, now time.Time) bool {
 		return r.Drained.IsZero() && (n.Scope.Managed || r.Kind.FromCloud()) && r.Kind != fleet.Unhealthy
 	}
 	theirCordon := n.Cordoned && !n.State.Owned.Cordon
-	return n.Scope.Managed && n.State.VM.Known() && (!theirCordon || endedAtDeadline(n, now))
+	return n.Scope.Managed && (n.State.VM.Known() && !theirCordon || endedAtDeadline(n, now))
 }
 
 func endedAtDeadline(n *fleet.Node, now time.Time) bool {
-	deadline := n.State.VM.Deadline()
+	deadline := n.Deadline()
 	return !deadline.IsZero() && !now.Before(deadline.Add(-atDeadline))
 }
 
@@ -64,11 +64,14 @@ func EndWasReported(n *fleet.Node, ledger fleet.Ledger) bool {
 // name now, or nil. vm and err are the cloud's answer; if it may not be asked, the Nodes decide.
 func Lost(last, latest *fleet.Node, vm fleet.VM, err error, now time.Time) bool {
 	before := last.State.VM
+	if !before.Known() {
+		before = last.AssumedVM()
+	}
 	switch {
 	case errors.Is(err, fleet.ErrGone):
 		return true
 	case err == nil:
-		replaced := before.ID != "" && vm.ID != before.ID || before.Known() && !before.Assumed && vm.Started.After(before.Started)
+		replaced := before.ID != "" && vm.ID != before.ID || !before.Assumed && vm.Started.After(before.Started)
 		// A VM that was created a moment ago may still be starting.
 		return replaced || !vm.Running && (last.Ready || now.Sub(vm.Started) > rebuildTime)
 	}
@@ -78,12 +81,11 @@ func Lost(last, latest *fleet.Node, vm fleet.VM, err error, now time.Time) bool 
 
 // LostEvent reports the loss of a node that was last seen in this state.
 func (s *Settings) LostEvent(n *fleet.Node, now time.Time) fleet.Event {
-	vm := n.State.VM
-	e := fleet.Event{Reason: fleet.ReasonNodeLost, Warning: true, Result: fleet.Lost, Start: Entry{Node: n}.Born(), Deadline: vm.Deadline(),
+	e := fleet.Event{Reason: fleet.ReasonNodeLost, Warning: true, Result: fleet.Lost, Start: Entry{Node: n}.Born(), Deadline: n.Deadline(),
 		Message: "Lost: its VM was preempted, stopped or deleted before the node was drained"}
 	if endedAtDeadline(n, now) {
 		e.Kind, e.Source = fleet.Expiry, fleet.SourceAge
-		e.Message = "Lost: the cloud took its VM at its deadline, " + s.For(n).clock(e.Deadline) + ", before we had retired it. Its NodeAtRisk warning says why"
+		e.Message = "Lost: the cloud took its VM at its deadline, " + s.For(n).clock(e.Deadline) + ", before we had retired it"
 	} else if r := n.State.Retirement; r != nil && r.Kind.FromCloud() {
 		e.Kind, e.Source = r.Kind, r.Source
 		e.Message = "Lost: the cloud took its VM before all of its pods had been moved safely"

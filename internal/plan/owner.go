@@ -31,7 +31,8 @@ func (s *Settings) MarksToStore(e *Entry, stored *fleet.Node) (fleet.Marks, bool
 	}
 	marks := n.Unmarked()
 	state, old := &marks.State, &stored.State
-	if marks.Tainted = e.Taint; e.Cordon {
+	marks.Tainted = e.Taint
+	if e.Cordon {
 		marks.Cordoned, state.Owned = true, fleet.Owned{Cordon: true, Ahead: true}
 	}
 	state.Plan, state.AckedRequest, state.Owner = plan, n.Request.ID, ""

@@ -47,6 +47,8 @@ type Holdoff struct {
 	Why   string
 	// Permanent means that trying again is unlikely to help.
 	Permanent bool
+	// LookupsFailSince is zero unless the last lookup of the VM failed.
+	LookupsFailSince time.Time
 }
 
 // New returns a Planner.
@@ -101,7 +103,7 @@ type pool struct {
 	// byLastStart are its candidates that have a deadline ahead, in the order of their last starts.
 	byLastStart []*candidate
 	// busy and stuck are the forecast's view of the budget.
-	busy  places
+	busy  busyUntil
 	stuck []string
 	// scheduledBy is when the scheduler will have looked at the placeholders of the nodes that are due.
 	scheduledBy instant

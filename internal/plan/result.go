@@ -46,6 +46,8 @@ type Entry struct {
 	Start time.Time
 	// Note says why, in a few words for a person.
 	Note string
+	// Held means that it has no start only because something holds it for an unknown time.
+	Held bool
 	// Missed means that no allowed start is left before the deadline.
 	Missed bool
 	// AtRisk means that the cloud is expected to take the node undrained. A warning says why.
@@ -53,6 +55,8 @@ type Entry struct {
 
 	// Taint and Cordon are the marks that steer new pods away before the start.
 	Taint, Cordon bool
+	// KeptOpen means that it is not cordoned only because new pods need a node to go to.
+	KeptOpen bool
 	// Estimate means that its drain is to be estimated, and MakeRoom that its pods are to get placeholders.
 	Estimate, MakeRoom bool
 	// Limit is for fleet.Retirement.Limit. It is set with StartNow.

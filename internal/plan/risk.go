@@ -8,8 +8,10 @@ import (
 )
 
 const (
-	removeTheMark = "Remove the mark, or drain the node yourself"
-	unblockThePod = "Move the pod, or raise FORCE_WITHIN if it may be deleted"
+	removeTheMark  = "Remove the mark, or drain the node yourself"
+	removeTheCause = "Remove the cause, or drain it yourself"
+	runCheck       = "Run `node-recycler check`"
+	unblockThePod  = "Move the pod, or raise FORCE_WITHIN if it may be deleted"
 	// lastWarning is how long before the deadline any drain that still runs is warned of.
 	// Every drain that goes as planned has ended by then.
 	lastWarning = 20 * time.Second
@@ -27,8 +29,12 @@ func (p *pass) warnAtRisk(pool *pool) {
 		}
 	}
 	for _, e := range pool.members {
-		if n := e.Node; n.Phase() == fleet.Draining && n.Scope.Managed && p.settings.Owns(n) && n.State.VM.Deadline().After(p.Now) {
+		switch n := e.Node; {
+		case !n.Scope.Managed, !p.settings.Owns(n), !n.Deadline().After(p.Now):
+		case n.Phase() == fleet.Draining:
 			p.warnRisk(pool, e, p.riskInDrain(n))
+		case !n.KnowsVM() && !n.Retiring() && !e.AtRisk && !e.OtherOwnsPool:
+			p.warnRisk(pool, e, p.lookupsFail(n))
 		}
 	}
 }
@@ -37,9 +43,12 @@ func (p *pass) warnMissed(c *candidate) {
 	c.entry.AtRisk = true
 	c.pool.AtRisk++
 	c.pool.Missed++
+	fix := "Widen the allowed hours; hours that you would only rather not use belong in AVOID_HOURS"
+	if c.entry.Node.State.FailedAttempt != nil {
+		fix = removeTheCause
+	}
 	p.warn(fleet.ReasonMissedWindow, c.entry.Node, c.pool.Name, fmt.Sprintf(
-		"The cloud takes this node at %s, so it is %s. Widen the allowed hours; hours that you would only rather not use belong in AVOID_HOURS",
-		c.policy.clock(c.deadline.time()), c.note))
+		"The cloud takes this node at %s, so it is %s. %s", c.policy.clock(c.deadline.time()), c.note, fix))
 }
 
 func (p *pass) warnRisk(pool *pool, e *Entry, cause *obstacle) {
@@ -50,7 +59,7 @@ func (p *pass) warnRisk(pool *pool, e *Entry, cause *obstacle) {
 	pool.AtRisk++
 	p.res.Warnings = append(p.res.Warnings, Warning{
 		Reason: fleet.ReasonNodeAtRisk, Node: e.Node, Pool: pool.Name, Cause: cause.fix,
-		Message: "The cloud takes this node at " + p.settings.For(e.Node).clock(e.Node.State.VM.Deadline()) +
+		Message: "The cloud takes this node at " + p.settings.For(e.Node).clock(e.Node.Deadline()) +
 			", and it is not expected to be drained by then: " + cause.why + ". " + cause.fix,
 	})
 }
@@ -75,9 +84,9 @@ func (p *pass) riskBeforeStart(c *candidate) *obstacle {
 	case c.delay != nil:
 		return c.delay
 	case n.State.FailedAttempt != nil:
-		return &obstacle{why: "the last attempt was given up: " + n.State.FailedAttempt.Why, fix: "Remove the cause, or drain it yourself"}
+		return &obstacle{why: "the last attempt was given up: " + n.State.FailedAttempt.Why, fix: removeTheCause}
 	case p.Holdoffs[n.Name].Why != "":
-		return &obstacle{why: p.Holdoffs[n.Name].Why, fix: "Run `node-recycler check`"}
+		return &obstacle{why: p.Holdoffs[n.Name].Why, fix: runCheck}
 	}
 	return &obstacle{why: "its start is too late for a whole drain", fix: "Check that the controller has been running, and that MIN_AGE and the allowed hours let it start earlier"}
 }

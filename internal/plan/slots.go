@@ -54,7 +54,7 @@ func (s *spacing) placeOne(c *candidate) instant {
 	}
 	// Starts that are closer than pace will wait for the budget, so the earliest is best.
 	for gap := s.pace / 2; start == never && gap > 0; gap /= 2 {
-		start = c.firstFree(s.pool.near(gap), nil)
+		start = c.firstFree(s.pool.near(gap))
 	}
 	if start != never {
 		c.start = start
@@ -82,7 +82,8 @@ func (s *spacing) withinBudget(c *candidate) instant {
 // nearest returns the free start that is nearest to c's best, or never.
 func (s *spacing) nearest(c *candidate, gap, clusterGap instant) instant {
 	if c.shift == later {
-		return c.firstFree(s.pool.near(gap), s.cluster.near(clusterGap))
+		// These are overdue or have no deadline, so they take turns with other pools when they are admitted.
+		return c.firstFree(s.pool.near(gap))
 	}
 	start := c.lastFree(s.pool.near(gap), s.cluster.near(clusterGap))
 	window, _ := c.allowed.around(c.start)
@@ -106,7 +107,10 @@ func (s *spacing) nearest(c *candidate, gap, clusterGap instant) instant {
 // lastFree returns the last allowed start up to c's best that is in neither of the sets.
 func (c *candidate) lastFree(a, b intervals) instant {
 	for t := c.start; t >= c.earliest; {
-		run, taken := inEither(a, b, t)
+		run, taken := a.around(t)
+		if !taken {
+			run, taken = b.around(t)
+		}
 		if !taken {
 			return t
 		}
@@ -115,22 +119,15 @@ func (c *candidate) lastFree(a, b intervals) instant {
 	return never
 }
 
-func (c *candidate) firstFree(a, b intervals) instant {
+func (c *candidate) firstFree(tooClose intervals) instant {
 	for t := c.allowed.after(c.earliest); t != never && t <= c.latest; {
-		run, taken := inEither(a, b, t)
+		run, taken := tooClose.around(t)
 		if !taken {
 			return t
 		}
 		t = c.allowed.after(run.last + 1)
 	}
 	return never
-}
-
-func inEither(a, b intervals, t instant) (interval, bool) {
-	if run, ok := a.around(t); ok {
-		return run, true
-	}
-	return b.around(t)
 }
 
 func (s *slots) add(start instant) {

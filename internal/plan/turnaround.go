@@ -59,11 +59,16 @@ func RecordReplacements(l *fleet.Ledger, nodes []*fleet.Node, now time.Time) {
 	matched := MatchReplacements(l.Replacements, nodes)
 	for _, r := range l.Replacements {
 		i := slices.IndexFunc(matched, r.SameVM)
-		if r.Started.IsZero() || i >= 0 && !Settled(matched[i]) {
+		// A late replacement shows an outage, which says nothing about the next retirement.
+		late := r.By == "" && !now.Before(r.Due)
+		if r.Started.IsZero() || !late && i >= 0 && !Settled(matched[i]) {
 			continue
 		}
 		if i >= 0 {
 			matched[i].Started = time.Time{}
+		}
+		if late {
+			continue
 		}
 		if l.Turnarounds == nil {
 			l.Turnarounds = map[string][]int64{}
@@ -71,7 +76,7 @@ func RecordReplacements(l *fleet.Ledger, nodes []*fleet.Node, now time.Time) {
 		maps.DeleteFunc(l.Turnarounds, func(pool string, _ []int64) bool {
 			return !slices.ContainsFunc(nodes, func(n *fleet.Node) bool { return n.Pool == pool })
 		})
-		all := slices.Concat(l.Turnarounds[r.Pool], []int64{int64(seconds(now.Sub(r.Started)))})
+		all := slices.Concat(l.Turnarounds[r.Pool], []int64{int64(seconds(fleet.Earliest(now, r.SettleBy).Sub(r.Started)))})
 		l.Turnarounds[r.Pool] = all[max(len(all)-keptTurnarounds, 0):]
 	}
 	l.Replacements = matched

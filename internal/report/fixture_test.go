@@ -74,7 +74,7 @@ func expiring(name, pool, start, deadline string) plan.Entry {
 // held is a node that a pause puts at risk.
 func held(name, pool, deadline string) plan.Entry {
 	e := expiring(name, pool, "", deadline)
-	e.Note, e.AtRisk = "waiting: paused", true
+	e.Note, e.Held, e.AtRisk = "waiting: paused", true, true
 	return e
 }
 

@@ -212,7 +212,7 @@ func rowOf(e *plan.Entry, calendar int, s scale, c timeFormatter) row {
 		r.Class, r.Tag = "missed", "Missed"
 	case e.AtRisk:
 		r.Class, r.Tag = "at-risk", "At risk"
-	case Held(e):
+	case e.Held:
 		r.Class, r.Tag = "held", "Held"
 	case end.IsZero():
 		r.Class = "idle"

@@ -150,7 +150,7 @@ func overviewOf(r *plan.Result, c timeFormatter) overview {
 	var next *plan.Entry
 	for _, e := range entriesOf(r) {
 		o.Managed += boolToInt(e.Node.Scope.Managed)
-		o.Held += boolToInt(Held(e))
+		o.Held += boolToInt(e.Held)
 		o.AtRisk += boolToInt(e.AtRisk)
 		switch {
 		case e.Node.Retiring():

@@ -22,14 +22,11 @@ func phaseOf(e *plan.Entry) fleet.Phase {
 	switch {
 	case e.Node.Retiring():
 		return e.Node.Phase()
-	case !e.Start.IsZero(), Held(e):
+	case !e.Start.IsZero(), e.Held:
 		return fleet.Planned
 	}
 	return fleet.Idle
 }
-
-// Held reports whether a node has no start only because something holds it for an unknown time.
-func Held(e *plan.Entry) bool { return e.Start.IsZero() && strings.HasPrefix(e.Note, "waiting: ") }
 
 // entriesOf returns pointers to the entries, so that callers can sort them without changing the result.
 func entriesOf(r *plan.Result) []*plan.Entry {

@@ -137,3 +137,45 @@ func TestANodeThatEmptiesAfterItsEarlyCordonGoesEarly(t *testing.T) {
 	s.runTo(135 * time.Minute)
 	s.wantEnded(fleet.Recycled, false)
 }
+
+func TestAnEarlyCordonOutlastsAShortFault(t *testing.T) {
+	s := oldAndYoung(t)
+	s.Settings.Default.CordonAhead = 3 * time.Hour
+	s.runTo(2 * time.Hour)
+	s.setReady("n-01", "Unknown")
+	s.in(time.Minute, func() { s.setReady("n-01", "True") })
+	s.runTo(3 * time.Hour)
+	if !s.slots["n-01"].node.CordonedAhead() || len(s.actsOf(actUncordon)) > 0 {
+		t.Errorf("the events are\n%s", s.tail("n-01"))
+	}
+}
+
+func TestAnEarlyCordonOutlastsAFailedAttempt(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "", ""), 1)
+	s.Settings.Default.CordonAhead = 3 * time.Hour
+	s.pool(6, 18*time.Hour)
+	for _, slot := range s.slots {
+		s.place(slot, fleet.Pod{Name: "job-" + slot.name, Grace: time.Minute, Protected: "its annotation"}, time.Second)
+	}
+	s.runTo(5*time.Hour + 10*time.Minute)
+	ended := s.eventsOf(fleet.ReasonEnded)
+	if len(ended) == 0 || ended[0].Result != fleet.Failed || len(s.eventsAbout(ended[0].Node.Name, fleet.ReasonUncordoned)) > 0 {
+		t.Errorf("the events are\n%s", s.tail(""))
+	}
+}
+
+func TestEarlyCordonsLeaveANodeOpenInEachZone(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "02:00-04:00", ""), 1)
+	s.Settings.Default.CordonAhead = 3 * time.Hour
+	s.AddPool(Pool{Name: "n", Size: 9, Zones: []string{"a", "b", "c"}, Class: fleet.Preemptible, Scope: managed, Age: 18 * time.Hour})
+	s.runTo(110 * time.Minute)
+	var open []string
+	for _, slot := range s.slots {
+		if slot.takesPods() {
+			open = append(open, slot.zone)
+		}
+	}
+	if slices.Sort(open); !slices.Equal(open, []string{"a", "b", "c"}) {
+		t.Errorf("the open nodes are in the zones %v", open)
+	}
+}

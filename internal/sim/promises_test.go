@@ -285,7 +285,6 @@ func play(t *testing.T, seed uint64) {
 	}
 
 	s := newTestWorld(t, settings, seed)
-	s.unavailableSince, s.cordonedByOthers, s.urgent = map[string]time.Time{}, map[string]bool{}, map[string]bool{}
 	if *onlySeed != 0 {
 		t.Cleanup(func() { t.Logf("%q, %+v\n%s", hours, *policy, strings.Join(s.eventLog(""), "\n")) })
 	}

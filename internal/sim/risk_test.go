@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -17,7 +18,6 @@ func (s *testWorld) eventsAbout(node string, reason fleet.Reason) []fleet.Event 
 // oldAndYoung returns a pool of ten. The cloud takes n-01 after four hours, and the others much later.
 func oldAndYoung(t *testing.T) *testWorld {
 	s := newTestWorld(t, defaults(t, "", ""), 1)
-	s.unavailableSince, s.cordonedByOthers = map[string]time.Time{}, map[string]bool{}
 	s.pool(10, time.Hour)
 	old := s.slots["n-01"]
 	old.vm.life.Ending = Removed
@@ -37,6 +37,10 @@ func TestWhateverHoldsANodeIsReportedHoursBeforeItIsLost(t *testing.T) {
 		"someone else has cordoned it":     func(s *testWorld) { s.cordonByHand("n-01") },
 		"paused":                           func(s *testWorld) { s.steer(fleet.Steering{Paused: true}) },
 		"marked do-not-disrupt":            func(s *testWorld) { s.edit(s.slots["n-01"], func(n *fleet.Node) { n.DoNotDisrupt = true }) },
+		"its VM cannot be looked up": func(s *testWorld) {
+			s.faults.lookupError = errors.New("503")
+			s.in(4*time.Hour, func() { s.faults.lookupError = nil })
+		},
 		"halted by a late replacement": func(s *testWorld) {
 			s.urgent = map[string]bool{s.slots["n-05"].vm.ID: true}
 			s.slots["n-05"].noReplacement = true
@@ -50,7 +54,7 @@ func TestWhateverHoldsANodeIsReportedHoursBeforeItIsLost(t *testing.T) {
 				t.Fatalf("a healthy pool got %q", warnings[0].Message)
 			}
 			hold(s)
-			s.runTo(30 * time.Minute)
+			s.runTo(40 * time.Minute)
 			if atRisk := s.eventsAbout("n-01", fleet.ReasonNodeAtRisk); len(atRisk) != 1 || !strings.Contains(atRisk[0].Message, cause) {
 				t.Fatalf("the events are\n%s", s.tail("n-01"))
 			}
@@ -64,6 +68,33 @@ func TestWhateverHoldsANodeIsReportedHoursBeforeItIsLost(t *testing.T) {
 				t.Errorf("the events are\n%s", s.tail("n-01"))
 			}
 		})
+	}
+}
+
+func TestANodeWhoseVMWasNeverLookedUpIsNotLostInSilence(t *testing.T) {
+	s, _ := oneNode(t, "", 20*time.Hour)
+	s.faults.lookupError = errors.New("503")
+	s.runTo(20 * time.Minute)
+	if atRisk := s.eventsOf(fleet.ReasonNodeAtRisk); len(atRisk) != 1 || !atRisk[0].Deadline.Equal(monday.Add(4*time.Hour)) {
+		t.Fatalf("the events are\n%s", s.tail("n-1"))
+	}
+	s.runTo(4*time.Hour + 10*time.Minute)
+	s.faults.lookupError = nil
+	s.runTo(5 * time.Hour)
+	if len(s.eventsOf(fleet.ReasonNodeLost)) != 1 {
+		t.Errorf("the events are\n%s", s.tail("n-1"))
+	}
+}
+
+func TestUnderADeleteOnlyRoleAVMThatWasRebuiltDuringAnOutageIsRetiredInTime(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "", ""), 1)
+	s.faults.deleteOnly, s.downtime = true, 3*time.Hour
+	s.AddPool(Pool{Name: "n", Size: 1, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Age: 23 * time.Hour, KeepsNodes: true})
+	s.runTo(time.Minute)
+	s.crash()
+	s.runTo(30 * time.Hour)
+	if r := s.Report(); r.Expired != 1 || r.Recycled != 1 {
+		t.Errorf("%d VMs expired and %d were recycled, want one each\n%s", r.Expired, r.Recycled, s.tail(""))
 	}
 }
 
@@ -110,6 +141,14 @@ func TestAnEarlyLossIsReportedOnceIfPodsWereNotMoved(t *testing.T) {
 		"an agent, and a pod that leaves in time": {func(s *testWorld, slot *slot) {
 			s.place(slot, fleet.Pod{Name: "web", Grace: 10 * time.Second}, time.Second)
 			s.Preempt(slot.name)
+		}, 0},
+		"a reboot, and later the autoscaler removes it": {func(s *testWorld, slot *slot) {
+			s.edit(slot, func(n *fleet.Node) { n.BootID = "rebooted" })
+			s.in(30*time.Minute, func() { s.edit(slot, func(n *fleet.Node) { n.Removing = true }) })
+			s.in(31*time.Minute, func() {
+				s.shrinkGroup(slot)
+				s.deleteVM(slot, Removed)
+			})
 		}, 0},
 		"a dead kubelet on a VM that runs": {func(s *testWorld, slot *slot) { s.killKubelet(slot.name) }, 0},
 	} {

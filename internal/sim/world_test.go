@@ -81,6 +81,7 @@ type timedAct struct {
 func newTestWorld(t testing.TB, settings *plan.Settings, seed uint64) *testWorld {
 	s := &testWorld{t: t}
 	s.cordonedFor, s.cordonedAt, s.noticed = map[string]string{}, map[string]time.Time{}, map[string]time.Time{}
+	s.unavailableSince, s.cordonedByOthers, s.urgent = map[string]time.Time{}, map[string]bool{}, map[string]bool{}
 	s.World = New(Options{Settings: settings, Interval: 10 * time.Minute, Start: monday, Seed: seed, Record: func(e fleet.Event) {
 		if e.Reason != fleet.ReasonSkipped {
 			s.events = append(s.events, e)

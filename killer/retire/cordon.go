@@ -118,6 +118,9 @@ func cordoned(n *node, a *admission, onNode podsAtCordon) *fleet.Node {
 	draft.Marks = draft.Unmarked()
 	draft.Tainted = a.Node.Tainted // removing it would cost a request
 	exclude := n.settings.For(&draft).ExcludeFromLoadBalancers && !onNode.lastBackend
+	if a.Kind != fleet.Unhealthy {
+		draft.State.Unhealthy = nil // it is not kept up to date during a retirement
+	}
 	draft.State.AckedRequest = draft.Request.ID
 	draft.State.Owned = fleet.Owned{Cordon: !draft.Cordoned, Exclusion: exclude && !draft.Excluded}
 	draft.State.Retirement = &fleet.Retirement{

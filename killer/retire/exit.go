@@ -27,7 +27,8 @@ func exitMarks(n *node, stop plan.Stop, successor fleet.VM) fleet.Marks {
 	if stop.Result() == fleet.Failed {
 		marks.Tainted = n.Tainted
 	}
-	if stop.Reason == plan.DrainTimedOut && n.Cordoned && n.State.Owned.Cordon && n.progress().Kind == fleet.Expiry && n.terms().Last {
+	expiryTimedOut := stop.Reason == plan.DrainTimedOut && n.progress().Kind == fleet.Expiry
+	if expiryTimedOut && n.Cordoned && n.State.Owned.Cordon && (n.terms().Last || n.settings.For(n.Node).CordonAhead > 0) {
 		marks.Cordoned, marks.State.Owned = true, fleet.Owned{Cordon: true, Ahead: true}
 	}
 	return marks
@@ -47,7 +48,7 @@ func exitEvents(n *node, stop plan.Stop, marks fleet.Marks) (events []fleet.Even
 	result, why := stop.Result(), stop.String()
 	switch {
 	case marks.State.Owned.Ahead:
-		why += "; it stays cordoned, because no window is left before its deadline"
+		why += "; it stays cordoned, because it still goes soon"
 	case stop.Reason == plan.NodeDeleted:
 		events = append(events, n.event(fleet.ReasonNodeDeleted, "Node deleted"))
 	case !n.gone && result != fleet.Recycled && n.Cordoned && n.State.Owned.Cordon:

@@ -40,6 +40,8 @@ type entry struct {
 	asked    time.Time
 	failures int
 	retryAt  time.Time
+	// failsSince is when the lookups began to fail. That a VM is gone is no failure.
+	failsSince time.Time
 }
 
 // machine is everything in a Node that shows which VM it runs on.
@@ -87,6 +89,16 @@ func (c *Cache) Status(n *fleet.Node, now time.Time) (due bool, retryAt time.Tim
 		return true, time.Time{}, e.err
 	}
 	return false, e.retryAt, e.err
+}
+
+// FailsSince returns when the lookups of a node's VM began to fail, or zero if the last one worked.
+func (c *Cache) FailsSince(n *fleet.Node) time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.entryFor(n); e != nil {
+		return e.failsSince
+	}
+	return time.Time{}
 }
 
 // Expire makes every entry due, and drops those of nodes that are not in the list.
@@ -164,6 +176,11 @@ func (c *Cache) store(n *fleet.Node, e *entry, denied bool) (changed bool) {
 		}
 		e.retryAt = c.Now().Add(2 * queue.Backoff(e.failures, e.err))
 	}
+	if fleet.IgnoreGone(e.err) != nil {
+		if e.failsSince = e.asked; old != nil {
+			e.failsSince = fleet.Earliest(old.failsSince, e.asked)
+		}
+	}
 	c.entries[n.Name] = e
 	if denied && !c.warned {
 		c.warned = true
@@ -179,10 +196,11 @@ func assume(n *fleet.Node, now time.Time) fleet.VM {
 	switch {
 	case !old.Known():
 	case n.InstanceID != "" && old.ID != "" && n.InstanceID != old.ID:
-		// A new VM has taken over an old Node. If we deleted the old VM, it may be as old as that.
-		if vm.Started = now.Truncate(time.Second); n.Phase() == fleet.Releasing {
-			vm.Started = fleet.Earliest(now, n.State.Retirement.Drained).Truncate(time.Second)
+		// A new VM has taken over an old Node. It may have started as soon as the old VM ended.
+		if vm.Started = fleet.Earliest(now, old.Deadline()); n.Phase() == fleet.Releasing {
+			vm.Started = fleet.Earliest(vm.Started, n.State.Retirement.Drained)
 		}
+		vm.Started = vm.Started.Truncate(time.Second)
 	case old.ID == "":
 		vm.Started = old.Started
 	default:
