@@ -20,6 +20,7 @@ func (s *testWorld) checkEachLossWasReported(faultless bool) {
 		case reports > 0 && (life.Ending == "" || faultless && !taken):
 			s.t.Fatalf("%s, born %s, was reported lost, but its ending is %q\n%s", life.Node, life.Born, life.Ending, s.tail(life.Node))
 		case !taken || !life.Undrained || !s.slots[life.Node].pool.Scope.Managed || !faultless && s.wasBlind(life):
+		case s.faults.deleteOnly: // the controller only has an estimate of the deadline
 		case life.Ending == Expired && !slices.ContainsFunc(atRisk, func(e fleet.Event) bool { return about(e) && e.Time.Before(life.End) }):
 			s.t.Fatalf("%s was lost at %s without a warning\n%s", life.Node, life.End, s.eventsUntil(life.Node, life.End))
 		case life.Ending == Expired && faultless && reports != 1 && s.now.Sub(life.End) > 5*time.Minute:

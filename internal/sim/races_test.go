@@ -131,3 +131,25 @@ func TestANewLeaderTriesADeletionOnceBeforeItGivesUp(t *testing.T) {
 		t.Errorf("the events are\n%s", s.tail(""))
 	}
 }
+
+// If a later write removed the request, a crash before that would leave it for the new VM.
+func TestARequestIsRemovedWithTheCordonWhenItsVMHasBeenReplaced(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "", ""), 1)
+	s.AddPool(Pool{Name: "n", Size: 1, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Age: time.Hour, KeepsNodes: true})
+	var uncordons []fleet.Marks
+	s.faults.observe = func(a act) {
+		if a.what == actUncordon {
+			uncordons = append(uncordons, a.marks)
+		}
+	}
+	s.runTo(time.Minute)
+	s.Preempt("n-1")
+	s.runTo(time.Minute + 7*time.Second)
+	s.downtime = 20 * time.Minute
+	s.crash()
+	s.edit(s.slots["n-1"], func(n *fleet.Node) { n.Request = fleet.Request{ID: "request", Now: true, At: s.now} })
+	s.runTo(time.Hour)
+	if len(uncordons) != 1 || uncordons[0].Request.ID != "" {
+		t.Errorf("the uncordons wrote %+v\n%s", uncordons, s.tail(""))
+	}
+}

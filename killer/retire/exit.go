@@ -17,6 +17,8 @@ func exitMarks(n *node, stop plan.Stop, successor fleet.VM) fleet.Marks {
 		if successor.Known() {
 			marks.State = n.WithVM(successor).Unmarked().State
 		}
+	case stop.Reason == plan.VMReplaced:
+		marks.Request = fleet.Request{}
 	case stop.Reason == plan.Uncordoned:
 		marks.State.FailedAttempt = failedAttempt(marks, n.progress().Kind, stop.String(), n.now())
 		marks.State.FailedAttempt.Uncordoned, marks.Request = true, fleet.Request{}
