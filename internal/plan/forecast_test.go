@@ -122,11 +122,11 @@ func TestWhichNodesAreMarkedAhead(t *testing.T) {
 
 func TestOneSlowRetirementDoesNotChangeTheTurnaround(t *testing.T) {
 	var ledger fleet.Ledger
-	for i, seconds := range []time.Duration{999, 999, 200, 210, 5000, 190, 220, 205, 215, 195} {
+	for i, seconds := range []int{999, 999, 200, 210, 5000, 190, 220, 205, 215, 195} {
 		started := on("Mon 09:00").Add(time.Duration(i) * 2 * time.Hour)
 		fresh := node("new", started.Add(time.Minute))
 		ledger.Replacements = []fleet.Replacement{{Node: "old", UID: "uid-old", Pool: "pool", Zone: "a", Started: started, Since: started, Due: started.Add(90 * time.Minute)}}
-		RecordReplacements(&ledger, []*fleet.Node{fresh}, started.Add(seconds*time.Second))
+		RecordReplacements(&ledger, []*fleet.Node{fresh}, started.Add(time.Duration(seconds)*time.Second))
 		RecordReplacements(&ledger, []*fleet.Node{fresh}, started.Add(90*time.Minute))
 	}
 	if got := secondLongest(ledger.Turnarounds["pool"]); got != 220 {

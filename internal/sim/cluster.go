@@ -99,11 +99,12 @@ func (c *controller) Mark(ctx context.Context, n *fleet.Node, want fleet.Marks) 
 	}
 	marked.Marks, marked.Damage = want, ""
 	err := c.writeNode(ctx, "patch Node", n, func(s *slot) *fleet.Node {
-		if marked.CordonedAhead() && !n.Cordoned {
+		switch {
+		case marked.CordonedAhead() && !n.Cordoned:
 			c.observe(act{what: actCordonAhead, slot: s, marks: want})
-		} else if want.Cordoned && !n.Cordoned || marked.Retiring() && n.CordonedAhead() {
+		case want.Cordoned && !n.Cordoned, marked.Retiring() && n.CordonedAhead():
 			c.observe(act{what: actCordon, slot: s, marks: want})
-		} else if n.Cordoned && !want.Cordoned {
+		case n.Cordoned && !want.Cordoned:
 			c.observe(act{what: actUncordon, slot: s, marks: want})
 			c.addDefaultPod(s)
 		}
