@@ -19,10 +19,14 @@ func TestPoolsThatAreAllPastMaxAgeTakeTurns(t *testing.T) {
 	names := []string{"a", "b", "c"}
 	for _, name := range names {
 		r.Add(rig.Machine{Name: name, Age: 3 * time.Hour, Pool: name})
+		r.SetStockout(name, true)
 	}
 	controller := r.Start("MAX_AGE=2h", "MIN_GAP=0")
-	for _, name := range names {
+	for i := range names {
+		r.Eventually("the next VM is deleted", func() bool { return len(r.DeletedVMs()) > i })
+		name := r.DeletedVMs()[i]
 		controller.AwaitEnd(name, fleet.Recycled)
+		r.SetStockout(name, false)
 	}
 	cordoned, most := r.Cordons()
 	assert.SameElements(t, "cordons", cordoned, names...)

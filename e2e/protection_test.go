@@ -36,7 +36,7 @@ func TestDoNotDisruptPostponesANodeAndAValueThatCannotBeReadIsReported(t *testin
 		r.Add(rig.Machine{Name: name, Age: 4 * time.Hour, Pool: name, Node: annotated(fleet.DoNotDisrupt, value)})
 	}
 	began := fromNow(0)
-	controller := r.StartForCommands("MAX_AGE=3h", "MIN_GAP=0")
+	controller := r.Start("MAX_AGE=3h", "MIN_GAP=0")
 
 	controller.AwaitLog(rig.Entry{Severity: "warning", Host: "mistyped", Message: `node-recycler/do-not-disrupt: "ture" cannot be read`})
 	started := controller.AwaitLog(rig.Entry{Reason: fleet.ReasonStarted, Host: "two-seconds"}).Time
@@ -44,5 +44,6 @@ func TestDoNotDisruptPostponesANodeAndAValueThatCannotBeReadIsReported(t *testin
 	controller.AwaitEnd("two-seconds", fleet.Recycled)
 	controller.AwaitReconciles()
 	r.WantCordons("two-seconds")
-	assert.InOrder(t, "the end of the mark, then the planned start", began.Add(2*time.Hour), r.Plan()["two-hours"].Start)
+	assert.Equal(t, "warnings about the value", len(controller.Logs(rig.Entry{Reason: fleet.ReasonNodeProblem, Host: "mistyped"})), 1)
+	assert.InOrder(t, "the end of the mark, then the planned start", began.Add(2*time.Hour), controller.Plan()["two-hours"].Start)
 }

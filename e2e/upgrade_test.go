@@ -115,7 +115,9 @@ func TestAnUpgradeFinishesWhatTheReleasedVersionBeganInEveryPhase(t *testing.T) 
 	assert.Equal(t, "awaited replacements", len(r.Ledger().Replacements), len(recycled))
 	assert.Equal(t, "the oldest outcome", r.Ledger().Recent[0].Node, "waiting")
 	assert.SameElements(t, "evictions", slices.DeleteFunc(r.Evictions(), func(e string) bool { return e == "checkout 429" }), "web 201", "redis 201", "checkout 201")
-	assert.Equal(t, "the stored plan", r.State("planned").Plan, planned)
+	kept := r.State("planned").Plan
+	kept.Settings = 0 // release 0.1.0 stored no checksum of the settings
+	assert.Equal(t, "the stored plan", kept, planned)
 	assert.Equal(t, "retirements started", len(p.Logs(rig.Entry{Reason: fleet.ReasonStarted})), 1)
 	for _, reason := range []fleet.Reason{fleet.ReasonNodeProblem, fleet.ReasonLedgerDamaged} {
 		assert.Equal(t, "warnings", p.Logs(rig.Entry{Reason: reason}), nil)

@@ -69,14 +69,18 @@ func (a *announcer) announceWarnings(res *plan.Result) {
 	for _, w := range res.Warnings {
 		key := warningKey{reason: w.Reason, pool: w.Pool, cause: w.Cause}
 		if w.Node != nil {
-			key.node, key.vm = w.Node.Name, cmp.Or(w.Node.State.VM.ID, w.Node.UID)
+			key.node, key.vm = w.Node.Name, w.Node.UID
+		}
+		risk := w.Reason == fleet.ReasonMissedWindow || w.Reason == fleet.ReasonNodeAtRisk
+		if risk {
+			key.vm = cmp.Or(w.Node.State.VM.ID, w.Node.UID)
 		}
 		warnings[key] = time.Time{}
 		if _, reported := a.warnings[key]; reported {
 			continue
 		}
 		e := fleet.Event{Reason: w.Reason, Warning: true, Message: w.Message, Pool: w.Pool}
-		if w.Reason == fleet.ReasonMissedWindow || w.Reason == fleet.ReasonNodeAtRisk {
+		if risk {
 			e.Kind, e.Source, e.Deadline = fleet.Expiry, fleet.SourceAge, w.Node.Deadline()
 		}
 		// A missed window is one of the risks, so it has both reasons. It is posted only once.
