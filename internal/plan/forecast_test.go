@@ -187,3 +187,14 @@ func TestOfTwoMarksWithAnEndTheLaterCounts(t *testing.T) {
 		t.Errorf("with the duration alone, it ends at %s", got)
 	}
 }
+
+func TestADrainOnAVMThatWasNeverLookedUpIsAtRiskOnlyNearItsEstimatedDeadline(t *testing.T) {
+	s, n := settingsWith(t, "", ""), node("n", on("Mon 08:00"))
+	n.Created, n.Class, n.Cordoned = on("Mon 08:00"), fleet.Preemptible, true
+	n.State = fleet.State{Retirement: &fleet.Retirement{Phase: fleet.Draining, Kind: fleet.ScheduledEvent, Started: on("Mon 09:00")}}
+	for now, want := range map[time.Time]bool{on("Mon 09:01"): false, on("Tue 08:00").Add(-10 * time.Second): true} {
+		if got := planAt(s, now, fleet.Ledger{}, n).Entries[0].AtRisk; got != want {
+			t.Errorf("at %s, AtRisk is %t", now, got)
+		}
+	}
+}

@@ -116,7 +116,7 @@ func (p *pass) riskInDrain(n *fleet.Node) *obstacle {
 			return &obstacle{why: r.Blocked[0].String(), fix: unblockThePod}
 		}
 	}
-	if p.reached(at(n.State.VM.Deadline().Add(-lastWarning))) {
+	if p.reached(at(n.Deadline().Add(-lastWarning))) {
 		return &obstacle{why: "its drain has not ended", fix: "The node's other warnings say why"}
 	}
 	return nil
