@@ -53,7 +53,7 @@ func TestEstafettesAnnotationIsAdoptedAndARunningEstafetteStopsRetirements(t *te
 		start, best := r.AwaitPhase(vm.Name, fleet.Planned).Plan.Start, vm.Started.Add(day-leadTime)
 		if vm.Name == "allowed" {
 			assert.Equal(t, "the adopted start", start, allowed)
-		} else if start.After(best) || best.Sub(start) > 30*time.Minute {
+		} else if start.After(best) || best.Sub(start) > 21*time.Minute {
 			t.Errorf("%s starts at %s, want shortly before %s", vm.Name, start, best)
 		}
 		assert.Equal(t, vm.Name+"'s old annotation", r.Node(vm.Name).Annotations[fleet.LegacyAnnotation], "")

@@ -70,7 +70,8 @@ func TestSettingsThatDoHarmGetAWarning(t *testing.T) {
 		t.Run(strings.Join(c.settings, " "), func(t *testing.T) {
 			warnings, r := simulated(t, "2026-10-12", c.settings)
 			wantIn(t, warnings, c.want)
-			lostMargin := slices.ContainsFunc(r.Retirements, func(r retirementJSON) bool { return r.End.Sub(r.Born) > 24*time.Hour-5*time.Minute })
+			// This MIN_AGE costs the safety margin, and no node.
+			lostMargin := c.want == "with a MIN_AGE of 2h" && slices.ContainsFunc(r.Retirements, func(r retirementJSON) bool { return r.End.Sub(r.Born) > 24*time.Hour-5*time.Minute })
 			if r.Reclaimed == 0 && !lostMargin && r.RecyclesPerNodeDay <= maxRecyclesPerNodeDay {
 				t.Error("the simulator found no harm")
 			}

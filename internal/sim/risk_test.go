@@ -54,7 +54,11 @@ func TestWhateverHoldsANodeIsReportedHoursBeforeItIsLost(t *testing.T) {
 				t.Fatalf("a healthy pool got %q", warnings[0].Message)
 			}
 			hold(s)
-			s.runTo(40 * time.Minute)
+			warnedBy := 30 * time.Minute
+			if s.faults.lookupError != nil {
+				warnedBy += s.Interval // the failure shows only at the next lookup
+			}
+			s.runTo(warnedBy)
 			if atRisk := s.eventsAbout("n-01", fleet.ReasonNodeAtRisk); len(atRisk) != 1 || !strings.Contains(atRisk[0].Message, cause) {
 				t.Fatalf("the events are\n%s", s.tail("n-01"))
 			}
