@@ -73,7 +73,7 @@ func (w *ledgerWriter) step(ctx context.Context) (time.Time, error) {
 		if l.AckedSteering != l.Steering.ID {
 			l.AckedSteering, l.AckedSteeringAt = l.Steering.ID, now
 			if !l.Steering.Paused { // a resume also ends the wait for late replacements
-				l.Replacements = slices.DeleteFunc(l.Replacements, func(r fleet.Replacement) bool { return r.By == "" && !now.Before(r.Due) })
+				l.Replacements = slices.DeleteFunc(l.Replacements, func(r fleet.Replacement) bool { return r.Late(now) })
 			}
 		}
 		plan.RecordReplacements(l, nodes, now)

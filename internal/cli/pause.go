@@ -109,9 +109,9 @@ func (a *app) resume(ctx context.Context, cfg *config.Config, timeout time.Durat
 	} else {
 		printf(a.stdout, "Resumed; it was not paused.\n")
 	}
-	for _, late := range before.Replacements {
-		if late.By == "" && !now.Before(late.Due) {
-			printf(a.stdout, "No longer waiting for the replacement of %s.\n", escape(late.Node))
+	for _, r := range before.Replacements {
+		if r.Late(now) {
+			printf(a.stdout, "No longer waiting for the replacement of %s.\n", escape(r.Node))
 		}
 	}
 	return nil

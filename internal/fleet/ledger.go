@@ -88,6 +88,9 @@ type Replacement struct {
 	SettleBy time.Time `json:"settleBy,omitzero"`
 }
 
+// Late reports whether the replacement is still awaited after it was due.
+func (r Replacement) Late(now time.Time) bool { return r.By == "" && !now.Before(r.Due) }
+
 // SameVM reports whether two records are for the same deleted VM.
 func (r Replacement) SameVM(other Replacement) bool {
 	return r.UID == other.UID && r.Instance == other.Instance

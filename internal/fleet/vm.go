@@ -61,13 +61,16 @@ func (n *Node) AssumedVM() VM {
 	}
 }
 
-// Deadline is that of the node's VM. If the VM has never been looked up, it follows from the Node.
-func (n *Node) Deadline() time.Time {
+// StoredOrAssumedVM returns the VM in the node's state, or the assumed one if it has never been looked up.
+func (n *Node) StoredOrAssumedVM() VM {
 	if n.State.VM.Known() {
-		return n.State.VM.Deadline()
+		return n.State.VM
 	}
-	return n.AssumedVM().Deadline()
+	return n.AssumedVM()
 }
+
+// Deadline is that of the node's stored or assumed VM.
+func (n *Node) Deadline() time.Time { return n.StoredOrAssumedVM().Deadline() }
 
 // KnowsVM reports whether the state describes the machine that runs now.
 func (n *Node) KnowsVM() bool { return n.State.VM.Known() && n.State.BootID == n.BootID }

@@ -63,7 +63,7 @@ func (p *pass) forecastOut(pool *pool, cluster *busyUntil) {
 		if r.Pool == pool.Name && r.By == "" && pool.awaited[r.Node] {
 			back := max(at(cmp.Or(r.Started, r.Since))+turnaround, soon)
 			pool.busy.use(back)
-			if p.Now.Before(r.Due) {
+			if !r.Late(p.Now) {
 				cluster.use(back)
 			}
 		}

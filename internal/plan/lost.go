@@ -63,10 +63,7 @@ func EndWasReported(n *fleet.Node, ledger fleet.Ledger) bool {
 // Lost reports whether the VM that last ran on has stopped. latest is the Node of that
 // name now, or nil. vm and err are the cloud's answer; if it may not be asked, the Nodes decide.
 func Lost(last, latest *fleet.Node, vm fleet.VM, err error, now time.Time) bool {
-	before := last.State.VM
-	if !before.Known() {
-		before = last.AssumedVM()
-	}
+	before := last.StoredOrAssumedVM()
 	switch {
 	case errors.Is(err, fleet.ErrGone):
 		return true

@@ -212,7 +212,7 @@ func (p *pass) countAwaited(pool *pool, r fleet.Replacement) {
 	}
 	pool.Awaited++
 	pool.awaited[r.Node] = true
-	late := !p.Now.Before(r.Due)
+	late := r.Late(p.Now)
 	if late {
 		pool.Late++
 	} else {

@@ -80,12 +80,7 @@ type Entry struct {
 }
 
 // Born is when the node's VM last started, or else when the Node was created.
-func (e Entry) Born() time.Time {
-	if vm := e.Node.State.VM; vm.Known() {
-		return vm.Started
-	}
-	return e.Node.Created
-}
+func (e Entry) Born() time.Time { return e.Node.StoredOrAssumedVM().Started }
 
 // Event returns an event about the entry's notice.
 func (e Entry) Event(reason fleet.Reason, message string) fleet.Event {

@@ -29,11 +29,14 @@ func (p *pass) warnAtRisk(pool *pool) {
 		}
 	}
 	for _, e := range pool.members {
-		switch n := e.Node; {
-		case !n.Scope.Managed, !p.settings.Owns(n), !n.Deadline().After(p.Now):
-		case n.Phase() == fleet.Draining:
+		n := e.Node
+		draining := n.Phase() == fleet.Draining
+		unknown := !n.KnowsVM() && !n.Retiring() && !e.AtRisk && !e.OtherOwnsPool
+		switch {
+		case !draining && !unknown, !n.Scope.Managed, !p.settings.Owns(n), !n.Deadline().After(p.Now):
+		case draining:
 			p.warnRisk(pool, e, p.riskInDrain(n))
-		case !n.KnowsVM() && !n.Retiring() && !e.AtRisk && !e.OtherOwnsPool:
+		default:
 			p.warnRisk(pool, e, p.lookupsFail(n))
 		}
 	}

@@ -60,7 +60,7 @@ func RecordReplacements(l *fleet.Ledger, nodes []*fleet.Node, now time.Time) {
 	for _, r := range l.Replacements {
 		i := slices.IndexFunc(matched, r.SameVM)
 		// A late replacement shows an outage, which says nothing about the next retirement.
-		late := r.By == "" && !now.Before(r.Due)
+		late := r.Late(now)
 		if r.Started.IsZero() || !late && i >= 0 && !Settled(matched[i]) {
 			continue
 		}
