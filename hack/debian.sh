@@ -3,7 +3,7 @@
 set -euo pipefail
 
 packages=()
-for need in make:make gcc:gcc promtool:prometheus chromium:chromium; do
+for need in make:make gcc:gcc promtool:prometheus chromium:chromium nft:nftables ip:iproute2; do
 	command -v "${need%:*}" >/dev/null || packages+=("${need#*:}")
 done
 [ ${#packages[@]} -gt 0 ] || exit 0

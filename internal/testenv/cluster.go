@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"cmp"
 	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -8,6 +9,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,6 +24,13 @@ import (
 	"k8s.io/client-go/rest"
 )
 
+// Only a test with real kubelets, which has a network namespace of its own, connects to these networks.
+const (
+	// ClusterNetwork has the addresses of all nodes, pods and Services.
+	ClusterNetwork = "10.0.0.0/8"
+	ServiceNetwork = "10.0.0.0/24"
+)
+
 // Options choose what runs besides etcd and kube-apiserver.
 type Options struct {
 	// Controllers are those for Deployments, StatefulSets, DaemonSets, PDBs, EndpointSlices,
@@ -30,10 +39,13 @@ type Options struct {
 	Scheduler   bool
 	// Audit keeps the log that Requests reads.
 	Audit bool
+	// NodeAddress prepares the control plane for real kubelets, which reach it at this address.
+	// It then has the default controllers and admission plugins.
+	NodeAddress string
 }
 
 // Cluster is a running control plane, with RBAC, Pod Security and admission
-// policies on. Pods need no ServiceAccount, and new Nodes get no taint.
+// policies on. Unless it is for real kubelets, pods need no ServiceAccount, and new Nodes get no taint.
 type Cluster struct {
 	// Admin may do anything, without a rate limit, as may Kubeconfig.
 	Admin      kubernetes.Interface
@@ -105,8 +117,16 @@ func (c *Cluster) start() error {
 	if !c.options.Controllers {
 		return nil
 	}
-	p, err := c.run("kube-controller-manager", append(client,
-		"--controllers=deployment,replicaset,statefulset,daemonset,disruption,endpointslice,garbagecollector,serviceaccount")...)
+	controllers := []string{"--controllers=deployment,replicaset,statefulset,daemonset,disruption,endpointslice,garbagecollector,serviceaccount"}
+	if c.options.NodeAddress != "" {
+		controllers = []string{
+			"--root-ca-file", c.path("apiserver.crt"), "--service-account-private-key-file", c.path("accounts.key"),
+			"--flex-volume-plugin-dir", c.path("volume-plugins"),
+			// The defaults are 5 s and 50 s.
+			"--node-monitor-period=1s", "--node-monitor-grace-period=20s",
+		}
+	}
+	p, err := c.run("kube-controller-manager", append(client, controllers...)...)
 	if err != nil {
 		return err
 	}
@@ -118,7 +138,11 @@ func (c *Cluster) start() error {
 
 func (c *Cluster) run(name string, args ...string) (*Process, error) {
 	// The control planes use a third of the tests' CPU time, and less with fewer garbage collections.
-	p, err := startProcess(Command([]string{"GOGC=300"}, name, args...))
+	env := []string{"GOGC=300"}
+	if c.options.NodeAddress != "" {
+		env = append(env, "NO_PROXY="+ClusterNetwork)
+	}
+	p, err := StartProcess(Command(env, name, args...))
 	if err == nil {
 		c.processes = append(c.processes, p)
 	}
@@ -147,13 +171,19 @@ func (c *Cluster) startAPIServer(port int) error {
 	if err := c.writeSecrets(token); err != nil {
 		return err
 	}
+	address := cmp.Or(c.options.NodeAddress, "127.0.0.1")
 	args := []string{
 		"--etcd-servers", c.etcd, "--cert-dir", c.dir, "--secure-port", strconv.Itoa(port),
-		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
-		"--service-cluster-ip-range=10.0.0.0/24", "--authorization-mode=RBAC", "--token-auth-file", c.path("tokens.csv"),
+		"--bind-address", address, "--advertise-address", address,
+		"--service-cluster-ip-range", ServiceNetwork, "--authorization-mode=RBAC", "--token-auth-file", c.path("tokens.csv"),
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file", c.path("accounts.key"), "--service-account-signing-key-file", c.path("accounts.key"),
-		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition", "--allow-privileged", "--profiling=false",
+		"--allow-privileged", "--profiling=false",
+	}
+	if c.options.NodeAddress == "" {
+		args = append(args, "--endpoint-reconciler-type=none", "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition")
+	} else {
+		args = append(args, "--kubelet-preferred-address-types=InternalIP")
 	}
 	if c.options.Audit {
 		if err := os.WriteFile(c.path("audit.yaml"), []byte(auditPolicy), 0o600); err != nil {
@@ -166,7 +196,7 @@ func (c *Cluster) startAPIServer(port int) error {
 		return err
 	}
 
-	c.URL, c.Kubeconfig = loopback("https", port), c.path("admin.kubeconfig")
+	c.URL, c.Kubeconfig = "https://"+net.JoinHostPort(address, strconv.Itoa(port)), c.path("admin.kubeconfig")
 	if err := p.awaitReady(func() bool { return c.connect(token) == nil }); err != nil {
 		return err
 	}

@@ -51,14 +51,14 @@ type Process struct {
 // Launch starts a command, and kills it when the test ends.
 func Launch(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
-	p := Must(startProcess(cmd))(t)
+	p := Must(StartProcess(cmd))(t)
 	t.Cleanup(p.Kill)
 	return p
 }
 
 // Output runs a command to its end, and returns its standard output.
 func Output(cmd *exec.Cmd) (string, error) {
-	p, err := startProcess(cmd)
+	p, err := StartProcess(cmd)
 	if err != nil {
 		return "", err
 	}
@@ -75,7 +75,7 @@ func Serve(command func(port string) *exec.Cmd) (p *Process, url string, err err
 			break
 		}
 		port := strconv.Itoa(ports[0])
-		if p, err = startProcess(command(port)); err != nil {
+		if p, err = StartProcess(command(port)); err != nil {
 			break
 		}
 		if err = p.awaitReady(func() bool { return accepts("127.0.0.1:" + port) }); err == nil {
@@ -91,7 +91,8 @@ func accepts(address string) bool {
 	return err == nil && conn.Close() == nil
 }
 
-func startProcess(cmd *exec.Cmd) (p *Process, err error) {
+// StartProcess starts a command. The caller must kill it, or wait for it to exit.
+func StartProcess(cmd *exec.Cmd) (p *Process, err error) {
 	p = &Process{cmd: cmd, ended: make(chan struct{})}
 	if p.stdout, err = unlinkedFile(); err != nil {
 		return nil, err

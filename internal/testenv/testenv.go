@@ -1,5 +1,5 @@
 // Package testenv runs a real Kubernetes control plane on loopback for tests,
-// with a stand-in for the kubelets. It knows nothing of node-recycler.
+// with a stand-in for the kubelets. Package realnodes adds real ones. It knows nothing of node-recycler.
 package testenv
 
 import (
@@ -17,22 +17,26 @@ import (
 // Patience is the timeout of every wait. It is long, because the machine may be busy.
 const Patience = 90 * time.Second
 
-// Need skips the test if one of the programs is not on PATH. With
-// NODE_RECYCLER_REQUIRE_TOOLS set, it fails the test instead.
+// Need ends the test, as CannotRun does, if one of the programs is not on PATH.
 func Need(t testing.TB, programs ...string) {
 	t.Helper()
 	if testing.Short() {
 		t.Skipf("it needs %s", strings.Join(programs, ", "))
 	}
 	for _, program := range programs {
-		if _, err := exec.LookPath(program); err == nil {
-			continue
+		if _, err := exec.LookPath(program); err != nil {
+			CannotRun(t, program+" is not on PATH")
 		}
-		if os.Getenv("NODE_RECYCLER_REQUIRE_TOOLS") != "" {
-			t.Fatalf("%s is not on PATH, and NODE_RECYCLER_REQUIRE_TOOLS is set", program)
-		}
-		t.Skipf("%s is not on PATH", program)
 	}
+}
+
+// CannotRun skips the test. With NODE_RECYCLER_REQUIRE_TOOLS set, it fails the test instead.
+func CannotRun(t testing.TB, why string) {
+	t.Helper()
+	if os.Getenv("NODE_RECYCLER_REQUIRE_TOOLS") != "" {
+		t.Fatalf("%s, and NODE_RECYCLER_REQUIRE_TOOLS is set", why)
+	}
+	t.Skip(why)
 }
 
 // Eventually waits for a condition, and fails the test if it does not come.

@@ -50,6 +50,19 @@ type VM struct {
 // ProviderID is what the VM's Node would say. Use it on what Add returns.
 func (vm VM) ProviderID() string { return fmt.Sprintf("gce://%s/%s/%s", vm.Project, vm.Zone, vm.Name) }
 
+// NodeLabels are the labels that GKE gives the VM's Node. Use it on what Add returns.
+func (vm VM) NodeLabels() map[string]string {
+	const prefix = "cloud.google.com/gke-"
+	labels := map[string]string{prefix + "nodepool": vm.Group, prefix + "provisioning": "standard", "topology.kubernetes.io/zone": vm.Zone}
+	switch {
+	case vm.Spot:
+		labels[prefix+"spot"], labels[prefix+"provisioning"] = "true", "spot"
+	case vm.Preemptible:
+		labels[prefix+"preemptible"], labels[prefix+"provisioning"] = "true", "preemptible"
+	}
+	return labels
+}
+
 // Maintenance is an announced window, or none if Start is zero.
 type Maintenance struct{ Start, End time.Time }
 
@@ -85,20 +98,21 @@ type Compute struct {
 	requests   []Request
 	deletions  []Deletion
 
-	groupTime time.Duration
-	held      bool
-	failure   *operationError
-	namesOnly bool
-	onCreate  func(VM)
-	onDelete  func(VM)
-	onReplace func(old, replacement VM)
+	deletionTime time.Duration
+	groupTime    time.Duration
+	held         bool
+	failure      *operationError
+	namesOnly    bool
+	onCreate     func(VM)
+	onDelete     func(VM)
+	onReplace    func(old, replacement VM)
 }
 
 // NewCompute starts an API with no VMs, that grants FullRole and whose
 // operations take 50 ms. Close it when done.
 func NewCompute() *Compute {
 	c := &Compute{
-		closed: make(chan struct{}), role: FullRole(), groupTime: 10 * time.Millisecond,
+		closed: make(chan struct{}), role: FullRole(), deletionTime: 50 * time.Millisecond, groupTime: 10 * time.Millisecond,
 		unbuilt: map[string]*unbuilt{}, leaving: map[uint64]bool{},
 		vms: map[string]*VM{}, groups: map[string]*Group{}, operations: map[string]*operation{},
 	}
@@ -181,6 +195,30 @@ func (c *Compute) Remove(name string) {
 	}
 	delete(c.vms, name)
 	delete(c.unbuilt, name)
+}
+
+// Preempt takes a VM away as Google does, and its group rebuilds it. It calls
+// the hooks as a deletion does, but Deletions does not list it.
+func (c *Compute) Preempt(name string) { c.locked(func() { c.destroy(*c.vms[name]) }) }
+
+// destroy removes a VM, and has its group rebuild it unless the group is removing it.
+// The caller must hold the lock.
+func (c *Compute) destroy(vm VM) {
+	delete(c.vms, vm.Name)
+	var member *unbuilt
+	if vm.Group != "" && !c.leaving[vm.ID] {
+		member = &unbuilt{vm: vm, action: recreating}
+		c.unbuilt[vm.Name] = member
+	}
+	hook := c.onDelete
+	c.after(0, func() {
+		if hook != nil {
+			hook(vm)
+		}
+		if member != nil {
+			c.locked(func() { c.buildLater(member) })
+		}
+	})
 }
 
 // OnDelete calls hook once a VM is gone, and before its replacement comes.

@@ -43,7 +43,7 @@ func NewMetadata() *Metadata {
 		changed: make(chan struct{}), statuses: map[string]int{}, requests: map[string]int{},
 		values: map[string]string{Preempted: "FALSE", MaintenanceEvent: "NONE", UpcomingMaintenance: "NONE", OnHostMaintenance: "TERMINATE"},
 	}
-	m.server = httptest.NewServer(http.HandlerFunc(m.serve))
+	m.server = httptest.NewServer(m)
 	m.Host = m.server.Listener.Addr().String()
 	return m
 }
@@ -123,7 +123,8 @@ func (m *Metadata) lookUp(key string) metadataAnswer {
 	return a
 }
 
-func (m *Metadata) serve(w http.ResponseWriter, r *http.Request) {
+// ServeHTTP lets a test serve the same keys at another address.
+func (m *Metadata) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Metadata-Flavor", "Google")
 	if r.Header.Get("Metadata-Flavor") != "Google" {
 		http.Error(w, "Missing Metadata-Flavor:Google header.", http.StatusForbidden)

@@ -24,8 +24,8 @@ type operationError struct {
 	Message string `json:"message"`
 }
 
-// operationTime is how long a deletion takes.
-const operationTime = 50 * time.Millisecond
+// SetDeletionTime sets how long a deletion takes from now on.
+func (c *Compute) SetDeletionTime(d time.Duration) { c.locked(func() { c.deletionTime = d }) }
 
 // HoldOperations keeps deletions running, and their VMs STOPPING. A group's own
 // operation is still DONE once it has scheduled the deletion.
@@ -114,7 +114,7 @@ func (c *Compute) startDeletion(op *operation, vm *VM) {
 	if op.failure == nil {
 		vm.Status = "STOPPING"
 	}
-	c.after(operationTime, func() {
+	c.after(c.deletionTime, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		op.due = true
@@ -134,22 +134,8 @@ func (c *Compute) finish(op *operation) {
 	if op.failure != nil {
 		return
 	}
-	delete(c.vms, op.vm.Name)
 	c.deletions = append(c.deletions, Deletion{op.vm, op.requestID, op.requested, time.Now(), c.leaving[op.vm.ID]})
-	var member *unbuilt
-	if op.vm.Group != "" && !c.leaving[op.vm.ID] {
-		member = &unbuilt{vm: op.vm, action: recreating}
-		c.unbuilt[op.vm.Name] = member
-	}
-	hook := c.onDelete
-	c.after(0, func() {
-		if hook != nil {
-			hook(op.vm)
-		}
-		if member != nil {
-			c.locked(func() { c.buildLater(member) })
-		}
-	})
+	c.destroy(op.vm)
 }
 
 func (c *Compute) getOperation(r *http.Request) reply {

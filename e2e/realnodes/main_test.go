@@ -1,0 +1,135 @@
+//go:build linux
+
+package realnodes
+
+import (
+	"encoding/json"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/realnodes"
+)
+
+func TestMain(m *testing.M) { os.Exit(realnodes.Main(m)) }
+
+const (
+	namespace   = "node-recycler"
+	controllers = "app.kubernetes.io/component=controller"
+
+	// due is an age at which a preemptible VM is retired at once, with the default settings.
+	due = 24*time.Hour - 9*time.Minute
+	// preStop is long enough for kube-proxy to drop a pod before it stops listening, even on a busy machine.
+	preStop = 4 * time.Second
+
+	// onStandardNode are values that keep the controller off the nodes that go.
+	onStandardNode = "replicaCount: 1\nnodeSelector: {cloud.google.com/gke-nodepool: standard}\n"
+)
+
+// install installs the chart with these values, and waits until its pods are Ready.
+func install(c *realnodes.Cluster, values string) {
+	c.T.Helper()
+	installChart(c, "./chart", values)
+}
+
+func installChart(c *realnodes.Cluster, chart, values string) {
+	c.T.Helper()
+	c.WriteFile("values.yaml", "image: {repository: "+realnodes.Repository+"}\n"+values)
+	c.Shell("helm install node-recycler " + chart + " -n node-recycler --create-namespace -f values.yaml --wait=legacy --timeout=90s")
+}
+
+// awaitPlan waits until the controller has stored its state on a Node, and returns that state.
+func awaitPlan(c *realnodes.Cluster, node string) (state fleet.State) {
+	c.T.Helper()
+	c.Eventually("a plan for "+node, func() bool {
+		state = stateOf(c, node)
+		return !state.Plan.Start.IsZero()
+	})
+	return state
+}
+
+// stateOf returns what the controller has stored on a Node, if anything.
+func stateOf(c *realnodes.Cluster, node string) fleet.State {
+	c.T.Helper()
+	n := c.Node(node)
+	if n == nil || n.Annotations[fleet.StateAnnotation] == "" {
+		return fleet.State{}
+	}
+	return testenv.Must(fleet.DecodeState(n.Annotations[fleet.StateAnnotation]))(c.T)
+}
+
+// awaitOutcome waits until "node-recycler history" lists a node, and checks that it has one row with this result.
+func awaitOutcome(c *realnodes.Cluster, node string, kind fleet.Kind, result fleet.Result) fleet.Outcome {
+	c.T.Helper()
+	var history struct{ Retirements []fleet.Outcome }
+	c.Eventually("the history of "+node, func() bool {
+		assert.NoError(c.T, json.Unmarshal([]byte(c.Shell("node-recycler history -o json --node "+node)), &history))
+		return len(history.Retirements) > 0
+	})
+	if got := history.Retirements; len(got) != 1 || got[0].Kind != kind || got[0].Result != result {
+		c.T.Fatalf("the history of %s is %+v, want one row with %s and %s", node, got, kind, result)
+	}
+	return history.Retirements[0]
+}
+
+// wantDeleted checks which VMs have been deleted, in any order.
+func wantDeleted(c *realnodes.Cluster, want ...string) {
+	c.T.Helper()
+	var names []string
+	for _, d := range c.Compute.Deletions() {
+		names = append(names, d.VM.Name)
+	}
+	assert.SameElements(c.T, "deleted VMs", names, want...)
+}
+
+// wantNoFailure stops the client, and checks that each of its requests was answered.
+func wantNoFailure(t testing.TB, client *realnodes.Client) {
+	t.Helper()
+	if failed := client.Stop().Failed; len(failed) > 0 {
+		t.Errorf("%d requests failed, from %s to %s", len(failed), failed[0].Format(time.StampMilli), failed[len(failed)-1].Format(time.StampMilli))
+	}
+}
+
+// podOn returns the pod of a workload that is on a node, or ends the test.
+func podOn(c *realnodes.Cluster, w realnodes.Workload, node string) corev1.Pod {
+	c.T.Helper()
+	pods := slices.DeleteFunc(c.PodsOf(w), func(pod corev1.Pod) bool { return pod.Spec.NodeName != node })
+	if len(pods) != 1 {
+		c.T.Fatalf("%s has %d pods on %s, want 1", w.Name, len(pods), node)
+	}
+	return pods[0]
+}
+
+func nameOf(pod corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
+
+// awaitLog waits for a line that a pod has written, and that contains the text. The pod's name may be only its start.
+func awaitLog(c *realnodes.Cluster, pod, text string) (found realnodes.LogLine) {
+	c.T.Helper()
+	c.Eventually(pod+" to log "+text, func() bool {
+		return slices.ContainsFunc(c.Logs(), func(line realnodes.LogLine) bool {
+			found = line
+			return strings.HasPrefix(line.Pod, pod) && strings.Contains(line.Text, text)
+		})
+	})
+	return found
+}
+
+// wantWarnings checks the reasons of all warnings and errors that node-recycler's pods have logged.
+// A line with no reason is given whole.
+func wantWarnings(c *realnodes.Cluster, want ...fleet.Reason) {
+	c.T.Helper()
+	for _, line := range c.Logs() {
+		serious := strings.Contains(line.Text, "level=warning") || strings.Contains(line.Text, "level=error")
+		expected := slices.ContainsFunc(want, func(r fleet.Reason) bool { return strings.Contains(line.Text, "reason="+string(r)) })
+		if line.Namespace == namespace && serious && !expected {
+			c.T.Errorf("%s logged: %s", line.Pod, line.Text)
+		}
+	}
+}

@@ -1,0 +1,70 @@
+//go:build linux
+
+package realnodes
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/realnodes"
+)
+
+func TestAPoolThatRunsTheControllerIsRolledCompletely(t *testing.T) {
+	realnodes.Run(t, func(c *realnodes.Cluster) {
+		names := []string{"a", "b", "c"}
+		c.AddNodes(realnodes.Preemptible("a", time.Hour), realnodes.Preemptible("b", time.Hour), realnodes.Preemptible("c", time.Hour))
+		web := realnodes.Workload{Name: "web", Replicas: 2, MinAvailable: 1, PreStop: preStop}
+		c.Deploy(web)
+		install(c, "")
+		for _, name := range names {
+			awaitPlan(c, name)
+		}
+		client := c.StartClient(web)
+
+		c.Shell("timeout 5m node-recycler recycle --wait --pool " + testenv.Pool)
+
+		for _, name := range names {
+			assert.Equal(t, "the disruptions on "+name, awaitOutcome(c, name, fleet.Manual, fleet.Recycled).Disruptions, nil)
+			c.AwaitNode(name)
+		}
+		wantDeleted(c, names...)
+		// With a budget of one, each node has to be back before the next VM is deleted.
+		deletions := c.Compute.Deletions()
+		for i, next := range deletions[1:] {
+			name := deletions[i].VM.Name
+			assert.InOrder(t, "the new Node "+name+" and the deletion of "+next.VM.Name, c.Node(name).CreationTimestamp.Time, next.Requested)
+		}
+		wantNoFailure(t, client)
+		wantWarnings(c)
+	})
+}
+
+// The rebuilt VM takes over the old Node. If our cordon were still on it, no controller could ever run again to lift it.
+func TestTheOnlyNodeIsRecycledAndComesBackSchedulable(t *testing.T) {
+	realnodes.Run(t, func(c *realnodes.Cluster) {
+		c.ReuseNodes.Store(true)
+		c.AddNodes(realnodes.Preemptible("only", due))
+		web := realnodes.Workload{Name: "web"}
+		c.Deploy(web)
+		old, uid, pod, client := c.Machine("only"), c.Node("only").UID, podOn(c, web, "only"), c.StartClient(web)
+
+		install(c, "")
+
+		assert.Equal(t, "the Node's UID", c.AwaitReplacement(old).UID, uid)
+		if len(client.Stop().Failed) == 0 {
+			t.Error("the client saw no failure, although the only node was gone")
+		}
+		outcome := awaitOutcome(c, "only", fleet.Expiry, fleet.Recycled)
+		if !slices.ContainsFunc(outcome.Disruptions, func(d fleet.Disruption) bool { return d.Reason == fleet.ReasonNoRoom && d.Pod == nameOf(pod) }) {
+			t.Errorf("the disruptions are %+v, want NoRoom for %s", outcome.Disruptions, nameOf(pod))
+		}
+		awaitFullLife(c, "only")
+		c.AwaitNode("only")
+		wantDeleted(c, "only")
+		wantWarnings(c, fleet.ReasonNoRoom)
+	})
+}

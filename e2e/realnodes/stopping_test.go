@@ -1,0 +1,67 @@
+//go:build linux
+
+package realnodes
+
+import (
+	"testing"
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/realnodes"
+)
+
+// No kubelet confirms that the pod has stopped, and its StatefulSet starts no other until the pod's object has gone.
+func TestADeadKubeletIsRepairedDespiteAWeekOfGrace(t *testing.T) {
+	realnodes.Run(t, func(c *realnodes.Cluster) {
+		c.AddNodes(realnodes.Preemptible("dead", time.Hour), realnodes.Standard("standard"))
+		db := realnodes.Workload{Name: "db", Replicas: 2, Stateful: true, Grace: 7 * 24 * time.Hour}
+		c.Deploy(db)
+		install(c, onStandardNode+"config: {repair: true, repairAfter: 3s}")
+		awaitPlan(c, "dead")
+		old, pod, client := c.Machine("dead"), podOn(c, db, "dead"), c.StartClient(db)
+
+		old.KillKubelet()
+
+		c.Eventually("the object of "+pod.Name+" to go", func() bool {
+			return c.Shell("kubectl get pod --ignore-not-found -o 'jsonpath={.metadata.uid}' "+pod.Name) != string(pod.UID)
+		})
+		if realnodes.Answers(realnodes.URLOf(pod)) {
+			t.Errorf("%s still runs after its object has gone, so two pods may have its name", pod.Name)
+		}
+		c.AwaitReplacement(old)
+		assert.Equal(t, "the pods", awaitOutcome(c, "dead", fleet.Unhealthy, fleet.Recycled).Pods, []string{nameOf(pod)})
+		wantDeleted(c, "dead")
+		wantNoFailure(t, client)
+		wantWarnings(c)
+	})
+}
+
+func TestAPodThatIgnoresSIGTERMGetsItsGracePeriodAndNoMore(t *testing.T) {
+	realnodes.Run(t, func(c *realnodes.Cluster) {
+		const grace = 20 * time.Second
+		c.AddNodes(realnodes.Preemptible("old", time.Hour), realnodes.Standard("standard"))
+		web := realnodes.Workload{Name: "web", Replicas: 2, Grace: grace, IgnoresSIGTERM: true}
+		c.Deploy(web)
+		// A grace period is waited for even if it is longer than the drain's timeout.
+		install(c, onStandardNode+"drainTimeout: 10s")
+		awaitPlan(c, "old")
+		old, pod, client := c.Machine("old"), podOn(c, web, "old"), c.StartClient(web)
+
+		c.Shell("node-recycler recycle old")
+
+		told := awaitLog(c, pod.Name, "got SIGTERM").Time
+		c.Eventually(pod.Name+" to be killed", func() bool { return !realnodes.Answers(realnodes.URLOf(pod)) })
+		// The kubelet counts in whole seconds.
+		assert.InOrder(t, "the end of the grace period and the pod's end", told.Add(grace-time.Second), time.Now())
+		c.AwaitReplacement(old)
+		wantDeleted(c, "old")
+		deleted := c.Compute.Deletions()[0].Requested
+		assert.InOrder(t, "the end of the grace period and the VM's deletion", told.Add(grace-time.Second), deleted)
+		// A drain that had missed the pod's end would give up on it a minute after its grace period.
+		assert.InOrder(t, "the VM's deletion and 30 s after the grace period", deleted, told.Add(grace+30*time.Second))
+		assert.Equal(t, "the disruptions", awaitOutcome(c, "old", fleet.Manual, fleet.Recycled).Disruptions, nil)
+		wantNoFailure(t, client)
+		wantWarnings(c)
+	})
+}

@@ -1,0 +1,122 @@
+//go:build linux
+
+package realnodes
+
+import (
+	"context"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
+)
+
+const (
+	// RequestsPerSecond is how many requests a Client sends, whether or not the earlier ones have been answered.
+	RequestsPerSecond = 20
+	// requestTimeout is below the second after which TCP sends a lost SYN again, so a lost one is a failed request.
+	requestTimeout = 900 * time.Millisecond
+)
+
+// Client sends requests to a workload's Service, each on a new connection and with no retry.
+type Client struct {
+	c        *Cluster
+	workload Workload
+	url      string
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+
+	mu       sync.Mutex
+	requests Requests
+	// inARow is how many of the latest requests have succeeded.
+	inARow int
+}
+
+// Requests is what a Client has seen.
+type Requests struct {
+	Sent int
+	// Failed has the time at which each failed request was sent, in order.
+	Failed []time.Time
+}
+
+// startKubeProxy lets the test itself reach Services, as a client on a node that never goes.
+// kube-proxy waits 30 s for its Node, so it gets one until it has started.
+func (c *Cluster) startKubeProxy() {
+	t := c.T
+	t.Helper()
+	spec := nodeSpec{Name: "client", Address: bridgeAddress, Kubeconfig: c.Kubeconfig, Dir: filepath.Join(clusterDir, "client")}
+	c.Cluster.AddNodes(t, &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: spec.Name},
+		Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: spec.Address}}},
+	})
+	assert.NoError(t, spec.writeConfig())
+	testenv.Must(spec.start("kube-proxy", "--config", spec.path("kube-proxy.yaml")))(t)
+	c.Eventually("the client's kube-proxy to be healthy", func() bool { return Answers("http://127.0.0.1:10256/livez") })
+	c.removeNode(spec.Name)
+}
+
+// StartClient waits until the workload's Service answers, and then starts to count.
+func (c *Cluster) StartClient(w Workload) *Client {
+	t := c.T
+	t.Helper()
+	service := testenv.Must(c.Admin.CoreV1().Services(metav1.NamespaceDefault).Get(t.Context(), w.Name, metav1.GetOptions{}))(t)
+	client := &Client{c: c, workload: w, url: appURL(service.Spec.ClusterIP)}
+	c.Eventually("the Service "+w.Name+" to answer", func() bool { return Answers(client.url) })
+
+	ctx, stop := context.WithCancel(t.Context())
+	client.stop = stop
+	client.running.Go(func() {
+		ticker := time.NewTicker(time.Second / RequestsPerSecond)
+		defer ticker.Stop()
+		for ; ctx.Err() == nil; <-ticker.C {
+			client.running.Go(client.send)
+		}
+	})
+	return client
+}
+
+func (cl *Client) send() {
+	sent := time.Now()
+	answered := Answers(cl.url)
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	cl.requests.Sent++
+	cl.inARow++
+	if !answered {
+		cl.requests.Failed, cl.inARow = append(cl.requests.Failed, sent), 0
+	}
+}
+
+// Stop waits until the workload is Ready and its Service has answered every request for a further
+// 2 seconds, which is longer than kube-proxy takes to follow a change. It returns all that was counted.
+func (cl *Client) Stop() Requests {
+	cl.c.T.Helper()
+	cl.c.AwaitReady(cl.workload)
+	cl.mu.Lock()
+	cl.inARow = 0
+	cl.mu.Unlock()
+	cl.c.Eventually("the Service "+cl.workload.Name+" to answer every request", func() bool {
+		cl.mu.Lock()
+		defer cl.mu.Unlock()
+		return cl.inARow >= 2*RequestsPerSecond
+	})
+	cl.stop()
+	cl.running.Wait()
+	slices.SortFunc(cl.requests.Failed, time.Time.Compare)
+	cl.c.T.Logf("%d of %d requests to %s failed", len(cl.requests.Failed), cl.requests.Sent, cl.workload.Name)
+	return cl.requests
+}
+
+var newConnections = &http.Client{Timeout: requestTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
+
+// Answers reports whether one request, on a new connection, gets the status 200 in time.
+func Answers(url string) bool {
+	response, err := newConnections.Get(url)
+	return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+}
