@@ -58,6 +58,9 @@ func TestTheInstallationInTheReadmeWorksAsWritten(t *testing.T) {
 		commands := strings.Split(codeBlock(t, "README.md", "## Install", "sh"), "\n")
 		assert.Equal(t, "the number of commands in the README", len(commands), 3)
 		c.Shell(commands[0])
+		c.Eventually("the controller's pods to run", func() bool {
+			return c.Shell("kubectl -n node-recycler get pods -o 'jsonpath={..phase}' -l "+controllers) == "Running Running"
+		})
 		assert.Contains(t, c.Shell(commands[1]), "compute.instances.delete")
 		assert.Contains(t, c.Shell(commands[2]), "old", "young", "EXPIRY")
 		awaitLog(c, "node-recycler", "reason="+string(fleet.ReasonDryRun))
@@ -95,7 +98,8 @@ func TestTheInstallationInTheReadmeWorksAsWritten(t *testing.T) {
 			return !strings.Contains(c.Shell("kubectl get -n node-recycler -o name "+kinds), "node-recycler")
 		})
 		wantNoFailure(t, client)
-		wantWarnings(c)
+		// Helm deletes the controller's role before its pod has stopped.
+		wantOnlyWarnings(c, "The lease was not released")
 	})
 }
 

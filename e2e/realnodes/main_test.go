@@ -121,13 +121,13 @@ func awaitLog(c *realnodes.Cluster, pod, text string) (found realnodes.LogLine) 
 	return found
 }
 
-// wantWarnings checks the reasons of all warnings and errors that node-recycler's pods have logged.
-// A line with no reason is given whole.
-func wantWarnings(c *realnodes.Cluster, want ...fleet.Reason) {
+// wantOnlyWarnings checks that each warning or error of node-recycler's pods contains one of these texts.
+func wantOnlyWarnings(c *realnodes.Cluster, texts ...string) {
 	c.T.Helper()
+	awaitLog(c, "node-recycler", " INFO ") // This shows that levels are still written in this way.
 	for _, line := range c.Logs() {
-		serious := strings.Contains(line.Text, "level=warning") || strings.Contains(line.Text, "level=error")
-		expected := slices.ContainsFunc(want, func(r fleet.Reason) bool { return strings.Contains(line.Text, "reason="+string(r)) })
+		serious := strings.Contains(line.Text, " WARN ") || strings.Contains(line.Text, " ERROR ")
+		expected := slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(line.Text, text) })
 		if line.Namespace == namespace && serious && !expected {
 			c.T.Errorf("%s logged: %s", line.Pod, line.Text)
 		}

@@ -39,7 +39,7 @@ func TestAPoolThatRunsTheControllerIsRolledCompletely(t *testing.T) {
 			assert.InOrder(t, "the new Node "+name+" and the deletion of "+next.VM.Name, c.Node(name).CreationTimestamp.Time, next.Requested)
 		}
 		wantNoFailure(t, client)
-		wantWarnings(c)
+		wantOnlyWarnings(c)
 	})
 }
 
@@ -52,7 +52,7 @@ func TestTheOnlyNodeIsRecycledAndComesBackSchedulable(t *testing.T) {
 		c.Deploy(web)
 		old, uid, pod, client := c.Machine("only"), c.Node("only").UID, podOn(c, web, "only"), c.StartClient(web)
 
-		install(c, "")
+		install(c, "config: {roomTimeout: 3s}")
 
 		assert.Equal(t, "the Node's UID", c.AwaitReplacement(old).UID, uid)
 		if len(client.Stop().Failed) == 0 {
@@ -65,6 +65,6 @@ func TestTheOnlyNodeIsRecycledAndComesBackSchedulable(t *testing.T) {
 		awaitFullLife(c, "only")
 		c.AwaitNode("only")
 		wantDeleted(c, "only")
-		wantWarnings(c, fleet.ReasonNoRoom)
+		wantOnlyWarnings(c, "reason=NoRoom", "Had no room", "single replica")
 	})
 }

@@ -54,6 +54,6 @@ func TestAPlaceholderRunsUnderTheRestrictedLevelAndGivesWay(t *testing.T) {
 		podOn(c, web, "standard")
 		assert.Equal(t, "the number of placeholders", len(c.Pods(namespace, fleet.Prefix+"placeholder")), 0)
 		wantNoFailure(t, client)
-		wantWarnings(c)
+		wantOnlyWarnings(c)
 	})
 }

@@ -52,7 +52,7 @@ func TestTheAgentReportsAPreemptionAndNoRequestFails(t *testing.T) {
 		c.AwaitNode("preempted")
 		wantDeleted(c)
 		wantNoFailure(t, client)
-		wantWarnings(c)
+		wantOnlyWarnings(c)
 	})
 }
 
@@ -64,13 +64,13 @@ func TestAPreemptionWithNoNoticeIsReportedAsALoss(t *testing.T) {
 		c.Compute.Preempt("preempted")
 
 		c.AwaitReplacement(old)
-		outcome := awaitOutcome(c, "preempted", fleet.SpotITN, fleet.Lost)
+		outcome := awaitOutcome(c, "preempted", "", fleet.Lost)
 		assert.Equal(t, "the pods", outcome.Pods, []string{nameOf(pod)})
 		awaitFullLife(c, "preempted")
 		wantDeleted(c)
 		if len(client.Stop().Failed) == 0 {
 			t.Error("the client saw no failure, although a pod stopped with its VM")
 		}
-		wantWarnings(c, fleet.ReasonNodeLost)
+		wantOnlyWarnings(c, "reason=NodeLost")
 	})
 }

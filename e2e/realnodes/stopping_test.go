@@ -17,7 +17,7 @@ func TestADeadKubeletIsRepairedDespiteAWeekOfGrace(t *testing.T) {
 		c.AddNodes(realnodes.Preemptible("dead", time.Hour), realnodes.Standard("standard"))
 		db := realnodes.Workload{Name: "db", Replicas: 2, Stateful: true, Grace: 7 * 24 * time.Hour}
 		c.Deploy(db)
-		install(c, onStandardNode+"config: {repair: true, repairAfter: 3s}")
+		install(c, onStandardNode+"config: {repair: true, repairAfter: 10s}")
 		awaitPlan(c, "dead")
 		old, pod, client := c.Machine("dead"), podOn(c, db, "dead"), c.StartClient(db)
 
@@ -33,7 +33,7 @@ func TestADeadKubeletIsRepairedDespiteAWeekOfGrace(t *testing.T) {
 		assert.Equal(t, "the pods", awaitOutcome(c, "dead", fleet.Unhealthy, fleet.Recycled).Pods, []string{nameOf(pod)})
 		wantDeleted(c, "dead")
 		wantNoFailure(t, client)
-		wantWarnings(c)
+		wantOnlyWarnings(c)
 	})
 }
 
@@ -62,6 +62,6 @@ func TestAPodThatIgnoresSIGTERMGetsItsGracePeriodAndNoMore(t *testing.T) {
 		assert.InOrder(t, "the VM's deletion and 30 s after the grace period", deleted, told.Add(grace+30*time.Second))
 		assert.Equal(t, "the disruptions", awaitOutcome(c, "old", fleet.Manual, fleet.Recycled).Disruptions, nil)
 		wantNoFailure(t, client)
-		wantWarnings(c)
+		wantOnlyWarnings(c)
 	})
 }

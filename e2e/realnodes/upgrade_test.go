@@ -55,6 +55,6 @@ func TestAnUpgradeInTheMiddleOfADrainFinishesIt(t *testing.T) {
 		assert.Equal(t, "the disruptions", outcome.Disruptions, nil)
 		wantDeleted(c, "old")
 		wantNoFailure(t, client)
-		wantWarnings(c)
+		wantOnlyWarnings(c)
 	})
 }

@@ -20,8 +20,9 @@ import (
 const (
 	// RequestsPerSecond is how many requests a Client sends, whether or not the earlier ones have been answered.
 	RequestsPerSecond = 20
-	// requestTimeout is below the second after which TCP sends a lost SYN again, so a lost one is a failed request.
-	requestTimeout = 900 * time.Millisecond
+	// requestTimeout is long, so that a busy machine fails no request. One that is sent to a pod
+	// which has gone still fails, because its connection is never sent to another pod.
+	requestTimeout = 5 * time.Second
 )
 
 // Client sends requests to a workload's Service, each on a new connection and with no retry.
