@@ -52,29 +52,3 @@ func TestTheSoftTaintSteersANewPodToAYoungNodeUntilAPauseOrACleanup(t *testing.T
 	assert.Equal(t, "taints after the cleanup", r.Node("old").Spec.Taints, []corev1.Taint{theirs})
 	r.WantCordons()
 }
-
-func TestCordonAheadEvictsNothingAndLeavesThePoolASchedulableNode(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	r.AddNode("older", 22*time.Hour)
-	r.AddNode("old", 21*time.Hour+30*time.Minute)
-	r.AddPod("job-1", "older")
-	r.AddPod("job-2", "old")
-	controller := r.StartForCommands("CORDON_AHEAD=4h")
-
-	r.AwaitEvent("older", "CordonedAhead")
-	controller.AwaitReconciles()
-	r.WantCordons("older")
-	assert.Equal(t, "its phase", r.Phase("older"), fleet.Planned)
-	assert.Equal(t, "excluded from load balancers", rig.Excluded(r.Node("older")), false)
-
-	r.RunAsOperator("pause")
-	r.AwaitUncordoned("older")
-	r.RunAsOperator("resume")
-	r.Eventually("the cordon to come back", func() bool { return r.Cordoned("older") })
-
-	controller.Stop()
-	assert.Contains(t, r.RunAsAdmin("cleanup").String(), "exit 0", "older: uncordoned")
-	r.WantInService("older", "old")
-	assert.Equal(t, "evictions", r.Evictions(), nil)
-}

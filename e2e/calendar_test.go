@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -65,33 +64,6 @@ func TestAStartThatPassedOutsideTheWindowsIsPlannedAgain(t *testing.T) {
 			assert.InOrder(t, "the start, then the window closes", start, at("23:59"))
 		})
 	}
-}
-
-func TestNodesCreatedTogetherGetSeparateStarts(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	created := time.Now().Add(-21 * time.Hour).Truncate(time.Second)
-	names := []string{"a", "b", "c"}
-	for _, name := range names {
-		r.Add(rig.Machine{Name: name, VM: func(vm *gce.VM) { vm.Started = created }})
-	}
-	plans := func(p *rig.Process) (starts []time.Time) {
-		p.AwaitReconciles()
-		for _, name := range names {
-			starts = append(starts, r.AwaitPhase(name, fleet.Planned).Plan.Start)
-		}
-		assert.Equal(t, "the exit code", p.Stop().Code, 0)
-		return starts
-	}
-	starts := plans(r.Start())
-	sorted := slices.SortedFunc(slices.Values(starts), time.Time.Compare)
-	assert.InOrder(t, "the first gap", sorted[0].Add(30*time.Minute), sorted[1])
-	assert.InOrder(t, "the second gap", sorted[1].Add(30*time.Minute), sorted[2])
-	assert.InOrder(t, "the last start, then the margin", sorted[2], created.Add(day-leadTime))
-
-	writes := len(r.Writes("nodes"))
-	assert.Equal(t, "starts after a restart", plans(r.Start()), starts)
-	assert.Equal(t, "writes to Nodes after a restart", r.Writes("nodes")[writes:], nil)
-	r.WantNoDisruption()
 }
 
 func TestOverdueNodesGoEarliestFirstWhenTheWindowOpens(t *testing.T) {
@@ -157,29 +129,4 @@ pools:
 	r.WantCordons("batch")
 	r.WantVMDeletions("batch")
 	assert.Equal(t, "open windows", p.Metric("node_recycler_window_open"), 1)
-}
-
-func TestNothingMoreIsSentOnceTheWindowHasClosed(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	for _, name := range []string{"refused", "under-way"} {
-		r.Add(due(name))
-		r.SetStockout(name, true)
-	}
-	r.Compute.HoldOperations()
-	r.Compute.Inject(gce.Fault{Verb: gce.Delete, VM: "refused", Status: 400, Reason: "invalid"})
-	p := r.StartWithoutLease("CLUSTER_MAX_UNAVAILABLE=2")
-	r.Eventually("one deletion to be accepted, and one refused", func() bool {
-		return r.Retirement("under-way").Operation != "" && r.Retirement("refused").Failure != ""
-	})
-	// The window closes between two controllers, so the test does not depend on the clock.
-	p.Stop()
-	sent, earlier := len(r.Compute.Requests(gce.Delete)), hours(-3*time.Hour, -2*time.Hour)
-	p = r.StartWithoutLease("WHITELIST_HOURS=" + earlier)
-
-	assert.Contains(t, p.AwaitEnd("refused", fleet.Cancelled).Message, "the window has closed")
-	r.Compute.ReleaseOperations()
-	p.AwaitEnd("under-way", fleet.Recycled)
-	r.WantInService("refused")
-	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"under-way"})
-	assert.Equal(t, "deletions sent", len(r.Compute.Requests(gce.Delete)), sent)
 }

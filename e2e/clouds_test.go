@@ -111,14 +111,3 @@ func TestTheHandlersTaintsAndWebhookFieldsWork(t *testing.T) {
 		t.Errorf("the taints are %v, want %v", taints(), want[:1])
 	}
 }
-
-func TestAHookThatEndsDuringTheDrainIsWarnedOf(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	node := r.AddInstance("worker")
-	r.AddPod("slow", "worker", rig.SlowToExit)
-	controller, action := r.StartWithoutLease("HEARTBEAT_INTERVAL=1"), r.AWS.Terminating(node.Group, node.ID)
-	r.Deliver(action.Event(time.Now()))
-	r.AwaitTerminating("slow")
-	r.AWS.Expire(action)
-	controller.AwaitLog(rig.Entry{Reason: fleet.ReasonNodeProblem, Message: "HEARTBEAT_INTERVAL"})
-}

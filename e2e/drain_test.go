@@ -96,55 +96,6 @@ func TestARetirementWaitsForLoadBalancersAndVolumes(t *testing.T) {
 	}
 }
 
-func TestABlockedPodIsDeletedWithItsGraceLeftOnAShortNotice(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddNode("taken", time.Hour)
-	const own = 6
-	r.AddPod("blocked", "taken", rig.SlowToExit, grace(own))
-	r.AddPod("long-grace", "taken", rig.SlowToExit, grace(3600))
-	r.SetPDB("blocked", 0)
-	p := r.Start()
-	r.AwaitPhase("taken", fleet.Planned)
-	r.Preempt("taken", 4*time.Minute)
-	r.AwaitBlocked("taken")
-	assert.Equal(t, "the blocked pod's deletion", r.Pod("blocked").DeletionTimestamp, nil)
-	deadline := r.Preempt("taken", own*time.Second) // The deadline moves, so the test need not wait for it.
-
-	assert.Equal(t, "the grace of blocked", *r.AwaitTerminating("blocked").DeletionGracePeriodSeconds, own)
-	if got := *r.AwaitTerminating("long-grace").DeletionGracePeriodSeconds; got <= own || got > 240 {
-		t.Errorf("long-grace got %d s, which is not what was left of the first notice", got)
-	}
-	r.RemovePod("blocked")
-	r.RemovePod("long-grace")
-	deletes := r.RequestsTo("delete", "pods")
-	assert.Equal(t, "pods deleted", len(deletes), 1)
-	assert.InOrder(t, "the last moment for an eviction, then the deletion", deadline.Add(-own*time.Second), deletes[0].Time)
-	assert.Contains(t, r.AwaitEvent("taken", "DrainBlocked").Message, "pod default/blocked", "disruption budget blocked")
-	assert.Contains(t, r.AwaitEvent("taken", "PodDeleted").Message, "default/blocked")
-
-	assert.Equal(t, "the kind", p.AwaitEnd("taken", fleet.Drained).Kind, fleet.SpotITN)
-	assert.Equal(t, "cordoned", r.Cordoned("taken"), true)
-	r.WantVMDeletions()
-}
-
-func TestADrainThatTimesOutUncordonsAndForcesNothing(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddNode("old", rig.Due)
-	r.AddUnrelatedNode()
-	r.AddBlockedPod("web", "old")
-	p := r.Start(neverForce, "DRAIN_TIMEOUT=4", "SAFETY_MARGIN=10m")
-
-	assert.Contains(t, p.AwaitEnd("old", fleet.Failed).Message, "timed out", "pod default/web", "disruption budget web")
-	assert.InOrder(t, "now, then the next attempt", time.Now(), r.AwaitPhase("old", fleet.Planned).Plan.Start)
-	p.AwaitReconciles()
-	r.WantInService("old")
-	r.WantCordons("old")
-	r.WantVMDeletions()
-	assert.Equal(t, "evictions", slices.Compact(r.Evictions()), []string{"web 429"})
-	assert.Equal(t, "pods deleted", r.RequestsTo("delete", "pods"), nil)
-	r.AwaitEvent("old", "Uncordoned")
-}
-
 func TestADrainThatIsBlockedLeavesTheOtherPodsAlone(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()

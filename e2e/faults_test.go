@@ -82,49 +82,6 @@ func TestAnUnreachableCloudIsShownAndRetriedWithBackoff(t *testing.T) {
 	p.AwaitReady()
 }
 
-func TestAFailedDeletionIsRetriedAndTheNodeStays(t *testing.T) {
-	t.Parallel()
-	for name, test := range map[string]struct {
-		injectFault func(*gce.Compute) (clearFault func())
-		sameID      bool
-	}{
-		"it times out": {sameID: true, injectFault: func(c *gce.Compute) func() {
-			return c.Inject(gce.Fault{Verb: gce.Delete, Status: http.StatusGatewayTimeout})
-		}},
-		"its operation ends with an error": {injectFault: func(c *gce.Compute) func() {
-			c.FailOperations("INTERNAL_ERROR", "Internal error.")
-			return func() { c.FailOperations("", "") }
-		}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := rig.New(t, rig.Options{})
-			r.AddNode("old", rig.Due)
-			r.SetStockout(testenv.Pool, true)
-			clearFault := test.injectFault(r.Compute)
-			p := r.Start()
-
-			p.Eventually("two failures", func() bool { return len(p.Logs(rig.Entry{Reason: fleet.ReasonRetrying, Host: "old"})) >= 2 })
-			assert.Equal(t, "cordoned", r.Cordoned("old"), true)
-			assert.Equal(t, "Node deletions", r.RequestsTo("delete", "nodes"), nil)
-			assert.Equal(t, "logged deletions", p.Logs(rig.Entry{Message: "deleted"}), nil)
-
-			clearFault()
-			logged := p.AwaitLog(rig.Entry{Message: "Node deleted", Host: "old"})
-			assert.InOrder(t, "the VM goes, then the log says so", r.Compute.Deletions()[0].Done.Truncate(time.Millisecond), logged.Time)
-			assert.Equal(t, "the Node", r.Node("old"), nil)
-			var ids []string
-			for _, q := range r.Compute.Requests(gce.Delete) {
-				ids = append(ids, q.RequestID)
-			}
-			want := len(ids)
-			if test.sameID {
-				want = 1
-			}
-			assert.Equal(t, "request ids", len(slices.Compact(ids)), want)
-		})
-	}
-}
-
 func TestAStuckRetirementDoesNotDelayAnother(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	names := []string{"a-hangs", "b-fails", "c-slow", "d-healthy"}

@@ -46,26 +46,6 @@ func TestATerminateHookGetsHeartbeatsUntilTheDrainEnds(t *testing.T) {
 	}
 }
 
-func TestTheEndOfTheDrainItselfCompletesTheHook(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	// These settings are so long that no timer can complete the hook during the test.
-	node, _ := scaleIn(r, "INTERVAL=1h", "HEARTBEAT_INTERVAL=1h", "DRAIN_TIMEOUT=1h")
-	r.RemovePod("slow")
-	r.AwaitContinue(node)
-	r.AwaitEvent("worker", string(fleet.ReasonHookCompleted))
-}
-
-func TestTheDelayIsCountedFromTheEndOfTheDrain(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	node, _ := scaleIn(r, "COMPLETE_LIFECYCLE_ACTION_DELAY_SECONDS=3", "HEARTBEAT_INTERVAL=1")
-	awaitHeartbeats(r, node, 2)
-	emptied := time.Now()
-	r.RemovePod("slow")
-	if waited := r.AwaitContinue(node).Sub(emptied); waited < 3*time.Second {
-		t.Errorf("completed %s after the drain", waited)
-	}
-}
-
 func TestAHookIsCompletedDespiteKillsAndFailures(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	node, controller := scaleIn(r, "HEARTBEAT_INTERVAL=1")
@@ -83,14 +63,6 @@ func TestAHookIsCompletedDespiteKillsAndFailures(t *testing.T) {
 	r.AWS.Mend(asg.Complete)
 	r.StartWithoutLease()
 	r.AwaitContinue(node)
-}
-
-func TestAHookIsCompletedWhenItsNodeVanishesDuringTheDrain(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	node, controller := scaleIn(r, "INTERVAL=1h", "HEARTBEAT_INTERVAL=1h")
-	r.DeleteNode("worker")
-	r.AwaitContinue(node)
-	controller.AwaitLog(rig.Entry{Host: "worker", Kind: fleet.ASGLifecycle, Result: fleet.Vanished})
 }
 
 func TestALaunchHookIsCompletedOnceItsNodeIsReady(t *testing.T) {

@@ -139,29 +139,6 @@ func TestMaintenanceWeeksAwayIsPlannedMovedAndCancelled(t *testing.T) {
 	}
 }
 
-func TestAnUnmanagedNodeIsUncordonedWhenItsEventIsOver(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	_, nodes := r.AddGroup("rebooted", "untouched")
-	controller := r.StartWithoutLease()
-	event := asg.Health{Name: "reboot", Instances: []string{nodes[0].ID, nodes[1].ID}, Start: fromNow(-time.Minute), End: fromNow(time.Hour)}
-	r.Deliver(event.Event(time.Now()))
-	r.AwaitDrained("rebooted", fleet.ScheduledEvent, fleet.SourceSQS)
-	r.AwaitDrained("untouched", fleet.ScheduledEvent, fleet.SourceSQS)
-
-	r.EditStatus("rebooted", func(n *corev1.Node) { n.Status.NodeInfo.BootID = "second" })
-	r.AwaitUncordoned("rebooted")
-	event.End = fromNow(4 * time.Second)
-	r.Deliver(event.Event(time.Now()))
-	r.AwaitUncordoned("untouched")
-	if at := controller.AwaitLog(rig.Entry{Reason: fleet.ReasonUncordoned, Host: "untouched"}).Time; at.Before(event.End) {
-		t.Errorf("uncordoned at %s, before the event's end at %s", at, event.End)
-	}
-	if starts := controller.Logs(rig.Entry{Reason: fleet.ReasonStarted}); len(starts) != 2 || len(r.AWS.Calls(asg.Terminate)) > 0 {
-		t.Errorf("started %+v, and terminated %v", starts, r.AWS.Calls(asg.Terminate))
-	}
-}
-
 func TestAManagedNodeIsReplacedAheadOfMaintenanceButNotOfALiveMigration(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()

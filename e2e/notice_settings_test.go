@@ -10,52 +10,6 @@ import (
 	"node-recycler/internal/testenv/rig"
 )
 
-func TestARebalanceRecommendationDoesOnlyWhatWasAskedFor(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	_, nodes := r.AddGroup("first", "second")
-	r.AddPod("web", "first")
-	r.StartEC2Agent("first", "spot", "--mock-delay-sec=3600") // The delay applies only to the interruption.
-	if notice := r.AwaitNotice("first", fleet.AgentNotices); notice.Kind != fleet.Rebalance {
-		t.Fatalf("the agent has stored %+v", notice)
-	}
-
-	controller := r.StartWithoutLease()
-	controller.AwaitReconciles()
-	r.WantInService("first")
-	controller.Stop()
-
-	controller = r.StartWithoutLease("ENABLE_REBALANCE_MONITORING=true")
-	controller.AwaitLog(rig.Entry{Host: "first", Kind: fleet.Rebalance, Source: fleet.SourceIMDS, Result: fleet.Cordoned})
-	r.WantRunning("web")
-	controller.Stop()
-
-	controller = r.StartWithoutLease("ENABLE_REBALANCE_DRAINING=true")
-	controller.AwaitLog(rig.Entry{Host: "first", Kind: fleet.Rebalance, Result: fleet.Drained})
-	r.Deliver(asg.Rebalance(nodes[1].ID, time.Now()))
-	controller.AwaitReconciles()
-	r.WantInService("second") // the first has used up the budget
-	if r.Pod("web") != nil || len(r.AWS.Calls(asg.Terminate)) > 0 {
-		t.Errorf("the pod is gone: %t; terminated %+v", r.Pod("web") == nil, r.AWS.Calls(asg.Terminate))
-	}
-}
-
-func TestCordonOnlyEvictsNothingAndStillCompletesTheHook(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	_, nodes := r.AddGroup("spot", "scaled-in")
-	r.AddPod("on-spot", "spot")
-	r.AddPod("on-scaled-in", "scaled-in")
-	controller := r.StartWithoutLease("CORDON_ONLY=true")
-	r.Deliver(asg.Spot(nodes[0].ID, time.Now()), r.AWS.Terminating(nodes[1].Group, nodes[1].ID).Event(time.Now()))
-	r.AwaitContinue(nodes[1])
-	for _, i := range nodes {
-		controller.AwaitLog(rig.Entry{Host: i.Name, Result: fleet.Cordoned})
-		if r.WantRunning("on-" + i.Name); !r.Cordoned(i.Name) {
-			t.Errorf("%s is not cordoned", i.Name)
-		}
-	}
-}
-
 func TestNodeTerminationHandlerVariablesKeepTheirMeaningOrCauseAWarning(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()

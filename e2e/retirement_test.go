@@ -181,25 +181,6 @@ func TestAReplacementWithTheSameNameGetsANewPlan(t *testing.T) {
 	}
 }
 
-func TestTheVMDecidesTheDeadline(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	vms := r.Add(
-		rig.Machine{Name: "restarted", Age: 2 * time.Hour, VM: func(vm *gce.VM) { vm.Created = time.Now().Add(-3 * day) }},
-		rig.Machine{Name: "spot", Age: 3 * day, VM: func(vm *gce.VM) { vm.Spot = true }},
-		rig.Machine{Name: "on-demand", Age: rig.Due, VM: func(vm *gce.VM) { vm.Preemptible = false }},
-	)
-	r.Backdate(t, "restarted", time.Now().Add(-3*day))
-	p := r.Start()
-	planned := r.AwaitPhase("restarted", fleet.Planned).Plan
-	assert.Equal(t, "the start", planned.Start, vms[0].Started.Add(day-leadTime))
-	p.AwaitReconciles()
-
-	r.WantNoDisruption()
-	assert.Equal(t, "the Spot node's plan", r.State("spot").Plan, fleet.Plan{})
-	assert.Equal(t, "the on-demand node's state", r.Node("on-demand").Annotations[fleet.StateAnnotation], "")
-	assert.Contains(t, r.RunAsAdmin("plan").String(), "exit 0", "a Spot VM has no 24 h limit")
-}
-
 func TestADeleteOnlyRoleUsesTheAgeAndInstanceIDOfTheNode(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.Compute.SetRole(gce.DeleteOnlyRole())

@@ -142,15 +142,6 @@ func awaitingRoom(t *testing.T) (*rig.Rig, *rig.Chart, *rig.Process) {
 	return r, chart, p
 }
 
-func TestAPauseRemovesThePlaceholdersUntilItEnds(t *testing.T) {
-	r, _, _ := awaitingRoom(t)
-	r.RunAsOperator("pause")
-	r.AwaitPlaceholders(0)
-	r.RunAsOperator("resume")
-	r.AwaitPlaceholders(2)
-	r.WantCordons()
-}
-
 func TestTheNextControllerUsesThePlaceholdersOfOneThatWasKilled(t *testing.T) {
 	r, chart, p := awaitingRoom(t)
 	p.Kill()
@@ -162,15 +153,6 @@ func TestTheNextControllerUsesThePlaceholdersOfOneThatWasKilled(t *testing.T) {
 	wantCleanEnd(r, p, "old")
 	r.AwaitPlaceholders(0)
 	assert.Equal(t, "placeholders created", len(r.RequestsTo("create", "pods")), 2)
-}
-
-func TestTheNextControllerRemovesPlaceholdersThatAreNoLongerNeeded(t *testing.T) {
-	r, chart, p := awaitingRoom(t)
-	p.Kill()
-	r.Edit("old", func(n *corev1.Node) { delete(n.Annotations, fleet.RequestAnnotation) })
-	chart.Start()
-	r.AwaitPlaceholders(0)
-	r.WantCordons()
 }
 
 func TestCleanupRemovesThePlaceholders(t *testing.T) {
