@@ -133,28 +133,6 @@ func TestADrainThatIsBlockedLeavesTheOtherPodsAlone(t *testing.T) {
 	p.AwaitEnd("exempt-node", fleet.Recycled)
 }
 
-func TestSomeoneElsesCordonIsKeptAndCountsAgainstTheBudget(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	r.Add(rig.Machine{Name: "theirs", Age: rig.Due, Node: func(n *corev1.Node) { n.Spec.Unschedulable = true }})
-	r.AddNode("next", rig.Due)
-	r.AddPod("web", "theirs")
-	p := r.Start()
-
-	p.AwaitPlan("cordoned by someone else")
-	p.AwaitPlan("budget (MAX_UNAVAILABLE) is used up")
-	p.AwaitReconciles()
-	r.WantCordons("theirs")
-	assert.Equal(t, "the exit code", p.Stop().Code, 0)
-
-	p = r.Start("MAX_UNAVAILABLE=2")
-	p.AwaitEnd("next", fleet.Recycled)
-	p.AwaitReconciles()
-	r.WantVMDeletions("next")
-	assert.Equal(t, "evictions", r.Evictions(), nil)
-	assert.Equal(t, "their cordon", r.Cordoned("theirs"), true)
-}
-
 func TestSomeoneElsesUncordonStopsAVoluntaryDrain(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()

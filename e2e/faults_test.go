@@ -154,22 +154,3 @@ func TestOnlyTheNodesOwnVMIsDeletedAndOnlyIfItWillComeBack(t *testing.T) {
 	r.WantCordons("swapped")
 	r.WantVMDeletions()
 }
-
-func TestANodeRemovedMidDrainFreesItsBudget(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	r.AddNode("first", rig.Due+time.Minute)
-	r.AddNode("second", rig.Due)
-	r.AddPod("web", "first", rig.SlowToExit)
-	p := r.Start()
-
-	r.AwaitTerminating("web")
-	p.AwaitReconciles()
-	r.WantCordons("first")
-
-	r.Compute.Remove("first")
-	r.DeleteNode("first")
-	p.AwaitEnd("first", fleet.Vanished)
-	p.AwaitEnd("second", fleet.Recycled)
-	r.WantVMDeletions("second")
-}

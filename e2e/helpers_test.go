@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -46,12 +45,6 @@ func fromNow(d time.Duration) time.Time { return time.Now().Add(d).Truncate(time
 func hours(from, to time.Duration) string {
 	now := time.Now().UTC()
 	return now.Add(from).Format("15:04") + " - " + now.Add(to).Format("15:04")
-}
-
-// daily returns a calendar rule that is open between two times every day, to the second.
-func daily(opens, closes time.Time) string {
-	opens = opens.UTC().Truncate(time.Minute)
-	return fmt.Sprintf("cron(%d %d * * *) for %ds", opens.Minute(), opens.Hour(), closes.Sub(opens)/time.Second)
 }
 
 // closedWindow returns settings whose window opens in three hours, and that time in their zone.

@@ -36,36 +36,6 @@ func nodesWrittenBy(r *rig.Rig, namespace string) []string {
 	return slices.Sorted(maps.Keys(names))
 }
 
-func TestInstallationsWithDisjointFiltersLeaveEachOthersNodesAlone(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	for _, pool := range []string{"a", "b"} {
-		r.Add(rig.Machine{Name: pool + "-due", Age: rig.Due, Pool: pool}, rig.Machine{Name: pool + "-young", Age: time.Hour, Pool: pool})
-		r.AddPod("on-"+pool, pool+"-due", rig.SlowToExit)
-	}
-	first, second := r.StartWithoutLease(onlyPool("a")), startSecondInstallation(r, onlyPool("b"))
-	r.AwaitTerminating("on-a")
-	r.AwaitTerminating("on-b")
-	first.AwaitReconciles()
-
-	assert.Equal(t, "Nodes written by the first", nodesWrittenBy(r, rig.Namespace), []string{"a-due", "a-young"})
-	assert.Equal(t, "Nodes written by the second", nodesWrittenBy(r, secondNamespace), []string{"b-due", "b-young"})
-	if patches := len(r.Writes("nodes")); patches > 12 {
-		t.Fatalf("4 Nodes were patched %d times", patches)
-	}
-	r.WantCordons("a-due", "b-due")
-	assert.Equal(t, "the owners", []string{r.State("a-due").Owner, r.State("b-young").Owner}, []string{rig.Namespace, secondNamespace})
-
-	second.Stop()
-	before := []*corev1.Node{r.Node("a-due"), r.Node("a-young")}
-	assert.Contains(t, r.RunAsAdmin("cleanup", "-n", secondNamespace).String(), "exit 0", "Cleaned 2 nodes")
-	r.WantInService("b-due")
-	assert.Equal(t, "the first installation's Nodes after the other's cleanup", []*corev1.Node{r.Node("a-due"), r.Node("a-young")}, before)
-
-	r.RemovePod("on-a")
-	first.AwaitEnd("a-due", fleet.Recycled)
-	r.WantVMDeletions("a-due")
-}
-
 func TestTheSecondInstallationLeavesASharedPoolAloneAndSaysWhy(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()

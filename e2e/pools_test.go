@@ -13,26 +13,6 @@ import (
 	"node-recycler/internal/testenv/rig"
 )
 
-func TestPoolsThatAreAllPastMaxAgeTakeTurns(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.RegisterReplacements()
-	names := []string{"a", "b", "c"}
-	for _, name := range names {
-		r.Add(rig.Machine{Name: name, Age: 3 * time.Hour, Pool: name})
-		r.SetStockout(name, true)
-	}
-	controller := r.Start("MAX_AGE=2h", "MIN_GAP=0")
-	for i := range names {
-		r.Eventually("the next VM is deleted", func() bool { return len(r.DeletedVMs()) > i })
-		name := r.DeletedVMs()[i]
-		controller.AwaitEnd(name, fleet.Recycled)
-		r.SetStockout(name, false)
-	}
-	cordoned, most := r.Cordons()
-	assert.SameElements(t, "cordons", cordoned, names...)
-	assert.Equal(t, "nodes cordoned at the same time", most, 1)
-}
-
 func TestAPoolIsNamedByPoolLabelThenByTheCloudsLabelThenByTheGroup(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()

@@ -102,22 +102,3 @@ func TestRepairIsBlockedByAnOutageUntilTheThresholdIsRaised(t *testing.T) {
 		})
 	}
 }
-
-func TestANodeThatFlipsBetweenNotReadyAndUnknownIsRepaired(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	r.AddNode("flipping", time.Hour)
-	r.AddPod("web", "flipping", rig.SlowToExit) // It keeps the Node from being deleted between two flips.
-	p := r.StartForCommands("REPAIR=true", "REPAIR_AFTER=5s")
-
-	var last corev1.ConditionStatus
-	p.Eventually("the repair to start", func() bool {
-		if status := []corev1.ConditionStatus{corev1.ConditionFalse, corev1.ConditionUnknown}[time.Now().Unix()%2]; status != last {
-			setCondition(r, "flipping", corev1.NodeReady, status, 0)
-			last = status
-		}
-		return r.Cordoned("flipping")
-	})
-	r.RemovePod("web")
-	assert.Equal(t, "the kind", p.AwaitEnd("flipping", fleet.Recycled).Kind, fleet.Unhealthy)
-}

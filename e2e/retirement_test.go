@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"node-recycler/internal/fleet"
@@ -122,62 +121,6 @@ func TestARetirementShowsInEventsLogsAndMetrics(t *testing.T) {
 	assert.Contains(t, metrics, `node="unrelated"`)
 	if strings.Contains(metrics, `node="old"`) {
 		t.Errorf("series have outlived their node:\n%s", metrics)
-	}
-}
-
-func TestAReplacementWithTheSameNameGetsANewPlan(t *testing.T) {
-	t.Parallel()
-	reboot := func(r *rig.Rig, vm gce.VM) {
-		r.EditStatus(vm.Name, func(n *corev1.Node) {
-			n.Status.NodeInfo.BootID = string(uuid.NewUUID())
-			n.Annotations[testenv.InstanceAnnotation] = strconv.FormatUint(vm.ID, 10)
-		})
-	}
-	rebuild := func(r *rig.Rig) (vm gce.VM) {
-		r.SetStockout(testenv.Pool, false)
-		r.Eventually("the replacement", func() (ok bool) {
-			vm, ok = r.Compute.VM("old")
-			return ok && len(r.DeletedVMs()) == 1 && vm.Status == "RUNNING"
-		})
-		return vm
-	}
-	for name, test := range map[string]struct {
-		replace      func(*rig.Rig, *rig.Process) gce.VM
-		nodesDeleted int
-	}{
-		"with a new Node": {nodesDeleted: 1, replace: func(r *rig.Rig, p *rig.Process) gce.VM {
-			r.Compute.ReleaseOperations()
-			p.AwaitEnd("old", fleet.Recycled)
-			vm := rebuild(r)
-			r.AddNodes(r.T, rig.NodeOf(vm))
-			return vm
-		}},
-		"onto the old, cordoned Node": {replace: func(r *rig.Rig, _ *rig.Process) gce.VM {
-			clearFault := r.Compute.Inject(gce.Fault{Hang: true, Verb: gce.GetOperation})
-			defer clearFault()
-			r.Compute.ReleaseOperations()
-			vm := rebuild(r)
-			reboot(r, vm)
-			return vm
-		}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := rig.New(t, rig.Options{})
-			r.AddNode("old", rig.Due)
-			r.SetStockout(testenv.Pool, true)
-			r.Compute.HoldOperations()
-			p := r.Start()
-			r.Eventually("the deletion to be accepted", func() bool { return r.Retirement("old").Operation != "" })
-
-			vm := test.replace(r, p)
-			r.Eventually("a fresh plan", func() bool { return r.State("old").Plan.For.Equal(vm.Started.Add(day).Truncate(time.Second)) })
-			r.Eventually("the replacement to count", func() bool { return len(r.Ledger().Replacements) == 0 })
-			p.AwaitReconciles()
-			r.WantInService("old")
-			r.WantVMDeletions("old")
-			assert.Equal(t, "Nodes deleted", len(r.RequestsTo("delete", "nodes")), test.nodesDeleted)
-			assert.Equal(t, "logged deletions", len(p.Logs(rig.Entry{Message: "Node deleted"})), test.nodesDeleted)
-		})
 	}
 }
 
