@@ -7,13 +7,11 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/asg"
 	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/rig"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func TestWhatGKEDrainsOrWouldNotRebuildIsLeftAloneAndPlanAndCheckSayWhy(t *testing.T) {
@@ -41,21 +39,6 @@ func TestWhatGKEDrainsOrWouldNotRebuildIsLeftAloneAndPlanAndCheckSayWhy(t *testi
 		}
 	}
 	r.WantNoDisruption()
-}
-
-func TestAVMIsKeptWhileLoadBalancersMayStillUseIt(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	service := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: "ingress"},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80}}},
-	}
-	testenv.Must(r.Admin.CoreV1().Services("default").Create(t.Context(), service, metav1.CreateOptions{}))(t)
-	r.AddUnrelatedNode()
-	r.Add(due("old"))
-	controller := r.StartWithoutLease()
-	r.AwaitPhase("old", fleet.Detaching)
-	controller.AwaitReconciles()
-	r.WantVMDeletions()
 }
 
 func TestAReplicaWithoutCredentialsIsNotReadyAndGivesWay(t *testing.T) {

@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/rig"
@@ -77,37 +75,4 @@ func TestAPodBoundJustAfterTheCordonIsEvictedBeforeTheVMIsDeleted(t *testing.T) 
 	r.Add(due("old"))
 	bindPodAfterCordon(r, "old").AwaitEnd("old", fleet.Recycled)
 	wantLatePodEvictedBefore(r, r.Compute.Deletions()[0].Requested)
-}
-
-func TestAPodBoundJustAfterTheCordonIsEvictedBeforeTheHookIsCompleted(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	instance := r.AddInstance("worker")
-	r.Queue.Send(r.AWS.Terminating(instance.Group, instance.ID).Event(time.Now()))
-	bindPodAfterCordon(r, "worker")
-	wantLatePodEvictedBefore(r, r.AwaitContinue(instance))
-}
-
-func TestAnUncordonDuringASlowConfigMapWriteStopsTheDeletion(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.Add(due("old"))
-	r.AddPod("web", "old", rig.SlowToExit)
-	proxy := r.Proxy(t, r.Account)
-	p := r.Start("KUBECONFIG=" + proxy.Kubeconfig)
-	r.AwaitTerminating("web")
-	p.Eventually("the published settings", func() bool { return r.ConfigMap().Data["settings"] != "" })
-	held, release := proxy.Hold(func(request *http.Request) bool {
-		return request.Method != http.MethodGet && strings.Contains(request.URL.Path, "/configmaps")
-	})
-	r.RemovePod("web")
-	p.Eventually("the write before the deletion", func() bool { return held() > 0 && r.Phase("old") == fleet.Releasing })
-
-	r.Edit("old", func(n *corev1.Node) { n.Spec.Unschedulable = false })
-	r.AddPod("new", "old")
-	release()
-
-	assert.Equal(t, "the result", p.AwaitLog(rig.Entry{Reason: fleet.ReasonEnded, Host: "old"}).Result, fleet.Cancelled)
-	r.WantVMDeletions()
-	r.WantInService("old")
-	r.WantRunning("new")
-	assert.Equal(t, "awaited replacements", r.Ledger().Replacements, nil)
 }

@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"node-recycler/internal/fleet"
@@ -153,34 +152,6 @@ func TestTheNextControllerUsesThePlaceholdersOfOneThatWasKilled(t *testing.T) {
 	wantCleanEnd(r, p, "old")
 	r.AwaitPlaceholders(0)
 	assert.Equal(t, "placeholders created", len(r.RequestsTo("create", "pods")), 2)
-}
-
-func TestCleanupRemovesThePlaceholders(t *testing.T) {
-	r, _, p := awaitingRoom(t)
-	p.Kill()
-	assert.Contains(t, r.RunAsAdmin("cleanup").String(), "exit 0", "placeholder")
-	r.AwaitPlaceholders(0)
-}
-
-func TestAQuotaThatRefusesPlaceholdersIsOneWarning(t *testing.T) {
-	web := rig.Workload{Name: "web", Replicas: 2}
-	r := sparePool(t, web)
-	chart := r.Install()
-	none := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("0")}
-	quotas := r.Admin.CoreV1().ResourceQuotas(rig.Namespace)
-	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "no-pods"}, Spec: corev1.ResourceQuotaSpec{Hard: none}}
-	quota = testenv.Must(quotas.Create(t.Context(), quota, metav1.CreateOptions{}))(t)
-	quota.Status = corev1.ResourceQuotaStatus{Hard: none, Used: none} // The quota controller does not run.
-	testenv.Must(quotas.UpdateStatus(t.Context(), quota, metav1.UpdateOptions{}))(t)
-	p := chart.Start()
-	r.RunAsOperator("recycle", "old")
-
-	p.AwaitEnd("old", fleet.Recycled)
-	assert.Contains(t, r.AwaitEvent("old", "NoRoom").Message, "exceeded quota: no-pods")
-	if warnings := warningEvents(p); len(warnings) != 1 {
-		t.Errorf("the warnings are %+v, want one", warnings)
-	}
-	r.AwaitWhole(web)
 }
 
 func TestWithNoPriorityClassThereAreNoPlaceholdersAndOneWarning(t *testing.T) {

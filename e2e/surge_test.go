@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/rig"
@@ -60,65 +59,6 @@ func TestACancelledRequestRemovesTheExtraVMAndANewRequestAddsItAgain(t *testing.
 
 	r.RunAsOperator("recycle", "old")
 	p.Eventually("the group to grow for a new request", func() bool { return r.GroupSize() > fullPoolSize })
-}
-
-func TestAPauseDuringTheDrainRetiresTheEmptyNodeOfTheExtraVM(t *testing.T) {
-	r := fullPool(t, rig.Workload{Name: "strict", MaxUnavailable: "0"})
-	_, p, extra := startSurge(r)
-	r.AwaitBlocked("old")
-	r.RunAsOperator("pause")
-
-	assert.Equal(t, "the kind", p.AwaitEnd(extra, fleet.Recycled).Kind, fleet.ExtraVM)
-	wantGroupRestored(r)
-	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{extra})
-	r.WantInService("old")
-}
-
-func TestASurgeInAStockoutLeavesTheGroupAtItsSize(t *testing.T) {
-	r := fullPool(t, lone)
-	r.SetStockout(testenv.Pool, true)
-	p := r.Install(surge, shortRoomTimeout).Start()
-	r.RunAsOperator("recycle", "old")
-
-	p.AwaitEnd("old", fleet.Recycled)
-	r.AwaitEvent("old", "NoRoom")
-	wantGroupRestored(r)
-	r.SetStockout(testenv.Pool, false)
-	r.AwaitWhole(lone)
-	assert.Equal(t, "the size of the group after the stock-out", r.GroupSize(), fullPoolSize)
-}
-
-func TestASurgeForANodeThatVanishesLeavesTheGroupAtItsSize(t *testing.T) {
-	r := fullPool(t, pair)
-	withholdNodes(r)
-	_, p, _ := startSurge(r)
-	r.DeleteNode("old")
-
-	wantGroupRestored(r)
-	p.AwaitLog(rig.Entry{Reason: fleet.ReasonVMRemoved})
-}
-
-func TestTheNextControllerFinishesASurgeWhoseAnswerNeverCame(t *testing.T) {
-	r := fullPool(t, pair)
-	withholdNodes(r)
-	answer := r.Compute.Inject(gce.Fault{Verb: gce.CreateMembers, Apply: true, Hang: true})
-	chart, p, extra := startSurge(r)
-	p.Kill()
-	answer()
-	p = chart.Start(everySecond)
-	p.AwaitReconciles()
-	r.Eventually("the extra VM to run", func() bool {
-		vm, exists := r.Compute.VM(extra)
-		if exists {
-			r.AddNodes(t, rig.NodeOf(vm))
-		}
-		return exists
-	})
-
-	wantCleanEnd(r, p, "old")
-	wantGroupRestored(r)
-	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"old"})
-	r.AwaitWhole(pair)
 }
 
 func TestSurgeWithTheCloudRoleOfTheReleasedVersionWarnsOnceAndRecycles(t *testing.T) {

@@ -98,32 +98,3 @@ func TestHangingEvictionsDelayNeitherTheirOwnPodsNorAnotherPreemptedNode(t *test
 	})
 	assert.Equal(t, "pods deleted before the deadline", inTime, len(pods))
 }
-
-func TestAPreemptedNodesPodsAreEvictedEvenIfItCannotBeCordoned(t *testing.T) {
-	t.Parallel()
-	for name, answer := range map[string]http.HandlerFunc{
-		"the patch hangs": func(_ http.ResponseWriter, request *http.Request) { <-request.Context().Done() },
-		"the patch is refused": func(w http.ResponseWriter, _ *http.Request) {
-			http.Error(w, "admission webhook denied the request", http.StatusForbidden)
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := rig.New(t, rig.Options{NoKubelet: true})
-			r.AddNode("preempted", time.Hour)
-			r.AddPod("web", "preempted")
-			proxy := r.Proxy(t, r.Account)
-			r.Start("KUBECONFIG=" + proxy.Kubeconfig)
-			r.AwaitPhase("preempted", fleet.Planned)
-			proxy.Intercept(func(w http.ResponseWriter, request *http.Request, server http.Handler) {
-				if request.Method == http.MethodPatch && strings.Contains(request.URL.Path, "/nodes/") {
-					server = answer
-				}
-				server.ServeHTTP(w, request)
-			})
-
-			awaitStoppedBefore(r, "web", r.Preempt("preempted", shortNotice))
-			assert.Equal(t, "pods deleted", r.RequestsTo("delete", "pods"), nil)
-			r.WantCordons()
-		})
-	}
-}

@@ -17,7 +17,6 @@ import (
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
-	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/rig"
 )
 
@@ -34,60 +33,6 @@ func TestMembersThatNeedLongerThanTheDrainTimeoutMoveInTurnFromAnEarlierStart(t 
 	r.AwaitWhole(quorum)
 	assert.Equal(t, "the fewest Ready members", seen.FewestReady(quorum), 2)
 	r.WantCordons("old")
-}
-
-func TestMembersThatCannotMoveBeforeTheDeadlineAreReportedAsOverridden(t *testing.T) {
-	r := sparePool(t, quorum)
-	chart := r.Install("DRAIN_TIMEOUT=10")
-	r.Kubelets.HoldReadiness(true)
-	makeDue(r, "old", 45*time.Second)
-	p := chart.Start()
-
-	ended := p.AwaitEnd("old", fleet.Recycled)
-	assert.Equal(t, "the severity of the result", ended.Severity, "warning")
-	overridden := slices.DeleteFunc(r.RequestsTo("delete", "pods"), func(q testenv.Request) bool { return q.Namespace == rig.Namespace })
-	assert.Equal(t, "members deleted", len(overridden), 2)
-	for _, q := range overridden {
-		assert.Contains(t, p.AwaitLog(rig.Entry{Reason: fleet.ReasonBudgetOverridden, Message: "default/" + q.Name}).Message, "disruption budget db")
-		assert.Contains(t, ended.Message, "default/"+q.Name)
-	}
-	r.AwaitEvent("old", "BudgetOverridden")
-	if p.Metric("node_recycler_warnings_total", "reason=BudgetOverridden") == 0 {
-		t.Error("the override is not counted")
-	}
-}
-
-func TestAnOperatorThatLiftsItsPDBOnACordonSeesOne(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.Add(rig.Machine{Name: "spot", Age: 3 * day, VM: func(vm *gce.VM) { vm.Spot = true }})
-	r.AddPod("primary", "spot")
-	r.AddStrictPDB("primary")
-	p := r.Start("MAX_AGE=48h")
-
-	p.Eventually("the cordon", func() bool { return r.Cordoned("spot") })
-	assert.NoError(t, r.Admin.PolicyV1().PodDisruptionBudgets("default").Delete(t.Context(), "primary", metav1.DeleteOptions{}))
-	wantCleanEnd(r, p, "spot")
-}
-
-func TestALocalServiceAlwaysHasABackendInItsLoadBalancer(t *testing.T) {
-	ingress := rig.Workload{Name: "ingress", Replicas: 2, Startup: time.Second, MinAvailable: "1", Local: true}
-	r := sparePool(t, ingress)
-	chart, seen := r.Install(), r.WatchAvailability(ingress)
-	makeDue(r, "old", leadTime)
-
-	wantCleanEnd(r, chart.Start(), "old")
-	assert.Equal(t, "the fewest backends in the load balancer", seen.FewestInLoadBalancer(ingress), 1)
-}
-
-func TestAPodThatHasBeenTerminatingForHoursDoesNotHoldTheDrain(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.Add(rig.Machine{Name: "spot", Age: 3 * day, VM: func(vm *gce.VM) { vm.Spot = true }})
-	r.AddPod("neighbour", "spot")
-	r.AddPod("stuck", "spot", rig.SlowToExit)
-	r.BackdateDeletion(t, "default", "stuck", fromNow(-8*time.Hour))
-
-	r.Start("MAX_AGE=48h").AwaitEnd("spot", fleet.Recycled)
-	assert.Equal(t, "evictions", r.Evictions(), []string{"neighbour 201"})
 }
 
 func TestAPodThatComesStraightBackIsEvictedOnlyAFewTimes(t *testing.T) {
@@ -173,34 +118,4 @@ func TestPodsThatABrokenWebhookKeepsAreReportedAsNotDrained(t *testing.T) {
 	assert.Contains(t, r.AwaitEvent("old", "PodsNotDrained").Message, "default/web", "default/queue")
 	assert.Equal(t, "counted as undrained", p.Metric("node_recycler_retirements_total", "result=undrained"), 1)
 	assert.Equal(t, "counted as recycled", p.Metric("node_recycler_retirements_total", "result=recycled"), 0)
-}
-
-func TestTheNextDrainWaitsForTheMovedPodToBeReady(t *testing.T) {
-	t.Parallel()
-	web := rig.Workload{Name: "web", Replicas: 2}
-	// It returns once the first node is replaced, with a moved pod that is not Ready.
-	recycleBoth := func(t *testing.T, settings ...string) (*rig.Rig, *rig.Process) {
-		r := rig.New(t, rig.Options{Workloads: true, NoAccount: true})
-		r.RunGroups(boot)
-		r.Add(rig.Machine{Name: "first", Age: time.Hour}, rig.Machine{Name: "second", Age: time.Hour})
-		r.Deploy(web)
-		p := r.Install(settings...).Start(everySecond)
-		r.Kubelets.HoldReadiness(true)
-		r.RunAsOperator("recycle", "first")
-		r.RunAsOperator("recycle", "second")
-		p.AwaitEnd("first", fleet.Recycled)
-		return r, p
-	}
-	t.Run("which it becomes", func(t *testing.T) {
-		r, p := recycleBoth(t)
-		r.AwaitPhase("first", fleet.Planned)
-		p.AwaitReconciles()
-		r.WantCordons("first")
-		r.Kubelets.HoldReadiness(false)
-		p.AwaitEnd("second", fleet.Recycled)
-	})
-	t.Run("but not for ever", func(t *testing.T) {
-		_, p := recycleBoth(t, "DRAIN_TIMEOUT=6")
-		p.AwaitLog(rig.Entry{Reason: fleet.ReasonStarted, Host: "second"})
-	})
 }

@@ -97,6 +97,7 @@ func TestTrimmingAPod(t *testing.T) {
 		`status: {phase: Succeeded}`:                                                           {Finished: true},
 		`spec: {priorityClassName: system-node-critical}`:                                      {Critical: true},
 		`metadata: {namespace: ops, name: me}`:                                                 {Namespace: "ops", Name: "me", Self: true},
+		`metadata: {namespace: kube-system}`:                                                   {Namespace: "kube-system"},
 		`metadata: {namespace: web, name: me}`:                                                 {Namespace: "web", Name: "me"},
 		`spec: {tolerations: [{operator: Exists}]}`:                                            {ToleratesCordon: true},
 		`spec: {tolerations: [{operator: Exists, effect: NoExecute}]}`:                         {},
