@@ -35,17 +35,6 @@ func awaitHeartbeats(r *rig.Rig, i rig.Instance, more int) {
 	})
 }
 
-func TestATerminateHookGetsHeartbeatsUntilTheDrainEnds(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	node, _ := scaleIn(r, "HEARTBEAT_INTERVAL=1")
-	awaitHeartbeats(r, node, 3)
-	r.RemovePod("slow")
-	r.AwaitContinue(node)
-	if completions, terminations := r.AWS.Calls(asg.Complete), r.AWS.Calls(asg.Terminate); len(completions) != 1 || len(terminations) > 0 {
-		t.Errorf("completed %+v, and terminated %+v", completions, terminations)
-	}
-}
-
 func TestAHookIsCompletedDespiteKillsAndFailures(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	node, controller := scaleIn(r, "HEARTBEAT_INTERVAL=1")

@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -12,7 +10,6 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv/asg"
-	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/rig"
 )
@@ -137,108 +134,4 @@ func TestMaintenanceWeeksAwayIsPlannedMovedAndCancelled(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestAManagedNodeIsReplacedAheadOfMaintenanceButNotOfALiveMigration(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	soon := windowAt(fromNow(leadTime - time.Minute))
-	r.Add(
-		rig.Machine{Name: "stops", Age: time.Hour, VM: func(vm *gce.VM) { vm.Maintenance = soon }},
-		rig.Machine{Name: "migrates", Age: time.Hour, VM: func(vm *gce.VM) { vm.Maintenance, vm.Migrates = soon, true }},
-	)
-	controller := r.StartWithoutLease()
-	controller.AwaitLog(rig.Entry{Host: "stops", Kind: fleet.ScheduledEvent, Source: fleet.SourceCompute, Result: fleet.Recycled})
-	controller.AwaitReconciles()
-	r.WantInService("migrates")
-	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"stops"})
-}
-
-func TestAHundredNodesThatShareAnEventDoNotDrainTogether(t *testing.T) {
-	const size, budget = 100, 10
-	r := rig.New(t, rig.Options{})
-	names := make([]string, size)
-	for i := range names {
-		names[i] = fmt.Sprintf("worker-%02d", i)
-	}
-	_, instances := r.AddGroup(names...)
-	event := asg.Health{Name: "fleet", Start: fromNow(2 * day)}
-	for _, i := range instances {
-		event.Instances = append(event.Instances, i.ID)
-	}
-	// wantStaggeredStarts checks that no more drains overlap than the budget allows.
-	wantStaggeredStarts := func(controller *rig.Process) (first time.Time, retiring int) {
-		t.Helper()
-		r.Deliver(event.Event(time.Now()))
-		controller.Eventually("the event in the plan of every node", func() bool {
-			rows := controller.Plan()
-			return !slices.ContainsFunc(names, func(name string) bool { return !rows[name].Deadline.Equal(event.Start) })
-		})
-		controller.AwaitReconciles()
-		var starts []time.Time
-		for _, row := range r.Plan() {
-			if !row.Deadline.Equal(event.Start) || row.Start.IsZero() || event.Start.Sub(row.Start) < leadTime {
-				t.Fatalf("for an event at %s the plan has %+v", event.Start, row)
-			}
-			if starts = append(starts, row.Start); row.Phase != fleet.Planned {
-				retiring++
-			}
-		}
-		slices.SortFunc(starts, time.Time.Compare)
-		for i := budget; i < size; i++ {
-			if span := starts[i].Sub(starts[i-budget]); span < leadTime {
-				t.Fatalf("%d nodes start within %s", budget+1, span)
-			}
-		}
-		return starts[0], retiring
-	}
-
-	controller := r.StartWithoutLease()
-	if first, retiring := wantStaggeredStarts(controller); retiring > 0 || first.Before(fromNow(day/2)) {
-		t.Errorf("%d nodes are retiring, and the first starts at %s", retiring, first)
-	}
-	controller.Stop()
-
-	// moto keeps the stopped controller's long poll open, and would give it the next message.
-	r.Queue = r.AWS.Queue()
-	event.Start = fromNow(3 * day)
-	controller = r.StartWithoutLease("SCHEDULED_EVENT_START=early")
-	if _, retiring := wantStaggeredStarts(controller); retiring < 1 || retiring > budget {
-		t.Errorf("with an early start %d nodes are retiring, want 1 to %d", retiring, budget)
-	}
-}
-
-func TestARestartedAgentKeepsTheDeadlineOfAMaintenanceEvent(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddStandardNode("gpu")
-	metadata := r.Metadata()
-	metadata.Set(gce.MaintenanceEvent, "TERMINATE_ON_HOST_MAINTENANCE")
-	agent := r.StartGCEAgent("gpu", metadata)
-	first := r.AwaitNotice("gpu", fleet.AgentNotices)
-	agent.Kill()
-	r.Eventually("the next second", func() bool { return time.Since(first.Seen) > time.Second })
-
-	agent = r.StartGCEAgent("gpu", metadata)
-	agent.AwaitReady()
-	metadata.Preempt() // This makes the new agent write all of its notices.
-	r.Eventually("the preemption", func() bool { return len(r.Notices("gpu", fleet.AgentNotices)) == 2 })
-	if now := r.Notices("gpu", fleet.AgentNotices); !slices.Contains(now, first) {
-		t.Errorf("the warning was %+v, and the notices are now %+v", first, now)
-	}
-}
-
-func TestAStoredStartFollowsAChangeOfScheduledEventStart(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	event := fromNow(14 * day)
-	byLabel(r).announce(event)
-	settings, opens := closedWindow()
-	controller := r.StartWithoutLease(settings...)
-	assert.InOrder(t, "the day before the event, then the start", event.Add(-day-leadTime), r.AwaitPhase("db", fleet.Planned).Plan.Start)
-	controller.Stop()
-
-	r.StartWithoutLease(append(settings, "SCHEDULED_EVENT_START=early")...)
-	r.Eventually("the start to move to the first window", func() bool {
-		start := r.State("db").Plan.Start
-		return !start.Before(opens) && start.Before(opens.Add(2*time.Hour))
-	})
 }

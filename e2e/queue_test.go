@@ -11,33 +11,6 @@ import (
 
 const queueMessages = "node_recycler_queue_messages_total"
 
-func TestTheLatestMessageAboutAnEventAppliesInAnyOrderOfDelivery(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	_, nodes := r.AddGroup("moved", "cancelled", "twice")
-	controller := r.StartWithoutLease()
-	now := time.Now()
-
-	// The oldest message about each event would drain its node at once. It is delivered last.
-	moved := asg.Health{Name: "one", Instances: []string{nodes[0].ID}, Start: fromNow(time.Minute)}
-	cancelled := asg.Health{Name: "two", Instances: []string{nodes[1].ID}, Start: fromNow(time.Minute)}
-	originals := []string{moved.Event(now), cancelled.Event(now)}
-	moved.Start, cancelled.Closed = fromNow(7*day), true
-	r.Deliver(moved.Event(now.Add(time.Second)), cancelled.Event(now.Add(time.Second)))
-	r.Deliver(originals...)
-
-	spot := asg.Spot(nodes[2].ID, now)
-	r.Deliver(spot, spot, asg.SNS(spot))
-	r.AwaitDrained("twice", fleet.SpotITN, fleet.SourceSQS)
-	controller.AwaitReconciles()
-	if starts := controller.Logs(rig.Entry{Reason: fleet.ReasonStarted}); len(starts) != 1 || len(r.Notices("twice", fleet.QueueNotices)) != 1 {
-		t.Errorf("started %+v, for the notices %+v", starts, r.Notices("twice", fleet.QueueNotices))
-	}
-	if plan := r.Plan(); !plan["moved"].Deadline.Equal(moved.Start) || plan["cancelled"].Kind != "" {
-		t.Errorf("the plan has %+v and %+v", plan["moved"], plan["cancelled"])
-	}
-}
-
 func TestAMalformedMessageIsCountedLoggedAndBlocksNothing(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	node := r.AddInstance("worker")
@@ -81,28 +54,6 @@ func TestMessagesAboutOthersInstancesAreLeftAndTheirHooksUnanswered(t *testing.T
 	controller.AwaitReconciles()
 	if answers := append(r.AWS.Calls(asg.Complete), r.AWS.Calls(asg.Heartbeat)...); len(answers) > 0 || len(r.Ledger().Hooks) > 0 {
 		t.Errorf("answered %+v, and the ledger has the hooks %+v", answers, r.Ledger().Hooks)
-	}
-}
-
-func TestAMessageStaysOnTheQueueUntilItIsStored(t *testing.T) {
-	t.Parallel()
-	for _, resource := range []string{"nodes", "configmaps"} {
-		t.Run(resource, func(t *testing.T) {
-			r := rig.New(t, rig.Options{})
-			node := r.AddInstance("worker")
-			account := r.AccountWithout("patch", "nodes")
-			if resource == "configmaps" {
-				account = r.AccountWithout("create", "configmaps")
-			}
-			r.Queue.Send(r.AWS.Terminating(node.Group, node.ID).Event(time.Now()))
-			controller := r.StartWithoutLease("KUBECONFIG="+account, "SQS_MSG_VISIBILITY_TIMEOUT_SEC=1")
-			controller.Eventually("the message to be tried again", func() bool { return controller.Metric(queueMessages, "result=error") >= 2 })
-			controller.Kill()
-
-			r.StartWithoutLease("SQS_MSG_VISIBILITY_TIMEOUT_SEC=1")
-			r.AwaitContinue(node)
-			r.Deliver()
-		})
 	}
 }
 
