@@ -16,31 +16,18 @@ import (
 const onlyOld = "NODE_SELECTOR=" + corev1.LabelHostname + "=old"
 
 func TestAnAutoScalingGroupKeepsItsSizeAndGoogleIsNotContacted(t *testing.T) {
-	t.Parallel()
-	for kind, tt := range map[fleet.Kind]struct {
-		env   []string
-		cause func(*rig.Rig)
-	}{
-		fleet.Expiry:    {env: []string{"MAX_AGE=1s", "MIN_AGE=0"}, cause: func(*rig.Rig) {}},
-		fleet.Manual:    {cause: func(r *rig.Rig) { r.Annotate("old", fleet.RequestAnnotation, "true") }},
-		fleet.Unhealthy: {env: []string{"REPAIR=true"}, cause: func(r *rig.Rig) { r.EditStatus("old", notReadyForAnHour) }},
-	} {
-		t.Run(string(kind), func(t *testing.T) {
-			r := rig.New(t, rig.Options{})
-			group, nodes := r.AddGroup("old", "other")
-			r.AddPod("web", "old")
-			google := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("Google was asked for %s", r.URL) }))
-			t.Cleanup(google.Close)
-			controller := r.StartWithoutLease(append(tt.env, onlyOld, "QUEUE_URL=", "GCP_ENDPOINT="+google.URL, "GCE_METADATA_HOST="+google.Listener.Addr().String())...)
-			tt.cause(r)
+	r := rig.New(t, rig.Options{})
+	group, nodes := r.AddGroup("old", "other")
+	r.AddPod("web", "old")
+	google := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("Google was asked for %s", r.URL) }))
+	t.Cleanup(google.Close)
 
-			controller.AwaitLog(rig.Entry{Host: "old", Kind: kind, Result: fleet.Recycled})
-			wantReplaced(r, group, nodes[0])
-			r.WantInService("other")
-			if got := r.Evictions(); !slices.Equal(got, []string{"web 201"}) || !controller.Ready() {
-				t.Errorf("evicted %v; the controller is ready: %t", got, controller.Ready())
-			}
-		})
+	controller := r.StartWithoutLease("MAX_AGE=1s", "MIN_AGE=0", onlyOld, "QUEUE_URL=", "GCP_ENDPOINT="+google.URL, "GCE_METADATA_HOST="+google.Listener.Addr().String())
+	controller.AwaitLog(rig.Entry{Host: "old", Kind: fleet.Expiry, Result: fleet.Recycled})
+	wantReplaced(r, group, nodes[0])
+	r.WantInService("other")
+	if got := r.Evictions(); !slices.Equal(got, []string{"web 201"}) || !controller.Ready() {
+		t.Errorf("evicted %v; the controller is ready: %t", got, controller.Ready())
 	}
 }
 

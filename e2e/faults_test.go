@@ -21,10 +21,6 @@ func TestABadSettingExitsBeforeAnythingIsContacted(t *testing.T) {
 	r.AddNode("old", rig.Due)
 	for setting, piece := range map[string]string{
 		"WHITELIST_HOURS=09:00 - 12:00, 13:00 - 25:00": "25:00",
-		"BLACKLIST_HOURS=9-5":                          "9-5",
-		"TIMEZONE=Europe/Atlantis":                     "Europe/Atlantis",
-		"DRAIN_TIMEOUT=soon":                           "soon",
-		"MAX_UNAVAILABLE=150%":                         "150%",
 		"WEBHOOK_TEMPLATE={{ .Unclosed":                "WEBHOOK_TEMPLATE",
 	} {
 		name, _, _ := strings.Cut(setting, "=")

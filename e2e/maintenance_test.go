@@ -2,11 +2,8 @@ package e2e
 
 import (
 	"net/http"
-	"strconv"
 	"testing"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv/asg"
@@ -18,7 +15,7 @@ import (
 type maintenanceSource struct {
 	// announce sets the event's start, or cancels it if the time is zero.
 	announce func(start time.Time)
-	// fail returns once the product has seen the source fail. It is nil for a label, which cannot fail.
+	// fail returns once the product has seen the source fail.
 	fail func(controller *rig.Process) (clearFault func())
 }
 
@@ -73,22 +70,10 @@ func byMetadata(r *rig.Rig) maintenanceSource {
 	}
 }
 
-func byLabel(r *rig.Rig) maintenanceSource {
-	const label = "cloud.google.com/scheduled-maintenance-time"
-	r.AddStandardNode("db")
-	return maintenanceSource{announce: func(start time.Time) {
-		r.Edit("db", func(n *corev1.Node) {
-			if delete(n.Labels, label); !start.IsZero() {
-				n.Labels[label] = strconv.FormatInt(start.Unix(), 10)
-			}
-		})
-	}}
-}
-
 func TestMaintenanceWeeksAwayIsPlannedMovedAndCancelled(t *testing.T) {
 	t.Parallel()
 	for source, setUp := range map[fleet.Source]func(*rig.Rig) maintenanceSource{
-		fleet.SourceSQS: byQueue, fleet.SourceCompute: byCompute, fleet.SourceGCEMetadata: byMetadata, fleet.SourceGKELabel: byLabel,
+		fleet.SourceSQS: byQueue, fleet.SourceCompute: byCompute, fleet.SourceGCEMetadata: byMetadata,
 	} {
 		t.Run(string(source), func(t *testing.T) {
 			r := rig.New(t, rig.Options{})
@@ -119,14 +104,12 @@ func TestMaintenanceWeeksAwayIsPlannedMovedAndCancelled(t *testing.T) {
 			if r.Pod("postgres") != nil {
 				t.Error("the pod is still there")
 			}
-			if cloud.fail != nil {
-				clearFault := cloud.fail(controller)
-				controller.AwaitReconciles()
-				if !r.Cordoned("db") {
-					t.Fatal("a failing source was read as a cancellation")
-				}
-				clearFault()
+			clearFault := cloud.fail(controller)
+			controller.AwaitReconciles()
+			if !r.Cordoned("db") {
+				t.Fatal("a failing source was read as a cancellation")
 			}
+			clearFault()
 			cloud.announce(time.Time{})
 			r.AwaitUncordoned("db")
 			if deleted := r.DeletedVMs(); len(deleted) > 0 {

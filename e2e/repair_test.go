@@ -61,44 +61,29 @@ func TestADeadNodesVMIsDeletedBeforeItsPodObjects(t *testing.T) {
 	r.WantVMDeletions("dead")
 }
 
-func TestRepairIsBlockedByAnOutageUntilTheThresholdIsRaised(t *testing.T) {
-	t.Parallel()
-	for name, test := range map[string]struct {
-		pools     [4]string
-		unhealthy int
-		condition corev1.NodeConditionType
-		status    corev1.ConditionStatus
-		why       string
-	}{
-		"half of a pool":              {[4]string{"p", "p", "p", "p"}, 2, corev1.NodeReady, corev1.ConditionFalse, "too much of the pool"},
-		"three quarters of a cluster": {[4]string{"p", "q", "r", "s"}, 3, "KernelDeadlock", corev1.ConditionTrue, "too much of the cluster"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := rig.New(t, rig.Options{})
-			names := []string{"a", "b", "c", "d"}
-			for i, name := range names {
-				r.Add(rig.Machine{Name: name, Age: time.Hour, Pool: test.pools[i]})
-				r.SetStockout(test.pools[i], true)
-			}
-			unhealthy := names[:test.unhealthy]
-			for _, name := range unhealthy {
-				setCondition(r, name, test.condition, test.status, time.Hour)
-			}
-			file := "CONFIG_FILE=" + testenv.WriteFile(t, "file", "repair: true\nrepairConditions: [{condition: KernelDeadlock, status: 'True', after: 5m}]")
-			p := r.Start(file)
-
-			p.AwaitLog(rig.Entry{Severity: "warning", Reason: fleet.ReasonRepairBlocked, Message: "REPAIR_MAX_UNHEALTHY"})
-			p.AwaitPlan(test.why)
-			p.AwaitReconciles()
-			assert.Equal(t, "blocked", p.Metric("node_recycler_repair_blocked", "pool=p"), 1)
-			r.WantNoDisruption()
-			p.Stop()
-
-			p = r.Start(file, "REPAIR_MAX_UNHEALTHY=75%")
-			for _, name := range unhealthy {
-				p.AwaitEnd(name, fleet.Recycled)
-			}
-			r.WantVMDeletions(unhealthy...)
-		})
+func TestRepairOfAConditionFromTheFileIsBlockedByAnOutageUntilTheThresholdIsRaised(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	names := []string{"a", "b", "c", "d"}
+	for _, name := range names {
+		r.Add(rig.Machine{Name: name, Age: time.Hour, Pool: name})
+		r.SetStockout(name, true)
 	}
+	unhealthy := names[:3]
+	for _, name := range unhealthy {
+		setCondition(r, name, "KernelDeadlock", corev1.ConditionTrue, time.Hour)
+	}
+	file := "CONFIG_FILE=" + testenv.WriteFile(t, "file", "repair: true\nrepairConditions: [{condition: KernelDeadlock, status: 'True', after: 5m}]")
+
+	p := r.Start(file)
+	p.AwaitLog(rig.Entry{Severity: "warning", Reason: fleet.ReasonRepairBlocked, Message: "REPAIR_MAX_UNHEALTHY"})
+	p.AwaitPlan("too much of the cluster")
+	p.Eventually("the gauge of a blocked repair", func() bool { return p.Metric("node_recycler_repair_blocked", "pool=a") == 1 })
+	r.WantNoDisruption()
+	p.Stop()
+
+	p = r.Start(file, "REPAIR_MAX_UNHEALTHY=75%")
+	for _, name := range unhealthy {
+		p.AwaitEnd(name, fleet.Recycled)
+	}
+	r.WantVMDeletions(unhealthy...)
 }

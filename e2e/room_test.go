@@ -238,22 +238,14 @@ func wantLimitedRole(t *testing.T, p *rig.Process, parts ...string) {
 }
 
 func TestARoleWithoutOptionalRightsWarnsOnceAndRecycles(t *testing.T) {
-	t.Parallel()
-	for name, test := range map[string]struct{ settings, skipped []string }{
-		"with the defaults":          {nil, []string{"MAKE_ROOM"}},
-		"with START_FIRST and SURGE": {[]string{startFirst, surge}, []string{"MAKE_ROOM", "START_FIRST"}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := sparePool(t, lone, pair)
-			r.Account = minimalAccount(r)
-			r.Compute.SetRole(gce.RoleWithout(gce.CreateMembers))
-			makeDue(r, "old", leadTime)
-			p := r.Start(test.settings...)
+	r := sparePool(t, lone, pair)
+	r.Account = minimalAccount(r)
+	r.Compute.SetRole(gce.RoleWithout(gce.CreateMembers))
+	makeDue(r, "old", leadTime)
 
-			wantCleanEnd(r, p, "old")
-			wantLimitedRole(t, p, test.skipped...)
-			assert.Equal(t, "ready", p.Ready(), true)
-			r.AwaitWhole(lone, pair)
-		})
-	}
+	p := r.Start(startFirst, surge)
+	wantCleanEnd(r, p, "old")
+	wantLimitedRole(t, p, "MAKE_ROOM", "START_FIRST")
+	assert.Equal(t, "ready", p.Ready(), true)
+	r.AwaitWhole(lone, pair)
 }

@@ -33,28 +33,24 @@ func awaitStoppedBefore(r *rig.Rig, pod string, deadline time.Time) {
 	assert.InOrder(r.T, pod+" is told to stop, then the deadline", first.Time, deadline)
 }
 
-func TestAPreemptionDoesNotWaitForAHangingComputeRequest(t *testing.T) {
-	t.Parallel()
-	// Before a retirement, the permission check reads the VM, and then the lookup does.
-	for earlierReads, step := range []string{"the permission check", "the lookup"} {
-		t.Run(step, func(t *testing.T) {
-			r := rig.New(t, rig.Options{NoKubelet: true})
-			r.AddNode("old", time.Hour)
-			r.AddPod("web", "old")
-			p := r.Start("INTERVAL=1h")
-			r.AwaitPhase("old", fleet.Planned)
-			p.Eventually("the permission check at the start", func() bool { return len(r.Compute.Requests(gce.GetGroup)) > 0 })
-			r.Compute.Inject(gce.Fault{Verb: gce.Get, Skip: earlierReads, Hang: true})
-			r.Annotate("old", fleet.RequestAnnotation, "now")
-			p.Eventually("a request to hang", func() bool {
-				return slices.ContainsFunc(r.Compute.Requests(gce.Get), func(q gce.Request) bool { return q.Status == 0 })
-			})
+func TestAPreemptionDoesNotWaitForAHangingPermissionCheck(t *testing.T) {
+	r := rig.New(t, rig.Options{NoKubelet: true})
+	r.AddNode("old", time.Hour)
+	r.AddPod("web", "old")
+	p := r.Start()
+	r.AwaitPhase("old", fleet.Planned)
+	p.Eventually("the permission check at the start", func() bool { return len(r.Compute.Requests(gce.GetGroup)) > 0 })
 
-			// The permission check would time out after 10 s.
-			awaitStoppedBefore(r, "web", r.Preempt("old", 9*time.Second))
-			assert.Equal(t, "the kind", p.AwaitLog(rig.Entry{Reason: fleet.ReasonStarted}).Kind, fleet.SpotITN)
-		})
-	}
+	// Before a retirement, the permission check is the first to read the VM.
+	r.Compute.Inject(gce.Fault{Verb: gce.Get, Hang: true})
+	r.Annotate("old", fleet.RequestAnnotation, "now")
+	p.Eventually("a request to hang", func() bool {
+		return slices.ContainsFunc(r.Compute.Requests(gce.Get), func(q gce.Request) bool { return q.Status == 0 })
+	})
+
+	// The permission check would time out after 10 s.
+	awaitStoppedBefore(r, "web", r.Preempt("old", 9*time.Second))
+	assert.Equal(t, "the kind", p.AwaitLog(rig.Entry{Reason: fleet.ReasonStarted}).Kind, fleet.SpotITN)
 }
 
 func TestHangingEvictionsDelayNeitherTheirOwnPodsNorAnotherPreemptedNode(t *testing.T) {

@@ -183,11 +183,13 @@ func TestTheSweepDeletesOnlyPodsThatAShutdownLeft(t *testing.T) {
 	}
 	alive := failed("alive", "Terminated", shutdown)
 	alive.Status.Phase = corev1.PodRunning
-	f.AddPods(t, alive,
+	exited := failed("exited", "Terminated", shutdown)
+	exited.Status.Phase = corev1.PodSucceeded
+	f.AddPods(t, alive, exited,
 		failed("killed", "Terminated", shutdown), failed("rejected", "NodeShutdown", "Pod was rejected as the node is shutting down."),
 		failed("evicted", "Evicted", "The node was low on memory."), failed("other", "Terminated", ""),
 		ownedBy("Job", "nightly", failed("job", "Terminated", shutdown)))
 
-	equal(t, "swept", must(f.client.SweepShutdownPods(t.Context()))(t), []string{"default/killed", "default/rejected"})
+	equal(t, "swept", slices.Sorted(slices.Values(must(f.client.SweepShutdownPods(t.Context()))(t))), []string{"default/exited", "default/killed", "default/rejected"})
 	equal(t, "left", f.graces("a"), map[string]time.Duration{"alive": 0, "evicted": 0, "other": 0, "job": 0})
 }
