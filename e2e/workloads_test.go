@@ -35,7 +35,7 @@ func TestMembersThatNeedLongerThanTheDrainTimeoutMoveInTurnFromAnEarlierStart(t 
 	r.WantCordons("old")
 }
 
-func TestAPodThatComesStraightBackIsEvictedOnlyAFewTimes(t *testing.T) {
+func TestAPodThatComesStraightBackIsEvictedTwice(t *testing.T) {
 	r := oneNode(t, rig.Workload{Name: "pinned", Node: "old", Shutdown: time.Second})
 	r.AddNode("spare", time.Hour)
 	p := r.Install().Start()
@@ -43,8 +43,8 @@ func TestAPodThatComesStraightBackIsEvictedOnlyAFewTimes(t *testing.T) {
 
 	p.AwaitLog(rig.Entry{Reason: fleet.ReasonEnded, Host: "old"})
 	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"old"})
-	if evictions := r.Evictions(); len(evictions) == 0 || len(evictions) > 3 {
-		t.Errorf("the evictions are %v, want 1 to 3", evictions)
+	if evictions := r.Evictions(); len(evictions) != 2 {
+		t.Errorf("the evictions are %v, want two", evictions)
 	}
 }
 
