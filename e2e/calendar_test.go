@@ -31,9 +31,8 @@ func TestAStoredStartIsNotUsedInABlacklistedHour(t *testing.T) {
 	r.AddPod("web", "old")
 	p := r.Start("BLACKLIST_HOURS=" + hours(-time.Hour, time.Hour))
 
-	p.AwaitReconciles()
-	r.WantNoDisruption()
 	assert.Equal(t, "the Event", r.AwaitEvent("old", "MissedWindow").Type, "Warning")
+	r.WantNoDisruption()
 	assert.Equal(t, "nodes that miss their window", p.Metric("node_recycler_missed_window_nodes"), 1)
 	assert.Equal(t, "open windows", p.Series("node_recycler_window_open", "pool="+testenv.Pool), []float64{0})
 }
@@ -43,7 +42,6 @@ func TestAPoolUsesItsOwnHoursFromTheFile(t *testing.T) {
 	r.Add(due("web"), due("batch"))
 	r.AddUnrelatedNode()
 	p := r.StartCommand(r.Account, "--config", testenv.WriteFile(t, "file", `
-interval: 1
 whitelistHours: `+hours(2*time.Hour, 4*time.Hour)+`
 pools:
   - name: batch
@@ -51,7 +49,6 @@ pools:
     whitelistHours: `+hours(-time.Hour, time.Hour)+"\n"))
 
 	p.AwaitEnd("batch", fleet.Recycled)
-	p.AwaitReconciles()
 	r.WantCordons("batch")
 	r.WantVMDeletions("batch")
 	assert.Equal(t, "open windows", p.Metric("node_recycler_window_open"), 1)

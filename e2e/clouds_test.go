@@ -28,7 +28,7 @@ func TestWhatGKEDrainsOrWouldNotRebuildIsLeftAloneAndPlanAndCheckSayWhy(t *testi
 	)
 	controller := r.StartForCommands()
 	controller.Eventually("the lookup", func() bool { return r.State("unrepaired").VM.Known() })
-	controller.AwaitReconciles()
+	controller.AwaitPlan("repairs turned off")
 
 	plan, check := controller.Plan(), r.RunAsAdmin("check").Stdout
 	for name, why := range map[string]string{

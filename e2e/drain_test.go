@@ -20,7 +20,6 @@ func TestAPodThatComesBackElsewhereUnderItsNameCountsAsGone(t *testing.T) {
 	r.AwaitTerminating("db-0")
 	r.RemovePod("db-0")
 	r.AddPod("db-0", "unrelated", ownedBy("StatefulSet"))
-	p.AwaitReconciles()
 	r.RemovePod("slow")
 	p.AwaitEnd("old", fleet.Recycled)
 	assert.SameElements(t, "evictions", r.Evictions(), "db-0 201", "slow 201")

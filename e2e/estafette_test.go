@@ -64,6 +64,5 @@ func TestEstafettesAnnotationIsAdoptedAndARunningEstafetteStopsRetirements(t *te
 	p.AwaitLog(rig.Entry{Severity: "warning", Reason: fleet.ReasonEstafetteRunning})
 	r.Add(due("old"))
 	p.AwaitPlan("waiting: estafette-gke-preemptible-killer is still running")
-	p.AwaitReconciles()
 	r.WantNoDisruption()
 }

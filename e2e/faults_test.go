@@ -60,7 +60,7 @@ func TestAnUnreachableCloudIsShownAndRetriedWithBackoff(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddNode("old", rig.Due)
 	clearFault := r.Compute.Inject(gce.Fault{Drop: true})
-	p := r.Start("INTERVAL=10m")
+	p := r.Start()
 
 	retries := func() []rig.Entry { return p.Logs(rig.Entry{Reason: fleet.ReasonRetrying, Message: "look up VMs"}) }
 	p.Eventually("a second attempt", func() bool { return len(retries()) >= 2 })
@@ -120,7 +120,6 @@ func TestANodeWithUnreadableStateOrProviderIDDoesNotAffectAnother(t *testing.T) 
 	for _, name := range []string{"damaged", "later", "no-cloud", "no-zone", "no-id"} {
 		p.AwaitLog(rig.Entry{Severity: "warning", Reason: fleet.ReasonNodeProblem, Host: name})
 	}
-	p.AwaitReconciles()
 	r.WantCordons("healthy")
 	r.WantVMDeletions("healthy")
 	assert.Equal(t, "the damaged node", r.Phase("damaged"), fleet.Planned)
@@ -137,7 +136,7 @@ func TestOnlyTheNodesOwnVMIsDeletedAndOnlyIfItWillComeBack(t *testing.T) {
 	protected.VM = func(vm *gce.VM) { vm.Protected = true }
 	r.Add(mismatched, alone, protected, due("swapped"))
 	r.AddPod("web", "swapped", rig.SlowToExit)
-	p := r.Start("INTERVAL=10m")
+	p := r.Start()
 
 	r.AwaitTerminating("web")
 	r.Compute.Add(gce.VM{Name: "swapped", Group: "swapped", Preemptible: true, Started: time.Now()})

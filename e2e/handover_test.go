@@ -63,7 +63,6 @@ func wantEachRecycledOnce(r *rig.Rig, p *rig.Process) {
 		r.AwaitPhase(name, fleet.Planned)
 	}
 	r.Eventually("the replacements to count", func() bool { return len(r.Ledger().Replacements) == 0 })
-	p.AwaitReconciles()
 
 	assert.SameElements(r.T, "VMs deleted", r.DeletedVMs(), inEveryPhase...)
 	r.WantCordons(inEveryPhase...)
@@ -117,7 +116,6 @@ func TestAReplacementCreatedWhileThereWasNoLeaderIsNotDeleted(t *testing.T) {
 
 	p = r.Start("LEADER_ELECT=false")
 	p.AwaitEnd("old", fleet.Recycled)
-	p.AwaitReconciles()
 	r.WantVMDeletions("old")
 	r.WantInService("old")
 	assert.Equal(t, "writes to the lease", r.Writes("leases"), nil)

@@ -13,8 +13,9 @@ const (
 	day = 24 * time.Hour
 	// leadTime is the sum of the defaults of DRAIN_TIMEOUT and SAFETY_MARGIN.
 	leadTime = 10 * time.Minute
-	// neverForce keeps the drain of a due node from overriding PDBs.
-	neverForce = "FORCE_WITHIN=0"
+	// everySecond is for a test that calls AwaitReconciles, or that waits for periodic work.
+	// Other tests keep the default, so that they fail if a change does not wake the controller.
+	everySecond = "INTERVAL=1"
 )
 
 // due describes a node that is due. It has a pool, and so a budget, of its own.

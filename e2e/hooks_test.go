@@ -60,7 +60,7 @@ func TestALaunchHookIsCompletedOnceItsNodeIsReady(t *testing.T) {
 	r.UseAWS()
 	group := r.AWS.Group(1, asg.ManagedTag)
 	node := rig.Instance{Name: "newcomer", ID: group.Instances()[0], Group: group.Name}
-	controller := r.StartWithoutLease("SQS_MSG_VISIBILITY_TIMEOUT_SEC=1", "DELETE_SQS_MSG_IF_NODE_NOT_FOUND=true")
+	controller := r.StartWithoutLease(everySecond, "SQS_MSG_VISIBILITY_TIMEOUT_SEC=1", "DELETE_SQS_MSG_IF_NODE_NOT_FOUND=true")
 	r.Queue.Send(r.AWS.Launching(node.Group, node.ID).Event(time.Now()))
 	controller.AwaitLog(rig.Entry{Message: "Leaving a message"}) // The message arrives before the Node exists.
 

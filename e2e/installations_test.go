@@ -44,7 +44,7 @@ func TestTheSecondInstallationLeavesASharedPoolAloneAndSaysWhy(t *testing.T) {
 	r.AwaitPhase("young", fleet.Planned)
 
 	second := startSecondInstallation(r)
-	second.AwaitReconciles()
+	second.AwaitPlan("left alone")
 	assert.Contains(t, second.Plan()["young"].Note, "left alone: the installation in namespace "+rig.Namespace)
 	second.AwaitLog(rig.Entry{Severity: "warning", Reason: fleet.ReasonNodeProblem, Message: "namespace " + rig.Namespace})
 

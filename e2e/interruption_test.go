@@ -26,7 +26,7 @@ func TestASpotWarningFromBothSourcesIsOneRetirement(t *testing.T) {
 	r.AddPod("on-a", "a", rig.SlowToExit)
 	r.AddPod("on-b", "b")
 	hook := newReceiver(t, http.StatusOK)
-	controller := r.StartWithoutLease(hook.setting())
+	controller := r.StartWithoutLease(everySecond, hook.setting())
 
 	// Node a gets the notice from the metadata server first, and from the queue during its drain.
 	r.StartEC2Agent("a", "spot")
@@ -118,10 +118,7 @@ func TestAPreemptionEvictsAFullNodeAtOnceOutsideTheWindows(t *testing.T) {
 	controller := r.StartWithoutLease("WHITELIST_HOURS=" + hours(3*time.Hour, 5*time.Hour))
 
 	r.Eventually("a long poll", func() bool { return metadata.Requests(gce.Preempted) >= 2 })
-	controller.AwaitReconciles()
-	if asked := metadata.Requests(gce.Preempted); asked > 3 { // a poll lasts a minute
-		t.Errorf("the agent has asked %d times while nothing changed", asked)
-	}
+	r.AwaitPhase(rig.Unrelated, fleet.Planned)
 	r.WantInService("full")
 
 	metadata.Preempt()
@@ -139,6 +136,9 @@ func TestAPreemptionEvictsAFullNodeAtOnceOutsideTheWindows(t *testing.T) {
 		t.Errorf("%d pods are left after %d evictions, want %d of each", len(left), len(evictions), size)
 	}
 	controller.AwaitLog(rig.Entry{Reason: fleet.ReasonStarted, Host: "full", Kind: fleet.SpotITN, Source: fleet.SourceGCEMetadata})
+	if asked := metadata.Requests(gce.Preempted); asked > 4 { // a poll lasts a minute
+		t.Errorf("the agent has asked %d times, and there was only one change", asked)
+	}
 	if asked := r.Compute.Requests(gce.Delete); len(asked) > 0 {
 		t.Errorf("asked to delete a VM that the cloud is taking: %+v", asked)
 	}

@@ -48,7 +48,7 @@ func TestTheManualsKubectlLinesDoWhatTheCommandsDo(t *testing.T) {
 	runDocumentedLine(r, `"pause `)
 	controller.AwaitLog(rig.Entry{Reason: fleet.ReasonPaused, Message: "(database failover)"})
 	runDocumentedLine(r, "# recycle --now")
-	controller.AwaitReconciles()
+	r.Eventually("the request to be acknowledged during the pause", func() bool { return r.State("web-1").AckedRequest != "" })
 	r.WantInService("web-1")
 
 	runDocumentedLine(r, `"resume"`)

@@ -80,7 +80,7 @@ func TestMaintenanceWeeksAwayIsPlannedMovedAndCancelled(t *testing.T) {
 			r.AddUnrelatedNode()
 			cloud := setUp(r)
 			r.AddPod("postgres", "db")
-			controller := r.StartWithoutLease()
+			controller := r.StartWithoutLease(everySecond)
 
 			for _, event := range []time.Time{fromNow(21 * day), fromNow(28 * day)} {
 				cloud.announce(event)
@@ -90,7 +90,6 @@ func TestMaintenanceWeeksAwayIsPlannedMovedAndCancelled(t *testing.T) {
 					t.Fatalf("for an event at %s the plan has %+v", event, row)
 				}
 			}
-			controller.AwaitReconciles()
 			r.WantInService("db")
 			r.WantRunning("postgres")
 			cloud.announce(time.Time{})

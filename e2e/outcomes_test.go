@@ -44,7 +44,7 @@ func TestARetirementIsRecordedOnceIfTheLeaderIsKilledAndItsNodeGoesBeforeTheNext
 		return len(ledger.Recent) == 1 && len(ledger.Unposted) == 0
 	})
 	second.Kill()
-	r.StartForCommands(hook.setting()).AwaitReconciles()
+	r.StartForCommands(hook.setting(), everySecond).AwaitReconciles()
 
 	outcomes := storedOutcomes(r)
 	assert.Equal(t, "rows in the history", len(outcomes), 1)

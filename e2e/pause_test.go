@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -32,7 +33,10 @@ func TestAPauseStopsDrainsAndRepairButNoCloudNotice(t *testing.T) {
 	r.EditStatus("unhealthy", notReadyForAnHour)
 	holds := func(controller *rig.Process) {
 		t.Helper()
-		controller.AwaitReconciles()
+		controller.Eventually("the plan to hold the repair", func() bool {
+			row := controller.Plan()["unhealthy"]
+			return row.Kind == fleet.Unhealthy && strings.Contains(row.Note, "paused")
+		})
 		r.WantInService("expiring", "unhealthy")
 		if r.Pod("checkout") == nil || len(r.DeletedVMs()) > 0 || controller.Metric(paused) != 1 {
 			t.Fatalf("evicted %v and deleted %v; %s is %v", r.Evictions(), r.DeletedVMs(), paused, controller.Metric(paused))
@@ -65,7 +69,7 @@ func TestAPauseStopsDrainsAndRepairButNoCloudNotice(t *testing.T) {
 func TestAPauseEndsWithoutWaitingForTheNextInterval(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
-	controller := r.StartForCommands("INTERVAL=1h")
+	controller := r.StartForCommands()
 	ends := time.Now().Add(4 * time.Second)
 	assert.Contains(t, r.RunAsOperator("pause", "--for", "4s"), "No node will expire meanwhile")
 	r.AddNode("expiring", rig.Due)
@@ -82,7 +86,7 @@ func TestAnUnacknowledgedPauseFailsButAppliesToTheNextController(t *testing.T) {
 	r.AddNode("expiring", rig.Due)
 	controller := r.StartForCommands()
 	r.AwaitPhase("expiring", fleet.Planned)
-	controller.AwaitReconciles()
+	controller.AwaitPlan("waiting: paused")
 	r.WantInService("expiring")
 }
 
@@ -95,7 +99,6 @@ func TestResumeClearsALateReplacement(t *testing.T) {
 	controller.AwaitLog(rig.Entry{Reason: fleet.ReasonReplacementLate})
 
 	assert.Contains(t, r.RunAsOperator("recycle", "web-2"), "halted by a late replacement")
-	controller.AwaitReconciles()
 	r.WantInService("web-2")
 
 	assert.Contains(t, r.RunAsOperator("resume"), "No longer waiting for the replacement of web-1")

@@ -33,7 +33,7 @@ func TestTheLeaderTheStandbyAndTheCommandGiveTheSamePlan(t *testing.T) {
 	)
 	r.AddBlockedPod("checkout", "stuck")
 	settings, _ := closedWindow()
-	settings = append(settings, "LEADER_ELECT=true", "MIN_GAP=7m", "DRAIN_TIMEOUT=8m")
+	settings = append(settings, everySecond, "LEADER_ELECT=true", "MIN_GAP=7m", "DRAIN_TIMEOUT=8m")
 	leader := r.StartForCommands(settings...)
 	standby := r.Start(settings...)
 	standby.AwaitLog(rig.Entry{Message: "Standing by"})

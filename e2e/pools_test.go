@@ -26,7 +26,7 @@ func TestAPoolIsNamedByPoolLabelThenByTheCloudsLabelThenByTheGroup(t *testing.T)
 	for name := range want {
 		r.AwaitPhase(name, fleet.Planned)
 	}
-	controller.AwaitReconciles()
+	controller.Eventually("the plan to know the group", func() bool { return controller.Plan()["self-managed"].Pool == "workers" })
 
 	saved := testenv.WriteFile(t, "nodes.json", string(testenv.Must(json.Marshal(r.Nodes()))(t)))
 	for from, plan := range map[string]map[string]rig.PlanRow{

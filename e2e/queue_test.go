@@ -49,9 +49,8 @@ func TestMessagesAboutOthersInstancesAreLeftAndTheirHooksUnanswered(t *testing.T
 	}
 	controller.Stop()
 
-	controller = r.StartWithoutLease("SQS_MSG_VISIBILITY_TIMEOUT_SEC=1", "DELETE_SQS_MSG_IF_NODE_NOT_FOUND=true")
+	r.StartWithoutLease("SQS_MSG_VISIBILITY_TIMEOUT_SEC=1", "DELETE_SQS_MSG_IF_NODE_NOT_FOUND=true")
 	r.Deliver()
-	controller.AwaitReconciles()
 	if answers := append(r.AWS.Calls(asg.Complete), r.AWS.Calls(asg.Heartbeat)...); len(answers) > 0 || len(r.Ledger().Hooks) > 0 {
 		t.Errorf("answered %+v, and the ledger has the hooks %+v", answers, r.Ledger().Hooks)
 	}

@@ -45,7 +45,6 @@ func TestADeadNodesVMIsDeletedBeforeItsPodObjects(t *testing.T) {
 	p := r.Start("REPAIR=true", "DRAIN_TIMEOUT=30m", "BLACKLIST_HOURS="+hours(-time.Hour, time.Hour))
 
 	r.Eventually("the deletion to be accepted", func() bool { return r.Retirement("dead").Operation != "" })
-	p.AwaitReconciles()
 	pod := r.Pod("db-0")
 	if pod == nil {
 		t.Fatal("the pod object is gone while its VM may run")

@@ -113,15 +113,13 @@ func TestARetirementShowsInEventsLogsAndMetrics(t *testing.T) {
 	}
 	assert.SameElements(t, "Events", reasons, "Normal Expiry", "Normal Drained", "Normal VMDeleted", "Normal NodeDeleted", "Normal Ended")
 
-	p.AwaitReconciles()
+	p.Eventually("the node's series to go", func() bool {
+		_, metrics := p.Get("/metrics")
+		return strings.Contains(metrics, `node="unrelated"`) && !strings.Contains(metrics, `node="old"`)
+	})
 	assert.Equal(t, "retirements", p.Metric("node_recycler_retirements_total"), 1)
 	assert.Equal(t, "recycled", p.Metric("node_recycler_retirements_total", "kind=EXPIRY", "source=age", "result=recycled"), 1)
 	assert.Equal(t, "drains", p.Metric("node_recycler_drain_duration_seconds_count", "kind=EXPIRY"), 1)
-	_, metrics := p.Get("/metrics")
-	assert.Contains(t, metrics, `node="unrelated"`)
-	if strings.Contains(metrics, `node="old"`) {
-		t.Errorf("series have outlived their node:\n%s", metrics)
-	}
 }
 
 func TestADeleteOnlyRoleUsesTheAgeAndInstanceIDOfTheNode(t *testing.T) {
@@ -147,7 +145,7 @@ func TestADryRunWritesNothing(t *testing.T) {
 	r.Add(due("old"))
 	r.AddUnrelatedNode()
 	r.AddPod("web", "old")
-	p := r.Start("DRY_RUN=true")
+	p := r.Start("DRY_RUN=true", everySecond)
 
 	p.AwaitLog(rig.Entry{Reason: fleet.ReasonDryRun, Host: "old", Message: "would retire it now"})
 	p.AwaitLog(rig.Entry{Reason: fleet.ReasonDryRun, Host: "unrelated", Message: "would plan"})

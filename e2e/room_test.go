@@ -22,8 +22,6 @@ const (
 	surge      = "SURGE=true"
 	// noLease lets the next controller start at once after one was killed.
 	noLease = "LEADER_ELECT=false"
-	// everySecond is for a controller on which a test calls AwaitReconciles.
-	everySecond = "INTERVAL=1"
 	// boot is how long a new VM takes to have a Ready Node.
 	boot = time.Second
 )

@@ -81,7 +81,7 @@ func TestTheWebhookGetsOnePostForTheStartAndOneForTheEnd(t *testing.T) {
 	hook := newReceiver(t, http.StatusOK)
 	controller := r.StartForCommands(hook.setting())
 	r.Eventually("two messages", func() bool { return len(hook.received()) >= 2 })
-	controller.AwaitReconciles()
+	controller.Stop() // It sends whatever is still queued.
 
 	type message struct {
 		Text, Reason, Node, Pool, Kind, Source, Result string

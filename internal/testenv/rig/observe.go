@@ -142,13 +142,13 @@ func (p *Process) Metric(name string, labels ...string) (sum float64) {
 
 // AwaitReconciles waits until the controller has completed a whole periodic
 // reconcile. Whatever it has not done by then, it has decided not to do. It needs
-// a planned node that is not due, such as the one from AddUnrelatedNode.
+// INTERVAL=1, and a planned node that is not due, such as the one from AddUnrelatedNode.
 func (p *Process) AwaitReconciles() {
 	p.t.Helper()
 	// The first one may have started earlier, and the second has ended when the third starts.
 	for range 3 {
 		skipped := func() float64 { return p.Metric("estafette_gke_preemptible_killer_node_totals", "status=skipped") }
 		before := skipped()
-		p.Eventually("a periodic reconcile", func() bool { return skipped() > before })
+		p.Eventually("a periodic reconcile, which needs a short INTERVAL", func() bool { return skipped() > before })
 	}
 }

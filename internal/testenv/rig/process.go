@@ -36,11 +36,11 @@ func (r Result) String() string { return fmt.Sprintf("exit %d\n%s%s", r.Code, r.
 const placeholderClass = "placeholder"
 
 // Start starts a controller with the chart's RBAC and a PriorityClass for placeholders. It has the
-// product's defaults, except INTERVAL=1 and these NAME=value settings, of which the last is used.
+// product's defaults, except these NAME=value settings, of which the last is used.
 func (r *Rig) Start(env ...string) *Process {
 	r.T.Helper()
 	r.controllers++
-	defaults := []string{"KUBECONFIG=" + r.Account, fmt.Sprintf("POD_NAME=controller-%d", r.controllers), "POD_NAMESPACE=" + Namespace, "INTERVAL=1"}
+	defaults := []string{"KUBECONFIG=" + r.Account, fmt.Sprintf("POD_NAME=controller-%d", r.controllers), "POD_NAMESPACE=" + Namespace}
 	defaults = append(defaults, "PLACEHOLDER_PRIORITY_CLASS="+placeholderClass)
 	if r.AWS != nil {
 		defaults = append(append(defaults, r.AWS.Env()...), "QUEUE_URL="+r.Queue.URL)
