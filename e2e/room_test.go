@@ -128,19 +128,12 @@ func TestWithNoRoomAWarningComesFirstAndTheDrainDoesNotWaitForAPDB(t *testing.T)
 	r.AwaitPlaceholders(0)
 }
 
-// awaitingRoom returns a controller that waits for room for the pods of "old".
-func awaitingRoom(t *testing.T) (*rig.Rig, *rig.Chart, *rig.Process) {
-	t.Helper()
+func TestTheNextControllerUsesThePlaceholdersOfOneThatWasKilled(t *testing.T) {
 	r := fullPool(t, pair)
 	chart := r.Install(noLease)
 	p := chart.Start()
 	r.RunAsOperator("recycle", "old")
 	r.AwaitPlaceholders(2)
-	return r, chart, p
-}
-
-func TestTheNextControllerUsesThePlaceholdersOfOneThatWasKilled(t *testing.T) {
-	r, chart, p := awaitingRoom(t)
 	p.Kill()
 	p = chart.Start(everySecond)
 	p.AwaitReconciles()

@@ -35,13 +35,12 @@ func wantGroupAtItsSize(r *rig.Rig) {
 }
 
 // startSurge has a controller add a VM for the pods of "old", and returns the VM's name.
-func startSurge(r *rig.Rig) (chart *rig.Chart, p *rig.Process, extra string) {
+func startSurge(r *rig.Rig) (p *rig.Process, extra string) {
 	r.T.Helper()
-	chart = r.Install(surge, noLease)
-	p = chart.Start()
+	p = r.Install(surge).Start()
 	r.RunAsOperator("recycle", "old")
 	p.Eventually("the group to grow", func() bool { return r.GroupSize() > fullPoolSize })
-	return chart, p, r.Ledger().Surges[0].ExtraVM
+	return p, r.Ledger().Surges[0].ExtraVM
 }
 
 // withholdNodes keeps a VM that is added from registering its Node.
@@ -50,7 +49,7 @@ func withholdNodes(r *rig.Rig) { r.Compute.OnCreate(nil) }
 func TestACancelledRequestRemovesTheExtraVMAndANewRequestAddsItAgain(t *testing.T) {
 	r := fullPool(t, pair)
 	withholdNodes(r)
-	_, p, extra := startSurge(r)
+	p, extra := startSurge(r)
 	r.RunAsOperator("recycle", "old", "--cancel")
 
 	p.AwaitLog(rig.Entry{Reason: fleet.ReasonVMRemoved, Message: extra})

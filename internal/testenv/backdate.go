@@ -26,17 +26,3 @@ func (c *Cluster) Backdate(t testing.TB, name string, created time.Time) {
 		return err == nil && cached.CreationTimestamp.Unix() == created.Unix()
 	})
 }
-
-// BackdateDeletion makes a pod one that has been terminating since that time, as Backdate does.
-func (c *Cluster) BackdateDeletion(t testing.TB, namespace, name string, deleted time.Time) {
-	t.Helper()
-	pods := c.Admin.CoreV1().Pods(namespace)
-	pod := Must(pods.Get(t.Context(), name, metav1.GetOptions{}))(t)
-	pod.APIVersion, pod.Kind, pod.ResourceVersion = "v1", "Pod", ""
-	pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.NewTime(deleted)), pod.Spec.TerminationGracePeriodSeconds
-	Must(postToEtcd(c.etcd+"/v3/kv/put", etcdPut{[]byte("/registry/pods/" + namespace + "/" + name), Must(json.Marshal(pod))(t)}))(t)
-	Eventually(t, "the API server to show the deletion", func() bool {
-		cached, err := pods.Get(t.Context(), name, metav1.GetOptions{ResourceVersion: "0"})
-		return err == nil && cached.DeletionTimestamp != nil
-	})
-}

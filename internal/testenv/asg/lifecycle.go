@@ -31,10 +31,9 @@ type Progress struct {
 type action struct {
 	Action
 	Progress
-	expired bool
 }
 
-func (c *action) waiting() bool { return c.Result == "" && !c.expired }
+func (c *action) waiting() bool { return c.Result == "" }
 
 // Terminating begins a terminate hook, as a scale-in or an instance refresh does.
 // The instance waits until the action is completed, and is then terminated and
@@ -68,13 +67,6 @@ func (a *AWS) HookTerminations(group string, q Queue) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.hooks[group] = q
-}
-
-// Expire lets an action time out: later heartbeats and completions are refused.
-func (a *AWS) Expire(c Action) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.actions[c.Token].expired = true
 }
 
 // Progress returns how an instance's latest action has been answered.

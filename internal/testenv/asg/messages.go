@@ -40,22 +40,17 @@ func StateChange(instance, state string, at time.Time) string {
 	return event("aws.ec2", "EC2 Instance State-change Notification", at, object{"instance-id": instance, "state": state})
 }
 
-// Health is scheduled maintenance. Events with one Name are the same event.
+// Health is a scheduled reboot. Events with one Name are the same event.
 type Health struct {
 	Name       string
 	Instances  []string
 	Start, End time.Time // End may be zero
 	Closed     bool
-	// Retires means that the hardware is failing. Otherwise the event is a reboot.
-	Retires bool
 }
 
 // Event is the message about it that is sent at this time.
 func (h Health) Event(at time.Time) string {
-	code := "AWS_EC2_INSTANCE_REBOOT_MAINTENANCE_SCHEDULED"
-	if h.Retires {
-		code = "AWS_EC2_PERSISTENT_INSTANCE_RETIREMENT_SCHEDULED"
-	}
+	const code = "AWS_EC2_INSTANCE_REBOOT_MAINTENANCE_SCHEDULED"
 	var entities []object
 	for _, id := range h.Instances {
 		entities = append(entities, object{"entityValue": id})

@@ -1,7 +1,6 @@
 package rig
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -17,7 +16,6 @@ type Availability struct {
 	r         *Rig
 	endpoints *recording[*discoveryv1.EndpointSlice]
 	pods      *recording[*corev1.Pod]
-	nodes     *recording[*corev1.Node]
 }
 
 // WatchAvailability starts to record. Call it after Deploy.
@@ -34,7 +32,6 @@ func (r *Rig) WatchAvailability(workloads ...Workload) *Availability {
 		r:         r,
 		endpoints: record[*discoveryv1.EndpointSlice](r, r.Admin.DiscoveryV1().RESTClient(), "endpointslices"),
 		pods:      record[*corev1.Pod](r, r.Admin.CoreV1().RESTClient(), "pods"),
-		nodes:     record[*corev1.Node](r, r.Admin.CoreV1().RESTClient(), "nodes"),
 	}
 }
 
@@ -71,51 +68,16 @@ func hasReadyEndpoint(s *discoveryv1.EndpointSlice) bool {
 // FewestReady returns the fewest pods of a workload that were Ready and not terminating.
 func (a *Availability) FewestReady(w Workload) int {
 	a.r.T.Helper()
-	return a.fewest(w, nil)
-}
-
-// FewestInLoadBalancer is FewestReady, without the pods on nodes that were excluded from load balancers.
-func (a *Availability) FewestInLoadBalancer(w Workload) int {
-	a.r.T.Helper()
-	return a.fewest(w, a.nodes.changes())
-}
-
-// fewest replays the changes to pods and Nodes in the order in which etcd stored them.
-func (a *Availability) fewest(w Workload, nodes []change[*corev1.Node]) int {
-	a.r.T.Helper()
-	fewest := int(w.replicas())
-	nodeOfReadyPod, excluded := map[string]string{}, map[string]bool{}
-	count := func() {
-		n := 0
-		for _, node := range nodeOfReadyPod {
-			if !excluded[node] {
-				n++
-			}
-		}
-		fewest = min(fewest, n)
-	}
-	replayNodesUpTo := func(revision int64) {
-		for ; len(nodes) > 0 && nodes[0].revision < revision; nodes = nodes[1:] {
-			excluded[nodes[0].object.Name] = nodes[0].deleted || Excluded(nodes[0].object)
-			if !nodes[0].initial {
-				count()
-			}
-		}
-	}
+	fewest, ready := int(w.replicas()), map[string]bool{}
 	for _, c := range a.pods.changes() {
 		if c.object.Labels["app"] != w.Name {
 			continue
 		}
-		replayNodesUpTo(c.revision)
-		delete(nodeOfReadyPod, c.object.Name)
-		if !c.deleted && serving(c.object) {
-			nodeOfReadyPod[c.object.Name] = c.object.Spec.NodeName
-		}
+		setMember(ready, c.object.Name, !c.deleted && serving(c.object))
 		if !c.initial {
-			count()
+			fewest = min(fewest, len(ready))
 		}
 	}
-	replayNodesUpTo(math.MaxInt64)
 	return fewest
 }
 

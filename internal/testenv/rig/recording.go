@@ -2,7 +2,6 @@ package rig
 
 import (
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -21,7 +20,6 @@ type change[T metav1.Object] struct {
 	object T
 	// initial means that the object was like this when the recording began.
 	initial, deleted bool
-	revision         int64
 	seen             time.Time
 }
 
@@ -45,9 +43,8 @@ func record[T metav1.Object](r *Rig, client cache.Getter, resource string) *reco
 	go func() {
 		for e := range events.ResultChan() {
 			if o, ok := e.Object.(T); ok {
-				revision, _ := strconv.ParseInt(o.GetResourceVersion(), 10, 64)
 				rec.mu.Lock()
-				rec.all = append(rec.all, change[T]{object: o, deleted: e.Type == watch.Deleted, revision: revision, seen: time.Now()})
+				rec.all = append(rec.all, change[T]{object: o, deleted: e.Type == watch.Deleted, seen: time.Now()})
 				rec.mu.Unlock()
 			}
 		}

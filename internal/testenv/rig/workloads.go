@@ -29,8 +29,6 @@ type Workload struct {
 	Startup, Shutdown time.Duration
 	// MinAvailable or MaxUnavailable, such as "1" or "100%", gives it a PDB.
 	MinAvailable, MaxUnavailable string
-	// Local makes its Service a load balancer that sends only to local pods.
-	Local bool
 	// Node, if set, is the nodeName of its pods.
 	Node string
 }
@@ -76,14 +74,10 @@ func statefulSetLike(d *appsv1.Deployment) *appsv1.StatefulSet {
 }
 
 func (w Workload) service() *corev1.Service {
-	s := &corev1.Service{
+	return &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: w.Name},
 		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": w.Name}, Ports: []corev1.ServicePort{{Port: 80}}},
 	}
-	if w.Local {
-		s.Spec.Type, s.Spec.ExternalTrafficPolicy = corev1.ServiceTypeLoadBalancer, corev1.ServiceExternalTrafficPolicyLocal
-	}
-	return s
 }
 
 func (w Workload) pdb() *policyv1.PodDisruptionBudget {
