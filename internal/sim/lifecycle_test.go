@@ -214,3 +214,19 @@ func TestCordonOnlyEvictsNothingForAPreemption(t *testing.T) {
 	s.want([]string{actCordon, actEvict, actDeletePod}, timedAct{what: actCordon})
 	s.wantEnded(fleet.Cordoned, false)
 }
+
+func TestARetirementGoesOnWithAWarningIfTheSchedulerIgnoresItsPlaceholders(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "", ""), 1)
+	pool, _ := s.spotPool(Pool{Size: 2, Capacity: 1})
+	s.AddApp(web, "n-1")
+	s.runTo(time.Minute)
+	pool.scheduling = true // no further pass of the scheduler is started
+	s.request(fleet.Request{}, "n-1")
+	s.runTo(2 * time.Minute)
+	s.want([]string{actCordon}, timedAct{at: 90 * time.Second, what: actCordon})
+	warnings := s.eventsOf(fleet.ReasonNoRoom)
+	if len(warnings) != 1 {
+		t.Fatalf("want one warning\n%s", s.tail(""))
+	}
+	assert.Contains(t, warnings[0].Message, "the scheduler has not looked")
+}
