@@ -77,6 +77,8 @@ func TestOnlyInstancesWithTheManagedTagAreDrained(t *testing.T) {
 		}
 		r.WantInService(waiting...)
 		controller.Stop()
+		// moto keeps the stopped controller's long poll open, and would give it the next message.
+		r.Queue = r.AWS.Queue()
 	}
 }
 
