@@ -93,4 +93,10 @@ func TestHangingEvictionsDelayNeitherTheirOwnPodsNorAnotherPreemptedNode(t *test
 		return inTime == len(pods) || late
 	})
 	assert.Equal(t, "pods deleted before the deadline", inTime, len(pods))
+
+	// A deletion that is still on its way would arrive in the next test's cluster.
+	for _, pod := range pods {
+		r.AwaitTerminating(pod.Name)
+	}
+	p.Stop()
 }
