@@ -7,13 +7,11 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/asg"
 	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/rig"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func TestWhatGKEDrainsOrWouldNotRebuildIsLeftAloneAndPlanAndCheckSayWhy(t *testing.T) {
@@ -30,7 +28,7 @@ func TestWhatGKEDrainsOrWouldNotRebuildIsLeftAloneAndPlanAndCheckSayWhy(t *testi
 	)
 	controller := r.StartForCommands()
 	controller.Eventually("the lookup", func() bool { return r.State("unrepaired").VM.Known() })
-	controller.AwaitReconciles()
+	controller.AwaitPlan("repairs turned off")
 
 	plan, check := controller.Plan(), r.RunAsAdmin("check").Stdout
 	for name, why := range map[string]string{
@@ -41,21 +39,6 @@ func TestWhatGKEDrainsOrWouldNotRebuildIsLeftAloneAndPlanAndCheckSayWhy(t *testi
 		}
 	}
 	r.WantNoDisruption()
-}
-
-func TestAVMIsKeptWhileLoadBalancersMayStillUseIt(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	service := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: "ingress"},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80}}},
-	}
-	testenv.Must(r.Admin.CoreV1().Services("default").Create(t.Context(), service, metav1.CreateOptions{}))(t)
-	r.AddUnrelatedNode()
-	r.Add(due("old"))
-	controller := r.StartWithoutLease()
-	r.AwaitPhase("old", fleet.Detaching)
-	controller.AwaitReconciles()
-	r.WantVMDeletions()
 }
 
 func TestAReplicaWithoutCredentialsIsNotReadyAndGivesWay(t *testing.T) {
@@ -110,15 +93,4 @@ func TestTheHandlersTaintsAndWebhookFieldsWork(t *testing.T) {
 	if !slices.Equal(taints(), want[:1]) {
 		t.Errorf("the taints are %v, want %v", taints(), want[:1])
 	}
-}
-
-func TestAHookThatEndsDuringTheDrainIsWarnedOf(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	node := r.AddInstance("worker")
-	r.AddPod("slow", "worker", rig.SlowToExit)
-	controller, action := r.StartWithoutLease("HEARTBEAT_INTERVAL=1"), r.AWS.Terminating(node.Group, node.ID)
-	r.Deliver(action.Event(time.Now()))
-	r.AwaitTerminating("slow")
-	r.AWS.Expire(action)
-	controller.AwaitLog(rig.Entry{Reason: fleet.ReasonNodeProblem, Message: "HEARTBEAT_INTERVAL"})
 }

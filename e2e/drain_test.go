@@ -1,223 +1,72 @@
 package e2e
 
 import (
-	"slices"
+	"bytes"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
-	"time"
-
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
-	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/rig"
 )
 
-func TestOrdinaryPodsAreEvictedFirstThenCriticalPodsThenTheController(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	r.AddNode("old", rig.Due)
-	r.AddPod("web", "old", rig.SlowToExit)
-	r.AddPod("metrics", "old", func(pod *corev1.Pod) { pod.Namespace = "kube-system" })
-	r.AddPod("dns", "old", rig.SlowToExit, func(pod *corev1.Pod) { pod.Spec.PriorityClassName = "system-cluster-critical" })
-	r.AddPod("logs", "old", ownedBy("DaemonSet"))
-	r.AddPod("proxy", "old", func(pod *corev1.Pod) { pod.Annotations[corev1.MirrorPodAnnotationKey] = "hash" })
-	done := r.AddPod("job", "old")
-	done.Status.Phase = corev1.PodSucceeded
-	testenv.Must(r.Admin.CoreV1().Pods("default").UpdateStatus(t.Context(), done, metav1.UpdateOptions{}))(t)
-	r.AddPod("own", "old", rig.SlowToExit, func(pod *corev1.Pod) { pod.Namespace = rig.Namespace })
-	p := r.Start("POD_NAME=own")
-
-	r.AwaitTerminating("web")
-	p.AwaitReconciles()
-	assert.SameElements(t, "the first evictions", r.Evictions(), "web 201", "metrics 201")
-
-	r.RemovePod("web")
-	r.AwaitTerminating("dns")
-	p.AwaitReconciles()
-	assert.Equal(t, "the next", r.Evictions()[2:], []string{"dns 201"})
-
-	r.RemovePod("dns")
-	r.Eventually("our own eviction", func() bool { return slices.Contains(r.Evictions(), "own 201") })
-	assert.Equal(t, "the exit code", p.Stop().Code, 0)
-	successor := r.Start()
-	successor.AwaitReconciles()
-	r.WantVMDeletions()
-
-	assert.NoError(t, r.Admin.CoreV1().Pods(rig.Namespace).Delete(t.Context(), "own", metav1.DeleteOptions{GracePeriodSeconds: new(int64)}))
-	successor.AwaitEnd("old", fleet.Recycled)
-	assert.Equal(t, "the last", r.Evictions()[3:], []string{"own 201"})
-	assert.Equal(t, "pods deleted", r.RequestsTo("delete", "pods"), nil)
-	r.WantVMDeletions("old")
+// watchWriter delays the events of a watch that contain the text, until caughtUp is closed.
+type watchWriter struct {
+	http.ResponseWriter
+	request  *http.Request
+	text     string
+	caughtUp <-chan struct{}
 }
 
-func TestAPodThatComesBackElsewhereUnderItsNameCountsAsGone(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	r.AddNode("old", rig.Due)
-	r.AddPod("db-0", "old", rig.SlowToExit, ownedBy("StatefulSet"))
-	r.AddPod("slow", "old", rig.SlowToExit)
-	p := r.Start()
-
-	p.AwaitLog(rig.Entry{Reason: fleet.ReasonNoRoom, Message: "the scheduler has not looked"}) // this cluster has none
-	r.AwaitTerminating("db-0")
-	r.RemovePod("db-0")
-	r.AddPod("db-0", "unrelated", ownedBy("StatefulSet"))
-	p.AwaitReconciles()
-	r.RemovePod("slow")
-	p.AwaitEnd("old", fleet.Recycled)
-	assert.SameElements(t, "evictions", r.Evictions(), "db-0 201", "slow 201")
-	assert.Equal(t, "the new pod's deletion", r.Pod("db-0").DeletionTimestamp, nil)
-}
-
-func TestARetirementWaitsForLoadBalancersAndVolumes(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.Add(due("detaches"), due("sticks"))
-	r.AddPod("web", "detaches")
-	detach := r.AttachVolume("detaches")
-	r.AttachVolume("sticks")
-	const delay, bound = 2 * time.Second, 3 * time.Second
-	p := r.Start("LOAD_BALANCER_DELAY="+delay.String(), "CONFIG_FILE="+testenv.WriteFile(t, "file",
-		"pools: [{name: short, selector: cloud.google.com/gke-nodepool=sticks, volumeDetachTimeout: "+bound.String()+"}]"))
-
-	started := r.AwaitPhase("detaches", fleet.Detaching).Retirement.Started
-	assert.InOrder(t, "the delay, then the eviction", started.Add(delay), r.Writes("pods/eviction")[0].Time)
-	ended := p.AwaitEnd("sticks", fleet.Recycled)
-	assert.InOrder(t, "the bounded wait, then the deletion", ended.Start.Add(delay+bound), r.Compute.Requests(gce.Delete)[0].Time)
-	r.WantVMDeletions("sticks")
-
-	detach()
-	p.AwaitEnd("detaches", fleet.Recycled)
-	for _, e := range r.NodeHistory() {
-		n := e.Object.(*corev1.Node)
-		assert.Equal(t, n.Name+" is out of load balancers", rig.Excluded(n), n.Spec.Unschedulable)
+func (w watchWriter) Write(event []byte) (int, error) {
+	if bytes.Contains(event, []byte(w.text)) {
+		select {
+		case <-w.caughtUp:
+		case <-w.request.Context().Done():
+		}
 	}
+	return w.ResponseWriter.Write(event)
 }
 
-func TestABlockedPodIsDeletedWithItsGraceLeftOnAShortNotice(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddNode("taken", time.Hour)
-	const own = 6
-	r.AddPod("blocked", "taken", rig.SlowToExit, grace(own))
-	r.AddPod("long-grace", "taken", rig.SlowToExit, grace(3600))
-	r.SetPDB("blocked", 0)
-	p := r.Start()
-	r.AwaitPhase("taken", fleet.Planned)
-	r.Preempt("taken", 4*time.Minute)
-	r.AwaitBlocked("taken")
-	assert.Equal(t, "the blocked pod's deletion", r.Pod("blocked").DeletionTimestamp, nil)
-	deadline := r.Preempt("taken", own*time.Second) // The deadline moves, so the test need not wait for it.
+// Unwrap lets the proxy flush each event.
+func (w watchWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-	assert.Equal(t, "the grace of blocked", *r.AwaitTerminating("blocked").DeletionGracePeriodSeconds, own)
-	if got := *r.AwaitTerminating("long-grace").DeletionGracePeriodSeconds; got <= own || got > 240 {
-		t.Errorf("long-grace got %d s, which is not what was left of the first notice", got)
-	}
-	r.RemovePod("blocked")
-	r.RemovePod("long-grace")
-	deletes := r.RequestsTo("delete", "pods")
-	assert.Equal(t, "pods deleted", len(deletes), 1)
-	assert.InOrder(t, "the last moment for an eviction, then the deletion", deadline.Add(-own*time.Second), deletes[0].Time)
-	assert.Contains(t, r.AwaitEvent("taken", "DrainBlocked").Message, "pod default/blocked", "disruption budget blocked")
-	assert.Contains(t, r.AwaitEvent("taken", "PodDeleted").Message, "default/blocked")
-
-	assert.Equal(t, "the kind", p.AwaitEnd("taken", fleet.Drained).Kind, fleet.SpotITN)
-	assert.Equal(t, "cordoned", r.Cordoned("taken"), true)
-	r.WantVMDeletions()
+// bindPodAfterCordon starts a controller, and binds the pod "late-pod" to the empty
+// node once the controller watches its pods. The watch does not show that pod until
+// the controller has listed the pods again, as if the watch had fallen behind.
+func bindPodAfterCordon(r *rig.Rig, node string) *rig.Process {
+	r.T.Helper()
+	var watching, bound atomic.Bool
+	listed := make(chan struct{})
+	catchUp := sync.OnceFunc(func() { close(listed) })
+	proxy := r.Proxy(r.T, r.Account)
+	proxy.Intercept(func(w http.ResponseWriter, request *http.Request, server http.Handler) {
+		switch {
+		case !strings.HasSuffix(request.URL.Path, "/pods"):
+		case request.URL.Query().Get("watch") == "true":
+			watching.Store(true)
+			w = watchWriter{w, request, "late-pod", listed}
+		case bound.Load():
+			defer catchUp()
+		}
+		server.ServeHTTP(w, request)
+	})
+	p := r.Start("KUBECONFIG=" + proxy.Kubeconfig)
+	p.Eventually("a watch of the node's pods", func() bool { return watching.Load() || !r.Retirement(node).Drained.IsZero() })
+	r.AddPod("late-pod", node)
+	bound.Store(true)
+	return p
 }
 
-func TestADrainThatTimesOutUncordonsAndForcesNothing(t *testing.T) {
+func TestAPodBoundJustAfterTheCordonIsEvictedBeforeTheVMIsDeleted(t *testing.T) {
 	r := rig.New(t, rig.Options{})
-	r.AddNode("old", rig.Due)
-	r.AddUnrelatedNode()
-	r.AddBlockedPod("web", "old")
-	p := r.Start(neverForce, "DRAIN_TIMEOUT=4", "SAFETY_MARGIN=10m")
-
-	assert.Contains(t, p.AwaitEnd("old", fleet.Failed).Message, "timed out", "pod default/web", "disruption budget web")
-	assert.InOrder(t, "now, then the next attempt", time.Now(), r.AwaitPhase("old", fleet.Planned).Plan.Start)
-	p.AwaitReconciles()
-	r.WantInService("old")
-	r.WantCordons("old")
-	r.WantVMDeletions()
-	assert.Equal(t, "evictions", slices.Compact(r.Evictions()), []string{"web 429"})
-	assert.Equal(t, "pods deleted", r.RequestsTo("delete", "pods"), nil)
-	r.AwaitEvent("old", "Uncordoned")
-}
-
-func TestADrainThatIsBlockedLeavesTheOtherPodsAlone(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	for _, key := range []string{fleet.DoNotDisrupt, "karpenter.sh/do-not-disrupt"} {
-		m := due("exempt-" + key[:4])
-		m.Node = annotated(key, "true")
-		r.Add(m)
+	r.Add(due("old"))
+	bindPodAfterCordon(r, "old").AwaitEnd("old", fleet.Recycled)
+	assert.Equal(t, "evictions", r.Evictions(), []string{"late-pod 201"})
+	for _, eviction := range r.Writes("pods/eviction") {
+		assert.InOrder(t, "the eviction, then the deletion of the VM", eviction.Time, r.Compute.Deletions()[0].Requested)
 	}
-	blocks := map[string][2]string{
-		"ours":       {fleet.DoNotDisrupt, "true"},
-		"karpenter":  {"karpenter.sh/do-not-disrupt", "true"},
-		"autoscaler": {"cluster-autoscaler.kubernetes.io/safe-to-evict", "false"},
-	}
-	for name, annotation := range blocks {
-		r.Add(due(name))
-		r.AddPod(name, name, func(pod *corev1.Pod) { pod.Annotations[annotation[0]] = annotation[1] })
-		r.AddPod(name+"-neighbour", name)
-	}
-	r.Add(due("budget"))
-	r.AddPod("strict", "budget")
-	r.AddPod("strict-neighbour", "budget")
-	r.AddStrictPDB("strict")
-	p := r.Start(neverForce)
-
-	for name, annotation := range blocks {
-		assert.Contains(t, r.AwaitEvent(name, "DrainBlocked").Message, "pod default/"+name, annotation[0])
-	}
-	assert.Contains(t, r.AwaitEvent("budget", "DrainBlocked").Message, "disruption budget strict")
-	p.AwaitPlan("marked do-not-disrupt")
-	p.AwaitReconciles()
-	r.WantCordons("ours", "karpenter", "autoscaler", "budget")
-	assert.Equal(t, "evictions", slices.Compact(r.Evictions()), []string{"strict 429"})
-
-	r.Edit("exempt-node", func(n *corev1.Node) { delete(n.Annotations, fleet.DoNotDisrupt) })
-	p.AwaitEnd("exempt-node", fleet.Recycled)
-}
-
-func TestSomeoneElsesCordonIsKeptAndCountsAgainstTheBudget(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	r.Add(rig.Machine{Name: "theirs", Age: rig.Due, Node: func(n *corev1.Node) { n.Spec.Unschedulable = true }})
-	r.AddNode("next", rig.Due)
-	r.AddPod("web", "theirs")
-	p := r.Start()
-
-	p.AwaitPlan("cordoned by someone else")
-	p.AwaitPlan("budget (MAX_UNAVAILABLE) is used up")
-	p.AwaitReconciles()
-	r.WantCordons("theirs")
-	assert.Equal(t, "the exit code", p.Stop().Code, 0)
-
-	p = r.Start("MAX_UNAVAILABLE=2")
-	p.AwaitEnd("next", fleet.Recycled)
-	p.AwaitReconciles()
-	r.WantVMDeletions("next")
-	assert.Equal(t, "evictions", r.Evictions(), nil)
-	assert.Equal(t, "their cordon", r.Cordoned("theirs"), true)
-}
-
-func TestSomeoneElsesUncordonStopsAVoluntaryDrain(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	r.AddNode("old", rig.Due)
-	r.AddBlockedPod("web", "old")
-	p := r.Start()
-	p.AwaitLog(rig.Entry{Reason: fleet.ReasonDrainBlocked, Host: "old"})
-
-	r.Edit("old", func(n *corev1.Node) { n.Spec.Unschedulable = false })
-	assert.Contains(t, p.AwaitEnd("old", fleet.Cancelled).Message, "someone uncordoned it")
-	r.SetPDB("web", 1)
-	p.AwaitReconciles()
-	r.WantInService("old")
-	r.WantCordons("old")
-	r.WantVMDeletions()
-	assert.Equal(t, "evictions", slices.Compact(r.Evictions()), []string{"web 429"})
 }

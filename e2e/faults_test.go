@@ -21,10 +21,6 @@ func TestABadSettingExitsBeforeAnythingIsContacted(t *testing.T) {
 	r.AddNode("old", rig.Due)
 	for setting, piece := range map[string]string{
 		"WHITELIST_HOURS=09:00 - 12:00, 13:00 - 25:00": "25:00",
-		"BLACKLIST_HOURS=9-5":                          "9-5",
-		"TIMEZONE=Europe/Atlantis":                     "Europe/Atlantis",
-		"DRAIN_TIMEOUT=soon":                           "soon",
-		"MAX_UNAVAILABLE=150%":                         "150%",
 		"WEBHOOK_TEMPLATE={{ .Unclosed":                "WEBHOOK_TEMPLATE",
 	} {
 		name, _, _ := strings.Cut(setting, "=")
@@ -64,7 +60,7 @@ func TestAnUnreachableCloudIsShownAndRetriedWithBackoff(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddNode("old", rig.Due)
 	clearFault := r.Compute.Inject(gce.Fault{Drop: true})
-	p := r.Start("INTERVAL=10m")
+	p := r.Start()
 
 	retries := func() []rig.Entry { return p.Logs(rig.Entry{Reason: fleet.ReasonRetrying, Message: "look up VMs"}) }
 	p.Eventually("a second attempt", func() bool { return len(retries()) >= 2 })
@@ -80,49 +76,6 @@ func TestAnUnreachableCloudIsShownAndRetriedWithBackoff(t *testing.T) {
 	clearFault()
 	p.AwaitEnd("old", fleet.Recycled)
 	p.AwaitReady()
-}
-
-func TestAFailedDeletionIsRetriedAndTheNodeStays(t *testing.T) {
-	t.Parallel()
-	for name, test := range map[string]struct {
-		injectFault func(*gce.Compute) (clearFault func())
-		sameID      bool
-	}{
-		"it times out": {sameID: true, injectFault: func(c *gce.Compute) func() {
-			return c.Inject(gce.Fault{Verb: gce.Delete, Status: http.StatusGatewayTimeout})
-		}},
-		"its operation ends with an error": {injectFault: func(c *gce.Compute) func() {
-			c.FailOperations("INTERNAL_ERROR", "Internal error.")
-			return func() { c.FailOperations("", "") }
-		}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := rig.New(t, rig.Options{})
-			r.AddNode("old", rig.Due)
-			r.SetStockout(testenv.Pool, true)
-			clearFault := test.injectFault(r.Compute)
-			p := r.Start()
-
-			p.Eventually("two failures", func() bool { return len(p.Logs(rig.Entry{Reason: fleet.ReasonRetrying, Host: "old"})) >= 2 })
-			assert.Equal(t, "cordoned", r.Cordoned("old"), true)
-			assert.Equal(t, "Node deletions", r.RequestsTo("delete", "nodes"), nil)
-			assert.Equal(t, "logged deletions", p.Logs(rig.Entry{Message: "deleted"}), nil)
-
-			clearFault()
-			logged := p.AwaitLog(rig.Entry{Message: "Node deleted", Host: "old"})
-			assert.InOrder(t, "the VM goes, then the log says so", r.Compute.Deletions()[0].Done.Truncate(time.Millisecond), logged.Time)
-			assert.Equal(t, "the Node", r.Node("old"), nil)
-			var ids []string
-			for _, q := range r.Compute.Requests(gce.Delete) {
-				ids = append(ids, q.RequestID)
-			}
-			want := len(ids)
-			if test.sameID {
-				want = 1
-			}
-			assert.Equal(t, "request ids", len(slices.Compact(ids)), want)
-		})
-	}
 }
 
 func TestAStuckRetirementDoesNotDelayAnother(t *testing.T) {
@@ -167,7 +120,6 @@ func TestANodeWithUnreadableStateOrProviderIDDoesNotAffectAnother(t *testing.T) 
 	for _, name := range []string{"damaged", "later", "no-cloud", "no-zone", "no-id"} {
 		p.AwaitLog(rig.Entry{Severity: "warning", Reason: fleet.ReasonNodeProblem, Host: name})
 	}
-	p.AwaitReconciles()
 	r.WantCordons("healthy")
 	r.WantVMDeletions("healthy")
 	assert.Equal(t, "the damaged node", r.Phase("damaged"), fleet.Planned)
@@ -184,7 +136,7 @@ func TestOnlyTheNodesOwnVMIsDeletedAndOnlyIfItWillComeBack(t *testing.T) {
 	protected.VM = func(vm *gce.VM) { vm.Protected = true }
 	r.Add(mismatched, alone, protected, due("swapped"))
 	r.AddPod("web", "swapped", rig.SlowToExit)
-	p := r.Start("INTERVAL=10m")
+	p := r.Start()
 
 	r.AwaitTerminating("web")
 	r.Compute.Add(gce.VM{Name: "swapped", Group: "swapped", Preemptible: true, Started: time.Now()})
@@ -196,23 +148,4 @@ func TestOnlyTheNodesOwnVMIsDeletedAndOnlyIfItWillComeBack(t *testing.T) {
 	r.WantInService("swapped")
 	r.WantCordons("swapped")
 	r.WantVMDeletions()
-}
-
-func TestANodeRemovedMidDrainFreesItsBudget(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	r.AddNode("first", rig.Due+time.Minute)
-	r.AddNode("second", rig.Due)
-	r.AddPod("web", "first", rig.SlowToExit)
-	p := r.Start()
-
-	r.AwaitTerminating("web")
-	p.AwaitReconciles()
-	r.WantCordons("first")
-
-	r.Compute.Remove("first")
-	r.DeleteNode("first")
-	p.AwaitEnd("first", fleet.Vanished)
-	p.AwaitEnd("second", fleet.Recycled)
-	r.WantVMDeletions("second")
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,8 +13,9 @@ const (
 	day = 24 * time.Hour
 	// leadTime is the sum of the defaults of DRAIN_TIMEOUT and SAFETY_MARGIN.
 	leadTime = 10 * time.Minute
-	// neverForce keeps the drain of a due node from overriding PDBs.
-	neverForce = "FORCE_WITHIN=0"
+	// everySecond is for a test that calls AwaitReconciles, or that waits for periodic work.
+	// Other tests keep the default, so that they fail if a change does not wake the controller.
+	everySecond = "INTERVAL=1"
 )
 
 // due describes a node that is due. It has a pool, and so a budget, of its own.
@@ -46,12 +46,6 @@ func fromNow(d time.Duration) time.Time { return time.Now().Add(d).Truncate(time
 func hours(from, to time.Duration) string {
 	now := time.Now().UTC()
 	return now.Add(from).Format("15:04") + " - " + now.Add(to).Format("15:04")
-}
-
-// daily returns a calendar rule that is open between two times every day, to the second.
-func daily(opens, closes time.Time) string {
-	opens = opens.UTC().Truncate(time.Minute)
-	return fmt.Sprintf("cron(%d %d * * *) for %ds", opens.Minute(), opens.Hour(), closes.Sub(opens)/time.Second)
 }
 
 // closedWindow returns settings whose window opens in three hours, and that time in their zone.

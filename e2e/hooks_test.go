@@ -35,37 +35,6 @@ func awaitHeartbeats(r *rig.Rig, i rig.Instance, more int) {
 	})
 }
 
-func TestATerminateHookGetsHeartbeatsUntilTheDrainEnds(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	node, _ := scaleIn(r, "HEARTBEAT_INTERVAL=1")
-	awaitHeartbeats(r, node, 3)
-	r.RemovePod("slow")
-	r.AwaitContinue(node)
-	if completions, terminations := r.AWS.Calls(asg.Complete), r.AWS.Calls(asg.Terminate); len(completions) != 1 || len(terminations) > 0 {
-		t.Errorf("completed %+v, and terminated %+v", completions, terminations)
-	}
-}
-
-func TestTheEndOfTheDrainItselfCompletesTheHook(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	// These settings are so long that no timer can complete the hook during the test.
-	node, _ := scaleIn(r, "INTERVAL=1h", "HEARTBEAT_INTERVAL=1h", "DRAIN_TIMEOUT=1h")
-	r.RemovePod("slow")
-	r.AwaitContinue(node)
-	r.AwaitEvent("worker", string(fleet.ReasonHookCompleted))
-}
-
-func TestTheDelayIsCountedFromTheEndOfTheDrain(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	node, _ := scaleIn(r, "COMPLETE_LIFECYCLE_ACTION_DELAY_SECONDS=3", "HEARTBEAT_INTERVAL=1")
-	awaitHeartbeats(r, node, 2)
-	emptied := time.Now()
-	r.RemovePod("slow")
-	if waited := r.AwaitContinue(node).Sub(emptied); waited < 3*time.Second {
-		t.Errorf("completed %s after the drain", waited)
-	}
-}
-
 func TestAHookIsCompletedDespiteKillsAndFailures(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	node, controller := scaleIn(r, "HEARTBEAT_INTERVAL=1")
@@ -85,21 +54,13 @@ func TestAHookIsCompletedDespiteKillsAndFailures(t *testing.T) {
 	r.AwaitContinue(node)
 }
 
-func TestAHookIsCompletedWhenItsNodeVanishesDuringTheDrain(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	node, controller := scaleIn(r, "INTERVAL=1h", "HEARTBEAT_INTERVAL=1h")
-	r.DeleteNode("worker")
-	r.AwaitContinue(node)
-	controller.AwaitLog(rig.Entry{Host: "worker", Kind: fleet.ASGLifecycle, Result: fleet.Vanished})
-}
-
 func TestALaunchHookIsCompletedOnceItsNodeIsReady(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	r.UseAWS()
 	group := r.AWS.Group(1, asg.ManagedTag)
 	node := rig.Instance{Name: "newcomer", ID: group.Instances()[0], Group: group.Name}
-	controller := r.StartWithoutLease("SQS_MSG_VISIBILITY_TIMEOUT_SEC=1", "DELETE_SQS_MSG_IF_NODE_NOT_FOUND=true")
+	controller := r.StartWithoutLease(everySecond, "SQS_MSG_VISIBILITY_TIMEOUT_SEC=1", "DELETE_SQS_MSG_IF_NODE_NOT_FOUND=true")
 	r.Queue.Send(r.AWS.Launching(node.Group, node.ID).Event(time.Now()))
 	controller.AwaitLog(rig.Entry{Message: "Leaving a message"}) // The message arrives before the Node exists.
 

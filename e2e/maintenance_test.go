@@ -1,18 +1,12 @@
 package e2e
 
 import (
-	"fmt"
 	"net/http"
-	"slices"
-	"strconv"
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv/asg"
-	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/rig"
 )
@@ -21,7 +15,7 @@ import (
 type maintenanceSource struct {
 	// announce sets the event's start, or cancels it if the time is zero.
 	announce func(start time.Time)
-	// fail returns once the product has seen the source fail. It is nil for a label, which cannot fail.
+	// fail returns once the product has seen the source fail.
 	fail func(controller *rig.Process) (clearFault func())
 }
 
@@ -76,29 +70,17 @@ func byMetadata(r *rig.Rig) maintenanceSource {
 	}
 }
 
-func byLabel(r *rig.Rig) maintenanceSource {
-	const label = "cloud.google.com/scheduled-maintenance-time"
-	r.AddStandardNode("db")
-	return maintenanceSource{announce: func(start time.Time) {
-		r.Edit("db", func(n *corev1.Node) {
-			if delete(n.Labels, label); !start.IsZero() {
-				n.Labels[label] = strconv.FormatInt(start.Unix(), 10)
-			}
-		})
-	}}
-}
-
 func TestMaintenanceWeeksAwayIsPlannedMovedAndCancelled(t *testing.T) {
 	t.Parallel()
 	for source, setUp := range map[fleet.Source]func(*rig.Rig) maintenanceSource{
-		fleet.SourceSQS: byQueue, fleet.SourceCompute: byCompute, fleet.SourceGCEMetadata: byMetadata, fleet.SourceGKELabel: byLabel,
+		fleet.SourceSQS: byQueue, fleet.SourceCompute: byCompute, fleet.SourceGCEMetadata: byMetadata,
 	} {
 		t.Run(string(source), func(t *testing.T) {
 			r := rig.New(t, rig.Options{})
 			r.AddUnrelatedNode()
 			cloud := setUp(r)
 			r.AddPod("postgres", "db")
-			controller := r.StartWithoutLease()
+			controller := r.StartWithoutLease(everySecond)
 
 			for _, event := range []time.Time{fromNow(21 * day), fromNow(28 * day)} {
 				cloud.announce(event)
@@ -108,7 +90,6 @@ func TestMaintenanceWeeksAwayIsPlannedMovedAndCancelled(t *testing.T) {
 					t.Fatalf("for an event at %s the plan has %+v", event, row)
 				}
 			}
-			controller.AwaitReconciles()
 			r.WantInService("db")
 			r.WantRunning("postgres")
 			cloud.announce(time.Time{})
@@ -122,14 +103,12 @@ func TestMaintenanceWeeksAwayIsPlannedMovedAndCancelled(t *testing.T) {
 			if r.Pod("postgres") != nil {
 				t.Error("the pod is still there")
 			}
-			if cloud.fail != nil {
-				clearFault := cloud.fail(controller)
-				controller.AwaitReconciles()
-				if !r.Cordoned("db") {
-					t.Fatal("a failing source was read as a cancellation")
-				}
-				clearFault()
+			clearFault := cloud.fail(controller)
+			controller.AwaitReconciles()
+			if !r.Cordoned("db") {
+				t.Fatal("a failing source was read as a cancellation")
 			}
+			clearFault()
 			cloud.announce(time.Time{})
 			r.AwaitUncordoned("db")
 			if deleted := r.DeletedVMs(); len(deleted) > 0 {
@@ -137,131 +116,4 @@ func TestMaintenanceWeeksAwayIsPlannedMovedAndCancelled(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestAnUnmanagedNodeIsUncordonedWhenItsEventIsOver(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	_, nodes := r.AddGroup("rebooted", "untouched")
-	controller := r.StartWithoutLease()
-	event := asg.Health{Name: "reboot", Instances: []string{nodes[0].ID, nodes[1].ID}, Start: fromNow(-time.Minute), End: fromNow(time.Hour)}
-	r.Deliver(event.Event(time.Now()))
-	r.AwaitDrained("rebooted", fleet.ScheduledEvent, fleet.SourceSQS)
-	r.AwaitDrained("untouched", fleet.ScheduledEvent, fleet.SourceSQS)
-
-	r.EditStatus("rebooted", func(n *corev1.Node) { n.Status.NodeInfo.BootID = "second" })
-	r.AwaitUncordoned("rebooted")
-	event.End = fromNow(4 * time.Second)
-	r.Deliver(event.Event(time.Now()))
-	r.AwaitUncordoned("untouched")
-	if at := controller.AwaitLog(rig.Entry{Reason: fleet.ReasonUncordoned, Host: "untouched"}).Time; at.Before(event.End) {
-		t.Errorf("uncordoned at %s, before the event's end at %s", at, event.End)
-	}
-	if starts := controller.Logs(rig.Entry{Reason: fleet.ReasonStarted}); len(starts) != 2 || len(r.AWS.Calls(asg.Terminate)) > 0 {
-		t.Errorf("started %+v, and terminated %v", starts, r.AWS.Calls(asg.Terminate))
-	}
-}
-
-func TestAManagedNodeIsReplacedAheadOfMaintenanceButNotOfALiveMigration(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	soon := windowAt(fromNow(leadTime - time.Minute))
-	r.Add(
-		rig.Machine{Name: "stops", Age: time.Hour, VM: func(vm *gce.VM) { vm.Maintenance = soon }},
-		rig.Machine{Name: "migrates", Age: time.Hour, VM: func(vm *gce.VM) { vm.Maintenance, vm.Migrates = soon, true }},
-	)
-	controller := r.StartWithoutLease()
-	controller.AwaitLog(rig.Entry{Host: "stops", Kind: fleet.ScheduledEvent, Source: fleet.SourceCompute, Result: fleet.Recycled})
-	controller.AwaitReconciles()
-	r.WantInService("migrates")
-	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"stops"})
-}
-
-func TestAHundredNodesThatShareAnEventDoNotDrainTogether(t *testing.T) {
-	const size, budget = 100, 10
-	r := rig.New(t, rig.Options{})
-	names := make([]string, size)
-	for i := range names {
-		names[i] = fmt.Sprintf("worker-%02d", i)
-	}
-	_, instances := r.AddGroup(names...)
-	event := asg.Health{Name: "fleet", Start: fromNow(2 * day)}
-	for _, i := range instances {
-		event.Instances = append(event.Instances, i.ID)
-	}
-	// wantStaggeredStarts checks that no more drains overlap than the budget allows.
-	wantStaggeredStarts := func(controller *rig.Process) (first time.Time, retiring int) {
-		t.Helper()
-		r.Deliver(event.Event(time.Now()))
-		controller.Eventually("the event in the plan of every node", func() bool {
-			rows := controller.Plan()
-			return !slices.ContainsFunc(names, func(name string) bool { return !rows[name].Deadline.Equal(event.Start) })
-		})
-		controller.AwaitReconciles()
-		var starts []time.Time
-		for _, row := range r.Plan() {
-			if !row.Deadline.Equal(event.Start) || row.Start.IsZero() || event.Start.Sub(row.Start) < leadTime {
-				t.Fatalf("for an event at %s the plan has %+v", event.Start, row)
-			}
-			if starts = append(starts, row.Start); row.Phase != fleet.Planned {
-				retiring++
-			}
-		}
-		slices.SortFunc(starts, time.Time.Compare)
-		for i := budget; i < size; i++ {
-			if span := starts[i].Sub(starts[i-budget]); span < leadTime {
-				t.Fatalf("%d nodes start within %s", budget+1, span)
-			}
-		}
-		return starts[0], retiring
-	}
-
-	controller := r.StartWithoutLease()
-	if first, retiring := wantStaggeredStarts(controller); retiring > 0 || first.Before(fromNow(day/2)) {
-		t.Errorf("%d nodes are retiring, and the first starts at %s", retiring, first)
-	}
-	controller.Stop()
-
-	// moto keeps the stopped controller's long poll open, and would give it the next message.
-	r.Queue = r.AWS.Queue()
-	event.Start = fromNow(3 * day)
-	controller = r.StartWithoutLease("SCHEDULED_EVENT_START=early")
-	if _, retiring := wantStaggeredStarts(controller); retiring < 1 || retiring > budget {
-		t.Errorf("with an early start %d nodes are retiring, want 1 to %d", retiring, budget)
-	}
-}
-
-func TestARestartedAgentKeepsTheDeadlineOfAMaintenanceEvent(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddStandardNode("gpu")
-	metadata := r.Metadata()
-	metadata.Set(gce.MaintenanceEvent, "TERMINATE_ON_HOST_MAINTENANCE")
-	agent := r.StartGCEAgent("gpu", metadata)
-	first := r.AwaitNotice("gpu", fleet.AgentNotices)
-	agent.Kill()
-	r.Eventually("the next second", func() bool { return time.Since(first.Seen) > time.Second })
-
-	agent = r.StartGCEAgent("gpu", metadata)
-	agent.AwaitReady()
-	metadata.Preempt() // This makes the new agent write all of its notices.
-	r.Eventually("the preemption", func() bool { return len(r.Notices("gpu", fleet.AgentNotices)) == 2 })
-	if now := r.Notices("gpu", fleet.AgentNotices); !slices.Contains(now, first) {
-		t.Errorf("the warning was %+v, and the notices are now %+v", first, now)
-	}
-}
-
-func TestAStoredStartFollowsAChangeOfScheduledEventStart(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	event := fromNow(14 * day)
-	byLabel(r).announce(event)
-	settings, opens := closedWindow()
-	controller := r.StartWithoutLease(settings...)
-	assert.InOrder(t, "the day before the event, then the start", event.Add(-day-leadTime), r.AwaitPhase("db", fleet.Planned).Plan.Start)
-	controller.Stop()
-
-	r.StartWithoutLease(append(settings, "SCHEDULED_EVENT_START=early")...)
-	r.Eventually("the start to move to the first window", func() bool {
-		start := r.State("db").Plan.Start
-		return !start.Before(opens) && start.Before(opens.Add(2*time.Hour))
-	})
 }

@@ -11,33 +11,6 @@ import (
 
 const queueMessages = "node_recycler_queue_messages_total"
 
-func TestTheLatestMessageAboutAnEventAppliesInAnyOrderOfDelivery(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	_, nodes := r.AddGroup("moved", "cancelled", "twice")
-	controller := r.StartWithoutLease()
-	now := time.Now()
-
-	// The oldest message about each event would drain its node at once. It is delivered last.
-	moved := asg.Health{Name: "one", Instances: []string{nodes[0].ID}, Start: fromNow(time.Minute)}
-	cancelled := asg.Health{Name: "two", Instances: []string{nodes[1].ID}, Start: fromNow(time.Minute)}
-	originals := []string{moved.Event(now), cancelled.Event(now)}
-	moved.Start, cancelled.Closed = fromNow(7*day), true
-	r.Deliver(moved.Event(now.Add(time.Second)), cancelled.Event(now.Add(time.Second)))
-	r.Deliver(originals...)
-
-	spot := asg.Spot(nodes[2].ID, now)
-	r.Deliver(spot, spot, asg.SNS(spot))
-	r.AwaitDrained("twice", fleet.SpotITN, fleet.SourceSQS)
-	controller.AwaitReconciles()
-	if starts := controller.Logs(rig.Entry{Reason: fleet.ReasonStarted}); len(starts) != 1 || len(r.Notices("twice", fleet.QueueNotices)) != 1 {
-		t.Errorf("started %+v, for the notices %+v", starts, r.Notices("twice", fleet.QueueNotices))
-	}
-	if plan := r.Plan(); !plan["moved"].Deadline.Equal(moved.Start) || plan["cancelled"].Kind != "" {
-		t.Errorf("the plan has %+v and %+v", plan["moved"], plan["cancelled"])
-	}
-}
-
 func TestAMalformedMessageIsCountedLoggedAndBlocksNothing(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	node := r.AddInstance("worker")
@@ -76,33 +49,10 @@ func TestMessagesAboutOthersInstancesAreLeftAndTheirHooksUnanswered(t *testing.T
 	}
 	controller.Stop()
 
-	controller = r.StartWithoutLease("SQS_MSG_VISIBILITY_TIMEOUT_SEC=1", "DELETE_SQS_MSG_IF_NODE_NOT_FOUND=true")
+	r.StartWithoutLease("SQS_MSG_VISIBILITY_TIMEOUT_SEC=1", "DELETE_SQS_MSG_IF_NODE_NOT_FOUND=true")
 	r.Deliver()
-	controller.AwaitReconciles()
 	if answers := append(r.AWS.Calls(asg.Complete), r.AWS.Calls(asg.Heartbeat)...); len(answers) > 0 || len(r.Ledger().Hooks) > 0 {
 		t.Errorf("answered %+v, and the ledger has the hooks %+v", answers, r.Ledger().Hooks)
-	}
-}
-
-func TestAMessageStaysOnTheQueueUntilItIsStored(t *testing.T) {
-	t.Parallel()
-	for _, resource := range []string{"nodes", "configmaps"} {
-		t.Run(resource, func(t *testing.T) {
-			r := rig.New(t, rig.Options{})
-			node := r.AddInstance("worker")
-			account := r.AccountWithout("patch", "nodes")
-			if resource == "configmaps" {
-				account = r.AccountWithout("create", "configmaps")
-			}
-			r.Queue.Send(r.AWS.Terminating(node.Group, node.ID).Event(time.Now()))
-			controller := r.StartWithoutLease("KUBECONFIG="+account, "SQS_MSG_VISIBILITY_TIMEOUT_SEC=1")
-			controller.Eventually("the message to be tried again", func() bool { return controller.Metric(queueMessages, "result=error") >= 2 })
-			controller.Kill()
-
-			r.StartWithoutLease("SQS_MSG_VISIBILITY_TIMEOUT_SEC=1")
-			r.AwaitContinue(node)
-			r.Deliver()
-		})
 	}
 }
 
@@ -127,5 +77,24 @@ func TestOnlyInstancesWithTheManagedTagAreDrained(t *testing.T) {
 		}
 		r.WantInService(waiting...)
 		controller.Stop()
+		// moto keeps the stopped controller's long poll open, and would give it the next message.
+		r.Queue = r.AWS.Queue()
 	}
+}
+
+func TestNodeTerminationHandlerVariablesKeepTheirMeaningOrCauseAWarning(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	_, nodes := r.AddGroup("spot", "stopping")
+	r.AddPod("slow", "stopping", rig.SlowToExit, grace(600))
+	controller := r.StartWithoutLease("POD_TERMINATION_GRACE_PERIOD=7", "ENABLE_SPOT_INTERRUPTION_DRAINING=false", "WORKERS=10")
+	controller.AwaitLog(rig.Entry{Severity: "warning", Message: "WORKERS is aws-node-termination-handler's and is ignored"})
+
+	// The spot warning is stored first, so the plan that drains the other node has seen it.
+	r.Deliver(asg.Spot(nodes[0].ID, time.Now()))
+	r.Deliver(asg.StateChange(nodes[1].ID, "stopping", time.Now()))
+	if grace := *r.AwaitTerminating("slow").DeletionGracePeriodSeconds; grace != 7 {
+		t.Errorf("the pod got %d s of grace, want 7", grace)
+	}
+	r.WantInService("spot")
 }

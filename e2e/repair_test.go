@@ -45,7 +45,6 @@ func TestADeadNodesVMIsDeletedBeforeItsPodObjects(t *testing.T) {
 	p := r.Start("REPAIR=true", "DRAIN_TIMEOUT=30m", "BLACKLIST_HOURS="+hours(-time.Hour, time.Hour))
 
 	r.Eventually("the deletion to be accepted", func() bool { return r.Retirement("dead").Operation != "" })
-	p.AwaitReconciles()
 	pod := r.Pod("db-0")
 	if pod == nil {
 		t.Fatal("the pod object is gone while its VM may run")
@@ -61,63 +60,29 @@ func TestADeadNodesVMIsDeletedBeforeItsPodObjects(t *testing.T) {
 	r.WantVMDeletions("dead")
 }
 
-func TestRepairIsBlockedByAnOutageUntilTheThresholdIsRaised(t *testing.T) {
-	t.Parallel()
-	for name, test := range map[string]struct {
-		pools     [4]string
-		unhealthy int
-		condition corev1.NodeConditionType
-		status    corev1.ConditionStatus
-		why       string
-	}{
-		"half of a pool":              {[4]string{"p", "p", "p", "p"}, 2, corev1.NodeReady, corev1.ConditionFalse, "too much of the pool"},
-		"three quarters of a cluster": {[4]string{"p", "q", "r", "s"}, 3, "KernelDeadlock", corev1.ConditionTrue, "too much of the cluster"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := rig.New(t, rig.Options{})
-			names := []string{"a", "b", "c", "d"}
-			for i, name := range names {
-				r.Add(rig.Machine{Name: name, Age: time.Hour, Pool: test.pools[i]})
-				r.SetStockout(test.pools[i], true)
-			}
-			unhealthy := names[:test.unhealthy]
-			for _, name := range unhealthy {
-				setCondition(r, name, test.condition, test.status, time.Hour)
-			}
-			file := "CONFIG_FILE=" + testenv.WriteFile(t, "file", "repair: true\nrepairConditions: [{condition: KernelDeadlock, status: 'True', after: 5m}]")
-			p := r.Start(file)
-
-			p.AwaitLog(rig.Entry{Severity: "warning", Reason: fleet.ReasonRepairBlocked, Message: "REPAIR_MAX_UNHEALTHY"})
-			p.AwaitPlan(test.why)
-			p.AwaitReconciles()
-			assert.Equal(t, "blocked", p.Metric("node_recycler_repair_blocked", "pool=p"), 1)
-			r.WantNoDisruption()
-			p.Stop()
-
-			p = r.Start(file, "REPAIR_MAX_UNHEALTHY=75%")
-			for _, name := range unhealthy {
-				p.AwaitEnd(name, fleet.Recycled)
-			}
-			r.WantVMDeletions(unhealthy...)
-		})
-	}
-}
-
-func TestANodeThatFlipsBetweenNotReadyAndUnknownIsRepaired(t *testing.T) {
+func TestRepairOfAConditionFromTheFileIsBlockedByAnOutageUntilTheThresholdIsRaised(t *testing.T) {
 	r := rig.New(t, rig.Options{})
-	r.AddUnrelatedNode()
-	r.AddNode("flipping", time.Hour)
-	r.AddPod("web", "flipping", rig.SlowToExit) // It keeps the Node from being deleted between two flips.
-	p := r.StartForCommands("REPAIR=true", "REPAIR_AFTER=5s")
+	names := []string{"a", "b", "c", "d"}
+	for _, name := range names {
+		r.Add(rig.Machine{Name: name, Age: time.Hour, Pool: name})
+		r.SetStockout(name, true)
+	}
+	unhealthy := names[:3]
+	for _, name := range unhealthy {
+		setCondition(r, name, "KernelDeadlock", corev1.ConditionTrue, time.Hour)
+	}
+	file := "CONFIG_FILE=" + testenv.WriteFile(t, "file", "repair: true\nrepairConditions: [{condition: KernelDeadlock, status: 'True', after: 5m}]")
 
-	var last corev1.ConditionStatus
-	p.Eventually("the repair to start", func() bool {
-		if status := []corev1.ConditionStatus{corev1.ConditionFalse, corev1.ConditionUnknown}[time.Now().Unix()%2]; status != last {
-			setCondition(r, "flipping", corev1.NodeReady, status, 0)
-			last = status
-		}
-		return r.Cordoned("flipping")
-	})
-	r.RemovePod("web")
-	assert.Equal(t, "the kind", p.AwaitEnd("flipping", fleet.Recycled).Kind, fleet.Unhealthy)
+	p := r.Start(file)
+	p.AwaitLog(rig.Entry{Severity: "warning", Reason: fleet.ReasonRepairBlocked, Message: "REPAIR_MAX_UNHEALTHY"})
+	p.AwaitPlan("too much of the cluster")
+	p.Eventually("the gauge of a blocked repair", func() bool { return p.Metric("node_recycler_repair_blocked", "pool=a") == 1 })
+	r.WantNoDisruption()
+	p.Stop()
+
+	p = r.Start(file, "REPAIR_MAX_UNHEALTHY=75%")
+	for _, name := range unhealthy {
+		p.AwaitEnd(name, fleet.Recycled)
+	}
+	r.WantVMDeletions(unhealthy...)
 }

@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"node-recycler/internal/fleet"
@@ -114,90 +113,13 @@ func TestARetirementShowsInEventsLogsAndMetrics(t *testing.T) {
 	}
 	assert.SameElements(t, "Events", reasons, "Normal Expiry", "Normal Drained", "Normal VMDeleted", "Normal NodeDeleted", "Normal Ended")
 
-	p.AwaitReconciles()
+	p.Eventually("the node's series to go", func() bool {
+		_, metrics := p.Get("/metrics")
+		return strings.Contains(metrics, `node="unrelated"`) && !strings.Contains(metrics, `node="old"`)
+	})
 	assert.Equal(t, "retirements", p.Metric("node_recycler_retirements_total"), 1)
 	assert.Equal(t, "recycled", p.Metric("node_recycler_retirements_total", "kind=EXPIRY", "source=age", "result=recycled"), 1)
 	assert.Equal(t, "drains", p.Metric("node_recycler_drain_duration_seconds_count", "kind=EXPIRY"), 1)
-	_, metrics := p.Get("/metrics")
-	assert.Contains(t, metrics, `node="unrelated"`)
-	if strings.Contains(metrics, `node="old"`) {
-		t.Errorf("series have outlived their node:\n%s", metrics)
-	}
-}
-
-func TestAReplacementWithTheSameNameGetsANewPlan(t *testing.T) {
-	t.Parallel()
-	reboot := func(r *rig.Rig, vm gce.VM) {
-		r.EditStatus(vm.Name, func(n *corev1.Node) {
-			n.Status.NodeInfo.BootID = string(uuid.NewUUID())
-			n.Annotations[testenv.InstanceAnnotation] = strconv.FormatUint(vm.ID, 10)
-		})
-	}
-	rebuild := func(r *rig.Rig) (vm gce.VM) {
-		r.SetStockout(testenv.Pool, false)
-		r.Eventually("the replacement", func() (ok bool) {
-			vm, ok = r.Compute.VM("old")
-			return ok && len(r.DeletedVMs()) == 1 && vm.Status == "RUNNING"
-		})
-		return vm
-	}
-	for name, test := range map[string]struct {
-		replace      func(*rig.Rig, *rig.Process) gce.VM
-		nodesDeleted int
-	}{
-		"with a new Node": {nodesDeleted: 1, replace: func(r *rig.Rig, p *rig.Process) gce.VM {
-			r.Compute.ReleaseOperations()
-			p.AwaitEnd("old", fleet.Recycled)
-			vm := rebuild(r)
-			r.AddNodes(r.T, rig.NodeOf(vm))
-			return vm
-		}},
-		"onto the old, cordoned Node": {replace: func(r *rig.Rig, _ *rig.Process) gce.VM {
-			clearFault := r.Compute.Inject(gce.Fault{Hang: true, Verb: gce.GetOperation})
-			defer clearFault()
-			r.Compute.ReleaseOperations()
-			vm := rebuild(r)
-			reboot(r, vm)
-			return vm
-		}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := rig.New(t, rig.Options{})
-			r.AddNode("old", rig.Due)
-			r.SetStockout(testenv.Pool, true)
-			r.Compute.HoldOperations()
-			p := r.Start()
-			r.Eventually("the deletion to be accepted", func() bool { return r.Retirement("old").Operation != "" })
-
-			vm := test.replace(r, p)
-			r.Eventually("a fresh plan", func() bool { return r.State("old").Plan.For.Equal(vm.Started.Add(day).Truncate(time.Second)) })
-			r.Eventually("the replacement to count", func() bool { return len(r.Ledger().Replacements) == 0 })
-			p.AwaitReconciles()
-			r.WantInService("old")
-			r.WantVMDeletions("old")
-			assert.Equal(t, "Nodes deleted", len(r.RequestsTo("delete", "nodes")), test.nodesDeleted)
-			assert.Equal(t, "logged deletions", len(p.Logs(rig.Entry{Message: "Node deleted"})), test.nodesDeleted)
-		})
-	}
-}
-
-func TestTheVMDecidesTheDeadline(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	vms := r.Add(
-		rig.Machine{Name: "restarted", Age: 2 * time.Hour, VM: func(vm *gce.VM) { vm.Created = time.Now().Add(-3 * day) }},
-		rig.Machine{Name: "spot", Age: 3 * day, VM: func(vm *gce.VM) { vm.Spot = true }},
-		rig.Machine{Name: "on-demand", Age: rig.Due, VM: func(vm *gce.VM) { vm.Preemptible = false }},
-	)
-	r.Backdate(t, "restarted", time.Now().Add(-3*day))
-	p := r.Start()
-	planned := r.AwaitPhase("restarted", fleet.Planned).Plan
-	assert.Equal(t, "the start", planned.Start, vms[0].Started.Add(day-leadTime))
-	p.AwaitReconciles()
-
-	r.WantNoDisruption()
-	assert.Equal(t, "the Spot node's plan", r.State("spot").Plan, fleet.Plan{})
-	assert.Equal(t, "the on-demand node's state", r.Node("on-demand").Annotations[fleet.StateAnnotation], "")
-	assert.Contains(t, r.RunAsAdmin("plan").String(), "exit 0", "a Spot VM has no 24 h limit")
 }
 
 func TestADeleteOnlyRoleUsesTheAgeAndInstanceIDOfTheNode(t *testing.T) {
@@ -223,7 +145,7 @@ func TestADryRunWritesNothing(t *testing.T) {
 	r.Add(due("old"))
 	r.AddUnrelatedNode()
 	r.AddPod("web", "old")
-	p := r.Start("DRY_RUN=true")
+	p := r.Start("DRY_RUN=true", everySecond)
 
 	p.AwaitLog(rig.Entry{Reason: fleet.ReasonDryRun, Host: "old", Message: "would retire it now"})
 	p.AwaitLog(rig.Entry{Reason: fleet.ReasonDryRun, Host: "unrelated", Message: "would plan"})

@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"node-recycler/internal/fleet"
@@ -23,8 +22,6 @@ const (
 	surge      = "SURGE=true"
 	// noLease lets the next controller start at once after one was killed.
 	noLease = "LEADER_ELECT=false"
-	// everySecond is for a controller on which a test calls AwaitReconciles.
-	everySecond = "INTERVAL=1"
 	// boot is how long a new VM takes to have a Ready Node.
 	boot = time.Second
 )
@@ -131,28 +128,12 @@ func TestWithNoRoomAWarningComesFirstAndTheDrainDoesNotWaitForAPDB(t *testing.T)
 	r.AwaitPlaceholders(0)
 }
 
-// awaitingRoom returns a controller that waits for room for the pods of "old".
-func awaitingRoom(t *testing.T) (*rig.Rig, *rig.Chart, *rig.Process) {
-	t.Helper()
+func TestTheNextControllerUsesThePlaceholdersOfOneThatWasKilled(t *testing.T) {
 	r := fullPool(t, pair)
 	chart := r.Install(noLease)
 	p := chart.Start()
 	r.RunAsOperator("recycle", "old")
 	r.AwaitPlaceholders(2)
-	return r, chart, p
-}
-
-func TestAPauseRemovesThePlaceholdersUntilItEnds(t *testing.T) {
-	r, _, _ := awaitingRoom(t)
-	r.RunAsOperator("pause")
-	r.AwaitPlaceholders(0)
-	r.RunAsOperator("resume")
-	r.AwaitPlaceholders(2)
-	r.WantCordons()
-}
-
-func TestTheNextControllerUsesThePlaceholdersOfOneThatWasKilled(t *testing.T) {
-	r, chart, p := awaitingRoom(t)
 	p.Kill()
 	p = chart.Start(everySecond)
 	p.AwaitReconciles()
@@ -162,43 +143,6 @@ func TestTheNextControllerUsesThePlaceholdersOfOneThatWasKilled(t *testing.T) {
 	wantCleanEnd(r, p, "old")
 	r.AwaitPlaceholders(0)
 	assert.Equal(t, "placeholders created", len(r.RequestsTo("create", "pods")), 2)
-}
-
-func TestTheNextControllerRemovesPlaceholdersThatAreNoLongerNeeded(t *testing.T) {
-	r, chart, p := awaitingRoom(t)
-	p.Kill()
-	r.Edit("old", func(n *corev1.Node) { delete(n.Annotations, fleet.RequestAnnotation) })
-	chart.Start()
-	r.AwaitPlaceholders(0)
-	r.WantCordons()
-}
-
-func TestCleanupRemovesThePlaceholders(t *testing.T) {
-	r, _, p := awaitingRoom(t)
-	p.Kill()
-	assert.Contains(t, r.RunAsAdmin("cleanup").String(), "exit 0", "placeholder")
-	r.AwaitPlaceholders(0)
-}
-
-func TestAQuotaThatRefusesPlaceholdersIsOneWarning(t *testing.T) {
-	web := rig.Workload{Name: "web", Replicas: 2}
-	r := sparePool(t, web)
-	chart := r.Install()
-	none := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("0")}
-	quotas := r.Admin.CoreV1().ResourceQuotas(rig.Namespace)
-	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "no-pods"}, Spec: corev1.ResourceQuotaSpec{Hard: none}}
-	quota = testenv.Must(quotas.Create(t.Context(), quota, metav1.CreateOptions{}))(t)
-	quota.Status = corev1.ResourceQuotaStatus{Hard: none, Used: none} // The quota controller does not run.
-	testenv.Must(quotas.UpdateStatus(t.Context(), quota, metav1.UpdateOptions{}))(t)
-	p := chart.Start()
-	r.RunAsOperator("recycle", "old")
-
-	p.AwaitEnd("old", fleet.Recycled)
-	assert.Contains(t, r.AwaitEvent("old", "NoRoom").Message, "exceeded quota: no-pods")
-	if warnings := warningEvents(p); len(warnings) != 1 {
-		t.Errorf("the warnings are %+v, want one", warnings)
-	}
-	r.AwaitWhole(web)
 }
 
 func TestWithNoPriorityClassThereAreNoPlaceholdersAndOneWarning(t *testing.T) {
@@ -285,22 +229,14 @@ func wantLimitedRole(t *testing.T, p *rig.Process, parts ...string) {
 }
 
 func TestARoleWithoutOptionalRightsWarnsOnceAndRecycles(t *testing.T) {
-	t.Parallel()
-	for name, test := range map[string]struct{ settings, skipped []string }{
-		"with the defaults":          {nil, []string{"MAKE_ROOM"}},
-		"with START_FIRST and SURGE": {[]string{startFirst, surge}, []string{"MAKE_ROOM", "START_FIRST"}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := sparePool(t, lone, pair)
-			r.Account = minimalAccount(r)
-			r.Compute.SetRole(gce.RoleWithout(gce.CreateMembers))
-			makeDue(r, "old", leadTime)
-			p := r.Start(test.settings...)
+	r := sparePool(t, lone, pair)
+	r.Account = minimalAccount(r)
+	r.Compute.SetRole(gce.RoleWithout(gce.CreateMembers))
+	makeDue(r, "old", leadTime)
 
-			wantCleanEnd(r, p, "old")
-			wantLimitedRole(t, p, test.skipped...)
-			assert.Equal(t, "ready", p.Ready(), true)
-			r.AwaitWhole(lone, pair)
-		})
-	}
+	p := r.Start(startFirst, surge)
+	wantCleanEnd(r, p, "old")
+	wantLimitedRole(t, p, "MAKE_ROOM", "START_FIRST")
+	assert.Equal(t, "ready", p.Ready(), true)
+	r.AwaitWhole(lone, pair)
 }

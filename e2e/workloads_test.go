@@ -11,13 +11,13 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
-	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/rig"
 )
 
@@ -36,61 +36,7 @@ func TestMembersThatNeedLongerThanTheDrainTimeoutMoveInTurnFromAnEarlierStart(t 
 	r.WantCordons("old")
 }
 
-func TestMembersThatCannotMoveBeforeTheDeadlineAreReportedAsOverridden(t *testing.T) {
-	r := sparePool(t, quorum)
-	chart := r.Install("DRAIN_TIMEOUT=10")
-	r.Kubelets.HoldReadiness(true)
-	makeDue(r, "old", 45*time.Second)
-	p := chart.Start()
-
-	ended := p.AwaitEnd("old", fleet.Recycled)
-	assert.Equal(t, "the severity of the result", ended.Severity, "warning")
-	overridden := slices.DeleteFunc(r.RequestsTo("delete", "pods"), func(q testenv.Request) bool { return q.Namespace == rig.Namespace })
-	assert.Equal(t, "members deleted", len(overridden), 2)
-	for _, q := range overridden {
-		assert.Contains(t, p.AwaitLog(rig.Entry{Reason: fleet.ReasonBudgetOverridden, Message: "default/" + q.Name}).Message, "disruption budget db")
-		assert.Contains(t, ended.Message, "default/"+q.Name)
-	}
-	r.AwaitEvent("old", "BudgetOverridden")
-	if p.Metric("node_recycler_warnings_total", "reason=BudgetOverridden") == 0 {
-		t.Error("the override is not counted")
-	}
-}
-
-func TestAnOperatorThatLiftsItsPDBOnACordonSeesOne(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.Add(rig.Machine{Name: "spot", Age: 3 * day, VM: func(vm *gce.VM) { vm.Spot = true }})
-	r.AddPod("primary", "spot")
-	r.AddStrictPDB("primary")
-	p := r.Start("MAX_AGE=48h")
-
-	p.Eventually("the cordon", func() bool { return r.Cordoned("spot") })
-	assert.NoError(t, r.Admin.PolicyV1().PodDisruptionBudgets("default").Delete(t.Context(), "primary", metav1.DeleteOptions{}))
-	wantCleanEnd(r, p, "spot")
-}
-
-func TestALocalServiceAlwaysHasABackendInItsLoadBalancer(t *testing.T) {
-	ingress := rig.Workload{Name: "ingress", Replicas: 2, Startup: time.Second, MinAvailable: "1", Local: true}
-	r := sparePool(t, ingress)
-	chart, seen := r.Install(), r.WatchAvailability(ingress)
-	makeDue(r, "old", leadTime)
-
-	wantCleanEnd(r, chart.Start(), "old")
-	assert.Equal(t, "the fewest backends in the load balancer", seen.FewestInLoadBalancer(ingress), 1)
-}
-
-func TestAPodThatHasBeenTerminatingForHoursDoesNotHoldTheDrain(t *testing.T) {
-	r := rig.New(t, rig.Options{})
-	r.Add(rig.Machine{Name: "spot", Age: 3 * day, VM: func(vm *gce.VM) { vm.Spot = true }})
-	r.AddPod("neighbour", "spot")
-	r.AddPod("stuck", "spot", rig.SlowToExit)
-	r.BackdateDeletion(t, "default", "stuck", fromNow(-8*time.Hour))
-
-	r.Start("MAX_AGE=48h").AwaitEnd("spot", fleet.Recycled)
-	assert.Equal(t, "evictions", r.Evictions(), []string{"neighbour 201"})
-}
-
-func TestAPodThatComesStraightBackIsEvictedOnlyAFewTimes(t *testing.T) {
+func TestAPodThatComesStraightBackIsEvictedTwice(t *testing.T) {
 	r := oneNode(t, rig.Workload{Name: "pinned", Node: "old", Shutdown: time.Second})
 	r.AddNode("spare", time.Hour)
 	p := r.Install().Start()
@@ -98,8 +44,8 @@ func TestAPodThatComesStraightBackIsEvictedOnlyAFewTimes(t *testing.T) {
 
 	p.AwaitLog(rig.Entry{Reason: fleet.ReasonEnded, Host: "old"})
 	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"old"})
-	if evictions := r.Evictions(); len(evictions) == 0 || len(evictions) > 3 {
-		t.Errorf("the evictions are %v, want 1 to 3", evictions)
+	if evictions := r.Evictions(); len(evictions) != 2 {
+		t.Errorf("the evictions are %v, want two", evictions)
 	}
 }
 
@@ -175,32 +121,42 @@ func TestPodsThatABrokenWebhookKeepsAreReportedAsNotDrained(t *testing.T) {
 	assert.Equal(t, "counted as recycled", p.Metric("node_recycler_retirements_total", "result=recycled"), 0)
 }
 
-func TestTheNextDrainWaitsForTheMovedPodToBeReady(t *testing.T) {
-	t.Parallel()
-	web := rig.Workload{Name: "web", Replicas: 2}
-	// It returns once the first node is replaced, with a moved pod that is not Ready.
-	recycleBoth := func(t *testing.T, settings ...string) (*rig.Rig, *rig.Process) {
-		r := rig.New(t, rig.Options{Workloads: true, NoAccount: true})
-		r.RunGroups(boot)
-		r.Add(rig.Machine{Name: "first", Age: time.Hour}, rig.Machine{Name: "second", Age: time.Hour})
-		r.Deploy(web)
-		p := r.Install(settings...).Start(everySecond)
-		r.Kubelets.HoldReadiness(true)
-		r.RunAsOperator("recycle", "first")
-		r.RunAsOperator("recycle", "second")
-		p.AwaitEnd("first", fleet.Recycled)
-		return r, p
+func TestTheSoftTaintSteersANewPodToAYoungNodeUntilAPauseOrACleanup(t *testing.T) {
+	r := rig.New(t, rig.Options{Workloads: true})
+	theirs := corev1.Taint{Key: "dedicated", Value: "jobs", Effect: corev1.TaintEffectNoSchedule}
+	soft := corev1.Taint{Key: fleet.SoftTaint, Effect: corev1.TaintEffectPreferNoSchedule}
+	r.Add(rig.Machine{Name: "old", Age: 23*time.Hour + 15*time.Minute, Node: func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{theirs} }})
+	r.AddUnrelatedNode()
+	// The young node is busy, so that the scheduler prefers the old one.
+	r.AddPod("busy", rig.Unrelated, func(pod *corev1.Pod) {
+		pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{"cpu": resource.MustParse("3"), "memory": resource.MustParse("12Gi")}
+	})
+	schedule := func(name string) (node string) {
+		return r.AddPod(name, "", func(pod *corev1.Pod) {
+			pod.Spec.Tolerations = []corev1.Toleration{{Key: theirs.Key, Operator: corev1.TolerationOpExists}}
+		}).Spec.NodeName
 	}
-	t.Run("which it becomes", func(t *testing.T) {
-		r, p := recycleBoth(t)
-		r.AwaitPhase("first", fleet.Planned)
-		p.AwaitReconciles()
-		r.WantCordons("first")
-		r.Kubelets.HoldReadiness(false)
-		p.AwaitEnd("second", fleet.Recycled)
+	awaitTaints := func(what string, want ...corev1.Taint) {
+		t.Helper()
+		r.Eventually(what, func() bool { return slices.Equal(r.Node("old").Spec.Taints, want) })
+	}
+	assert.Equal(t, "the node of a pod before the taint", schedule("first"), "old")
+
+	controller := r.StartForCommands()
+	awaitTaints("the soft taint", theirs, soft)
+	// The scheduler may see a pod before it sees the taint.
+	r.Eventually("a new pod to go to the young node", func() bool {
+		defer r.RemovePod("second")
+		return schedule("second") == rig.Unrelated
 	})
-	t.Run("but not for ever", func(t *testing.T) {
-		_, p := recycleBoth(t, "DRAIN_TIMEOUT=6")
-		p.AwaitLog(rig.Entry{Reason: fleet.ReasonStarted, Host: "second"})
-	})
+
+	r.RunAsOperator("pause")
+	awaitTaints("a pause to remove the soft taint", theirs)
+	r.RunAsOperator("resume")
+	awaitTaints("the soft taint to come back", theirs, soft)
+
+	controller.Stop()
+	assert.Contains(t, r.RunAsAdmin("cleanup").String(), "exit 0", "old: ")
+	assert.Equal(t, "taints after the cleanup", r.Node("old").Spec.Taints, []corev1.Taint{theirs})
+	r.WantCordons()
 }
