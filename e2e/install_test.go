@@ -19,39 +19,6 @@ import (
 	"node-recycler/internal/testenv/rig"
 )
 
-func TestTheInstalledChartRecyclesANode(t *testing.T) {
-	r := rig.New(t, rig.Options{NoAccount: true})
-	release := helm.Install(t, r.Kubeconfig, rig.Namespace, `
-whitelistHours: `+hours(-time.Hour, time.Hour)+`
-logFormat: json
-config:
-  filters: "cloud.google.com/gke-nodepool: old"
-`)
-	r.Add(due("old"), due("filtered-out"))
-	r.SetStockout("old", true)
-	r.AddPod("web", "old")
-
-	// Pod Security only warns of a Deployment, but refuses a pod.
-	d := testenv.Must(r.Admin.AppsV1().Deployments(rig.Namespace).Get(t.Context(), rig.ObjectName, metav1.GetOptions{}))(t)
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: rig.Namespace, Name: "controller"}, Spec: d.Spec.Template.Spec}
-	r.AddPods(t, pod)
-
-	controller := release.Controller(t, pod.Name)
-	p := r.StartContainer(controller)
-	p.AwaitEnd("old", fleet.Recycled)
-	assert.Equal(t, "evictions", r.Evictions(), []string{"web 201"})
-	assert.Equal(t, "the Node", r.Node("old"), nil)
-	r.WantCordons("old")
-	r.WantVMDeletions("old")
-	container := d.Spec.Template.Spec.Containers[0]
-	for _, probe := range []*corev1.Probe{container.LivenessProbe, container.ReadinessProbe} {
-		status, _ := p.Get(probe.HTTPGet.Path)
-		assert.Equal(t, probe.HTTPGet.Path, status, 200)
-	}
-	assert.Contains(t, r.Spawn(controller.Environ(), "check").Wait().String(), "exit 0", " 0 failed", "led by controller")
-	r.WantNoForbiddenWrite()
-}
-
 func TestAnUninstallInAnyPhaseLeavesNoMarkOfOurs(t *testing.T) {
 	r := rig.New(t, rig.Options{NoAccount: true})
 	release := helm.Install(t, r.Kubeconfig, rig.Namespace, "logFormat: json")

@@ -82,33 +82,21 @@ func wantCleanEnd(r *rig.Rig, p *rig.Process, node string) {
 	assert.Equal(r.T, "pods deleted", slices.DeleteFunc(r.RequestsTo("delete", "pods"), func(q testenv.Request) bool { return q.Namespace == rig.Namespace }), nil)
 }
 
-func TestWorkloadsOnAFullPoolKeepServingIfAVMCanBeAdded(t *testing.T) {
-	t.Parallel()
-	for name, autoscaled := range map[string]bool{"by an autoscaler": true, "by SURGE": false} {
-		t.Run(name, func(t *testing.T) {
-			r := fullPool(t, lone, pair)
-			settings := []string{startFirst, surge}
-			if autoscaled {
-				settings = []string{startFirst}
-				r.RunAutoscaler(boot)
-			}
-			chart, seen := r.Install(settings...), r.WatchAvailability(lone, pair)
-			makeDue(r, "old", leadTime)
-			p := chart.Start()
+func TestWorkloadsOnAFullPoolKeepServingWithSurge(t *testing.T) {
+	r := fullPool(t, lone, pair)
+	chart, seen := r.Install(startFirst, surge), r.WatchAvailability(lone, pair)
+	makeDue(r, "old", leadTime)
+	p := chart.Start()
 
-			wantCleanEnd(r, p, "old")
-			wantNoDowntime(r, seen, lone, pair)
-			found, cordoned := p.AwaitLog(rig.Entry{Reason: fleet.ReasonRoomFound}), p.AwaitLog(rig.Entry{Reason: fleet.ReasonStarted})
-			assert.InOrder(t, "the room, then the cordon", found.Time, cordoned.Time)
-			assert.Equal(t, "warnings of no room", p.Logs(rig.Entry{Reason: fleet.ReasonNoRoom}), nil)
-			r.AwaitPlaceholders(0)
-			r.WantNoForbiddenWrite()
-			if !autoscaled {
-				wantGroupRestored(r)
-				assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"old"})
-			}
-		})
-	}
+	wantCleanEnd(r, p, "old")
+	wantNoDowntime(r, seen, lone, pair)
+	found, cordoned := p.AwaitLog(rig.Entry{Reason: fleet.ReasonRoomFound}), p.AwaitLog(rig.Entry{Reason: fleet.ReasonStarted})
+	assert.InOrder(t, "the room, then the cordon", found.Time, cordoned.Time)
+	assert.Equal(t, "warnings of no room", p.Logs(rig.Entry{Reason: fleet.ReasonNoRoom}), nil)
+	r.AwaitPlaceholders(0)
+	r.WantNoForbiddenWrite()
+	wantGroupRestored(r)
+	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"old"})
 }
 
 // The drain could wait for five minutes, which is longer than the test does.

@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
@@ -47,34 +46,6 @@ func TestAPodThatComesStraightBackIsEvictedTwice(t *testing.T) {
 	if evictions := r.Evictions(); len(evictions) != 2 {
 		t.Errorf("the evictions are %v, want two", evictions)
 	}
-}
-
-func TestAClusterWhoseOnlyNodeRunsTheControllerEndsWithASchedulableNode(t *testing.T) {
-	r := oneNode(t, lone)
-	chart := r.Install("ROOM_TIMEOUT=2", noLease)
-	one := []byte(`{"spec":{"replicas":1}}`)
-	testenv.Must(r.Admin.AppsV1().Deployments(rig.Namespace).Patch(t.Context(), rig.ObjectName, types.MergePatchType, one, metav1.PatchOptions{}))(t)
-	makeDue(r, "old", leadTime)
-
-	// As under a kubelet, a controller runs for as long as its pod does.
-	var p *rig.Process
-	r.Eventually("the VM to be replaced, and a controller to have finished with it", func() bool {
-		own := metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=controller"}
-		pods := testenv.Must(r.Admin.CoreV1().Pods(rig.Namespace).List(t.Context(), own))(t).Items
-		i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return testenv.PodReady(&pod) && pod.DeletionTimestamp == nil })
-		if p != nil && (i < 0 || pods[i].Name != p.Name) {
-			p.Kill()
-			p = nil
-		}
-		if p == nil && i >= 0 {
-			p = r.StartContainer(chart.Controller(t, pods[i].Name))
-		}
-		return p != nil && len(r.DeletedVMs()) > 0 && r.Phase("old") == fleet.Planned
-	})
-	r.WantInService("old")
-	r.AwaitWhole(lone)
-	r.AwaitPlaceholders(0)
-	assert.Equal(t, "VMs deleted", r.DeletedVMs(), []string{"old"})
 }
 
 // addBrokenWebhook makes every eviction and deletion of a pod fail.

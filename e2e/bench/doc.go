@@ -1,7 +1,6 @@
 // Package bench measures the built binary, as the chart runs it, against a real
-// API server. It prints a table of figures and targets, and a table of what
-// workloads notice of a retirement. It sees the product from outside only: through
-// /proc, the API server and the cloud stand-ins. To run one benchmark:
+// API server. It prints a table of figures and targets. It sees the product from outside
+// only: through /proc, the API server and the cloud stand-ins. To run one benchmark:
 //
 //	go test -run '^$' -bench LargeFleet/Rest -benchtime 1x ./e2e/bench
 //
@@ -31,7 +30,6 @@
 //     Rest leaves ticks out.
 //   - Recycling: the ages of 5,000 VMs are spread over a day, and six retirements are measured
 //     with the real scheduler and controller manager.
-//   - Outages: one node expires in each of four kinds of pool.
 //   - Planner and Flatness: BenchmarkPlan of internal/plan and BenchmarkManyRetirements of
 //     internal/sim, with no cluster.
 package bench

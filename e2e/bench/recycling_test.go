@@ -24,6 +24,8 @@ const (
 	busyNodes = int((time.Hour + 4*time.Minute) / retireEvery)
 	// deployments is how many there are. Each has as many pods as there are busy nodes, and so has one StatefulSet.
 	deployments = 6
+	// rebuild is the time from the deletion of a VM to a Ready Node.
+	rebuild = 30 * time.Second
 )
 
 // BenchmarkRecycling measures a large fleet whose ages are spread over a day, under the default settings.

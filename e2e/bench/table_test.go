@@ -20,11 +20,6 @@ func TestMain(m *testing.M) {
 	code := rig.Main(m)
 	if len(table) > 0 {
 		printTable(os.Stdout)
-	}
-	if len(outages) > 0 {
-		printOutages(os.Stdout)
-	}
-	if len(table)+len(outages) > 0 {
 		fmt.Printf("\n%d cores, %s; load average %s before and %s after\n", runtime.NumCPU(), runtime.Version(), before, loadAverage())
 	}
 	os.Exit(code)

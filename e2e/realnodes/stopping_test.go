@@ -33,7 +33,7 @@ func TestADeadKubeletIsRepairedDespiteAWeekOfGrace(t *testing.T) {
 		assert.Equal(t, "the pods", awaitOutcome(c, "dead", fleet.Unhealthy, fleet.Recycled).Pods, []string{nameOf(pod)})
 		wantDeleted(c, "dead")
 		wantNoFailure(t, client)
-		wantOnlyWarnings(c)
+		wantOnlyWarnings(c, "no kubelet answers on its node", "Given less than their grace period")
 	})
 }
 

@@ -204,14 +204,20 @@ func TestANodeStaysInTheLoadBalancersWhileItHasTheLastLocalBackend(t *testing.T)
 	}
 }
 
-func TestAClusterOfOneNodeThatRunsTheControllerEndsWithASchedulableNode(t *testing.T) {
-	for _, c := range []struct{ makeRoom, keepsNodes bool }{{true, false}, {false, false}, {true, true}, {false, true}} {
+// The controller's pod can run only in its own pool, as with a node selector or when the other pool has a taint.
+func TestAPoolOfOneNodeThatRunsTheControllerEndsWithASchedulableNode(t *testing.T) {
+	for _, c := range []struct{ makeRoom, keepsNodes, otherPool bool }{
+		{}, {makeRoom: true}, {keepsNodes: true}, {makeRoom: true, keepsNodes: true}, {otherPool: true}, {makeRoom: true, otherPool: true},
+	} {
 		s := newTestWorld(t, defaults(t, "", ""), 1)
 		s.Settings.Default.MakeRoom = c.makeRoom
 		self := named("recycler", web)
 		self.Pod.Self = true
 		s.AddApp(self, s.fullPool(1, 2, due)...)
 		s.slots["n-1"].pool.KeepsNodes = c.keepsNodes
+		if c.otherPool {
+			s.AddPool(Pool{Name: "other", Size: 1, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Capacity: 2})
+		}
 		// The controller runs only while its pod does, and stops before it can delete the Node.
 		s.failRequests("delete Node", failure)
 		for s.now.Before(monday.Add(30 * time.Minute)) {

@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"hash/crc32"
@@ -96,6 +97,22 @@ func Deployment(name string, replicas int32) *appsv1.Deployment {
 	}
 }
 
+// StatefulSetLike builds a StatefulSet with the name and the pods of a Deployment.
+func StatefulSetLike(d *appsv1.Deployment) *appsv1.StatefulSet {
+	return &appsv1.StatefulSet{ObjectMeta: d.ObjectMeta, Spec: appsv1.StatefulSetSpec{
+		Replicas: d.Spec.Replicas, Selector: d.Spec.Selector, Template: d.Spec.Template,
+		ServiceName: d.Name, PodManagementPolicy: appsv1.ParallelPodManagement,
+	}}
+}
+
+// Service builds a Service for the pods labelled app=app.
+func Service(app string, port int32) *corev1.Service {
+	return &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: app},
+		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": app}, Ports: []corev1.ServicePort{{Port: port}}},
+	}
+}
+
 // Budget builds a PodDisruptionBudget in namespace "default" for the pods labelled app=app.
 func Budget(app string, minAvailable int32) *policyv1.PodDisruptionBudget {
 	return &policyv1.PodDisruptionBudget{
@@ -127,6 +144,22 @@ func (c *Cluster) AddPods(t testing.TB, pods ...*corev1.Pod) []*corev1.Pod {
 		stored.Status = pod.Status
 		return api.UpdateStatus(t.Context(), stored, metav1.UpdateOptions{})
 	})
+}
+
+// RemovePodsOn deletes the objects of a node's pods at once, as when its VM has gone.
+// It may be called from any goroutine.
+func (c *Cluster) RemovePodsOn(t testing.TB, node string) {
+	// A request that is cancelled could still land, in the next test's cluster.
+	ctx, api := context.WithoutCancel(t.Context()), c.Admin.CoreV1()
+	pods, err := api.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node})
+	if err != nil {
+		t.Error(err)
+		return
+	}
+	for _, pod := range pods.Items {
+		// It fails only if the pod is gone already.
+		_ = api.Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: &metav1.Preconditions{UID: &pod.UID}})
+	}
 }
 
 // Running gives a pod the status of one that runs and is ready, for AddPods.

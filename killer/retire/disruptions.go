@@ -104,7 +104,7 @@ func (d *drain) reportStopped(n *node, request plan.PodRequest, deleted bool, bl
 		n.disrupted("No other node has room for a copy of pod "+pod.Key()+", which may be down until this node is replaced", noRoom)
 	}
 	delete(n.outcome.risked, pod.Key())
-	disruption, message, harms := harmOf(request, deleted, blockedBy, terms)
+	disruption, message, harms := n.harmOf(request, deleted, blockedBy, terms)
 	if disruption.Reason == fleet.ReasonBudgetOverridden {
 		e := n.event(fleet.ReasonPodDeleted, describeDeletion(request))
 		e.Warning = true
@@ -116,7 +116,7 @@ func (d *drain) reportStopped(n *node, request plan.PodRequest, deleted bool, bl
 }
 
 // harmOf describes the disruption of a pod that a request has told to stop, if there is one.
-func harmOf(request plan.PodRequest, deleted bool, blockedBy string, terms plan.Terms) (_ fleet.Disruption, message string, harms bool) {
+func (n *node) harmOf(request plan.PodRequest, deleted bool, blockedBy string, terms plan.Terms) (_ fleet.Disruption, message string, harms bool) {
 	pod := request.Pod
 	disruption := fleet.Disruption{Reason: fleet.ReasonPodDeleted, Block: fleet.Block{Pod: pod.Key(), By: blockedBy}}
 	_, byPDB := disruption.ByPDB()
@@ -132,6 +132,9 @@ func harmOf(request plan.PodRequest, deleted bool, blockedBy string, terms plan.
 	case request.Grace+graceTolerance < pod.Grace && terms.PodGrace == 0:
 		disruption.Reason, disruption.By = fleet.ReasonGraceShortened, ""
 		message = fmt.Sprintf("Gave pod %s only %s of its grace period of %s, as the drain has to end by then", pod.Key(), request.Grace, pod.Grace)
+		if n.Unreachable {
+			message = "Pod " + pod.Key() + " stops with its VM and gets no grace period, as no kubelet answers on its node"
+		}
 	}
 	return disruption, message, message != ""
 }
@@ -151,7 +154,7 @@ func (d *drain) expectRequests(ctx context.Context, n *node, pods []fleet.Pod, r
 		}
 		pod := request.Pod
 		blockedBy := cmp.Or(d.attempts[pod.UID].BlockedBy, request.HeldBy)
-		if disruption, _, harms := harmOf(request, request.Delete && !pod.Terminating(), blockedBy, terms); harms {
+		if disruption, _, harms := n.harmOf(request, request.Delete && !pod.Terminating(), blockedBy, terms); harms {
 			n.outcome.risked[pod.Key()] = disruption
 		}
 		wait = true

@@ -212,19 +212,23 @@ func (d *drain) forgetRounds() {
 	}
 }
 
-// keepsSelf reports whether our own pod has nowhere to go. Evicting it could then
+// keepsSelf reports whether our own pod may have nowhere to go. Evicting it could then
 // leave no controller to finish the retirement, and the node cordoned for good.
 func (d *drain) keepsSelf(n *node, self fleet.Pod) bool {
 	if d.keptSelf {
 		return true
 	}
 	placed := slices.ContainsFunc(d.room.Placeholders(n.name), func(p fleet.Placeholder) bool { return p.For == self.UID && p.Placed })
-	schedulable := func(other *fleet.Node) bool { return other.Name != n.name && other.Ready && !other.Cordoned }
+	schedulable := func(other *fleet.Node) bool {
+		// A taint or the pod's node selector may keep it off another pool. That risk is taken only if the VM is going anyway.
+		suits := other.Pool == n.Pool || n.progress().Kind.Immediate()
+		return other.Name != n.name && other.Ready && !other.Cordoned && suits
+	}
 	if placed || d.attempts[self.UID].accepted || n.progress().NoRoomSince.IsZero() && slices.ContainsFunc(n.nodes.Snapshot().Nodes, schedulable) {
 		return false
 	}
 	d.keptSelf = true
-	n.disrupted("The controller's own pod "+self.Key()+" has no other node to go to, so it is not evicted, and stops with the VM",
+	n.disrupted("The controller's own pod "+self.Key()+" may have no other node to go to, so it is not evicted, and stops with the VM",
 		fleet.Disruption{Reason: fleet.ReasonNoRoom, Block: fleet.Block{Pod: self.Key()}})
 	return true
 }

@@ -102,17 +102,9 @@ func (c *Cluster) syncNodes(ctx context.Context) {
 
 // removeNode deletes a Node and its pods, as GKE does when a new VM has the Node's name.
 func (c *Cluster) removeNode(name string) {
-	ctx, api := context.WithoutCancel(c.T.Context()), c.Admin.CoreV1()
-	if err := api.Nodes().Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+	err := c.Admin.CoreV1().Nodes().Delete(context.WithoutCancel(c.T.Context()), name, metav1.DeleteOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
 		c.T.Error(err)
 	}
-	pods, err := api.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + name})
-	if err != nil {
-		c.T.Error(err)
-		return
-	}
-	for _, pod := range pods.Items {
-		// It fails only if the pod is gone already.
-		_ = api.Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: &metav1.Preconditions{UID: &pod.UID}})
-	}
+	c.RemovePodsOn(c.T, name)
 }

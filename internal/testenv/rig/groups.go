@@ -16,7 +16,7 @@ import (
 // gone with it. Rebuilding or adding a VM takes this long, and then it has a Ready Node.
 func (r *Rig) RunGroups(rebuild time.Duration) {
 	r.Compute.UpdateGroup(testenv.Pool, func(g *gce.Group) { g.RebuildAfter = rebuild })
-	r.Compute.OnDelete(func(vm gce.VM) { r.removePodsOn(vm.Name) })
+	r.Compute.OnDelete(func(vm gce.VM) { r.RemovePodsOn(r.T, vm.Name) })
 	r.Compute.OnReplace(func(_, vm gce.VM) { r.register(vm) })
 	r.Compute.OnCreate(r.register)
 }
@@ -34,19 +34,6 @@ func (r *Rig) register(vm gce.VM) {
 	}
 	if _, err := nodes.Create(ctx, NodeOf(vm), metav1.CreateOptions{}); err != nil {
 		r.T.Error(err)
-	}
-}
-
-func (r *Rig) removePodsOn(node string) {
-	ctx, api := context.WithoutCancel(r.T.Context()), r.Admin.CoreV1()
-	pods, err := api.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node})
-	if err != nil {
-		r.T.Error(err)
-		return
-	}
-	for _, pod := range pods.Items {
-		// It fails only if the pod is gone already.
-		_ = api.Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: &metav1.Preconditions{UID: &pod.UID}})
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/util/retry"
 
 	"node-recycler/internal/fleet"
@@ -21,8 +22,6 @@ import (
 // Due is an age at which a preemptible VM is retired at once with the default
 // settings. It is so near its deadline that the drain overrides PDBs, unless FORCE_WITHIN=0.
 const Due = 24*time.Hour - 9*time.Minute
-
-const poolLabel = "cloud.google.com/gke-nodepool"
 
 // Machine describes a preemptible VM and its Node. Only Name is needed.
 type Machine struct {
@@ -84,15 +83,8 @@ func (r *Rig) SetStockout(pool string, on bool) {
 func NodeOf(vm gce.VM) *corev1.Node {
 	n := testenv.Node(vm.Name)
 	n.Spec.ProviderID = vm.ProviderID()
-	n.Labels[poolLabel], n.Labels[corev1.LabelTopologyZone] = vm.Group, vm.Zone
+	n.Labels = labels.Merge(vm.NodeLabels(), labels.Set{corev1.LabelHostname: vm.Name, corev1.LabelOSStable: "linux"})
 	n.Annotations[testenv.InstanceAnnotation] = strconv.FormatUint(vm.ID, 10)
-	if vm.Spot || !vm.Preemptible {
-		delete(n.Labels, "cloud.google.com/gke-preemptible")
-		n.Labels["cloud.google.com/gke-provisioning"] = "standard"
-	}
-	if vm.Spot {
-		n.Labels["cloud.google.com/gke-spot"], n.Labels["cloud.google.com/gke-provisioning"] = "true", "spot"
-	}
 	return n
 }
 

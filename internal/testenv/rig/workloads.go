@@ -45,11 +45,11 @@ func (r *Rig) Deploy(workloads ...Workload) {
 	for _, w := range workloads {
 		d := w.deployment()
 		if w.Stateful {
-			testenv.Must(apps.StatefulSets(d.Namespace).Create(ctx, statefulSetLike(d), create))(r.T)
+			testenv.Must(apps.StatefulSets(d.Namespace).Create(ctx, testenv.StatefulSetLike(d), create))(r.T)
 		} else {
 			testenv.Must(apps.Deployments(d.Namespace).Create(ctx, d, create))(r.T)
 		}
-		testenv.Must(r.Admin.CoreV1().Services(d.Namespace).Create(ctx, w.service(), create))(r.T)
+		testenv.Must(r.Admin.CoreV1().Services(d.Namespace).Create(ctx, testenv.Service(w.Name, 80), create))(r.T)
 		if w.hasPDB() {
 			testenv.Must(r.Admin.PolicyV1().PodDisruptionBudgets(d.Namespace).Create(ctx, w.pdb(), create))(r.T)
 		}
@@ -64,20 +64,6 @@ func (w Workload) deployment() *appsv1.Deployment {
 	d.Spec.Template.Spec.NodeName = w.Node
 	d.Spec.Template.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("500m")}
 	return d
-}
-
-func statefulSetLike(d *appsv1.Deployment) *appsv1.StatefulSet {
-	return &appsv1.StatefulSet{ObjectMeta: d.ObjectMeta, Spec: appsv1.StatefulSetSpec{
-		Replicas: d.Spec.Replicas, Selector: d.Spec.Selector, Template: d.Spec.Template,
-		ServiceName: d.Name, PodManagementPolicy: appsv1.ParallelPodManagement,
-	}}
-}
-
-func (w Workload) service() *corev1.Service {
-	return &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: w.Name},
-		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": w.Name}, Ports: []corev1.ServicePort{{Port: 80}}},
-	}
 }
 
 func (w Workload) pdb() *policyv1.PodDisruptionBudget {
