@@ -40,10 +40,11 @@ lint: ## Run gofmt, go vet and golangci-lint
 	go vet ./...
 	env golangci-lint run
 
-bench: ## Measure the built binary against a real API server
+bench: ## Measure the binary against a real API server, and failed requests on real nodes
 	@hack/tools.sh require bench
 	go mod download
-	go test -count=1 -timeout 40m -run '^$$' -bench . -benchtime 1x ./e2e/bench
+	go test -count=1 -p 1 -timeout 40m -run '^$$' -bench . -benchtime 1x ./e2e/bench ./e2e/realnodes
+	@hack/tools.sh report bench
 
 soak: ## Check the promises in 10,000 simulated clusters
 	go test ./internal/sim -run TestPromises -seeds 10000 -timeout 60m

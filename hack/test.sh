@@ -21,24 +21,26 @@ export GOGC=300
 # "make lint" runs go vet, which here would read the SDKs all over again.
 with_race() { CGO_ENABLED=1 go test -race -vet=off -timeout 30m -p 2 "$@"; }
 
-# The three groups run side by side, so that one uses the time in which another waits.
-say "Starting the end-to-end tests, which take the longest"
+status=0
+
+# The two groups run side by side, so that one uses the time in which the other waits.
+say "Starting the end-to-end tests"
 with_race -count=1 ./e2e &
 end_to_end=$!
 
-# The simulator has one goroutine, so the race detector would only slow it down.
-say "Starting the simulator's tests"
-nice go test -vet=off -timeout 30m ./internal/sim &
-simulator=$!
-
 say "Testing the other packages, and the chart"
-status=0
 # shellcheck disable=SC2046 # it is a list
 with_race $(go list ./... | grep -v -e /internal/sim -e /e2e) || status=1
 with_race -count=1 ./e2e/chart ./e2e/bench || status=1
-
-say "Waiting for the simulator's and the end-to-end tests"
-wait "$simulator" || status=1
 wait "$end_to_end" || status=1
+
+# Requests fail if kube-proxy gets no CPU time, so only the simulator runs beside the real nodes,
+# at the lowest priority. It has one goroutine for each world, so the race detector would only slow it down.
+say "Testing on real nodes, and in the simulator"
+nice -n 19 go test -vet=off -timeout 30m ./internal/sim &
+simulator=$!
+with_race -count=1 ./e2e/realnodes || status=1
+wait "$simulator" || status=1
+
 say "Done"
 exit $status

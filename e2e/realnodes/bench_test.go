@@ -12,6 +12,7 @@ import (
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/realnodes"
 )
 
@@ -19,8 +20,6 @@ const (
 	// bootTime is the time from a request for a VM, or the deletion of one, to the start of its kubelet.
 	bootTime = 30 * time.Second
 	podStart = 5 * time.Second
-	// rollouts is how often the rollout is measured, to show how much the figures vary.
-	rollouts = 3
 )
 
 // shapes are the columns of the table. Each is measured without and with a preStop hook.
@@ -45,43 +44,46 @@ func measuredWorkloads() (workloads []realnodes.Workload) {
 	return workloads
 }
 
+// A pool and a mover each have a name for -bench, and a title for the table.
 type pool struct {
-	title            string
+	name, title      string
 	full, autoscaled bool
 }
 
-// A mover is a way to move the pods of the node "old". It returns what it reported.
+// A mover is a way to move the pods off the node "old".
 type mover struct {
-	title string
+	name, title string
 	// installs is true if the chart needs room in the cluster.
 	installs bool
-	move     func(c *realnodes.Cluster) string
+	// move returns how the result was reported.
+	move func(c *realnodes.Cluster) string
 }
 
-// trial is a row of the table. Each runs in a cluster of its own.
+// trial is a row of the table. Each of its runs has a cluster of its own.
 type trial struct {
 	pool  pool
 	mover mover
+	runs  int
 }
 
-func (t trial) String() string { return t.pool.title + ": " + t.mover.title }
-
 func trials() []trial {
-	spare := pool{title: "Has spare room"}
-	autoscaled := pool{title: "Is full, with an autoscaler", full: true, autoscaled: true}
-	fixed := pool{title: "Is full, with no autoscaler", full: true}
+	spare := pool{name: "Spare", title: "Has spare room"}
+	autoscaled := pool{name: "Autoscaled", title: "Is full, with an autoscaler", full: true, autoscaled: true}
+	fixed := pool{name: "Fixed", title: "Is full, with no autoscaler", full: true}
 
-	rollout := mover{title: "`kubectl rollout restart`", move: restart}
-	drain := mover{title: "`kubectl drain`", move: drainAndDelete}
-	defaults := recycler("node-recycler's defaults", "{}")
-	startFirst := recycler("with `startFirst`", "{startFirst: true}")
-	surge := recycler("with `startFirst` and `surge`", "{startFirst: true, surge: true}")
+	rollout := mover{name: "Rollout", title: "`kubectl rollout restart`", move: restart}
+	drain := mover{name: "Drain", title: "`kubectl drain`", move: drainAndDelete}
+	defaults := recycler("Defaults", "node-recycler's defaults", "{}")
+	startFirst := recycler("StartFirst", "node-recycler with `startFirst`", "{startFirst: true}")
+	surge := recycler("Surge", "node-recycler with `startFirst` and `surge`", "{startFirst: true, surge: true}")
 
-	return append(slices.Repeat([]trial{{spare, rollout}}, rollouts),
-		trial{spare, drain}, trial{spare, defaults}, trial{spare, startFirst},
-		trial{autoscaled, drain}, trial{autoscaled, defaults}, trial{autoscaled, startFirst},
-		trial{fixed, drain}, trial{fixed, defaults}, trial{fixed, surge},
-	)
+	return []trial{
+		// The rollout is what the others are compared with, so it shows how much the figures vary.
+		{spare, rollout, 3},
+		{spare, drain, 1}, {spare, defaults, 1}, {spare, startFirst, 1},
+		{autoscaled, drain, 1}, {autoscaled, defaults, 1}, {autoscaled, startFirst, 1},
+		{fixed, drain, 1}, {fixed, defaults, 1}, {fixed, surge, 1},
+	}
 }
 
 func restart(c *realnodes.Cluster) string {
@@ -102,12 +104,14 @@ func drainAndDelete(c *realnodes.Cluster) (reported string) {
 	return reported
 }
 
-func recycler(title, config string) mover {
-	return mover{title: title, installs: true, move: func(c *realnodes.Cluster) string {
-		old := c.Machine("old")
+// recycler installs the chart when the VM is 9 minutes from its deadline. That leaves 90 s to wait for room.
+func recycler(name, title, config string) mover {
+	return mover{name: name, title: title, installs: true, move: func(c *realnodes.Cluster) string {
+		started := time.Now().Add(-due)
+		c.Compute.Update("old", func(vm *gce.VM) { vm.Started = started })
 		install(c, onStandardNode+"config: "+config)
 		for len(c.Compute.Deletions()) == 0 {
-			if time.Since(old.VM.Started) > 24*time.Hour {
+			if time.Since(started) > 24*time.Hour {
 				c.T.Fatal("the VM has expired before it was recycled")
 			}
 			time.Sleep(time.Second)
@@ -134,7 +138,7 @@ type measurement struct {
 func measure(c *realnodes.Cluster, t trial) (m measurement) {
 	workloads := measuredWorkloads()
 	c.SetBootTime(bootTime)
-	c.AddNodes(realnodes.Preemptible("old", due))
+	c.AddNodes(realnodes.Preemptible("old", time.Hour))
 	c.Deploy(workloads...)
 	c.AddNodes(realnodes.Standard("standard"))
 	if t.pool.full && t.mover.installs {
@@ -145,48 +149,51 @@ func measure(c *realnodes.Cluster, t trial) (m measurement) {
 	if t.pool.autoscaled {
 		c.AddNodeWhenNeeded("added", bootTime)
 	}
-	var clients []*realnodes.Client
-	for _, w := range workloads {
-		clients = append(clients, c.StartClient(w))
-	}
+	client := c.StartClient(workloads...)
 
 	m.Reported = t.mover.move(c)
 
-	c.AwaitReady(workloads...)
-	for _, client := range clients {
-		m.Failed = append(m.Failed, len(client.Stop().Failed))
+	for _, requests := range client.Stop() {
+		m.Failed = append(m.Failed, len(requests.Failed))
 	}
 	return m
 }
 
 // BenchmarkFailedRequests moves all pods off one node, in each way and in each kind of pool, and
-// prints how many requests failed. docs/workloads.md has the method.
+// prints how many requests failed. docs/workloads.md has the method. To measure one row:
+//
+//	go test -run '^$' -bench FailedRequests/Spare/Defaults -benchtime 1x ./e2e/realnodes
 func BenchmarkFailedRequests(b *testing.B) {
-	b.ReportMetric(0, "ns/op")
-	all := trials()
-	measured := realnodes.Measure(b, all, measure)
-	if measured == nil {
-		return
+	var rows [][]string
+	for _, t := range trials() {
+		var runs []measurement
+		for i := range t.runs {
+			b.Run(fmt.Sprintf("%s/%s/%d", t.pool.name, t.mover.name, i+1), func(b *testing.B) {
+				b.ReportMetric(0, "ns/op")
+				runs = append(runs, realnodes.Measure(b, func(c *realnodes.Cluster) measurement { return measure(c, t) }))
+			})
+		}
+		if len(runs) > 0 {
+			rows = append(rows, row(t, runs))
+		}
 	}
+	printTable(rows)
+}
 
+func printTable(rows [][]string) {
 	heads := []string{"The pool", "Moved by"}
 	for _, shape := range shapes {
 		heads = append(heads, shape.title)
 	}
 	heads = append(heads, "Reported as")
 	fmt.Printf("\nFailed requests of %d a second, without / with a preStop hook:\n\n", realnodes.RequestsPerSecond)
-	printRow(heads)
-	printRow(slices.Repeat([]string{"---"}, len(heads)))
-	printRow(row(all[0], measured[:rollouts]...))
-	for i := rollouts; i < len(all); i++ {
-		printRow(row(all[i], measured[i]))
+	for _, cells := range slices.Insert(rows, 0, heads, slices.Repeat([]string{"---"}, len(heads))) {
+		fmt.Printf("| %s |\n", strings.Join(cells, " | "))
 	}
 	fmt.Println()
 }
 
-func printRow(cells []string) { fmt.Printf("| %s |\n", strings.Join(cells, " | ")) }
-
-func row(t trial, runs ...measurement) []string {
+func row(t trial, runs []measurement) []string {
 	cells := []string{t.pool.title, t.mover.title}
 	for i := range shapes {
 		cells = append(cells, failedIn(runs, 2*i)+" / "+failedIn(runs, 2*i+1))

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
@@ -59,7 +61,8 @@ func TestTheInstallationInTheReadmeWorksAsWritten(t *testing.T) {
 		assert.Equal(t, "the number of commands in the README", len(commands), 3)
 		c.Shell(commands[0])
 		c.Eventually("the controller's pods to run", func() bool {
-			return c.Shell("kubectl -n node-recycler get pods -o 'jsonpath={..phase}' -l "+controllers) == "Running Running"
+			pods := c.Pods(namespace, controllers)
+			return len(pods) == 2 && pods[0].Status.Phase == corev1.PodRunning && pods[1].Status.Phase == corev1.PodRunning
 		})
 		assert.Contains(t, c.Shell(commands[1]), "compute.instances.delete")
 		assert.Contains(t, c.Shell(commands[2]), "old", "young", "EXPIRY")

@@ -92,8 +92,10 @@ func wantDeleted(c *realnodes.Cluster, want ...string) {
 // wantNoFailure stops the client, and checks that each of its requests was answered.
 func wantNoFailure(t testing.TB, client *realnodes.Client) {
 	t.Helper()
-	if failed := client.Stop().Failed; len(failed) > 0 {
-		t.Errorf("%d requests failed, from %s to %s", len(failed), failed[0].Format(time.StampMilli), failed[len(failed)-1].Format(time.StampMilli))
+	for _, requests := range client.Stop() {
+		if len(requests.Failed) > 0 {
+			t.Error(requests)
+		}
 	}
 }
 

@@ -55,7 +55,7 @@ func TestTheOnlyNodeIsRecycledAndComesBackSchedulable(t *testing.T) {
 		install(c, "config: {roomTimeout: 3s}")
 
 		assert.Equal(t, "the Node's UID", c.AwaitReplacement(old).UID, uid)
-		if len(client.Stop().Failed) == 0 {
+		if len(client.Stop()[0].Failed) == 0 {
 			t.Error("the client saw no failure, although the only node was gone")
 		}
 		outcome := awaitOutcome(c, "only", fleet.Expiry, fleet.Recycled)

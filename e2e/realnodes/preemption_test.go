@@ -68,7 +68,7 @@ func TestAPreemptionWithNoNoticeIsReportedAsALoss(t *testing.T) {
 		assert.Equal(t, "the pods", outcome.Pods, []string{nameOf(pod)})
 		awaitFullLife(c, "preempted")
 		wantDeleted(c)
-		if len(client.Stop().Failed) == 0 {
+		if len(client.Stop()[0].Failed) == 0 {
 			t.Error("the client saw no failure, although a pod stopped with its VM")
 		}
 		wantOnlyWarnings(c, "reason=NodeLost")

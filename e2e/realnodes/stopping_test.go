@@ -3,8 +3,11 @@
 package realnodes
 
 import (
+	"slices"
 	"testing"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv/assert"
@@ -24,7 +27,7 @@ func TestADeadKubeletIsRepairedDespiteAWeekOfGrace(t *testing.T) {
 		old.KillKubelet()
 
 		c.Eventually("the object of "+pod.Name+" to go", func() bool {
-			return c.Shell("kubectl get pod --ignore-not-found -o 'jsonpath={.metadata.uid}' "+pod.Name) != string(pod.UID)
+			return !slices.ContainsFunc(c.PodsOf(db), func(p corev1.Pod) bool { return p.UID == pod.UID })
 		})
 		if realnodes.Answers(realnodes.URLOf(pod)) {
 			t.Errorf("%s still runs after its object has gone, so two pods may have its name", pod.Name)

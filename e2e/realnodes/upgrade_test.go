@@ -5,7 +5,6 @@ package realnodes
 import (
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -39,10 +38,8 @@ func TestAnUpgradeInTheMiddleOfADrainFinishesIt(t *testing.T) {
 		started := stateOf(c, "old").Retirement.Started
 
 		c.Shell(codeBlock(t, "docs/install.md", "## Upgrade", "sh"))
-		c.Eventually("the new release to lead", func() bool {
-			holder := c.Shell("kubectl -n node-recycler get lease node-recycler -o 'jsonpath={.spec.holderIdentity}'")
-			return holder != "" && !strings.HasPrefix(holder, oldController.Name)
-		})
+		c.Eventually("the old controller's pod to go", func() bool { return len(c.Pods(namespace, controllers)) == 1 })
+		awaitLog(c, c.Pods(namespace, controllers)[0].Name, "Leading")
 		if !c.Node("old").Spec.Unschedulable || podOn(c, web, "old").DeletionTimestamp != nil {
 			t.Fatal("the drain did not wait for the copy during the upgrade")
 		}

@@ -4,6 +4,7 @@ package realnodes
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"path/filepath"
 	"slices"
@@ -18,32 +19,40 @@ import (
 )
 
 const (
-	// RequestsPerSecond is how many requests a Client sends, whether or not the earlier ones have been answered.
+	// RequestsPerSecond is how many requests a Client sends to each Service, whether or not the earlier ones have been answered.
 	RequestsPerSecond = 20
 	// requestTimeout is long, so that a busy machine fails no request. One that is sent to a pod
 	// which has gone still fails, because its connection is never sent to another pod.
 	requestTimeout = 5 * time.Second
 )
 
-// Client sends requests to a workload's Service, each on a new connection and with no retry.
+// Client sends requests to the Services of workloads, each on a new connection and with no retry.
 type Client struct {
-	c        *Cluster
-	workload Workload
-	url      string
-	stop     context.CancelFunc
-	running  sync.WaitGroup
+	c         *Cluster
+	workloads []Workload
+	stop      context.CancelFunc
+	running   sync.WaitGroup
 
 	mu       sync.Mutex
-	requests Requests
+	requests []Requests
 	// inARow is how many of the latest requests have succeeded.
 	inARow int
 }
 
-// Requests is what a Client has seen.
+// Requests is what a Client has seen of one workload.
 type Requests struct {
-	Sent int
+	Workload string
+	Sent     int
 	// Failed has the time at which each failed request was sent, in order.
 	Failed []time.Time
+}
+
+func (r Requests) String() string {
+	text := fmt.Sprintf("%d of %d requests to %s failed", len(r.Failed), r.Sent, r.Workload)
+	if len(r.Failed) > 0 {
+		text += fmt.Sprintf(", from %s to %s", r.Failed[0].Format(clockFormat), r.Failed[len(r.Failed)-1].Format(clockFormat))
+	}
+	return text
 }
 
 // startKubeProxy lets the test itself reach Services, as a client on a node that never goes.
@@ -62,55 +71,59 @@ func (c *Cluster) startKubeProxy() {
 	c.removeNode(spec.Name)
 }
 
-// StartClient waits until the workload's Service answers, and then starts to count.
-func (c *Cluster) StartClient(w Workload) *Client {
+// StartClient waits until the Service of each workload answers, and then starts to count.
+func (c *Cluster) StartClient(workloads ...Workload) *Client {
 	t := c.T
 	t.Helper()
-	service := testenv.Must(c.Admin.CoreV1().Services(metav1.NamespaceDefault).Get(t.Context(), w.Name, metav1.GetOptions{}))(t)
-	client := &Client{c: c, workload: w, url: appURL(service.Spec.ClusterIP)}
-	c.Eventually("the Service "+w.Name+" to answer", func() bool { return Answers(client.url) })
-
 	ctx, stop := context.WithCancel(t.Context())
-	client.stop = stop
-	client.running.Go(func() {
-		ticker := time.NewTicker(time.Second / RequestsPerSecond)
-		defer ticker.Stop()
-		for ; ctx.Err() == nil; <-ticker.C {
-			client.running.Go(client.send)
-		}
-	})
+	client := &Client{c: c, workloads: workloads, stop: stop, requests: make([]Requests, len(workloads))}
+	for i, w := range workloads {
+		service := testenv.Must(c.Admin.CoreV1().Services(metav1.NamespaceDefault).Get(ctx, w.Name, metav1.GetOptions{}))(t)
+		url, requests := appURL(service.Spec.ClusterIP), &client.requests[i]
+		requests.Workload = w.Name
+		c.Eventually("the Service "+w.Name+" to answer", func() bool { return Answers(url) })
+		client.running.Go(func() {
+			ticker := time.NewTicker(time.Second / RequestsPerSecond)
+			defer ticker.Stop()
+			for ; ctx.Err() == nil; <-ticker.C {
+				client.running.Go(func() { client.send(url, requests) })
+			}
+		})
+	}
 	return client
 }
 
-func (cl *Client) send() {
+func (cl *Client) send(url string, requests *Requests) {
 	sent := time.Now()
-	answered := Answers(cl.url)
+	answered := Answers(url)
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
-	cl.requests.Sent++
+	requests.Sent++
 	cl.inARow++
 	if !answered {
-		cl.requests.Failed, cl.inARow = append(cl.requests.Failed, sent), 0
+		requests.Failed, cl.inARow = append(requests.Failed, sent), 0
 	}
 }
 
-// Stop waits until the workload is Ready and its Service has answered every request for a further
-// 2 seconds, which is longer than kube-proxy takes to follow a change. It returns all that was counted.
-func (cl *Client) Stop() Requests {
+// Stop waits until the workloads are Ready, and every request has been answered for a further 2 seconds.
+// That is longer than kube-proxy takes to follow a change. It returns the counts in the order of the workloads.
+func (cl *Client) Stop() []Requests {
 	cl.c.T.Helper()
-	cl.c.AwaitReady(cl.workload)
+	cl.c.AwaitReady(cl.workloads...)
 	cl.mu.Lock()
 	cl.inARow = 0
 	cl.mu.Unlock()
-	cl.c.Eventually("the Service "+cl.workload.Name+" to answer every request", func() bool {
+	cl.c.Eventually("every request to be answered", func() bool {
 		cl.mu.Lock()
 		defer cl.mu.Unlock()
-		return cl.inARow >= 2*RequestsPerSecond
+		return cl.inARow >= 2*RequestsPerSecond*len(cl.workloads)
 	})
 	cl.stop()
 	cl.running.Wait()
-	slices.SortFunc(cl.requests.Failed, time.Time.Compare)
-	cl.c.T.Logf("%d of %d requests to %s failed", len(cl.requests.Failed), cl.requests.Sent, cl.workload.Name)
+	for _, requests := range cl.requests {
+		slices.SortFunc(requests.Failed, time.Time.Compare)
+		cl.c.T.Log(requests)
+	}
 	return cl.requests
 }
 

@@ -15,6 +15,8 @@ import (
 	"node-recycler/internal/testenv"
 )
 
+const clockFormat = "15:04:05.000"
+
 // LogLine is a line that a container has written.
 type LogLine struct {
 	Time                 time.Time
@@ -79,7 +81,7 @@ func (c *Cluster) describe() string {
 	state, _ := testenv.Output(c.Command("kubectl get nodes,pods -A -o wide; kubectl get events -A --field-selector type=Warning"))
 	fmt.Fprintf(&out, "--- The cluster\n%s--- The containers' logs\n", state)
 	for _, line := range c.Logs() {
-		fmt.Fprintf(&out, "%s %s: %s\n", line.Time.Format("15:04:05.000"), line.Pod, line.Text)
+		fmt.Fprintf(&out, "%s %s: %s\n", line.Time.Format(clockFormat), line.Pod, line.Text)
 	}
 	return out.String()
 }

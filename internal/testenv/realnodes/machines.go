@@ -37,6 +37,9 @@ type Machine struct {
 	process *testenv.Process
 }
 
+// Root returns the directory under which the test sees the VM's files.
+func (m *Machine) Root() string { return fmt.Sprintf("/proc/%d/root", m.process.PID()) }
+
 // KillKubelet leaves the VM and its pods running without a kubelet.
 func (m *Machine) KillKubelet() { m.process.Signal(killKubelet) }
 

@@ -75,7 +75,7 @@ func mountNode(dir string) error {
 		return err
 	}
 	mounts := []mount{
-		{"", clusterDir + "/..", "", unix.MS_BIND | unix.MS_REMOUNT},
+		{"", "/run", "", unix.MS_BIND | unix.MS_REMOUNT}, // The cluster's files are writable again.
 		inMemory("/run/containerd"), inMemory("/run/netns"), inMemory("/var/lib"), bind(filepath.Join(dir, "log"), "/var/log"),
 		// With the machine's boot id, a replacement would look like the VM that it replaces.
 		bind(filepath.Join(dir, "boot-id"), "/proc/sys/kernel/random/boot_id"),

@@ -8,9 +8,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strconv"
+	"regexp"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
@@ -24,18 +23,15 @@ const (
 	roleCluster    = "cluster"
 	roleNode       = "node"
 
-	// caseVariable is the index of the case that a cluster runs.
-	caseVariable = "REALNODES_CASE"
 	// programsVariable is the directory that has the built programs.
 	programsVariable = "REALNODES_PROGRAMS"
 	// resultPrefix starts the line in which a cluster prints its result.
 	resultPrefix = "result of the scenario: "
 )
 
-// clustersAtOnce is how many clusters run together. A scenario mostly waits, but starting its nodes takes CPU time.
-const clustersAtOnce = 3
-
-var freeClusters = make(chan struct{}, clustersAtOnce)
+// defaultParallel is how many tests run together, unless -parallel says otherwise.
+// A scenario mostly waits, but starting its nodes takes CPU time.
+const defaultParallel = "3"
 
 // Main runs a package's tests, or one of the processes that they start. Call it from TestMain.
 func Main(m *testing.M) int {
@@ -46,7 +42,7 @@ func Main(m *testing.M) int {
 	case roleNode:
 		err = runNode(os.Args[1])
 	default:
-		_ = flag.Set("test.parallel", strconv.Itoa(clustersAtOnce))
+		_ = flag.Set("test.parallel", defaultParallel)
 		return m.Run()
 	}
 	if err != nil {
@@ -57,57 +53,39 @@ func Main(m *testing.M) int {
 }
 
 // Run marks the test as parallel, and runs the scenario in a new cluster that has no nodes yet.
-// The test function runs twice, so it should do nothing else than check its needs and call Run.
+// The test function runs again in that cluster's process, so it should do nothing else than check its needs.
 func Run(t *testing.T, scenario func(*Cluster)) {
 	t.Helper()
 	t.Parallel()
-	Measure(t, []string{"the scenario"}, func(c *Cluster, _ string) struct{} {
+	Measure(t, func(c *Cluster) struct{} {
 		scenario(c)
 		return struct{}{}
 	})
 }
 
-// Measure runs the scenario in a new cluster for each case, and returns the results in the
-// same order. They travel as JSON. In the processes that run the clusters, it returns nil.
-func Measure[Case, Result any](t testing.TB, cases []Case, scenario func(*Cluster, Case) Result) []Result {
+// Measure is Run for a benchmark. The scenario's result travels as JSON.
+func Measure[Result any](t testing.TB, scenario func(*Cluster) Result) (result Result) {
 	t.Helper()
 	if os.Getenv(roleVariable) == roleCluster {
-		i := testenv.Must(strconv.Atoi(os.Getenv(caseVariable)))(t)
-		result := scenario(newCluster(t), cases[i])
+		result = scenario(newCluster(t))
 		fmt.Printf("\n%s%s\n", resultPrefix, testenv.Must(json.Marshal(result))(t))
-		return nil
+		return result
 	}
 
-	need(t)
-	programs := testenv.Must(buildPrograms())(t)
-	results := make([]Result, len(cases))
-	var running sync.WaitGroup
-	for i := range cases {
-		freeClusters <- struct{}{}
-		running.Go(func() {
-			defer func() { <-freeClusters }()
-			output, err := testenv.Output(clusterCommand(t, i, programs))
-			if err != nil {
-				t.Errorf("%v: %v", cases[i], err)
-				return
-			}
-			if testing.Verbose() {
-				t.Log(output)
-			}
-			_, result, _ := strings.Cut(output, resultPrefix)
-			if err := json.NewDecoder(strings.NewReader(result)).Decode(&results[i]); err != nil {
-				t.Errorf("%v has no result: %v\n%s", cases[i], err, output)
-			}
-		})
+	Need(t)
+	output := testenv.Must(testenv.Output(clusterCommand(t, testenv.Must(buildPrograms())(t))))(t)
+	if testing.Verbose() {
+		t.Log(output)
 	}
-	running.Wait()
-	if t.Failed() {
-		t.FailNow()
+	_, printed, _ := strings.Cut(output, resultPrefix)
+	if err := json.NewDecoder(strings.NewReader(printed)).Decode(&result); err != nil {
+		t.Fatalf("the scenario has no result: %v\n%s", err, output)
 	}
-	return results
+	return result
 }
 
-func need(t testing.TB) {
+// Need ends the test, as testenv.CannotRun does, if real nodes cannot run here. Run and Measure call it.
+func Need(t testing.TB) {
 	t.Helper()
 	testenv.Need(t, "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "helm",
 		"kubelet", "kube-proxy", "nft", "ip", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "ptp", "host-local", "loopback")
@@ -117,14 +95,14 @@ func need(t testing.TB) {
 }
 
 // clusterCommand runs this test or benchmark again, in a cluster's namespaces.
-func clusterCommand(t testing.TB, i int, programs string) *exec.Cmd {
-	only := "^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"
+func clusterCommand(t testing.TB, programs string) *exec.Cmd {
+	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
 	args := []string{"-test.run=" + only}
 	if _, isBenchmark := t.(*testing.B); isBenchmark {
 		args = []string{"-test.run=^$", "-test.bench=" + only, "-test.benchtime=1x"}
 	}
 	cmd := self(roleSupervisor, append(args, fmt.Sprintf("-test.v=%t", testing.Verbose()), "-test.timeout=15m")...)
-	cmd.Env = append(cmd.Env, caseVariable+"="+strconv.Itoa(i), programsVariable+"="+programs)
+	cmd.Env = append(cmd.Env, programsVariable+"="+programs)
 	// The supervisor has to clean up if this process is killed.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 	return cmd
