@@ -102,7 +102,7 @@ func TestTheInstallationInTheReadmeWorksAsWritten(t *testing.T) {
 		})
 		wantNoFailure(t, client)
 		// Helm deletes the controller's role before its pod has stopped.
-		wantOnlyWarnings(c, "The lease was not released")
+		wantOnlyWarnings(c, "The lease was not released", waitsForPDB)
 	})
 }
 

@@ -29,6 +29,9 @@ const (
 	// preStop is long enough for kube-proxy to drop a pod before it stops listening, even on a busy machine.
 	preStop = 4 * time.Second
 
+	// waitsForPDB is in the warning of a drain that has come before a PDB has counted a new pod.
+	waitsForPDB = "Waiting: pod"
+
 	// onStandardNode are values that keep the controller off the nodes that go.
 	onStandardNode = "replicaCount: 1\nnodeSelector: {cloud.google.com/gke-nodepool: standard}\n"
 )

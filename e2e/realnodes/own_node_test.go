@@ -39,7 +39,7 @@ func TestAPoolThatRunsTheControllerIsRolledCompletely(t *testing.T) {
 			assert.InOrder(t, "the new Node "+name+" and the deletion of "+next.VM.Name, c.Node(name).CreationTimestamp.Time, next.Requested)
 		}
 		wantNoFailure(t, client)
-		wantOnlyWarnings(c)
+		wantOnlyWarnings(c, waitsForPDB)
 	})
 }
 
@@ -65,6 +65,6 @@ func TestTheOnlyNodeIsRecycledAndComesBackSchedulable(t *testing.T) {
 		awaitFullLife(c, "only")
 		c.AwaitNode("only")
 		wantDeleted(c, "only")
-		wantOnlyWarnings(c, "reason=NoRoom", "Had no room", "single replica")
+		wantOnlyWarnings(c, "reason=NoRoom", "Had no room", "single replica", waitsForPDB)
 	})
 }

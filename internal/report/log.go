@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/sirupsen/logrus"
 
@@ -91,7 +90,7 @@ func LogEvent(log *logrus.Entry, e fleet.Event) {
 	}
 	maps.DeleteFunc(fields, func(_ string, value any) bool { return value == "" })
 	if e.Took > 0 {
-		fields["seconds"] = e.Took.Round(time.Millisecond).Seconds()
+		fields["seconds"] = float64(e.Took.Milliseconds()) / 1000 // Seconds would give 3.3970000000000002.
 	}
 	if len(e.Pods) > 0 {
 		fields["pods"] = len(e.Pods)

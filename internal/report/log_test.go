@@ -19,7 +19,7 @@ func endedEvent() fleet.Event {
 	return fleet.Event{
 		Time: now.In(time.FixedZone("east", 3600)), Reason: fleet.ReasonEnded, Message: "Node deleted",
 		Node: &fleet.Node{Name: "node-a", Pool: "web"}, Kind: fleet.Expiry, Source: fleet.SourceAge, Result: fleet.Recycled,
-		Start: in("-90s"), Deadline: in("1h"), Took: 90 * time.Second,
+		Start: in("-90s"), Deadline: in("1h"), Took: 3397 * time.Millisecond,
 	}
 }
 
@@ -37,7 +37,7 @@ func TestJSONLogHasEachFactInItsOwnField(t *testing.T) {
 	want := map[string]any{
 		"time": "2025-03-11T21:40:00.000Z", "severity": "info", "message": "Node deleted", "app": "node-recycler", "version": "v1.2.3",
 		"host": "node-a", "pool": "web", "kind": "EXPIRY", "source": "age", "reason": "Ended", "result": "recycled",
-		"start": "2025-03-11T21:38:30Z", "deadline": "2025-03-11T22:40:00Z", "seconds": 90.0,
+		"start": "2025-03-11T21:38:30Z", "deadline": "2025-03-11T22:40:00Z", "seconds": 3.397,
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
@@ -52,7 +52,7 @@ func TestTextLog(t *testing.T) {
 		want  string
 	}{
 		"the host comes first": {logrus.InfoLevel, endedEvent(), "2025-03-11T21:40:00Z INFO  Node deleted  host=node-a deadline=2025-03-11T22:40:00Z " +
-			"kind=EXPIRY pool=web reason=Ended result=recycled seconds=90 source=age start=2025-03-11T21:38:30Z\n"},
+			"kind=EXPIRY pool=web reason=Ended result=recycled seconds=3.397 source=age start=2025-03-11T21:38:30Z\n"},
 		"a warning about a pool": {
 			logrus.WarnLevel, fleet.Event{Time: now, Warning: true, Message: "Late", Pool: "a b=c"},
 			"2025-03-11T21:40:00Z WARN  Late  pool=\"a b=c\"\n",
