@@ -55,7 +55,8 @@ type candidate struct {
 	early           bool // it has been brought forward, because the node is empty
 	retries         bool // it follows a failed attempt, so it keeps only the least gap from the others
 	missed          bool
-	// delay is what the forecast expects it to wait for.
+	// turn is its place in the forecast's order, and delay is what the forecast expects it to wait for.
+	turn  instant
 	delay *obstacle
 }
 

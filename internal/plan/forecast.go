@@ -47,17 +47,32 @@ func (p *pass) forecast(pools []*pool) {
 		p.forecastOut(pool, &cluster)
 		for i := range pool.candidates {
 			if c := &pool.candidates[i]; c.start != never && !c.entry.StartNow && !p.Starting[c.entry.Node.Name] {
+				c.turn = p.turn(c)
 				waiting = append(waiting, c)
 			}
 		}
 	}
-	slices.SortStableFunc(waiting, p.compareTurns)
+	slices.SortStableFunc(waiting, func(a, b *candidate) int {
+		if a.turn != b.turn {
+			return cmp.Compare(a.turn, b.turn)
+		}
+		return p.compareTurns(a, b)
+	})
 	for _, c := range waiting {
 		if e := c.entry; e.expected == never {
 			e.expected = p.expectedStart(c, &cluster)
 			p.showForecast(c)
 		}
 	}
+}
+
+// turn returns when c first asks for the budget. A hold that ends puts it behind the nodes that are due before then.
+func (p *pass) turn(c *candidate) instant {
+	t := max(c.start, p.now)
+	if hold := p.onHold(c); hold != nil && hold.until > t && hold.until != never {
+		return c.nextStart(hold.until)
+	}
+	return t
 }
 
 // forecastOut notes when each node that uses a budget now will give it back.
@@ -199,11 +214,13 @@ func (pool *pool) budgetObstacle(until instant) *obstacle {
 }
 
 // showForecast puts c's expected start into the entry. If the notice that the entry shows
-// has no start, one that has takes its place.
+// has no start, or is held until after c's, c takes its place.
 func (p *pass) showForecast(c *candidate) {
 	e, alsoHeld := c.entry, ""
+	// c has come first, so a notice that was due before it is being held.
+	overtakes := e.Start.IsZero() || max(at(e.Start), p.now) < c.start
 	switch {
-	case e.Node.Retiring() && c.start > c.earliest, e.Kind != c.kind() && (e.expected == never || !e.Start.IsZero()):
+	case e.Node.Retiring() && c.start > c.earliest, e.Kind != c.kind() && (e.expected == never || !overtakes):
 		return
 	case e.Kind != c.kind() && e.expected > orNever(e.Deadline):
 		return

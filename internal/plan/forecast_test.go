@@ -60,6 +60,30 @@ func TestWhichStartTheForecastShows(t *testing.T) {
 	}
 }
 
+func TestAPostponedNodeDoesNotDelayTheForecastOfTheOthers(t *testing.T) {
+	for name, c := range map[string]struct {
+		change change
+		kind   fleet.Kind
+		start  string
+	}{
+		"it is postponed": {func(*Settings, *fleet.Node) {}, fleet.Expiry, "Thu 12:00"},
+		"a scheduled event comes before the postponement ends": {noticed(fleet.ScheduledEvent, "Wed 12:00"), fleet.ScheduledEvent, "Wed 11:50"},
+	} {
+		s, a, b := settingsWith(t, "", ""), node("a", on("Sun 12:00")), node("b", on("Sun 15:00"))
+		spot(s, a)
+		spot(s, b)
+		s.Default.MaxAge, a.Postponed.Until = day, on("Thu 12:00")
+		c.change(s, a)
+		res := planAt(s, on("Mon 09:00"), fleet.Ledger{}, a, b)
+		if e := res.Entries[0]; e.Kind != c.kind || !e.Start.Equal(on(c.start)) {
+			t.Errorf("%s: the postponed node has %s at %s (%s)", name, e.Kind, e.Start, e.Note)
+		}
+		if e := res.Entries[1]; !e.Start.Equal(on("Mon 14:55")) {
+			t.Errorf("%s: the other node starts at %s (%s)", name, e.Start, e.Note)
+		}
+	}
+}
+
 func TestAStoredStartIsKeptUntilASettingChanges(t *testing.T) {
 	s, n := settingsWith(t, "", ""), node("a", on("Mon 08:00"))
 	spot(s, n)
