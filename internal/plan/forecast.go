@@ -89,13 +89,16 @@ func (p *pass) forecastOut(pool *pool, cluster *busyUntil) {
 	}
 	for _, e := range pool.members {
 		n := e.Node
+		if e.StartNow || p.Starting[n.Name] {
+			e.expected = p.now
+		}
 		if !e.StartNow && !e.out || pool.awaited[n.Name] || onlyFinalizersLeft(n) || p.besideOldNode(n) && !n.Retiring() {
 			continue
 		}
 		back, why := p.now+turnaround, ""
 		switch r := n.State.Retirement; {
-		case e.StartNow || p.Starting[n.Name]:
-			e.expected = p.now
+		case e.expected == p.now:
+			// It starts now, so it takes a whole turnaround.
 		case r != nil && r.Phase != fleet.Waiting:
 			back = at(r.Started) + turnaround
 		case n.CloudDraining != "" && r == nil:

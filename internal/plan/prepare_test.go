@@ -147,3 +147,13 @@ func TestAnExtraVMIsAMemberOnceTheOldNodeHasGone(t *testing.T) {
 		t.Errorf("the cordoned node does not use the budget of %+v: %+v", pool, res.Entries[0])
 	}
 }
+
+func TestAnExtraVMThatStartsNowIsNotAtRisk(t *testing.T) {
+	old, extra := node("old", on("Mon 01:00")), node("extra", on("Mon 08:00"))
+	old.ProviderID, extra.ProviderID = "gce://p/a/old", "gce://p/a/extra"
+	ledger := fleet.Ledger{Surges: []fleet.Surge{{Cloud: "gce", Group: "group", OldVM: "old", ExtraVM: "extra", Unwanted: on("Mon 08:30")}}}
+	res := planAt(settingsWith(t, "", ""), on("Mon 09:00"), ledger, extra, old)
+	if risk := warned(res, fleet.ReasonNodeAtRisk); !res.Entries[0].StartNow || risk != "" {
+		t.Errorf("StartNow is %t, with the warning %q", res.Entries[0].StartNow, risk)
+	}
+}
