@@ -63,7 +63,8 @@ func (p *pass) cordonAhead(pool *pool, candidates []*candidate) {
 	}
 	for _, c := range candidates {
 		e, zone := c.entry, c.entry.Node.Zone
-		if most == 0 || inZone[zone] > 1 && openInZone[zone] == 1 {
+		// New pods may be unable to run on the tainted peers, so those do not count as open.
+		if most <= len(e.taintedPeers) || inZone[zone] > 1 && openInZone[zone] == 1 {
 			e.KeptOpen = true
 			continue
 		}
@@ -72,7 +73,7 @@ func (p *pass) cordonAhead(pool *pool, candidates []*candidate) {
 		if !e.Node.CordonedAhead() {
 			spare--
 		}
-		e.Cordon = e.Node.CordonedAhead() || spare >= 0 && !p.Stale
+		e.Cordon = e.Node.CordonedAhead() || spare >= len(e.taintedPeers) && !p.Stale
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"node-recycler/internal/fleet"
 )
@@ -41,6 +42,14 @@ func TestANodeWithAnExtraTaintCountsAsOut(t *testing.T) {
 		if risk := warned(res, fleet.ReasonNodeAtRisk); risk != "" {
 			t.Errorf("%s: %s", name, risk)
 		}
+	}
+}
+
+func TestCordonAheadDoesNotCountOnATaintedNodeForNewPods(t *testing.T) {
+	s, due, peer := settingsWith(t, "", ""), node("due", on("Sun 12:00")), node("peer", on("Mon 02:00"))
+	s.Default.CordonAhead, peer.Taints = 3*time.Hour, []string{"boot:NoSchedule"}
+	if e := planAt(s, on("Mon 10:00"), fleet.Ledger{}, due, peer).Entries[0]; e.Cordon || !e.KeptOpen {
+		t.Errorf("Cordon is %t, and KeptOpen is %t", e.Cordon, e.KeptOpen)
 	}
 }
 
