@@ -25,7 +25,7 @@ const (
 func (t Terms) PodsToDrain(n *fleet.Node, pods []fleet.Pod, now time.Time) []fleet.Pod {
 	return slices.DeleteFunc(slices.Clone(pods), func(p fleet.Pod) bool {
 		// A pod that tolerates the cordon would come back after every eviction.
-		cameBack := p.ToleratesCordon && p.Created.After(t.Started)
+		cameBack := p.ToleratesCordon && p.Created.After(t.Started) && !t.MustBeEmpty
 		// Only a kubelet can finish a deletion. A forcing drain still shortens its grace period.
 		cannotFinish := p.Terminating() && (n.Unreachable && !t.Force || now.Sub(p.Deletion) >= stuckAfter)
 		return p.StaysOnNode || p.Finished || cameBack || cannotFinish

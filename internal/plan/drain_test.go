@@ -108,6 +108,14 @@ func TestWhichPodsADrainRemoves(t *testing.T) {
 	}
 }
 
+func TestANodeThatMustBeEmptyIsNotEmptyWithANewPodThatToleratesTheCordon(t *testing.T) {
+	start := on("Mon 12:00")
+	pods := []fleet.Pod{{ToleratesCordon: true, Created: start.Add(time.Second)}}
+	if got := (Terms{Started: start, MustBeEmpty: true}).PodsToDrain(&fleet.Node{}, pods, start); len(got) != 1 {
+		t.Errorf("the pods are %v", got)
+	}
+}
+
 func TestWhenADrainHasExpired(t *testing.T) {
 	deadline := on("Mon 12:05")
 	running, terminating := fleet.Pod{}, fleet.Pod{Deletion: deadline}
