@@ -57,6 +57,20 @@ func TestAPodThatComesStraightBackIsEvictedTwice(t *testing.T) {
 	}
 }
 
+func TestAPodThatToleratesTheCordonAndComesBackIsReportedAsNotDrained(t *testing.T) {
+	s, slot := spotNode(t)
+	spec := fleet.Pod{Name: "web-1", Grace: time.Minute, ToleratesCordon: true}
+	s.place(slot, spec, 2*time.Second)
+	s.afterEach(actEvict, func() {
+		spec.Name = "web-2"
+		s.place(slot, spec, 2*time.Second)
+	})
+	s.runTo(time.Minute)
+	if ended := s.wantEnded(fleet.Undrained, true); !strings.Contains(ended.Message, "Not drained: pod default/web-2") {
+		t.Errorf("the events are\n%s", s.tail(""))
+	}
+}
+
 func TestPodsThatCameBackOnlyBecauseSomeoneUncordonedTheNodeAreAllEvicted(t *testing.T) {
 	s, slot := oneNode(t, "", time.Hour)
 	s.urgent = map[string]bool{slot.vm.ID: true}

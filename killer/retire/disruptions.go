@@ -185,6 +185,34 @@ func (d *drain) reportNotDrained(n *node, running []fleet.Pod) {
 	}
 }
 
+// reportRunningPods warns of the pods that have come in spite of the cordon, and are about to stop
+// with the VM. A pinned pod can run nowhere else, so it is left out like a DaemonSet's.
+func (r *release) reportRunningPods(ctx context.Context, n *node, cached []fleet.Pod) error {
+	unreported := func(pods []fleet.Pod) (list []fleet.Disruption) {
+		for _, pod := range pods {
+			d := fleet.Disruption{Reason: fleet.ReasonPodsNotDrained, Block: fleet.Block{Pod: pod.Key()}}
+			running := !pod.StaysOnNode && !pod.Finished && !pod.Terminating()
+			if running && !pod.Pinned && !pod.Self && !slices.Contains(n.progress().Disruptions, d) {
+				list = append(list, d)
+			}
+		}
+		return list
+	}
+	if n.Unreachable || len(unreported(cached)) == 0 {
+		return nil
+	}
+	// The cache may not show the last evictions yet.
+	pods, err := r.pods.ListPods(ctx, n.name)
+	if err != nil {
+		return fmt.Errorf("list its pods: %w", err)
+	}
+	if list := unreported(pods); len(list) > 0 {
+		n.disrupted("The cordon did not keep away "+podNames(list)+". Such a pod is not evicted again, and stops with the VM. "+
+			"Check whether it tolerates the taint node.kubernetes.io/unschedulable", list...)
+	}
+	return nil
+}
+
 // reportCutShort warns of pods that kept their grace period, but whose VM stopped first.
 func (d *drain) reportCutShort(n *node, stopping []fleet.Pod) {
 	var pods []fleet.Disruption
