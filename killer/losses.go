@@ -226,6 +226,10 @@ func (w *lossWatcher) findLost(ctx context.Context) (lost []*suspect, failure er
 
 // judge says whether a suspect was lost. Otherwise, settled means that it will not turn out to be.
 func (w *lossWatcher) judge(s *suspect, lookupErr error) (lost, settled bool) {
+	// A repair may have deleted the VM since the last plan.
+	if plan.WeDeleted(s.last, w.cluster.Ledger()) {
+		return false, true
+	}
 	if s.unseenSince.IsZero() {
 		// If the VM runs, it has rebooted, or someone has deleted its Node.
 		return plan.Lost(s.last, s.latest, s.vm, lookupErr, w.now()), s.asked && (s.latest == nil || s.latest.Ready)
