@@ -199,8 +199,12 @@ func (c *candidate) nextStart(t instant) instant {
 	if next > c.lastStart {
 		next = c.permitted.after(t)
 	}
-	if next > c.lastStart && (c.kind() == fleet.ScheduledEvent || c.policy.RecycleOnMissedWindow) {
+	if next > c.lastStart && c.kind() == fleet.ScheduledEvent {
 		return max(t, c.lastStart)
+	}
+	if next > c.lastStart && c.policy.RecycleOnMissedWindow {
+		// c.lastStart is in the last window, which may close long before the deadline.
+		return min(next, max(t, c.lastStart, c.deadline-seconds(c.policy.SafetyMargin+c.policy.DrainTimeout)))
 	}
 	return next
 }

@@ -84,6 +84,14 @@ func TestAPostponedNodeDoesNotDelayTheForecastOfTheOthers(t *testing.T) {
 	}
 }
 
+func TestANodeThatAHoldKeepsPastItsLastWindowIsShownJustBeforeItsDeadline(t *testing.T) {
+	s, n := settingsWith(t, "02:00-03:00", ""), node("a", on("Sun 12:00"))
+	s.Default.RecycleOnMissedWindow, n.Postponed.Until = true, on("Mon 04:00")
+	if e := planAt(s, on("Mon 01:00"), fleet.Ledger{}, n).Entries[0]; !e.Start.Equal(on("Mon 11:50")) {
+		t.Errorf("it starts at %s (%s)", e.Start, e.Note)
+	}
+}
+
 func TestAStoredStartIsKeptUntilASettingChanges(t *testing.T) {
 	s, n := settingsWith(t, "", ""), node("a", on("Mon 08:00"))
 	spot(s, n)
