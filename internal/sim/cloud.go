@@ -129,7 +129,7 @@ func (c *controller) answerHook(ctx context.Context, hook fleet.Hook, what strin
 		if answer == nil {
 			return fleet.ErrGone
 		}
-		c.observe(act{what: what, slot: c.slots[hook.Node]})
+		c.observe(act{what: what, slot: c.slots[hook.Node], instance: hook.Instance})
 		answer(what)
 		return nil
 	})

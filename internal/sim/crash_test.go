@@ -28,10 +28,7 @@ func surging(s *testWorld) {
 
 // pauseAt has an operator pause at a time.
 func (s *testWorld) pauseAt(d, length time.Duration) {
-	s.At(monday.Add(d), func() {
-		s.steered = s.now
-		s.steer(fleet.Steering{Paused: true, Until: s.now.Add(length)})
-	})
+	s.At(monday.Add(d), func() { s.pause("", s.now.Add(length)) })
 }
 
 var scenarios = []scenario{

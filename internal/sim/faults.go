@@ -34,6 +34,8 @@ type faults struct {
 
 	// observe is called with each of the controller's acts before it takes effect.
 	observe func(act)
+	// published, if set, is called after each change of a Node, and taken right before the cloud takes a VM.
+	published, taken func(*slot)
 	// persist, if set, encodes and decodes each state that is written.
 	persist func(fleet.State) fleet.State
 	// post, if set, is a webhook.
@@ -64,6 +66,8 @@ type act struct {
 	marks fleet.Marks // as they will be
 	pod   *pod
 	grace time.Duration
+	// instance is the VM that a hook is for.
+	instance string
 	// shrinks means that the deletion of a VM lowers its group's size.
 	shrinks bool
 }

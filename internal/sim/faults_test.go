@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/windows"
 )
 
 // callTimeout is how long a request that gets no answer takes to fail.
@@ -26,17 +27,17 @@ const (
 )
 
 // send makes one of the controller's requests, with the fault that the test chooses.
-func (s *testWorld) send(ctx context.Context, c *controller, r request, send func() error) (err error) {
-	if r.name == "update ledger" && !c.dead {
-		defer func() { s.noteLedgerWrite(err) }()
-	}
+func (s *testWorld) send(ctx context.Context, c *controller, r request, send func() error) error {
 	f := noFault
 	switch {
-	case c.dead, ctx.Err() != nil, !r.cloud && s.now.Before(s.faults.outageUntil):
+	case c.dead:
 		return errInjected
+	case ctx.Err() != nil, !r.cloud && s.now.Before(s.faults.outageUntil):
+		f = failure
 	case s.chooseFault != nil:
 		f = s.chooseFault(r)
 	}
+	s.noteRequest(r, f)
 	switch f {
 	case noFault:
 		return send()
@@ -57,6 +58,7 @@ func (s *testWorld) send(ctx context.Context, c *controller, r request, send fun
 func (s *testWorld) hang(ctx context.Context) {
 	deadline, _ := ctx.Value(deadlineKey{}).(time.Time)
 	deadline = fleet.Earliest(deadline, s.now.Add(callTimeout))
+	s.hungUntil = deadline
 	for ctx.Err() == nil && len(s.timers) > 0 && s.timers[0].at.Before(deadline) {
 		s.advance(s.timers[0].at)
 	}
@@ -79,23 +81,38 @@ func (s *testWorld) failRequests(name string, f fault) {
 func (s *testWorld) crash() {
 	if s.controller != nil {
 		s.crashes = append(s.crashes, s.now)
-		s.excuseHarmsInMemory()
+		s.noteCrash()
 		s.controller.dead, s.controller = true, nil
 		s.faults.downUntil = s.now.Add(s.downtime)
 	}
 }
 
 // outage makes the API server unreachable for a while.
-func (w *World) outage(d time.Duration) {
-	w.faults.outageUntil = fleet.Latest(w.faults.outageUntil, w.now.Add(d))
-	w.publishLedger()
+func (s *testWorld) outage(d time.Duration) {
+	s.outages = append(s.outages, windows.Span{Start: s.now, End: s.now.Add(d)})
+	s.faults.outageUntil = fleet.Latest(s.faults.outageUntil, s.now.Add(d))
+	s.publishLedger()
 }
 
 // steer is an operator's pause or resume.
-func (w *World) steer(steering fleet.Steering) {
-	steering.ID = w.newID("steering")
-	w.ledger.Steering = steering
-	w.publishLedger()
+func (s *testWorld) steer(steering fleet.Steering) {
+	steering.ID = s.newID("steering")
+	s.ledger.Steering = steering
+	s.publishLedger()
+	s.noteSteering(steering)
+}
+
+// pause is an operator's pause of one pool, or with "" of all. Other pauses stay.
+func (s *testWorld) pause(pool string, until time.Time) {
+	s.steer(s.steering.With(fleet.Steering{Paused: true, Pool: pool, At: s.now, Until: until}))
+}
+
+// postpone is an operator's postponement of a node.
+func (s *testWorld) postpone(slot *slot, until time.Time) {
+	s.Record(fleet.Event{Time: s.now, Node: slot.node, Message: "(postponed until " + until.Format(time.DateTime) + ")"})
+	s.postponedAt[slot.name] = s.now
+	s.noteSurprise()
+	s.edit(slot, func(n *fleet.Node) { n.Postponed.Until = until })
 }
 
 // killKubelet leaves a node's VM running without a kubelet.
@@ -115,8 +132,8 @@ func (w *World) deleteNodeAndVM(s *slot) {
 
 // removeState is another tool removing our annotation. Like the real reader, it
 // still shows which marks are ours, which the Node's managed fields record.
-func (w *World) removeState(s *slot) {
-	w.edit(s, func(n *fleet.Node) {
+func (s *testWorld) removeState(slot *slot) {
+	s.edit(slot, func(n *fleet.Node) {
 		n.State = fleet.State{Owned: fleet.Owned{Cordon: n.Cordoned && n.State.Owned.Cordon, Exclusion: n.State.Owned.Exclusion}}
 	})
 }

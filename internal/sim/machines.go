@@ -166,6 +166,9 @@ func (w *World) reclaim(s *slot, vm *machine, ending Ending) {
 	if s.vm == vm && !vm.deleting {
 		vm.life.Ending, vm.life.End = ending, w.now
 		vm.life.Undrained = slices.ContainsFunc(s.pods, func(p *pod) bool { return !p.StaysOnNode && !p.Terminating() })
+		if w.faults.taken != nil {
+			w.faults.taken(s)
+		}
 		w.stopVM(s, w.Boot-bootTime)
 	}
 }
@@ -245,6 +248,9 @@ func (w *World) publish(s *slot, n *fleet.Node) {
 		n.Version = strconv.Itoa(version)
 	} else {
 		w.removePods(s)
+	}
+	if w.faults.published != nil {
+		w.faults.published(s)
 	}
 	w.scheduleSoon(s.pool)
 	w.deliver(func(c *controller) {

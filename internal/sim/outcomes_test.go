@@ -2,7 +2,6 @@ package sim
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -11,31 +10,6 @@ import (
 	"node-recycler/internal/history"
 	"node-recycler/internal/plan"
 )
-
-// postTime is how long the webhook takes to accept a message.
-const postTime = time.Second
-
-// keepOutcomes gives the world a history and a webhook.
-func (s *testWorld) keepOutcomes() {
-	s.history, s.posts = new([]byte), map[string][]*controller{}
-	s.recordedPosts = map[string]bool{}
-	s.faults.post = func(c *controller, e fleet.Event) {
-		if e.OutcomeID == "" {
-			return
-		}
-		s.in(postTime, func() {
-			if c.dead {
-				return
-			}
-			// A post and its record in the ledger cannot be one step, so the next leader repeats a post that the ledger lacks.
-			if s.recordedPosts[e.OutcomeID] || slices.Contains(s.posts[e.OutcomeID], c) {
-				s.t.Errorf("%s: %q was posted again\n%s", s.now, e.Message, s.tail(e.Node.Name))
-			}
-			s.posts[e.OutcomeID] = append(s.posts[e.OutcomeID], c)
-			e.Posted()
-		})
-	}
-}
 
 // outcomes returns what the command "history" shows.
 func (s *testWorld) outcomes() []fleet.Outcome {
@@ -51,39 +25,6 @@ func (s *testWorld) outcomesOf(vm string, results ...fleet.Result) []fleet.Outco
 	return slices.DeleteFunc(s.outcomes(), func(o fleet.Outcome) bool {
 		return o.Instance != vm || len(results) > 0 && !slices.Contains(results, o.Result)
 	})
-}
-
-// checkEachOutcomeWasRecordedOnce compares the history and the webhook's posts with what was done. Call it at rest.
-func (s *testWorld) checkEachOutcomeWasRecordedOnce() {
-	s.t.Helper()
-	if len(s.ledger.Open)+len(s.ledger.Unposted) > count(slices.Collect(maps.Values(s.slots)), func(slot *slot) bool { return slot.node != nil && slot.node.Retiring() }) {
-		s.t.Fatalf("the ledger still has %+v, and %q to post\n%s", s.ledger.Open, s.ledger.Unposted, s.tail(""))
-	}
-	byVM := map[string][]fleet.Outcome{}
-	for _, o := range s.outcomes() {
-		byVM[o.Instance] = append(byVM[o.Instance], o)
-		if len(s.posts[o.ID]) == 0 {
-			s.t.Fatalf("%+v was never posted\n%s", o, s.tail(o.Node))
-		}
-	}
-	for _, life := range s.lives {
-		outcomes := byVM[life.VM]
-		deleted := count(outcomes, func(o fleet.Outcome) bool {
-			return o.Result == fleet.Recycled || o.Result == fleet.Undrained && !o.Kind.Immediate()
-		})
-		if s.deletedAfterDrain[life.VM] && life.Ending == Recycled && deleted != 1 || count(outcomes, func(o fleet.Outcome) bool { return o.Result == fleet.Lost }) > 1 {
-			s.t.Fatalf("%s ended as %q at %s, and the history has %+v\n%s", life.VM, life.Ending, life.End, outcomes, s.eventsUntil(life.Node, life.End.Add(time.Hour)))
-		}
-	}
-}
-
-// noteRecordedPosts notes the outcomes that the ledger has as posted.
-func (s *testWorld) noteRecordedPosts() {
-	for _, o := range s.ledger.Recent {
-		if !slices.Contains(s.ledger.Unposted, o.ID) {
-			s.recordedPosts[o.ID] = true
-		}
-	}
 }
 
 // The cloud's own controller removes the Node of a deleted VM, so the next leader may find no trace of the retirement.
@@ -202,7 +143,6 @@ func TestARetirementThatStopsIsRecordedWithItsReasonAndOnlyThePodsThatMoved(t *t
 		s.place(slot, fleet.Pod{Name: "web", Grace: 3 * time.Minute}, 2*time.Minute)
 		s.place(slot, fleet.Pod{Name: "dns", Grace: time.Minute, Critical: true}, time.Second)
 		s.runTo(51 * time.Minute)
-		s.steered = s.now
 		s.steer(fleet.Steering{Paused: true})
 		s.failRequests("patch Node", f)
 		s.runTo(52 * time.Minute)

@@ -27,7 +27,7 @@ func TestARefusedLookupDoesNotCountAsAFailedDeletion(t *testing.T) {
 		if r.name != "delete VM" {
 			return noFault
 		}
-		s.faults.lookupError, s.steered = fleet.ErrRefused, s.now
+		s.faults.lookupError = fleet.ErrRefused
 		s.steer(fleet.Steering{Paused: true})
 		return lostReply
 	}

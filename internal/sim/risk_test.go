@@ -12,7 +12,7 @@ import (
 
 // eventsAbout returns the events of one reason about one node.
 func (s *testWorld) eventsAbout(node string, reason fleet.Reason) []fleet.Event {
-	return slices.DeleteFunc(s.eventsOf(reason), func(e fleet.Event) bool { return e.Node.Name != node })
+	return slices.DeleteFunc(s.eventsOf(reason), func(e fleet.Event) bool { return e.Node == nil || e.Node.Name != node })
 }
 
 // oldAndYoung returns a pool of ten. The cloud takes n-01 after four hours, and the others much later.
@@ -27,6 +27,7 @@ func oldAndYoung(t *testing.T) *testWorld {
 }
 
 func (s *testWorld) cordonByHand(name string) {
+	s.cordonedByOthers[s.slots[name].node.UID] = true
 	s.edit(s.slots[name], func(n *fleet.Node) { n.Cordoned = true })
 }
 

@@ -19,7 +19,7 @@ func (w *World) scheduleSoon(pool *Pool) {
 // schedule binds the pending pods, and then the placeholders, which have a lower priority.
 func (w *World) schedule(pool *Pool) {
 	for _, p := range slices.Clone(pool.pending) {
-		s := w.emptiest(pool, nil)
+		s := w.emptiest(pool, nil, p.ToleratesCordon)
 		if i := slices.IndexFunc(w.placeholders, func(h *placeholder) bool { return h.host.takesPods() && h.host.pool == pool }); s == nil && i >= 0 {
 			s = w.placeholders[i].host
 			w.removePlaceholder(w.placeholders[i])
@@ -33,7 +33,7 @@ func (w *World) schedule(pool *Pool) {
 		if h.host != nil || h.owner.pool != pool {
 			continue
 		}
-		if h.host = w.emptiest(pool, h.owner); h.host == nil {
+		if h.host = w.emptiest(pool, h.owner, false); h.host == nil {
 			unplaced++
 		}
 		if h.Unschedulable != (h.host == nil) || h.host != nil {
@@ -45,8 +45,11 @@ func (w *World) schedule(pool *Pool) {
 	w.scaleUp(pool, unplaced)
 }
 
-func (s *slot) takesPods() bool {
-	return s != nil && s.node != nil && s.node.Ready && !s.node.Cordoned && !s.node.Removing && len(s.node.Taints) <= len(s.pool.Taints) && !s.node.NetworkUnavailable
+func (s *slot) takesPods() bool { return s.runsPods() && !s.node.Cordoned }
+
+// runsPods reports whether the node takes a pod that tolerates a cordon.
+func (s *slot) runsPods() bool {
+	return s != nil && s.node != nil && s.node.Ready && !s.node.Removing && len(s.node.Taints) <= len(s.pool.Taints) && !s.node.NetworkUnavailable
 }
 
 // used counts the pods that have an owner and the placeholders on a node.
@@ -56,11 +59,11 @@ func (w *World) used(s *slot) int {
 
 // emptiest returns the node with the most room, or nil if none has any. As in the real
 // scheduler, a PreferNoSchedule taint weighs more than the room that is left.
-func (w *World) emptiest(pool *Pool, except *slot) (best *slot) {
+func (w *World) emptiest(pool *Pool, except *slot, toleratesCordon bool) (best *slot) {
 	least := 2 * pool.Capacity
 	for _, s := range pool.slots {
 		used := w.used(s)
-		if used >= pool.Capacity || s == except || !s.takesPods() {
+		if used >= pool.Capacity || s == except || !s.runsPods() || s.node.Cordoned && !toleratesCordon {
 			continue
 		}
 		if s.node.Tainted {

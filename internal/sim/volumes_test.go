@@ -2,7 +2,6 @@ package sim
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -38,6 +37,7 @@ func (s *testWorld) addLocalVolume(slot *slot) *localVolume {
 	s.localVolumes, s.claims[claim] = append(s.localVolumes, v), fleet.Claim{Volume: "pv-" + name, Local: true}
 	slot.vm.statefulPods = append(slot.vm.statefulPods, v.pod)
 	s.addPod(slot, v.pod)
+	s.noteSurpriseInPods()
 	var restart func()
 	restart = func() {
 		if slot.vm != v.vm || v.disposable {
@@ -56,52 +56,7 @@ func (s *testWorld) markDisposable(v *localVolume) {
 	claim := s.claims[v.pod.Claims[0]]
 	claim.Policy = fleet.DataDisposable
 	s.claims[v.pod.Claims[0]], v.disposable = claim, true
-}
-
-// addRandomVolumes may put local volumes on nodes at random times, and mark some as disposable later.
-func (s *testWorld) addRandomVolumes(r *rand.Rand, pools []*Pool, length time.Duration) {
-	someTime := func() time.Duration { return time.Duration(r.Int64N(int64(length))) }
-	for range pick(r, 0, 0, 2, 6) {
-		slot, markAfter := pick(r, pick(r, pools...).slots...), someTime()
-		s.in(someTime(), func() {
-			if slot.takesPods() && slot.kubelet() && !slot.vm.deleting {
-				v := s.addLocalVolume(slot)
-				s.in(markAfter, func() { s.markDisposable(v) })
-			}
-		})
-	}
-}
-
-// brokenDataPromise checks that a VM with wanted data is deleted only if something forces that.
-func (s *testWorld) brokenDataPromise(a act) string {
-	slot, vm := a.slot, a.slot.vm
-	for _, v := range s.localVolumes {
-		if v.vm != vm || v.disposable || a.what != actDeleteVM && a.what != actRemoveVM {
-			continue
-		}
-		v.deleted = true
-		deadline := vm.Deadline()
-		if s.faults.deleteOnly && slot.node != nil { // the controller only has an estimate, which may be early
-			deadline = fleet.Earliest(deadline, slot.node.Deadline())
-		}
-		deadlineIsNear := !deadline.IsZero() && deadline.Sub(s.now) <= s.Settings.Default.ForceWithin
-		if !deadlineIsNear && slot.kubelet() && !slot.node.Request.Force {
-			return "a VM with a local volume in use is deleted only for a deadline, a repair or a forced request"
-		}
-	}
-	return ""
-}
-
-// checkEachDataLossWasReported checks that the result of each deletion names the claims that it destroyed.
-func (s *testWorld) checkEachDataLossWasReported() {
-	for _, v := range s.localVolumes {
-		for _, e := range s.eventsOf(fleet.ReasonEnded) {
-			recycled := (e.Result == fleet.Recycled || e.Result == fleet.Undrained && strings.HasPrefix(e.Message, "Recycled")) && e.Node.State.VM.ID == v.vm.ID
-			if v.deleted && !v.disposable && recycled && (!e.Warning || !strings.Contains(e.Message, v.pod.Claims[0])) {
-				s.t.Errorf("the result does not name the lost claim %s\n%s", v.pod.Claims[0], s.eventsUntil(v.slot.name, e.Time))
-			}
-		}
-	}
+	s.noteSurpriseInPods()
 }
 
 // volumeWorld has two nodes without a deadline, and a local volume on the first.
@@ -153,7 +108,7 @@ func TestALocalVolumeKeepsItsVMUntilItIsMarkedDisposable(t *testing.T) {
 			s.runTo(4 * time.Hour)
 			s.wantRecycled(1)
 			s.wantLocalData("default/db-0", "default/data-db-0", fleet.DisposableData, "--force")
-			if !s.cordonedAt["n-1"].IsZero() || v.slot.node.Tainted {
+			if !s.lastCordon(v.slot).IsZero() || v.slot.node.Tainted {
 				t.Errorf("the node was cordoned or is tainted\n%s", s.tail("n-1"))
 			}
 			preview := plan.Preview(s.Settings, fleet.Snapshot{Nodes: []*fleet.Node{v.slot.node}}, s.now).Entries[0]
@@ -304,7 +259,6 @@ func TestMaintenanceDrainsANodeWithALocalVolumeAndKeepsItsVM(t *testing.T) {
 func drainedVolumeWorld(t *testing.T) (*testWorld, *localVolume) {
 	s, v := volumeWorld(t)
 	s.cordonByHand("n-1")
-	s.cordonedFor["n-1"] = v.vm.ID
 	s.removePod(v.slot, v.running())
 	s.runTo(20 * time.Minute)
 	return s, v

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -67,14 +66,8 @@ type testWorld struct {
 	chooseFault func(request) fault
 	// downtime is how long a crashed controller takes to be replaced.
 	downtime time.Duration
-	// posts are the leaders that have posted each outcome, and recordedPosts the outcomes that the ledger has had as posted.
-	posts         map[string][]*controller
-	recordedPosts map[string]bool
-	// ledgerFails means that the last write of the ledger has failed.
-	ledgerFails bool
-	// deletedAfterDrain has the VMs that a retirement has asked the cloud to delete.
-	deletedAfterDrain map[string]bool
 	observations
+	tally tally
 }
 
 type timedAct struct {
@@ -86,16 +79,13 @@ type timedAct struct {
 }
 
 func newTestWorld(t testing.TB, settings *plan.Settings, seed uint64) *testWorld {
-	s := &testWorld{t: t, deletedAfterDrain: map[string]bool{}}
-	s.cordonedFor, s.cordonedAt, s.noticed = map[string]string{}, map[string]time.Time{}, map[string]time.Time{}
-	s.unavailableSince, s.cordonedByOthers, s.urgent = map[string]time.Time{}, map[string]bool{}, map[string]bool{}
-	s.deletedWhileHealthy = map[string]bool{}
+	s := &testWorld{t: t, observations: newObservations(), tally: tally{}}
 	s.World = New(Options{Settings: settings, Interval: 10 * time.Minute, Start: monday, Seed: seed, Record: func(e fleet.Event) {
 		if e.Reason != fleet.ReasonSkipped {
 			s.events = append(s.events, e)
 		}
 	}})
-	s.faults.intercept = s.send
+	s.faults.intercept, s.faults.published, s.faults.taken = s.send, s.noteNode, s.noteLoss
 	s.keepOutcomes()
 	s.faults.persist = func(state fleet.State) fleet.State {
 		if s.writes++; s.writes > maxWrites {
@@ -111,25 +101,12 @@ func newTestWorld(t testing.TB, settings *plan.Settings, seed uint64) *testWorld
 		return state
 	}
 	s.faults.observe = func(a act) {
+		s.checkAct(a)
 		s.noteAct(a)
-		if broken := cmp.Or(s.brokenPromise(a), s.brokenWorkloadPromise(a), s.brokenSurgePromise(a), s.brokenDataPromise(a)); broken != "" {
-			t.Fatalf("%s: %s of %s: %s\n%s", s.now.Format(time.DateTime), a.what, a.slot.name, broken, s.tail(a.slot.name))
-		}
 	}
 	t.Cleanup(s.checkEachHarmWasReported)
 	t.Cleanup(s.checkEachDataLossWasReported)
 	return s
-}
-
-func (s *testWorld) noteAct(a act) {
-	timed := timedAct{at: s.now.Sub(monday), what: a.what, node: a.slot.name, grace: a.grace}
-	if a.pod != nil {
-		timed.pod = a.pod.Name
-	}
-	s.acts = append(s.acts, timed)
-	if a.what == actDeleteVM {
-		s.deletedAfterDrain[a.slot.vm.ID] = true
-	}
 }
 
 // pool adds preemptible nodes of an age.

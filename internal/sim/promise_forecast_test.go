@@ -1,0 +1,161 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	// forecastEvery is how often the test reads the plan.
+	forecastEvery = 20 * time.Minute
+	// podsReadEvery is how often the controller reads the pods of a node whose start is near.
+	podsReadEvery = 10 * time.Minute
+	// forecastTolerance is how far a start may be from the one that the plan showed. It allows for ROOM_TIMEOUT.
+	forecastTolerance = 15 * time.Minute
+)
+
+// These checks compare each start that the plan shows with what then happens, in a world without
+// faults. A forecast counts until an operator next changes something.
+var (
+	startsNoEarlier = newCheck("a node starts at most 15 minutes before the plan showed", describeForecast,
+		excuse[forecast]{
+			name:    "CORDON_AHEAD has emptied it",
+			reason:  "Such a node goes at once.",
+			applies: func(s *testWorld, f forecast) bool { return s.Settings.Default.CordonAhead > 0 && f.cordon.empty },
+		},
+		excuse[forecast]{
+			name:   "its pods need more than DRAIN_TIMEOUT",
+			reason: "They are read only PREPARE_AHEAD or CORDON_AHEAD before the start, which then moves.",
+			applies: func(s *testWorld, f forecast) bool {
+				return f.cordon.slowPods && f.start.Sub(f.actual) <= max(s.Settings.Default.PrepareAhead, s.Settings.Default.CordonAhead)
+			},
+		},
+		tookTurns)
+	startsNoLater = newCheck("a node starts at most 15 minutes after the plan showed", describeForecast,
+		excuse[forecast]{
+			name:   "it has a local volume, and its pods had not been read yet",
+			reason: "They are read only PREPARE_AHEAD before the start.",
+			applies: func(s *testWorld, f forecast) bool {
+				hasVolume := slices.ContainsFunc(s.localVolumes, func(v *localVolume) bool { return v.vm == f.vm.machine })
+				return hasVolume && f.start.Sub(f.shown) >= s.Settings.Default.PrepareAhead
+			},
+		},
+		excuse[forecast]{
+			name:    "CORDON_AHEAD had emptied it",
+			reason:  "Its early start is given up if a pod comes, or if another node needs the budget.",
+			applies: func(_ *testWorld, f forecast) bool { return f.emptiedAhead },
+		},
+		tookTurns,
+		excuse[forecast]{
+			name:   "it had passed MAX_AGE, and was spaced again",
+			reason: "A node that misses its window gets a new start, which keeps MIN_GAP from the others. The plan does not foresee that.",
+			applies: func(s *testWorld, f forecast) bool {
+				policy := &s.Settings.Default
+				gaps := time.Duration(len(s.cordonsAround(f))) * policy.MinGap
+				return policy.MaxAge > 0 && f.start.Sub(f.vm.Started) > policy.MaxAge && s.preferredTime(f.start, f.actual) <= forecastTolerance+gaps
+			},
+		})
+)
+
+var tookTurns = excuse[forecast]{
+	name:   "it took turns with other retirements",
+	reason: "The plan only estimates how long each of them uses the budget, so each may move the start by its own length, in allowed time.",
+	applies: func(s *testWorld, f forecast) bool {
+		var others time.Duration
+		for _, c := range s.cordonsAround(f) {
+			others += s.longestTurnaround(c.vm.slot.pool)
+		}
+		return others > 0 && s.preferredTime(f.start, f.actual) <= forecastTolerance+others
+	},
+}
+
+// cordonsAround returns the starts of other VMs that were near the forecast or the actual start, or that came while the node was overdue.
+func (s *testWorld) cordonsAround(f forecast) []cordon {
+	return slices.DeleteFunc(slices.Clone(s.cordons), func(c cordon) bool {
+		near := min(s.preferredTime(c.at, f.start), s.preferredTime(c.at, f.actual)) <= 2*forecastTolerance
+		whileOverdue := c.at.After(f.start) && c.at.Before(f.actual)
+		return c.vm == f.vm || !near && !whileOverdue
+	})
+}
+
+// preferredTime returns the allowed time outside AVOID_HOURS between two times, in either order.
+func (s *testWorld) preferredTime(a, b time.Time) time.Duration {
+	policy := &s.Settings.Default
+	return allowedTime(cmp.Or(policy.Preferred, policy.Calendar), fleet.Earliest(a, b), fleet.Latest(a, b))
+}
+
+// cordon is the start of one retirement.
+type cordon struct {
+	vm *seenVM
+	at time.Time
+	// empty means that the node had no pod to evict, and slowPods that its pods could need more than DRAIN_TIMEOUT.
+	empty, slowPods bool
+}
+
+// forecast is the start that the plan showed for a VM at one time.
+type forecast struct {
+	vm    *seenVM
+	shown time.Time
+	// start is the VM's deadline if the plan showed no start before that.
+	start time.Time
+	note  string
+	// emptiedAhead means that the node was then cordoned ahead, and had no pod to evict.
+	emptiedAhead bool
+
+	// cordon is the start that followed, if there was one while the forecast counted.
+	// actual is its time, or else the end of the wait for it.
+	cordon cordon
+	actual time.Time
+}
+
+func describeForecast(s *testWorld, f forecast) string {
+	return fmt.Sprintf("at %s, the plan showed %s for %s (%s). It was waited for until %s\n%s", f.shown.Format(time.DateTime),
+		f.start.Format(time.DateTime), f.vm.slot.name, f.note, f.actual.Format(time.DateTime), s.eventsUntil("", f.actual))
+}
+
+// watchForecast reads the plan again and again.
+func (s *testWorld) watchForecast() {
+	s.in(forecastEvery, func() {
+		for _, e := range s.Plan().Entries {
+			slot, start := s.slots[e.Node.Name], cmp.Or(e.Start, e.Deadline)
+			if vm := s.seen(slot); slot.hasOwnNode() && !vm.retiring && !s.isExtra(slot) && !start.IsZero() {
+				s.forecasts = append(s.forecasts, forecast{
+					vm: vm, shown: s.now, start: fleet.Latest(start, s.now), note: e.Note,
+					emptiedAhead: slot.node.Cordoned && len(s.runningPods(slot)) == 0,
+				})
+			}
+		}
+		s.watchForecast()
+	})
+}
+
+func (s *testWorld) noteSurprise() { s.surprises = append(s.surprises, s.now) }
+
+// noteSurpriseInPods is for a change that the controller finds only when it next reads a node's pods.
+func (s *testWorld) noteSurpriseInPods() {
+	s.noteSurprise()
+	s.surprises = append(s.surprises, s.now.Add(podsReadEvery))
+}
+
+func (s *testWorld) checkForecasts() {
+	for _, f := range s.forecasts {
+		f.actual = fleet.Earliest(s.now, f.vm.life.End)
+		for _, t := range s.surprises {
+			if !t.Before(f.shown) {
+				f.actual = fleet.Earliest(f.actual, t)
+			}
+		}
+		i := slices.IndexFunc(s.cordons, func(c cordon) bool { return c.vm == f.vm && !c.at.Before(f.shown) && c.at.Before(f.actual) })
+		if i >= 0 {
+			f.cordon, f.actual = s.cordons[i], s.cordons[i].at
+			startsNoEarlier.expect(s, f, f.start.Sub(f.actual) <= forecastTolerance)
+		}
+		if i >= 0 || f.actual.After(f.start) {
+			startsNoLater.expect(s, f, f.actual.Sub(f.start) <= forecastTolerance)
+		}
+	}
+}

@@ -1,0 +1,116 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// harmIsReported is about the promise that a pod which was not moved safely is reported by name.
+var harmIsReported = newCheck("the outcome of a retirement names each pod that it harmed", describeHarm,
+	excuse[*harm]{
+		name:   "the retirement is still under way",
+		reason: "It has no outcome yet.",
+		applies: func(s *testWorld, h *harm) bool {
+			return h.outcome == nil && h.vm.slot.node != nil && h.vm.slot.node.UID == h.vm.nodeUID && h.vm.slot.node.Cordoned
+		},
+	},
+	excuse[*harm]{
+		name:   "the outcome names as many pods as it can",
+		reason: "It names only the first few for each reason, and says that there may be more.",
+		applies: func(_ *testWorld, h *harm) bool {
+			return h.outcome != nil && count(h.outcome.Disruptions, h.fits) >= fleet.MaxDisruptions
+		},
+	},
+	excuse[*harm]{
+		name:    "the ledger could not be written, and the controller was killed before it could",
+		reason:  "A drain goes on if the ledger cannot be written.",
+		applies: func(_ *testWorld, h *harm) bool { return h.killedUnstored && h.ledgerFailed },
+	},
+	excuse[*harm]{
+		name:    "an interruption's cordon could not be written, and the controller was killed before it could",
+		reason:  "Its pods are evicted even so, and the ledger can follow only a retirement that is on the Node.",
+		applies: func(_ *testWorld, h *harm) bool { return h.killedUnstored && h.cordonFailed },
+	})
+
+// harm is something that we did to a pod, and that has to be reported by name.
+type harm struct {
+	what, pod string
+	at        time.Time
+	vm        *seenVM
+	// reasons are the reports that would be true of it. If there are none, any warning will do.
+	reasons []fleet.Reason
+	// These say what had kept the controller from storing it beforehand.
+	ledgerFailed, cordonFailed bool
+	// unstored means that no write of the ledger has had an effect since, and killedUnstored that the controller was killed in that time.
+	unstored, killedUnstored bool
+	// outcome is that of the retirement that did it. It is looked up when the test ends, and may be nil.
+	outcome *fleet.Outcome
+}
+
+// anyForce are the reports of a pod that did not get to stop in its own way.
+var anyForce = []fleet.Reason{fleet.ReasonGraceShortened, fleet.ReasonBudgetOverridden, fleet.ReasonPodDeleted, fleet.ReasonPodsNotDrained}
+
+func (h *harm) fits(d fleet.Disruption) bool {
+	return h.reasons == nil || slices.Contains(h.reasons, d.Reason)
+}
+
+func describeHarm(s *testWorld, h *harm) string {
+	node := h.vm.slot.name
+	return fmt.Sprintf("at %s, pod %s on %s was %s, but the outcome is %+v\n%s",
+		h.at.Format(time.DateTime), h.pod, node, h.what, h.outcome, s.eventsUntil(node, h.at.Add(5*time.Minute)))
+}
+
+func (s *testWorld) noteHarm(what string, p *pod, reasons ...fleet.Reason) {
+	vm := s.seen(p.slot)
+	cordonFailed := !p.slot.node.Retiring() && slices.ContainsFunc(s.cloudNotices(p.slot), func(n fleet.Notice) bool {
+		return n.Kind.Immediate() && !s.nodeRequestFailed.Before(n.Seen)
+	})
+	s.harms = append(s.harms, &harm{
+		what: what, pod: p.Key(), at: s.now, vm: vm, reasons: reasons,
+		ledgerFailed: s.ledgerFails, cordonFailed: cordonFailed, unstored: true,
+	})
+}
+
+func (s *testWorld) noteLedgerWrite(hasEffect bool) {
+	s.ledgerFails = !hasEffect
+	for _, h := range s.harms {
+		h.unstored = h.unstored && !hasEffect
+	}
+}
+
+func (s *testWorld) noteCrash() {
+	s.ledgerFails = false
+	for _, h := range s.harms {
+		h.killedUnstored = h.killedUnstored || h.unstored
+	}
+}
+
+func (s *testWorld) checkEachHarmWasReported() {
+	if len(s.harms) == 0 || s.t.Failed() {
+		return
+	}
+	outcomes := s.outcomes()
+	for _, h := range s.harms {
+		h.outcome = outcomeOfHarm(h, outcomes)
+		named := h.outcome != nil && slices.ContainsFunc(h.outcome.Disruptions, func(d fleet.Disruption) bool { return d.Pod == h.pod && h.fits(d) })
+		harmIsReported.expect(s, h, named)
+	}
+}
+
+// outcomeOfHarm returns the outcome of the retirement that did a harm, or nil. That is the last one of its VM that had started by then.
+// If none had, it is the next one, because an interruption may evict before its cordon, and a more urgent notice restarts a drain.
+func outcomeOfHarm(h *harm, outcomes []fleet.Outcome) *fleet.Outcome {
+	outcomes = slices.DeleteFunc(slices.Clone(outcomes), func(o fleet.Outcome) bool {
+		sameVM := o.Instance == h.vm.ID || o.Instance == "" && o.Node == h.vm.slot.name
+		return !sameVM || o.Result == fleet.Lost || o.Ended.Before(h.at)
+	})
+	if len(outcomes) == 0 {
+		return nil
+	}
+	slices.SortStableFunc(outcomes, func(a, b fleet.Outcome) int { return a.Started.Compare(b.Started) })
+	started := count(outcomes, func(o fleet.Outcome) bool { return !o.Started.After(h.at) })
+	return &outcomes[max(started-1, 0)]
+}

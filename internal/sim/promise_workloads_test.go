@@ -1,0 +1,145 @@
+package sim
+
+import (
+	"time"
+
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+// roundedGrace is how much of a grace period may be lost without a report.
+const roundedGrace = 5 * time.Second
+
+// These checks are about the promise that workloads do not notice.
+var (
+	daemonSetPodsStay    = newCheck("DaemonSet and mirror pods stay", describeAct)
+	graceIsNeverZero     = newCheck("no pod gets grace 0 while its VM may run", describeAct, justTakenOver)
+	onlyStartFirstCopies = newCheck("only a Deployment's pod is detached, and only with START_FIRST", describeAct)
+	podsAreEvicted       = newCheck("pods leave by eviction, with their own grace", describeAct,
+		excuse[act]{
+			name:    "the drain may force",
+			reason:  "The cloud is about to do the same, or ON_DRAIN_TIMEOUT asks for it. The pod has to be reported.",
+			applies: func(s *testWorld, a act) bool { return s.mayForce(a.slot, s.lastMomentOfDrain(a)) },
+		},
+		justTakenOver)
+	vmIsDrainedFirst = newCheck("a VM is deleted only after its pods have stopped", describeAct,
+		cameDespiteCordon,
+		excuse[act]{
+			name:   "the drain may force",
+			reason: "Its time has run out. The pod has to be reported.",
+			applies: func(s *testWorld, a act) bool {
+				return a.what == actDeleteVM && a.slot.node.Cordoned && s.mayForce(a.slot, s.now)
+			},
+		})
+	hookWaitsForDrain = newCheck("a hook is completed only after each pod was told to stop", describeAct,
+		cameDespiteCordon)
+)
+
+var cameDespiteCordon = excuse[act]{
+	name:    "the pod came in spite of the cordon",
+	reason:  "It tolerates the cordon or names its node, so it could come back after every eviction.",
+	applies: func(s *testWorld, a act) bool { return s.cameDespiteCordon(a.pod) },
+}
+
+// cameDespiteCordon reports whether a pod that a cordon does not keep away has come since its node was cordoned.
+func (s *testWorld) cameDespiteCordon(p *pod) bool {
+	n := p.slot.node
+	since := fleet.Latest(s.unavailableSince[n.Name], s.seen(p.slot).cordoned)
+	return n.Cordoned && !since.IsZero() && (p.app == nil || p.ToleratesCordon) && !p.Started.Before(since)
+}
+
+// mayForce reports whether a drain whose last moment is last may override a PDB or cut a grace period.
+func (s *testWorld) mayForce(slot *slot, last time.Time) bool {
+	policy := s.Settings.For(slot.node)
+	if s.needsRepair(slot) || policy.OnDrainTimeout == plan.Force {
+		return true
+	}
+	var cloudActs time.Time
+	for _, notice := range s.cloudNotices(slot) {
+		if notice.Kind.Immediate() {
+			return true
+		}
+		cloudActs = fleet.Earliest(cloudActs, notice.Deadline)
+	}
+	if policy.OnDrainTimeout == plan.Auto || !cloudActs.IsZero() {
+		cloudActs = fleet.Earliest(cloudActs, s.deadline(slot))
+	}
+	return !cloudActs.IsZero() && cloudActs.Sub(last) <= policy.ForceWithin
+}
+
+// lastMomentOfDrain returns the latest time at which a drain that forces a pod out can end.
+func (s *testWorld) lastMomentOfDrain(a act) time.Time {
+	if a.grace != a.pod.Grace && !s.isBlocked(a.pod) {
+		return s.now.Add(a.grace + time.Second) // it ends with the grace period that was cut
+	}
+	// It is the last attempt, so there is no time for this attempt, a pause and another one.
+	return s.now.Add(2*s.Settings.For(a.slot.node).DrainTimeout + 90*time.Second)
+}
+
+func (s *testWorld) isBlocked(p *pod) bool { return p.blocked(s.now) && !p.Terminating() }
+
+func (s *testWorld) checkWorkloads(a act) {
+	if a.pod != nil {
+		daemonSetPodsStay.expect(s, a, !a.pod.StaysOnNode)
+	}
+	if !a.slot.hasOwnNode() {
+		return // the pods have stopped with their VM
+	}
+	switch a.what {
+	case actDetach:
+		onlyStartFirstCopies.expect(s, a, s.Settings.For(a.slot.node).StartFirst && !a.pod.app.StatefulSet)
+	case actEvict, actDeletePod:
+		s.checkPodRemoval(a)
+	case actDeleteVM, actRemoveVM:
+		if a.slot.kubelet() {
+			s.checkVMIsDrained(a)
+		}
+	case actCompleteHook:
+		if a.instance == a.slot.vm.ID {
+			hookWaitsForDrain.expectAtMost(s, 0, forEachPod(a, s.runningPods(a.slot)))
+		}
+	}
+}
+
+func (s *testWorld) checkPodRemoval(a act) {
+	p := a.pod
+	overridesMark := a.what == actEvict && p.Protected != ""
+	graceIsNeverZero.expect(s, a, a.grace > 0)
+	podsAreEvicted.expect(s, a, a.what == actEvict && !overridesMark && a.grace == p.Grace)
+	switch {
+	case s.wasJustTakenOver(a.slot):
+		return
+	case s.isBlocked(p) && a.what == actEvict:
+		return // it is refused
+	case s.isBlocked(p):
+		s.noteHarm("deleted despite its PDB", p, fleet.ReasonBudgetOverridden, fleet.ReasonPodDeleted, fleet.ReasonPodsNotDrained)
+	case a.what == actDeletePod && !p.Terminating(), overridesMark, a.grace+roundedGrace < p.Grace:
+		s.noteHarm("forced out, or given less than its grace", p, anyForce...)
+	}
+	// START_FIRST gives no copy to a pod that tolerates the cordon, because the copy could land on the same node.
+	if s.keepsServing && p.app != nil && !p.app.StatefulSet && !p.ToleratesCordon && p.ready() && count(p.app.pods, (*pod).ready) == 1 {
+		s.noteHarm("the last Ready pod of its Deployment", p)
+	}
+}
+
+func (s *testWorld) checkVMIsDrained(a act) {
+	var running []*pod
+	for _, p := range a.slot.pods {
+		hasHadItsGrace := p.Terminating() && !p.Deletion.After(s.now.Add(roundedGrace))
+		// A pinned pod can run nowhere else, and the controller's own pod is left only if it has nowhere to go.
+		if !p.StaysOnNode && !p.Finished && !p.Pinned && !p.Self && !hasHadItsGrace {
+			running = append(running, p)
+			s.noteHarm("stopped with its VM", p, anyForce...)
+		}
+	}
+	vmIsDrainedFirst.expectAtMost(s, 0, forEachPod(a, running))
+}
+
+// forEachPod returns an act as it concerns each of the pods.
+func forEachPod(a act, pods []*pod) (acts []act) {
+	for _, p := range pods {
+		a.pod = p
+		acts = append(acts, a)
+	}
+	return acts
+}
