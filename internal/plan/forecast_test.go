@@ -220,6 +220,17 @@ func TestOfTwoMarksWithAnEndTheLaterCounts(t *testing.T) {
 	}
 }
 
+func TestADrainIsWarnedOfBeforeTheRealDeadlineOfAVMThatIsOlderThanItsNode(t *testing.T) {
+	s, n := settingsWith(t, "", ""), node("n", on("Mon 08:00"))
+	n.Cordoned, n.State.VM.Assumed = true, true
+	n.State.Retirement = &fleet.Retirement{Phase: fleet.Draining, Kind: fleet.Expiry, Started: on("Tue 07:50")}
+	for now, want := range map[string]bool{"Tue 07:57": false, "Tue 07:58": true} {
+		if got := planAt(s, on(now), fleet.Ledger{}, n).Entries[0].AtRisk; got != want {
+			t.Errorf("at %s, AtRisk is %t", now, got)
+		}
+	}
+}
+
 func TestADrainOnAVMThatWasNeverLookedUpIsAtRiskOnlyNearItsEstimatedDeadline(t *testing.T) {
 	s, n := settingsWith(t, "", ""), node("n", on("Mon 08:00"))
 	n.Created, n.Class, n.Cordoned = on("Mon 08:00"), fleet.Preemptible, true

@@ -123,7 +123,11 @@ func (p *pass) riskInDrain(n *fleet.Node) *obstacle {
 			return &obstacle{why: r.Blocked[0].String(), fix: unblockThePod}
 		}
 	}
-	if p.reached(at(n.Deadline().Add(-lastWarning))) {
+	last := n.Deadline().Add(-lastWarning)
+	if n.State.VM.Assumed {
+		last = last.Add(-registrationTime)
+	}
+	if p.reached(at(last)) {
 		return &obstacle{why: "its drain has not ended", fix: "The node's other warnings say why"}
 	}
 	return nil
