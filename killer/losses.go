@@ -77,7 +77,7 @@ func (w *lossWatcher) observe(nodes []*fleet.Node, ledger fleet.Ledger, tick boo
 	}
 	w.suspects = slices.DeleteFunc(w.suspects, func(s *suspect) bool {
 		latest := plan.Named(nodes, s.last.Name)
-		if latest != nil && latest.Ready && plan.StillInService(s.last, latest) || plan.WeDeleted(s.last, ledger) {
+		if latest != nil && latest.Ready && plan.StillInService(s.last, latest) || plan.WeDeleted(s.last, latest, ledger) {
 			return true
 		}
 		same := latest == nil && s.latest == nil || latest != nil && s.latest != nil && latest.Same(s.latest)
@@ -122,7 +122,7 @@ func (w *lossWatcher) watched(n *fleet.Node) fleet.WatchedVM {
 func (w *lossWatcher) suspect(last *fleet.Node, ledger fleet.Ledger) {
 	delete(w.inService, last.Name)
 	w.watchedChanged = true
-	if w.settings.CouldBeLost(last, w.now()) && !plan.WeDeleted(last, ledger) {
+	if w.settings.CouldBeLost(last, w.now()) && !plan.WeDeleted(last, last, ledger) {
 		w.suspects = append(w.suspects, &suspect{last: last})
 	}
 }
@@ -226,8 +226,8 @@ func (w *lossWatcher) findLost(ctx context.Context) (lost []*suspect, failure er
 
 // judge says whether a suspect was lost. Otherwise, settled means that it will not turn out to be.
 func (w *lossWatcher) judge(s *suspect, lookupErr error) (lost, settled bool) {
-	// A repair may have deleted the VM since the last plan.
-	if plan.WeDeleted(s.last, w.cluster.Ledger()) {
+	// A retirement may have deleted the VM since the last plan.
+	if plan.WeDeleted(s.last, w.cluster.Node(s.last.Name), w.cluster.Ledger()) {
 		return false, true
 	}
 	if s.unseenSince.IsZero() {

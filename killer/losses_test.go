@@ -7,13 +7,15 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// clusterWithLedger is a Cluster of which only the ledger may be read.
+// clusterWithLedger is a Cluster that has a ledger, and no Nodes.
 type clusterWithLedger struct {
 	Cluster
 	ledger fleet.Ledger
 }
 
 func (c clusterWithLedger) Ledger() fleet.Ledger { return c.ledger }
+
+func (c clusterWithLedger) Node(string) *fleet.Node { return nil }
 
 // A repair can delete the VM of a suspect between the last plan and the cloud's answer.
 func TestAVMThatWeHaveJustDeletedIsNotLost(t *testing.T) {

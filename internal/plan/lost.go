@@ -48,8 +48,13 @@ func endedAtDeadline(n *fleet.Node, now time.Time) bool {
 	return !deadline.IsZero() && !now.Before(deadline.Add(-atDeadline))
 }
 
-// WeDeleted reports whether the ledger records our deletion of the node's VM.
-func WeDeleted(n *fleet.Node, ledger fleet.Ledger) bool {
+// WeDeleted reports whether the ledger records our deletion of the node's VM. An extra VM gets no replacement,
+// so the ledger has no such record of it, but its Node has. latest is the Node of that name now, or nil.
+func WeDeleted(n, latest *fleet.Node, ledger fleet.Ledger) bool {
+	sameVM := latest != nil && latest.UID == n.UID && latest.State.VM.ID == n.State.VM.ID
+	if sameVM && latest.Retiring() && latest.State.Retirement.Kind == fleet.ExtraVM && latest.State.Retirement.RequestID != "" {
+		return true
+	}
 	return slices.ContainsFunc(ledger.Replacements, fleet.Replacement{UID: n.UID, Instance: n.State.VM.ID}.SameVM)
 }
 
