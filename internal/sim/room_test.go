@@ -253,3 +253,38 @@ func TestAPlaceholderIsReplacedWhenItsNodeIsPreempted(t *testing.T) {
 		t.Errorf("want a placeholder on another node than %s, and no warning\n%s", lost.name, s.tail(""))
 	}
 }
+
+// abandonedSurge returns a world in which an empty extra VM is about to be retired during a pause.
+func abandonedSurge(t *testing.T) (s *testWorld, extra *slot) {
+	s = newTestWorld(t, defaults(t, "", ""), 1)
+	surging(s)
+	s.runTo(42*time.Minute + 30*time.Second)
+	return s, s.surges[0].extra
+}
+
+func TestAnExtraVMThatWeDeleteWhileItIsNotReadyIsNotReportedAsLost(t *testing.T) {
+	s, extra := abandonedSurge(t)
+	s.killKubelet(extra.name)
+	s.pauseAt(44*time.Minute, time.Hour)
+	s.runTo(55 * time.Minute)
+	if s.wantRecycled(1); len(s.eventsOf(fleet.ReasonNodeLost)) > 0 {
+		t.Errorf("the events are\n%s", s.tail(""))
+	}
+}
+
+func TestTheNextLeaderDoesNotDeleteAnExtraVMThatHasGotAPod(t *testing.T) {
+	s, extra := abandonedSurge(t)
+	s.downtime = time.Minute
+	s.pauseAt(43*time.Minute, time.Hour)
+	s.chooseFault = func(r request) fault {
+		if r.name != "delete VM" || len(s.crashes) > 0 {
+			return noFault
+		}
+		s.place(extra, fleet.Pod{Name: "late", Grace: time.Minute, ToleratesCordon: true}, time.Second)
+		return crashBefore
+	}
+	s.runTo(55 * time.Minute)
+	if s.wantRecycled(0); len(s.crashes) != 1 || extra.node.Cordoned {
+		t.Errorf("after %d kills, the events are\n%s", len(s.crashes), s.tail(""))
+	}
+}

@@ -143,8 +143,12 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 	if err != nil {
 		return r.fail(ctx, n, fmt.Errorf("read its pods: %w", err), n.progress())
 	}
-	if terms := n.terms(); terms.MustBeEmpty && !r.committed(n) {
-		if late := terms.PodsToDrain(n.Node, pods, n.now()); len(late) > 0 {
+	if terms := n.terms(); terms.MustBeEmpty {
+		late := terms.PodsToDrain(n.Node, pods, n.now())
+		if len(late) > 0 && r.committed(n) {
+			return r.awaitUnconfirmed(ctx, n, vm)
+		}
+		if len(late) > 0 {
 			return result{stop: notEmpty(late[0])}, nil
 		}
 	}
