@@ -43,8 +43,8 @@ type observations struct {
 	hungUntil time.Time
 	// ledgerFails means that this controller's last write of the ledger had no effect.
 	ledgerFails bool
-	// nodeRequestFailed is when a read or a write of a Node last failed.
-	nodeRequestFailed time.Time
+	// These are when a request about a Node last failed, and one that tells a pod to stop.
+	nodeRequestFailed, podRequestFailed time.Time
 	// posts are the leaders that have posted each outcome, and recordedPosts the outcomes that the ledger has had as posted.
 	posts         map[string][]*controller
 	recordedPosts map[string]bool
@@ -79,8 +79,8 @@ type seenVM struct {
 	// cordoned is when we last cordoned it for a retirement, and retiring means that the cordon still stands.
 	cordoned time.Time
 	retiring bool
-	// voluntary means that nothing called for that retirement.
-	voluntary bool
+	// voluntary means that nothing called for that retirement, and wasOut that the node was unavailable before it.
+	voluntary, wasOut bool
 	// wasHealthy means that its node had no fault when we deleted it.
 	wasHealthy bool
 	// shrank means that its deletion lowered the size of its group, so no replacement comes.
@@ -174,7 +174,8 @@ func (s *testWorld) noteAct(a act) {
 	switch vm := s.seen(a.slot); a.what {
 	case actCordon:
 		s.cordons = append(s.cordons, cordon{vm, s.now, len(s.runningPods(a.slot)) == 0, s.longestDrain(a.slot) > 0})
-		vm.cordoned, vm.retiring, vm.voluntary = s.now, true, s.isVoluntary(a.slot)
+		vm.cordoned, vm.retiring = s.now, true
+		vm.voluntary, vm.wasOut = s.isVoluntary(a.slot), s.isOut(a.slot)
 	case actDeleteVM:
 		unready := func(p *pod) bool { return p.OfDaemonSet && !p.Ready() }
 		vm.shrank = a.shrinks
@@ -189,6 +190,10 @@ func (s *testWorld) noteRequest(r request, f fault) {
 		s.noteRecordedPosts()
 		if f != crashBefore {
 			s.noteLedgerWrite(f != failure && f != timeout)
+		}
+	case "evict pod", "delete pod":
+		if f != noFault {
+			s.podRequestFailed = s.now
 		}
 	case "get Node", "patch Node":
 		if f != noFault {
@@ -254,9 +259,9 @@ func (s *testWorld) isInOutage(t time.Time) bool {
 	return slices.ContainsFunc(s.outages, func(o windows.Span) bool { return !t.Before(o.Start) && t.Before(o.End) })
 }
 
-// wasDown reports whether no controller was running at a time.
-func (s *testWorld) wasDown(t time.Time) bool {
-	return slices.ContainsFunc(s.crashes, func(crash time.Time) bool { return !t.Before(crash) && t.Sub(crash) <= s.downtime })
+// wasDown reports whether there was a moment between two times at which no controller was running.
+func (s *testWorld) wasDown(from, to time.Time) bool {
+	return slices.ContainsFunc(s.crashes, func(crash time.Time) bool { return !crash.After(to) && !crash.Add(s.downtime).Before(from) })
 }
 
 // maxDelay is how long the controller can act on a plan that lacks another's change. The

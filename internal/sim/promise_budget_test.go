@@ -30,9 +30,8 @@ var (
 	poolBudgetHolds = newCheck("a voluntary cordon keeps to MAX_UNAVAILABLE", describeNodeOut,
 		justWentOut, lostWithItsNode, replacedByAnother, groupScaledDown, missedBudget)
 	clusterBudgetHolds = newCheck("a voluntary cordon keeps to CLUSTER_MAX_UNAVAILABLE", describeNodeOut,
-		replacedByAnother, groupScaledDown, lateReplacement, lastSafeStart)
-	badReplacementHalts = newCheck("a bad or late replacement halts its pool", describeNodeOut,
-		replacedByAnother, groupScaledDown)
+		replacedByAnother, groupScaledDown, lateReplacement, outBeforeItsCordon, lastSafeStart)
+	badReplacementHalts         = newCheck("a bad or late replacement halts its pool", describeNodeOut)
 	onlyCordonAheadCordonsEarly = newCheck("only CORDON_AHEAD cordons without a retirement", describeAct)
 	poolKeepsAnOpenNode         = newCheck("CORDON_AHEAD leaves the pool a node for new pods", describePool,
 		closedNodeNotSeen)
@@ -67,9 +66,7 @@ var groupScaledDown = excuse[nodeOut]{
 	reason: "A smaller group may not want the replacement, so it is no longer awaited.",
 	applies: func(s *testWorld, o nodeOut) bool {
 		deleted := s.unreplaced(o.out)
-		return deleted != nil && slices.ContainsFunc(s.vms, func(vm *seenVM) bool {
-			return vm.Group == deleted.Group && vm.life.Ending == Removed && vm.life.End.After(deleted.cordoned)
-		})
+		return deleted != nil && s.wasScaledDown(deleted.Group, deleted.cordoned, s.now)
 	},
 }
 
@@ -93,6 +90,15 @@ var lateReplacement = excuse[nodeOut]{
 	applies: func(s *testWorld, o nodeOut) bool {
 		deleted := s.unreplaced(o.out)
 		return deleted != nil && s.now.Sub(deleted.cordoned) >= s.Settings.Default.ReplacementTimeout
+	},
+}
+
+var outBeforeItsCordon = excuse[nodeOut]{
+	name:   "the other node was out already, and both start together",
+	reason: "A node that is out needs no place in the budget to start.",
+	applies: func(s *testWorld, o nodeOut) bool {
+		vm := s.seen(o.out)
+		return vm.wasOut && s.now.Sub(vm.cordoned) <= s.maxDelay()
 	},
 }
 
@@ -189,7 +195,10 @@ func (s *testWorld) hasOtherReplacement(deleted *seenVM) bool {
 		return false
 	}
 	group := slices.DeleteFunc(slices.Clone(s.vms), func(vm *seenVM) bool { return vm.Group != deleted.Group })
-	awaited := slices.DeleteFunc(slices.Clone(group), func(vm *seenVM) bool { return vm.life.Ending != Recycled || vm.shrank })
+	awaited := slices.DeleteFunc(slices.Clone(group), func(vm *seenVM) bool {
+		givenUp := vm != deleted && s.wasScaledDown(vm.Group, vm.cordoned, vm.life.End.Add(s.Boot))
+		return vm.life.Ending != Recycled || vm.shrank || givenUp
+	})
 	slices.SortStableFunc(awaited, func(a, b *seenVM) int { return a.life.End.Compare(b.life.End) })
 	for _, vm := range group {
 		replaces := func(old *seenVM) bool { return old != vm && vm.joined.After(old.cordoned) && vm.canReplace(old) }
@@ -202,6 +211,13 @@ func (s *testWorld) hasOtherReplacement(deleted *seenVM) bool {
 		}
 	}
 	return !slices.Contains(awaited, deleted)
+}
+
+// wasScaledDown reports whether a group gave up a VM between two times.
+func (s *testWorld) wasScaledDown(group string, from, to time.Time) bool {
+	return slices.ContainsFunc(s.vms, func(vm *seenVM) bool {
+		return vm.Group == group && vm.life.Ending == Removed && vm.life.End.After(from) && !vm.life.End.After(to)
+	})
 }
 
 // cannotWait reports whether a node has reached its last safe start. That is so if the allowed time

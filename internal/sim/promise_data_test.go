@@ -46,8 +46,8 @@ func (s *testWorld) checkEachDataLossWasReported() {
 			continue
 		}
 		dataLossIsReported.expect(s, v, !slices.ContainsFunc(s.eventsOf(fleet.ReasonEnded), func(e fleet.Event) bool {
-			recycled := e.Result == fleet.Recycled || e.Result == fleet.Undrained && strings.HasPrefix(e.Message, "Recycled")
-			return recycled && e.Node.State.VM.ID == v.vm.ID && (!e.Warning || !strings.Contains(e.Message, v.pod.Claims[0]))
+			o, _ := e.Outcome()
+			return saysDeleted(o) && o.Instance == v.vm.ID && (!e.Warning || !strings.Contains(e.Message, v.pod.Claims[0]))
 		}))
 	}
 }

@@ -31,7 +31,7 @@ var (
 			name:   "its pods need more than DRAIN_TIMEOUT",
 			reason: "They are read only PREPARE_AHEAD or CORDON_AHEAD before the start, which then moves.",
 			applies: func(s *testWorld, f forecast) bool {
-				return f.cordon.slowPods && f.start.Sub(f.actual) <= max(s.Settings.Default.PrepareAhead, s.Settings.Default.CordonAhead)
+				return f.cordon.slowPods && s.preferredTime(f.actual, f.start) <= max(s.Settings.Default.PrepareAhead, s.Settings.Default.CordonAhead)
 			},
 		},
 		tookTurns)
@@ -51,6 +51,13 @@ var (
 		},
 		tookTurns,
 		excuse[forecast]{
+			name:   "it was held, and the plan showed its first chance after that",
+			reason: "A node that is held past its start may be planned again, as late as its deadline allows. The plan does not foresee that.",
+			applies: func(s *testWorld, f forecast) bool {
+				return f.heldUntil.After(f.shown) && !f.start.Before(f.heldUntil) && s.preferredTime(f.heldUntil, f.start) <= forecastTolerance
+			},
+		},
+		excuse[forecast]{
 			name:   "it had passed MAX_AGE, and was spaced again",
 			reason: "A node that misses its window gets a new start, which keeps MIN_GAP from the others. The plan does not foresee that.",
 			applies: func(s *testWorld, f forecast) bool {
@@ -63,11 +70,14 @@ var (
 
 var tookTurns = excuse[forecast]{
 	name:   "it took turns with other retirements",
-	reason: "The plan only estimates how long each of them uses the budget, so each may move the start by its own length, in allowed time.",
+	reason: "The plan only estimates how long each of them waits for room and uses the budget. So each may move the start by that much allowed time.",
 	applies: func(s *testWorld, f forecast) bool {
 		var others time.Duration
 		for _, c := range s.cordonsAround(f) {
 			others += s.longestTurnaround(c.vm.slot.pool)
+			if policy := &s.Settings.Default; policy.MakeRoom && f.actual.After(f.start) {
+				others += policy.RoomTimeout
+			}
 		}
 		return others > 0 && s.preferredTime(f.start, f.actual) <= forecastTolerance+others
 	},
@@ -105,6 +115,8 @@ type forecast struct {
 	note  string
 	// emptiedAhead means that the node was then cordoned ahead, and had no pod to evict.
 	emptiedAhead bool
+	// heldUntil is the end of the last pause or postponement that there was for it then.
+	heldUntil time.Time
 
 	// cordon is the start that followed, if there was one while the forecast counted.
 	// actual is its time, or else the end of the wait for it.
@@ -125,12 +137,22 @@ func (s *testWorld) watchForecast() {
 			if vm := s.seen(slot); slot.hasOwnNode() && !vm.retiring && !s.isExtra(slot) && !start.IsZero() {
 				s.forecasts = append(s.forecasts, forecast{
 					vm: vm, shown: s.now, start: fleet.Latest(start, s.now), note: e.Note,
-					emptiedAhead: slot.node.Cordoned && len(s.runningPods(slot)) == 0,
+					emptiedAhead: slot.node.Cordoned && len(s.runningPods(slot)) == 0, heldUntil: s.heldUntil(slot),
 				})
 			}
 		}
 		s.watchForecast()
 	})
+}
+
+func (s *testWorld) heldUntil(slot *slot) time.Time {
+	end := fleet.Latest(slot.node.Postponed.Until, s.steering.Until)
+	for _, pause := range s.steering.Pools {
+		if pause.Pool == slot.pool.Name {
+			end = fleet.Latest(end, pause.Until)
+		}
+	}
+	return end
 }
 
 func (s *testWorld) noteSurprise() { s.surprises = append(s.surprises, s.now) }

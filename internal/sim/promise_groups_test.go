@@ -27,11 +27,6 @@ var (
 			name:    "someone else has cordoned it",
 			reason:  "Such a node is left alone.",
 			applies: func(s *testWorld, v addedVM) bool { return v.extra.node != nil && s.cordonedByOthers[v.extra.node.UID] },
-		},
-		excuse[addedVM]{
-			name:    "the old node was cordoned again",
-			reason:  "That attempt uses the extra VM.",
-			applies: func(s *testWorld, v addedVM) bool { return s.now.Sub(s.lastCordon(v.old)) <= extraVMPatience/2 },
 		})
 )
 

@@ -11,20 +11,6 @@ import (
 // harmIsReported is about the promise that a pod which was not moved safely is reported by name.
 var harmIsReported = newCheck("the outcome of a retirement names each pod that it harmed", describeHarm,
 	excuse[*harm]{
-		name:   "the retirement is still under way",
-		reason: "It has no outcome yet.",
-		applies: func(s *testWorld, h *harm) bool {
-			return h.outcome == nil && h.vm.slot.node != nil && h.vm.slot.node.UID == h.vm.nodeUID && h.vm.slot.node.Cordoned
-		},
-	},
-	excuse[*harm]{
-		name:   "the outcome names as many pods as it can",
-		reason: "It names only the first few for each reason, and says that there may be more.",
-		applies: func(_ *testWorld, h *harm) bool {
-			return h.outcome != nil && count(h.outcome.Disruptions, h.fits) >= fleet.MaxDisruptions
-		},
-	},
-	excuse[*harm]{
 		name:    "the ledger could not be written, and the controller was killed before it could",
 		reason:  "A drain goes on if the ledger cannot be written.",
 		applies: func(_ *testWorld, h *harm) bool { return h.killedUnstored && h.ledgerFailed },
@@ -57,21 +43,32 @@ func (h *harm) fits(d fleet.Disruption) bool {
 	return h.reasons == nil || slices.Contains(h.reasons, d.Reason)
 }
 
+// isNamed reports whether the outcome names the pod. An outcome names only the first few pods for each reason, and says that there may be more.
+func (h *harm) isNamed() bool {
+	if h.outcome == nil {
+		return false
+	}
+	named := slices.ContainsFunc(h.outcome.Disruptions, func(d fleet.Disruption) bool { return d.Pod == h.pod && h.fits(d) })
+	return named || count(h.outcome.Disruptions, h.fits) >= fleet.MaxDisruptions
+}
+
 func describeHarm(s *testWorld, h *harm) string {
 	node := h.vm.slot.name
 	return fmt.Sprintf("at %s, pod %s on %s was %s, but the outcome is %+v\n%s",
 		h.at.Format(time.DateTime), h.pod, node, h.what, h.outcome, s.eventsUntil(node, h.at.Add(5*time.Minute)))
 }
 
-func (s *testWorld) noteHarm(what string, p *pod, reasons ...fleet.Reason) {
+func (s *testWorld) noteHarm(what string, p *pod, reasons ...fleet.Reason) *harm {
 	vm := s.seen(p.slot)
 	cordonFailed := !p.slot.node.Retiring() && slices.ContainsFunc(s.cloudNotices(p.slot), func(n fleet.Notice) bool {
 		return n.Kind.Immediate() && !s.nodeRequestFailed.Before(n.Seen)
 	})
-	s.harms = append(s.harms, &harm{
+	h := &harm{
 		what: what, pod: p.Key(), at: s.now, vm: vm, reasons: reasons,
 		ledgerFailed: s.ledgerFails, cordonFailed: cordonFailed, unstored: true,
-	})
+	}
+	s.harms = append(s.harms, h)
+	return h
 }
 
 func (s *testWorld) noteLedgerWrite(hasEffect bool) {
@@ -95,17 +92,19 @@ func (s *testWorld) checkEachHarmWasReported() {
 	outcomes := s.outcomes()
 	for _, h := range s.harms {
 		h.outcome = outcomeOfHarm(h, outcomes)
-		named := h.outcome != nil && slices.ContainsFunc(h.outcome.Disruptions, func(d fleet.Disruption) bool { return d.Pod == h.pod && h.fits(d) })
-		harmIsReported.expect(s, h, named)
+		if n := h.vm.slot.node; h.outcome == nil && h.vm.retiring && n != nil && n.InstanceID == h.vm.ID {
+			continue // the test has ended in the middle of the retirement
+		}
+		harmIsReported.expect(s, h, h.isNamed())
 	}
 }
 
-// outcomeOfHarm returns the outcome of the retirement that did a harm, or nil. That is the last one of its VM that had started by then.
-// If none had, it is the next one, because an interruption may evict before its cordon, and a more urgent notice restarts a drain.
+// outcomeOfHarm returns the outcome of the retirement that did a harm, or nil. That is the last one of its node that had started by then.
+// If none had, it is its VM's next one, because an interruption may evict before its cordon, and a more urgent notice restarts a drain.
 func outcomeOfHarm(h *harm, outcomes []fleet.Outcome) *fleet.Outcome {
 	outcomes = slices.DeleteFunc(slices.Clone(outcomes), func(o fleet.Outcome) bool {
-		sameVM := o.Instance == h.vm.ID || o.Instance == "" && o.Node == h.vm.slot.name
-		return !sameVM || o.Result == fleet.Lost || o.Ended.Before(h.at)
+		ofLaterVM := o.Started.After(h.at) && o.Instance != h.vm.ID
+		return o.Node != h.vm.slot.name || o.Result == fleet.Lost || o.Ended.Before(h.at) || ofLaterVM
 	})
 	if len(outcomes) == 0 {
 		return nil

@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -87,5 +88,5 @@ func (s *testWorld) checkEachOutcomeWasRecordedOnce() {
 }
 
 func saysDeleted(o fleet.Outcome) bool {
-	return o.Result == fleet.Recycled || o.Result == fleet.Undrained && !o.Kind.Immediate()
+	return o.Result == fleet.Recycled || o.Result == fleet.Undrained && strings.HasPrefix(o.Message, "Recycled")
 }

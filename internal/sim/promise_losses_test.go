@@ -21,13 +21,19 @@ var (
 		},
 		podsCameAfterDrain)
 	lossIsReported = newCheck("without faults, a node that expires undrained is reported once", describeLoss,
-		podsCameAfterDrain)
+		podsCameAfterDrain,
+		excuse[loss]{
+			name:    "a delete-only role, and it expired during our drain",
+			reason:  "The role cannot see that the VM has gone, so it takes its own deletion for the cause.",
+			applies: func(s *testWorld, l loss) bool { return s.faults.deleteOnly && l.retiring },
+		})
 	reportedLossIsTrue = newCheck("a node that is reported lost was taken by the cloud", describeLossReport,
 		excuse[lossReport]{
 			name:   "the autoscaler removed it while no controller could watch the Nodes",
-			reason: "The controller never saw the autoscaler's mark on the Node.",
+			reason: "The controller never saw the autoscaler's mark on the Node, or was killed before it could store that.",
 			applies: func(s *testWorld, r lossReport) bool {
-				return r.vm.life.Ending == Removed && (s.isInOutage(r.vm.life.End) || s.wasDown(r.vm.life.End))
+				removed := r.vm.life.End
+				return r.vm.life.Ending == Removed && (s.isInOutage(removed) || s.wasDown(removed, removed.Add(time.Minute)))
 			},
 		},
 		excuse[lossReport]{
@@ -52,6 +58,8 @@ type loss struct {
 	unattended bool
 	// onlyLatePods means that each of its running pods came while it was cordoned.
 	onlyLatePods bool
+	// retiring means that we had cordoned it for a retirement.
+	retiring bool
 }
 
 func describeLoss(s *testWorld, l loss) string { return describeLife(s, l.life) }
@@ -79,6 +87,7 @@ func (s *testWorld) noteLoss(slot *slot) {
 	}
 	s.losses = append(s.losses, loss{
 		life:         life,
+		retiring:     s.seen(slot).retiring,
 		unattended:   s.controller == nil || s.now.Sub(s.hungUntil) < lastWarning,
 		onlyLatePods: !slices.ContainsFunc(s.runningPods(slot), func(p *pod) bool { return !s.cameDespiteCordon(p) }),
 	})

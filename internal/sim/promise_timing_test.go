@@ -10,16 +10,16 @@ import (
 // These checks are about when a node may be disturbed: the calendar, MIN_AGE, pauses and postponements.
 var (
 	windowsHold = newCheck("a voluntary act is in a window", describeAct,
-		missedWindow, emptyExtraVM, extraVMOfRemovedVM, justTakenOver)
+		missedWindow, emptyExtraVM, justTakenOver)
 	drainFitsWindow = newCheck("a voluntary retirement starts with time to drain", describeAct,
 		missedWindow, emptyExtraVM, extraVMOfRemovedVM)
 	minAgeHolds = newCheck("no node expires before MIN_AGE", describeAct)
 	pauseHolds  = newCheck("a pause of all pools holds", describeAct,
-		pauseNotSeen, emptyExtraVM, extraVMOfRemovedVM, justTakenOver)
+		pauseNotSeen, emptyExtraVM)
 	poolPauseHolds = newCheck("the pause of one pool holds", describeAct,
-		pauseNotSeen, emptyExtraVM, extraVMOfRemovedVM, justTakenOver)
+		pauseNotSeen, emptyExtraVM, extraVMOfRemovedVM)
 	postponementHolds = newCheck("a postponed node is left alone", describeAct,
-		postponementNotSeen, justTakenOver)
+		postponementNotSeen)
 )
 
 var missedWindow = excuse[act]{
@@ -36,13 +36,14 @@ var missedWindow = excuse[act]{
 				return false
 			}
 		}
-		// Each node with a deadline nearby can take a start, and block the time on both sides of it.
+		// Each start blocks the time on both sides of it. Those are the starts of the nodes
+		// with a deadline nearby, and one in a window that opens just too late for this node.
 		turn := 2 * max(policy.MinGap, s.longestTurnaround(a.slot.pool))
-		early := lastStart.Sub(s.now) - s.longestDrain(a.slot) - s.longestTurnaround(a.slot.pool)
+		early := lastStart.Sub(s.now) - s.longestDrain(a.slot)
 		nearby := count(s.vms, func(vm *seenVM) bool {
 			return vm.slot != a.slot && vm.Deadline().After(s.now) && vm.Deadline().Before(deadline.Add(early+turn))
 		})
-		return early <= time.Duration(nearby)*turn
+		return early <= time.Duration(nearby+1)*turn
 	},
 }
 

@@ -13,15 +13,14 @@ const roundedGrace = 5 * time.Second
 // These checks are about the promise that workloads do not notice.
 var (
 	daemonSetPodsStay    = newCheck("DaemonSet and mirror pods stay", describeAct)
-	graceIsNeverZero     = newCheck("no pod gets grace 0 while its VM may run", describeAct, justTakenOver)
+	graceIsNeverZero     = newCheck("no pod gets grace 0 while its VM may run", describeAct)
 	onlyStartFirstCopies = newCheck("only a Deployment's pod is detached, and only with START_FIRST", describeAct)
 	podsAreEvicted       = newCheck("pods leave by eviction, with their own grace", describeAct,
 		excuse[act]{
 			name:    "the drain may force",
 			reason:  "The cloud is about to do the same, or ON_DRAIN_TIMEOUT asks for it. The pod has to be reported.",
 			applies: func(s *testWorld, a act) bool { return s.mayForce(a.slot, s.lastMomentOfDrain(a)) },
-		},
-		justTakenOver)
+		})
 	vmIsDrainedFirst = newCheck("a VM is deleted only after its pods have stopped", describeAct,
 		cameDespiteCordon,
 		excuse[act]{
@@ -32,7 +31,12 @@ var (
 			},
 		})
 	hookWaitsForDrain = newCheck("a hook is completed only after each pod was told to stop", describeAct,
-		cameDespiteCordon)
+		cameDespiteCordon,
+		excuse[act]{
+			name:    "the request to delete the pod has just failed",
+			reason:  "The drain's time has run out. The pod has to be reported.",
+			applies: func(s *testWorld, _ act) bool { return s.now.Sub(s.podRequestFailed) <= s.maxDelay() },
+		})
 )
 
 var cameDespiteCordon = excuse[act]{
@@ -69,7 +73,7 @@ func (s *testWorld) mayForce(slot *slot, last time.Time) bool {
 
 // lastMomentOfDrain returns the latest time at which a drain that forces a pod out can end.
 func (s *testWorld) lastMomentOfDrain(a act) time.Time {
-	if a.grace != a.pod.Grace && !s.isBlocked(a.pod) {
+	if a.grace != a.pod.Grace && !s.isBlocked(a.pod) && !a.slot.node.Unreachable {
 		return s.now.Add(a.grace + time.Second) // it ends with the grace period that was cut
 	}
 	// It is the last attempt, so there is no time for this attempt, a pause and another one.
@@ -96,7 +100,7 @@ func (s *testWorld) checkWorkloads(a act) {
 		}
 	case actCompleteHook:
 		if a.instance == a.slot.vm.ID {
-			hookWaitsForDrain.expectAtMost(s, 0, forEachPod(a, s.runningPods(a.slot)))
+			s.checkHook(a)
 		}
 	}
 }
@@ -107,8 +111,6 @@ func (s *testWorld) checkPodRemoval(a act) {
 	graceIsNeverZero.expect(s, a, a.grace > 0)
 	podsAreEvicted.expect(s, a, a.what == actEvict && !overridesMark && a.grace == p.Grace)
 	switch {
-	case s.wasJustTakenOver(a.slot):
-		return
 	case s.isBlocked(p) && a.what == actEvict:
 		return // it is refused
 	case s.isBlocked(p):
@@ -133,6 +135,17 @@ func (s *testWorld) checkVMIsDrained(a act) {
 		}
 	}
 	vmIsDrainedFirst.expectAtMost(s, 0, forEachPod(a, running))
+}
+
+func (s *testWorld) checkHook(a act) {
+	running := s.runningPods(a.slot)
+	hookWaitsForDrain.expectAtMost(s, 0, forEachPod(a, running))
+	for _, p := range running {
+		if !s.cameDespiteCordon(p) {
+			h := s.noteHarm("left running", p, fleet.ReasonPodsNotDrained)
+			h.at = s.podRequestFailed // the drain has ended before the hook is completed
+		}
+	}
 }
 
 // forEachPod returns an act as it concerns each of the pods.
