@@ -83,12 +83,13 @@ var tookTurns = excuse[forecast]{
 	},
 }
 
-// cordonsAround returns the starts of other VMs that were near the forecast or the actual start, or that came while the node was overdue.
+// cordonsAround returns the starts of other VMs that were near the actual start. For a node
+// that was late, it adds those since shortly before the start that the plan showed.
 func (s *testWorld) cordonsAround(f forecast) []cordon {
 	return slices.DeleteFunc(slices.Clone(s.cordons), func(c cordon) bool {
-		near := min(s.preferredTime(c.at, f.start), s.preferredTime(c.at, f.actual)) <= 2*forecastTolerance
-		whileOverdue := c.at.After(f.start) && c.at.Before(f.actual)
-		return c.vm == f.vm || !near && !whileOverdue
+		near := func(t time.Time) bool { return s.preferredTime(c.at, t) <= 2*forecastTolerance }
+		ahead := f.actual.After(f.start) && c.at.Before(f.actual) && (c.at.After(f.start) || near(f.start))
+		return c.vm == f.vm || !ahead && !near(f.actual)
 	})
 }
 

@@ -138,7 +138,11 @@ func (s *testWorld) addRandomHolds(r *rand.Rand, pools []*Pool) {
 			s.postpone(slot, end)
 		}
 	}
-	for range pick(r, 0, 2, 6) {
+	holds := pick(r, 0, 2, 6)
+	if s.faultless {
+		holds += 4 // only these worlds show what a hold does to the forecast
+	}
+	for range holds {
 		slot := pick(r, pick(r, pools...).slots...)
 		s.in(someTime(r), func() { hold(slot) })
 	}
