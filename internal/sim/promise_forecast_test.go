@@ -34,7 +34,16 @@ var (
 				return f.cordon.slowPods && s.preferredTime(f.actual, f.start) <= max(s.Settings.Default.PrepareAhead, s.Settings.Default.CordonAhead)
 			},
 		},
-		tookTurns)
+		tookTurns,
+		excuse[forecast]{
+			name:   "it was held past its last window, and then spaced again",
+			reason: "ON_MISSED_WINDOW=recycle gives it a new start, which keeps MIN_GAP from the others. The plan does not foresee that.",
+			applies: func(s *testWorld, f forecast) bool {
+				policy := &s.Settings.Default
+				gaps := time.Duration(s.size(f.vm.slot.pool)-1) * policy.MinGap
+				return f.heldUntil.After(f.shown) && !policy.Calendar.Allowed(f.actual) && f.start.Sub(f.actual) <= gaps
+			},
+		})
 	startsNoLater = newCheck("a node starts at most 15 minutes after the plan showed", describeForecast,
 		excuse[forecast]{
 			name:   "it has a local volume, and its pods had not been read yet",
@@ -55,15 +64,6 @@ var (
 			reason: "A node that is held past its start may be planned again, as late as its deadline allows. The plan does not foresee that.",
 			applies: func(s *testWorld, f forecast) bool {
 				return f.heldUntil.After(f.shown) && !f.start.Before(f.heldUntil) && s.preferredTime(f.heldUntil, f.start) <= forecastTolerance
-			},
-		},
-		excuse[forecast]{
-			name:   "it had passed MAX_AGE, and was spaced again",
-			reason: "A node that misses its window gets a new start, which keeps MIN_GAP from the others. The plan does not foresee that.",
-			applies: func(s *testWorld, f forecast) bool {
-				policy := &s.Settings.Default
-				gaps := time.Duration(len(s.cordonsAround(f))) * policy.MinGap
-				return policy.MaxAge > 0 && f.start.Sub(f.vm.Started) > policy.MaxAge && s.preferredTime(f.start, f.actual) <= forecastTolerance+gaps
 			},
 		})
 )

@@ -23,9 +23,9 @@ var (
 	lossIsReported = newCheck("without faults, a node that expires undrained is reported once", describeLoss,
 		podsCameAfterDrain,
 		excuse[loss]{
-			name:    "a delete-only role, and it expired during our drain",
+			name:    "a delete-only role, and we were retiring it when its Node showed the loss",
 			reason:  "The role cannot see that the VM has gone, so it takes its own deletion for the cause.",
-			applies: func(s *testWorld, l loss) bool { return s.faults.deleteOnly && l.retiring },
+			applies: func(s *testWorld, l loss) bool { return s.faults.deleteOnly && l.vm.retiring },
 		})
 	reportedLossIsTrue = newCheck("a node that is reported lost was taken by the cloud", describeLossReport,
 		excuse[lossReport]{
@@ -53,16 +53,14 @@ var podsCameAfterDrain = excuse[loss]{
 
 // loss is a managed VM that the cloud took undrained at its deadline.
 type loss struct {
-	life *Life
+	vm *seenVM
 	// unattended means that the controller was down, or waited for a request, in the last seconds.
 	unattended bool
 	// onlyLatePods means that each of its running pods came while it was cordoned.
 	onlyLatePods bool
-	// retiring means that we had cordoned it for a retirement.
-	retiring bool
 }
 
-func describeLoss(s *testWorld, l loss) string { return describeLife(s, l.life) }
+func describeLoss(s *testWorld, l loss) string { return describeLife(s, l.vm.life) }
 
 // lossReport is one NodeLost.
 type lossReport struct {
@@ -86,8 +84,7 @@ func (s *testWorld) noteLoss(slot *slot) {
 		return
 	}
 	s.losses = append(s.losses, loss{
-		life:         life,
-		retiring:     s.seen(slot).retiring,
+		vm:           s.seen(slot),
 		unattended:   s.controller == nil || s.now.Sub(s.hungUntil) < lastWarning,
 		onlyLatePods: !slices.ContainsFunc(s.runningPods(slot), func(p *pod) bool { return !s.cameDespiteCordon(p) }),
 	})
@@ -96,9 +93,9 @@ func (s *testWorld) noteLoss(slot *slot) {
 func (s *testWorld) checkEachLossWasReported() {
 	atRisk, lost := s.eventsOf(fleet.ReasonNodeAtRisk), s.eventsOf(fleet.ReasonNodeLost)
 	for _, l := range s.losses {
-		about := func(e fleet.Event) bool { return e.Node.State.VM.ID == l.life.VM }
-		lossIsWarnedOf.expect(s, l, slices.ContainsFunc(atRisk, func(e fleet.Event) bool { return about(e) && e.Time.Before(l.life.End) }))
-		if s.faultless && s.now.Sub(l.life.End) > 5*time.Minute {
+		about := func(e fleet.Event) bool { return e.Node.State.VM.ID == l.vm.ID }
+		lossIsWarnedOf.expect(s, l, slices.ContainsFunc(atRisk, func(e fleet.Event) bool { return about(e) && e.Time.Before(l.vm.life.End) }))
+		if s.faultless && s.now.Sub(l.vm.life.End) > 5*time.Minute {
 			lossIsReported.expect(s, l, count(lost, about) == 1)
 		}
 	}
