@@ -47,17 +47,32 @@ func (p *pass) forecast(pools []*pool) {
 		p.forecastOut(pool, &cluster)
 		for i := range pool.candidates {
 			if c := &pool.candidates[i]; c.start != never && !c.entry.StartNow && !p.Starting[c.entry.Node.Name] {
+				c.turn = p.turn(c)
 				waiting = append(waiting, c)
 			}
 		}
 	}
-	slices.SortStableFunc(waiting, p.compareTurns)
+	slices.SortStableFunc(waiting, func(a, b *candidate) int {
+		if a.turn != b.turn {
+			return cmp.Compare(a.turn, b.turn)
+		}
+		return p.compareTurns(a, b)
+	})
 	for _, c := range waiting {
 		if e := c.entry; e.expected == never {
 			e.expected = p.expectedStart(c, &cluster)
 			p.showForecast(c)
 		}
 	}
+}
+
+// turn returns when c first asks for the budget. A hold that ends puts it behind the nodes that are due before then.
+func (p *pass) turn(c *candidate) instant {
+	t := max(c.start, p.now)
+	if hold := p.onHold(c); hold != nil && hold.until > t && hold.until != never {
+		return c.nextStart(hold.until)
+	}
+	return t
 }
 
 // forecastOut notes when each node that uses a budget now will give it back.
@@ -74,13 +89,16 @@ func (p *pass) forecastOut(pool *pool, cluster *busyUntil) {
 	}
 	for _, e := range pool.members {
 		n := e.Node
+		if e.StartNow || p.Starting[n.Name] {
+			e.expected = p.now
+		}
 		if !e.StartNow && !e.out || pool.awaited[n.Name] || onlyFinalizersLeft(n) || p.besideOldNode(n) && !n.Retiring() {
 			continue
 		}
 		back, why := p.now+turnaround, ""
 		switch r := n.State.Retirement; {
-		case e.StartNow || p.Starting[n.Name]:
-			e.expected = p.now
+		case e.expected == p.now:
+			// It starts now, so it takes a whole turnaround.
 		case r != nil && r.Phase != fleet.Waiting:
 			back = at(r.Started) + turnaround
 		case n.CloudDraining != "" && r == nil:
@@ -181,8 +199,12 @@ func (c *candidate) nextStart(t instant) instant {
 	if next > c.lastStart {
 		next = c.permitted.after(t)
 	}
-	if next > c.lastStart && (c.kind() == fleet.ScheduledEvent || c.policy.RecycleOnMissedWindow) {
+	if next > c.lastStart && c.kind() == fleet.ScheduledEvent {
 		return max(t, c.lastStart)
+	}
+	if next > c.lastStart && c.policy.RecycleOnMissedWindow {
+		// c.lastStart is in the last window, which may close long before the deadline.
+		return min(next, max(t, c.lastStart, c.deadline-seconds(c.policy.SafetyMargin+c.policy.DrainTimeout)))
 	}
 	return next
 }
@@ -199,11 +221,13 @@ func (pool *pool) budgetObstacle(until instant) *obstacle {
 }
 
 // showForecast puts c's expected start into the entry. If the notice that the entry shows
-// has no start, one that has takes its place.
+// has no start, or is held until after c's, c takes its place.
 func (p *pass) showForecast(c *candidate) {
 	e, alsoHeld := c.entry, ""
+	// c has come first, so a notice that was due before it is being held.
+	overtakes := e.Start.IsZero() || max(at(e.Start), p.now) < c.start
 	switch {
-	case e.Node.Retiring() && c.start > c.earliest, e.Kind != c.kind() && (e.expected == never || !e.Start.IsZero()):
+	case e.Node.Retiring() && c.start > c.earliest, e.Kind != c.kind() && (e.expected == never || !overtakes):
 		return
 	case e.Kind != c.kind() && e.expected > orNever(e.Deadline):
 		return

@@ -60,6 +60,38 @@ func TestWhichStartTheForecastShows(t *testing.T) {
 	}
 }
 
+func TestAPostponedNodeDoesNotDelayTheForecastOfTheOthers(t *testing.T) {
+	for name, c := range map[string]struct {
+		change change
+		kind   fleet.Kind
+		start  string
+	}{
+		"it is postponed": {func(*Settings, *fleet.Node) {}, fleet.Expiry, "Thu 12:00"},
+		"a scheduled event comes before the postponement ends": {noticed(fleet.ScheduledEvent, "Wed 12:00"), fleet.ScheduledEvent, "Wed 11:50"},
+	} {
+		s, a, b := settingsWith(t, "", ""), node("a", on("Sun 12:00")), node("b", on("Sun 15:00"))
+		spot(s, a)
+		spot(s, b)
+		s.Default.MaxAge, a.Postponed.Until = day, on("Thu 12:00")
+		c.change(s, a)
+		res := planAt(s, on("Mon 09:00"), fleet.Ledger{}, a, b)
+		if e := res.Entries[0]; e.Kind != c.kind || !e.Start.Equal(on(c.start)) {
+			t.Errorf("%s: the postponed node has %s at %s (%s)", name, e.Kind, e.Start, e.Note)
+		}
+		if e := res.Entries[1]; !e.Start.Equal(on("Mon 14:55")) {
+			t.Errorf("%s: the other node starts at %s (%s)", name, e.Start, e.Note)
+		}
+	}
+}
+
+func TestANodeThatAHoldKeepsPastItsLastWindowIsShownJustBeforeItsDeadline(t *testing.T) {
+	s, n := settingsWith(t, "02:00-03:00", ""), node("a", on("Sun 12:00"))
+	s.Default.RecycleOnMissedWindow, n.Postponed.Until = true, on("Mon 04:00")
+	if e := planAt(s, on("Mon 01:00"), fleet.Ledger{}, n).Entries[0]; !e.Start.Equal(on("Mon 11:50")) {
+		t.Errorf("it starts at %s (%s)", e.Start, e.Note)
+	}
+}
+
 func TestAStoredStartIsKeptUntilASettingChanges(t *testing.T) {
 	s, n := settingsWith(t, "", ""), node("a", on("Mon 08:00"))
 	spot(s, n)
@@ -185,6 +217,17 @@ func TestOfTwoMarksWithAnEndTheLaterCounts(t *testing.T) {
 	n.Postponed.Until = time.Time{}
 	if got := n.PostponedUntil(on("Mon 11:00")); !got.Equal(on("Mon 10:00")) {
 		t.Errorf("with the duration alone, it ends at %s", got)
+	}
+}
+
+func TestADrainIsWarnedOfBeforeTheRealDeadlineOfAVMThatIsOlderThanItsNode(t *testing.T) {
+	s, n := settingsWith(t, "", ""), node("n", on("Mon 08:00"))
+	n.Cordoned, n.State.VM.Assumed = true, true
+	n.State.Retirement = &fleet.Retirement{Phase: fleet.Draining, Kind: fleet.Expiry, Started: on("Tue 07:50")}
+	for now, want := range map[string]bool{"Tue 07:57": false, "Tue 07:58": true} {
+		if got := planAt(s, on(now), fleet.Ledger{}, n).Entries[0].AtRisk; got != want {
+			t.Errorf("at %s, AtRisk is %t", now, got)
+		}
 	}
 }
 
