@@ -60,6 +60,9 @@ func (s *Settings) Terms(n *fleet.Node, steering fleet.Steering, now time.Time) 
 		return time.Time{}
 	}
 	limit, stop := ifAhead(cloudActs), Stop{Reason: NoticeEnded}
+	if vm.Known() && !n.KnowsVM() {
+		stop.Reason = VMRestarted // A new boot is what has ended the notices of the old one.
+	}
 	preferred := r.Kind // among kinds that are equally urgent
 	if n.Request.Force {
 		preferred = fleet.Manual
