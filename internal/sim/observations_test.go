@@ -171,7 +171,8 @@ func (s *testWorld) noteAct(a act) {
 	}
 	s.acts = append(s.acts, timed)
 
-	switch vm := s.seen(a.slot); a.what {
+	vm := s.seen(a.slot)
+	switch a.what {
 	case actCordon:
 		s.cordons = append(s.cordons, cordon{vm, s.now, len(s.runningPods(a.slot)) == 0, s.longestDrain(a.slot) > 0})
 		vm.cordoned, vm.retiring = s.now, true

@@ -130,7 +130,8 @@ func (s *testWorld) checkBudgets(a act) {
 		return
 	}
 	poolBudgetHolds.expectAtMost(s, policy.MaxUnavailable.Of(s.size(next.pool))-1, s.nodesOut(next, next.pool.slots, s.isOut))
-	if budget := s.Settings.ClusterMaxUnavailable.Of(len(s.slots)); budget > 0 {
+	budget := s.Settings.ClusterMaxUnavailable.Of(len(s.slots))
+	if budget > 0 {
 		clusterBudgetHolds.expectAtMost(s, budget-1, s.nodesOut(next, s.allSlots(), s.isOutByOurAct))
 	}
 }

@@ -75,8 +75,8 @@ var tookTurns = excuse[forecast]{
 		var others time.Duration
 		for _, c := range s.cordonsAround(f) {
 			others += s.longestTurnaround(c.vm.slot.pool)
-			if policy := &s.Settings.Default; policy.MakeRoom && f.actual.After(f.start) {
-				others += policy.RoomTimeout
+			if s.Settings.Default.MakeRoom && f.actual.After(f.start) {
+				others += s.Settings.Default.RoomTimeout
 			}
 		}
 		return others > 0 && s.preferredTime(f.start, f.actual) <= forecastTolerance+others

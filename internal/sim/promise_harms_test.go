@@ -92,7 +92,8 @@ func (s *testWorld) checkEachHarmWasReported() {
 	outcomes := s.outcomes()
 	for _, h := range s.harms {
 		h.outcome = outcomeOfHarm(h, outcomes)
-		if n := h.vm.slot.node; h.outcome == nil && h.vm.retiring && n != nil && n.InstanceID == h.vm.ID {
+		n := h.vm.slot.node
+		if h.outcome == nil && h.vm.retiring && n != nil && n.InstanceID == h.vm.ID {
 			continue // the test has ended in the middle of the retirement
 		}
 		harmIsReported.expect(s, h, h.isNamed())

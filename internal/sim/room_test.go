@@ -254,8 +254,8 @@ func TestAPlaceholderIsReplacedWhenItsNodeIsPreempted(t *testing.T) {
 	}
 }
 
-// abandonedSurge returns a world in which an empty extra VM is about to be retired during a pause.
-func abandonedSurge(t *testing.T) (s *testWorld, extra *slot) {
+// worldWithExtraVM returns a world in which the extra VM of a surge has just joined, and has no pods.
+func worldWithExtraVM(t *testing.T) (s *testWorld, extra *slot) {
 	s = newTestWorld(t, defaults(t, "", ""), 1)
 	surging(s)
 	s.runTo(42*time.Minute + 30*time.Second)
@@ -263,17 +263,18 @@ func abandonedSurge(t *testing.T) (s *testWorld, extra *slot) {
 }
 
 func TestAnExtraVMThatWeDeleteWhileItIsNotReadyIsNotReportedAsLost(t *testing.T) {
-	s, extra := abandonedSurge(t)
+	s, extra := worldWithExtraVM(t)
 	s.killKubelet(extra.name)
 	s.pauseAt(44*time.Minute, time.Hour)
 	s.runTo(55 * time.Minute)
-	if s.wantRecycled(1); len(s.eventsOf(fleet.ReasonNodeLost)) > 0 {
+	s.wantRecycled(1)
+	if len(s.eventsOf(fleet.ReasonNodeLost)) > 0 {
 		t.Errorf("the events are\n%s", s.tail(""))
 	}
 }
 
 func TestTheNextLeaderDoesNotDeleteAnExtraVMThatHasGotAPod(t *testing.T) {
-	s, extra := abandonedSurge(t)
+	s, extra := worldWithExtraVM(t)
 	s.downtime = time.Minute
 	s.pauseAt(43*time.Minute, time.Hour)
 	s.chooseFault = func(r request) fault {
@@ -284,7 +285,8 @@ func TestTheNextLeaderDoesNotDeleteAnExtraVMThatHasGotAPod(t *testing.T) {
 		return crashBefore
 	}
 	s.runTo(55 * time.Minute)
-	if s.wantRecycled(0); len(s.crashes) != 1 || extra.node.Cordoned {
+	s.wantRecycled(0)
+	if len(s.crashes) != 1 || extra.node.Cordoned {
 		t.Errorf("after %d kills, the events are\n%s", len(s.crashes), s.tail(""))
 	}
 }
