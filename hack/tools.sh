@@ -11,10 +11,11 @@ set -euo pipefail
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
 PATH=$PATH:$tools/bin
 
+release_commit=553581a7810a56176133d715a1aec388b293e590
 control_plane="etcd kube-apiserver kube-controller-manager kube-scheduler"
 
-# Real nodes need namespaces and a cgroup, so they need Linux and root.
-can_run_nodes() { [ "$(uname -s)" = Linux ] && [ "$(id -u)" = 0 ]; }
+# Real nodes need namespaces and a cgroup. In most containers, even root may not create those.
+can_run_nodes() { unshare --net --mount --pid --fork grep -q ' cgroup2 rw' /proc/mounts 2>/dev/null; }
 node="" released=""
 if can_run_nodes; then
 	node="kubelet kube-proxy nft ip containerd containerd-shim-runc-v2 ctr runc ptp host-local loopback"
@@ -50,7 +51,7 @@ describe() {
 	containerd* | ctr) tests="real-node" from=debian-unpacked packages="containerd" ;;
 	runc) tests="real-node" from=debian-unpacked packages="runc" ;;
 	ptp | host-local | loopback) tests="real-node" from=debian-unpacked packages="containernetworking-plugins" ;;
-	node-recycler-0.2.0) tests="real-node upgrade" from=git packages=553581a ;;
+	node-recycler-0.2.0) tests="real-node upgrade" from=git packages=$release_commit ;;
 	esac
 }
 
@@ -141,7 +142,7 @@ require)
 	;;
 report)
 	[ -n "$(missing)" ] || ! can_run_nodes || exit 0
-	can_run_nodes || echo "NOT RUN: the real-node tests, which need Linux and root."
+	can_run_nodes || echo "NOT RUN: the real-node tests, which need Linux, cgroup2, and root with the right to create namespaces."
 	[ -z "$(missing)" ] ||
 		echo "NOT RUN: the $(for program in $(missing); do describe "$program" && echo "$tests"; done | join ", ") tests, with $(explain_missing)"
 	[ -z "${NODE_RECYCLER_REQUIRE_TOOLS-}" ]

@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/testenv"
-	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/realnodes"
 )
@@ -50,11 +48,9 @@ type pool struct {
 	full, autoscaled bool
 }
 
-// A mover is a way to move the pods off the node "old".
+// A mover is a way to replace the pods that are on the node "old".
 type mover struct {
 	name, title string
-	// installs is true if the chart needs room in the cluster.
-	installs bool
 	// move returns how the result was reported.
 	move func(c *realnodes.Cluster) string
 }
@@ -72,17 +68,18 @@ func trials() []trial {
 	fixed := pool{name: "Fixed", title: "Is full, with no autoscaler", full: true}
 
 	rollout := mover{name: "Rollout", title: "`kubectl rollout restart`", move: restart}
-	drain := mover{name: "Drain", title: "`kubectl drain`", move: drainAndDelete}
+	drain := drainer("kubectl drain")
+	// With no room, a PDB blocks a plain drain for ever. node-recycler overrides the PDB too.
+	forcedDrain := drainer("kubectl drain --disable-eviction")
 	defaults := recycler("Defaults", "node-recycler's defaults", "{}")
 	startFirst := recycler("StartFirst", "node-recycler with `startFirst`", "{startFirst: true}")
 	surge := recycler("Surge", "node-recycler with `startFirst` and `surge`", "{startFirst: true, surge: true}")
 
 	return []trial{
-		// The rollout is what the others are compared with, so it shows how much the figures vary.
-		{spare, rollout, 3},
-		{spare, drain, 1}, {spare, defaults, 1}, {spare, startFirst, 1},
+		// The two rows whose figures are close are repeated, to show how much they vary.
+		{spare, rollout, 3}, {spare, drain, 1}, {spare, defaults, 1}, {spare, startFirst, 3},
 		{autoscaled, drain, 1}, {autoscaled, defaults, 1}, {autoscaled, startFirst, 1},
-		{fixed, drain, 1}, {fixed, defaults, 1}, {fixed, surge, 1},
+		{fixed, forcedDrain, 1}, {fixed, defaults, 1}, {fixed, surge, 1},
 	}
 }
 
@@ -92,24 +89,22 @@ func restart(c *realnodes.Cluster) string {
 	return ""
 }
 
-// drainAndDelete deletes the VM when the drain has ended. In a pool that cannot grow, a PDB keeps it from ending.
-func drainAndDelete(c *realnodes.Cluster) (reported string) {
-	old := c.Machine("old")
-	if _, err := testenv.Output(c.Command("kubectl drain old --timeout=1m")); err != nil {
-		assert.Contains(c.T, err.Error(), "global timeout reached")
-		reported = "timed out"
-	}
-	c.Compute.Preempt("old")
-	c.AwaitReplacement(old)
-	return reported
+// drainer deletes the VM when the command has drained its node.
+func drainer(command string) mover {
+	return mover{name: "Drain", title: "`" + command + "`", move: func(c *realnodes.Cluster) string {
+		c.Shell(command + " old --timeout=5m")
+		c.Compute.Preempt("old")
+		return ""
+	}}
 }
 
-// recycler installs the chart when the VM is 9 minutes from its deadline. That leaves 90 s to wait for room.
+// recycler installs the chart when the VM is 9 minutes from its deadline. That leaves over a minute to wait for room.
 func recycler(name, title, config string) mover {
-	return mover{name: name, title: title, installs: true, move: func(c *realnodes.Cluster) string {
+	return mover{name: name, title: title, move: func(c *realnodes.Cluster) string {
 		started := time.Now().Add(-due)
 		c.Compute.Update("old", func(vm *gce.VM) { vm.Started = started })
-		install(c, onStandardNode+"config: "+config)
+		// With no CPU request, the controller fits on a node that is full.
+		install(c, onStandardNode+"resources: {requests: {cpu: '0'}}\nconfig: "+config)
 		for len(c.Compute.Deletions()) == 0 {
 			if time.Since(started) > 24*time.Hour {
 				c.T.Fatal("the VM has expired before it was recycled")
@@ -141,10 +136,8 @@ func measure(c *realnodes.Cluster, t trial) (m measurement) {
 	c.AddNodes(realnodes.Preemptible("old", time.Hour))
 	c.Deploy(workloads...)
 	c.AddNodes(realnodes.Standard("standard"))
-	if t.pool.full && t.mover.installs {
-		c.Fill("standard", 2) // The controller then leaves less than a pod of the application needs.
-	} else if t.pool.full {
-		c.Fill("standard", 0)
+	if t.pool.full {
+		c.Fill("standard")
 	}
 	if t.pool.autoscaled {
 		c.AddNodeWhenNeeded("added", bootTime)

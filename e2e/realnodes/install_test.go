@@ -47,11 +47,10 @@ func get(t testing.TB, url string) (status int, body string) {
 // The values and the commands are read from the manual.
 func TestTheInstallationInTheReadmeWorksAsWritten(t *testing.T) {
 	realnodes.Run(t, func(c *realnodes.Cluster) {
-		web := realnodes.Workload{Name: "web", PreStop: preStop}
 		c.AddNodes(realnodes.Preemptible("old", due))
-		c.Deploy(web)
+		c.Deploy(lone)
 		c.AddNodes(realnodes.Preemptible("young", time.Hour))
-		old, pod, client := c.Machine("old"), podOn(c, web, "old"), c.StartClient(web)
+		old, pod, client := c.Machine("old"), podOn(c, lone, "old"), c.StartClient(lone)
 
 		t.Log("The dry run")
 		values := strings.Replace(codeBlock(t, "README.md", "## Install", "yaml"), "YOUR_REGISTRY/node-recycler", realnodes.Repository, 1) +
@@ -65,7 +64,7 @@ func TestTheInstallationInTheReadmeWorksAsWritten(t *testing.T) {
 			return len(pods) == 2 && pods[0].Status.Phase == corev1.PodRunning && pods[1].Status.Phase == corev1.PodRunning
 		})
 		assert.Contains(t, c.Shell(commands[1]), "compute.instances.delete")
-		assert.Contains(t, c.Shell(commands[2]), "old", "young", "EXPIRY")
+		assert.Contains(t, c.Shell(commands[2]), "\nold ", "\nyoung ", "EXPIRY")
 		awaitLog(c, "node-recycler", "reason="+string(fleet.ReasonDryRun))
 		wantNoMarks(c)
 		wantDeleted(c)
@@ -92,8 +91,11 @@ func TestTheInstallationInTheReadmeWorksAsWritten(t *testing.T) {
 		_, metrics := get(t, fromOutside+"/metrics")
 		assert.Contains(t, metrics, "node_recycler_")
 
-		t.Log("The uninstall")
 		awaitPlan(c, "old")
+		// This comes before the uninstall, in which Helm deletes the controller's role while its pod still runs.
+		wantOnlyWarnings(c, waitsForPDB)
+
+		t.Log("The uninstall")
 		c.Shell(codeBlock(t, "docs/install.md", "## Uninstall", "sh"))
 		wantNoMarks(c)
 		c.Eventually("the release's objects to go", func() bool {
@@ -101,8 +103,6 @@ func TestTheInstallationInTheReadmeWorksAsWritten(t *testing.T) {
 			return !strings.Contains(c.Shell("kubectl get -n node-recycler -o name "+kinds), "node-recycler")
 		})
 		wantNoFailure(t, client)
-		// Helm deletes the controller's role before its pod has stopped.
-		wantOnlyWarnings(c, "The lease was not released", waitsForPDB)
 	})
 }
 

@@ -52,7 +52,7 @@ func cgroupOfVM(name string) (found string) {
 	return found
 }
 
-// The test starts itself again, and kills that process once its cluster runs a pod.
+// The test starts itself again, and kills that process and its group once its cluster runs a pod.
 func TestATestThatIsKilledLeavesNothingBehind(t *testing.T) {
 	const vmVariable = "VM_OF_THE_KILLED_TEST"
 	realnodes.Need(t)
@@ -67,7 +67,9 @@ func TestATestThatIsKilledLeavesNothingBehind(t *testing.T) {
 
 	t.Parallel()
 	vm := strings.ToLower(rand.Text())
-	test := testenv.Launch(t, testenv.Command(append(testenv.InheritedEnv(), vmVariable+"="+vm), os.Args[0], "-test.run=^"+t.Name()+"$"))
+	cmd := testenv.Command(append(testenv.InheritedEnv(), vmVariable+"="+vm), os.Args[0], "-test.run=^"+t.Name()+"$")
+	cmd.SysProcAttr = &unix.SysProcAttr{Setpgid: true}
+	test := testenv.Launch(t, cmd)
 	var cgroup string
 	testenv.Eventually(t, "a container to run", func() bool {
 		if !test.Running() {
@@ -78,7 +80,7 @@ func TestATestThatIsKilledLeavesNothingBehind(t *testing.T) {
 		return cgroup != "" && len(containers) > 0
 	})
 
-	test.Kill()
+	assert.NoError(t, unix.Kill(-test.PID(), unix.SIGKILL))
 
 	// A cgroup can be removed only when it has no process. The cluster's mounts, files and interfaces go with its processes.
 	testenv.Eventually(t, "the cluster's cgroup to be removed", func() bool {

@@ -4,6 +4,7 @@ package realnodes
 
 import (
 	"encoding/json"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -30,11 +31,14 @@ const (
 	preStop = 4 * time.Second
 
 	// waitsForPDB is in the warning of a drain that has come before a PDB has counted a new pod.
-	waitsForPDB = "Waiting: pod"
+	waitsForPDB = "is blocked by disruption budget"
 
 	// onStandardNode are values that keep the controller off the nodes that go.
 	onStandardNode = "replicaCount: 1\nnodeSelector: {cloud.google.com/gke-nodepool: standard}\n"
 )
+
+// lone starts more slowly than its preStop hook lasts, so it loses requests unless its copy starts first.
+var lone = realnodes.Workload{Name: "lone", Startup: preStop + 2*time.Second, PreStop: preStop}
 
 // install installs the chart with these values, and waits until its pods are Ready.
 func install(c *realnodes.Cluster, values string) {
@@ -118,15 +122,20 @@ func nameOf(pod corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
 func awaitLog(c *realnodes.Cluster, pod, text string) (found realnodes.LogLine) {
 	c.T.Helper()
 	c.Eventually(pod+" to log "+text, func() bool {
-		return slices.ContainsFunc(c.Logs(), func(line realnodes.LogLine) bool {
-			found = line
+		lines := c.Logs()
+		i := slices.IndexFunc(lines, func(line realnodes.LogLine) bool {
 			return strings.HasPrefix(line.Pod, pod) && strings.Contains(line.Text, text)
 		})
+		if i >= 0 {
+			found = lines[i]
+		}
+		return i >= 0
 	})
 	return found
 }
 
-// wantOnlyWarnings checks that each warning or error of node-recycler's pods contains one of these texts.
+// wantOnlyWarnings checks that each warning or error of node-recycler's pods contains one of these texts,
+// and that the API server has not forbidden any of their writes.
 func wantOnlyWarnings(c *realnodes.Cluster, texts ...string) {
 	c.T.Helper()
 	awaitLog(c, "node-recycler", " INFO ") // This shows that levels are still written in this way.
@@ -135,6 +144,11 @@ func wantOnlyWarnings(c *realnodes.Cluster, texts ...string) {
 		expected := slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(line.Text, text) })
 		if line.Namespace == namespace && serious && !expected {
 			c.T.Errorf("%s logged: %s", line.Pod, line.Text)
+		}
+	}
+	for _, q := range c.Requests(c.T) {
+		if q.Writes() && q.Code == http.StatusForbidden {
+			c.T.Errorf("%s may not %s %s %s", q.User, q.Verb, q.Resource, q.Name)
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
@@ -32,11 +34,14 @@ func TestAPoolThatRunsTheControllerIsRolledCompletely(t *testing.T) {
 			c.AwaitNode(name)
 		}
 		wantDeleted(c, names...)
-		// With a budget of one, each node has to be back before the next VM is deleted.
+		// With a budget of one, each node has to be back before the next one is cordoned.
 		deletions := c.Compute.Deletions()
 		for i, next := range deletions[1:] {
-			name := deletions[i].VM.Name
-			assert.InOrder(t, "the new Node "+name+" and the deletion of "+next.VM.Name, c.Node(name).CreationTimestamp.Time, next.Requested)
+			back := c.Node(deletions[i].VM.Name)
+			ready := slices.IndexFunc(back.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
+			// A drain takes at least 5 s.
+			cordoned := next.Requested.Add(-5 * time.Second)
+			assert.InOrder(t, back.Name+" being Ready again and the cordon of "+next.VM.Name, back.Status.Conditions[ready].LastTransitionTime.Time, cordoned)
 		}
 		wantNoFailure(t, client)
 		wantOnlyWarnings(c, waitsForPDB)

@@ -28,18 +28,17 @@ func TestAPlaceholderRunsUnderTheRestrictedLevelAndGivesWay(t *testing.T) {
 	realnodes.Run(t, func(c *realnodes.Cluster) {
 		// The node's start is 8 minutes away, which is within ROOM_TIMEOUT.
 		c.AddNodes(realnodes.Preemptible("old", 24*time.Hour-18*time.Minute))
-		web := realnodes.Workload{Name: "web", PreStop: preStop}
-		c.Deploy(web)
+		c.Deploy(lone)
 		c.AddNodes(realnodes.Standard("standard"))
 		c.Shell("kubectl create namespace node-recycler && kubectl label namespace node-recycler pod-security.kubernetes.io/enforce=restricted")
 		install(c, onStandardNode+"config: {startFirst: true}")
-		old, client := c.Machine("old"), c.StartClient(web)
+		old, client := c.Machine("old"), c.StartClient(lone)
 
 		placeholder := awaitRunningPlaceholder(c)
 		assert.Equal(t, "the placeholder's node", placeholder.Spec.NodeName, "standard")
 
 		// The only room that is left for a new pod is the placeholder's.
-		c.Fill("standard", 0)
+		c.Fill("standard")
 		c.Shell("kubectl taint node old test=full:NoSchedule")
 		newcomer := realnodes.Workload{Name: "newcomer"}
 		c.Deploy(newcomer)
@@ -51,7 +50,7 @@ func TestAPlaceholderRunsUnderTheRestrictedLevelAndGivesWay(t *testing.T) {
 
 		c.AwaitReplacement(old)
 		assert.Equal(t, "the disruptions", awaitOutcome(c, "old", fleet.Manual, fleet.Recycled).Disruptions, nil)
-		podOn(c, web, "standard")
+		podOn(c, lone, "standard")
 		assert.Equal(t, "the number of placeholders", len(c.Pods(namespace, fleet.Prefix+"placeholder")), 0)
 		wantNoFailure(t, client)
 		wantOnlyWarnings(c)

@@ -35,6 +35,7 @@ func TestTheAgentReportsAPreemptionAndNoRequestFails(t *testing.T) {
 		web := preemptiblePair(c, "agent: {enabled: true}")
 		old, pod, client := c.Machine("preempted"), podOn(c, web, "preempted"), c.StartClient(web)
 
+		stops := time.Now().Add(30 * time.Second)
 		old.Metadata.Preempt()
 		c.Eventually("the drain to end", func() bool {
 			retirement := stateOf(c, "preempted").Retirement
@@ -44,6 +45,7 @@ func TestTheAgentReportsAPreemptionAndNoRequestFails(t *testing.T) {
 
 		c.AwaitReplacement(old)
 		outcome := awaitOutcome(c, "preempted", fleet.SpotITN, fleet.Drained)
+		assert.InOrder(t, "the end of the drain and the time at which Google stops the VM", outcome.Ended, stops)
 		assert.Equal(t, "the source", outcome.Source, fleet.SourceGCEMetadata)
 		assert.Equal(t, "the pods", outcome.Pods, []string{nameOf(pod)})
 		assert.Equal(t, "the disruptions", outcome.Disruptions, nil)

@@ -54,15 +54,19 @@ func TestAPodThatIgnoresSIGTERMGetsItsGracePeriodAndNoMore(t *testing.T) {
 		c.Shell("node-recycler recycle old")
 
 		told := awaitLog(c, pod.Name, "got SIGTERM").Time
+		assert.Equal(t, "the seconds of grace", *podOn(c, web, "old").DeletionGracePeriodSeconds, int64(grace.Seconds()))
 		c.Eventually(pod.Name+" to be killed", func() bool { return !realnodes.Answers(realnodes.URLOf(pod)) })
-		// The kubelet counts in whole seconds.
-		assert.InOrder(t, "the end of the grace period and the pod's end", told.Add(grace-time.Second), time.Now())
+		killed := time.Now()
 		c.AwaitReplacement(old)
 		wantDeleted(c, "old")
-		deleted := c.Compute.Deletions()[0].Requested
-		assert.InOrder(t, "the end of the grace period and the VM's deletion", told.Add(grace-time.Second), deleted)
-		// A drain that had missed the pod's end would give up on it a minute after its grace period.
-		assert.InOrder(t, "the VM's deletion and 30 s after the grace period", deleted, told.Add(grace+30*time.Second))
+
+		// The kubelet counts in whole seconds. A drain that had missed the pod's end would wait a minute more.
+		earliest, latest := told.Add(grace-time.Second), told.Add(grace+15*time.Second)
+		for what, at := range map[string]time.Time{"the pod's end": killed, "the VM's deletion": c.Compute.Deletions()[0].Requested} {
+			if at.Before(earliest) || at.After(latest) {
+				t.Errorf("%s came %s after SIGTERM, want it at the end of the grace period of %s", what, at.Sub(told), grace)
+			}
+		}
 		assert.Equal(t, "the disruptions", awaitOutcome(c, "old", fleet.Manual, fleet.Recycled).Disruptions, nil)
 		wantNoFailure(t, client)
 		wantOnlyWarnings(c)

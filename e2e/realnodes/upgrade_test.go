@@ -5,8 +5,11 @@ package realnodes
 import (
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
@@ -23,13 +26,12 @@ func TestAnUpgradeInTheMiddleOfADrainFinishesIt(t *testing.T) {
 	realnodes.Run(t, func(c *realnodes.Cluster) {
 		binary := testenv.Must(filepath.EvalSymlinks(testenv.Must(exec.LookPath(released))(t)))(t)
 		c.AddImage("0.2.0", binary)
-		web := realnodes.Workload{Name: "web", PreStop: preStop}
 		c.AddNodes(realnodes.Preemptible("old", time.Hour))
-		c.Deploy(web)
+		c.Deploy(lone)
 		c.AddNodes(realnodes.Standard("standard"))
 		installChart(c, filepath.Join(filepath.Dir(binary), "chart"), onStandardNode+"config: {startFirst: true}")
 		awaitPlan(c, "old")
-		old, pod, client := c.Machine("old"), podOn(c, web, "old"), c.StartClient(web)
+		old, pod, client := c.Machine("old"), podOn(c, lone, "old"), c.StartClient(lone)
 		oldController := c.Pods(namespace, controllers)[0]
 
 		c.HoldStartups.Store(true)
@@ -38,10 +40,19 @@ func TestAnUpgradeInTheMiddleOfADrainFinishesIt(t *testing.T) {
 		started := stateOf(c, "old").Retirement.Started
 
 		c.Shell(codeBlock(t, "docs/install.md", "## Upgrade", "sh"))
-		c.Eventually("the old controller's pod to go", func() bool { return len(c.Pods(namespace, controllers)) == 1 })
-		awaitLog(c, c.Pods(namespace, controllers)[0].Name, "Leading")
-		if !c.Node("old").Spec.Unschedulable || podOn(c, web, "old").DeletionTimestamp != nil {
-			t.Fatal("the drain did not wait for the copy during the upgrade")
+		c.Eventually("the old controller's pod to go", func() bool {
+			return !slices.ContainsFunc(c.Pods(namespace, controllers), func(p corev1.Pod) bool { return p.UID == oldController.UID })
+		})
+		leads := awaitLog(c, c.Pods(namespace, controllers)[0].Name, "Leading").Time
+		// A drain reads the Deployment each time that it looks for the copy.
+		c.Eventually("the new leader to look for the copy twice", func() bool {
+			reads := slices.DeleteFunc(c.Requests(t), func(q testenv.Request) bool {
+				return q.Resource != "deployments" || q.Name != lone.Name || q.Time.Before(leads)
+			})
+			return len(reads) > 0 && reads[len(reads)-1].Time.Sub(reads[0].Time) > time.Second
+		})
+		if !c.Node("old").Spec.Unschedulable || podOn(c, lone, "old").DeletionTimestamp != nil {
+			t.Fatal("the drain did not wait for the copy")
 		}
 		c.HoldStartups.Store(false)
 

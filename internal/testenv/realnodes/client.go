@@ -4,13 +4,16 @@ package realnodes
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -21,8 +24,7 @@ import (
 const (
 	// RequestsPerSecond is how many requests a Client sends to each Service, whether or not the earlier ones have been answered.
 	RequestsPerSecond = 20
-	// requestTimeout is long, so that a busy machine fails no request. One that is sent to a pod
-	// which has gone still fails, because its connection is never sent to another pod.
+	// requestTimeout is long, so that a busy machine fails no request.
 	requestTimeout = 5 * time.Second
 )
 
@@ -83,9 +85,9 @@ func (c *Cluster) StartClient(workloads ...Workload) *Client {
 		requests.Workload = w.Name
 		c.Eventually("the Service "+w.Name+" to answer", func() bool { return Answers(url) })
 		client.running.Go(func() {
-			ticker := time.NewTicker(time.Second / RequestsPerSecond)
-			defer ticker.Stop()
-			for ; ctx.Err() == nil; <-ticker.C {
+			// A request that is late is still sent, so the count does not depend on the machine's load.
+			for next := time.Now(); ctx.Err() == nil; next = next.Add(time.Second / RequestsPerSecond) {
+				time.Sleep(time.Until(next))
 				client.running.Go(func() { client.send(url, requests) })
 			}
 		})
@@ -101,7 +103,8 @@ func (cl *Client) send(url string, requests *Requests) {
 	requests.Sent++
 	cl.inARow++
 	if !answered {
-		requests.Failed, cl.inARow = append(requests.Failed, sent), 0
+		requests.Failed = append(requests.Failed, sent)
+		cl.inARow = 0
 	}
 }
 
@@ -127,7 +130,26 @@ func (cl *Client) Stop() []Requests {
 	return cl.requests
 }
 
-var newConnections = &http.Client{Timeout: requestTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
+var newConnections = &http.Client{Timeout: requestTimeout, Transport: &http.Transport{DisableKeepAlives: true, DialContext: dialOnce}}
+
+// dialOnce fails if the first packet of the connection got no answer. The kernel sends it again after a second,
+// even if kube-proxy has rejected it, and that would hide the last second of each outage.
+func dialOnce(ctx context.Context, network, address string) (net.Conn, error) {
+	var dialer net.Dialer
+	conn, err := dialer.DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	var info *unix.TCPInfo
+	socket, err := conn.(*net.TCPConn).SyscallConn()
+	if err == nil {
+		_ = socket.Control(func(fd uintptr) { info, _ = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO) })
+	}
+	if info == nil || info.Total_retrans > 0 {
+		return nil, errors.Join(errors.New("the first attempt to connect has failed"), conn.Close())
+	}
+	return conn, nil
+}
 
 // Answers reports whether one request, on a new connection, gets the status 200 in time.
 func Answers(url string) bool {

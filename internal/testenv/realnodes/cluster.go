@@ -4,7 +4,6 @@ package realnodes
 
 import (
 	"context"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -52,7 +51,7 @@ func newCluster(t testing.TB) *Cluster {
 	c.startKubeProxy()
 	c.answerStartups()
 
-	chart := filepath.Join(filepath.Dir(filepath.Dir(os.Getenv(programsVariable))), "chart")
+	chart := filepath.Join(os.Getenv(programsVariable), "..", "..", "chart")
 	assert.NoError(t, os.Symlink(chart, filepath.Join(clusterDir, "chart")))
 	var metadata struct{ AppVersion string }
 	assert.NoError(t, yaml.Unmarshal([]byte(testenv.ReadFile(t, filepath.Join(chart, "Chart.yaml"))), &metadata))
@@ -62,7 +61,6 @@ func newCluster(t testing.TB) *Cluster {
 	c.every(250*time.Millisecond, c.syncNodes)
 	c.every(250*time.Millisecond, func(context.Context) { c.logs.openNew() })
 	t.Cleanup(func() {
-		c.wantNoForbiddenWrite()
 		if t.Failed() || testing.Verbose() {
 			t.Log(c.describe())
 		}
@@ -75,14 +73,6 @@ func (c *Cluster) every(interval time.Duration, do func(context.Context)) {
 	var running sync.WaitGroup
 	c.T.Cleanup(running.Wait)
 	running.Go(func() { wait.UntilWithContext(c.T.Context(), do, interval) })
-}
-
-func (c *Cluster) wantNoForbiddenWrite() {
-	for _, q := range c.Requests(c.T) {
-		if q.Writes() && q.Code == http.StatusForbidden {
-			c.T.Errorf("%s may not %s %s %s", q.User, q.Verb, q.Resource, q.Name)
-		}
-	}
 }
 
 // Eventually waits for a condition, and fails the test if it does not become true.

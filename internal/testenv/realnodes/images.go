@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync"
 
 	"node-recycler/internal/testenv"
@@ -23,18 +24,26 @@ const Repository = "registry.test/node-recycler"
 const appImage = "registry.test/app:1"
 
 // buildPrograms builds node-recycler, as a release is built, and the application.
-// It returns their directory, in which they stay so that the next run need not link them again.
-var buildPrograms = sync.OnceValues(func() (string, error) {
+// It sets programsVariable to their directory, in which they stay so that the next run need not link them again.
+var buildPrograms = sync.OnceValue(func() error {
+	if os.Getenv(programsVariable) != "" {
+		return nil
+	}
 	root, err := testenv.ModuleRoot()
 	if err != nil {
-		return "", err
+		return err
+	}
+	if strings.HasPrefix(root, "/var/lib/") || strings.HasPrefix(root, "/run/") {
+		return fmt.Errorf("real nodes have their own /var/lib and /run, so they cannot see %s; move the checkout", root)
 	}
 	dir := filepath.Join(root, ".tools", "realnodes")
 	cmd := testenv.Command(append(testenv.InheritedEnv(), "CGO_ENABLED=0"),
 		"go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", dir+"/", ".", "./internal/testenv/realnodes/app")
 	cmd.Dir = root
-	_, err = testenv.Output(cmd)
-	return dir, err
+	if _, err := testenv.Output(cmd); err != nil {
+		return err
+	}
+	return os.Setenv(programsVariable, dir)
 })
 
 func builtProgram(name string) string { return filepath.Join(os.Getenv(programsVariable), name) }

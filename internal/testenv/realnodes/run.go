@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"node-recycler/internal/testenv"
+	"node-recycler/internal/testenv/assert"
 )
 
 const (
@@ -73,7 +74,7 @@ func Measure[Result any](t testing.TB, scenario func(*Cluster) Result) (result R
 	}
 
 	Need(t)
-	output := testenv.Must(testenv.Output(clusterCommand(t, testenv.Must(buildPrograms())(t))))(t)
+	output := testenv.Must(testenv.Output(clusterCommand(t)))(t)
 	if testing.Verbose() {
 		t.Log(output)
 	}
@@ -84,27 +85,28 @@ func Measure[Result any](t testing.TB, scenario func(*Cluster) Result) (result R
 	return result
 }
 
-// Need ends the test, as testenv.CannotRun does, if real nodes cannot run here. Run and Measure call it.
+// Need ends the test, as testenv.CannotRun does, if real nodes cannot run here.
+// Otherwise it builds their programs. Run and Measure call it.
 func Need(t testing.TB) {
 	t.Helper()
 	testenv.Need(t, "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "helm",
 		"kubelet", "kube-proxy", "nft", "ip", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "ptp", "host-local", "loopback")
-	if os.Geteuid() != 0 {
-		testenv.CannotRun(t, "real nodes need root")
+	if err := mayIsolate(); err != nil {
+		testenv.CannotRun(t, err.Error())
 	}
+	assert.NoError(t, buildPrograms())
 }
 
 // clusterCommand runs this test or benchmark again, in a cluster's namespaces.
-func clusterCommand(t testing.TB, programs string) *exec.Cmd {
+func clusterCommand(t testing.TB) *exec.Cmd {
 	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
 	args := []string{"-test.run=" + only}
 	if _, isBenchmark := t.(*testing.B); isBenchmark {
 		args = []string{"-test.run=^$", "-test.bench=" + only, "-test.benchtime=1x"}
 	}
-	cmd := self(roleSupervisor, append(args, fmt.Sprintf("-test.v=%t", testing.Verbose()), "-test.timeout=15m")...)
-	cmd.Env = append(cmd.Env, programsVariable+"="+programs)
-	// The supervisor has to clean up if this process is killed.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	cmd := self(roleSupervisor, append(args, fmt.Sprintf("-test.v=%t", testing.Verbose()))...)
+	// The supervisor has to clean up if this process, or its whole group, is killed.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM, Setpgid: true}
 	return cmd
 }
 

@@ -6,17 +6,39 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// cgroupPrefix starts the name of each cluster's cgroup.
-const cgroupPrefix = "node-recycler-test-"
+const (
+	// cgroupPrefix starts the name of each cluster's cgroup.
+	cgroupPrefix = "node-recycler-test-"
+	// longestScenario is when a cluster is killed, because its scenario must have hung.
+	longestScenario = 15 * time.Minute
+
+	namespaces = unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC | unix.CLONE_NEWCGROUP
+)
+
+// mayIsolate returns an error unless this process may create a cgroup and namespaces. In most containers, even root may not.
+func mayIsolate() error {
+	cgroup, err := ownCgroup()
+	if err != nil {
+		return err
+	}
+	probe := exec.Command("true")
+	probe.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces}
+	if err := errors.Join(unix.Access(cgroup, unix.W_OK), probe.Run()); err != nil {
+		return fmt.Errorf("real nodes need root, with the right to create cgroups and namespaces: %w", err)
+	}
+	return nil
+}
 
 // supervise runs a cluster in new namespaces and a new cgroup. The cgroup is the only thing
 // that would outlive the cluster, so this process removes it, also after a signal.
@@ -44,7 +66,11 @@ func supervise() (err error) {
 		return fmt.Errorf("real nodes need namespaces of their own: %w", err)
 	}
 	go func() {
-		<-stop
+		select {
+		case <-stop:
+		case <-time.After(longestScenario):
+			fmt.Fprintln(os.Stderr, "The scenario has not ended within", longestScenario)
+		}
 		_ = cmd.Process.Kill()
 	}()
 	// Wait returns only when the kernel has ended every process of the PID namespace.
@@ -58,10 +84,7 @@ func isolatedIn(cgroup string) (*syscall.SysProcAttr, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the cgroup %s: %w", cgroup, err)
 	}
-	return &syscall.SysProcAttr{
-		Cloneflags:  unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC | unix.CLONE_NEWCGROUP,
-		UseCgroupFD: true, CgroupFD: fd, Pdeathsig: syscall.SIGKILL,
-	}, nil
+	return &syscall.SysProcAttr{Cloneflags: namespaces, UseCgroupFD: true, CgroupFD: fd, Pdeathsig: syscall.SIGKILL}, nil
 }
 
 // ownCgroup returns the directory of this process's cgroup, in version 2 of cgroups.

@@ -18,11 +18,7 @@ import (
 	"node-recycler/internal/testenv"
 )
 
-const (
-	appPort = 8080
-	// podMillicores is the CPU request of each pod of the application.
-	podMillicores = 20
-)
+const appPort = 8080
 
 // Workload describes a Deployment or a StatefulSet of the application in namespace "default",
 // with a Service and perhaps a PDB of the same name. Only Name is needed.
@@ -82,7 +78,7 @@ func (c *Cluster) podSpec(w Workload) corev1.PodSpec {
 			"-listen=:" + strconv.Itoa(appPort), "-startup=" + w.Startup.String(), "-wait-for=" + c.startupURL,
 			"-ignore-sigterm=" + strconv.FormatBool(w.IgnoresSIGTERM),
 		},
-		Resources: cpuRequest(podMillicores),
+		Resources: cpuRequest(20),
 		ReadinessProbe: &corev1.Probe{
 			ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt(appPort)}}, PeriodSeconds: 1, TimeoutSeconds: 5,
 		},
@@ -134,24 +130,4 @@ func (c *Cluster) AwaitReady(workloads ...Workload) {
 			})
 		})
 	}
-}
-
-// Fill runs a pod on a node that leaves room for only this many more pods of the application.
-func (c *Cluster) Fill(node string, roomFor int64) {
-	t := c.T
-	t.Helper()
-	free := c.Node(node).Status.Allocatable.Cpu().MilliValue() - roomFor*podMillicores
-	for _, pod := range c.Pods(metav1.NamespaceAll, "") {
-		if pod.Spec.NodeName == node {
-			free -= pod.Spec.Containers[0].Resources.Requests.Cpu().MilliValue()
-		}
-	}
-	filler := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "fills-" + node}, Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{
-		Name: "app", Image: appImage, Resources: cpuRequest(free),
-	}}}}
-	pods := c.Admin.CoreV1().Pods(metav1.NamespaceDefault)
-	testenv.Must(pods.Create(t.Context(), filler, metav1.CreateOptions{}))(t)
-	c.Eventually(filler.Name+" to run", func() bool {
-		return testenv.PodReady(testenv.Must(pods.Get(t.Context(), filler.Name, metav1.GetOptions{}))(t))
-	})
 }

@@ -17,6 +17,26 @@ import (
 // expendableBelow is the Cluster Autoscaler's default: a pod of lower priority gets no VM.
 const expendableBelow = -10
 
+// Fill runs a pod on a node that requests all the CPU that is free there.
+func (c *Cluster) Fill(node string) {
+	t := c.T
+	t.Helper()
+	free := c.Node(node).Status.Allocatable.Cpu().MilliValue()
+	for _, pod := range c.Pods(metav1.NamespaceAll, "") {
+		if pod.Spec.NodeName == node {
+			free -= pod.Spec.Containers[0].Resources.Requests.Cpu().MilliValue()
+		}
+	}
+	filler := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "fills-" + node}, Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{
+		Name: "app", Image: appImage, Resources: cpuRequest(free),
+	}}}}
+	pods := c.Admin.CoreV1().Pods(metav1.NamespaceDefault)
+	testenv.Must(pods.Create(t.Context(), filler, metav1.CreateOptions{}))(t)
+	c.Eventually(filler.Name+" to run", func() bool {
+		return testenv.PodReady(testenv.Must(pods.Get(t.Context(), filler.Name, metav1.GetOptions{}))(t))
+	})
+}
+
 // SetBootTime sets how long the default pool's group takes to rebuild or add a VM. Its kubelet then needs a few seconds more.
 func (c *Cluster) SetBootTime(d time.Duration) {
 	c.Compute.UpdateGroup(testenv.Pool, func(g *gce.Group) { g.RebuildAfter = d })
