@@ -63,8 +63,8 @@ func (p *pass) cordonAhead(pool *pool, candidates []*candidate) {
 	}
 	for _, c := range candidates {
 		e, zone := c.entry, c.entry.Node.Zone
-		// New pods may be unable to run on the tainted peers, so those do not count as open.
-		if most <= len(e.taintedPeers) || inZone[zone] > 1 && openInZone[zone] == 1 {
+		tainted, taintedInZone := openTaintedPeers(e)
+		if most <= tainted || inZone[zone] > 1 && openInZone[zone]-taintedInZone == 1 {
 			e.KeptOpen = true
 			continue
 		}
@@ -73,8 +73,22 @@ func (p *pass) cordonAhead(pool *pool, candidates []*candidate) {
 		if !e.Node.CordonedAhead() {
 			spare--
 		}
-		e.Cordon = e.Node.CordonedAhead() || spare >= len(e.taintedPeers) && !p.Stale
+		e.Cordon = e.Node.CordonedAhead() || spare >= tainted && !p.Stale
 	}
+}
+
+// openTaintedPeers counts the nodes that seem open, but whose taints may keep e's pods off.
+func openTaintedPeers(e *Entry) (inPool, inZone int) {
+	for _, peer := range e.taintedPeers {
+		if peer.StartNow || peer.Cordon {
+			continue
+		}
+		inPool++
+		if peer.Node.Zone == e.Node.Zone {
+			inZone++
+		}
+	}
+	return inPool, inZone
 }
 
 // expectedEnd is the node's expected start, or else the cloud's deadline. It may be never.

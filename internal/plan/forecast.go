@@ -66,7 +66,7 @@ func (p *pass) forecast(pools []*pool) {
 	}
 }
 
-// turn returns when c first asks for the budget. A hold that ends puts it behind the nodes that are due before then.
+// turn returns when c first needs a place in the budget. If c is held, that is its first allowed start after the hold.
 func (p *pass) turn(c *candidate) instant {
 	t := max(c.start, p.now)
 	if hold := p.onHold(c); hold != nil && hold.until > t && hold.until != never {
@@ -98,7 +98,7 @@ func (p *pass) forecastOut(pool *pool, cluster *busyUntil) {
 		back, why := p.now+turnaround, ""
 		switch r := n.State.Retirement; {
 		case e.expected == p.now:
-			// It starts now, so it takes a whole turnaround.
+			back = p.now + turnaround
 		case r != nil && r.Phase != fleet.Waiting:
 			back = at(r.Started) + turnaround
 		case n.CloudDraining != "" && r == nil:
@@ -224,7 +224,7 @@ func (pool *pool) budgetObstacle(until instant) *obstacle {
 // has no start, or is held until after c's, c takes its place.
 func (p *pass) showForecast(c *candidate) {
 	e, alsoHeld := c.entry, ""
-	// c has come first, so a notice that was due before it is being held.
+	// The forecast takes a node's notices in the order of their turns. So if the entry's notice was due before c, it is held.
 	overtakes := e.Start.IsZero() || max(at(e.Start), p.now) < c.start
 	switch {
 	case e.Node.Retiring() && c.start > c.earliest, e.Kind != c.kind() && (e.expected == never || !overtakes):

@@ -48,8 +48,8 @@ func endedAtDeadline(n *fleet.Node, now time.Time) bool {
 	return !deadline.IsZero() && !now.Before(deadline.Add(-atDeadline))
 }
 
-// WeDeleted reports whether the ledger records our deletion of the node's VM. An extra VM gets no replacement,
-// so the ledger has no such record of it, but its Node has. latest is the Node of that name now, or nil.
+// WeDeleted reports whether we have deleted the node's VM. The ledger records that, as a replacement to wait for.
+// An extra VM gets no replacement, so only its Node records the deletion. latest is the Node of that name now, or nil.
 func WeDeleted(n, latest *fleet.Node, ledger fleet.Ledger) bool {
 	sameVM := latest != nil && latest.UID == n.UID && latest.State.VM.ID == n.State.VM.ID
 	if sameVM && latest.Retiring() && latest.State.Retirement.Kind == fleet.ExtraVM && latest.State.Retirement.RequestID != "" {

@@ -53,6 +53,16 @@ func TestCordonAheadDoesNotCountOnATaintedNodeForNewPods(t *testing.T) {
 	}
 }
 
+func TestCordonAheadKeepsANodeOpenIfTheRestOfItsZoneIsTainted(t *testing.T) {
+	s, due, peer := settingsWith(t, "", ""), node("due", on("Sun 12:00")), node("peer", on("Mon 02:00"))
+	s.Default.CordonAhead, peer.Taints = 3*time.Hour, []string{"boot:NoSchedule"}
+	due.Zone, peer.Zone = "small", "small"
+	entries := planAt(s, on("Mon 10:00"), fleet.Ledger{}, append(nodes(8, on("Mon 02:00"), 0), due, peer)...).Entries
+	if e := entries[slices.IndexFunc(entries, func(e Entry) bool { return e.Node == due })]; e.Cordon || !e.KeptOpen {
+		t.Errorf("Cordon is %t, and KeptOpen is %t", e.Cordon, e.KeptOpen)
+	}
+}
+
 func TestTaintedNodesKeepToTheBudgetThemselves(t *testing.T) {
 	pool := nodes(4, on("Mon 01:00"), 0)
 	for _, n := range pool[1:] {

@@ -71,6 +71,36 @@ func TestAPodThatToleratesTheCordonAndComesBackIsReportedAsNotDrained(t *testing
 	}
 }
 
+func TestAFailingListOfThePodsThatCameBackDoesNotDelayTheDeletion(t *testing.T) {
+	s, slot := spotNode(t)
+	s.afterEach(actCordon, func() { s.place(slot, fleet.Pod{Name: "web", Grace: time.Minute, ToleratesCordon: true}, time.Second) })
+	s.chooseFault = func(r request) fault {
+		if r.name == "list pods" && len(s.eventsOf(fleet.ReasonDrained)) > 0 && len(s.actsOf(actDeleteVM)) == 0 {
+			return failure
+		}
+		return noFault
+	}
+	s.runTo(time.Minute)
+	s.wantEnded(fleet.Undrained, true)
+}
+
+func TestMorePodsThanAreStoredAreReportedAsNotDrainedOnce(t *testing.T) {
+	s, slot := oneNode(t, "", due)
+	for i := range fleet.MaxDisruptions + 1 {
+		s.place(slot, fleet.Pod{Name: fmt.Sprint("web-", i), Grace: time.Second}, time.Second)
+	}
+	s.chooseFault = func(r request) fault {
+		if r.name == "evict pod" || r.name == "delete pod" {
+			return failure
+		}
+		return noFault
+	}
+	s.runTo(15 * time.Minute)
+	if warnings := s.eventsOf(fleet.ReasonPodsNotDrained); len(warnings) != 1 {
+		t.Errorf("want one warning\n%s", s.tail(""))
+	}
+}
+
 func TestPodsThatCameBackOnlyBecauseSomeoneUncordonedTheNodeAreAllEvicted(t *testing.T) {
 	s, slot := oneNode(t, "", time.Hour)
 	s.urgent = map[string]bool{slot.vm.ID: true}

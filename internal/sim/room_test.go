@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -231,6 +232,23 @@ func TestAPoolOfOneNodeThatRunsTheControllerEndsWithASchedulableNode(t *testing.
 			t.Errorf("%+v: the Node is %+v\n%s", c, s.slots["n-1"].node, s.tail(""))
 		}
 	}
+}
+
+func TestTheControllerMovesToAnotherPoolAlthoughItsPlaceholderThereWasPreempted(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "", ""), 1)
+	s.fullPool(2, 2, due)
+	s.edit(s.slots["n-2"], func(n *fleet.Node) { n.Pool = "other" })
+	self := named("recycler", web)
+	self.Pod.Self = true
+	s.AddApp(self, "n-1")
+	s.AddApp(web, "n-1")
+	s.afterEach(actEvict, func() {
+		for _, h := range slices.Clone(s.placeholders) {
+			s.removePlaceholder(h)
+		}
+	})
+	s.runTo(5 * time.Minute)
+	s.wantEnded(fleet.Recycled, false)
 }
 
 func TestAPreemptionDoesNotWaitForTheRequestsThatPrepareItsNode(t *testing.T) {

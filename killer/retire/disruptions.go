@@ -190,7 +190,7 @@ func (d *drain) reportNotDrained(n *node, running []fleet.Pod) {
 
 // reportRunningPods warns of the pods that have come in spite of the cordon, and are about to stop
 // with the VM. A pinned pod can run nowhere else, so it is left out like a DaemonSet's.
-func (r *release) reportRunningPods(ctx context.Context, n *node, cached []fleet.Pod) error {
+func (r *release) reportRunningPods(ctx context.Context, n *node, cached []fleet.Pod) {
 	unreported := func(pods []fleet.Pod) (list []fleet.Disruption) {
 		for _, pod := range pods {
 			d := fleet.Disruption{Reason: fleet.ReasonPodsNotDrained, Block: fleet.Block{Pod: pod.Key()}}
@@ -201,19 +201,20 @@ func (r *release) reportRunningPods(ctx context.Context, n *node, cached []fleet
 		}
 		return list
 	}
-	if n.Unreachable || len(unreported(cached)) == 0 {
-		return nil
+	// Once the stored list is full, it no longer shows which pods have been reported.
+	listIsFull := len(withReason(n.progress().Disruptions, fleet.ReasonPodsNotDrained)) == fleet.MaxDisruptions
+	if n.Unreachable || listIsFull || len(unreported(cached)) == 0 {
+		return
 	}
-	// The cache may not show the last evictions yet.
+	// The cache may not show the last evictions yet. It is used only if the list fails, because a report must not delay the deletion.
 	pods, err := r.pods.ListPods(ctx, n.name)
 	if err != nil {
-		return fmt.Errorf("list its pods: %w", err)
+		pods = cached
 	}
 	if list := unreported(pods); len(list) > 0 {
 		n.disrupted("The cordon did not keep away "+podNames(list)+". Such a pod is not evicted again, and stops with the VM. "+
 			"Check whether it tolerates the taint node.kubernetes.io/unschedulable", list...)
 	}
-	return nil
 }
 
 // reportCutShort warns of pods that kept their grace period, but whose VM stopped first.

@@ -219,8 +219,11 @@ func (d *drain) keepsSelf(n *node, self fleet.Pod) bool {
 		return true
 	}
 	placed := slices.ContainsFunc(d.room.Placeholders(n.name), func(p fleet.Placeholder) bool { return p.For == self.UID && p.Placed })
+	if lacks, had := d.lacksRoom[self.UID]; had && !lacks {
+		placed = true // Another pod has preempted the placeholder, and ours can preempt that pod in turn.
+	}
 	schedulable := func(other *fleet.Node) bool {
-		// A taint or the pod's node selector may keep it off another pool. That risk is taken only if the VM is going anyway.
+		// A taint or the pod's node selector may keep it off other pools. They count only if the cloud is taking the VM now.
 		suits := other.Pool == n.Pool || n.progress().Kind.Immediate()
 		return other.Name != n.name && other.Ready && !other.Cordoned && suits
 	}

@@ -160,9 +160,7 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 	if err != nil {
 		return r.fail(ctx, n, err, n.progress())
 	}
-	if err := r.reportRunningPods(ctx, n, pods); err != nil {
-		return r.fail(ctx, n, err, n.progress())
-	}
+	r.reportRunningPods(ctx, n, pods)
 	progress.Disruptions = n.progress().Disruptions
 	if progress.UnconfirmedSince = (time.Time{}); progress.RequestID == "" {
 		progress.RequestID, r.unsent = r.newRequestID(), true
