@@ -71,13 +71,16 @@ func TestATestThatIsKilledLeavesNothingBehind(t *testing.T) {
 	cmd.SysProcAttr = &unix.SysProcAttr{Setpgid: true}
 	test := testenv.Launch(t, cmd)
 	var cgroup string
-	testenv.Eventually(t, "a container to run", func() bool {
+	testenv.Eventually(t, "the VM to start", func() bool {
 		if !test.Running() {
 			t.Fatalf("the test has ended by itself: %v", test.Err())
 		}
 		cgroup = cgroupOfVM(vm)
+		return cgroup != ""
+	})
+	testenv.Eventually(t, "a container to run", func() bool {
 		containers, _ := filepath.Glob(cgroup + "/*/cgroup.procs")
-		return cgroup != "" && len(containers) > 0
+		return len(containers) > 0
 	})
 
 	assert.NoError(t, unix.Kill(-test.PID(), unix.SIGKILL))

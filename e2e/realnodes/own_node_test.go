@@ -12,6 +12,7 @@ import (
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
+	"node-recycler/internal/testenv/gce"
 	"node-recycler/internal/testenv/realnodes"
 )
 
@@ -57,7 +58,12 @@ func TestTheOnlyNodeIsRecycledAndComesBackSchedulable(t *testing.T) {
 		c.Deploy(web)
 		old, uid, pod, client := c.Machine("only"), c.Node("only").UID, podOn(c, web, "only"), c.StartClient(web)
 
+		c.Compute.UpdateGroup(testenv.Pool, func(g *gce.Group) { g.Stockout = true })
 		install(c, "config: {roomTimeout: 3s}")
+		c.Eventually("the VM to be deleted", func() bool { return len(c.Compute.Deletions()) > 0 })
+		// Kubernetes evicts the pods of a node that has been away for 5 minutes. Until then, the new kubelet would start them again.
+		c.RemovePodsOn(t, "only")
+		c.Compute.UpdateGroup(testenv.Pool, func(g *gce.Group) { g.Stockout = false })
 
 		assert.Equal(t, "the Node's UID", c.AwaitReplacement(old).UID, uid)
 		if len(client.Stop()[0].Failed) == 0 {
