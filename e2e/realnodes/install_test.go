@@ -39,7 +39,8 @@ func zoneWhereItIsNight() string {
 
 func get(t testing.TB, url string) (status int, body string) {
 	t.Helper()
-	response := testenv.Must(http.Get(url))(t)
+	response, err := http.Get(url)
+	assert.NoError(t, err)
 	defer func() { _ = response.Body.Close() }()
 	return response.StatusCode, string(testenv.Must(io.ReadAll(response.Body))(t))
 }
