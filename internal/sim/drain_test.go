@@ -51,6 +51,7 @@ var (
 func TestCriticalPodsLeaveAfterOrdinaryOnesAndOurOwnLast(t *testing.T) {
 	s, slot := oneNode(t, "", due)
 	s.AddPool(Pool{Name: "other", Size: 1, Zones: []string{"a"}})
+	s.edit(s.slots["other-1"], func(n *fleet.Node) { n.Pool = slot.node.Pool })
 	s.place(slot, fleet.Pod{Name: "us", Grace: 30 * time.Second, Self: true}, time.Second)
 	s.place(slot, fleet.Pod{Name: "dns", Grace: 30 * time.Second, Critical: true}, 10*time.Second)
 	s.place(slot, fleet.Pod{Name: "web", Grace: 30 * time.Second}, 20*time.Second)

@@ -12,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -129,6 +130,17 @@ func (c *Cluster) AddNodes(t testing.TB, nodes ...*corev1.Node) []*corev1.Node {
 	return createAll(t, nodes, func(n *corev1.Node) (*corev1.Node, error) {
 		return c.Admin.CoreV1().Nodes().Create(t.Context(), n, metav1.CreateOptions{})
 	})
+}
+
+// FindNode returns a Node, or nil if there is none.
+func (c *Cluster) FindNode(t testing.TB, name string) *corev1.Node {
+	t.Helper()
+	n, err := c.Admin.CoreV1().Nodes().Get(t.Context(), name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	assert.NoError(t, err)
+	return n
 }
 
 // AddPods creates pods, a few at a time, and returns them as stored. A pod that

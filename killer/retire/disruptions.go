@@ -206,8 +206,12 @@ func (r *release) reportRunningPods(ctx context.Context, n *node, cached []fleet
 	if n.Unreachable || listIsFull || len(unreported(cached)) == 0 {
 		return
 	}
-	// The cache may not show the last evictions yet. It is used only if the list fails, because a report must not delay the deletion.
+	// The cache may not show the last evictions yet. It is used only if the list fails, because a report must not
+	// delay the deletion. A list can take long to fail, so the cache is then read again.
 	pods, err := r.pods.ListPods(ctx, n.name)
+	if err != nil {
+		pods, err = r.pods.WatchPods(ctx, n.name)
+	}
 	if err != nil {
 		pods = cached
 	}

@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"node-recycler/internal/testenv"
-	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/gce"
 )
 
@@ -71,12 +70,7 @@ func ready(n *corev1.Node) bool {
 // Node returns a Node, or nil if there is none.
 func (c *Cluster) Node(name string) *corev1.Node {
 	c.T.Helper()
-	n, err := c.Admin.CoreV1().Nodes().Get(c.T.Context(), name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	assert.NoError(c.T, err)
-	return n
+	return c.FindNode(c.T, name)
 }
 
 // syncNodes stands in for GKE's control plane. It annotates each Node with the id of its VM,

@@ -105,12 +105,7 @@ func (r *Rig) RegisterReplacements() {
 // Node returns a Node, or nil if there is none.
 func (r *Rig) Node(name string) *corev1.Node {
 	r.T.Helper()
-	n, err := r.Admin.CoreV1().Nodes().Get(r.T.Context(), name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	assert.NoError(r.T, err)
-	return n
+	return r.FindNode(r.T, name)
 }
 
 // Cordoned reports whether the Node exists and is unschedulable.
