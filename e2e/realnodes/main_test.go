@@ -4,7 +4,6 @@ package realnodes
 
 import (
 	"encoding/json"
-	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/realnodes"
+	"node-recycler/internal/testenv/rig"
 )
 
 func TestMain(m *testing.M) { os.Exit(realnodes.Main(m)) }
@@ -26,7 +26,7 @@ const (
 	controllers = "app.kubernetes.io/component=controller"
 
 	// due is an age at which a preemptible VM is retired at once, with the default settings.
-	due = 24*time.Hour - 9*time.Minute
+	due = rig.Due
 	// preStop is long enough for kube-proxy to drop a pod before it stops listening, even on a busy machine.
 	preStop = 4 * time.Second
 
@@ -65,11 +65,7 @@ func awaitPlan(c *realnodes.Cluster, node string) (state fleet.State) {
 // stateOf returns what the controller has stored on a Node, if anything.
 func stateOf(c *realnodes.Cluster, node string) fleet.State {
 	c.T.Helper()
-	n := c.Node(node)
-	if n == nil || n.Annotations[fleet.StateAnnotation] == "" {
-		return fleet.State{}
-	}
-	return testenv.Must(fleet.DecodeState(n.Annotations[fleet.StateAnnotation]))(c.T)
+	return rig.StateOf(c.T, c.Node(node))
 }
 
 // awaitOutcome waits until "node-recycler history" lists a node, and checks that it has one row with this result.
@@ -89,11 +85,7 @@ func awaitOutcome(c *realnodes.Cluster, node string, kind fleet.Kind, result fle
 // wantDeleted checks which VMs have been deleted, in any order.
 func wantDeleted(c *realnodes.Cluster, want ...string) {
 	c.T.Helper()
-	var names []string
-	for _, d := range c.Compute.Deletions() {
-		names = append(names, d.VM.Name)
-	}
-	assert.SameElements(c.T, "deleted VMs", names, want...)
+	assert.SameElements(c.T, "deleted VMs", c.Compute.DeletedNames(), want...)
 }
 
 // wantNoFailure stops the client, and checks that each of its requests was answered.
@@ -146,9 +138,5 @@ func wantOnlyWarnings(c *realnodes.Cluster, texts ...string) {
 			c.T.Errorf("%s logged: %s", line.Pod, line.Text)
 		}
 	}
-	for _, q := range c.Requests(c.T) {
-		if q.Writes() && q.Code == http.StatusForbidden {
-			c.T.Errorf("%s may not %s %s %s", q.User, q.Verb, q.Resource, q.Name)
-		}
-	}
+	testenv.WantNoneForbidden(c.T, c.Requests(c.T))
 }

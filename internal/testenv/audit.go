@@ -3,6 +3,7 @@ package testenv
 import (
 	"bytes"
 	"encoding/json"
+	"net/http"
 	"os"
 	"path"
 	"slices"
@@ -69,4 +70,14 @@ func (c *Cluster) Requests(t testing.TB) []Request {
 		}
 	}
 	return requests
+}
+
+// WantNoneForbidden checks that the API server has forbidden none of the writes among these requests.
+func WantNoneForbidden(t testing.TB, requests []Request) {
+	t.Helper()
+	for _, q := range requests {
+		if q.Writes() && q.Code == http.StatusForbidden {
+			t.Errorf("%s may not %s %s %s", q.User, q.Verb, q.Resource, q.Name)
+		}
+	}
 }

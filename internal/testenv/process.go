@@ -136,12 +136,13 @@ func (p *Process) String() string {
 }
 
 // Stdout returns the standard output so far.
-func (p *Process) Stdout() string { return contentOf(p.stdout) }
+func (p *Process) Stdout() string { return ContentOf(p.stdout) }
 
 // Stderr returns the standard error so far.
-func (p *Process) Stderr() string { return contentOf(p.stderr) }
+func (p *Process) Stderr() string { return ContentOf(p.stderr) }
 
-func contentOf(file *os.File) string {
+// ContentOf returns all that an open file holds so far. It also works for a file that has been deleted.
+func ContentOf(file *os.File) string {
 	content, _ := io.ReadAll(io.NewSectionReader(file, 0, 1<<62))
 	return string(content)
 }

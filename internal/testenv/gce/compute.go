@@ -234,6 +234,15 @@ func (c *Compute) Deletions() []Deletion {
 	return slices.Clone(c.deletions)
 }
 
+// DeletedNames returns the names of the VMs in Deletions.
+func (c *Compute) DeletedNames() []string {
+	var names []string
+	for _, d := range c.Deletions() {
+		names = append(names, d.VM.Name)
+	}
+	return names
+}
+
 // after runs do later without the lock, unless c is closed first. The caller must hold the lock.
 func (c *Compute) after(d time.Duration, do func()) {
 	if c.stopped {

@@ -4,7 +4,6 @@ package realnodes
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -55,8 +54,7 @@ func (c *Cluster) Logs() []LogLine {
 	for path, file := range c.logs.files {
 		// The path ends with NAMESPACE_POD_UID/CONTAINER/RESTARTS.log, and a line is "TIME STREAM TAG TEXT".
 		pod := strings.Split(filepath.Base(filepath.Dir(filepath.Dir(path))), "_")
-		content, _ := io.ReadAll(io.NewSectionReader(file, 0, 1<<62))
-		for line := range strings.Lines(string(content)) {
+		for line := range strings.Lines(testenv.ContentOf(file)) {
 			if fields := strings.SplitN(strings.TrimSpace(line), " ", 4); len(fields) == 4 {
 				at, _ := time.Parse(time.RFC3339Nano, fields[0])
 				lines = append(lines, LogLine{at, pod[0], pod[1], fields[3]})

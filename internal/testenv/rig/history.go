@@ -37,13 +37,7 @@ func (r *Rig) Writes(resources ...string) []testenv.Request {
 }
 
 // DeletedVMs returns the names of the VMs that were really deleted, in order.
-func (r *Rig) DeletedVMs() []string {
-	var names []string
-	for _, d := range r.Compute.Deletions() {
-		names = append(names, d.VM.Name)
-	}
-	return names
-}
+func (r *Rig) DeletedVMs() []string { return r.Compute.DeletedNames() }
 
 // Watch follows a core resource from now on. It passes a resource version, because
 // with an older etcd the API server cannot tell that its idle cache is current.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -130,11 +131,16 @@ func (r *Rig) DeleteNode(name string) {
 // State returns what the controller has stored on a Node, if anything.
 func (r *Rig) State(name string) fleet.State {
 	r.T.Helper()
-	n := r.Node(name)
+	return StateOf(r.T, r.Node(name))
+}
+
+// StateOf is State for a Node that has been read already. The Node may be nil.
+func StateOf(t testing.TB, n *corev1.Node) fleet.State {
+	t.Helper()
 	if n == nil || n.Annotations[fleet.StateAnnotation] == "" {
 		return fleet.State{}
 	}
-	return testenv.Must(fleet.DecodeState(n.Annotations[fleet.StateAnnotation]))(r.T)
+	return testenv.Must(fleet.DecodeState(n.Annotations[fleet.StateAnnotation]))(t)
 }
 
 // Retirement returns a node's stored retirement, or the zero value if it has none.

@@ -1,8 +1,7 @@
 package rig
 
 import (
-	"net/http"
-
+	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
 	"node-recycler/internal/testenv/gce"
 )
@@ -58,9 +57,5 @@ func (r *Rig) WantRunning(name string) {
 // WantNoForbiddenWrite checks that RBAC has refused no write.
 func (r *Rig) WantNoForbiddenWrite() {
 	r.T.Helper()
-	for _, q := range r.Writes() {
-		if q.Code == http.StatusForbidden {
-			r.T.Errorf("%s may not %s %s %s", q.User, q.Verb, q.Resource, q.Name)
-		}
-	}
+	testenv.WantNoneForbidden(r.T, r.APIRequests())
 }
