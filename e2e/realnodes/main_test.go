@@ -48,8 +48,13 @@ func install(c *realnodes.Cluster, values string) {
 
 func installChart(c *realnodes.Cluster, chart, values string) {
 	c.T.Helper()
+	c.Shell(installCommand(c, chart, values) + " --wait=legacy --timeout=90s")
+}
+
+// installCommand writes the values to a file, and returns the command that installs the chart with them.
+func installCommand(c *realnodes.Cluster, chart, values string) string {
 	c.WriteFile("values.yaml", "image: {repository: "+realnodes.Repository+"}\n"+values)
-	c.Shell("helm install node-recycler " + chart + " -n node-recycler --create-namespace -f values.yaml --wait=legacy --timeout=90s")
+	return "helm install node-recycler " + chart + " -n node-recycler --create-namespace -f values.yaml"
 }
 
 // awaitPlan waits until the controller has stored its state on a Node, and returns that state.

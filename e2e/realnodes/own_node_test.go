@@ -59,7 +59,8 @@ func TestTheOnlyNodeIsRecycledAndComesBackSchedulable(t *testing.T) {
 		old, uid, pod, client := c.Machine("only"), c.Node("only").UID, podOn(c, web, "only"), c.StartClient(web)
 
 		c.Compute.UpdateGroup(testenv.Pool, func(g *gce.Group) { g.Stockout = true })
-		install(c, "config: {roomTimeout: 3s}")
+		// Helm cannot wait for the controller's pods here, because the drain may evict one before it is Ready.
+		c.Shell(installCommand(c, "./chart", "config: {roomTimeout: 3s}"))
 		c.Eventually("the VM to be deleted", func() bool { return len(c.Compute.Deletions()) > 0 })
 		// Kubernetes evicts the pods of a node that has been away for 5 minutes. Until then, the new kubelet would start them again.
 		c.RemovePodsOn(t, "only")
