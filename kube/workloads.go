@@ -38,11 +38,11 @@ func (m *members) count(pod *corev1.Pod) {
 
 // Workloads describes pods of one node, by their UID. It reads Deployments only with
 // startFirst. If it may not read something, it returns the rest together with fleet.ErrDenied.
-func (k *Cluster) Workloads(ctx context.Context, node string, pods []fleet.Pod, startFirst bool) (map[string]fleet.Workload, error) {
-	r, workloads := k.NewWorkloadReader(), make(map[string]fleet.Workload, len(pods))
+func (k *Cluster) Workloads(ctx context.Context, node string, pods []fleet.Pod, startFirst bool) (map[string]fleet.OldWorkload, error) {
+	r, workloads := k.NewWorkloadReader(), make(map[string]fleet.OldWorkload, len(pods))
 	var denied error
 	for _, pod := range pods {
-		var w fleet.Workload
+		var w fleet.OldWorkload
 		if pod.Detached {
 			w.Deployment = pod.Namespace + "/" + parseOwner(pod.Owner).deployment()
 		}
@@ -68,7 +68,7 @@ func (k *Cluster) Workloads(ctx context.Context, node string, pods []fleet.Pod, 
 
 // describePDB fills in what the pod's PDB allows. It reads the PDB's pods only if
 // the PDB does not allow the eviction of all of its pods among those that are leaving.
-func (r *WorkloadReader) describePDB(ctx context.Context, pod fleet.Pod, leaving []fleet.Pod, w *fleet.Workload) (m members, err error) {
+func (r *WorkloadReader) describePDB(ctx context.Context, pod fleet.Pod, leaving []fleet.Pod, w *fleet.OldWorkload) (m members, err error) {
 	pdbs, err := r.pdbsOf(ctx, pod.Namespace, pod.Labels)
 	if err != nil || len(pdbs) == 0 {
 		return m, err
@@ -104,7 +104,7 @@ func (r *WorkloadReader) describePDB(ctx context.Context, pod fleet.Pod, leaving
 }
 
 // describeDeployment fills in the pod's Deployment, if the pod has a copy to wait for, or needs one and can have it.
-func (k *Cluster) describeDeployment(ctx context.Context, r *WorkloadReader, node string, pod fleet.Pod, w *fleet.Workload) (members, error) {
+func (k *Cluster) describeDeployment(ctx context.Context, r *WorkloadReader, node string, pod fleet.Pod, w *fleet.OldWorkload) (members, error) {
 	o := parseOwner(pod.Owner)
 	if o.deployment() == "" {
 		return members{}, nil

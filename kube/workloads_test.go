@@ -108,12 +108,12 @@ func TestWorkloadsSaysWhatEachPDBAllows(t *testing.T) {
 	k := f.watch()
 	pods := must(k.ListPods(ctx, "a"))(t)
 	f.calls.take()
-	workloads, got := must(k.Workloads(ctx, "a", pods, false))(t), map[string]fleet.Workload{}
+	workloads, got := must(k.Workloads(ctx, "a", pods, false))(t), map[string]fleet.OldWorkload{}
 	for _, pod := range pods {
 		got[pod.Name] = workloads[pod.UID]
 	}
-	spent, unprocessed := fleet.Workload{PDB: "default/spent", Allowed: 1, AtBest: 2}, fleet.Workload{PDB: "default/new", AtBest: 1}
-	equal(t, "workloads", got, map[string]fleet.Workload{
+	spent, unprocessed := fleet.OldWorkload{PDB: "default/spent", Allowed: 1, AtBest: 2}, fleet.OldWorkload{PDB: "default/new", AtBest: 1}
+	equal(t, "workloads", got, map[string]fleet.OldWorkload{
 		"spent-0": spent, "spent-1": spent, "pending": {}, "new-0": unprocessed, "new-1": unprocessed, "twice": {PDB: "default/again, twice"}, "free": {},
 	})
 	equal(t, "requests: the PDBs, the pods of three, and the pod that is not Ready", len(f.calls.all()), 5)
@@ -129,17 +129,17 @@ func TestWorkloadsFollowsTheCopyOfADetachedPod(t *testing.T) {
 	f.awaitServerCache()
 	k := f.watch()
 	watched := func() fleet.Pod { return must(k.WatchPods(ctx, "a"))(t)[0] }
-	workload := func() fleet.Workload {
+	workload := func() fleet.OldWorkload {
 		return must(k.Workloads(ctx, "a", []fleet.Pod{watched()}, true))(t)[watched().UID]
 	}
-	want := fleet.Workload{PDB: "default/web", Deployment: "default/web"}
+	want := fleet.OldWorkload{PDB: "default/web", Deployment: "default/web"}
 	equal(t, "before", workload(), want)
 
 	before := watched()
 	released := f.connect(f.account("released", Rules())).Watch(ctx, f.changed.add, f.changed.add)
 	partial, err := released.Workloads(ctx, "a", []fleet.Pod{before}, true)
 	errorIs(t, err, fleet.ErrDenied)
-	equal(t, "without the right to read Deployments", partial[before.UID], fleet.Workload{PDB: "default/web"})
+	equal(t, "without the right to read Deployments", partial[before.UID], fleet.OldWorkload{PDB: "default/web"})
 	errorIs(t, released.Detach(ctx, before), fleet.ErrDenied)
 
 	other := before
@@ -212,7 +212,7 @@ func TestALargeHealthyWorkloadCostsAFewRequests(t *testing.T) {
 		return len(f.calls.take())
 	}
 	describe := func() {
-		equal(t, "workload", must(k.Workloads(ctx, "a", pods, true))(t)[pods[0].UID], fleet.Workload{PDB: "default/web", Allowed: 100, AtBest: 100})
+		equal(t, "workload", must(k.Workloads(ctx, "a", pods, true))(t)[pods[0].UID], fleet.OldWorkload{PDB: "default/web", Allowed: 100, AtBest: 100})
 	}
 	equal(t, "requests: the PDBs and the Deployment", requests(describe), 2)
 	equal(t, "requests: the Services and one page", requests(func() { must(k.LastLocalBackend(ctx, pods))(t) }), 2)

@@ -36,6 +36,8 @@ const (
 	ReasonBudgetOverridden Reason = "BudgetOverridden" // a PDB blocked the pod that was deleted
 	ReasonGraceShortened   Reason = "GraceShortened"
 	ReasonPodsNotDrained   Reason = "PodsNotDrained" // they were still running when the drain had to end
+	ReasonWorkloadDown     Reason = "WorkloadDown"   // a workload had no Ready pod; its Disruption says for how long
+	ReasonJobInterrupted   Reason = "JobInterrupted" // a Job's pod, or one with no controller, was stopped before it had finished
 	ReasonLocalData        Reason = "LocalData"      // a local volume keeps the VM; in a Disruption, it was lost
 	ReasonMissedWindow     Reason = "MissedWindow"
 	ReasonNodeAtRisk       Reason = "NodeAtRisk" // the cloud is expected to take it undrained; has Deadline

@@ -19,6 +19,9 @@ type Pod struct {
 	// Owner names its controller, in a short form that only the Kubernetes adapter
 	// reads. It is the same for the pod's replacement, and empty if there is no controller.
 	Owner string
+	// Workload is what it belongs to. That is its Deployment if it has one, and the pod itself if it has no controller.
+	Workload WorkloadID
+	Priority int32
 
 	// Deletion is the deletionTimestamp of a pod that is terminating, and
 	// DeletionGrace the grace that it was given.
@@ -27,6 +30,8 @@ type Pod struct {
 
 	StaysOnNode     bool // a DaemonSet's pod, a mirror pod or a placeholder, which is never evicted
 	OfDaemonSet     bool
+	EvictedLast     bool // a DaemonSet's pod with the autoscaler's enable-ds-eviction, which is evicted although it StaysOnNode
+	RunsToEnd       bool // its restartPolicy is not Always, as a Job's is not, so it finishes by itself
 	Finished        bool // Succeeded or Failed
 	Disrupted       bool // it has the condition DisruptionTarget, as when its node's shutdown has stopped it
 	Critical        bool // system-cluster-critical or system-node-critical
@@ -34,6 +39,9 @@ type Pod struct {
 	ToleratesCordon bool
 	// Pinned means that its node selector or affinity names this node, so it cannot move.
 	Pinned bool
+	// Constrained means that it needs something of a node that a placeholder cannot ask for: pod affinity or
+	// anti-affinity, a topology spread, a host port or a resource claim.
+	Constrained bool
 	// Detached means that we have taken it from its ReplicaSet, so that a copy starts first.
 	Detached bool
 	// Protected is the annotation that asks not to disrupt the pod, if any.
@@ -52,8 +60,8 @@ func (p Pod) Ready() bool { return p.Startup > 0 }
 // Terminating reports whether the pod has been asked to leave.
 func (p Pod) Terminating() bool { return !p.Deletion.IsZero() }
 
-// Workload is what a pod's PDB and its Deployment mean for its eviction.
-type Workload struct {
+// OldWorkload is what a pod's PDB and its Deployment mean for its eviction.
+type OldWorkload struct {
 	// PDB is the namespace/name of the pod's PDB. It is empty if there is none, or
 	// if the API server would evict the pod whatever the PDB allows.
 	PDB string
@@ -81,8 +89,9 @@ type Placeholder struct {
 	Bound, Placed bool
 	// Problem says why it has to be replaced. It completes "the placeholder ...".
 	Problem string
-	// Unschedulable means that the scheduler has found no node for it.
+	// Unschedulable means that the scheduler has found no node for it, and Why is the scheduler's message.
 	Unschedulable bool
+	Why           string
 }
 
 // Block is a pod that cannot be evicted, and the reason.
@@ -106,9 +115,15 @@ func (b Block) ByPDB() (name string, ok bool) {
 // Disruption is one pod that a retirement could not move safely.
 type Disruption struct {
 	// Reason is ReasonNoRoom, ReasonBudgetOverridden, ReasonPodDeleted,
-	// ReasonGraceShortened, ReasonPodsNotDrained or ReasonLocalData.
+	// ReasonGraceShortened, ReasonPodsNotDrained, ReasonLocalData, ReasonJobInterrupted or ReasonWorkloadDown.
 	Reason Reason `json:"reason"`
 	Block         // By is empty if nothing blocked the pod
+	// Workload is the pod's. It is zero in what 0.2.0 stored.
+	Workload WorkloadID `json:"workload,omitzero"`
+	// Since and Seconds are only for ReasonWorkloadDown. The workload had no Ready pod from Since on, for
+	// Seconds. Seconds is 0 until the end of that has been seen.
+	Since   time.Time `json:"since,omitzero"`
+	Seconds int       `json:"seconds,omitempty"`
 }
 
 // MaxDisruptions is how many disruptions of each reason are stored for one

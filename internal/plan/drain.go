@@ -60,7 +60,7 @@ func (t Terms) Expired(pods []fleet.Pod, now time.Time) StopReason {
 // Drain is what is known of the pods that a drain has to remove. Its maps are by pod UID.
 type Drain struct {
 	Pods      []fleet.Pod
-	Workloads map[string]fleet.Workload
+	Workloads map[string]fleet.OldWorkload
 	Attempts  map[string]PodAttempt
 	// LacksRoom says, for each pod that has had a placeholder, whether that was not placed.
 	LacksRoom map[string]bool

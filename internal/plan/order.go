@@ -88,7 +88,7 @@ func (o *order) group(pod fleet.Pod) int {
 
 // needsCopy reports whether a pod's Deployment would have no Ready pod without it,
 // or has a PDB that can never allow its eviction.
-func needsCopy(pod fleet.Pod, w fleet.Workload) bool {
+func needsCopy(pod fleet.Pod, w fleet.OldWorkload) bool {
 	// The copy of a pod that tolerates the cordon could start on the same node.
 	return w.Deployment != "" && !pod.Detached && !pod.ToleratesCordon && (w.Elsewhere == 0 || w.PDB != "" && w.AtBest == 0)
 }

@@ -13,14 +13,14 @@ import (
 type known struct {
 	name      string
 	pod       fleet.Pod
-	workload  fleet.Workload
+	workload  fleet.OldWorkload
 	attempt   PodAttempt
 	lacksRoom bool
 	unread    bool
 }
 
 func drainOf(pods []known) Drain {
-	d := Drain{Workloads: map[string]fleet.Workload{}, Attempts: map[string]PodAttempt{}, LacksRoom: map[string]bool{}}
+	d := Drain{Workloads: map[string]fleet.OldWorkload{}, Attempts: map[string]PodAttempt{}, LacksRoom: map[string]bool{}}
 	for _, k := range pods {
 		k.pod.Name, k.pod.UID, k.pod.Grace = k.name, k.name, cmp.Or(k.pod.Grace, 30*time.Second)
 		d.Pods = append(d.Pods, k.pod)
@@ -55,10 +55,10 @@ func describe(step DrainStep) string {
 func TestInWhichOrderPodsLeave(t *testing.T) {
 	start := on("Mon 12:00")
 	refused := PodAttempt{Asked: true, BlockedBy: "disruption budget db"}
-	pair, spent := fleet.Workload{PDB: "db", Allowed: 1, AtBest: 1}, fleet.Workload{PDB: "db", AtBest: 1}
-	pending := fleet.Workload{PDB: "db", AtBest: 1, Unschedulable: true}
-	web, strict := known{name: "web"}, known{name: "strict", workload: fleet.Workload{PDB: "strict"}}
-	lone, detached := fleet.Workload{Deployment: "lone"}, fleet.Pod{Detached: true}
+	pair, spent := fleet.OldWorkload{PDB: "db", Allowed: 1, AtBest: 1}, fleet.OldWorkload{PDB: "db", AtBest: 1}
+	pending := fleet.OldWorkload{PDB: "db", AtBest: 1, Unschedulable: true}
+	web, strict := known{name: "web"}, known{name: "strict", workload: fleet.OldWorkload{PDB: "strict"}}
+	lone, detached := fleet.OldWorkload{Deployment: "lone"}, fleet.Pod{Detached: true}
 	three := []known{{name: "db-0", workload: spent, attempt: refused}, {name: "db-1", workload: spent, attempt: refused}, {name: "db-2", workload: spent, attempt: refused}}
 
 	for _, c := range []struct {
@@ -80,16 +80,16 @@ func TestInWhichOrderPodsLeave(t *testing.T) {
 		{name: "and holds the others only while their grace fits", force: true, at: 9*time.Minute + 28*time.Second, pods: []known{web, strict}, want: "evict web, evict strict"},
 
 		{name: "a last Ready pod starts first", pods: []known{web, {name: "lone", workload: lone}}, want: "detach lone"},
-		{name: "one of several does not", pods: []known{{name: "a", workload: fleet.Workload{Deployment: "a", Elsewhere: 1}}}, want: "evict a"},
-		{name: "unless its PDB never allows", pods: []known{{name: "a", workload: fleet.Workload{Deployment: "a", Elsewhere: 1, PDB: "a"}}}, want: "detach a"},
+		{name: "one of several does not", pods: []known{{name: "a", workload: fleet.OldWorkload{Deployment: "a", Elsewhere: 1}}}, want: "evict a"},
+		{name: "unless its PDB never allows", pods: []known{{name: "a", workload: fleet.OldWorkload{Deployment: "a", Elsewhere: 1, PDB: "a"}}}, want: "detach a"},
 		{name: "a copy that came to this node gets no copy", pods: []known{{name: "a", workload: lone, pod: fleet.Pod{Created: start.Add(time.Second)}}}, want: "evict a"},
 		{name: "the copy is waited for", pods: []known{web, {name: "lone", pod: detached, workload: lone}}, want: "hold lone"},
-		{name: "until it is available", pods: []known{web, {name: "lone", pod: detached, workload: fleet.Workload{Deployment: "lone", Elsewhere: 1}}}, want: "evict web, evict lone"},
+		{name: "until it is available", pods: []known{web, {name: "lone", pod: detached, workload: fleet.OldWorkload{Deployment: "lone", Elsewhere: 1}}}, want: "evict web, evict lone"},
 		{name: "or the time has run out", force: true, at: 9*time.Minute + 30*time.Second, pods: []known{{name: "lone", pod: detached, workload: lone}}, want: "force lone"},
 
 		{name: "without room no copy is started", noRoom: true, pods: []known{{name: "lone", workload: lone, lacksRoom: true}}, want: "evict lone"},
-		{name: "or waited for", noRoom: true, pods: []known{{name: "lone", pod: detached, workload: fleet.Workload{Deployment: "lone", Unschedulable: true}, lacksRoom: true}}, want: "evict lone"},
-		{name: "unless that pod had room", noRoom: true, pods: []known{{name: "lone", pod: detached, workload: fleet.Workload{Deployment: "lone", Unschedulable: true}}}, want: "hold lone"},
+		{name: "or waited for", noRoom: true, pods: []known{{name: "lone", pod: detached, workload: fleet.OldWorkload{Deployment: "lone", Unschedulable: true}, lacksRoom: true}}, want: "evict lone"},
+		{name: "unless that pod had room", noRoom: true, pods: []known{{name: "lone", pod: detached, workload: fleet.OldWorkload{Deployment: "lone", Unschedulable: true}}}, want: "hold lone"},
 		{name: "a copy that cannot be read is waited for", pods: []known{{name: "lone", pod: detached, unread: true}}, want: "hold lone"},
 		{name: "an urgent notice neither starts nor waits for one", kind: fleet.SpotITN, force: true,
 			pods: []known{{name: "a", pod: detached, workload: lone}, {name: "b", workload: lone}}, want: "evict a, evict b"},
@@ -115,7 +115,7 @@ func TestInWhichOrderPodsLeave(t *testing.T) {
 }
 
 func TestHowLongADrainIsExpectedToTake(t *testing.T) {
-	slow := known{pod: fleet.Pod{Startup: 3 * time.Minute}, workload: fleet.Workload{PDB: "db", AtBest: 1}}
+	slow := known{pod: fleet.Pod{Startup: 3 * time.Minute}, workload: fleet.OldWorkload{PDB: "db", AtBest: 1}}
 	members := func(count, atBest int) (pods []known) {
 		for i := range count {
 			slow.name, slow.workload.AtBest = strings.Repeat("a", i+1), atBest
@@ -126,7 +126,7 @@ func TestHowLongADrainIsExpectedToTake(t *testing.T) {
 	for want, pods := range map[time.Duration][]known{
 		0:                              nil,
 		30 * time.Second:               members(3, 0),
-		40 * time.Second:               {{name: "lone", workload: fleet.Workload{Deployment: "lone"}}},
+		40 * time.Second:               {{name: "lone", workload: fleet.OldWorkload{Deployment: "lone"}}},
 		4 * time.Minute:                members(3, 2),
 		7*time.Minute + 30*time.Second: members(3, 1),
 	} {

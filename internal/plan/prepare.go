@@ -44,7 +44,7 @@ func MovingPods(pods []fleet.Pod) []fleet.Pod {
 
 // DrainNeeds estimates how long it takes to move these pods without overriding a
 // PDB or shortening a grace period. workloads are by pod UID.
-func DrainNeeds(pods []fleet.Pod, workloads map[string]fleet.Workload) (needs time.Duration) {
+func DrainNeeds(pods []fleet.Pod, workloads map[string]fleet.OldWorkload) (needs time.Duration) {
 	underPDB := countBy(pods, func(p fleet.Pod) string { return workloads[p.UID].PDB })
 	for _, pod := range pods {
 		w, took := workloads[pod.UID], pod.Grace
@@ -60,7 +60,7 @@ func DrainNeeds(pods []fleet.Pod, workloads map[string]fleet.Workload) (needs ti
 }
 
 // FirstBlocked returns a pod that its annotation or its PDB would keep on the node, or the zero Block.
-func FirstBlocked(pods []fleet.Pod, workloads map[string]fleet.Workload) fleet.Block {
+func FirstBlocked(pods []fleet.Pod, workloads map[string]fleet.OldWorkload) fleet.Block {
 	for _, pod := range pods {
 		switch w := workloads[pod.UID]; {
 		case pod.Terminating():

@@ -9,19 +9,19 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-func (c *controller) Workloads(ctx context.Context, node string, _ []fleet.Pod, startFirst bool) (map[string]fleet.Workload, error) {
+func (c *controller) Workloads(ctx context.Context, node string, _ []fleet.Pod, startFirst bool) (map[string]fleet.OldWorkload, error) {
 	if err := c.call(ctx, request{name: "list workloads"}, nil); err != nil {
 		return nil, err
 	}
-	workloads := map[string]fleet.Workload{}
+	workloads := map[string]fleet.OldWorkload{}
 	for _, p := range c.slots[node].pods {
 		workloads[p.UID] = c.describe(p, startFirst)
 	}
 	return workloads, nil
 }
 
-func (w *World) describe(p *pod, startFirst bool) fleet.Workload {
-	a, found := p.app, fleet.Workload{PDB: p.pdb}
+func (w *World) describe(p *pod, startFirst bool) fleet.OldWorkload {
+	a, found := p.app, fleet.OldWorkload{PDB: p.pdb}
 	if a == nil {
 		if p.pdb != "" && !p.blockedUntil.IsZero() {
 			found.AtBest = 1

@@ -38,7 +38,7 @@ type drain struct {
 
 func newDrain(o *Options, localData *localData, unanswered []plan.PodRequest) drain {
 	return drain{
-		pods: o.Pods, room: o.Room, workloads: workloadCache{api: o.Workloads, known: map[string]fleet.Workload{}, refused: map[string]bool{}},
+		pods: o.Pods, room: o.Room, workloads: workloadCache{api: o.Workloads, known: map[string]fleet.OldWorkload{}, refused: map[string]bool{}},
 		attempts: map[string]attempt{}, rounds: map[string]int{}, lacksRoom: map[string]bool{}, unanswered: unanswered, localData: localData,
 	}
 }

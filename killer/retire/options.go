@@ -120,7 +120,7 @@ type Workloads interface {
 	// Workloads describes pods of one node, by their UID. It reads Deployments only
 	// with startFirst. If it may not read something, it returns the rest together
 	// with fleet.ErrDenied.
-	Workloads(ctx context.Context, node string, pods []fleet.Pod, startFirst bool) (map[string]fleet.Workload, error)
+	Workloads(ctx context.Context, node string, pods []fleet.Pod, startFirst bool) (map[string]fleet.OldWorkload, error)
 	// Detach takes a pod from its ReplicaSet, in one request. It fails with
 	// fleet.ErrGone if the pod is gone, and with fleet.ErrConflict if it has changed.
 	Detach(ctx context.Context, pod fleet.Pod) error

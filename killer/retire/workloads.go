@@ -23,7 +23,7 @@ const (
 type workloadCache struct {
 	api Workloads
 
-	known map[string]fleet.Workload // by pod UID
+	known map[string]fleet.OldWorkload // by pod UID
 	// changing are the pods whose workloads are read again.
 	changing []fleet.Pod
 	readAt   time.Time
