@@ -50,6 +50,7 @@ type Writer struct {
 	loaded bool
 	open   []*open
 	ended  []*ended // the newest last
+	stops  []stop
 	// version counts the changes that the ledger needs, and stored is the last one that it has.
 	version, stored int
 	// overflowed means that the ledger had no space for some outcome that the history lacks.
