@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -68,6 +69,24 @@ func (t nodeTerms) oneNode() bool {
 // pinned reports whether only one node can meet the node selector or the required affinity.
 func pinned(spec *corev1.PodSpec) bool {
 	return spec.NodeSelector[corev1.LabelHostname] != "" || requiredTerms(spec).oneNode()
+}
+
+// constrained reports whether the pod needs something of a node that a placeholder cannot ask for.
+func constrained(spec *corev1.PodSpec) bool {
+	affinity := cmp.Or(spec.Affinity, &corev1.Affinity{})
+	hasHostPort := func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.HostPort != 0 })
+	}
+	return affinity.PodAffinity != nil && len(affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0 ||
+		affinity.PodAntiAffinity != nil && len(affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0 ||
+		slices.ContainsFunc(spec.TopologySpreadConstraints, isHardSpread) ||
+		slices.ContainsFunc(spec.Containers, hasHostPort) ||
+		slices.ContainsFunc(spec.InitContainers, hasHostPort) ||
+		len(spec.ResourceClaims) > 0
+}
+
+func isHardSpread(c corev1.TopologySpreadConstraint) bool {
+	return c.WhenUnsatisfiable == corev1.DoNotSchedule
 }
 
 // otherNodes matches every node but this one. The cluster autoscaler gives a new hostname

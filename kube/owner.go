@@ -9,6 +9,9 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"node-recycler/internal/fleet"
 )
 
 const hashLabel = appsv1.DefaultDeploymentUniqueLabelKey
@@ -34,6 +37,27 @@ func ownerOf(pod *corev1.Pod) owner {
 		o.hash = pod.Labels[hashLabel]
 	}
 	return o
+}
+
+// workloadOf returns what the pod belongs to. A pod does not name its Deployment, so that is read from the name of its ReplicaSet.
+func workloadOf(pod *corev1.Pod) fleet.WorkloadID {
+	o, ref := ownerOf(pod), metav1.GetControllerOfNoCopy(pod)
+	switch {
+	case o.name == "":
+		return fleet.WorkloadID{Namespace: pod.Namespace, Kind: fleet.KindPod, Name: pod.Name}
+	case o.kind == fleet.KindStatefulSet && ref.APIVersion != appsv1.SchemeGroupVersion.String():
+		// OpenKruise has a kind of the same name, which we cannot read.
+		kind := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()
+		return fleet.WorkloadID{Namespace: pod.Namespace, Kind: kind.String(), Name: o.name}
+	}
+	return o.workload()
+}
+
+func (o owner) workload() fleet.WorkloadID {
+	if name := o.deployment(); name != "" {
+		return fleet.WorkloadID{Namespace: o.namespace, Kind: fleet.KindDeployment, Name: name}
+	}
+	return fleet.WorkloadID{Namespace: o.namespace, Kind: o.kind, Name: o.name}
 }
 
 // String returns namespace/kind/name, followed by /hash if there is one.

@@ -78,6 +78,7 @@ func (c *Client) newPlaceholder(pod *corev1.Pod, node *corev1.Node, avoid []stri
 				avoidsAnnotation:  strings.Join(avoid, " "),
 				// A node that was added for placeholders looks unneeded, and must stay until the pods come.
 				autoscalerSafeToEvict: "false",
+				karpenterDoNotDisrupt: "true",
 
 				"sidecar.istio.io/inject":                "false",
 				"linkerd.io/inject":                      "disabled",

@@ -12,12 +12,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/utils/ptr"
 
 	"node-recycler/internal/fleet"
 )
 
-// criticalPriority is the priority of system-cluster-critical, which is above any user's class.
-const criticalPriority = 2_000_000_000
+const (
+	// criticalPriority is the priority of system-cluster-critical, which is above any user's class.
+	criticalPriority = 2_000_000_000
+	// autoscalerEvictsDaemon is the annotation with which a DaemonSet's pod asks to be evicted from a node that is removed.
+	autoscalerEvictsDaemon = "cluster-autoscaler.kubernetes.io/enable-ds-eviction"
+)
 
 // trimmedPod is what we keep of a pod.
 type trimmedPod struct {
@@ -33,10 +38,15 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 		UID:             string(full.UID),
 		Labels:          full.Labels,
 		Owner:           ownerOf(full).String(),
+		Workload:        workloadOf(full),
+		Priority:        priorityOf(full),
 		Created:         full.CreationTimestamp.UTC(),
 		Grace:           corev1.DefaultTerminationGracePeriodSeconds * time.Second,
 		StaysOnNode:     StaysOnNode(full),
 		OfDaemonSet:     ownerOf(full).kind == "DaemonSet",
+		EvictedLast:     ownerOf(full).kind == "DaemonSet" && full.Annotations[autoscalerEvictsDaemon] == "true",
+		RunsToEnd:       full.Spec.RestartPolicy == corev1.RestartPolicyNever || full.Spec.RestartPolicy == corev1.RestartPolicyOnFailure,
+		Constrained:     constrained(&full.Spec),
 		Claims:          PersistentClaims(full),
 		DataPolicy:      DataPolicyOf(full.Annotations),
 		Finished:        Finished(full),
@@ -62,7 +72,7 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 	if grace := full.DeletionGracePeriodSeconds; grace != nil {
 		t.pod.DeletionGrace = seconds(*grace)
 	}
-	if !isPlaceholder(full) {
+	if !isPlaceholder(full) && hasRun(full) {
 		t.pod.Protected, t.protectedUntil = c.reader.podProtection(full)
 	}
 	return t
@@ -108,17 +118,26 @@ func ready(pod *corev1.Pod) bool {
 	return ok
 }
 
-// unschedulable reports whether the scheduler has found no node for the pod, not even by preemption.
-func unschedulable(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName == "" && pod.Status.NominatedNodeName == "" && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
-	})
+// whyUnschedulable returns the scheduler's message if it has found no node for the pod, not even by preemption.
+func whyUnschedulable(pod *corev1.Pod) string {
+	if pod.Spec.NodeName != "" || pod.Status.NominatedNodeName != "" {
+		return ""
+	}
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable {
+			return cmp.Or(c.Message, "the scheduler gives no reason")
+		}
+	}
+	return ""
 }
+
+func unschedulable(pod *corev1.Pod) bool { return whyUnschedulable(pod) != "" }
+
+func priorityOf(pod *corev1.Pod) int32 { return ptr.Deref(pod.Spec.Priority, 0) }
 
 func critical(pod *corev1.Pod) bool {
 	class := pod.Spec.PriorityClassName
-	return class == "system-cluster-critical" || class == "system-node-critical" ||
-		pod.Spec.Priority != nil && *pod.Spec.Priority >= criticalPriority
+	return class == "system-cluster-critical" || class == "system-node-critical" || priorityOf(pod) >= criticalPriority
 }
 
 func matchesCordon(t corev1.Toleration) bool {

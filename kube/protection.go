@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -55,6 +56,15 @@ func (r Reader) readNodeProtection(n *fleet.Node, what string, marks map[string]
 		}
 	}
 	return damage
+}
+
+// hasRun reports whether any container of the pod has started. Until then, the pod has no work that a mark could protect.
+func hasRun(pod *corev1.Pod) bool {
+	started := func(c corev1.ContainerStatus) bool {
+		return c.State.Running != nil || c.State.Terminated != nil || c.LastTerminationState.Terminated != nil
+	}
+	return pod.Status.Phase == corev1.PodRunning ||
+		slices.ContainsFunc(pod.Status.InitContainerStatuses, started) || slices.ContainsFunc(pod.Status.ContainerStatuses, started)
 }
 
 // podProtection returns the annotation that protects the pod for longest, and when

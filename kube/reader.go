@@ -16,6 +16,7 @@ import (
 
 const (
 	karpenterNodePool = "karpenter.sh/nodepool"
+	karpenterTaint    = "karpenter.sh/disrupted"
 	autoscalerTaint   = "ToBeDeletedByClusterAutoscaler"
 )
 
@@ -59,7 +60,7 @@ func (r Reader) Node(full *corev1.Node) *fleet.Node {
 	for _, provider := range r.Providers {
 		provider.Describe(n, metadata)
 	}
-	n.Removing = full.DeletionTimestamp != nil || slices.Contains(metadata.Taints, autoscalerTaint) || n.CloudDraining != ""
+	n.Removing = full.DeletionTimestamp != nil || slices.Contains(metadata.Taints, autoscalerTaint) || slices.Contains(metadata.Taints, karpenterTaint) || n.CloudDraining != ""
 	if full.DeletionTimestamp != nil {
 		n.Finalizers = full.Finalizers
 	}

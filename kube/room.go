@@ -32,8 +32,9 @@ type placeholder struct {
 	avoids          string // the other nodes that it may not be bound to, separated by spaces
 	created         time.Time
 	reason          string // why it has finished, if the kubelet says
+	unschedulable   string // the scheduler's message
 
-	finished, terminating, unschedulable bool
+	finished, terminating bool
 }
 
 func trimPlaceholder(o metav1.Object) *placeholder {
@@ -41,7 +42,7 @@ func trimPlaceholder(o metav1.Object) *placeholder {
 	return &placeholder{
 		name: pod.Name, uid: string(pod.UID), forNode: pod.Annotations[forNodeAnnotation], forPod: pod.Annotations[forPodAnnotation],
 		onNode: pod.Spec.NodeName, avoids: pod.Annotations[avoidsAnnotation], created: pod.CreationTimestamp.UTC(),
-		reason: pod.Status.Reason, finished: Finished(pod), terminating: pod.DeletionTimestamp != nil, unschedulable: unschedulable(pod),
+		reason: pod.Status.Reason, finished: Finished(pod), terminating: pod.DeletionTimestamp != nil, unschedulable: whyUnschedulable(pod),
 	}
 }
 
@@ -105,7 +106,8 @@ func (k *Cluster) Placeholders(node string) []fleet.Placeholder {
 	for _, p := range k.room.forNode(node) {
 		problem := k.problemOf(p, leaving)
 		all = append(all, fleet.Placeholder{
-			For: p.forPod, Created: p.created, Bound: p.onNode != "", Placed: p.onNode != "" && problem == "", Problem: problem, Unschedulable: p.unschedulable,
+			For: p.forPod, Created: p.created, Bound: p.onNode != "", Placed: p.onNode != "" && problem == "", Problem: problem,
+			Unschedulable: p.unschedulable != "", Why: p.unschedulable,
 		})
 	}
 	return all
@@ -184,7 +186,7 @@ func (k *Cluster) needsReplacing(ctx context.Context, p *placeholder, leaving []
 	case p.finished:
 		return true
 	case p.onNode == "":
-		return p.unschedulable && slices.ContainsFunc(strings.Fields(p.avoids), func(node string) bool { return isRoom(k.Node(node), leaving) })
+		return p.unschedulable != "" && slices.ContainsFunc(strings.Fields(p.avoids), func(node string) bool { return isRoom(k.Node(node), leaving) })
 	}
 	host := k.Node(p.onNode)
 	if host == nil || !host.Ready {
