@@ -41,5 +41,8 @@ func (w *World) AddBlockedPod(name, podName, budget string, until time.Time) {
 	if s := w.slots[name]; s.node != nil {
 		p := w.addPod(s, fleet.Pod{Name: podName, Grace: 30 * time.Second})
 		p.pdb, p.blockedUntil = budget, until
+		if !until.IsZero() {
+			w.At(until, func() { w.podsChanged(s) })
+		}
 	}
 }

@@ -22,6 +22,11 @@ type controller struct {
 	versions map[string]int
 	ledger   fleet.Ledger
 	watched  map[string]bool
+	// watchers has the apps that each watcher of replicas asks for.
+	watchers map[string][]*app
+	replicas map[*app]*replicaCache
+	// described are the workloads that it has read.
+	described map[fleet.WorkloadID]bool
 }
 
 func (c *controller) find(name string) (int, bool) {

@@ -36,6 +36,8 @@ type faults struct {
 	observe func(act)
 	// published, if set, is called after each change of a Node, and taken right before the cloud takes a VM.
 	published, taken func(*slot)
+	// appChanged, if set, is called after each change of an app or its pods.
+	appChanged func(*app)
 	// persist, if set, encodes and decodes each state that is written.
 	persist func(fleet.State) fleet.State
 	// post, if set, is a webhook.

@@ -17,7 +17,7 @@ func (w *World) submitJob(pool *Pool, length time.Duration, ended func(killed bo
 	submitted := w.now
 	var try func()
 	try = func() {
-		s := w.emptiest(pool, nil, false)
+		s := w.emptiest(pool, (*slot).takesPods)
 		if s == nil {
 			w.in(10*time.Second, try)
 			return

@@ -189,6 +189,7 @@ func (w *World) deleteVM(s *slot, ending Ending) {
 func (w *World) stopVM(s *slot, rebuild time.Duration) {
 	id := s.vm.ID
 	s.vm = nil
+	w.appsChangedOn(s)
 	w.in(unreachableAfter, func() { w.markUnreachable(s, id) })
 	w.in(rebuild, func() { w.buildVM(s) })
 }
@@ -222,6 +223,7 @@ func (w *World) markUnreachable(s *slot, id string) {
 		n.Ready, n.Unreachable = false, true
 		n.Faults = []fleet.Fault{{Condition: "Ready", Status: "Unknown", Since: w.now}}
 	})
+	w.appsChangedOn(s)
 	w.in(podEvictionAfter, func() {
 		for _, p := range slices.Clone(s.pods) {
 			if p.app != nil && s.node.InstanceID == id {

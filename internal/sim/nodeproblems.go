@@ -46,7 +46,8 @@ func (w *World) addDaemonSetPods(s *slot, booted bool) {
 	}
 	for _, name := range s.pool.DaemonSets {
 		after(daemonSetsCreated, func() {
-			w.addPod(s, fleet.Pod{Name: name + "-" + s.name, Owner: name, StaysOnNode: true, OfDaemonSet: true})
+			id := fleet.WorkloadID{Namespace: "default", Kind: "DaemonSet", Name: name}
+			w.addPod(s, fleet.Pod{Name: name + "-" + s.name, Owner: name, Workload: id, StaysOnNode: true, OfDaemonSet: true})
 		})
 	}
 	if len(s.pool.DaemonSets) > 0 {

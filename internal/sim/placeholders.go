@@ -27,7 +27,10 @@ func (c *controller) Placeholders(node string) (found []fleet.Placeholder) {
 	for _, h := range c.placeholders {
 		if h.owner.name == node {
 			h.Bound, h.Placed = h.host != nil, h.host.takesPods()
-			h.Problem = ""
+			h.Problem, h.Why = "", ""
+			if h.Unschedulable {
+				h.Why = noNodeFits
+			}
 			if h.Bound && !h.Placed {
 				h.Problem = "is on a node that takes no pods"
 			}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -15,6 +14,9 @@ type pod struct {
 	app           *app  // nil if it has no owner
 	slot          *slot // nil while it is pending
 	unschedulable bool
+	// revision is that of its app's template.
+	revision   int
+	readySince time.Time
 	// exit is how long it takes to stop, if its grace lets it.
 	exit time.Duration
 	// pdb refuses its eviction until blockedUntil, or always if that is zero.
@@ -23,12 +25,18 @@ type pod struct {
 }
 
 func (w *World) addPod(s *slot, spec fleet.Pod) *pod {
-	spec.Namespace, spec.UID, spec.Created = "default", w.newID(s.name+"/pod"), w.now
 	spec.Started = w.now
 	p := &pod{Pod: spec, slot: s, exit: w.between(w.Drain/2, w.Drain*3/2)}
+	w.admit(p)
 	s.pods = append(s.pods, p)
 	w.podsChanged(s)
 	return p
+}
+
+// admit gives a new pod what the API server does.
+func (w *World) admit(p *pod) {
+	p.Namespace, p.UID, p.Created = "default", w.newID("pod"), w.now
+	w.podsByUID[p.UID] = p
 }
 
 // addDefaultPod gives a pod to an empty node, if its pool has no apps.
@@ -45,6 +53,7 @@ func (w *World) podsChanged(s *slot) {
 }
 
 func (w *World) removePod(s *slot, p *pod) {
+	delete(w.podsByUID, p.UID)
 	if s != nil {
 		s.pods = without(s.pods, p)
 		w.podsChanged(s)
@@ -112,7 +121,11 @@ func (c *controller) PollPods(ctx context.Context, node string) ([]fleet.Pod, er
 func (c *controller) podsOn(node string) []fleet.Pod {
 	var pods []fleet.Pod
 	for _, p := range c.slots[node].pods {
-		pods = append(pods, p.Pod)
+		described := p.Pod
+		if !p.seemsReady() {
+			described.Startup = 0
+		}
+		pods = append(pods, described)
 	}
 	return pods
 }
@@ -128,16 +141,14 @@ func (c *controller) WatchPods(ctx context.Context, node string) ([]fleet.Pod, e
 
 func (c *controller) UnwatchPods(node string) { delete(c.watched, node) }
 
-// withPod makes a request of the pod with this UID, which begins with its node's name.
+// withPod makes a request of the pod with this UID.
 func (c *controller) withPod(ctx context.Context, name string, target fleet.Pod, do func(*slot, *pod) error) error {
 	return c.call(ctx, request{name: name, write: true}, func() error {
-		node, _, _ := strings.Cut(target.UID, "/")
-		if s := c.slots[node]; s.node != nil {
-			if i := slices.IndexFunc(s.pods, func(p *pod) bool { return p.UID == target.UID }); i >= 0 {
-				return do(s, s.pods[i])
-			}
+		p := c.podsByUID[target.UID]
+		if p == nil || p.slot.node == nil || !slices.Contains(p.slot.pods, p) {
+			return fleet.ErrGone
 		}
-		return fleet.ErrGone
+		return do(p.slot, p)
 	})
 }
 

@@ -91,7 +91,7 @@ func (s *testWorld) checkWorkloads(a act) {
 	}
 	switch a.what {
 	case actDetach:
-		onlyStartFirstCopies.expect(s, a, s.Settings.For(a.slot.node).StartFirst && !a.pod.app.StatefulSet)
+		onlyStartFirstCopies.expect(s, a, s.Settings.For(a.slot.node).StartFirst && a.pod.app.Kind == fleet.KindDeployment)
 	case actEvict, actDeletePod:
 		s.checkPodRemoval(a)
 	case actDeleteVM, actRemoveVM:
@@ -119,7 +119,7 @@ func (s *testWorld) checkPodRemoval(a act) {
 		s.noteHarm("forced out, or given less than its grace", p, anyForce...)
 	}
 	// START_FIRST gives no copy to a pod that tolerates the cordon, because the copy could land on the same node.
-	if s.keepsServing && p.app != nil && !p.app.StatefulSet && !p.ToleratesCordon && p.ready() && count(p.app.pods, (*pod).ready) == 1 {
+	if s.keepsServing && p.app != nil && p.app.Kind == fleet.KindDeployment && !p.ToleratesCordon && p.ready() && count(p.app.pods, (*pod).ready) == 1 {
 		s.noteHarm("the last Ready pod of its Deployment", p)
 	}
 }

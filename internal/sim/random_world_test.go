@@ -96,7 +96,7 @@ func (s *testWorld) addRandomApps(r *rand.Rand, nodes []string, someTolerateCord
 	for places = places[min(pick(r, 0, 0, 1, pool.Capacity), len(places)):]; len(places) > 0; {
 		replicas := min(1+r.IntN(3), len(places))
 		s.AddApp(App{
-			Name: pool.Name + "app" + strconv.Itoa(len(places)), StatefulSet: r.IntN(4) == 0, Local: r.IntN(6) == 0,
+			Name: pool.Name + "app" + strconv.Itoa(len(places)), Kind: pick(r, fleet.KindStatefulSet, "", "", ""), Local: r.IntN(6) == 0,
 			Pod:     fleet.Pod{Grace: pick(r, 30*time.Second, 30*time.Second, 4*time.Minute), ToleratesCordon: someTolerateCordon && replicas > 1},
 			Startup: pick(r, 10*time.Second, 10*time.Second, 2*time.Minute), Exit: pick(r, 2*time.Second, 25*time.Second, time.Hour),
 			MinAvailable: pick(r, 0, 0, 0, 1, replicas-1, replicas-1),

@@ -99,7 +99,7 @@ func TestALoneReplicaAndAGuardedPairOnAFullPool(t *testing.T) {
 func TestAStatefulSetOnOneNodeMovesOneMemberAtATimeFromAnEarlierStart(t *testing.T) {
 	s := newTestWorld(t, defaults(t, "", ""), 1)
 	s.fullPool(2, 3, 23*time.Hour)
-	s.AddApp(App{Name: "db", StatefulSet: true, Pod: web.Pod, Startup: 6 * time.Minute, Exit: 20 * time.Second, MinAvailable: 2}, "n-1", "n-1", "n-1")
+	s.AddApp(App{Name: "db", Kind: fleet.KindStatefulSet, Pod: web.Pod, Startup: 6 * time.Minute, Exit: 20 * time.Second, MinAvailable: 2}, "n-1", "n-1", "n-1")
 	withoutQuorum := s.timeBelow("db", 2, (*pod).ready)
 	s.runTo(70 * time.Minute)
 	if ended := s.wantEnded(fleet.Recycled, false); *withoutQuorum > 0 || !ended.Start.Before(monday.Add(45*time.Minute)) {
@@ -110,7 +110,7 @@ func TestAStatefulSetOnOneNodeMovesOneMemberAtATimeFromAnEarlierStart(t *testing
 func TestAStatefulSetThatIsTooSlowIsOverriddenOneMemberAfterAnother(t *testing.T) {
 	s := newTestWorld(t, defaults(t, "", ""), 1)
 	s.fullPool(2, 3, due)
-	s.AddApp(App{Name: "db", StatefulSet: true, Pod: web.Pod, Startup: time.Hour, Exit: 20 * time.Second, MinAvailable: 2}, "n-1", "n-1", "n-1")
+	s.AddApp(App{Name: "db", Kind: fleet.KindStatefulSet, Pod: web.Pod, Startup: time.Hour, Exit: 20 * time.Second, MinAvailable: 2}, "n-1", "n-1", "n-1")
 	s.runTo(15 * time.Minute)
 	deleted := s.actsOf(actDeletePod)
 	if len(deleted) != 2 || deleted[1].at-deleted[0].at < 30*time.Second || deleted[1].at < 8*time.Minute {

@@ -1,12 +1,19 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
 
 // schedulingTime is how long the scheduler takes to react to a change.
 const schedulingTime = 200 * time.Millisecond
+
+// noNodeFits is the scheduler's message about a pod that it cannot bind.
+const noNodeFits = "0 nodes are available: Insufficient cpu"
+
+// placeholderPriority is the priority of our placeholders. The autoscaler ignores pods with a lower one.
+const placeholderPriority = -10
 
 // scheduleSoon has the scheduler look at a pool, if anything waits for a node there.
 func (w *World) scheduleSoon(pool *Pool) {
@@ -18,14 +25,19 @@ func (w *World) scheduleSoon(pool *Pool) {
 
 // schedule binds the pending pods, and then the placeholders, which have a lower priority.
 func (w *World) schedule(pool *Pool) {
-	for _, p := range slices.Clone(pool.pending) {
-		s := w.emptiest(pool, nil, p.ToleratesCordon)
-		if i := slices.IndexFunc(w.placeholders, func(h *placeholder) bool { return h.host.takesPods() && h.host.pool == pool }); s == nil && i >= 0 {
-			s = w.placeholders[i].host
-			w.removePlaceholder(w.placeholders[i])
+	pool.scheduling = false
+	pending := slices.Clone(pool.pending)
+	slices.SortStableFunc(pending, func(a, b *pod) int { return cmp.Compare(b.Priority, a.Priority) })
+	for _, p := range pending {
+		s := w.emptiest(pool, p.fits)
+		if s == nil {
+			s = w.preempt(pool, p)
 		}
-		if p.unschedulable = s == nil; s != nil {
+		if s != nil {
 			w.bind(p, s)
+		} else if !p.unschedulable {
+			p.unschedulable = true
+			w.appChanged(p.app)
 		}
 	}
 	unplaced := len(pool.pending)
@@ -33,7 +45,8 @@ func (w *World) schedule(pool *Pool) {
 		if h.host != nil || h.owner.pool != pool {
 			continue
 		}
-		if h.host = w.emptiest(pool, h.owner, false); h.host == nil {
+		h.host = w.emptiest(pool, func(s *slot) bool { return s != h.owner && s.takesPods() })
+		if h.host == nil {
 			unplaced++
 		}
 		if h.Unschedulable != (h.host == nil) || h.host != nil {
@@ -41,8 +54,33 @@ func (w *World) schedule(pool *Pool) {
 			w.placeholderChanged(h)
 		}
 	}
-	pool.scheduling = false
 	w.scaleUp(pool, unplaced)
+}
+
+// fits reports whether an app's pod may run on a node, if that has room.
+func (p *pod) fits(s *slot) bool {
+	if p.app.OnePerNode && slices.ContainsFunc(s.pods, func(other *pod) bool { return other.app == p.app }) {
+		return false
+	}
+	return s.takesPods() || p.ToleratesCordon && s.runsPods()
+}
+
+// preempt removes a placeholder, or else a pod with a negative priority, to make room for a pod. It returns that node, or nil.
+func (w *World) preempt(pool *Pool, p *pod) *slot {
+	for _, h := range w.placeholders {
+		if p.Priority > placeholderPriority && h.host != nil && h.host.pool == pool && p.fits(h.host) {
+			w.removePlaceholder(h)
+			return h.host
+		}
+	}
+	for _, s := range pool.slots {
+		i := slices.IndexFunc(s.pods, func(victim *pod) bool { return victim.Priority < min(p.Priority, 0) })
+		if i >= 0 && p.fits(s) {
+			w.removePod(s, s.pods[i])
+			return s
+		}
+	}
+	return nil
 }
 
 func (s *slot) takesPods() bool { return s.runsPods() && !s.node.Cordoned }
@@ -57,13 +95,13 @@ func (w *World) used(s *slot) int {
 	return count(s.pods, func(p *pod) bool { return p.Owner != "" && !p.OfDaemonSet }) + count(w.placeholders, func(h *placeholder) bool { return h.host == s })
 }
 
-// emptiest returns the node with the most room, or nil if none has any. As in the real
+// emptiest returns the fitting node with the most room, or nil if none has any. As in the real
 // scheduler, a PreferNoSchedule taint weighs more than the room that is left.
-func (w *World) emptiest(pool *Pool, except *slot, toleratesCordon bool) (best *slot) {
+func (w *World) emptiest(pool *Pool, fits func(*slot) bool) (best *slot) {
 	least := 2 * pool.Capacity
 	for _, s := range pool.slots {
 		used := w.used(s)
-		if used >= pool.Capacity || s == except || !s.runsPods() || s.node.Cordoned && !toleratesCordon {
+		if used >= pool.Capacity || !fits(s) {
 			continue
 		}
 		if s.node.Tainted {
@@ -77,14 +115,18 @@ func (w *World) emptiest(pool *Pool, except *slot, toleratesCordon bool) (best *
 }
 
 func (w *World) bind(p *pod, s *slot) {
-	p.slot, p.UID, p.Started = s, w.newID(s.name+"/pod"), w.now
+	p.slot, p.Started, p.unschedulable = s, w.now, false
 	s.pods, s.pool.pending = append(s.pods, p), without(s.pool.pending, p)
 	w.podsChanged(s)
+	w.appChanged(p.app)
 	w.in(p.app.Startup, func() {
-		if p.Startup == 0 {
-			p.Startup = w.now.Sub(p.Created)
-			w.podsChanged(s)
+		if p.Startup > 0 || p.Terminating() || !s.kubelet() || !slices.Contains(s.pods, p) {
+			return
 		}
+		p.Startup, p.readySince = w.now.Sub(p.Created), w.now
+		w.podsChanged(s)
+		w.appChanged(p.app)
+		w.in(p.app.MinReady, func() { w.reconcile(p.app) })
 	})
 }
 

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -36,7 +37,7 @@ func (w *World) describe(p *pod, startFirst bool) fleet.OldWorkload {
 		found.Allowed = max(count(a.pods, (*pod).ready)-a.MinAvailable, 0)
 		found.AtBest = max(a.replicas+count(a.pods, func(p *pod) bool { return p.Detached && !p.Terminating() })-a.MinAvailable, 0)
 	}
-	if p.Detached || startFirst && !a.StatefulSet && p.ready() {
+	if p.Detached || startFirst && a.Kind == fleet.KindDeployment && p.ready() {
 		found.Deployment = a.Name
 		found.Elsewhere = count(a.pods, func(other *pod) bool {
 			return other.ready() && !other.Detached && other.slot != p.slot && other.slot.takesPods()
@@ -45,6 +46,98 @@ func (w *World) describe(p *pod, startFirst bool) fleet.OldWorkload {
 	unschedulable := count(a.pods, func(p *pod) bool { return p.unschedulable })
 	found.Unschedulable = found.PDB+found.Deployment != "" && unschedulable > 0 && unschedulable == count(a.pods, (*pod).starting)
 	return found
+}
+
+// progressDeadline is how long a Deployment's rollout may take.
+const progressDeadline = 10 * time.Minute
+
+func (c *controller) DescribeWorkloads(ctx context.Context, pods []fleet.Pod) (fleet.Workloads, error) {
+	if slices.ContainsFunc(pods, func(p fleet.Pod) bool { return !c.described[p.Workload] }) {
+		if err := c.call(ctx, request{name: "list workloads"}, nil); err != nil {
+			return fleet.Workloads{}, err
+		}
+	}
+	found := fleet.Workloads{ByID: map[fleet.WorkloadID]fleet.Workload{}, PDBs: map[string]fleet.PDB{}}
+	for _, target := range pods {
+		c.described[target.Workload] = true
+		found.ByID[target.Workload] = c.describeWorkload(c.appOf(target.Workload))
+		if pdb, guarded := c.describePDB(c.podsByUID[target.UID]); guarded {
+			found.PDBs[target.UID] = pdb
+		}
+	}
+	return found, nil
+}
+
+func (w *World) describeWorkload(a *app) fleet.Workload {
+	if a == nil {
+		return fleet.Workload{NoCopy: "it is not a Deployment"}
+	}
+	found := fleet.Workload{NoCopy: a.whyNoCopy(), Webhook: a.Webhook}
+	found.HasStrategy = a.Kind == fleet.KindDeployment || a.Kind == fleet.KindStatefulSet
+	if !found.HasStrategy || a.deleted {
+		return found
+	}
+	strategy := a.strategy()
+	found.Replicas, found.MaxUnavailable, found.MaxSurge, found.MinReady = a.replicas, strategy.MaxUnavailable, strategy.MaxSurge, a.MinReady
+	found.RollingOut = a.oldReplicas > 0 && w.now.Sub(a.rolloutStarted) < progressDeadline
+	if a.overQuota {
+		found.CreateError, found.OverQuota = "exceeded quota: "+a.Name, true
+	}
+	return found
+}
+
+func (a *app) whyNoCopy() string {
+	switch {
+	case a.Kind != fleet.KindDeployment:
+		return "it is not a Deployment"
+	case a.Pod.ToleratesCordon:
+		return "its pods tolerate the cordon"
+	}
+	return a.NoCopy
+}
+
+// describePDB returns what a pod's PDB allows, and whether the API server would ask it.
+func (w *World) describePDB(p *pod) (fleet.PDB, bool) {
+	if p == nil {
+		return fleet.PDB{}, false
+	}
+	if a := p.app; a != nil && a.hasPDB() {
+		allowed := count(a.pods, (*pod).ready) - a.desiredHealthy()
+		atBest := cmp.Or(a.MaxDisrupted, a.replicas-a.MinAvailable)
+		return fleet.PDB{Name: a.Name, Allowed: max(allowed, 0), AtBest: max(atBest, 0)}, p.ready() || p.blocked(w.now)
+	}
+	pdb := fleet.PDB{Name: p.pdb}
+	if !p.blockedUntil.IsZero() {
+		pdb.AtBest = 1
+	}
+	if !p.blocked(w.now) {
+		pdb.Allowed = 1
+	}
+	return pdb, p.pdb != ""
+}
+
+func (c *controller) WantsPods(id fleet.WorkloadID) bool {
+	a := c.appOf(id)
+	return a == nil || a.replicas > 0
+}
+
+func (c *controller) HasExpendablePods(ctx context.Context) (bool, error) {
+	if err := c.call(ctx, request{name: "list expendable pods"}, nil); err != nil {
+		return false, err
+	}
+	for _, p := range c.podsByUID {
+		if p.slot != nil && p.Priority < 0 {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+func (c *controller) UndoDetach(ctx context.Context, target fleet.Pod) error {
+	return c.withPod(ctx, "reattach pod", target, func(_ *slot, p *pod) error {
+		c.setDetached(p, false)
+		return nil
+	})
 }
 
 func (c *controller) Detach(ctx context.Context, target fleet.Pod) error {

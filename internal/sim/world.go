@@ -47,6 +47,7 @@ type World struct {
 	groups       map[string]int // target sizes
 	claims       map[string]fleet.Claim
 	apps         map[string]*app
+	podsByUID    map[string]*pod
 	placeholders []*placeholder
 	operations   map[string]*operation
 	// lifecycleActions take the answers to the open hooks, by fleet.Hook.Key.
@@ -74,7 +75,7 @@ func New(o Options) *World {
 		Options: o, now: o.Start.UTC(),
 		rand:  rand.New(rand.NewPCG(o.Seed, 0)),
 		slots: map[string]*slot{}, groups: map[string]int{}, groupFailed: map[string]time.Time{}, apps: map[string]*app{},
-		claims: map[string]fleet.Claim{}, operations: map[string]*operation{},
+		podsByUID: map[string]*pod{}, claims: map[string]fleet.Claim{}, operations: map[string]*operation{},
 	}
 }
 
@@ -143,7 +144,10 @@ func (w *World) stepController(ctx context.Context) time.Time {
 type deadlineKey struct{}
 
 func (w *World) newController() *controller {
-	c := &controller{World: w, ledger: w.ledger, watched: map[string]bool{}, versions: map[string]int{}}
+	c := &controller{
+		World: w, ledger: w.ledger, watched: map[string]bool{}, versions: map[string]int{},
+		watchers: map[string][]*app{}, replicas: map[*app]*replicaCache{}, described: map[fleet.WorkloadID]bool{},
+	}
 	for _, s := range w.slots {
 		c.cache(s.name, s.node, s.version)
 	}
