@@ -8,7 +8,7 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// recoverOwned finds our cordon and our exclusion label in the Node's
+// recoverOwned finds our cordon, our exclusion label and our annotation for the autoscaler in the Node's
 // managedFields, for when someone has removed the state that recorded them.
 func recoverOwned(n *fleet.Node, full *corev1.Node) {
 	if n.Retiring() || n.NewerFormat {
@@ -17,6 +17,7 @@ func recoverOwned(n *fleet.Node, full *corev1.Node) {
 	owned := &n.State.Owned
 	owned.Cordon = owned.Cordon || n.Cordoned && onlyWeManage(full, "spec", "unschedulable")
 	owned.Exclusion = owned.Exclusion || n.Excluded && onlyWeManage(full, "metadata", "labels", corev1.LabelNodeExcludeBalancers)
+	owned.ScaleDown = owned.ScaleDown || n.ScaleDown == fleet.ScaleDownDisabled && onlyWeManage(full, "metadata", "annotations", fleet.ScaleDownAnnotation)
 }
 
 // onlyWeManage reports whether our field manager, and no other, owns the field at this path.

@@ -66,3 +66,47 @@ func TestOurMarksAreRecognisedWithoutOurAnnotation(t *testing.T) {
 		equal(t, node, must(k.Refresh(ctx, node))(t).State.Owned, c.want)
 	}
 }
+
+func TestOnlyOurOwnAnnotationForTheAutoscalerIsChanged(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	k := f.watch()
+	type step func(node string)
+	annotate := func(key, value string) step {
+		return func(node string) { f.edit(node, `{"metadata":{"annotations":{"`+key+`":`+value+`}}}`) }
+	}
+	person := func(value string) step { return annotate(fleet.ScaleDownAnnotation, value) }
+	disable := func(node string) {
+		n := must(k.Refresh(ctx, node))(t)
+		must(k.Mark(ctx, n, n.WithScaleDownDisabled(n.Unmarked())))(t)
+	}
+	undo := func(node string) {
+		n := must(k.Refresh(ctx, node))(t)
+		must(k.Mark(ctx, n, n.Unmarked()))(t)
+	}
+
+	const none = "no annotation"
+	for node, c := range map[string]struct {
+		steps []step
+		want  string
+	}{
+		"added":                {[]step{disable}, "true"},
+		"kept":                 {[]step{disable, disable}, "true"},
+		"undone":               {[]step{disable, disable, undo}, none},
+		"undone-without-state": {[]step{disable, annotate(fleet.StateAnnotation, "null"), undo}, none},
+		"removed-by-a-person":  {[]step{disable, person("null"), disable}, none},
+		"their-true":           {[]step{person(`"true"`), disable, undo}, "true"},
+		"their-false":          {[]step{person(`"false"`), disable}, "false"},
+		"their-empty-value":    {[]step{person(`""`), disable}, ""},
+		"theirs-replaces-ours": {[]step{disable, person(`"false"`), undo}, "false"},
+	} {
+		f.AddNodes(t, testenv.Node(node))
+		for _, step := range c.steps {
+			step(node)
+		}
+		got, set := f.node(node).Annotations[fleet.ScaleDownAnnotation]
+		if !set {
+			got = none
+		}
+		equal(t, node, got, c.want)
+	}
+}

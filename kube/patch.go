@@ -47,8 +47,8 @@ func orRemove(text string) *string {
 // nodeGetter reads one Node from the API server.
 type nodeGetter func(ctx context.Context, name string) (*corev1.Node, error)
 
-// marksPatch is a conditional patch of these annotations, the cordon, the exclusion label and
-// our taints. It reads the Node only to change a taint, because n lacks the other taints.
+// marksPatch is a conditional patch of these annotations, the cordon, the exclusion label, the autoscaler's
+// annotation and our taints. It reads the Node only to change a taint, because n lacks the other taints.
 func marksPatch(ctx context.Context, read nodeGetter, n *fleet.Node, want fleet.Marks, annotations edits) (patch, error) {
 	p := patch{Metadata: patchMetadata{Version: n.Version, Annotations: annotations}}
 	if want.Cordoned != n.Cordoned {
@@ -59,6 +59,12 @@ func marksPatch(ctx context.Context, read nodeGetter, n *fleet.Node, want fleet.
 		p.Metadata.Labels = edits{corev1.LabelNodeExcludeBalancers: new("true")}
 	case !want.Excluded && n.Excluded:
 		p.Metadata.Labels = edits{corev1.LabelNodeExcludeBalancers: nil}
+	}
+	switch {
+	case want.ScaleDown == fleet.ScaleDownDisabled && n.ScaleDown == fleet.ScaleDownUnset:
+		annotations[fleet.ScaleDownAnnotation] = new("true")
+	case want.ScaleDown == fleet.ScaleDownUnset && n.ScaleDown == fleet.ScaleDownDisabled:
+		annotations[fleet.ScaleDownAnnotation] = nil
 	}
 	if sameTaints(want, n.Marks) {
 		return p, nil

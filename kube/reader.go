@@ -69,6 +69,7 @@ func (r Reader) Node(full *corev1.Node) *fleet.Node {
 	}
 	n.Cordoned = full.Spec.Unschedulable
 	_, n.Excluded = labels[corev1.LabelNodeExcludeBalancers]
+	n.ScaleDown = readScaleDown(annotations)
 	r.readConditions(n, full.Status.Conditions)
 	if n.Retiring() {
 		n.Details = detailsOf(full)
@@ -77,6 +78,18 @@ func (r Reader) Node(full *corev1.Node) *fleet.Node {
 	n.CustomPool = labels[r.PoolLabel] != ""
 	recoverOwned(n, full)
 	return n
+}
+
+// readScaleDown takes only "true" for true, as the autoscaler does.
+func readScaleDown(annotations map[string]string) fleet.ScaleDown {
+	value, set := annotations[fleet.ScaleDownAnnotation]
+	switch {
+	case !set:
+		return fleet.ScaleDownUnset
+	case value == "true":
+		return fleet.ScaleDownDisabled
+	}
+	return fleet.ScaleDownAllowed
 }
 
 func detailsOf(full *corev1.Node) *fleet.Details {

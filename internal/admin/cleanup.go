@@ -311,6 +311,9 @@ func readMarks(full *corev1.Node) MarkedNode {
 			n.Annotations = append(n.Annotations, key)
 		}
 	}
+	if n.ScaleDown != n.Unmarked().ScaleDown {
+		n.Annotations = append(n.Annotations, fleet.ScaleDownAnnotation)
+	}
 	slices.Sort(n.Annotations)
 	return n
 }

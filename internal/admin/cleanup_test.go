@@ -89,7 +89,8 @@ func TestCleanupUndoesWhatWasDoneAheadOfARetirement(t *testing.T) {
 	soft, theirs := corev1.Taint{Key: fleet.SoftTaint, Effect: corev1.TaintEffectPreferNoSchedule}, corev1.Taint{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}
 	cordoned, tainted := testenv.Node("cordoned"), testenv.Node("only-tainted")
 	cordoned.Spec.Unschedulable, cordoned.Spec.Taints, tainted.Spec.Taints = true, []corev1.Taint{soft, theirs}, []corev1.Taint{soft}
-	cordoned.Annotations[fleet.StateAnnotation] = testenv.Must(fleet.EncodeState(fleet.State{Owner: "ops", Owned: fleet.Owned{Cordon: true}}))(t)
+	cordoned.Annotations[fleet.StateAnnotation] = testenv.Must(fleet.EncodeState(fleet.State{Owner: "ops", Owned: fleet.Owned{Cordon: true, ScaleDown: true}}))(t)
+	cordoned.Annotations[fleet.ScaleDownAnnotation], tainted.Annotations[fleet.ScaleDownAnnotation] = "true", "true"
 	c.AddNodes(t, cordoned, tainted)
 
 	done := testenv.Must(c.find(c.account("ops", "cleanup", jobRules), "-n", "ops").Cleanup(t.Context(), ""))(t)
@@ -98,6 +99,8 @@ func TestCleanupUndoesWhatWasDoneAheadOfARetirement(t *testing.T) {
 	assert.Equal(t, "cordoned", c.node("cordoned").Spec.Unschedulable, false)
 	assert.Equal(t, "its taints", c.node("cordoned").Spec.Taints, []corev1.Taint{theirs})
 	assert.Equal(t, "the other node's taints", c.node("only-tainted").Spec.Taints, nil)
+	assert.Equal(t, "our annotation for the autoscaler", c.node("cordoned").Annotations[fleet.ScaleDownAnnotation], "")
+	assert.Equal(t, "someone else's", c.node("only-tainted").Annotations[fleet.ScaleDownAnnotation], "true")
 }
 
 func TestCleanupLeavesTheNodesOfAnotherInstallationAlone(t *testing.T) {

@@ -96,7 +96,21 @@ type Marks struct {
 	NoticeTaint Taint
 	// OutOfService is Kubernetes' out-of-service taint.
 	OutOfService bool
+	ScaleDown    ScaleDown
 }
+
+// ScaleDownAnnotation keeps the cluster autoscaler from removing a node, if its value is "true".
+const ScaleDownAnnotation = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+
+// ScaleDown is what a Node's ScaleDownAnnotation says.
+type ScaleDown uint8
+
+// The states of that annotation.
+const (
+	ScaleDownUnset    ScaleDown = iota
+	ScaleDownDisabled           // "true", which is the only value that we write
+	ScaleDownAllowed            // any other value
+)
 
 // Taint is the key and the effect of a taint. The zero value is none.
 type Taint struct{ Key, Effect string }
@@ -178,13 +192,28 @@ func (n *Node) Phase() Phase {
 }
 
 // Unmarked returns the node's marks without its plan, its retirement and the marks that we
-// own. Someone else's cordon or exclusion stays.
+// own. Someone else's cordon, exclusion or ScaleDownAnnotation stays.
 func (n *Node) Unmarked() Marks {
 	m := n.Marks
 	m.Cordoned = m.Cordoned && !m.State.Owned.Cordon
 	m.Excluded = m.Excluded && !m.State.Owned.Exclusion
 	m.OutOfService = m.OutOfService && (m.State.Retirement == nil || !m.State.Retirement.OwnsOutOfService)
+	if m.State.Owned.ScaleDown && m.ScaleDown == ScaleDownDisabled {
+		m.ScaleDown = ScaleDownUnset
+	}
 	m.State.Retirement, m.State.Plan, m.State.Owned, m.Tainted, m.NoticeTaint = nil, Plan{}, Owned{}, false, Taint{}
+	return m
+}
+
+// WithScaleDownDisabled returns the marks that n is to get, with our ScaleDownAnnotation among them. Someone else's
+// value stays as it is. If someone has removed ours, it is not added again, so that two programs do not undo each other.
+func (n *Node) WithScaleDownDisabled(m Marks) Marks {
+	switch {
+	case n.State.Owned.ScaleDown && n.ScaleDown != ScaleDownAllowed:
+		m.ScaleDown, m.State.Owned.ScaleDown = n.ScaleDown, true
+	case n.ScaleDown == ScaleDownUnset:
+		m.ScaleDown, m.State.Owned.ScaleDown = ScaleDownDisabled, true
+	}
 	return m
 }
 

@@ -38,6 +38,7 @@ type State struct {
 type Owned struct {
 	Cordon    bool `json:"cordon,omitempty"`
 	Exclusion bool `json:"exclusion,omitempty"` // from external load balancers
+	ScaleDown bool `json:"scaleDown,omitempty"` // the ScaleDownAnnotation
 	// Ahead means that the cordon is meant to exist without a retirement.
 	Ahead bool `json:"ahead,omitempty"`
 }

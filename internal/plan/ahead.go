@@ -17,6 +17,7 @@ func (p *pass) markAhead(pool *pool) {
 	// The cloud may have found the node cordoned by us, so its drain depends on our cordon.
 	for _, e := range pool.members {
 		e.Cordon = e.Node.CloudDraining != "" && e.Node.CordonedAhead()
+		e.Empty = p.Preparations[e.Node.Name].Empty
 	}
 	var cordon []*candidate
 	for i := range pool.candidates {

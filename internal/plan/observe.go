@@ -30,7 +30,7 @@ func (s *Settings) Observe(n *fleet.Node, watchingSince, now time.Time) *fleet.N
 	c := *n
 	c.State.Unhealthy, c.State.Postponed = unhealthy, postponed
 	if undone {
-		c.State.AheadUndone, c.State.Owned = true, fleet.Owned{}
+		c.State.AheadUndone, c.State.Owned = true, fleet.Owned{ScaleDown: n.State.Owned.ScaleDown}
 	}
 	return &c
 }

@@ -35,6 +35,10 @@ func (s *Settings) MarksToStore(e *Entry, stored *fleet.Node) (fleet.Marks, bool
 	if e.Cordon {
 		marks.Cordoned, state.Owned = true, fleet.Owned{Cordon: true, Ahead: true}
 	}
+	// A cordoned node loses pods, until the autoscaler would evict the rest. It may remove an empty node.
+	if e.Cordon && !e.Empty {
+		marks = n.WithScaleDownDisabled(marks)
+	}
 	state.Plan, state.AckedRequest, state.Owner = plan, n.Request.ID, ""
 	if (n.Scope.Managed && !e.OtherOwnsPool || plan != fleet.Plan{} || e.Cordon) && !state.Empty() {
 		state.Owner = s.Installation

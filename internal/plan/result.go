@@ -59,6 +59,8 @@ type Entry struct {
 
 	// Taint and Cordon are the marks that steer new pods away before the start.
 	Taint, Cordon bool
+	// Empty means that its pods have been read, and that a drain would have none to remove.
+	Empty bool
 	// KeptOpen means that it is not cordoned only because new pods need a node to go to.
 	KeptOpen bool
 	// Estimate means that its drain is to be estimated, and MakeRoom that its pods are to get placeholders.

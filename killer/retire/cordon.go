@@ -96,17 +96,24 @@ func (c *cordon) readPods(ctx context.Context, n *node, a *admission) (podsAtCor
 // write looks at the latest Node and the clock, and cordons the node.
 func (c *cordon) write(ctx context.Context, n *node, a *admission, onNode podsAtCordon) error {
 	latest, draft := n.nodes.Node(n.name), cordoned(n, a, onNode)
-	switch terms := n.termsFor(draft); {
+	terms := n.termsFor(draft)
+	hasPods := len(terms.PodsToDrain(draft, onNode.pods, n.now())) > 0
+	switch {
 	case latest == nil || !latest.Same(a.stored):
 		return nil
 	case terms.Stop.Stopped():
 		return errors.New(terms.Stop.String())
-	case a.OnlyIfEmpty && len(terms.PodsToDrain(draft, onNode.pods, n.now())) > 0:
+	case a.OnlyIfEmpty && hasPods:
 		return nil // it keeps its planned start
-	case terms.MustBeEmpty && len(terms.PodsToDrain(draft, onNode.pods, n.now())) > 0:
+	case terms.MustBeEmpty && hasPods:
 		return errors.New("a pod was scheduled on it")
 	case !a.IgnoresCalendar && !plan.FitsWindow(n.settings.For(latest).Calendar, n.settings.DrainTimeout(latest, a.Kind), n.now()):
 		return errors.New("too little of the window is left for a drain")
+	}
+	// The autoscaler would evict the pods that the drain waits for. A node whose VM we do
+	// not delete may stay empty for days afterwards, so the autoscaler may remove that one.
+	if terms.Release && hasPods {
+		draft.Marks = a.Node.WithScaleDownDisabled(draft.Marks)
 	}
 	var events []fleet.Event
 	missing, since := withoutRoom(c.room.Placeholders(n.name), onNode.pods)

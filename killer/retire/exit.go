@@ -33,6 +33,7 @@ func exitMarks(n *node, stop plan.Stop, successor fleet.VM) fleet.Marks {
 	goesSoon := expiryTimedOut && (n.terms().Last || n.settings.For(n.Node).CordonAhead > 0) || stop.Reason == plan.Exempt && n.CloudDraining != ""
 	if goesSoon && n.Cordoned && n.State.Owned.Cordon {
 		marks.Cordoned, marks.State.Owned = true, fleet.Owned{Cordon: true, Ahead: true}
+		marks = n.WithScaleDownDisabled(marks)
 	}
 	return marks
 }
