@@ -19,7 +19,7 @@ logFormat: "" # text or json
 # repair conditions. A map, or the file's text (--set-file config=FILE).
 config:
 #   maxUnavailable: 20%
-#   startFirst: true # also grants the right to patch pods; skipped before Kubernetes 1.30
+#   startFirst: false # starts no copy of a pod first, and withdraws the right to patch pods
 #   pools:
 #     - name: batch
 #       selector: cloud.google.com/gke-nodepool=batch

@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 
+	admissionclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -43,7 +44,8 @@ func (c *Client) buildClients(config *rest.Config) error {
 	policy, policyErr := policyclient.NewForConfigAndClient(config, shared)
 	storage, storageErr := storageclient.NewForConfigAndClient(config, shared)
 	coordination, coordinationErr := coordinationclient.NewForConfigAndClient(config, shared)
-	if err := cmp.Or(coreErr, appsErr, policyErr, storageErr, coordinationErr); err != nil {
+	admission, admissionErr := admissionclient.NewForConfigAndClient(config, shared)
+	if err := cmp.Or(coreErr, appsErr, policyErr, storageErr, coordinationErr, admissionErr); err != nil {
 		return err
 	}
 	c.core = CoreAPI{
@@ -52,5 +54,6 @@ func (c *Client) buildClients(config *rest.Config) error {
 	}
 	c.apps = AppsAPI{Deployments: apps.Deployments, ReplicaSets: apps.ReplicaSets, RESTClient: apps.RESTClient}
 	c.policy, c.storage, c.coordination = policy, storage.RESTClient(), coordination
+	c.admission = admission.RESTClient()
 	return nil
 }

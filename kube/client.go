@@ -1,5 +1,5 @@
 // Package kube is the controller's adapter to the Kubernetes API. It owns the
-// cache of Nodes, the writes to them, evictions, placeholders, Events, the lease and the
+// caches of Nodes and workloads, the writes to Nodes, evictions, placeholders, Events, the lease and the
 // controller's ConfigMap. It converts API objects and errors to the types of
 // package fleet, and knows nothing of windows, plans or clouds.
 package kube
@@ -11,6 +11,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/validation"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
@@ -49,6 +50,7 @@ type Client struct {
 	apps         AppsAPI
 	policy       policyclient.PolicyV1Interface
 	storage      rest.Interface
+	admission    rest.Interface
 	coordination coordinationclient.CoordinationV1Interface
 
 	config       *rest.Config
@@ -61,6 +63,7 @@ type Client struct {
 	log          logrus.FieldLogger
 	lease        leaseTiming
 	limiter      *limiter
+	claims       *cache.LRUExpireCache // of claimAccess, by namespace/name
 }
 
 // Connect reads the credentials and returns a Client. It contacts nothing.
@@ -74,6 +77,7 @@ func Connect(o Options) (*Client, error) {
 		log:          o.Log,
 		lease:        defaultLeaseTiming,
 		limiter:      newLimiter(),
+		claims:       cache.NewLRUExpireCache(rememberedClaims),
 	}
 	if c.observe == nil {
 		c.observe = func(fleet.Call) {}

@@ -31,7 +31,9 @@ type Cluster struct {
 	podWatches  sync.Map // of *podWatch, by node
 	podsChanged func(node string)
 
-	loadBalancers atomic.Pointer[loadBalancers]
+	objects    *workloadObjects
+	replicas   *replicaWatches
+	expendable atomic.Pointer[expendablePods]
 
 	knownMu sync.Mutex
 	known   knownLedger
@@ -42,7 +44,7 @@ type Cluster struct {
 // changed gets the name of a node that has been added, deleted or changed in a
 // field that we keep, also by our own write, or one of whose placeholders has
 // changed. It gets "" when the ConfigMap or Snapshot.Stale has changed.
-// podsChanged gets the name of a node under WatchPods.
+// podsChanged gets the name of a node under WatchPods, or of a watcher of WatchReplicas.
 // Both are called once the cache shows the change, from many
 // goroutines, also before Watch returns, and possibly after our own write has
 // returned. They must not block.
@@ -59,7 +61,9 @@ func (c *Client) Watch(ctx context.Context, changed, podsChanged func(node strin
 		attachments: c.newAttachments(),
 		room:        c.newRoom(changed),
 		podsChanged: podsChanged,
+		objects:     c.newWorkloadObjects(),
 	}
+	k.replicas = c.newReplicaWatches(k.objects, podsChanged)
 	otherChanged := func() { changed("") }
 	k.nodes.staleChanged = otherChanged
 	k.nodes.changed = func(n *fleet.Node) { k.room.notify(n.Name, changed) }

@@ -34,20 +34,28 @@ var ErrCannotReattach = fmt.Errorf("%w: it has label %s, but no annotation %s or
 // IsDetached reports whether any installation has detached the pod.
 func IsDetached(pod *corev1.Pod) bool { return pod.Labels[detachedLabel] != "" }
 
-// Detach takes a pod from its ReplicaSet, in one request. It fails with fleet.ErrGone if the
+// Detach takes a pod from its ReplicaSet, in one patch. It fails with fleet.ErrGone if the
 // pod is gone, and with fleet.ErrConflict if it has changed since WatchPods last showed it.
 func (k *Cluster) Detach(ctx context.Context, pod fleet.Pod) error {
+	cached := k.watchedPod(pod)
+	if cached.value == nil {
+		full, err := k.refreshPod(ctx, pod)
+		if err != nil {
+			return err
+		}
+		cached = entry[trimmedPod]{value: k.trimPod(full), version: full.ResourceVersion}
+	}
 	hash := pod.Labels[hashLabel]
-	watch, cached := k.watchedPod(pod)
-	if hash == "" || cached.value != nil && cached.value.pod.Labels[hashLabel] != hash {
+	if hash == "" || cached.value.pod.Labels[hashLabel] != hash {
 		return fmt.Errorf("detach pod %s: %w: it does not have the expected label %s", pod.Key(), fleet.ErrConflict, hashLabel)
 	}
+	annotations := withArgoOptions(cached.value.argoAnnotations)
+	annotations[hashAnnotation] = &hash
 	full, err := k.patchPod(ctx, "detach", pod.Namespace, pod.Name, patchMetadata{
-		UID: pod.UID, Version: cached.version,
-		Labels: edits{hashLabel: nil, detachedLabel: &k.namespace}, Annotations: edits{hashAnnotation: &hash},
+		UID: pod.UID, Version: cached.version, Labels: edits{hashLabel: nil, detachedLabel: &k.namespace}, Annotations: annotations,
 	})
-	if err == nil && watch != nil {
-		watch.put(full)
+	if err == nil {
+		k.putPod(full)
 	}
 	return err
 }
@@ -97,12 +105,25 @@ func (k *Cluster) Reattach(ctx context.Context, node string) error {
 	pods, err := k.detachedPods(ctx, onNode(node).String())
 	for _, pod := range pods {
 		reattached, failure := k.reattach(ctx, pod)
-		if watch, ok := k.podWatches.Load(node); ok && reattached != nil {
-			watch.(*podWatch).put(reattached)
+		if reattached != nil {
+			k.putPod(reattached)
 		}
 		err = cmp.Or(err, failure)
 	}
 	return err
+}
+
+// UndoDetach calls ReattachPod for one pod, if this installation has detached it. WatchPods shows the result at once.
+func (k *Cluster) UndoDetach(ctx context.Context, pod fleet.Pod) error {
+	full, err := k.refreshPod(ctx, pod)
+	if err != nil || full.Labels[detachedLabel] != k.namespace || full.DeletionTimestamp != nil {
+		return fleet.IgnoreGone(err)
+	}
+	if _, err := k.reattach(ctx, full); err != nil {
+		return err
+	}
+	_, err = k.refreshPod(ctx, pod)
+	return fleet.IgnoreGone(err)
 }
 
 // ReattachPod gives a detached pod back to its ReplicaSet, which then removes the pod that it
@@ -118,8 +139,10 @@ func (c *Client) reattach(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, er
 	if deleted, err := c.deleteIfOrphan(ctx, pod, replicaSet); deleted || err != nil {
 		return nil, err
 	}
+	annotations := withoutArgoOptions(pod.Annotations)
+	annotations[hashAnnotation] = nil
 	pod, err := c.patchPod(ctx, "reattach", pod.Namespace, pod.Name, patchMetadata{
-		UID: string(pod.UID), Labels: edits{hashLabel: orRemove(replicaSet.hash), detachedLabel: nil}, Annotations: edits{hashAnnotation: nil},
+		UID: string(pod.UID), Labels: edits{hashLabel: orRemove(replicaSet.hash), detachedLabel: nil}, Annotations: annotations,
 	})
 	if err != nil {
 		return nil, fleet.IgnoreGone(err)

@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"node-recycler/internal/fleet"
 )
 
 // PDB is what we keep of a PodDisruptionBudget.
@@ -18,16 +20,40 @@ type PDB struct {
 	// It is empty if the PDB can, now or later.
 	NeverAllows string
 
-	selector labels.Selector
+	namespace string
+	selector  labels.Selector
 	// allowsUnready means that a pod that is not ready can always be evicted.
 	allowsUnready bool
 
 	minAvailable, maxUnavailable *intstr.IntOrString
-	status                       *policyv1.PodDisruptionBudgetStatus // nil if it is not current
+	// current means that its status is up to date. Until then, the API server allows no eviction.
+	current               bool
+	allowed, expectedPods int
 }
 
+func trimPDB(pdb *policyv1.PodDisruptionBudget) *PDB {
+	selector, err := metav1.LabelSelectorAsSelector(pdb.Spec.Selector)
+	if err != nil {
+		selector = labels.Nothing() // That is how the API server treats an invalid selector.
+	}
+	policy, status := pdb.Spec.UnhealthyPodEvictionPolicy, pdb.Status
+	kept := &PDB{
+		Name: pdb.Name, NeverAllows: neverAllows(pdb), namespace: pdb.Namespace, selector: selector,
+		minAvailable: pdb.Spec.MinAvailable, maxUnavailable: pdb.Spec.MaxUnavailable,
+		current: status.ObservedGeneration == pdb.Generation, expectedPods: int(status.ExpectedPods),
+		allowsUnready: policy != nil && *policy == policyv1.AlwaysAllow ||
+			status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy,
+	}
+	if kept.current {
+		kept.allowed = max(0, int(status.DisruptionsAllowed))
+	}
+	return kept
+}
+
+func (p *PDB) selects(podLabels labels.Set) bool { return p.selector.Matches(podLabels) }
+
 // PDBs holds the cluster's PDBs by namespace.
-type PDBs map[string][]PDB
+type PDBs map[string][]*PDB
 
 // ListPDBs reads every PDB from the API server.
 func (c *Client) ListPDBs(ctx context.Context) (PDBs, error) {
@@ -38,29 +64,11 @@ func (c *Client) listPDBs(ctx context.Context, namespace string) (PDBs, error) {
 	pdbs := PDBs{}
 	err := EachPage(ctx, c, "list poddisruptionbudgets", metav1.ListOptions{Limit: largePageSize}, c.policy.PodDisruptionBudgets(namespace).List,
 		func(page *policyv1.PodDisruptionBudgetList) {
-			for i := range page.Items {
-				pdbs.add(&page.Items[i])
+			for _, pdb := range page.Items {
+				pdbs[pdb.Namespace] = append(pdbs[pdb.Namespace], trimPDB(&pdb))
 			}
 		})
 	return pdbs, err
-}
-
-func (p PDBs) add(pdb *policyv1.PodDisruptionBudget) {
-	selector, err := metav1.LabelSelectorAsSelector(pdb.Spec.Selector)
-	if err != nil {
-		return // The API server treats an invalid selector as one that matches no pod.
-	}
-	policy, status := pdb.Spec.UnhealthyPodEvictionPolicy, pdb.Status
-	kept := PDB{
-		Name: pdb.Name, NeverAllows: neverAllows(pdb), selector: selector,
-		minAvailable: pdb.Spec.MinAvailable, maxUnavailable: pdb.Spec.MaxUnavailable,
-		allowsUnready: policy != nil && *policy == policyv1.AlwaysAllow ||
-			status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy,
-	}
-	if status.ObservedGeneration == pdb.Generation {
-		kept.status = &status
-	}
-	p[pdb.Namespace] = append(p[pdb.Namespace], kept)
 }
 
 // neverAllows gives a reason only if it is certain. A PDB that allows no
@@ -84,15 +92,15 @@ func neverAllows(pdb *policyv1.PodDisruptionBudget) string {
 // Blocking returns the PDBs that will never let the pod be evicted. That is
 // either one PDB that allows nothing, or several of any kind, because the API
 // server refuses to evict a pod that has more than one.
-func (p PDBs) Blocking(pod *corev1.Pod) []PDB {
+func (p PDBs) Blocking(pod *corev1.Pod) []*PDB {
 	matching := p.selecting(pod.Namespace, pod.Labels)
-	if !guarded(pod, matching) || len(matching) == 1 && matching[0].NeverAllows == "" {
+	if !guarded(new(Client).trimPod(pod).pod, matching) || len(matching) == 1 && matching[0].NeverAllows == "" {
 		return nil
 	}
 	return matching
 }
 
-func (p PDBs) selecting(namespace string, podLabels map[string]string) (matching []PDB) {
+func (p PDBs) selecting(namespace string, podLabels map[string]string) (matching []*PDB) {
 	for _, pdb := range p[namespace] {
 		if pdb.selector.Matches(labels.Set(podLabels)) {
 			matching = append(matching, pdb)
@@ -102,29 +110,26 @@ func (p PDBs) selecting(namespace string, podLabels map[string]string) (matching
 }
 
 // guarded reports whether the eviction of the pod depends on the PDBs that select it.
-func guarded(pod *corev1.Pod, pdbs []PDB) bool {
-	if StaysOnNode(pod) || !active(pod) || pod.Status.Phase == corev1.PodPending {
+func guarded(pod fleet.Pod, pdbs []*PDB) bool {
+	if pod.StaysOnNode && !pod.EvictedLast || pod.Finished || pod.Terminating() || pod.Pending {
 		return false
 	}
-	return len(pdbs) > 1 || len(pdbs) == 1 && (ready(pod) || !pdbs[0].allowsUnready)
+	return len(pdbs) > 1 || len(pdbs) == 1 && (pod.Ready() || !pdbs[0].allowsUnready)
 }
 
-// allows returns how many evictions the PDB allows now, and how many it would if all of its pods
-// were healthy. While its status is not current, the API server allows none, and
-// expected stands in for its count of pods.
-func (p PDB) allows(expected int) (now, atBest int) {
-	if p.status != nil {
-		now = max(0, int(p.status.DisruptionsAllowed))
-		return now, max(now, int(p.status.ExpectedPods-p.status.DesiredHealthy))
+// allowsOf returns how many evictions the PDB would allow if it had this many pods, and all were healthy.
+func (p *PDB) allowsOf(pods int) int {
+	switch {
+	case p.maxUnavailable != nil:
+		return min(pods, roundedUp(p.maxUnavailable, pods))
+	case p.minAvailable != nil:
+		return max(0, pods-roundedUp(p.minAvailable, pods))
 	}
-	if p.maxUnavailable != nil {
-		return 0, min(expected, scaled(p.maxUnavailable, expected))
-	}
-	return 0, max(0, expected-scaled(p.minAvailable, expected))
+	return 0 // The disruption controller expects no pods of such a PDB, and then allows nothing.
 }
 
 // PDBNames returns the names of the PDBs, separated by commas.
-func PDBNames(pdbs []PDB) string {
+func PDBNames(pdbs []*PDB) string {
 	names := make([]string, len(pdbs))
 	for i, pdb := range pdbs {
 		names[i] = pdb.Name

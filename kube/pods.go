@@ -26,13 +26,14 @@ const (
 
 // trimmedPod is what we keep of a pod.
 type trimmedPod struct {
-	pod            fleet.Pod
-	protectedUntil time.Time
-	claims         []string
+	pod             fleet.Pod
+	protectedUntil  time.Time
+	claims          []string
+	argoAnnotations map[string]string
 }
 
 func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
-	t := &trimmedPod{claims: claims(full), pod: fleet.Pod{
+	t := &trimmedPod{claims: claims(full), argoAnnotations: argoAnnotations(full.Annotations), pod: fleet.Pod{
 		Namespace:       full.Namespace,
 		Name:            full.Name,
 		UID:             string(full.UID),
@@ -49,6 +50,8 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 		Constrained:     constrained(&full.Spec),
 		Claims:          PersistentClaims(full),
 		DataPolicy:      DataPolicyOf(full.Annotations),
+		NoCopy:          whyPodHasNoCopy(full),
+		Pending:         full.Status.Phase == corev1.PodPending,
 		Finished:        Finished(full),
 		Disrupted:       slices.ContainsFunc(full.Status.Conditions, isDisruptionTarget),
 		Critical:        critical(full),

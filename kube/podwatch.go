@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"sync"
@@ -78,18 +79,44 @@ func (k *Cluster) startPodWatch(ctx context.Context, node string) (*podWatch, er
 	return w, nil
 }
 
-// watchedPod returns the watch that has the pod, if any, and its entry there.
-func (k *Cluster) watchedPod(pod fleet.Pod) (*podWatch, entry[trimmedPod]) {
+// watchedPod returns the pod's entry in the watch of its node. That has no value if no watch has the pod.
+func (k *Cluster) watchedPod(pod fleet.Pod) entry[trimmedPod] {
 	for _, value := range k.podWatches.Range {
 		w := value.(*podWatch)
 		w.mu.RLock()
 		e := w.entries[pod.Key()]
 		w.mu.RUnlock()
 		if e.uid == pod.UID {
-			return w, e
+			return e
 		}
 	}
-	return nil, entry[trimmedPod]{}
+	return entry[trimmedPod]{}
+}
+
+// putPod stores the reply to one of our own requests in the watches of the pod's node and of its namespace.
+func (k *Cluster) putPod(pod *corev1.Pod) {
+	if w, ok := k.podWatches.Load(pod.Spec.NodeName); ok {
+		w.(*podWatch).put(pod)
+	}
+	k.replicas.put(pod)
+}
+
+// refreshPod reads a pod from the API server into the caches. It may fail with fleet.ErrGone.
+func (k *Cluster) refreshPod(ctx context.Context, pod fleet.Pod) (*corev1.Pod, error) {
+	full, err := k.findPod(ctx, pod.Namespace, pod.Name)
+	if err == nil && string(full.UID) != pod.UID {
+		err = fmt.Errorf("find pod %s: %w", pod.Key(), fleet.ErrGone)
+	}
+	if errors.Is(err, fleet.ErrGone) {
+		for _, w := range k.podWatches.Range {
+			w.(*podWatch).tombstone(pod.Key(), pod.UID)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	k.putPod(full)
+	return full, nil
 }
 
 // UnwatchPods ends the watch on a node's pods, if there is one.

@@ -74,7 +74,7 @@ func TestWhatProtectsAPodThatStartedAnHourAgo(t *testing.T) {
 		{keyValues{autoscaler: "never"}, autoscaler + ` ("never" cannot be read and counts as "false"; write "true", "false" or "on-completion")`},
 		{keyValues{karpenter: "ture"}, karpenter + ` ("ture" cannot be read and counts as "true"; write "true", "false", a duration such as "2h", or a time such as "2027-03-01T22:00:00Z")`},
 	} {
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: c.annotations}, Status: corev1.PodStatus{StartTime: new(metav1.NewTime(noon.Add(-time.Hour)))}}
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: c.annotations}, Status: corev1.PodStatus{Phase: corev1.PodRunning, StartTime: new(metav1.NewTime(noon.Add(-time.Hour)))}}
 		if got := podsAt([]*trimmedPod{new(Client).trimPod(pod)}, noon)[0].Protected; got != c.want {
 			t.Errorf("a pod with %v is protected by %q, want %q", c.annotations, got, c.want)
 		}

@@ -53,7 +53,7 @@ spec:
   - {key: karpenter.sh/disrupted, effect: NoSchedule}
   - {key: aws-node-termination-handler/spot-itn, effect: NoExecute}
 status: {conditions: [{type: NetworkUnavailable, status: "True"}]}`,
-			want: fleet.Node{NetworkUnavailable: true, Taints: []string{"agent-not-ready=true:NoExecute", "node.kubernetes.io/not-ready:NoSchedule"}}},
+			want: fleet.Node{NetworkUnavailable: true, Removing: true, Taints: []string{"agent-not-ready=true:NoExecute", "node.kubernetes.io/not-ready:NoSchedule"}}},
 		"the pool label":      {node: `metadata: {labels: {pool: p, team: shop}}`, want: fleet.Node{Pool: "shop", CustomPool: true}},
 		"an empty pool label": {node: `metadata: {labels: {pool: p, team: ""}}`, want: fleet.Node{Pool: "p"}},
 		"no pool label": {node: `metadata: {annotations: {node-recycler/state: '{"v":1,"vm":{"group":"us-east-1/workers"}}'}}`,

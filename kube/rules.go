@@ -2,7 +2,6 @@ package kube
 
 import (
 	"slices"
-	"strings"
 
 	"node-recycler/internal/fleet"
 )
@@ -31,7 +30,6 @@ type Feature int
 const (
 	MakeRoom Feature = iota
 	StartFirst
-	ExcludeFromLoadBalancers
 )
 
 // Rules returns every permission that the controller uses with these features.
@@ -46,7 +44,13 @@ func Rules(features ...Feature) []Rule {
 	add(Rule{Resource: "nodes", Stops: fleet.ReleaseWork}, "delete")
 	add(Rule{Resource: "pods", Stops: fleet.AllWork}, "list", "watch", "delete")
 	add(Rule{Resource: "pods/eviction", Stops: fleet.AllWork}, "create")
-	add(Rule{Group: "policy", Resource: "poddisruptionbudgets"}, "list")
+	add(Rule{Group: "policy", Resource: "poddisruptionbudgets"}, "list", "watch")
+	add(Rule{Group: "apps", Resource: "deployments", Fallback: "starts no copy of a pod first, and keeps only one pod of a Deployment Ready"}, "list", "watch")
+	add(Rule{Group: "apps", Resource: "statefulsets", Fallback: "keeps only one pod of a StatefulSet Ready"}, "list", "watch")
+	add(Rule{Resource: "services", Fallback: "starts no copy of a pod first, and does not know which nodes and pods load balancers still use"}, "list", "watch")
+	for _, resource := range []string{"mutatingwebhookconfigurations", "validatingwebhookconfigurations"} {
+		add(Rule{Group: "admissionregistration.k8s.io", Resource: resource, Fallback: "may evict a webhook's last pod together with pods that need it"}, "list", "watch")
+	}
 	add(Rule{Group: "storage.k8s.io", Resource: "volumeattachments"}, "list")
 	add(Rule{Group: "storage.k8s.io", Resource: "volumeattachments", Fallback: "lists them repeatedly while it waits for volumes to detach"}, "watch")
 	add(Rule{Resource: "persistentvolumeclaims"}, "get")
@@ -62,19 +66,11 @@ func Rules(features ...Feature) []Rule {
 	if slices.Contains(features, MakeRoom) {
 		add(Rule{Resource: "pods", Local: true, Fallback: "makes no room before a drain", Setting: "MAKE_ROOM"}, "create")
 	}
-	var withoutServices []string
 	if slices.Contains(features, StartFirst) {
 		const fallback = "starts no copy of a pod first"
 		add(Rule{Resource: "pods", Fallback: fallback, Setting: "START_FIRST"}, "patch")
 		add(Rule{Group: "apps", Resource: "replicasets", Fallback: fallback}, "get")
 		add(Rule{Group: "apps", Resource: "deployments", Fallback: fallback}, "get")
-		withoutServices = append(withoutServices, fallback)
-	}
-	if slices.Contains(features, ExcludeFromLoadBalancers) {
-		withoutServices = append(withoutServices, "may take a node out of load balancers while it has a Service's last local pod, and delete its VM while they still use it")
-	}
-	if len(withoutServices) > 0 {
-		add(Rule{Resource: "services", Fallback: strings.Join(withoutServices, ", and ")}, "list")
 	}
 	return rules
 }

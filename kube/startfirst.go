@@ -9,17 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/input"
-)
-
-const (
-	// startFirstKey is the annotation or label that excludes a pod or a Deployment, with the value "false".
-	startFirstKey = "node-recycler/start-first"
-
-	notOfDeployment = "it does not belong to a Deployment"
 )
 
 // WhyNotStartFirst says why it is not safe to start a copy of the pod before the
@@ -56,21 +47,6 @@ func (r *WorkloadReader) WhyNotStartFirst(ctx context.Context, pod *corev1.Pod) 
 	return "", nil
 }
 
-// avoidsItself returns a topology key, other than the hostname, on which the pod's
-// required anti-affinity matches the pod itself. Any namespace selector counts as a match.
-func avoidsItself(pod *corev1.Pod) string {
-	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil {
-		for _, term := range a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
-			ownNamespace := len(term.Namespaces) == 0 || term.NamespaceSelector != nil || slices.Contains(term.Namespaces, pod.Namespace)
-			selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
-			if err == nil && ownNamespace && term.TopologyKey != corev1.LabelHostname && selector.Matches(labels.Set(pod.Labels)) {
-				return term.TopologyKey
-			}
-		}
-	}
-	return ""
-}
-
 // copyCanCome reports whether the Deployment of a detached pod wants a pod, and its ReplicaSet may create one.
 func (r *WorkloadReader) copyCanCome(ctx context.Context, o owner) (bool, error) {
 	d, err := r.deployment(ctx, o)
@@ -84,20 +60,6 @@ func (r *WorkloadReader) copyCanCome(ctx context.Context, o owner) (bool, error)
 	return !slices.ContainsFunc(replicaSet.Status.Conditions, func(c appsv1.ReplicaSetCondition) bool {
 		return c.Type == appsv1.ReplicaSetReplicaFailure && c.Status == corev1.ConditionTrue
 	}), nil
-}
-
-// optOut returns the mark that excludes the object, or "". A value that cannot be read excludes it too.
-func optOut(o metav1.Object) string {
-	for _, marks := range [...]map[string]string{o.GetAnnotations(), o.GetLabels()} {
-		value, ok := marks[startFirstKey]
-		switch yes, err := input.Bool(value); {
-		case ok && err != nil:
-			return startFirstKey + ", whose value " + err.Error()
-		case ok && !yes:
-			return startFirstKey + "=false"
-		}
-	}
-	return ""
 }
 
 func (r *WorkloadReader) excludedByDeployment(ctx context.Context, pod *corev1.Pod) (string, error) {
@@ -116,7 +78,7 @@ func (r *WorkloadReader) excludedByDeployment(ctx context.Context, pod *corev1.P
 		return "its Deployment has " + optOut(d), nil
 	case d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType:
 		return "its strategy is Recreate", nil
-	case d.Spec.Strategy.RollingUpdate != nil && scaled(d.Spec.Strategy.RollingUpdate.MaxSurge, 1) == 0:
+	case d.Spec.Strategy.RollingUpdate != nil && roundedUp(d.Spec.Strategy.RollingUpdate.MaxSurge, 1) == 0:
 		return "its maxSurge is 0", nil
 	case d.Spec.Template.Spec.NodeName != "":
 		return "its pod is pinned to its node", nil
@@ -128,12 +90,6 @@ func (r *WorkloadReader) excludedByDeployment(ctx context.Context, pod *corev1.P
 		return "its Deployment is in the middle of a rollout", nil
 	}
 	return "", nil
-}
-
-// scaled returns a count, or a percentage of total rounded up. It returns 0 for an invalid value.
-func scaled(value *intstr.IntOrString, total int) int {
-	n, _ := intstr.GetScaledValueFromIntOrPercent(value, total, true)
-	return n
 }
 
 func (r *WorkloadReader) excludedByVolumes(ctx context.Context, pod *corev1.Pod) (string, error) {
@@ -154,11 +110,6 @@ func (r *WorkloadReader) excludedByVolumes(ctx context.Context, pod *corev1.Pod)
 		}
 	}
 	return "", nil
-}
-
-func shareable(modes []corev1.PersistentVolumeAccessMode) bool {
-	return slices.Contains(modes, corev1.ReadWriteMany) ||
-		!slices.Contains(modes, corev1.ReadWriteOnce) && !slices.Contains(modes, corev1.ReadWriteOncePod)
 }
 
 // excludedBySelectors finds a Service or a PDB that would no longer select the pod once it is detached.

@@ -66,18 +66,18 @@ func (s *store[T]) values() []*T {
 	return values
 }
 
-// addIndex lets find look values up by the node that nodeOf returns. A value with no node is left out.
-func (s *store[T]) addIndex(name string, nodeOf func(*T) string) {
+// addIndex lets find look values up by the word that indexKey returns. A value with no key is left out.
+func (s *store[T]) addIndex(name string, indexKey func(*T) string) {
 	if s.index == nil {
 		s.index = cache.NewThreadSafeStore(cache.Indexers{}, cache.Indices{})
 	}
-	indexer := func(value any) ([]string, error) { return strings.Fields(nodeOf(value.(*T))), nil }
+	indexer := func(value any) ([]string, error) { return strings.Fields(indexKey(value.(*T))), nil }
 	_ = s.index.AddIndexers(cache.Indexers{name: indexer}) // This fails only for a name that is used twice.
 }
 
-// find returns the values that an index has for a node, in no order.
-func (s *store[T]) find(index, node string) []*T {
-	items, _ := s.index.ByIndex(index, node) // This fails only for an unknown index.
+// find returns the values that an index has for a key, in no order.
+func (s *store[T]) find(index, key string) []*T {
+	items, _ := s.index.ByIndex(index, key) // This fails only for an unknown index.
 	found := make([]*T, len(items))
 	for i, item := range items {
 		found[i] = item.(*T)

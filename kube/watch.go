@@ -43,6 +43,7 @@ type watcher[T any] struct {
 	staleChanged func()
 
 	failure atomic.Pointer[error]
+	filled  atomic.Bool   // a list has succeeded
 	synced  chan struct{} // closed once a watch has been opened
 	ends    atomic.Int64  // watches that have ended since the last steady one
 	warned  bool
@@ -80,6 +81,7 @@ func (w *watcher[T]) list(ctx context.Context, minVersion string) (version strin
 	})
 	if err == nil {
 		w.finishList(listed, version)
+		w.filled.Store(true)
 	}
 	return version, err
 }

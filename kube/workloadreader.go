@@ -38,7 +38,7 @@ func (r *replies[T]) once(key string, request func() (T, error)) (T, error) {
 	return (*r)[key]()
 }
 
-func (r *WorkloadReader) pdbsOf(ctx context.Context, namespace string, podLabels map[string]string) ([]PDB, error) {
+func (r *WorkloadReader) pdbsOf(ctx context.Context, namespace string, podLabels map[string]string) ([]*PDB, error) {
 	pdbs, err := r.pdbs.once(namespace, func() (PDBs, error) { return r.client.listPDBs(ctx, namespace) })
 	return pdbs.selecting(namespace, podLabels), err
 }

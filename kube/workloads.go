@@ -74,21 +74,21 @@ func (r *WorkloadReader) describePDB(ctx context.Context, pod fleet.Pod, leaving
 		return m, err
 	}
 	if pod.Startup == 0 { // A PDB guards every pod that is Ready, but only some others.
-		if full, err := r.client.findPod(ctx, pod.Namespace, pod.Name); err != nil || !guarded(full, pdbs) {
+		if full, err := r.client.findPod(ctx, pod.Namespace, pod.Name); err != nil || !guarded(r.client.trimPod(full).pod, pdbs) {
 			return m, fleet.IgnoreGone(err)
 		}
 	}
-	pdb, evictions := pdbs[0], int32(0)
+	pdb, evictions := pdbs[0], 0
 	for _, other := range leaving {
 		if other.Namespace == pod.Namespace && pdb.selector.Matches(labels.Set(other.Labels)) {
 			evictions++
 		}
 	}
-	if len(pdbs) > 1 || pdb.status == nil || pdb.status.DisruptionsAllowed < evictions {
+	if len(pdbs) > 1 || pdb.allowed < evictions {
 		m, err = r.members.once("PDB "+pod.Namespace+"/"+pdb.Name, func() (m members, err error) {
 			_, err = r.client.firstPod(ctx, pod.Namespace, pdb.selector.String(), func(p *corev1.Pod) bool {
 				m.count(p)
-				return m.starting && pdb.status != nil // No other pod can change the answer.
+				return m.starting && pdb.current // No other pod can change the answer.
 			})
 			return m, err
 		})
@@ -98,7 +98,10 @@ func (r *WorkloadReader) describePDB(ctx context.Context, pod fleet.Pod, leaving
 	}
 	w.PDB = pod.Namespace + "/" + PDBNames(pdbs)
 	if len(pdbs) == 1 {
-		w.Allowed, w.AtBest = pdb.allows(m.expected)
+		w.Allowed, w.AtBest = pdb.allowed, pdb.allowsOf(m.expected)
+		if pdb.current {
+			w.AtBest = max(pdb.allowed, pdb.allowsOf(pdb.expectedPods))
+		}
 	}
 	return m, nil
 }

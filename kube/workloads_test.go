@@ -263,6 +263,5 @@ func TestRulesAskOnlyForWhatTheFeaturesNeed(t *testing.T) {
 		return rules
 	}
 	equal(t, "MAKE_ROOM", added(MakeRoom), []string{"create pods"})
-	equal(t, "START_FIRST", added(StartFirst, ExcludeFromLoadBalancers), []string{"patch pods", "get replicasets", "get deployments", "list services"})
-	equal(t, "EXCLUDE_FROM_LOAD_BALANCERS", added(ExcludeFromLoadBalancers), []string{"list services"})
+	equal(t, "START_FIRST", added(StartFirst), []string{"patch pods", "get replicasets", "get deployments"})
 }

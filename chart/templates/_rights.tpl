@@ -53,7 +53,7 @@ After an upgrade with --reuse-values, the value "placeholders" may be missing.
 
 {{/* Not empty if START_FIRST is on, at the top level or for some pool. */}}
 {{- define "recycler.startFirst" -}}
-{{ include "recycler.onAnywhere" (list . "START_FIRST" "false") }}
+{{ include "recycler.onAnywhere" (list . "START_FIRST" "true") }}
 {{- end }}
 
 {{/* Not empty if the controller and the cleanup Job get the right to patch pods. */}}

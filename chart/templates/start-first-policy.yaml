@@ -34,6 +34,17 @@ It takes the dict of recycler.policy, with the account that it limits.
       expression: variables.oldAnnotations.filter(key, key == "node-recycler/pod-template-hash").map(key, variables.oldAnnotations[key])
     - name: saved
       expression: variables.annotations.filter(key, key == "node-recycler/pod-template-hash").map(key, variables.annotations[key])
+    - name: wasDetached
+      expression: '"node-recycler/detached" in variables.oldLabels'
+    - name: detached
+      expression: '"node-recycler/detached" in variables.labels'
+    # These options keep Argo CD from pruning a detached pod.
+    - name: argoOptions
+      expression: '{"argocd.argoproj.io/sync-options": "Prune=false", "argocd.argoproj.io/compare-options": "IgnoreExtraneous"}'
+    - name: whileDetached
+      expression: 'variables.detached ? variables.annotations : variables.oldAnnotations'
+    - name: whileAttached
+      expression: 'variables.detached ? variables.oldAnnotations : variables.annotations'
   validations:
     - expression: >-
         object.?spec == oldObject.?spec &&
@@ -44,9 +55,19 @@ It takes the dict of recycler.policy, with the account that it limits.
         [variables.oldLabels, variables.labels].all(labels, labels.all(key,
           key in ["pod-template-hash", "node-recycler/detached"] || variables.oldLabels[?key] == variables.labels[?key])) &&
         [variables.oldAnnotations, variables.annotations].all(annotations, annotations.all(key,
-          key == "node-recycler/pod-template-hash" || variables.oldAnnotations[?key] == variables.annotations[?key]))
+          key == "node-recycler/pod-template-hash" || key in variables.argoOptions ||
+          variables.oldAnnotations[?key] == variables.annotations[?key]))
       reason: Forbidden
-      message: node-recycler may change only the labels pod-template-hash and node-recycler/detached, and the annotation node-recycler/pod-template-hash
+      message: node-recycler may change only the labels pod-template-hash and node-recycler/detached, the annotation node-recycler/pod-template-hash, and two options of Argo CD
+    # A detach may put our option in front of the pod's own list, and giving the pod back may take it away.
+    - expression: >-
+        variables.argoOptions.all(key,
+          variables.oldAnnotations[?key] == variables.annotations[?key] ||
+          variables.detached != variables.wasDetached &&
+            variables.whileDetached[?key].orValue("") ==
+              variables.argoOptions[key] + (key in variables.whileAttached ? "," + variables.whileAttached[key] : ""))
+      reason: Forbidden
+      message: node-recycler may only add Prune=false and IgnoreExtraneous to the options of Argo CD when it detaches a pod, and remove them when it gives the pod back
     # A pod without the label has its hash in the annotation. No patch may change or lose a pod's hash, or invent a saved one.
     - expression: >-
         (size(variables.hash) > 0 ? variables.hash : variables.saved) ==

@@ -50,7 +50,7 @@ func granted(t *testing.T, m helm.Manifest, namespace, account string) []string 
 func TestEachAccountHasWhatItNeedsAndNoMore(t *testing.T) {
 	t.Parallel()
 	needed := func(features ...kube.Feature) (permissions []string) {
-		for _, r := range kube.Rules(append(features, kube.MakeRoom, kube.ExcludeFromLoadBalancers)...) {
+		for _, r := range kube.Rules(append(features, kube.MakeRoom)...) {
 			permissions = append(permissions, permission(r.Verb, r.Group, r.Resource, r.Name, r.Local))
 		}
 		return slices.Sorted(slices.Values(permissions))

@@ -55,9 +55,6 @@ func Features(s *plan.Settings) (features []kube.Feature) {
 	if s.Any(func(p *plan.Policy) bool { return p.StartFirst }) {
 		features = append(features, kube.StartFirst)
 	}
-	if s.Any(func(p *plan.Policy) bool { return p.ExcludeFromLoadBalancers }) {
-		features = append(features, kube.ExcludeFromLoadBalancers)
-	}
 	return features
 }
 

@@ -32,6 +32,7 @@ type Pod struct {
 	OfDaemonSet     bool
 	EvictedLast     bool // a DaemonSet's pod with the autoscaler's enable-ds-eviction, which is evicted although it StaysOnNode
 	RunsToEnd       bool // its restartPolicy is not Always, as a Job's is not, so it finishes by itself
+	Pending         bool // its phase is Pending, so no PDB guards it
 	Finished        bool // Succeeded or Failed
 	Disrupted       bool // it has the condition DisruptionTarget, as when its node's shutdown has stopped it
 	Critical        bool // system-cluster-critical or system-node-critical
@@ -42,6 +43,8 @@ type Pod struct {
 	// Constrained means that it needs something of a node that a placeholder cannot ask for: pod affinity or
 	// anti-affinity, a topology spread, a host port or a resource claim.
 	Constrained bool
+	// NoCopy says what in the pod itself rules out a copy of it. DescribeWorkloads passes it on to its Workload.
+	NoCopy string
 	// Detached means that we have taken it from its ReplicaSet, so that a copy starts first.
 	Detached bool
 	// Protected is the annotation that asks not to disrupt the pod, if any.
