@@ -34,7 +34,8 @@ const (
 
 // The jobs of the queue's tasks, in the order in which they start.
 const (
-	outcomesJob = iota
+	outagesJob = iota
+	outcomesJob
 	retireJob
 	hookJob
 	lookupJob
@@ -192,9 +193,13 @@ func (k *Killer) Changed(node string) {
 	k.replan()
 }
 
-// PodsChanged tells a node's drain that its pods have changed.
-func (k *Killer) PodsChanged(node string) {
-	k.queue.Enqueue(queue.Key{Job: retireJob, Name: node})
+// PodsChanged tells a node's drain, or outcomes.Observer, that the pods that it watches have changed.
+func (k *Killer) PodsChanged(watcher string) {
+	key := queue.Key{Job: retireJob, Name: watcher}
+	if watcher == outcomes.Observer {
+		key = queue.Key{Job: outagesJob}
+	}
+	k.queue.Enqueue(key)
 	k.wakeUp(false)
 }
 
@@ -243,8 +248,12 @@ func (k *Killer) record(e fleet.Event) {
 	}
 }
 
-// addOutcomeTasks has the ledger and the history written, if they lack something.
+// addOutcomeTasks has the outages observed, and the ledger and the history written if they lack something.
 func (k *Killer) addOutcomeTasks() {
+	if k.outcomes.FollowsOutages() {
+		k.addNow(queue.Key{Job: outagesJob}, k.outcomes.ObserveOutages)
+		k.wakeUp(false)
+	}
 	if k.outcomes.LedgerOutdated() && k.options.Cluster.Ledger().Damage == "" {
 		k.queue.Add(queue.Key{Job: outcomesJob}, k.outcomes.UpdateLedger)
 		k.wakeUp(false)

@@ -68,7 +68,7 @@ func (c *Client) Events(ctx context.Context) *Recorder {
 }
 
 // Record queues an Event, if it is one that an operator would look for on the
-// pod, the Node or our ConfigMap. It never blocks.
+// pod, the Node or our ConfigMap, and those for the owners of disrupted workloads. It never blocks.
 func (r *Recorder) Record(e fleet.Event) {
 	if !worthRecording(e) {
 		return
@@ -83,8 +83,15 @@ func (r *Recorder) Record(e fleet.Event) {
 	if e.Pod != nil {
 		queue = r.podQueue
 	}
+	r.enqueue(queue, r.client.kubernetesEvent(e))
+	for _, event := range r.client.ownerEvents(e) {
+		r.enqueue(r.podQueue, event)
+	}
+}
+
+func (r *Recorder) enqueue(queue chan *corev1.Event, event *corev1.Event) {
 	select {
-	case queue <- r.client.kubernetesEvent(e):
+	case queue <- event:
 		r.dropping = r.dropping && len(r.queue)+len(r.podQueue) > eventQueue/2
 	default:
 		if !r.dropping {
@@ -156,12 +163,10 @@ func (c *Client) kubernetesEvent(e fleet.Event) *corev1.Event {
 		event.Namespace = metav1.NamespaceDefault // The API server accepts no other for a Node.
 		event.InvolvedObject = corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: e.Node.Name, UID: types.UID(e.Node.UID)}
 	}
+	event.Name = eventName(event.InvolvedObject.Name)
 	if pod := e.Pod; pod != nil {
-		event.Namespace, event.Related = pod.Namespace, new(event.InvolvedObject)
-		event.InvolvedObject = corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: types.UID(pod.UID)}
+		moveTo(event, corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: types.UID(pod.UID)})
 	}
-	// generateName adds so few random characters that the names of one object's Events could collide.
-	event.Name = fmt.Sprintf("%s.%016x", strings.TrimRight(shorten(event.InvolvedObject.Name, 200), ".-"), rand.Uint64())
 	if e.Warning {
 		event.Type = corev1.EventTypeWarning
 	}
@@ -186,6 +191,17 @@ func (c *Client) kubernetesEvent(e fleet.Event) *corev1.Event {
 		event.Message += " (" + strings.Join(facts, ", ") + ")"
 	}
 	return event
+}
+
+// moveTo puts an Event on an object in a namespace. What it was on becomes its related object.
+func moveTo(event *corev1.Event, object corev1.ObjectReference) {
+	event.Namespace, event.Name = object.Namespace, eventName(object.Name)
+	event.Related, event.InvolvedObject = new(event.InvolvedObject), object
+}
+
+// eventName does not leave the name to generateName, which adds so few random characters that one object's Events could collide.
+func eventName(object string) string {
+	return fmt.Sprintf("%s.%016x", strings.TrimRight(shorten(object, 200), ".-"), rand.Uint64())
 }
 
 func shorten(text string, limit int) string {

@@ -101,3 +101,49 @@ func TestAnEventThatIsRaisedDuringShutdownIsRecorded(t *testing.T) {
 	r.Close()
 	equal(t, "events", f.count("create", "events"), 1)
 }
+
+func TestTheOwnerOfADisruptedWorkloadGetsAWarningThatNamesNoOtherNamespace(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	r, node := f.client.Events(ctx), &fleet.Node{Name: "a"}
+	r.flush = time.Minute
+	record := func(reason fleet.Reason, disruptions ...fleet.Disruption) {
+		r.Record(fleet.Event{Node: node, Reason: reason, Warning: true, Message: "About kube-public/job-1 and others", Disruptions: disruptions})
+	}
+	of := func(reason fleet.Reason, kind, name string) fleet.Disruption {
+		return fleet.Disruption{
+			Reason: reason, Block: fleet.Block{Pod: "kube-system/" + name + "-0", By: "disruption budget db"}, Seconds: 12,
+			Workload: fleet.WorkloadID{Namespace: "kube-system", Kind: kind, Name: name},
+		}
+	}
+	down := of(fleet.ReasonWorkloadDown, fleet.KindDeployment, "web")
+	record(down.Reason, down)
+	record(fleet.ReasonEnded, down)
+	record(fleet.ReasonBudgetOverridden, of(fleet.ReasonBudgetOverridden, fleet.KindStatefulSet, "db"))
+	record(fleet.ReasonNoRoom, of(fleet.ReasonNoRoom, "Rollout", "api"))
+	record(fleet.ReasonJobInterrupted, of(fleet.ReasonJobInterrupted, "Job", "report"))
+	record(fleet.ReasonPodsNotDrained,
+		fleet.Disruption{Reason: fleet.ReasonPodsNotDrained, Block: fleet.Block{Pod: "kube-system/bare"}},
+		fleet.Disruption{Reason: fleet.ReasonPodsNotDrained, Block: fleet.Block{Pod: "kube-public/job-1"}})
+	r.Close()
+
+	var got []string
+	for _, e := range must(f.Admin.CoreV1().Events("kube-system").List(ctx, metav1.ListOptions{FieldSelector: "source=" + Name}))(t).Items {
+		got = append(got, strings.Join([]string{e.InvolvedObject.Kind, e.InvolvedObject.Name, e.Type, e.Reason, e.Message}, "|"))
+	}
+	slices.Sort(got)
+	equal(t, "events", got, []string{
+		"Deployment|web|Warning|WorkloadDown|Deployment kube-system/web had no Ready pod for 12 s, after pod kube-system/web-0 was stopped on node a",
+		"Job|report|Warning|JobInterrupted|Pod kube-system/report-0 was stopped before it had finished, because it had to leave node a",
+		"Pod|bare|Warning|PodsNotDrained|Pod kube-system/bare was not drained from node a, and stops with the VM",
+		"Rollout|api|Warning|NoRoom|Pod kube-system/api-0 has to leave node a, and no other node has room for it",
+		"StatefulSet|db|Warning|BudgetOverridden|Pod kube-system/db-0 was deleted from node a although it was blocked by disruption budget db",
+	})
+
+	t.Run("kubectl events", func(t *testing.T) {
+		testenv.Need(t, "kubectl")
+		out := string(must(exec.CommandContext(ctx, "kubectl", "--kubeconfig", f.Kubeconfig, "--cache-dir", t.TempDir(), "-n", "kube-system", "events", "--for", "deployment/web").Output())(t))
+		if !strings.Contains(out, "WorkloadDown") {
+			t.Errorf("the Event is missing from:\n%s", out)
+		}
+	})
+}

@@ -88,7 +88,7 @@ func (r *Recycling) progress(n *fleet.Node, ledger fleet.Ledger, now time.Time) 
 	switch {
 	case o.Result == fleet.Recycled:
 		text := "recycled in " + input.FormatDuration(o.Ended.Sub(o.Started).Truncate(time.Second))
-		if slices.ContainsFunc(o.Disruptions, func(d fleet.Disruption) bool { return d.Reason != fleet.ReasonNoRoom }) {
+		if !o.Clean() {
 			text += ": " + o.Message
 		}
 		return progress{text: text + held, done: true}, nil

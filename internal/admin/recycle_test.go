@@ -112,7 +112,7 @@ func TestProgressSaysWhatHasBecomeOfARequest(t *testing.T) {
 		"taken over by a new VM":            {change: func(n *fleet.Node) { n.BootID, n.Request = "new", fleet.Request{} }, want: "gone: "},
 		"over before it was seen":           {nil, ended("a", fleet.Manual, fleet.Recycled), true, "done: recycled in 1m"},
 		"a PDB was overridden":              {nil, disrupted(fleet.ReasonBudgetOverridden), true, "done: recycled in 1m: why"},
-		"there was only no room":            {held, disrupted(fleet.ReasonNoRoom), true, "done: recycled in 1m" + finalizers},
+		"a workload was down":               {held, disrupted(fleet.ReasonWorkloadDown), true, "done: recycled in 1m: why" + finalizers},
 		"pods were not drained":             {nil, ended("a", fleet.Manual, fleet.Undrained), true, "failed: the VM of a is deleted, but not all of its pods were drained: why"},
 		"removed by someone else":           {nil, ended("a", fleet.Manual, fleet.Vanished), false, "failed: a was not recycled: why"},
 		"taken by the cloud":                {nil, ended("a", "", fleet.Lost), false, "failed: a was not recycled: why"},

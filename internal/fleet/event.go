@@ -77,10 +77,22 @@ type Event struct {
 	// Disruptions are those that this event reports. ReasonEnded has those that were stored.
 	Disruptions []Disruption
 
-	// The rest is only for ReasonEnded and ReasonNodeLost. OutcomeID and PodsUnknown are as in Outcome.
+	// The rest is only for ReasonEnded, ReasonNodeLost and ReasonWorkloadDown. OutcomeID and PodsUnknown
+	// are as in Outcome, except that an outage has an ID of its own.
 	OutcomeID   string
 	PodsUnknown bool
 	// Posted, if set, is to be called when the webhook has sent the event or has given up on it.
 	// If the process ends before that, the next leader posts it.
 	Posted func()
+}
+
+// ForOwners returns the disruptions that the owners of their workloads are told of. It returns
+// none for ReasonEnded, because each of those has an event of its own.
+func (e Event) ForOwners() []Disruption {
+	switch e.Reason {
+	case ReasonWorkloadDown, ReasonJobInterrupted, ReasonPodsNotDrained, ReasonBudgetOverridden, ReasonNoRoom:
+		return e.Disruptions
+	default:
+		return nil
+	}
 }

@@ -25,7 +25,7 @@ type Ledger struct {
 	Surges       []Surge       `json:"surges,omitempty"`
 	Hooks        []Hook        `json:"hooks,omitempty"`
 	// Open are the retirements under way, and Recent the latest that have ended, the newest last.
-	// Unposted are the IDs of those in Recent that the webhook has yet to be sent.
+	// Unposted are the IDs of those in Recent, and of the outages, that the webhook has yet to be sent.
 	Open     []Expected `json:"open,omitempty"`
 	Recent   []Outcome  `json:"recent,omitempty"`
 	Unposted []string   `json:"unposted,omitempty"`

@@ -35,6 +35,8 @@ type Outcome struct {
 	Started  time.Time `json:"started"`
 	Ended    time.Time `json:"ended"`
 	Message  string    `json:"message,omitempty"`
+	// Amended is when its outages last changed, if they did after it had ended.
+	Amended time.Time `json:"amended,omitzero"`
 
 	Disruptions []Disruption `json:"disruptions,omitempty"`
 	// Pods are the namespace/names of the pods that were moved or lost.

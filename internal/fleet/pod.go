@@ -127,6 +127,8 @@ type Disruption struct {
 	// Seconds. Seconds is 0 until the end of that has been seen.
 	Since   time.Time `json:"since,omitzero"`
 	Seconds int       `json:"seconds,omitempty"`
+	// EndUnknown means that the workload is no longer followed. Seconds is then how long it was seen to be down.
+	EndUnknown bool `json:"endUnknown,omitempty"`
 }
 
 // MaxDisruptions is how many disruptions of each reason are stored for one

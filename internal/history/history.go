@@ -24,12 +24,17 @@ type History struct {
 	Problem string
 }
 
-// With returns the history with those of more that it lacks and has not dropped.
+// With returns the history with those of more that it lacks and has not dropped, and with their amendments.
 func (h History) With(more ...fleet.Outcome) History {
 	h.Outcomes = slices.Clone(h.Outcomes)
 	for _, o := range more {
-		if o.Ended.After(h.CutAt) && !slices.ContainsFunc(h.Outcomes, o.Same) {
+		i := slices.IndexFunc(h.Outcomes, o.Same)
+		if i < 0 && o.Ended.After(h.CutAt) {
 			h.Outcomes = append(h.Outcomes, o)
+		}
+		if i >= 0 && !o.Amended.IsZero() && !o.Amended.Before(h.Outcomes[i].Amended) {
+			stored := &h.Outcomes[i] // it keeps its pods, which the ledger's copy may lack
+			stored.Message, stored.Disruptions, stored.Amended = o.Message, o.Disruptions, o.Amended
 		}
 	}
 	slices.SortStableFunc(h.Outcomes, func(a, b fleet.Outcome) int { return a.Ended.Compare(b.Ended) })

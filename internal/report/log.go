@@ -87,6 +87,9 @@ func LogEvent(log *logrus.Entry, e fleet.Event) {
 	if len(e.Disruptions) == 1 {
 		fields["pod"] = e.Disruptions[0].Pod
 		fields["pdb"], _ = e.Disruptions[0].ByPDB()
+		if workload := e.Disruptions[0].Workload; workload.Name != "" {
+			fields["workload"] = workload.String()
+		}
 	}
 	maps.DeleteFunc(fields, func(_ string, value any) bool { return value == "" })
 	if e.Took > 0 {

@@ -36,7 +36,7 @@ var (
 		fleet.ReasonReplacementLate, fleet.ReasonRepairBlocked, fleet.ReasonPoolOverbooked, fleet.ReasonNodeProblem,
 		fleet.ReasonLedgerDamaged, fleet.ReasonLimitedRole, fleet.ReasonEstafetteRunning, fleet.ReasonEnded,
 		fleet.ReasonNoRoom, fleet.ReasonBudgetOverridden, fleet.ReasonGraceShortened, fleet.ReasonPodsNotDrained,
-		fleet.ReasonNodeAtRisk, fleet.ReasonNodeLost, fleet.ReasonLocalData,
+		fleet.ReasonNodeAtRisk, fleet.ReasonNodeLost, fleet.ReasonLocalData, fleet.ReasonWorkloadDown, fleet.ReasonJobInterrupted,
 	}
 )
 
@@ -74,6 +74,7 @@ type Metrics struct {
 	drains                                                           *prometheus.HistogramVec
 	queueNodes                                                       *prometheus.GaugeVec
 	lost, moved                                                      *poolCounter
+	namespaces                                                       namespaceCounters
 }
 
 // NewAgentMetrics returns metrics without the controller's series that start at zero, because
@@ -93,6 +94,11 @@ func NewAgentMetrics(version string) *Metrics {
 	m.messages = counter(metricPrefix+"queue_messages_total", "Messages taken from the SQS queue.", "result")
 	m.deliveries = counter(metricPrefix+"webhook_deliveries_total", "Webhook messages, by how they ended.", "result")
 	m.estafette = counter("estafette_gke_preemptible_killer_node_totals", "Nodes processed, as estafette counted them.", "status")
+	m.namespaces = namespaceCounters{
+		disruptions: counter(metricPrefix+"workload_disruptions_total", "Outages, and pods that could not be moved safely.", namespaceLabel, "reason"),
+		downSeconds: counter(metricPrefix+"workload_down_seconds_total", "Time for which workloads had no Ready pod.", namespaceLabel),
+		known:       map[string]bool{},
+	}
 	m.lost = m.newPoolCounter("nodes_lost_total", "Nodes that the cloud took undrained.")
 	m.moved = m.newPoolCounter("pods_moved_total", "Pods that a drain evicted or deleted.")
 	m.drains = prometheus.NewHistogramVec(prometheus.HistogramOpts{
@@ -151,6 +157,7 @@ func (m *Metrics) Record(e fleet.Event) {
 	if e.Warning {
 		m.warnings.WithLabelValues(string(e.Reason)).Inc()
 	}
+	m.namespaces.record(e)
 	switch e.Reason {
 	case fleet.ReasonDrained:
 		m.drains.WithLabelValues(knownOrOther(kinds, e.Kind)).Observe(e.Took.Seconds())

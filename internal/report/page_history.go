@@ -70,6 +70,8 @@ func describeResult(o fleet.Outcome) (result, class, message string) {
 		return result + ", with local data lost", "failure", o.Message
 	case finished && slices.ContainsFunc(o.Disruptions, forced):
 		return result + " by force", "failure", ""
+	case finished && len(o.Outages()) > 0:
+		return result + ", with an outage", "failure", ""
 	case finished:
 		return result + ", not cleanly", "warning", ""
 	case o.Result == fleet.Undrained:

@@ -56,6 +56,8 @@ func TestOnlyACleanOutcomeHasTheWordsAndTheColourOfASuccess(t *testing.T) {
 		{fleet.Recycled, fleet.ReasonBudgetOverridden, "recycled by force", "failure"},
 		{fleet.Drained, fleet.ReasonPodDeleted, "drained by force", "failure"},
 		{fleet.Drained, fleet.ReasonGraceShortened, "drained, not cleanly", "warning"},
+		{fleet.Recycled, fleet.ReasonWorkloadDown, "recycled, with an outage", "failure"},
+		{fleet.Recycled, fleet.ReasonJobInterrupted, "recycled, not cleanly", "warning"},
 		{fleet.Undrained, fleet.ReasonPodsNotDrained, "undrained", "failure"},
 		{fleet.Cancelled, "", "cancelled", ""},
 		{fleet.Cancelled, fleet.ReasonBudgetOverridden, "cancelled", "failure"},

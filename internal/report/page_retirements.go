@@ -39,7 +39,7 @@ type disruptions struct {
 	Cut bool
 }
 
-type disruption struct{ Title, Pod, By string }
+type disruption struct{ Title, Pod, Detail string }
 
 func blocked(e *plan.Entry) bool {
 	return e.Node.Retiring() && len(e.Node.State.Retirement.Blocked) > 0
@@ -89,8 +89,12 @@ func disruptionsOf(stored []fleet.Disruption) (shown disruptions) {
 	count := map[fleet.Reason]int{}
 	for _, d := range stored {
 		count[d.Reason]++
-		shown.Cut = shown.Cut || count[d.Reason] == fleet.MaxDisruptions
-		shown.List = append(shown.List, disruption{reasonTitle(d.Reason), truncate(d.Pod, maxText), truncate(d.By, maxText)})
+		shown.Cut = shown.Cut || count[d.Reason] == fleet.MaxDisruptions && !d.IsOutage()
+		detail := d.By
+		if d.IsOutage() {
+			detail = d.DescribeOutage()
+		}
+		shown.List = append(shown.List, disruption{reasonTitle(d.Reason), truncate(d.Pod, maxText), truncate(detail, maxText)})
 	}
 	return shown
 }

@@ -22,7 +22,7 @@ func headline(e *fleet.Event) string {
 	case fleet.ReasonDrainBlocked, fleet.ReasonMissedWindow, fleet.ReasonReplacementLate, fleet.ReasonRepairBlocked,
 		fleet.ReasonPoolOverbooked, fleet.ReasonEstafetteRunning, fleet.ReasonLedgerDamaged, fleet.ReasonNodeProblem,
 		fleet.ReasonNoRoom, fleet.ReasonBudgetOverridden, fleet.ReasonPodsNotDrained, fleet.ReasonNodeAtRisk, fleet.ReasonNodeLost,
-		fleet.ReasonLocalData:
+		fleet.ReasonLocalData, fleet.ReasonWorkloadDown, fleet.ReasonJobInterrupted:
 		return reasonTitle(e.Reason)
 	}
 	return ""

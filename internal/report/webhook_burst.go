@@ -15,12 +15,14 @@ const (
 	burstPeriod = 5 * time.Minute
 	// burstPosts is how many events of one reason get a post of their own in a period.
 	burstPosts = 5
-	// burstNames is how many nodes or pools a summary names.
+	// burstNames is how many nodes, pods or pools a summary names.
 	burstNames = 10
 )
 
-// burstReasons are those that one cause, such as a pause, can give to every node at once.
-var burstReasons = []fleet.Reason{fleet.ReasonMissedWindow, fleet.ReasonNodeAtRisk, fleet.ReasonNodeLost}
+// burstReasons are those that one cause, such as a pause or an interruption, can give to many nodes or workloads at once.
+var burstReasons = []fleet.Reason{
+	fleet.ReasonMissedWindow, fleet.ReasonNodeAtRisk, fleet.ReasonNodeLost, fleet.ReasonWorkloadDown, fleet.ReasonJobInterrupted,
+}
 
 // bursts replaces all but the first few events of those reasons with one summary for each period,
 // so that they neither flood a channel nor fill the queue. It is safe for concurrent use.
@@ -31,7 +33,8 @@ type bursts struct {
 
 type burst struct {
 	posted, held int
-	nodes        []string // the first few that were held back
+	subjects     int      // how many nodes or pods those that were held back are about
+	names        []string // of the first few that were held back
 	pools        map[string]bool
 	soonest      fleet.Event // the one with the first deadline
 	latest       time.Time
@@ -67,13 +70,24 @@ func (b *burst) add(e *fleet.Event) {
 	} else if fleet.CompareTimes(e.Deadline, b.soonest.Deadline) < 0 {
 		b.soonest = *e
 	}
-	if len(b.nodes) < burstNames {
-		b.nodes = append(b.nodes, nameOf(e.Node))
-	}
+	b.subjects += len(subjectsOf(e))
+	b.names = append(b.names, subjectsOf(e)...)
+	b.names = b.names[:min(len(b.names), burstNames)]
 	b.pools[poolOf(e)], b.latest = true, e.Time
 	if e.Posted != nil {
 		b.callbacks = append(b.callbacks, e.Posted)
 	}
+}
+
+// subjectsOf returns the pods that an event is about, or else its node.
+func subjectsOf(e *fleet.Event) (names []string) {
+	for _, d := range e.ForOwners() {
+		names = append(names, d.Pod)
+	}
+	if len(names) == 0 {
+		return []string{nameOf(e.Node)}
+	}
+	return names
 }
 
 // endPeriod returns the summaries. A reason that had one gets only summaries until a period
@@ -104,13 +118,16 @@ func (b *burst) summary() *fleet.Event {
 			posted()
 		}
 	}
-	e.Message = number(b.held) + " more nodes"
+	e.Message = number(b.subjects) + " more nodes"
+	if len(first.ForOwners()) > 0 {
+		e.Message = number(b.subjects) + " more pods"
+	}
 	if pools := slices.Sorted(maps.Keys(b.pools)); len(pools) == 1 {
 		e.Pool = pools[0]
 	} else {
 		e.Message += fmt.Sprintf(" in %d pools (%s)", len(pools), listOf(pools[:min(len(pools), burstNames)], len(pools)))
 	}
-	e.Message += fmt.Sprintf(": %s. The log has each of them. For %s it says: %s", listOf(b.nodes, b.held), nameOf(first.Node), first.Message)
+	e.Message += fmt.Sprintf(": %s. The log has each of them. For %s it says: %s", listOf(b.names, b.subjects), subjectsOf(&first)[0], first.Message)
 	return e
 }
 

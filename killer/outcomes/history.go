@@ -72,11 +72,12 @@ func (w *Writer) writeHistory(ctx context.Context) error {
 	w.mu.Lock()
 	added := slices.DeleteFunc(slices.Clone(w.ended), func(e *ended) bool { return !w.dueForHistory(e) })
 	watched, storesWatched := w.watched, w.watchedDue()
-	w.mu.Unlock()
 	outcomes := make([]fleet.Outcome, len(added))
 	for i, e := range added {
 		outcomes[i] = e.Outcome
 	}
+	version := w.version
+	w.mu.Unlock()
 
 	var size int
 	var damage error
@@ -111,7 +112,7 @@ func (w *Writer) writeHistory(ctx context.Context) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, e := range added {
-		e.inHistory = true
+		e.inHistory = e.version <= version // it may have been amended meanwhile
 	}
 	if storesWatched {
 		w.watchedChanged = !slices.Equal(w.watched, watched)

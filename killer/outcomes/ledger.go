@@ -52,45 +52,60 @@ func (w *Writer) writeLedger(ctx context.Context) error {
 	return nil
 }
 
-// fill puts the outcomes into a ledger. If they do not all fit, the retirements under way come first, then the
-// outcomes that are still needed, then the pods of the retirements under way, and then all the rest.
+// fill puts the outcomes into a ledger. If they do not all fit, the retirements under way come first, then the outcomes
+// that are still needed, then the outages of both, then the pods of the retirements under way, and then all the rest.
 func (w *Writer) fill(l *fleet.Ledger) {
 	left := space(ledgerSpace)
-	needed := func(e *ended) bool { return e.unposted || !e.inHistory }
-	fits := map[*ended]bool{}
-	take := func(wanted bool) {
-		for _, e := range slices.Backward(w.ended) {
-			if needed(e) == wanted {
-				fits[e] = left.takeOutcome(e.Outcome)
-			}
+	l.Open = nil
+	for _, o := range w.open {
+		expected := o.Expected
+		expected.Outcome = o.WithOutages(append(w.outagesOf(o.ID), w.openRisks(o)...))
+		if left.takeOutcome(expected.Outcome) {
+			l.Open = append(l.Open, expected)
 		}
 	}
 
-	l.Open = nil
-	for _, o := range w.open {
-		if left.takeOutcome(o.Outcome) {
-			l.Open = append(l.Open, o.Expected)
+	// recent has the outcomes that fit, as they are stored.
+	recent, cut := map[*ended]*fleet.Outcome{}, map[*ended]bool{}
+	take := func(needed bool) (taken []*ended) {
+		for _, e := range slices.Backward(w.ended) {
+			if w.needed(e) == needed && left.takeOutcome(e.Outcome) {
+				recent[e] = new(e.Outcome)
+				taken = append(taken, e)
+			}
 		}
+		return taken
 	}
-	take(true)
+	needed := take(true)
+	for i := range l.Open {
+		left.takeOutages(&l.Open[i].Outcome)
+	}
+	for _, e := range needed {
+		cut[e] = !left.takeOutages(recent[e])
+	}
 	for i := range l.Open {
 		left.takePods(&l.Open[i].Outcome)
 	}
-	take(false)
+	for _, e := range take(false) {
+		recent[e].Pods = nil
+		left.takeOutages(recent[e])
+	}
 
 	l.Recent, l.Unposted, w.overflowed = nil, nil, false
 	for _, e := range w.ended {
-		o := e.Outcome
-		if !needed(e) {
-			o.Pods = nil
-		}
-		whole := fits[e] && left.takePods(&o)
+		o, fits := recent[e]
+		whole := fits && left.takePods(o) && !cut[e]
 		w.overflowed = w.overflowed || !whole && !e.inHistory
-		if fits[e] {
-			l.Recent = append(l.Recent, o)
+		if fits {
+			l.Recent = append(l.Recent, *o)
 		}
-		if fits[e] && e.unposted {
+		if fits && e.unposted {
 			l.Unposted = append(l.Unposted, o.ID)
+		}
+	}
+	for _, o := range w.outages {
+		if o.unposted && left.take(len(o.id())) {
+			l.Unposted = append(l.Unposted, o.id())
 		}
 	}
 }
@@ -106,11 +121,35 @@ func (s *space) take(size int) (fits bool) {
 	return true
 }
 
-// takeOutcome takes the space for an outcome without its pods.
+// takeOutcome takes the space for an outcome without its pods, and with one outage at most.
 func (s *space) takeOutcome(o fleet.Outcome) (fits bool) {
+	return s.take(sizeWithoutPods(withOneOutage(o)))
+}
+
+// takeOutages takes the space for an outcome's other outages. If there is none, it removes them.
+func (s *space) takeOutages(o *fleet.Outcome) (fits bool) {
+	if len(o.Outages()) <= 1 {
+		return true
+	}
+	short := withOneOutage(*o)
+	if s.take(sizeWithoutPods(*o) - sizeWithoutPods(short)) {
+		return true
+	}
+	*o = short
+	o.Amended = time.Time{} // so that it does not replace the whole outcome in the history
+	return false
+}
+
+// withOneOutage keeps the first of an outcome's outages, so that it is still not clean.
+func withOneOutage(o fleet.Outcome) fleet.Outcome {
+	outages := o.Outages()
+	return o.WithOutages(outages[:min(len(outages), 1)])
+}
+
+func sizeWithoutPods(o fleet.Outcome) int {
 	o.Pods = nil
-	text, err := json.Marshal(o)
-	return err == nil && s.take(len(text))
+	text, _ := json.Marshal(o) // an outcome has only types that can be encoded
+	return len(text)
 }
 
 // takePods takes the space for an outcome's pods. If there is none, it removes them.

@@ -1,6 +1,7 @@
 package outcomes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +13,7 @@ import (
 	"node-recycler/killer/queue"
 )
 
-// Expected returns what an earlier leader expected of a retirement. It is zero if none did.
+// Expected returns what an earlier leader expected of a retirement, without outages. It is zero if none did.
 func (w *Writer) Expected(id string) fleet.Expected {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -23,7 +24,8 @@ func (w *Writer) Expected(id string) fleet.Expected {
 }
 
 // Expect sets what to report of a retirement if no controller sees its end. It is stored in the
-// background. The caller has to report the end itself, or call Abandon.
+// background. The caller has to report the end itself, or call Abandon. An outage in it is only a risk,
+// which is followed if the caller does not live to call PodStopped.
 func (w *Writer) Expect(expected fleet.Expected) {
 	if w.expect(expected) {
 		w.Changed()
@@ -42,12 +44,35 @@ func (w *Writer) expect(expected fleet.Expected) (changed bool) {
 		w.open = append(w.open, o)
 	}
 	o.followed = true
-	if reflect.DeepEqual(o.Expected, expected) {
+	risks := o.dated(expected.Outages(), w.Now())
+	expected.Outcome = expected.WithOutages(nil)
+	if reflect.DeepEqual(o.Expected, expected) && slices.Equal(o.risks, risks) {
 		return false
 	}
 	w.version++
-	o.Expected, o.version = expected, w.version
+	o.Expected, o.risks, o.version = expected, risks, w.version
 	return true
+}
+
+// dated gives each risk that has no Since the time at which it was first expected.
+func (o *open) dated(risks []fleet.Disruption, now time.Time) []fleet.Disruption {
+	for i, risk := range risks {
+		first := now
+		known := slices.IndexFunc(o.risks, func(d fleet.Disruption) bool { return d.Pod == risk.Pod })
+		if known >= 0 {
+			first = o.risks[known].Since
+		}
+		risks[i].Since = cmp.Or(risk.Since, first)
+	}
+	return risks
+}
+
+// openRisks returns a retirement's risks, without those of the pods that PodStopped has been told of.
+func (w *Writer) openRisks(o *open) []fleet.Disruption {
+	return slices.DeleteFunc(slices.Clone(o.risks), func(risk fleet.Disruption) bool {
+		isItsStop := func(s stop) bool { return s.retirementID == o.ID && s.pod == risk.Pod }
+		return slices.ContainsFunc(w.outages, func(known *outage) bool { return slices.ContainsFunc(known.stops, isItsStop) })
+	})
 }
 
 // Await returns once the ledger has what is expected of a retirement.
@@ -67,7 +92,8 @@ func (w *Writer) Abandon(id string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if o := w.findOpen(id); o != nil {
-		o.followed = false
+		w.adopt(id, w.openRisks(o), o.Deletes != "")
+		o.followed, o.risks = false, nil
 	}
 }
 

@@ -1,22 +1,220 @@
 package outcomes
 
 import (
+	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/killer/queue"
 )
 
-// stop is a Ready pod that a retirement has stopped.
-type stop struct {
-	retirementID string
-	pod          fleet.Pod
-	at           time.Time
-}
+// Observer is the name under which the pods of outages are watched.
+const Observer = ""
+
+// outagePoll is how often outages are observed if nothing changes, which shows a broken watch and the end of a time limit.
+const outagePoll = 5 * time.Second
 
 // PodStopped says that a retirement has told a Ready pod to stop, or leaves it to stop with its VM,
 // and does not know of another available pod of its workload.
 func (w *Writer) PodStopped(retirementID string, pod fleet.Pod, at time.Time) {
+	// No other pod need follow a Job's or one with no controller, and we cannot observe our own absence.
+	if pod.RunsToEnd || pod.Workload.Kind == fleet.KindPod || pod.Self {
+		return
+	}
+	defer w.Changed()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.stops = append(w.stops, stop{retirementID, pod, at})
+	o := w.findOutage(pod.Workload)
+	if o != nil && pod.Terminating() {
+		return // it had stopped before, or it is observed like any other terminating pod
+	}
+	// A pod that became Ready after the others had stopped has ended their outage.
+	ready := pod.Created.Add(pod.Startup)
+	if o != nil && ready.After(o.start()) {
+		o.readyAgain, o = ready, nil
+	}
+	if o == nil {
+		o = w.newOutage(pod.Workload)
+	}
+	if !o.lastDown.IsZero() {
+		at = o.since // the pod was already seen not to serve
+	}
+	w.change(o, func() {
+		o.add(stop{retirementID: retirementID, pod: pod.Key(), uid: pod.UID, at: at, showsBy: at.Add(showsWithin)})
+	})
+}
+
+// findOutage returns the outage of a workload that is not known to have ended, or nil.
+func (w *Writer) findOutage(workload fleet.WorkloadID) *outage {
+	i := slices.IndexFunc(w.outages, func(o *outage) bool { return o.workload == workload && o.followed() && o.readyAgain.IsZero() })
+	if i < 0 {
+		return nil
+	}
+	return w.outages[i]
+}
+
+func (w *Writer) newOutage(workload fleet.WorkloadID) *outage {
+	o := &outage{workload: workload, followedSince: w.Now()}
+	w.outages = append(w.outages, o)
+	return o
+}
+
+// adopt takes over a retirement's stored outages. Unless its VM may have been deleted, a pod that runs was never stopped.
+func (w *Writer) adopt(retirementID string, stored []fleet.Disruption, vmDeleted bool) {
+	for _, d := range stored {
+		s := stop{retirementID: retirementID, pod: d.Pod, at: d.Since}
+		if vmDeleted {
+			s.showsBy = d.Since.Add(showsWithin)
+		}
+		isOver := d.Seconds > 0 || d.EndUnknown
+		o := w.findOutage(d.Workload)
+		if o == nil || isOver {
+			o = w.newOutage(d.Workload)
+		}
+		o.add(s)
+		if isOver {
+			o.state, o.seconds, o.endUnknown = over, d.Seconds, d.EndUnknown
+		}
+	}
+}
+
+// FollowsOutages reports whether ObserveOutages has work.
+func (w *Writer) FollowsOutages() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(w.outages, (*outage).followed)
+}
+
+// ObserveOutages reports the outages that have ended. It reads only caches. It is a queue.Step.
+func (w *Writer) ObserveOutages(context.Context) (time.Time, error) {
+	w.reportOutages()
+	if !w.FollowsOutages() {
+		return queue.Finished, nil
+	}
+	return w.Now().Add(outagePoll), nil
+}
+
+func (w *Writer) reportOutages() {
+	events, changed := w.observe()
+	for _, e := range events {
+		w.Events.Emit(e.Node, e)
+	}
+	if changed {
+		w.Changed()
+	}
+}
+
+// observe returns the events of the outages that have ended, and whether there is something new to store.
+func (w *Writer) observe() (events []fleet.Event, changed bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	workloads := w.followedWorkloads()
+	if len(workloads) == 0 {
+		return nil, false
+	}
+	replicas := w.Cluster.WatchReplicas(Observer, workloads)
+	now, version := w.Now(), w.version
+	for _, o := range w.outages {
+		if !o.followed() {
+			continue
+		}
+		pods, read := replicas[o.workload]
+		s := sight{now: now, read: read, serving: w.serving(pods), wanted: w.Cluster.WantsPods(o.workload)}
+		w.change(o, func() { o.observe(s) })
+		if o.state == over {
+			events = append(events, w.outageEvent(o))
+		}
+	}
+	w.outages = slices.DeleteFunc(w.outages, func(o *outage) bool { return o.state == avoided })
+	if left := w.followedWorkloads(); len(left) < len(workloads) {
+		w.Cluster.WatchReplicas(Observer, left)
+	}
+	return events, w.version != version
+}
+
+func (w *Writer) followedWorkloads() (workloads []fleet.WorkloadID) {
+	for _, o := range w.outages {
+		if o.followed() && !slices.Contains(workloads, o.workload) {
+			workloads = append(workloads, o.workload)
+		}
+	}
+	return workloads
+}
+
+// serving returns the pods that get requests. If all Ready pods are terminating, kube-proxy goes on using them.
+func (w *Writer) serving(pods []fleet.Replica) (serving []fleet.Replica) {
+	for _, r := range pods {
+		if !r.Ready() || r.Terminating && !r.PreStop {
+			continue
+		}
+		if n := w.Cluster.Node(r.Node); n != nil && n.Ready {
+			serving = append(serving, r)
+		}
+	}
+	return serving
+}
+
+// change changes an outage, and has the ledger and the outcomes of its retirements follow.
+func (w *Writer) change(o *outage, change func()) {
+	before := o.entries()
+	change()
+	after := o.entries()
+	if maps.Equal(before, after) {
+		return
+	}
+	w.version++
+	for _, e := range w.ended {
+		if before[e.ID] != after[e.ID] {
+			e.Outcome = e.WithOutages(w.outagesOf(e.ID))
+			e.Amended, e.inHistory, e.version = w.Now(), false, w.version
+		}
+	}
+}
+
+func (w *Writer) outagesOf(retirementID string) (outages []fleet.Disruption) {
+	for _, o := range w.outages {
+		if o.state != avoided && o.involves(retirementID) {
+			outages = append(outages, o.entries()[retirementID])
+		}
+	}
+	return outages
+}
+
+// awaitsOutage reports whether a new leader would have work with one of a retirement's outages.
+func (w *Writer) awaitsOutage(retirementID string) bool {
+	return slices.ContainsFunc(w.outages, func(o *outage) bool { return (o.followed() || o.unposted) && o.involves(retirementID) })
+}
+
+// outageEvent returns the event of an outage that is over, and marks the outage as unposted if there is a webhook.
+func (w *Writer) outageEvent(o *outage) fleet.Event {
+	d := o.entries()[o.lastRetirement()]
+	length := time.Duration(d.Seconds) * time.Second
+	e := fleet.Event{
+		OutcomeID: o.id(), Time: d.Since.Add(length), Reason: fleet.ReasonWorkloadDown, Warning: true,
+		Message: d.DescribeOutage() + ", after pod " + d.Pod + " was stopped", Took: length, Disruptions: []fleet.Disruption{d},
+	}
+	if outcome, ok := w.findOutcome(o.lastRetirement()); ok {
+		e.Node, e.Pool, e.Kind, e.Source = outcome.Event().Node, outcome.Pool, outcome.Kind, outcome.Source
+	}
+	if w.Post != nil {
+		e.Posted = w.awaitPost(&o.unposted)
+	}
+	return e
+}
+
+// forgetOutages drops the old outages that no outcome has.
+func (w *Writer) forgetOutages(now time.Time) {
+	kept := map[string]bool{}
+	for _, e := range w.ended {
+		kept[e.ID] = true
+	}
+	for _, o := range w.open {
+		kept[o.ID] = true
+	}
+	w.outages = slices.DeleteFunc(w.outages, func(o *outage) bool {
+		needed := o.followed() || slices.ContainsFunc(o.stops, func(s stop) bool { return kept[s.retirementID] })
+		return !needed && now.Sub(o.since) > followFor
+	})
 }

@@ -8,6 +8,9 @@
 //  2. When it ends, the outcome moves to Ledger.Recent, and its ID is in Ledger.Unposted until the webhook has been sent.
 //  3. It is added to the history. That is large, so it is written less often than the ledger.
 //  4. The ledger keeps it a while longer, without its pods, for the planner and for commands.
+//
+// It also observes whether the workloads whose pods a retirement has stopped are left without a Ready pod. Such an
+// outage is stored with the outcome from step 1 on. If it ends after the retirement, the outcome is amended.
 package outcomes
 
 import (
@@ -21,11 +24,15 @@ import (
 	"node-recycler/killer/events"
 )
 
-// Cluster stores the ledger and the history.
+// Cluster stores the ledger and the history, and shows the pods of workloads.
 type Cluster interface {
 	Node(name string) *fleet.Node
 	Ledger() fleet.Ledger
 	UpdateLedger(ctx context.Context, change func(*fleet.Ledger)) error
+
+	// WatchReplicas and WantsPods answer from caches. A workload is missing from the result while its pods are not known.
+	WatchReplicas(watcher string, ids []fleet.WorkloadID) map[fleet.WorkloadID][]fleet.Replica
+	WantsPods(id fleet.WorkloadID) bool
 
 	history.Source
 	// UpdateHistory stores what change makes of the history, if that differs. change may be called more than once.
@@ -42,7 +49,7 @@ type Writer struct {
 	Post   func(fleet.Event)
 	Now    func() time.Time
 	Events events.Recorder
-	// Changed is called when there is something new to store.
+	// Changed is called when there is something new to store or to observe.
 	Changed func()
 
 	mu sync.Mutex
@@ -50,7 +57,8 @@ type Writer struct {
 	loaded bool
 	open   []*open
 	ended  []*ended // the newest last
-	stops  []stop
+	// outages are kept apart from the retirements under way, and are copied into those that have ended.
+	outages []*outage
 	// version counts the changes that the ledger needs, and stored is the last one that it has.
 	version, stored int
 	// overflowed means that the ledger had no space for some outcome that the history lacks.
@@ -63,7 +71,9 @@ type Writer struct {
 
 // open is a retirement under way.
 type open struct {
-	fleet.Expected
+	fleet.Expected // without outages
+	// risks are the outages that may begin if the evictions that are about to be sent take effect.
+	risks []fleet.Disruption
 	// followed means that a task of this process works on the retirement, and will report its end.
 	followed bool
 	version  int // of its last change
@@ -73,7 +83,7 @@ type open struct {
 type ended struct {
 	fleet.Outcome
 	unposted, inHistory bool
-	version             int // of the change that added it
+	version             int // of its last change
 }
 
 // Load takes over the outcomes of earlier leaders, and posts those that they did not live to post.
@@ -98,38 +108,50 @@ func (w *Writer) load(ledger fleet.Ledger) (unposted []fleet.Event) {
 		}
 		entry := &ended{Outcome: o}
 		earlier = append(earlier, entry)
+		w.adopt(o.ID, o.Outages(), true)
 		if w.Post != nil && slices.Contains(ledger.Unposted, o.ID) {
 			event := o.Event()
-			event.Posted = w.awaitPost(entry)
+			event.Posted = w.awaitPost(&entry.unposted)
 			unposted = append(unposted, event)
 		}
 	}
 	w.ended = append(earlier, w.ended...)
 	for _, expected := range ledger.Open {
 		if w.findOpen(expected.ID) == nil && w.findEnded(expected.ID) == nil {
+			w.adopt(expected.ID, expected.Outages(), expected.Deletes != "")
+			expected.Outcome = expected.WithOutages(nil)
 			w.open = append(w.open, &open{Expected: expected})
+		}
+	}
+	for _, o := range w.outages {
+		if w.Post != nil && o.state == over && !o.unposted && slices.Contains(ledger.Unposted, o.id()) {
+			unposted = append(unposted, w.outageEvent(o))
 		}
 	}
 	return unposted
 }
 
-// Record keeps the outcome of an event that has one, and sets the event's Posted. It returns
-// false if that outcome has been reported before, and the event is then to be dropped.
+// Record keeps the outcome of an event that has one, adds its outages to the event, and sets the event's Posted.
+// It returns false if that outcome has been reported before, and the event is then to be dropped.
 func (w *Writer) Record(e *fleet.Event) (isNew bool) {
 	outcome, ok := e.Outcome()
 	if !ok {
 		return true
 	}
+	w.reportOutages()
 	defer w.Changed()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.findEnded(outcome.ID) != nil {
 		return false
 	}
+	outcome = outcome.WithOutages(w.outagesOf(outcome.ID))
+	e.Message, e.Disruptions = outcome.Message, outcome.Disruptions
+	e.Warning = e.Warning || len(e.Disruptions) > 0
 	w.version++
 	entry := &ended{Outcome: outcome, version: w.version}
 	if w.Post != nil {
-		e.Posted = w.awaitPost(entry)
+		e.Posted = w.awaitPost(&entry.unposted)
 	}
 	w.open = slices.DeleteFunc(w.open, func(o *open) bool { return o.ID == outcome.ID })
 	w.ended = append(w.ended, entry)
@@ -137,14 +159,14 @@ func (w *Writer) Record(e *fleet.Event) (isNew bool) {
 	return true
 }
 
-// awaitPost marks an outcome as unposted, and returns the function that ends that.
-func (w *Writer) awaitPost(entry *ended) (posted func()) {
-	entry.unposted = true
+// awaitPost marks an outcome or an outage as unposted, and returns the function that ends that.
+func (w *Writer) awaitPost(unposted *bool) (posted func()) {
+	*unposted = true
 	return func() {
 		defer w.Changed()
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		entry.unposted = false
+		*unposted = false
 		w.version++
 	}
 }
@@ -163,9 +185,13 @@ func (w *Writer) forgetOld() {
 	w.ended = slices.DeleteFunc(w.ended, func(e *ended) bool {
 		surplus--
 		overLimit--
-		return overLimit >= 0 || surplus >= 0 && e.inHistory && !e.unposted && now.Sub(e.Ended) > keptFor
+		return overLimit >= 0 || surplus >= 0 && now.Sub(fleet.Latest(e.Ended, e.Amended)) > keptFor && !w.needed(e)
 	})
+	w.forgetOutages(now)
 }
+
+// needed reports whether a new leader would have work with an outcome.
+func (w *Writer) needed(e *ended) bool { return e.unposted || !e.inHistory || w.awaitsOutage(e.ID) }
 
 // Known returns the outcomes that the history may lack, including those that are only expected.
 func (w *Writer) Known() (known []fleet.Outcome) {
@@ -178,6 +204,17 @@ func (w *Writer) Known() (known []fleet.Outcome) {
 		known = append(known, o.Outcome)
 	}
 	return known
+}
+
+// findOutcome returns the outcome of a retirement, or the one that is expected.
+func (w *Writer) findOutcome(id string) (_ fleet.Outcome, ok bool) {
+	if e := w.findEnded(id); e != nil {
+		return e.Outcome, true
+	}
+	if o := w.findOpen(id); o != nil {
+		return o.Outcome, true
+	}
+	return fleet.Outcome{}, false
 }
 
 func (w *Writer) findOpen(id string) *open {

@@ -25,20 +25,37 @@ type fixture struct {
 	history    []byte
 	historyErr error
 	warnings   []string
+	events     []fleet.Event
+	story      story
+	watching   []fleet.WorkloadID
 }
 
+var start = time.Date(2026, 3, 9, 0, 0, 0, 0, time.UTC)
+
 func newFixture(t *testing.T) *fixture {
-	f := &fixture{t: t, now: time.Date(2026, 3, 9, 0, 0, 0, 0, time.UTC)}
-	now := func() time.Time { return f.now }
-	sink := func(e fleet.Event) { f.warnings = append(f.warnings, e.Message) }
-	f.Writer = &Writer{Cluster: cluster{f}, Now: now, Changed: func() {}, Events: events.Recorder{Now: now, Sink: sink, Skips: &sync.Map{}}}
+	f := &fixture{t: t, now: start}
+	f.Writer = f.newWriter(nil)
 	return f
+}
+
+func (f *fixture) newWriter(post func(fleet.Event)) *Writer {
+	now := func() time.Time { return f.now }
+	sink := func(e fleet.Event) {
+		f.Record(&e)
+		f.events, f.warnings = append(f.events, e), append(f.warnings, e.Message)
+	}
+	return &Writer{Cluster: cluster{f}, Post: post, Now: now, Changed: func() {}, Events: events.Recorder{Now: now, Sink: sink, Skips: &sync.Map{}}}
+}
+
+// newLeader replaces the Writer with one that knows only what is stored.
+func (f *fixture) newLeader() {
+	f.Writer = f.newWriter(f.Post)
+	f.Load(f.ledger)
 }
 
 type cluster struct{ *fixture }
 
-func (cluster) Node(string) *fleet.Node { return nil }
-func (c cluster) Ledger() fleet.Ledger  { return c.ledger }
+func (c cluster) Ledger() fleet.Ledger { return c.ledger }
 
 func (c cluster) UpdateLedger(_ context.Context, change func(*fleet.Ledger)) error {
 	change(&c.ledger)

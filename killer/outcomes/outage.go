@@ -1,0 +1,224 @@
+package outcomes
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+const (
+	// followFor is how long an outage is followed.
+	followFor = time.Hour
+	// firstReadWithin is how long a new leader waits for the pods of an outage that is older than followFor.
+	firstReadWithin = time.Minute
+	// showsWithin is how long a pod that has stopped can still look as if it runs. That takes
+	// longest if it stopped with its VM, because its Node stays Ready for about a minute.
+	showsWithin = 2 * time.Minute
+	// accuracy is how far the length of an outage may be from what a client sees.
+	accuracy = 2 * time.Second
+)
+
+// stop is a Ready pod that a retirement has stopped.
+type stop struct {
+	retirementID string
+	pod          string // namespace/name
+	uid          string // empty if the stop was read from the ledger
+	at           time.Time
+	// showsBy is the time from which a pod that still runs was not stopped after all.
+	showsBy time.Time
+}
+
+// sight is what was seen of a workload at one moment.
+type sight struct {
+	now time.Time
+	// read is false if its pods are not known. serving are those that get requests, if they have not been stopped.
+	read    bool
+	serving []fleet.Replica
+	wanted  bool
+}
+
+// state is what the last sight has shown.
+type state int
+
+const (
+	unread state = iota
+	// lingering means that only terminating pods serve.
+	lingering
+	// stopping means that no pod serves, although one that was stopped still looks as if it runs.
+	stopping
+	down
+	// avoided means that there was no outage.
+	avoided
+	over
+)
+
+// outage follows one workload from the stop of a pod until another pod is Ready. It may turn out that there was no outage.
+type outage struct {
+	workload fleet.WorkloadID
+	stops    []stop // the latest last
+	state    state
+	// followedSince is when this process began to follow it.
+	followedSince time.Time
+	// lastServed and lastDown are the last times at which it was known to be lingering, and down.
+	lastServed, lastDown time.Time
+	// readyAgain is when another pod became Ready, if that pod has since been stopped too.
+	readyAgain time.Time
+
+	// These are as in fleet.Disruption.
+	since      time.Time
+	seconds    int
+	endUnknown bool
+	// unposted means that it is over, and that the webhook has yet to be sent.
+	unposted bool
+}
+
+func (o *outage) followed() bool { return o.state != avoided && o.state != over }
+
+// start is when the last pod stopped serving, as far as is known.
+func (o *outage) start() time.Time {
+	start := o.lastServed
+	for _, s := range o.stops {
+		start = fleet.Latest(start, s.at)
+	}
+	return start
+}
+
+// add adds a stop, in place of any earlier one of that pod.
+func (o *outage) add(s stop) {
+	o.stops = slices.DeleteFunc(o.stops, func(earlier stop) bool { return earlier.pod == s.pod })
+	o.stops = append(o.stops, s)
+	o.since = o.start()
+}
+
+// isOf reports whether a Ready pod of the workload is the one that was stopped.
+func (s stop) isOf(namespace string, r fleet.Replica) bool {
+	if s.uid != "" {
+		return s.uid == r.UID
+	}
+	// A StatefulSet's next pod has the same name. A pod's timestamps are whole seconds.
+	existed := r.Created.Before(s.at.Truncate(time.Second)) || !r.ReadySince.After(s.at)
+	return s.pod == namespace+"/"+r.Name && existed
+}
+
+// observe moves the outage to the state that a sight shows.
+func (o *outage) observe(s sight) {
+	// If the last sight has shown the pods, whatever has changed since then has changed just now.
+	watched := o.state != unread
+	if o.state == lingering {
+		o.lastServed = s.now
+	}
+	if o.state == down {
+		o.lastDown = s.now
+	}
+	o.dropStopsWithoutEffect(s)
+	next, ready := o.classify(s)
+	if next == lingering {
+		o.lastServed = s.now
+	}
+	start, seenDown := o.start(), !o.lastDown.IsZero()
+	// A new leader counts from since. While the start keeps moving, that follows in steps, because each is a write.
+	if next != lingering || start.Sub(o.since) >= outagePoll {
+		o.since = start
+	}
+
+	recovered := !ready.IsZero()
+	expired := s.now.Sub(start) >= followFor && (s.read || s.now.Sub(o.followedSince) >= firstReadWithin)
+	switch {
+	case len(o.stops) == 0,
+		recovered && !seenDown && !ready.After(start),
+		!s.wanted && !seenDown && s.now.Sub(start) < accuracy:
+		o.state = avoided
+	case recovered && !watched:
+		o.end(ready)
+	case recovered, !s.wanted && watched:
+		o.end(s.now)
+	case !s.wanted:
+		o.giveUp()
+	default:
+		o.state = next
+		if next == down {
+			o.lastDown = s.now
+		}
+		if expired {
+			o.giveUp()
+		}
+	}
+}
+
+// dropStopsWithoutEffect forgets the stops of pods that still run.
+func (o *outage) dropStopsWithoutEffect(s sight) {
+	o.stops = slices.DeleteFunc(o.stops, func(stopped stop) bool {
+		runs := func(r fleet.Replica) bool { return !r.Terminating && stopped.isOf(o.workload.Namespace, r) }
+		return !s.now.Before(stopped.showsBy) && slices.ContainsFunc(s.serving, runs)
+	})
+}
+
+// classify returns when the first other pod became Ready, or zero and the state of a workload that has no such pod.
+func (o *outage) classify(s sight) (_ state, ready time.Time) {
+	var lingers, looksRunning bool
+	ready = o.readyAgain
+	for _, r := range s.serving {
+		stopped := slices.ContainsFunc(o.stops, func(s stop) bool { return s.isOf(o.workload.Namespace, r) })
+		servedThroughout := o.lastDown.IsZero() && (stopped || !r.ReadySince.After(o.start()))
+		switch {
+		case stopped && !r.Terminating:
+			looksRunning = true
+		case r.Terminating && servedThroughout:
+			lingers = true
+		default:
+			ready = fleet.Earliest(ready, r.ReadySince, s.now) // a node's clock may be ahead of ours
+		}
+	}
+	switch {
+	case !s.read:
+		return unread, ready
+	case lingers:
+		return lingering, ready
+	case looksRunning:
+		return stopping, ready
+	}
+	return down, ready
+}
+
+func (o *outage) end(at time.Time) {
+	o.state = over
+	o.seconds = max(1, int(at.Sub(o.since).Round(time.Second)/time.Second))
+}
+
+// giveUp ends the outage with the time for which it was seen, if it was seen at all.
+func (o *outage) giveUp() {
+	o.state, o.endUnknown = over, true
+	if !o.lastDown.IsZero() {
+		o.end(o.lastDown)
+	}
+}
+
+// entries returns, by retirement, what the outage adds to its outcome.
+func (o *outage) entries() map[string]fleet.Disruption {
+	if o.state == avoided {
+		return nil
+	}
+	entries := map[string]fleet.Disruption{}
+	for _, s := range o.stops {
+		entries[s.retirementID] = fleet.Disruption{
+			Reason: fleet.ReasonWorkloadDown, Block: fleet.Block{Pod: s.pod}, Workload: o.workload,
+			Since: o.since, Seconds: o.seconds, EndUnknown: o.endUnknown,
+		}
+	}
+	return entries
+}
+
+// involves reports whether a retirement has stopped one of the pods.
+func (o *outage) involves(retirementID string) bool {
+	return slices.ContainsFunc(o.stops, func(s stop) bool { return s.retirementID == retirementID })
+}
+
+// lastRetirement is the ID of the retirement that has stopped the last pod. The outage's one event names its node.
+func (o *outage) lastRetirement() string { return o.stops[len(o.stops)-1].retirementID }
+
+// id is the same whichever leader reports the outage.
+func (o *outage) id() string {
+	return fmt.Sprintf("%s/%s/%s/%s/%d", o.lastRetirement(), o.workload.Namespace, o.workload.Kind, o.workload.Name, o.since.Unix())
+}
