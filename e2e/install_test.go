@@ -82,7 +82,7 @@ func TestTheCleanupJobOfARenderedChartLeavesALiveInstallationAlone(t *testing.T)
 	r.Add(rig.Machine{Name: "waiting"})
 	r.Preempt("waiting", time.Hour)
 	// Without a Lease, only the Deployment shows that the controller is installed.
-	const values = "{logFormat: json, replicaCount: 1, agent: {enabled: true}, config: {leaderElect: false, startFirst: true}}"
+	const values = "{logFormat: json, replicaCount: 1, agent: {enabled: true}, config: {leaderElect: false}}"
 	r.Namespace(t, rig.Namespace)
 	release := helm.Apply(t, r.Kubeconfig, rig.Namespace, values, "--dry-run=server")
 	r.StartContainer(release.Controller(t, "controller"))

@@ -18,8 +18,7 @@ import (
 )
 
 const (
-	startFirst = "START_FIRST=true"
-	surge      = "SURGE=true"
+	surge = "SURGE=true"
 	// noLease lets the next controller start at once after one was killed.
 	noLease = "LEADER_ELECT=false"
 	// boot is how long a new VM takes to have a Ready Node.
@@ -79,12 +78,18 @@ func warningEvents(p *rig.Process) []rig.Entry {
 func wantCleanEnd(r *rig.Rig, p *rig.Process, node string) {
 	r.T.Helper()
 	assert.Equal(r.T, "the severity of the result", p.AwaitEnd(node, fleet.Recycled).Severity, "info")
+	wantNoPodDeleted(r)
+}
+
+// wantNoPodDeleted checks that pods were only evicted, except for placeholders.
+func wantNoPodDeleted(r *rig.Rig) {
+	r.T.Helper()
 	assert.Equal(r.T, "pods deleted", slices.DeleteFunc(r.RequestsTo("delete", "pods"), func(q testenv.Request) bool { return q.Namespace == rig.Namespace }), nil)
 }
 
 func TestWorkloadsOnAFullPoolKeepServingWithSurge(t *testing.T) {
 	r := fullPool(t, lone, pair)
-	chart, seen := r.Install(startFirst, surge), r.WatchAvailability(lone, pair)
+	chart, seen := r.Install(surge), r.WatchAvailability(lone, pair)
 	makeDue(r, "old", leadTime)
 	p := chart.Start()
 
@@ -100,19 +105,21 @@ func TestWorkloadsOnAFullPoolKeepServingWithSurge(t *testing.T) {
 }
 
 // The drain could wait for five minutes, which is longer than the test does.
-func TestWithNoRoomAWarningComesFirstAndTheDrainDoesNotWaitForAPDB(t *testing.T) {
-	r := fullPool(t, lone, pair)
+func TestWithNoRoomTheLastAttemptOverridesAPDBAndTellsItsOwner(t *testing.T) {
+	shop := pair
+	shop.Namespace = "shop"
+	r := fullPool(t, lone, shop)
 	chart := r.Install("ROOM_TIMEOUT=2")
 	makeDue(r, "old", leadTime)
 	p := chart.Start()
 
 	ended := p.AwaitEnd("old", fleet.Recycled)
-	assert.Contains(t, r.AwaitEvent("old", "NoRoom").Message, "default/lone-", "default/pair-")
+	assert.Contains(t, r.AwaitEvent("old", "NoRoom").Message, "Insufficient cpu")
 	assert.InOrder(t, "the warning, then the first eviction", p.AwaitLog(rig.Entry{Reason: fleet.ReasonNoRoom}).Time, r.Writes("pods/eviction")[0].Time)
-	assert.Contains(t, r.AwaitEvent("old", "BudgetOverridden").Message, "default/pair-", "disruption budget pair")
+	r.AwaitWarningIn(shop.Namespace, fleet.ReasonBudgetOverridden, "disruption budget pair")
 	assert.Equal(t, "the severity of the result", ended.Severity, "warning")
-	assert.Contains(t, ended.Message, "default/pair-")
-	r.AwaitWhole(lone, pair)
+	assert.Contains(t, ended.Message, "default/lone-", "shop/pair-")
+	r.AwaitWhole(lone, shop)
 	r.AwaitPlaceholders(0)
 }
 
@@ -222,7 +229,7 @@ func TestARoleWithoutOptionalRightsWarnsOnceAndRecycles(t *testing.T) {
 	r.Compute.SetRole(gce.RoleWithout(gce.CreateMembers))
 	makeDue(r, "old", leadTime)
 
-	p := r.Start(startFirst, surge)
+	p := r.Start(surge)
 	wantCleanEnd(r, p, "old")
 	wantLimitedRole(t, p, "MAKE_ROOM", "START_FIRST")
 	assert.Equal(t, "ready", p.Ready(), true)

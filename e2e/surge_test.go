@@ -60,14 +60,19 @@ func TestACancelledRequestRemovesTheExtraVMAndANewRequestAddsItAgain(t *testing.
 	p.Eventually("the group to grow for a new request", func() bool { return r.GroupSize() > fullPoolSize })
 }
 
-func TestSurgeWithTheCloudRoleOfTheReleasedVersionWarnsOnceAndRecycles(t *testing.T) {
+func TestSurgeWithoutItsCloudPermissionWarnsOnceAndTheFullPoolKeepsItsNode(t *testing.T) {
 	r := fullPool(t, lone)
 	r.Compute.SetRole(gce.RoleWithout(gce.CreateMembers))
-	p := r.Install(surge, shortRoomTimeout).Start()
+	chart, seen := r.Install(surge, shortRoomTimeout, "DRAIN_TIMEOUT=4"), r.WatchAvailability(lone)
+	p := chart.Start()
 	r.RunAsOperator("recycle", "old")
 
-	p.AwaitEnd("old", fleet.Recycled)
+	p.AwaitEnd("old", fleet.Failed)
 	wantLimitedRole(t, p, "SURGE")
-	r.AwaitWhole(lone)
+	assert.Contains(t, r.AwaitEvent("old", "NoRoom").Message, "Insufficient cpu")
+	r.AwaitUncordoned("old")
+	wantNoDowntime(r, seen, lone)
+	assert.Equal(t, "evictions", r.Evictions(), nil)
+	r.WantVMDeletions()
 	assert.Equal(t, "the size of the group", r.GroupSize(), fullPoolSize)
 }

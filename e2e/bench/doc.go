@@ -16,6 +16,9 @@
 //
 //   - DueNode: the controller starts, and finds a VM 9 minutes from its deadline.
 //     A stand-in kubelet ends each evicted pod at once.
+//   - ManyWorkloads: a node that is due has 100 Deployments of one replica, in 100 namespaces, and another node
+//     is empty. A proxy adds 50 ms to each of the controller's requests. A pod takes 5 s to become Ready.
+//     The scheduler and the controller manager are real. The time includes the wait for room.
 //   - Preemption: a real agent long-polls a stand-in for Google's metadata server.
 //   - SpotNotice: a real agent polls AWS's ec2-metadata-mock. The notice appears just
 //     after a poll has missed it, which costs the full 500 ms.

@@ -49,9 +49,13 @@ func get(t testing.TB, url string) (status int, body string) {
 func TestTheInstallationInTheReadmeWorksAsWritten(t *testing.T) {
 	realnodes.Run(t, func(c *realnodes.Cluster) {
 		c.AddNodes(realnodes.Preemptible("old", due))
-		c.Deploy(lone)
+		// No PDB protects them, and all of their pods start on the node that goes.
+		pair, members := lone, lone
+		pair.Name, pair.Replicas = "pair", 2
+		members.Name, members.Replicas, members.Stateful = "members", 2, true
+		c.Deploy(lone, pair, members)
 		c.AddNodes(realnodes.Preemptible("young", time.Hour))
-		old, pod, client := c.Machine("old"), podOn(c, lone, "old"), c.StartClient(lone)
+		old, pod, client := c.Machine("old"), podOn(c, lone, "old"), c.StartClient(lone, pair, members)
 
 		t.Log("The dry run")
 		values := strings.Replace(codeBlock(t, "README.md", "## Install", "yaml"), "YOUR_REGISTRY/node-recycler", realnodes.Repository, 1) +
@@ -71,6 +75,7 @@ func TestTheInstallationInTheReadmeWorksAsWritten(t *testing.T) {
 		wantDeleted(c)
 
 		t.Log("Going live")
+		// The drain may evict a controller's pod while Helm waits for it. Its copy has room on the young node.
 		c.WriteFile("values.yaml", strings.Replace(values, "dryRun: true", "", 1))
 		c.Shell(codeBlock(t, "docs/install.md", "## Upgrade", "sh"))
 		c.AwaitReplacement(old)

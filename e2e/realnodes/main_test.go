@@ -73,18 +73,49 @@ func stateOf(c *realnodes.Cluster, node string) fleet.State {
 	return rig.StateOf(c.T, c.Node(node))
 }
 
-// awaitOutcome waits until "node-recycler history" lists a node, and checks that it has one row with this result.
+// history returns what "node-recycler history" lists with these flags.
+func history(c *realnodes.Cluster, flags ...string) []fleet.Outcome {
+	c.T.Helper()
+	var listed struct{ Retirements []fleet.Outcome }
+	assert.NoError(c.T, json.Unmarshal([]byte(c.Shell("node-recycler history -o json "+strings.Join(flags, " "))), &listed))
+	return listed.Retirements
+}
+
+// awaitOutcome waits until the history lists a node, and checks that it has one row with this result.
 func awaitOutcome(c *realnodes.Cluster, node string, kind fleet.Kind, result fleet.Result) fleet.Outcome {
 	c.T.Helper()
-	var history struct{ Retirements []fleet.Outcome }
+	var rows []fleet.Outcome
 	c.Eventually("the history of "+node, func() bool {
-		assert.NoError(c.T, json.Unmarshal([]byte(c.Shell("node-recycler history -o json --node "+node)), &history))
-		return len(history.Retirements) > 0
+		rows = history(c, "--node", node)
+		return len(rows) > 0
 	})
-	if got := history.Retirements; len(got) != 1 || got[0].Kind != kind || got[0].Result != result {
-		c.T.Fatalf("the history of %s is %+v, want one row with %s and %s", node, got, kind, result)
+	if len(rows) != 1 || rows[0].Kind != kind || rows[0].Result != result {
+		c.T.Fatalf("the history of %s is %+v, want one row with %s and %s", node, rows, kind, result)
 	}
-	return history.Retirements[0]
+	return rows[0]
+}
+
+// awaitEndsOfOutages returns the history, once each outage in it has its length.
+func awaitEndsOfOutages(c *realnodes.Cluster) (outcomes []fleet.Outcome) {
+	c.T.Helper()
+	goesOn := func(d fleet.Disruption) bool { return d.Reason == fleet.ReasonWorkloadDown && d.Seconds == 0 }
+	c.Eventually("the end of each outage to be recorded", func() bool {
+		outcomes = history(c)
+		return !slices.ContainsFunc(outcomes, func(o fleet.Outcome) bool { return slices.ContainsFunc(o.Disruptions, goesOn) })
+	})
+	return outcomes
+}
+
+// reportedOutage returns the longest WorkloadDown of a workload, or 0 if it has none.
+func reportedOutage(outcomes []fleet.Outcome, workload string) (longest time.Duration) {
+	for _, o := range outcomes {
+		for _, d := range o.Disruptions {
+			if d.Reason == fleet.ReasonWorkloadDown && d.Workload.Name == workload {
+				longest = max(longest, time.Duration(d.Seconds)*time.Second)
+			}
+		}
+	}
+	return longest
 }
 
 // wantDeleted checks which VMs have been deleted, in any order.

@@ -31,7 +31,7 @@ func TestAPlaceholderRunsUnderTheRestrictedLevelAndGivesWay(t *testing.T) {
 		c.Deploy(lone)
 		c.AddNodes(realnodes.Standard("standard"))
 		c.Shell("kubectl create namespace node-recycler && kubectl label namespace node-recycler pod-security.kubernetes.io/enforce=restricted")
-		install(c, onStandardNode+"config: {startFirst: true}")
+		install(c, onStandardNode)
 		old, client := c.Machine("old"), c.StartClient(lone)
 
 		placeholder := awaitRunningPlaceholder(c)

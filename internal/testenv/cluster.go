@@ -33,8 +33,8 @@ const (
 
 // Options choose what runs besides etcd and kube-apiserver.
 type Options struct {
-	// Controllers are those for Deployments, StatefulSets, DaemonSets, PDBs, EndpointSlices,
-	// ServiceAccounts and garbage collection. The node lifecycle controller does not run.
+	// Controllers are those for Deployments, StatefulSets, DaemonSets, Jobs, PDBs, EndpointSlices,
+	// ResourceQuotas, ServiceAccounts and garbage collection. The node lifecycle controller does not run.
 	Controllers bool
 	Scheduler   bool
 	// Audit keeps the log that Requests reads.
@@ -117,7 +117,7 @@ func (c *Cluster) start() error {
 	if !c.options.Controllers {
 		return nil
 	}
-	controllers := []string{"--controllers=deployment,replicaset,statefulset,daemonset,disruption,endpointslice,garbagecollector,serviceaccount"}
+	controllers := []string{"--controllers=deployment,replicaset,statefulset,daemonset,job,disruption,endpointslice,resourcequota,garbagecollector,serviceaccount"}
 	if c.options.NodeAddress != "" {
 		controllers = []string{
 			"--root-ca-file", c.path("apiserver.crt"), "--service-account-private-key-file", c.path("accounts.key"),

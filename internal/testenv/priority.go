@@ -8,10 +8,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// AddPlaceholderClass creates a PriorityClass with the value -10, and returns once pods can use it.
+// AddPlaceholderClass is AddPriorityClass with the value -10.
 func (c *Cluster) AddPlaceholderClass(t testing.TB, name string, policy corev1.PreemptionPolicy) {
 	t.Helper()
-	class := &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Value: -10, PreemptionPolicy: &policy}
+	c.AddPriorityClass(t, name, -10, policy)
+}
+
+// AddPriorityClass creates a PriorityClass, and returns once pods can use it.
+func (c *Cluster) AddPriorityClass(t testing.TB, name string, value int32, policy corev1.PreemptionPolicy) {
+	t.Helper()
+	class := &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Value: value, PreemptionPolicy: &policy}
 	Must(c.Admin.SchedulingV1().PriorityClasses().Create(t.Context(), class, metav1.CreateOptions{}))(t)
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: "probe"},

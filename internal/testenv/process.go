@@ -62,6 +62,11 @@ func Output(cmd *exec.Cmd) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	return p.Output()
+}
+
+// Output waits until the process has exited, and returns its standard output.
+func (p *Process) Output() (string, error) {
 	<-p.ended
 	return p.Stdout(), p.Err()
 }

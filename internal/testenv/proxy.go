@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -64,6 +65,14 @@ func (p *Proxy) Intercept(i Interceptor) {
 		i = func(w http.ResponseWriter, r *http.Request, server http.Handler) { server.ServeHTTP(w, r) }
 	}
 	p.interceptor.Store(&i)
+}
+
+// Delay adds this much time to each request. It replaces any Interceptor.
+func (p *Proxy) Delay(d time.Duration) {
+	p.Intercept(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		time.Sleep(d)
+		server.ServeHTTP(w, r)
+	})
 }
 
 // Cut breaks all connections and drops all requests, until the next Intercept.

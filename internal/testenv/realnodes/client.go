@@ -24,6 +24,7 @@ import (
 const (
 	// RequestsPerSecond is how many requests a Client sends to each Service, whether or not the earlier ones have been answered.
 	RequestsPerSecond = 20
+	requestInterval   = time.Second / RequestsPerSecond
 	// requestTimeout is long, so that a busy machine fails no request.
 	requestTimeout = 5 * time.Second
 )
@@ -44,13 +45,20 @@ type Client struct {
 // Requests is what a Client has seen of one workload.
 type Requests struct {
 	Workload string
-	Sent     int
-	// Failed has the time at which each failed request was sent, in order.
-	Failed []time.Time
+	// Answered and Failed have the time at which each such request was sent, in order.
+	Answered, Failed []time.Time
+}
+
+// LongestOutage returns the longest time in which no request was answered.
+func (r Requests) LongestOutage() (longest time.Duration) {
+	for i := 1; i < len(r.Answered); i++ {
+		longest = max(longest, r.Answered[i].Sub(r.Answered[i-1])-requestInterval)
+	}
+	return longest
 }
 
 func (r Requests) String() string {
-	text := fmt.Sprintf("%d of %d requests to %s failed", len(r.Failed), r.Sent, r.Workload)
+	text := fmt.Sprintf("%d of %d requests to %s failed", len(r.Failed), len(r.Failed)+len(r.Answered), r.Workload)
 	if len(r.Failed) > 0 {
 		text += fmt.Sprintf(", from %s to %s", r.Failed[0].Format(clockFormat), r.Failed[len(r.Failed)-1].Format(clockFormat))
 	}
@@ -86,7 +94,7 @@ func (c *Cluster) StartClient(workloads ...Workload) *Client {
 		c.Eventually("the Service "+w.Name+" to answer", func() bool { return Answers(url) })
 		client.running.Go(func() {
 			// A request that is late is still sent, so the count does not depend on the machine's load.
-			for next := time.Now(); ctx.Err() == nil; next = next.Add(time.Second / RequestsPerSecond) {
+			for next := time.Now(); ctx.Err() == nil; next = next.Add(requestInterval) {
 				time.Sleep(time.Until(next))
 				client.running.Go(func() { client.send(url, requests) })
 			}
@@ -100,9 +108,10 @@ func (cl *Client) send(url string, requests *Requests) {
 	answered := Answers(url)
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
-	requests.Sent++
-	cl.inARow++
-	if !answered {
+	if answered {
+		requests.Answered = append(requests.Answered, sent)
+		cl.inARow++
+	} else {
 		requests.Failed = append(requests.Failed, sent)
 		cl.inARow = 0
 	}
@@ -124,6 +133,7 @@ func (cl *Client) Stop() []Requests {
 	cl.stop()
 	cl.running.Wait()
 	for _, requests := range cl.requests {
+		slices.SortFunc(requests.Answered, time.Time.Compare)
 		slices.SortFunc(requests.Failed, time.Time.Compare)
 		cl.c.T.Log(requests)
 	}

@@ -23,6 +23,13 @@ func Preemptible(name string, age time.Duration) gce.VM {
 	return gce.VM{Name: name, Group: testenv.Pool, Preemptible: true, Started: time.Now().Add(-age).Truncate(time.Second)}
 }
 
+// Spot describes a Spot VM of the default pool, which has no deadline.
+func Spot(name string) gce.VM {
+	vm := Preemptible(name, time.Hour)
+	vm.Spot = true
+	return vm
+}
+
 // Standard describes a VM that is not preemptible, so that its node is not managed.
 func Standard(name string) gce.VM {
 	return gce.VM{Name: name, Group: "standard", Started: time.Now().Add(-time.Hour).Truncate(time.Second)}

@@ -58,35 +58,41 @@ func Main(m *testing.M) int {
 func Run(t *testing.T, scenario func(*Cluster)) {
 	t.Helper()
 	t.Parallel()
-	Measure(t, func(c *Cluster) struct{} {
+	wait := Start(t, func(c *Cluster) struct{} {
 		scenario(c)
 		return struct{}{}
 	})
+	wait(t)
 }
 
-// Measure is Run for a benchmark. The scenario's result travels as JSON.
-func Measure[Result any](t testing.TB, scenario func(*Cluster) Result) (result Result) {
+// Start is Run for a benchmark. It returns at once, with a function that waits for the scenario's result,
+// which travels as JSON. That function may be called after t has ended, with the benchmark that started t.
+func Start[Result any](t testing.TB, scenario func(*Cluster) Result) (wait func(testing.TB) Result) {
 	t.Helper()
 	if os.Getenv(roleVariable) == roleCluster {
-		result = scenario(newCluster(t))
+		result := scenario(newCluster(t))
 		fmt.Printf("\n%s%s\n", resultPrefix, testenv.Must(json.Marshal(result))(t))
-		return result
+		return func(testing.TB) Result { return result }
 	}
 
 	Need(t)
-	output := testenv.Must(testenv.Output(clusterCommand(t)))(t)
-	if testing.Verbose() {
-		t.Log(output)
+	cluster := testenv.Must(testenv.StartProcess(clusterCommand(t)))(t)
+	return func(t testing.TB) (result Result) {
+		t.Helper()
+		output := testenv.Must(cluster.Output())(t)
+		if testing.Verbose() {
+			t.Log(output)
+		}
+		_, printed, _ := strings.Cut(output, resultPrefix)
+		if err := json.NewDecoder(strings.NewReader(printed)).Decode(&result); err != nil {
+			t.Fatalf("the scenario has no result: %v\n%s", err, output)
+		}
+		return result
 	}
-	_, printed, _ := strings.Cut(output, resultPrefix)
-	if err := json.NewDecoder(strings.NewReader(printed)).Decode(&result); err != nil {
-		t.Fatalf("the scenario has no result: %v\n%s", err, output)
-	}
-	return result
 }
 
 // Need ends the test, as testenv.CannotRun does, if real nodes cannot run here.
-// Otherwise it builds their programs. Run and Measure call it.
+// Otherwise it builds their programs. Run and Start call it.
 func Need(t testing.TB) {
 	t.Helper()
 	testenv.Need(t, "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "helm",

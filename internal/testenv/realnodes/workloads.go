@@ -126,7 +126,7 @@ func (c *Cluster) AwaitReady(workloads ...Workload) {
 		c.Eventually("the pods of "+w.Name+" to be Ready", func() bool {
 			pods := c.PodsOf(w)
 			return len(pods) == int(w.replicas()) && !slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
-				return !testenv.PodReady(&pod) || pod.DeletionTimestamp != nil || metav1.GetControllerOf(&pod) == nil
+				return !testenv.Serving(&pod) || metav1.GetControllerOf(&pod) == nil
 			})
 		})
 	}

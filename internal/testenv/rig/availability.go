@@ -14,8 +14,8 @@ import (
 // Availability records what the clients of workloads would see.
 type Availability struct {
 	r         *Rig
-	endpoints *recording[*discoveryv1.EndpointSlice]
-	pods      *recording[*corev1.Pod]
+	endpoints *testenv.Recording[*discoveryv1.EndpointSlice]
+	pods      *testenv.Recording[*corev1.Pod]
 }
 
 // WatchAvailability starts to record. Call it after Deploy.
@@ -24,14 +24,14 @@ func (r *Rig) WatchAvailability(workloads ...Workload) *Availability {
 	for _, w := range workloads {
 		r.Eventually("the endpoints of "+w.Name, func() bool {
 			ofService := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + w.Name}
-			list := testenv.Must(r.Admin.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).List(r.T.Context(), ofService))(r.T)
+			list := testenv.Must(r.Admin.DiscoveryV1().EndpointSlices(w.namespace()).List(r.T.Context(), ofService))(r.T)
 			return slices.ContainsFunc(list.Items, func(s discoveryv1.EndpointSlice) bool { return hasReadyEndpoint(&s) })
 		})
 	}
 	return &Availability{
 		r:         r,
-		endpoints: record[*discoveryv1.EndpointSlice](r, r.Admin.DiscoveryV1().RESTClient(), "endpointslices"),
-		pods:      record[*corev1.Pod](r, r.Admin.CoreV1().RESTClient(), "pods"),
+		endpoints: testenv.Record[*discoveryv1.EndpointSlice](r.T, r.Admin.DiscoveryV1().RESTClient(), "endpointslices"),
+		pods:      r.RecordPods(r.T),
 	}
 }
 
@@ -44,16 +44,19 @@ func (a *Availability) Downtime(w Workload) (total time.Duration) {
 		var downSince time.Time
 		total = 0
 		ready := map[string]bool{}
-		for _, c := range a.endpoints.changes() {
-			if c.object.Labels[discoveryv1.LabelServiceName] != w.Name {
+		for _, c := range a.endpoints.Changes() {
+			if c.Object.Labels[discoveryv1.LabelServiceName] != w.Name {
 				continue
 			}
-			setMember(ready, c.object.Name, !c.deleted && hasReadyEndpoint(c.object))
+			delete(ready, c.Object.Name)
+			if !c.Deleted && hasReadyEndpoint(c.Object) {
+				ready[c.Object.Name] = true
+			}
 			switch {
 			case len(ready) == 0 && downSince.IsZero():
-				downSince = c.seen
+				downSince = c.Seen
 			case len(ready) > 0 && !downSince.IsZero():
-				total, downSince = total+c.seen.Sub(downSince), time.Time{}
+				total, downSince = total+c.Seen.Sub(downSince), time.Time{}
 			}
 		}
 		return len(ready) > 0
@@ -68,21 +71,5 @@ func hasReadyEndpoint(s *discoveryv1.EndpointSlice) bool {
 // FewestReady returns the fewest pods of a workload that were Ready and not terminating.
 func (a *Availability) FewestReady(w Workload) int {
 	a.r.T.Helper()
-	fewest, ready := int(w.replicas()), map[string]bool{}
-	for _, c := range a.pods.changes() {
-		if c.object.Labels["app"] != w.Name {
-			continue
-		}
-		setMember(ready, c.object.Name, !c.deleted && serving(c.object))
-		if !c.initial {
-			fewest = min(fewest, len(ready))
-		}
-	}
-	return fewest
-}
-
-func setMember(set map[string]bool, key string, member bool) {
-	if delete(set, key); member {
-		set[key] = true
-	}
+	return testenv.FewestServing(a.pods.Changes(), w.Name)
 }

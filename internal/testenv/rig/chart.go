@@ -52,7 +52,7 @@ func (c *Chart) awaitPolicies() {
 		_, err := api.Pods(Namespace).Create(t.Context(), pod, metav1.CreateOptions{DryRun: dryRun})
 		return err != nil && strings.Contains(err.Error(), "may create only placeholders")
 	})
-	for _, pod := range testenv.Must(c.r.Admin.CoreV1().Pods(metav1.NamespaceDefault).List(t.Context(), metav1.ListOptions{Limit: 1}))(t).Items {
+	for _, pod := range testenv.Must(c.r.Admin.CoreV1().Pods(metav1.NamespaceAll).List(t.Context(), metav1.ListOptions{Limit: 1}))(t).Items {
 		c.r.Eventually("the policy for patches of pods to be in force", func() bool {
 			label := []byte(`{"metadata":{"labels":{"test":"true"}}}`)
 			_, err := api.Pods(pod.Namespace).Patch(t.Context(), pod.Name, types.MergePatchType, label, metav1.PatchOptions{DryRun: dryRun})

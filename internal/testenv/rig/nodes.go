@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -240,6 +241,16 @@ func (r *Rig) AwaitEvent(node, reason string) (found corev1.Event) {
 		})
 	})
 	return found
+}
+
+// AwaitWarningIn waits for a Warning Event in a namespace whose message contains the text.
+func (r *Rig) AwaitWarningIn(namespace string, reason fleet.Reason, text string) {
+	r.T.Helper()
+	warnings := metav1.ListOptions{FieldSelector: "type=Warning,reason=" + string(reason)}
+	r.Eventually("the Warning "+string(reason)+" in namespace "+namespace+" to say "+text, func() bool {
+		events := testenv.Must(r.Admin.CoreV1().Events(namespace).List(r.T.Context(), warnings))(r.T).Items
+		return slices.ContainsFunc(events, func(e corev1.Event) bool { return strings.Contains(e.Message, text) })
+	})
 }
 
 // ConfigMap returns the controller's ConfigMap, or an empty one if there is none.
