@@ -207,7 +207,8 @@ func TestARolloutWhileACopyStartsLeavesNoOrphan(t *testing.T) {
 }
 
 func TestADetachedPodStopsWhenItsDeploymentIsScaledToZeroOrDeleted(t *testing.T) {
-	scaled, deleted := rig.Workload{Name: "scaled"}, rig.Workload{Name: "deleted"}
+	// Their PDBs refuse to let the detached pods be evicted.
+	scaled, deleted := rig.Workload{Name: "scaled", MinAvailable: "1"}, rig.Workload{Name: "deleted", MinAvailable: "1"}
 	r := sparePool(t, scaled, deleted)
 	r.Kubelets.HoldReadiness(true)
 	p := r.Install().Start()
