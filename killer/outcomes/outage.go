@@ -37,6 +37,8 @@ type sight struct {
 	read    bool
 	serving []fleet.Replica
 	wanted  bool
+	// stopped has the UIDs of all pods that have been stopped within showsWithin, whether or not an outage followed.
+	stopped map[string]time.Time
 }
 
 // state is what the last sight has shown.
@@ -160,7 +162,8 @@ func (o *outage) classify(s sight) (_ state, ready time.Time) {
 	var lingers, looksRunning bool
 	ready = o.readyAgain
 	for _, r := range s.serving {
-		stopped := slices.ContainsFunc(o.stops, func(s stop) bool { return s.isOf(o.workload.Namespace, r) })
+		_, stoppedLately := s.stopped[r.UID]
+		stopped := stoppedLately || slices.ContainsFunc(o.stops, func(own stop) bool { return own.isOf(o.workload.Namespace, r) })
 		servedThroughout := o.lastDown.IsZero() && (stopped || !r.ReadySince.After(o.start()))
 		switch {
 		case stopped && !r.Terminating:

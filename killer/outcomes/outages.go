@@ -26,6 +26,10 @@ func (w *Writer) PodStopped(retirementID string, pod fleet.Pod, at time.Time) {
 	defer w.Changed()
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.stopped == nil {
+		w.stopped = map[string]time.Time{}
+	}
+	w.stopped[pod.UID] = at
 	o := w.findOutage(pod.Workload)
 	if o != nil && pod.Terminating() {
 		return // it had stopped before, or it is observed like any other terminating pod
@@ -116,12 +120,13 @@ func (w *Writer) observe() (events []fleet.Event, changed bool) {
 	}
 	replicas := w.Cluster.WatchReplicas(Observer, workloads)
 	now, version := w.Now(), w.version
+	maps.DeleteFunc(w.stopped, func(_ string, at time.Time) bool { return now.Sub(at) >= showsWithin })
 	for _, o := range w.outages {
 		if !o.followed() {
 			continue
 		}
 		pods, read := replicas[o.workload]
-		s := sight{now: now, read: read, serving: w.serving(pods), wanted: w.Cluster.WantsPods(o.workload)}
+		s := sight{now: now, read: read, serving: w.serving(pods), wanted: w.Cluster.WantsPods(o.workload), stopped: w.stopped}
 		w.change(o, func() { o.observe(s) })
 		if o.state == over {
 			events = append(events, w.outageEvent(o))

@@ -255,6 +255,12 @@ func TestOutagesThatWereNotSeenOrAreShortAreStillReported(t *testing.T) {
 	play(t, story{pods: []life{evicted, readyAt(1.5)}}, 0, -1).wantOutages(0, []int{1}, []int{1}, nil)
 }
 
+func TestAStoppedPodThatStillLooksAsIfItRunsDoesNotHideTheNextPodsOutage(t *testing.T) {
+	first := life{name: "old", node: "a", stopped: 1, terminating: 3}
+	second := life{name: "other", node: "a", stopped: 2, terminating: 3}
+	play(t, story{pods: []life{first, second, readyAt(14)}}, 0, -1).wantOutages(0, []int{12}, []int{12}, nil)
+}
+
 func TestAPodWhoseVMIsNotDeletedAfterAllHasNoOutage(t *testing.T) {
 	s := story{pods: []life{{name: "old", node: "a", stopped: 1}}, lasting: showsWithin.Seconds() + 5}
 	play(t, s, 0, -1).wantOutages(0, nil, nil, nil)

@@ -59,6 +59,8 @@ type Writer struct {
 	ended  []*ended // the newest last
 	// outages are kept apart from the retirements under way, and are copied into those that have ended.
 	outages []*outage
+	// stopped holds, by UID, when pods were stopped that may still look as if they run.
+	stopped map[string]time.Time
 	// version counts the changes that the ledger needs, and stored is the last one that it has.
 	version, stored int
 	// overflowed means that the ledger had no space for some outcome that the history lacks.
