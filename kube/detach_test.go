@@ -1,14 +1,20 @@
 package kube
 
 import (
+	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
 )
 
@@ -66,4 +72,111 @@ func TestReattachLeavesTheDeploymentWholeWithNoOrphan(t *testing.T) {
 	})
 	ok(t, k.Reattach(ctx, "a"))
 	f.eventually("the pod of a Deployment that was deleted during the patch to go", func() bool { return len(podsOf("late")) == 0 })
+}
+
+func TestDetachChangesOnlyThePodThatWasSeen(t *testing.T) {
+	f, ctx := newFixture(t, "a"), t.Context()
+	pod := f.addPod(replica("web", "a"))
+	f.awaitServerCache()
+	k := f.watch()
+	must(k.WatchPods(ctx, "a"))(t)
+	errorIs(t, f.connect(f.account("limited", Rules())).Watch(ctx, f.changed.add, f.changed.add).Detach(ctx, pod), fleet.ErrDenied)
+
+	other := pod
+	other.UID = "another"
+	errorIs(t, k.Detach(ctx, other), fleet.ErrGone)
+	ok(t, k.Detach(ctx, pod))
+	errorIs(t, k.Detach(ctx, pod), fleet.ErrConflict)
+}
+
+func TestADetachedPodIsHiddenFromArgoCDAndGetsItsOwnOptionsBack(t *testing.T) {
+	const sync, compare = "argocd.argoproj.io/sync-options", "argocd.argoproj.io/compare-options"
+	f, ctx := newFixtureWith(t, testenv.Options{Controllers: true, Scheduler: true}, "a"), t.Context()
+	f.Kubelet(t)
+	k := f.watch()
+	for app, c := range map[string]struct{ own, detached keyValues }{
+		"plain": {nil, keyValues{sync: "Prune=false", compare: "IgnoreExtraneous"}},
+		"own":   {keyValues{sync: "Prune=false", compare: ""}, keyValues{sync: "Prune=false,Prune=false", compare: "IgnoreExtraneous,"}},
+	} {
+		d := testenv.Deployment(app, 1)
+		d.Spec.Template.Annotations = c.own
+		pod := f.runLonePod(k, d)
+		annotations := func() keyValues { return must(k.findPod(ctx, pod.Namespace, pod.Name))(t).Annotations }
+		ok(t, k.Detach(ctx, pod))
+		c.detached[hashAnnotation] = pod.Labels[hashLabel]
+		equal(t, app+", detached", annotations(), c.detached)
+		ok(t, k.UndoDetach(ctx, pod))
+		equal(t, app+", given back", annotations(), c.own)
+	}
+}
+
+// runLonePod creates a Deployment of one pod on node "a", and then lets no copy of that pod become Ready.
+func (f *fixture) runLonePod(k *Cluster, d *appsv1.Deployment) (pod fleet.Pod) {
+	ctx := f.t.Context()
+	f.edit("a", `{"spec":{"unschedulable":false}}`)
+	must(f.Admin.AppsV1().Deployments("default").Create(ctx, d, metav1.CreateOptions{}))(f.t)
+	f.eventually("the pod to be Ready", func() bool {
+		pod = f.watchedPodOf(k, d.Name)
+		return pod.Ready()
+	})
+	f.edit("a", `{"spec":{"unschedulable":true}}`)
+	return pod
+}
+
+func (f *fixture) watchedPodOf(k *Cluster, deployment string) fleet.Pod {
+	for _, pod := range must(k.WatchPods(f.t.Context(), "a"))(f.t) {
+		if pod.Workload.Name == deployment {
+			return pod
+		}
+	}
+	return fleet.Pod{}
+}
+
+func TestAPodThatIsGivenBackCanBeEvictedUnderItsPDB(t *testing.T) {
+	f, ctx := newFixtureWith(t, testenv.Options{Controllers: true, Scheduler: true}, "a"), t.Context()
+	f.Kubelet(t)
+	k, pdb := f.watch(), testenv.Budget("web", 0)
+	pdb.Spec.MinAvailable, pdb.Spec.MaxUnavailable = nil, new(intstr.FromInt32(1))
+	must(f.Admin.PolicyV1().PodDisruptionBudgets("default").Create(ctx, pdb, metav1.CreateOptions{}))(t)
+	pod := f.runLonePod(k, testenv.Deployment("web", 1))
+	describe := func() fleet.Workloads {
+		return must(k.DescribeWorkloads(ctx, []fleet.Pod{f.watchedPodOf(k, "web")}))(t)
+	}
+	f.eventually("the PDB to allow an eviction", func() bool { return describe().PDBs[pod.UID].Allowed == 1 })
+
+	// No controller computes the quota's usage, so the test says that it is used up.
+	quotas := f.Admin.CoreV1().ResourceQuotas("default")
+	quota := with(t, &corev1.ResourceQuota{}, `{metadata: {name: full}, spec: {hard: {pods: 1}}, status: {hard: {pods: 1}, used: {pods: 1}}}`)
+	must(quotas.Create(ctx, quota, metav1.CreateOptions{}))(t)
+	t.Cleanup(func() { ok(t, quotas.Delete(context.Background(), quota.Name, metav1.DeleteOptions{})) })
+	must(quotas.UpdateStatus(ctx, quota, metav1.UpdateOptions{}))(t)
+	f.eventually("the quota to be in force", func() bool {
+		_, err := f.Admin.CoreV1().Pods("default").Create(ctx, testenv.Pod("probe", ""), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		return apierrors.IsForbidden(err)
+	})
+
+	ok(t, k.Detach(ctx, pod))
+	f.eventually("the copy to be refused, and the PDB to count no pod", func() bool {
+		return describe().ByID[pod.Workload].OverQuota && describe().PDBs[pod.UID] == fleet.PDB{Name: "web", AtBest: 1}
+	})
+	if _, blocked := errors.AsType[*fleet.BlockedError](k.Evict(ctx, pod, 0)); !blocked {
+		t.Fatal("the PDB did not block the eviction of the detached pod")
+	}
+
+	ok(t, k.UndoDetach(ctx, pod))
+	equal(t, "the pod, at once", f.watchedPodOf(k, "web"), pod)
+	f.eventually("the eviction to be allowed", func() bool { return k.Evict(ctx, pod, 0) == nil })
+}
+
+func TestUndoDetachDeletesAPodWhoseReplicaSetIsGone(t *testing.T) {
+	f, ctx := newFixture(t, "a"), t.Context()
+	pod := f.addPod(replica("web", "a"))
+	f.awaitServerCache()
+	k := f.watch()
+	f.hold("watch=true")
+	must(k.WatchPods(ctx, "a"))(t)
+	ok(t, k.Detach(ctx, pod))
+	equal(t, "detached, with no word from the watch", f.watchedPodOf(k, "web").Detached, true)
+	ok(t, k.UndoDetach(ctx, pod))
+	equal(t, "terminating, with no word from the watch", f.watchedPodOf(k, "web").Terminating(), true)
 }

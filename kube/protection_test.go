@@ -80,3 +80,14 @@ func TestWhatProtectsAPodThatStartedAnHourAgo(t *testing.T) {
 		}
 	}
 }
+
+func TestAMarkProtectsOnlyAPodThatHasStarted(t *testing.T) {
+	for status, want := range map[string]bool{
+		`containerStatuses: [{state: {waiting: {reason: ImagePullBackOff}}}]`:                                             false,
+		`initContainerStatuses: [{state: {running: {}}}]`:                                                                 true,
+		`initContainerStatuses: [{state: {waiting: {reason: CrashLoopBackOff}}, lastState: {terminated: {exitCode: 1}}}]`: true,
+	} {
+		pod := with(t, &corev1.Pod{}, `{metadata: {annotations: {node-recycler/do-not-disrupt: "true"}}, status: {phase: Pending, `+status+`}}`)
+		equal(t, status, new(Client).trimPod(pod).pod.Protected != "", want)
+	}
+}

@@ -103,12 +103,28 @@ func TestTrimmingAPod(t *testing.T) {
 		`spec: {tolerations: [{operator: Exists, effect: NoExecute}]}`:                         {},
 		`metadata: {deletionTimestamp: "2026-03-02T12:00:00Z", deletionGracePeriodSeconds: 5}`: {Deletion: noon, DeletionGrace: 5 * time.Second},
 
+		`metadata: {annotations: {cluster-autoscaler.kubernetes.io/enable-ds-eviction: "true"}}`: {},
+		`metadata: {annotations: {cluster-autoscaler.kubernetes.io/enable-ds-eviction: "true"}, ownerReferences: [{kind: DaemonSet, name: dns, controller: true}]}`: {
+			StaysOnNode: true, OfDaemonSet: true, EvictedLast: true, Owner: "/DaemonSet/dns",
+		},
+		`spec: {priority: -5}`:             {Priority: -5},
+		`spec: {restartPolicy: OnFailure}`: {RunsToEnd: true},
+		`spec: {restartPolicy: Always}`:    {},
+
+		`spec: {containers: [{ports: [{hostPort: 80}]}]}`:                                              {Constrained: true},
+		`spec: {resourceClaims: [{name: gpu}]}`:                                                        {Constrained: true},
+		`spec: {topologySpreadConstraints: [{whenUnsatisfiable: DoNotSchedule}]}`:                      {Constrained: true},
+		`spec: {topologySpreadConstraints: [{whenUnsatisfiable: ScheduleAnyway}]}`:                     {},
+		`spec: {affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{}]}}}`:      {Constrained: true},
+		`spec: {affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{}]}}}`:  {Constrained: true},
+		`spec: {affinity: {podAntiAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{}]}}}`: {},
+
 		`spec: {nodeSelector: {kubernetes.io/hostname: a}}`: {Pinned: true},
 		`{metadata: {creationTimestamp: "2026-03-02T12:00:00Z"}, status: {conditions: [{type: Ready, status: "True", lastTransitionTime: "2026-03-02T12:00:07Z"}]}}`: {Created: noon, Startup: 7 * time.Second},
 	} {
 		var full corev1.Pod
 		ok(t, yaml.UnmarshalStrict([]byte(text), &full))
-		want.Grace = 30 * time.Second
+		want.Grace, want.Workload = 30*time.Second, workloadOf(&full)
 		c := Client{podName: "me", podNamespace: "ops"}
 		equal(t, text, podsAt([]*trimmedPod{c.trimPod(&full)}, noon)[0], want)
 	}

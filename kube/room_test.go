@@ -51,7 +51,7 @@ func (f *fixture) addClaim(name, spec string) {
 	must(f.Admin.CoreV1().PersistentVolumeClaims("default").Create(f.t.Context(), claim, metav1.CreateOptions{}))(f.t)
 }
 
-const noNodeFound = `{"status":{"conditions":[{"type":"PodScheduled","status":"False","reason":"Unschedulable"}]}}`
+const noNodeFound = `{"status":{"conditions":[{"type":"PodScheduled","status":"False","reason":"Unschedulable","message":"no room"}]}}`
 
 func TestAPlaceholderNeedsWhatItsPodNeedsAndPassesTheRestrictedLevel(t *testing.T) {
 	f, ctx := newRoomFixture(t), t.Context()
@@ -86,6 +86,7 @@ spec:
 	equal(t, "pull secrets", p.Spec.ImagePullSecrets, []corev1.LocalObjectReference{{Name: "ours"}})
 	equal(t, "the pod's label", p.Labels["app"], "")
 	equal(t, "owner", p.OwnerReferences[0].UID, node.UID)
+	equal(t, "Karpenter keeps its node", p.Annotations[karpenterDoNotDisrupt], "true")
 	trimmed := f.client.trimPod(p).pod
 	equal(t, "it stays on its node, and blocks no drain", trimmed.StaysOnNode && trimmed.Protected == "", true)
 }
@@ -164,7 +165,7 @@ func TestPlaceholdersAreFollowedReplacedAndFreed(t *testing.T) {
 	equal(t, "placeholders", len(k.Placeholders("a")), 2)
 	equal(t, "nodes", k.NodesWithPlaceholders(), []string{"a"})
 
-	reported("no room", func() { f.editPod(f.placeholderFor(pods[0]), noNodeFound, "status") }, func() bool { return web().Unschedulable })
+	reported("no room", func() { f.editPod(f.placeholderFor(pods[0]), noNodeFound, "status") }, func() bool { return web().Unschedulable && web().Why == "no room" })
 	reported("room", func() { f.bind(f.placeholderFor(pods[0]), "b") }, func() bool { return web().Placed && !web().Unschedulable })
 	f.calls.take()
 	equal(t, "a placed one is replaced", replaced(), false)

@@ -2,12 +2,14 @@ package chart
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -132,12 +134,21 @@ func testPlaceholderPolicy(t *testing.T, kubeconfig string) {
 }
 
 func testStartFirstPolicy(t *testing.T, kubeconfig string) {
-	r := helm.Install(t, kubeconfig, "first", "{config: {startFirst: true}, agent: {enabled: true}}")
+	r := helm.Install(t, kubeconfig, "first", "agent: {enabled: true}")
 	addNamespace(t, r.Admin, "shop")
 	for name, labels := range map[string]string{"web": `{"app":"web","pod-template-hash":"abc"}`, "bare": "null"} {
 		pod := podWith(t, `{"metadata":{"name":"`+name+`","labels":`+labels+`}}`)
 		testenv.Must(r.Admin.CoreV1().Pods("shop").Create(t.Context(), pod, metav1.CreateOptions{}))(t)
 	}
+	own := podWith(t, `{"metadata":{"name":"own","generateName":"own-abc-","labels":{"pod-template-hash":"abc"},"annotations":{"argocd.argoproj.io/sync-options":"Delete=false"}}}`)
+	own = testenv.Must(r.Admin.CoreV1().Pods("shop").Create(t.Context(), own, metav1.CreateOptions{}))(t)
+	// This ReplicaSet selects other pods. Without one of its name, the pod would be deleted and not given back.
+	template := testenv.Deployment("other", 0).Spec
+	replicaSet := &appsv1.ReplicaSet{
+		ObjectMeta: metav1.ObjectMeta{Name: "own-abc"},
+		Spec:       appsv1.ReplicaSetSpec{Replicas: template.Replicas, Selector: template.Selector, Template: template.Template},
+	}
+	testenv.Must(r.Admin.AppsV1().ReplicaSets("shop").Create(t.Context(), replicaSet, metav1.CreateOptions{}))(t)
 	// change builds a patch from the JSON values of the label and of the annotation.
 	change := func(hash, saved string) string {
 		return `{"metadata":{"labels":{"pod-template-hash":` + hash + `},"annotations":{"node-recycler/pod-template-hash":` + saved + `}}}`
@@ -146,8 +157,13 @@ func testStartFirstPolicy(t *testing.T, kubeconfig string) {
 		_, err := client.CoreV1().Pods("shop").Patch(t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{DryRun: dryRun})
 		return err
 	}
+	// argo builds a patch from the JSON values of our label and of Argo CD's sync options.
+	argo := func(detached, options string) string {
+		return `{"metadata":{"labels":{"node-recycler/detached":` + detached + `},"annotations":{"argocd.argoproj.io/sync-options":` + options + `}}}`
+	}
 	const relabel = `{"metadata":{"labels":{"app":"other"}}}`
-	try := func(client kubernetes.Interface) {
+	try := func(kubeconfig string) {
+		client := helm.ClientFor(t, kubeconfig)
 		wantDenied := func(name string, patches ...string) {
 			t.Helper()
 			for _, p := range patches {
@@ -158,6 +174,8 @@ func testStartFirstPolicy(t *testing.T, kubeconfig string) {
 		}
 		testenv.Eventually(t, "the admission policy to be in force", func() bool { return deniedByPolicy(patch(client, "web", relabel, dryRun...)) })
 		wantDenied("bare", relabel, change(`"abc"`, "null"), change("null", `"abc"`), change(`"abc"`, `"abc"`), change(`""`, "null"))
+		wantDenied("web", argo("null", `"Prune=false"`), argo(`"first"`, `"Replace=true"`), argo(`"first"`, `"Prune=false,Replace=true"`))
+		wantDenied("own", argo("null", "null"), argo(`"first"`, "null"), argo(`"first"`, `"Prune=false"`))
 		wantDenied("web",
 			`{"spec":{"activeDeadlineSeconds":1}}`,
 			`{"metadata":{"labels":{"app":null}}}`,
@@ -170,14 +188,23 @@ func testStartFirstPolicy(t *testing.T, kubeconfig string) {
 		wantDenied("web", change("null", "null"), change("null", `"other"`), change(`"other"`, "null"), change(`"other"`, `"other"`))
 		assert.NoError(t, patch(client, "web", `{"metadata":{"labels":{"pod-template-hash":"abc","node-recycler/detached":null},
 			"annotations":{"node-recycler/pod-template-hash":null}}}`))
+
+		// The program's own patches are admitted.
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		program := testenv.Must(kube.Connect(kube.Options{Kubeconfig: kubeconfig, Namespace: r.Namespace}))(t).Watch(ctx, func(string) {}, func(string) {})
+		pod := fleet.Pod{Namespace: own.Namespace, Name: own.Name, UID: string(own.UID), Labels: own.Labels}
+		assert.NoError(t, program.Detach(ctx, pod))
+		wantDenied("own", argo("null", "null"), argo(`"first"`, `"Delete=false"`))
+		assert.NoError(t, program.UndoDetach(ctx, pod))
 	}
-	try(helm.ClientFor(t, r.Controller(t, "pod-0").Env["KUBECONFIG"]))
+	try(r.Controller(t, "pod-0").Env["KUBECONFIG"])
 	assert.NoError(t, patch(r.Admin, "web", relabel, dryRun...))
 
 	jobs := 0
 	r.Uninstall(t, func(p helm.Container) {
 		jobs++
-		try(helm.ClientFor(t, p.Env["KUBECONFIG"]))
+		try(p.Env["KUBECONFIG"])
 	})
 	assert.Equal(t, "Jobs", jobs, 1)
 	policies := testenv.Must(r.Admin.AdmissionregistrationV1().ValidatingAdmissionPolicies().List(t.Context(), metav1.ListOptions{}))(t)
@@ -189,7 +216,7 @@ func testStartFirstPolicy(t *testing.T, kubeconfig string) {
 // Helm creates policies after roles, and undoes nothing unless it is told to.
 func testRefusedPolicy(t *testing.T, kubeconfig string) {
 	const namespace = "refused"
-	r := helm.Install(t, kubeconfig, namespace, "config: {makeRoom: false}")
+	r := helm.Install(t, kubeconfig, namespace, "config: {makeRoom: false, startFirst: false}")
 	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "installer"}, Rules: []rbacv1.PolicyRule{
 		{APIGroups: []string{"", "apps", "policy", "scheduling.k8s.io", rbacv1.GroupName}, Resources: []string{"*"}, Verbs: []string{"*"}},
 		{APIGroups: []string{"admissionregistration.k8s.io"}, Resources: []string{"*"}, Verbs: []string{"get", "list", "watch", "delete"}},

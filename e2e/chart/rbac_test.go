@@ -55,18 +55,18 @@ func TestEachAccountHasWhatItNeedsAndNoMore(t *testing.T) {
 		}
 		return slices.Sorted(slices.Values(permissions))
 	}
-	m, startFirst := helm.Render(t, "agent: {enabled: true}"), helm.Render(t, "config: {startFirst: true}")
-	assert.Equal(t, "controller", granted(t, m, "ops", "node-recycler"), needed())
-	assert.Equal(t, "controller with START_FIRST", granted(t, startFirst, "ops", "node-recycler"), needed(kube.StartFirst))
+	m, noCopies := helm.Render(t, "agent: {enabled: true}"), helm.Render(t, "config: {startFirst: false}")
+	assert.Equal(t, "controller", granted(t, m, "ops", "node-recycler"), needed(kube.StartFirst))
+	assert.Equal(t, "controller without START_FIRST", granted(t, noCopies, "ops", "node-recycler"), needed())
 	assert.Equal(t, "agent", granted(t, m, "ops", "node-recycler-agent"), []string{"get nodes", "patch nodes"})
 }
 
 func TestTheCleanupHasOnlyTheRightsThatItNeeds(t *testing.T) {
 	t.Parallel()
-	cleanup := granted(t, helm.Render(t, ""), "ops", "node-recycler-cleanup")
+	cleanup := granted(t, helm.Render(t, "config: {startFirst: false}"), "ops", "node-recycler-cleanup")
 	assert.Contains(t, strings.Join(cleanup, ","), "create events", "delete pods (local)", "list pods (local)")
 	assert.Equal(t, "its rights on Deployments", regexp.MustCompile(`\w+ deployments[^,]*`).FindAllString(strings.Join(cleanup, ","), -1), []string{"list deployments.apps (local)"})
-	added := without(granted(t, helm.Render(t, "config: {startFirst: true}"), "ops", "node-recycler-cleanup"), cleanup)
+	added := without(granted(t, helm.Render(t, ""), "ops", "node-recycler-cleanup"), cleanup)
 	assert.Equal(t, "what START_FIRST adds for cleanup", added, []string{"delete pods", "get replicasets.apps", "list pods", "patch pods"})
 
 	// Without roles, a hook would fail.
@@ -113,7 +113,7 @@ func TestARightComesWithItsPolicyOrNotAtAll(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			m := helm.Render(t, tc.values, append([]string{"--set", "config.startFirst=true"}, tc.args...)...)
+			m := helm.Render(t, tc.values, tc.args...)
 			of := func(account, right, request string) outcome {
 				return outcome{slices.Contains(granted(t, m, "ops", account), right), slices.Contains(limits(t, m, account), request)}
 			}
@@ -131,7 +131,7 @@ func TestARightComesWithItsPolicyOrNotAtAll(t *testing.T) {
 
 func TestArgoCDAndHelmsHooksCreateEachPolicyBeforeAnyRight(t *testing.T) {
 	t.Parallel()
-	for _, object := range helm.Render(t, "{agent: {enabled: true}, config: {startFirst: true}}") {
+	for _, object := range helm.Render(t, "agent: {enabled: true}") {
 		annotations := object.GetAnnotations()
 		if strings.Contains(annotations["helm.sh/hook"], "pre-install") {
 			continue // The trial policy comes before everything else.

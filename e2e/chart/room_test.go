@@ -44,18 +44,18 @@ func TestTheRightsToCreateAndPatchPodsFollowTheSettings(t *testing.T) {
 	type rights struct{ Create, Patch bool }
 	file := func(text string) string { return "config: |\n  " + strings.ReplaceAll(text, "\n", "\n  ") }
 	for values, want := range map[string]rights{
-		``: {Create: true},
-		`config: {makeRoom: false, startFirst: true}`:                                                                            {Patch: true},
-		`config: {makeRoom: 0, startFirst: 1}`:                                                                                   {Patch: true},
-		`config: {makeRoom: ~, startFirst: ~, pools: ~}`:                                                                         {Create: true},
-		`config: {pools: [{name: a, selector: b, makeRoom: false, startFirst: "no"}]}`:                                           {Create: true},
-		`config: {makeRoom: "off", pools: [{name: a, selector: b}, {name: c, selector: d, makeRoom: "Y", startFirst: Enabled}]}`: {true, true},
-		`extraEnv: {MAKE_ROOM: Disabled, START_FIRST: " 'T' "}`:                                                                  {Patch: true},
-		`{config: {startFirst: true}, extraEnv: {START_FIRST: "false"}}`:                                                         {Create: true},
-		`{config: {startFirst: true}, extraEnv: {START_FIRST: " "}}`:                                                             {true, true},
-		`extraArgs: [--make-room=false, --start-first]`:                                                                          {Patch: true},
-		file("MAKE_ROOM: no\n--start-first: “yes”"):                                                                              {Patch: true},
-		file("POOLS:\n- {name: a, selector: b, Start First: ON}"):                                                                {true, true},
+		``: {true, true},
+		`config: {makeRoom: false, startFirst: false}`:                                                  {},
+		`config: {makeRoom: 0, startFirst: 1}`:                                                          {Patch: true},
+		`config: {makeRoom: ~, startFirst: ~, pools: ~}`:                                                {true, true},
+		`config: {startFirst: off, pools: [{name: a, selector: b, makeRoom: false, startFirst: "no"}]}`: {Create: true},
+		`config: {makeRoom: "off", startFirst: false, pools: [{name: a, selector: b}, {name: c, selector: d, makeRoom: "Y", startFirst: Enabled}]}`: {true, true},
+		`{config: {startFirst: false}, extraEnv: {MAKE_ROOM: Disabled, START_FIRST: " 'T' "}}`:                                                      {Patch: true},
+		`{config: {startFirst: true}, extraEnv: {START_FIRST: "false"}}`:                                                                            {Create: true},
+		`{config: {startFirst: false}, extraEnv: {START_FIRST: " "}}`:                                                                               {Create: true},
+		`{config: {startFirst: false}, extraArgs: [--make-room=false, --start-first]}`:                                                              {Patch: true},
+		file("MAKE_ROOM: no\n--start-first: “no”"):                                                                                                  {},
+		file("START_FIRST: no\nPOOLS:\n- {name: a, selector: b, Start First: ON}"):                                                                  {true, true},
 	} {
 		t.Run(values, func(t *testing.T) {
 			t.Parallel()

@@ -61,13 +61,18 @@ func testUpgrade(t *testing.T, kubeconfig, namespace, memoryRequest string, args
 	old := r.Manifest
 	r.Upgrade(t, helm.ChartDir(t), args...)
 
-	placeholder := "node-recycler-placeholder." + namespace
+	placeholder, startFirst := "node-recycler-placeholder."+namespace, "node-recycler-start-first."+namespace
 	assert.SameElements(t, "new objects", without(objectsOf(r.Manifest), objectsOf(old)),
-		"PriorityClass "+placeholder, "ValidatingAdmissionPolicy "+placeholder, "ValidatingAdmissionPolicyBinding "+placeholder)
+		"PriorityClass "+placeholder, "ValidatingAdmissionPolicy "+placeholder, "ValidatingAdmissionPolicyBinding "+placeholder,
+		"ValidatingAdmissionPolicy "+startFirst, "ValidatingAdmissionPolicyBinding "+startFirst)
 	assert.SameElements(t, "removed objects", without(objectsOf(old), objectsOf(r.Manifest)))
 	before, after := granted(t, old, namespace, "node-recycler"), granted(t, r.Manifest, namespace, "node-recycler")
 	assert.SameElements(t, "new rights", without(after, before),
 		"watch volumeattachments.storage.k8s.io", "list services", "get persistentvolumes", "create pods (local)",
+		"patch pods", "get replicasets.apps", "get deployments.apps", "watch services", "watch poddisruptionbudgets.policy",
+		"list deployments.apps", "watch deployments.apps", "list statefulsets.apps", "watch statefulsets.apps",
+		"list mutatingwebhookconfigurations.admissionregistration.k8s.io", "watch mutatingwebhookconfigurations.admissionregistration.k8s.io",
+		"list validatingwebhookconfigurations.admissionregistration.k8s.io", "watch validatingwebhookconfigurations.admissionregistration.k8s.io",
 		"get configmaps node-recycler-history (local)", "update configmaps node-recycler-history (local)")
 	assert.SameElements(t, "removed rights", without(before, after))
 	assert.Equal(t, "the agent's rights", granted(t, r.Manifest, namespace, "node-recycler-agent"), granted(t, old, namespace, "node-recycler-agent"))

@@ -90,7 +90,7 @@ func TestDefaults(t *testing.T) {
 			Default: plan.Policy{
 				Calendar: always, MinAge: 10 * time.Minute, SafetyMargin: 5 * time.Minute, MinGap: 30 * time.Minute,
 				MaxUnavailable: plan.Share{Value: 10, Percent: true}, ReplacementTimeout: 15 * time.Minute,
-				PrepareAhead: time.Hour, MakeRoom: true, RoomTimeout: 10 * time.Minute,
+				PrepareAhead: time.Hour, MakeRoom: true, RoomTimeout: 10 * time.Minute, StartFirst: true,
 				DrainTimeout: 300 * time.Second, OnDrainTimeout: plan.Auto, ForceWithin: time.Hour,
 				ExcludeFromLoadBalancers: true, VolumeDetachTimeout: time.Minute,
 				Repair: plan.RepairPolicy{After: 30 * time.Minute, MaxUnhealthy: plan.Share{Value: 20, Percent: true}},

@@ -35,9 +35,7 @@ func (r *release) expectReplacement(ctx context.Context, n *node, pods []fleet.P
 		if i := slices.IndexFunc(l.Replacements, record.SameVM); i >= 0 {
 			l.Replacements[i].Due = record.Due
 		} else {
-			if len(l.Replacements) >= maxSettling {
-				record.Moved = nil
-			}
+			record.Moved = ownersWithin(record.Moved, roomForOwners(l))
 			l.Replacements = append(l.Replacements, record)
 		}
 	})

@@ -14,20 +14,47 @@ import (
 const (
 	// settlePoll is how often the moved pods are read.
 	settlePoll = 3 * time.Second
-	// maxMoved is how many owners of moved pods are stored for one node.
-	maxMoved = 50
-	// maxSettling is how many records in the ledger get them, so that the others still fit.
-	maxSettling = 100
+	// The owners of moved pods may take this many bytes of a Node's 256 KiB of annotations, and
+	// of the ledger's 768 KiB. The first is enough for about 1,000 workloads on one node.
+	maxOwnerBytesOnNode   = 64 << 10
+	maxOwnerBytesInLedger = 256 << 10
+	// tooManyOwners is stored in place of owners that do not fit. Their pods cannot be
+	// looked up, so the node keeps its place in the budget for all of DRAIN_TIMEOUT.
+	tooManyOwners = "*"
 )
 
 // ownersOf returns the owners of the pods that a drain will move.
 func ownersOf(pods []fleet.Pod) (owners []string) {
 	for _, pod := range plan.MovingPods(pods) {
-		if !slices.Contains(owners, pod.Owner) && len(owners) < maxMoved {
+		if !slices.Contains(owners, pod.Owner) {
 			owners = append(owners, pod.Owner)
 		}
 	}
+	return ownersWithin(owners, maxOwnerBytesOnNode)
+}
+
+// ownersWithin returns all of the owners if they fit in this many bytes, and otherwise tooManyOwners.
+func ownersWithin(owners []string, bytes int) []string {
+	if len(owners) > 0 && storedSize(owners) > bytes {
+		return []string{tooManyOwners}
+	}
 	return owners
+}
+
+func storedSize(owners []string) (bytes int) {
+	for _, owner := range owners {
+		bytes += len(owner) + len(`"",`)
+	}
+	return bytes
+}
+
+// roomForOwners returns how many bytes the ledger has left for the owners of another record.
+func roomForOwners(l *fleet.Ledger) int {
+	room := maxOwnerBytesInLedger
+	for _, r := range l.Replacements {
+		room -= storedSize(r.Moved)
+	}
+	return room
 }
 
 // Settling reports whether a node has been replaced, and its moved pods are waited for.
@@ -49,9 +76,14 @@ func Settle(o *Options) queue.Step {
 }
 
 func settle(ctx context.Context, o *Options, r fleet.Replacement) error {
-	pod, readErr := o.Workloads.Recovering(ctx, r.Moved, r.MovedAt)
+	var pod string
+	var readErr error
+	ownersKnown := !slices.Contains(r.Moved, tooManyOwners)
+	if ownersKnown {
+		pod, readErr = o.Workloads.Recovering(ctx, r.Moved, r.MovedAt)
+	}
 	switch {
-	case pod == "" && (readErr == nil || fleet.Permanent(readErr)):
+	case ownersKnown && pod == "" && (readErr == nil || fleet.Permanent(readErr)):
 		r.Moved = nil
 	case r.SettleBy.IsZero():
 		nodes := o.Nodes.Snapshot().Nodes
