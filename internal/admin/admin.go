@@ -25,13 +25,14 @@ type Client struct {
 	// Settings decide which permissions are checked, and where START_FIRST is on.
 	Settings *plan.Settings
 
-	authorization authorizationclient.AuthorizationV1Interface
+	authorization     authorizationclient.AuthorizationV1Interface
+	mostSurveyedNodes int
 }
 
 // New returns a Client with the credentials of client. It contacts nothing.
 func New(client *kube.Client) (Client, error) {
 	authorization, err := authorizationclient.NewForConfig(client.RESTConfig())
-	return Client{client, &plan.Settings{}, authorization}, err
+	return Client{client, &plan.Settings{}, authorization, mostSurveyedNodes()}, err
 }
 
 var errTimedOut = errors.New("timed out")

@@ -4,10 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"node-recycler/internal/fleet"
-	"node-recycler/kube"
 )
 
 // claimInUse is a claim of a pod on a managed node.
@@ -16,12 +13,11 @@ type claimInUse struct {
 	podPolicy        fleet.DataPolicy
 }
 
-func claimsInUse(pod *corev1.Pod) (claims []claimInUse) {
-	if kube.Finished(pod) {
-		return nil
-	}
-	for _, claim := range kube.PersistentClaims(pod) {
-		claims = append(claims, claimInUse{pod.Spec.NodeName, pod.Namespace + "/" + pod.Name, claim, kube.DataPolicyOf(pod.Annotations)})
+func claimsInUse(node string, pods []fleet.Pod) (claims []claimInUse) {
+	for _, pod := range pods {
+		for _, claim := range pod.Claims {
+			claims = append(claims, claimInUse{node, pod.Key(), claim, pod.DataPolicy})
+		}
 	}
 	return claims
 }

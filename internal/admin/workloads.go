@@ -2,167 +2,133 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"maps"
+	"math"
+	"runtime/debug"
 	"slices"
 	"strings"
+	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
+	"node-recycler/internal/drain"
 	"node-recycler/internal/fleet"
 	"node-recycler/kube"
 )
 
-// CheckWorkloads names the PDBs that can never allow an eviction,
-// and the workloads whose only pod is on a managed node. It says what START_FIRST does for
-// each of them. It also names the local volumes on managed nodes, and changes nothing.
-func (c Client) CheckWorkloads(ctx context.Context, nodes []*fleet.Node) []fleet.Finding {
-	s := workloadCheck{managed: map[string]*fleet.Node{}, workloads: map[string]workload{}, pdbFindings: map[string]fleet.Finding{}}
-	for _, n := range nodes {
-		if n.Scope.Managed {
-			s.managed[n.Name] = n
-		}
-	}
-	s.blocked, s.advise = map[string][]string{}, c.startFirstAdviser(ctx, s.managed)
-	var err error
-	if s.pdbs, err = c.ListPDBs(ctx); err == nil {
-		err = c.EachPod(ctx, "list pods", metav1.NamespaceAll, metav1.ListOptions{}, s.add)
-	}
-	if err != nil {
-		return []fleet.Finding{{
-			Verdict: fleet.Warning, Subject: "workloads", Detail: "not checked: " + err.Error(),
-			Fix: "run the check as someone who may list pods and poddisruptionbudgets in all namespaces",
-		}}
-	}
-	return slices.Concat(s.checkPDBs(), s.checkReplicas(), c.checkLocalVolumes(ctx, s.claims))
+// memoryPerNode is how much of GOMEMLIMIT a survey may count on for each node. A pod takes about 2 KiB.
+const memoryPerNode = 512 << 10
+
+// mostSurveyedNodes keeps a survey in the controller's pod within its memory limit. Without GOMEMLIMIT, it limits nothing.
+func mostSurveyedNodes() int {
+	return int(min(debug.SetMemoryLimit(-1)/memoryPerNode, math.MaxInt32))
 }
 
-type workloadCheck struct {
-	managed     map[string]*fleet.Node
-	pdbs        kube.PDBs
-	workloads   map[string]workload
-	pdbFindings map[string]fleet.Finding // by subject
-	// blocked holds the workloads on managed nodes whose PDB can never allow an eviction, by the PDB's namespace/name.
-	blocked map[string][]string
-	advise  func(workload) startFirstAdvice
+// Workloads is what drains would do to the workloads on some nodes.
+type Workloads struct {
+	AtRisk []drain.Advice
+	Safe   int
+
+	// err says what could not be read. If that was denied, the rest has been judged without it, as a drain would.
+	err error
+	// failed means that nothing has been judged.
+	failed bool
+	// leftOut counts the managed nodes for which there is no memory.
+	leftOut int
 	claims  []claimInUse
 }
 
-type workload struct {
-	pods int
-	node string      // a managed node that one of its pods is on
-	bare bool        // the pod has no controller
-	pod  *corev1.Pod // the pod on that node, if the workload is a Deployment
+// SurveyWorkloads reads all pods of the cluster, and judges the workloads on those of the nodes that are managed.
+func (c Client) SurveyWorkloads(ctx context.Context, nodes []*fleet.Node) Workloads {
+	nodes, leftOut := oldestManaged(nodes, c.mostSurveyedNodes)
+	if len(nodes) == 0 {
+		return Workloads{leftOut: leftOut}
+	}
+	var survey drain.Survey
+	chosen := map[string]bool{}
+	for _, n := range nodes {
+		policy := c.Settings.For(n)
+		chosen[n.Name] = true
+		survey.Nodes = append(survey.Nodes, drain.SurveyedNode{
+			Name: n.Name, StartFirst: policy.StartFirst, DrainTimeout: policy.DrainTimeout, CordonAhead: policy.CordonAhead,
+		})
+	}
+	if slices.Contains(Features(c.Settings), kube.StartFirst) {
+		right := c.review(ctx, kube.Rule{Verb: "patch", Resource: "pods"})
+		if right.Verdict == fleet.Warning {
+			return Workloads{err: errors.New("the right to patch pods is " + right.Detail), failed: true}
+		}
+		survey.DetachDenied = right.Verdict == fleet.Failure
+	}
+	read, err := c.Client.SurveyWorkloads(ctx, func(node string) bool { return chosen[node] })
+	found := Workloads{err: err, failed: read.Pods == nil, leftOut: leftOut}
+	survey.Workloads, survey.Replicas = read.Workloads, read.Replicas
+	for i := range survey.Nodes {
+		node := &survey.Nodes[i]
+		node.Pods = read.Pods[node.Name]
+		found.claims = append(found.claims, claimsInUse(node.Name, node.Pods)...)
+	}
+	found.AtRisk, found.Safe = drain.Advise(survey, time.Now())
+	return found
 }
 
-func (s *workloadCheck) add(pod *corev1.Pod) {
-	if s.managed[pod.Spec.NodeName] != nil {
-		s.claims = append(s.claims, claimsInUse(pod)...)
-	}
-	// A detached pod is left out, because its copy counts.
-	if kube.StaysOnNode(pod) || kube.IsDetached(pod) || kube.Finished(pod) || pod.DeletionTimestamp != nil {
-		return
-	}
-	blocking := s.pdbs.Blocking(pod)
-	if name, ok := workloadName(pod); ok {
-		w := s.workloads[name]
-		w.pods++
-		w.bare = metav1.GetControllerOfNoCopy(pod) == nil
-		if s.managed[pod.Spec.NodeName] != nil {
-			w.node = pod.Spec.NodeName
-			if strings.HasPrefix(name, "Deployment ") {
-				w.pod = withoutContainers(pod)
-			}
-			if len(blocking) == 1 {
-				key := pod.Namespace + "/" + blocking[0].Name
-				s.blocked[key] = append(s.blocked[key], name)
-			}
-		}
-		s.workloads[name] = w
-	}
-	if len(blocking) > 1 {
-		subject := "disruption budgets: " + pod.Namespace + "/" + kube.PDBNames(blocking)
-		s.pdbFindings[subject] = fleet.Finding{
-			Verdict: fleet.Warning, Subject: subject,
-			Detail: "they all select pod " + pod.Name + ", and a pod with several PDBs can never be evicted",
-			Fix:    "change their selectors so that each pod has one PDB",
-		}
-	}
+// oldestManaged returns the managed nodes, the oldest first, and how many did not fit within most.
+func oldestManaged(nodes []*fleet.Node, most int) (managed []*fleet.Node, leftOut int) {
+	managed = slices.DeleteFunc(slices.Clone(nodes), func(n *fleet.Node) bool { return !n.Scope.Managed })
+	slices.SortStableFunc(managed, func(a, b *fleet.Node) int { return a.Created.Compare(b.Created) })
+	leftOut = max(len(managed)-most, 0)
+	return managed[:len(managed)-leftOut], leftOut
 }
 
-// workloadName reports false for a Job's pod, which is expected to end.
-func workloadName(pod *corev1.Pod) (string, bool) {
-	kind, name := "Pod", pod.Name
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-		kind, name = owner.Kind, owner.Name
+// findings has a warning for each workload at risk, and one line for all the others.
+func (w Workloads) findings() []fleet.Finding {
+	summary := fleet.Finding{Verdict: fleet.Warning, Subject: "workloads", Detail: w.Limitation()}
+	switch {
+	case errors.Is(w.err, fleet.ErrDenied):
+		summary.Fix = "run the check with the rights that its rbac lines name"
+	case w.err != nil:
+		summary.Fix = "run the check again"
+	case w.leftOut > 0:
+		summary.Fix = "run the check outside the pod, or raise the pod's memory limit"
+	default:
+		summary.Verdict = fleet.OK
+		summary.Detail = fmt.Sprintf("%d of %d on managed nodes can be moved safely", w.Safe, w.Safe+len(w.AtRisk))
 	}
-	// In a rollout, a Deployment's pods belong to several ReplicaSets.
-	if deployment, ok := strings.CutSuffix(name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok && kind == "ReplicaSet" {
-		kind, name = "Deployment", deployment
-	}
-	return kind + " " + pod.Namespace + "/" + name, kind != "Job"
-}
-
-func (s *workloadCheck) checkPDBs() []fleet.Finding {
-	for namespace, pdbs := range s.pdbs {
-		for _, pdb := range pdbs {
-			if pdb.NeverAllows == "" {
-				continue
-			}
-			subject := "disruption budget: " + namespace + "/" + pdb.Name
-			f := fleet.Finding{
-				Verdict: fleet.Warning, Subject: subject,
-				Detail: "it can never allow an eviction: " + pdb.NeverAllows,
-				Fix:    fmt.Sprintf("add a replica, or allow one pod to be unavailable: kubectl -n %s edit pdb %s", namespace, pdb.Name),
-			}
-			blocked := slices.Compact(slices.Sorted(slices.Values(s.blocked[namespace+"/"+pdb.Name])))
-			allStartCopies := len(blocked) > 0
-			for _, name := range blocked {
-				advice := s.advise(s.workloads[name])
-				f.Detail += "; " + name + ": " + advice.text
-				allStartCopies = allStartCopies && advice.startsCopy
-			}
-			if allStartCopies {
-				f.Verdict, f.Fix = fleet.OK, ""
-			}
-			s.pdbFindings[subject] = f
-		}
-	}
-	if len(s.pdbFindings) == 0 {
-		return []fleet.Finding{{Verdict: fleet.OK, Subject: "disruption budgets", Detail: "none rules out eviction permanently"}}
-	}
-	return slices.SortedFunc(maps.Values(s.pdbFindings), func(a, b fleet.Finding) int { return strings.Compare(a.Subject, b.Subject) })
-}
-
-func (s *workloadCheck) checkReplicas() []fleet.Finding {
-	var findings []fleet.Finding
-	for _, name := range slices.Sorted(maps.Keys(s.workloads)) {
-		w := s.workloads[name]
-		if w.pods > 1 || w.node == "" {
-			continue
-		}
-		f := fleet.Finding{
-			Verdict: fleet.Warning, Subject: "single replica: " + name,
-			Detail: "its only pod is on managed node " + w.node + ", so it is down for a while when that node goes",
-			Fix:    "run two replicas with a PDB, or keep it on on-demand nodes",
-		}
-		switch advice := s.advise(w); {
-		case w.bare:
-			f.Detail = "it is on managed node " + w.node + ", and nothing will recreate it when that node goes"
-			f.Fix = "run it from a Deployment, or keep it on on-demand nodes"
-		case advice.startsCopy:
-			f.Verdict, f.Detail, f.Fix = fleet.OK, "its only pod is on managed node "+w.node+", and "+advice.text, ""
-		case advice.wouldStartCopy:
-			f.Detail, f.Fix = f.Detail+"; "+advice.text, "set START_FIRST=true, "+f.Fix
-		default:
-			f.Detail += "; " + advice.text
-		}
-		findings = append(findings, f)
-	}
-	if len(findings) == 0 {
-		return []fleet.Finding{{Verdict: fleet.OK, Subject: "single replicas", Detail: "none on managed nodes"}}
+	findings := []fleet.Finding{summary}
+	for _, a := range w.AtRisk {
+		findings = append(findings, fleet.Finding{
+			Verdict: fleet.Warning, Subject: a.Risk.String() + ": " + a.Workload.String(), Detail: a.Problem + " " + a.Move, Fix: a.Fix,
+		})
 	}
 	return findings
+}
+
+// Limitation says what has not been read, or is "". It completes "the workloads were".
+func (w Workloads) Limitation() string {
+	if w.failed {
+		return "not checked: " + w.err.Error()
+	}
+	var gaps []string
+	if w.leftOut > 0 {
+		gaps = append(gaps, fmt.Sprintf("the youngest %d of the managed nodes are left out, to stay within GOMEMLIMIT", w.leftOut))
+	}
+	if w.err != nil {
+		gaps = append(gaps, w.err.Error())
+	}
+	if len(gaps) == 0 {
+		return ""
+	}
+	return "checked only in part: " + strings.Join(gaps, "; ")
+}
+
+// CheckWorkloads names the workloads at risk and the local volumes on managed nodes. It changes nothing.
+func (c Client) CheckWorkloads(ctx context.Context, nodes []*fleet.Node) []fleet.Finding {
+	return c.CheckSurvey(ctx, c.SurveyWorkloads(ctx, nodes))
+}
+
+// CheckSurvey is CheckWorkloads for a survey that has been made.
+func (c Client) CheckSurvey(ctx context.Context, workloads Workloads) []fleet.Finding {
+	if workloads.failed {
+		return workloads.findings()
+	}
+	return append(workloads.findings(), c.checkLocalVolumes(ctx, workloads.claims)...)
 }

@@ -42,6 +42,7 @@ type controller struct {
 	preview atomic.Pointer[plan.Result]   // the plan that a standby shows
 	// previewing makes requests that come together share one preview. Any pod can send them.
 	previewing sync.Mutex
+	workloads  *workloadSurveys
 }
 
 // Run runs one replica of the controller until ctx ends.
@@ -78,8 +79,9 @@ func Run(ctx context.Context, cfg *config.Config, logs io.Writer, version string
 		}
 		return nil
 	}
+	c.workloads = newWorkloadSurveys(c.client.SurveyWorkloads)
 	past := &history.Cache{Source: c.client}
-	page := &report.PageOptions{Latest: c.plan, History: past.Read, Version: version}
+	page := &report.PageOptions{Latest: c.plan, History: past.Read, Workloads: c.workloads.latest, Version: version}
 	if cfg.DryRun {
 		page.Banner = "Dry run: this is only a plan, and nothing is done."
 		page.DryRun = c.describeDryRun
@@ -130,8 +132,10 @@ func (c *controller) standByThenLead(ctx context.Context) error {
 	}
 	c.cluster.Store(cluster)
 	defer c.cluster.Store(nil)
+	nodes := func() []*fleet.Node { return cluster.Snapshot().Nodes }
+	background.Go(func() { c.workloads.repeatWhileShown(ctx, nodes) })
 	// A standby checks its permissions too, so that a rollout with a bad key does not look ready.
-	if nodes := func() []*fleet.Node { return cluster.Snapshot().Nodes }; !c.cfg.DryRun {
+	if !c.cfg.DryRun {
 		background.Go(func() {
 			wait.UntilWithContext(ctx, func(ctx context.Context) { c.gate.Check(ctx, nodes) }, gate.Interval)
 		})

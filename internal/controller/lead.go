@@ -108,7 +108,7 @@ func (c *controller) startBackgroundWork(ctx context.Context, background *sync.W
 	})
 	background.Go(func() {
 		c.logFindings(ctx, admin.CheckSelection(c.cfg, c.clouds.Providers, nodes()))
-		findings := c.client.CheckWorkloads(ctx, nodes())
+		findings := c.client.CheckSurvey(ctx, c.workloads.survey(ctx, nodes()))
 		c.logFindings(ctx, findings[:min(len(findings), maxLoggedWorkloads)])
 		if len(findings) > maxLoggedWorkloads {
 			c.log.Warn("More workloads have warnings; `node-recycler check` lists them all")

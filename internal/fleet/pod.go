@@ -49,6 +49,8 @@ type Pod struct {
 	Detached bool
 	// Protected is the annotation that asks not to disrupt the pod, if any.
 	Protected string
+	// ProtectedUntil is when that protection ends. It is zero if it has no end.
+	ProtectedUntil time.Time
 	// Claims are the namespace/names of its PersistentVolumeClaims, without those of ephemeral volumes.
 	Claims     []string
 	DataPolicy DataPolicy

@@ -24,6 +24,8 @@ type PageOptions struct {
 	Latest func() *plan.Result
 	// History returns the past retirements, given the ledger's. If it is nil, only those are shown.
 	History func(ctx context.Context, recent []fleet.Outcome) history.History
+	// Workloads returns the last survey of the workloads without waiting, or nil if there is none yet. It may be nil.
+	Workloads func() *Workloads
 	// DryRun is set in a dry run.
 	DryRun  func() *fleet.DryRun
 	Refresh time.Duration // 0 for every 5 s

@@ -23,8 +23,8 @@ type filter struct {
 	Pool   string
 	ByPool bool // "" is a pool too
 	Only   string
-	// These are the pages of the timeline and of the history, from 0.
-	page, historyPage int
+	// These are the pages of the timeline, of the workloads and of the history, from 0.
+	page, workloadsPage, historyPage int
 }
 
 func parseFilter(query url.Values) filter {
@@ -34,7 +34,7 @@ func parseFilter(query url.Values) filter {
 	}
 	f := filter{
 		Search: truncate(strings.TrimSpace(query.Get("q")), maxLabel), Node: query.Get("node"),
-		Pool: query.Get("pool"), ByPool: query.Has("pool"), page: page("page"), historyPage: page("history"),
+		Pool: query.Get("pool"), ByPool: query.Has("pool"), page: page("page"), workloadsPage: page("workloads"), historyPage: page("history"),
 	}
 	if only := query.Get("only"); only == onlyRetiring || only == onlyWarned {
 		f.Only = only
@@ -58,6 +58,7 @@ func (f filter) link() string {
 	set("pool", f.Pool, f.ByPool)
 	set("only", f.Only, f.Only != "")
 	set("page", strconv.Itoa(f.page+1), f.page > 0)
+	set("workloads", strconv.Itoa(f.workloadsPage+1), f.workloadsPage > 0)
 	set("history", strconv.Itoa(f.historyPage+1), f.historyPage > 0)
 	return "?" + query.Encode()
 }

@@ -34,6 +34,7 @@ type view struct {
 	Retirements     []retirement
 	MoreRetirements int
 	Timeline        timeline
+	Workloads       *workloadList
 	History         past
 }
 
@@ -69,6 +70,7 @@ func (p *page) view(f filter) *view {
 	v.Pauses, v.Warnings, v.Summary = pausesOf(r, c), warningsOf(r, f), overviewOf(r, f, c)
 	v.Retirements, v.MoreRetirements = retirementsOf(entries, c)
 	v.Timeline = timelineOf(r, entries, f, c)
+	v.Workloads = p.workloadsOf(r, f, c)
 	v.History = pastOf(p.readHistory(r.Ledger.Recent), f, c)
 	return v
 }

@@ -78,7 +78,7 @@ async function refresh() {
 document.querySelector("input[name=q]").addEventListener("input", (event) => {
   const url = new URL(location.href);
   if (event.target.value.trim() || !url.searchParams.has("q")) return;
-  for (const name of ["q", "page", "history"]) url.searchParams.delete(name);
+  for (const name of ["q", "page", "workloads", "history"]) url.searchParams.delete(name);
   history.replaceState(null, "", url);
   refresh();
 });
