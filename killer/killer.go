@@ -143,7 +143,7 @@ func New(o Options) *Killer {
 	k.outcomes = &outcomes.Writer{Cluster: o.Cluster, Cloud: k.vms.Cloud, Post: o.Post, Now: k.now, Events: k.events, Changed: k.addOutcomeTasks}
 	k.losses = &lossWatcher{settings: o.Settings, cluster: o.Cluster, vms: k.vms, outcomes: k.outcomes, dryRun: o.DryRun, now: k.now, events: k.events}
 	k.retire = &retire.Options{
-		Settings: o.Settings, Starts: &retire.Starts{}, Nodes: k.nodes, Pods: o.Cluster, Room: o.Cluster, Workloads: o.Cluster,
+		Settings: o.Settings, Starts: &retire.Starts{}, Evictions: &retire.Evictions{}, Nodes: k.nodes, Pods: o.Cluster, Room: o.Cluster, Workloads: o.Cluster,
 		Ledger: o.Cluster, VMs: k.vms, Events: k.events, Outcomes: k.outcomes,
 		Preflight: o.Preflight, NewRequestID: o.NewRequestID, Now: k.now, WithTimeout: o.WithTimeout, Replan: k.replan,
 	}

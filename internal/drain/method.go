@@ -2,8 +2,11 @@
 // and when each wait gives way to a deadline. It does no I/O, never reads the clock, and does not know why or
 // when a node is retired.
 //
-// method.go is the table of how each kind of workload moves. workload.go applies it to one workload, across
-// all nodes. step.go puts the workloads of one node in order, and makes the requests.
+// Decide (step.go) takes the terms (terms.go) and what is known (state.go), and works in three steps:
+//
+//  1. Each workload gets one decision, from its pods on all nodes (workload.go). method.go is the table that it follows.
+//  2. The drain ends if it has run out of time, or if waiting cannot help (end.go).
+//  3. Each pod whose turn has come (order.go), or whose wait has to give way (deadline.go), gets a request.
 package drain
 
 import "node-recycler/internal/fleet"

@@ -104,6 +104,8 @@ type Retirement struct {
 	// Limit is when a drain that takes longer than DRAIN_TIMEOUT has to end, so that
 	// the other nodes of the pool meet their deadlines. It is zero if there is none.
 	Limit time.Time `json:"limit,omitzero"`
+	// NoLaterTurn means that the node's own deadline leaves it no turn after those nodes.
+	NoLaterTurn bool `json:"noLaterTurn,omitempty"`
 	// Progressed is when a pod last left, if the drain would have timed out otherwise.
 	Progressed time.Time `json:"progressed,omitzero"`
 	// NoRoomSince is when we began to wait for room, if there was none at the cordon.
@@ -164,7 +166,7 @@ func (r Retirement) Restarted(now time.Time) Retirement {
 	}
 	return Retirement{
 		Phase: Draining, Kind: r.Kind, Source: r.Source, For: r.For, Started: now, FirstStarted: first, IgnoresCalendar: r.IgnoresCalendar,
-		Limit: r.Limit, NoRoomSince: r.NoRoomSince, Moved: r.Moved, ExcludesLate: r.ExcludesLate,
+		Limit: r.Limit, NoLaterTurn: r.NoLaterTurn, NoRoomSince: r.NoRoomSince, Moved: r.Moved, ExcludesLate: r.ExcludesLate,
 		StartedFirst: r.StartedFirst, Disruptions: r.Disruptions, NoticeID: r.NoticeID, Pods: r.Pods, OwnsOutOfService: r.OwnsOutOfService,
 	}
 }

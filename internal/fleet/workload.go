@@ -43,6 +43,8 @@ type Workload struct {
 	// NoCopy says why a second copy of a pod must not or cannot be started, for example "its strategy is Recreate".
 	// It is empty only for a Deployment. It does not cover RollingOut, CreateError or the setting START_FIRST.
 	NoCopy string
+	// OneNodeOnly means that its pods share a volume that only one node can use at a time.
+	OneNodeOnly bool
 	// CreateError is why its ReplicaSet has failed to create a pod, and OverQuota means that a ResourceQuota is the cause.
 	CreateError string
 	OverQuota   bool

@@ -58,12 +58,13 @@ func (p *pass) startNow(c *candidate) {
 	if c.fillEntry(c.note); c.kind() == fleet.Expiry && p.overBudget(c) {
 		e.Note += "; over the pool's budget, as ON_MISSED_BUDGET=recycle"
 	}
-	e.StartNow, e.IgnoresCalendar, e.OnlyIfEmpty = true, c.ignoresCalendar || c.overBudgetAt <= p.now, c.early
 	if !c.kind().AlwaysForces() {
 		if by := p.neededBy(pool, c); by != never {
-			e.Limit = (by - seconds(rebuildTime)).time()
+			// If the others would have to start earlier to leave it another turn, it cannot go after them.
+			e.Limit, e.NoLaterTurn = (by - seconds(rebuildTime)).time(), p.neededByAll(pool, c.policy, nil) < by
 		}
 	}
+	e.StartNow, e.IgnoresCalendar, e.OnlyIfEmpty = true, c.ignoresCalendar || c.overBudgetAt <= p.now, c.early
 	if !e.out && c.kind() != fleet.ExtraVM {
 		pool.Out++
 	}

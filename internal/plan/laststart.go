@@ -37,14 +37,19 @@ func (p *pass) setLastStarts(pool *pool) {
 // neededBy returns when c's place in the budget has to be free again, so that the
 // pool's other nodes can start in time for their deadlines. It may be never.
 func (p *pass) neededBy(pool *pool, c *candidate) instant {
+	return p.neededByAll(pool, c.policy, c.entry)
+}
+
+// neededByAll is neededBy for all of the pool's nodes that have not started, except one, which may be nil.
+func (p *pass) neededByAll(pool *pool, policy *Policy, except *Entry) instant {
 	// The first of them can use the budget's other places.
-	by, ahead := never, instant(1+pool.Out-c.policy.MaxUnavailable.Of(pool.Size))
+	by, ahead := never, instant(1+pool.Out-policy.MaxUnavailable.Of(pool.Size))
 	for _, other := range pool.byLastStart {
-		if other.entry == c.entry || other.entry.StartNow {
+		if other.entry == except || other.entry.StartNow {
 			continue
 		}
 		if ahead >= 0 {
-			by = min(by, other.lastStart-ahead*pool.pace(c.policy))
+			by = min(by, other.lastStart-ahead*pool.pace(policy))
 		}
 		ahead++
 	}

@@ -1,5 +1,5 @@
-// Package plan decides when each node is retired, on what terms (terms.go),
-// and what to request for which pod (drain.go). It does no I/O and never reads the clock.
+// Package plan decides when each node is retired, and on what terms (terms.go).
+// It does no I/O and never reads the clock.
 //
 // A plan is made in four steps. Each live notice becomes a candidate for a start
 // (candidate.go, deadline.go). Candidates that can wait are spaced out within their pool

@@ -22,64 +22,10 @@ type Preparation struct {
 	// we are not allowed to make any.
 	Since time.Time
 	Ready bool
-	// Warned means that the lack of room has been reported.
-	Warned bool
 }
-
-// leastStartup is what we expect any pod to need until it is Ready, and mostStartup
-// bounds what we learn from a pod that may have been unready for other reasons.
-const leastStartup, mostStartup = 10 * time.Second, 10 * time.Minute
 
 // schedulerTime is how long the scheduler is given to look at new placeholders.
 const schedulerTime = 3 * time.Second
-
-func startup(pod fleet.Pod) time.Duration { return min(max(pod.Startup, leastStartup), mostStartup) }
-
-// MovingPods returns the pods that a drain removes and that come back on another node.
-func MovingPods(pods []fleet.Pod) []fleet.Pod {
-	return slices.DeleteFunc(slices.Clone(pods), func(p fleet.Pod) bool {
-		return p.StaysOnNode || p.Finished || p.Terminating() || p.Pinned || p.Owner == ""
-	})
-}
-
-// DrainNeeds estimates how long it takes to move these pods without overriding a
-// PDB or shortening a grace period. workloads are by pod UID.
-func DrainNeeds(pods []fleet.Pod, workloads map[string]fleet.OldWorkload) (needs time.Duration) {
-	underPDB := countBy(pods, func(p fleet.Pod) string { return workloads[p.UID].PDB })
-	for _, pod := range pods {
-		w, took := workloads[pod.UID], pod.Grace
-		if needsCopy(pod, w) {
-			took += startup(pod)
-		} else if w.PDB != "" && w.AtBest > 0 {
-			earlierTurns := (underPDB[w.PDB] - 1) / w.AtBest
-			took += time.Duration(earlierTurns) * (min(pod.Grace, day) + startup(pod))
-		}
-		needs = max(needs, took)
-	}
-	return needs
-}
-
-// FirstBlocked returns a pod that its annotation or its PDB would keep on the node, or the zero Block.
-func FirstBlocked(pods []fleet.Pod, workloads map[string]fleet.OldWorkload) fleet.Block {
-	for _, pod := range pods {
-		switch w := workloads[pod.UID]; {
-		case pod.Terminating():
-		case pod.Protected != "":
-			return fleet.Block{Pod: pod.Key(), By: pod.Protected}
-		case w.PDB != "" && w.AtBest == 0 && !needsCopy(pod, w):
-			return fleet.Block{Pod: pod.Key(), By: "disruption budget " + w.PDB}
-		}
-	}
-	return fleet.Block{}
-}
-
-// SlowStart returns how much longer than timeout it may take until a pod like one of these is Ready.
-func SlowStart(pods []fleet.Pod, timeout time.Duration) (extra time.Duration) {
-	for _, pod := range pods {
-		extra = max(extra, startup(pod)*3/2-timeout)
-	}
-	return extra
-}
 
 // startEarlier moves the start back, within its window, if the node's pods need
 // more than DRAIN_TIMEOUT.
@@ -193,7 +139,7 @@ func (p *pass) waitsForWorkloads(pool *pool, c *candidate) string {
 	if c.entry.MakeRoom && !found.Ready {
 		pool.scheduledBy = max(pool.scheduledBy, at(cmp.Or(found.Since, p.Now).Add(schedulerTime)))
 	}
-	// Even a late node lets the scheduler answer, or NoRoom would be a guess. No other goes ahead of it meanwhile.
+	// Even a late node lets the scheduler answer, or the drain would have to guess whether there is room. No other goes ahead of it meanwhile.
 	until = max(until, min(pool.scheduledBy, window.last-seconds(schedulerTime), c.deadline-seconds(time.Minute), c.overBudgetAt))
 	if until < never/2 && p.reached(until) {
 		return ""

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"node-recycler/internal/drain"
 	"node-recycler/internal/fleet"
 )
 
@@ -90,7 +91,7 @@ func (s *Settings) MinReadyTime(n *fleet.Node) time.Duration {
 
 // StartupTime is how long a new node may be unable to run pods before that is recorded as a problem.
 func (s *Settings) StartupTime(n *fleet.Node) time.Duration {
-	return min(NewNodeTime, s.For(n).ReplacementTimeout/4)
+	return min(drain.NewNodeTime, s.For(n).ReplacementTimeout/4)
 }
 
 // describeOldNode returns what the replacement of a node with these pods is compared with. A node that

@@ -65,8 +65,9 @@ type Entry struct {
 	KeptOpen bool
 	// Estimate means that its drain is to be estimated, and MakeRoom that its pods are to get placeholders.
 	Estimate, MakeRoom bool
-	// Limit is for fleet.Retirement.Limit. It is set with StartNow.
-	Limit time.Time
+	// Limit and NoLaterTurn are for fleet.Retirement. They are set with StartNow.
+	Limit       time.Time
+	NoLaterTurn bool
 	// StartNow means that the retirement may begin now.
 	StartNow bool
 	// IgnoresCalendar means that it may begin outside the calendar.

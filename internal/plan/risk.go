@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"node-recycler/internal/drain"
 	"node-recycler/internal/fleet"
 )
 
@@ -105,7 +106,7 @@ func (p *pass) blockedAhead(c *candidate) *obstacle {
 		return nil
 	}
 	lastWindow, _ := c.permitted.around(c.permitted.before(c.deadline))
-	closes := lastWindow.last + seconds(c.policy.DrainTimeout+releaseTime-lastMomentLead)
+	closes := lastWindow.last + seconds(c.policy.DrainTimeout+releaseTime-drain.ReleaseTime)
 	if c.policy.OnDrainTimeout == Auto && c.policy.ForceWithin > 0 && c.deadline-closes <= seconds(c.policy.ForceWithin) {
 		return nil
 	}

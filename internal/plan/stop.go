@@ -50,7 +50,7 @@ var stopReasons = map[StopReason]struct {
 	Uncordoned:    {fleet.Cancelled, "someone uncordoned it"},
 	Interrupted:   {fleet.Cancelled, "the drain was interrupted for too long"},
 	DrainTimedOut: {fleet.Failed, "the drain timed out"},
-	NoRoom:        {fleet.Failed, "a PDB needs room for its pods that the cluster does not have"},
+	NoRoom:        {fleet.Failed, "no other node has room for its pods"},
 	ReleaseFailed: {fleet.Failed, "its VM could not be deleted"},
 }
 

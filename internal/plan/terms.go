@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"node-recycler/internal/drain"
 	"node-recycler/internal/fleet"
 	"node-recycler/windows"
 )
@@ -18,36 +19,23 @@ type Terms struct {
 	CordonOnly bool
 	// Release means that we delete the VM and the Node.
 	Release bool
-	// Force means that the drain overrides PDBs in order to end by Deadline.
-	Force bool
-
-	// The drain began at Started, sends evictions from Evict on, and ends by Deadline.
-	Started, Evict, Deadline time.Time
-	// Timeout is when a drain that is blocked gives up, to be tried again later. It is
-	// zero in the last attempt.
-	Timeout time.Time
+	// Evict is when the drain begins to send requests.
+	Evict time.Time
 	// Last means that no window is left for another attempt before the cloud's deadline.
 	Last bool
-	// NoRoom means that we have waited for room for long enough to expect none.
-	NoRoom bool
-	// MustBeEmpty means that the node may go only if it has no pod to evict.
-	MustBeEmpty bool
-	// PodGrace, if set, is used in place of each pod's own grace period.
-	PodGrace time.Duration
-	// LeastGrace is how much of its grace period a pod keeps, even if that ends after Deadline.
-	LeastGrace time.Duration
+	drain.Terms
 
 	// imminent means that the cloud may act at any moment, so there is no later attempt.
 	imminent bool
-	// waitsForGrace means that the cloud waits for pods that are stopping at Deadline.
-	waitsForGrace bool
 }
 
 // Terms derives the terms for a retiring node. It is called again before every
 // request, so that nothing is done because of an earlier answer.
 func (s *Settings) Terms(n *fleet.Node, steering fleet.Steering, now time.Time) Terms {
 	r, policy, vm := n.State.Retirement, s.For(n), n.State.VM
-	t := Terms{Started: r.Started, CordonOnly: true}
+	t := Terms{CordonOnly: true, Terms: drain.Terms{
+		Started: r.Started, Limit: r.Limit, NoRoomSince: r.NoRoomSince, StartFirst: policy.StartFirst, RoomTimeout: policy.RoomTimeout,
+	}}
 	cloudActs := vm.Deadline()
 	if vm.Assumed && cloudActs.Before(r.Started) {
 		cloudActs = time.Time{} // the Node is older than its VM, so its age gives no deadline
@@ -103,26 +91,36 @@ func (s *Settings) Terms(n *fleet.Node, steering fleet.Steering, now time.Time) 
 	if kind.FromCloud() {
 		t.PodGrace = s.Notices.PodGrace
 	}
-	t.NoRoom = !r.NoRoomSince.IsZero() && now.Sub(r.NoRoomSince) >= min(policy.RoomTimeout, NewNodeTime)
+	t.SkipsWaits, t.Abrupt, t.DrainTimeout = kind.AlwaysForces(), kind.Abrupt(), s.DrainTimeout(n, kind)
 	t.MustBeEmpty = kind == fleet.ExtraVM && r.IgnoresCalendar
 	s.setDeadline(&t, n, limit, now)
-	if t.Evict = r.Started; n.Excluded && !n.Unreachable && !kind.Abrupt() {
+	// A drain that has no timeout because other nodes need the budget still gives up, if it can go after them.
+	t.MustFinish = t.Force || t.Last || t.Timeout.IsZero() && r.NoLaterTurn
+	if followsCalendar(n, kind, policy) && !r.IgnoresCalendar {
+		t.Closes = windowCloses(policy.Calendar, now)
+	}
+	t.Evict = r.Started
+	if n.Excluded && !n.Unreachable && !kind.Abrupt() {
 		t.Evict = r.Started.Add(min(policy.LoadBalancerDelay, s.DrainTimeout(n, kind)/2, t.Deadline.Sub(r.Started)/2))
 	}
 	return t
 }
 
 const (
-	// NewNodeTime is how long an autoscaler may take to add a node.
-	NewNodeTime = 3 * time.Minute
-	// lastMomentLead is what the last attempt leaves for the release, before the
-	// cloud's deadline or the close of the window.
-	lastMomentLead = 30 * time.Second
 	// registrationTime is how much older than its Node a VM may be, if only the Node's age is known.
 	registrationTime = 2 * time.Minute
 	// longestDrain ends a drain that nothing else limits.
 	longestDrain = 7 * day
 )
+
+// windowCloses returns the end of the window that is open now, or zero if that is more than a day away.
+func windowCloses(calendar *windows.Calendar, now time.Time) time.Time {
+	horizon := now.Add(day).Truncate(time.Second)
+	if open := calendar.Spans(now, horizon); len(open) > 0 && open[0].End.Before(horizon) {
+		return open[0].End
+	}
+	return time.Time{}
+}
 
 // setDeadline decides when the drain ends, and whether it forces as the last attempt.
 // cloudActs is the cloud's deadline, or zero if there is none ahead.
@@ -145,11 +143,11 @@ func (s *Settings) setDeadline(t *Terms, n *fleet.Node, cloudActs, now time.Time
 		default:
 			// Unless HEARTBEAT_UNTIL ends them, our heartbeats go on while a pod is stopping.
 			if t.Deadline = endBy(t.Notice.Seen.Add(s.hookHold(n) - s.Notices.HookDelay)); s.Notices.HeartbeatUntil == 0 {
-				t.LeastGrace, t.waitsForGrace = fleet.HookLife, true
+				t.LeastGrace, t.WaitsForGrace = fleet.HookLife, true
 			}
 		}
 		if t.Deadline.Equal(cloudActs) { // no hook holds a VM past the cloud's deadline, so pods have to stop by then
-			t.LeastGrace, t.waitsForGrace = leastGrace, false
+			t.LeastGrace, t.WaitsForGrace = leastGrace, false
 		}
 		return
 	}
@@ -160,9 +158,9 @@ func (s *Settings) setDeadline(t *Terms, n *fleet.Node, cloudActs, now time.Time
 	}
 	t.Timeout = fleet.Latest(r.Started, r.Progressed).Add(length)
 	if !cloudActs.IsZero() {
-		last = fleet.Earliest(last, cloudActs.Add(-lastMomentLead))
+		last = fleet.Earliest(last, cloudActs.Add(-drain.ReleaseTime))
 		if n.State.VM.Assumed {
-			last = fleet.Earliest(last, cloudActs.Add(-lastMomentLead-registrationTime))
+			last = fleet.Earliest(last, cloudActs.Add(-drain.ReleaseTime-registrationTime))
 		}
 	}
 	if t.Deadline = endBy(last); cloudActs.IsZero() {
@@ -174,7 +172,7 @@ func (s *Settings) setDeadline(t *Terms, n *fleet.Node, cloudActs, now time.Time
 		open = policy.Calendar.Spans(now, cloudActs)
 	}
 	retry := fleet.Latest(fleet.Earliest(t.Timeout, t.Deadline), now).Add(retryPause)
-	fits := func(w windows.Span) bool { return w.End.Sub(fleet.Latest(w.Start, retry)) >= length+lastMomentLead }
+	fits := func(w windows.Span) bool { return w.End.Sub(fleet.Latest(w.Start, retry)) >= length+drain.ReleaseTime }
 	if t.Last = t.imminent || !slices.ContainsFunc(open, fits); policy.OnDrainTimeout == Abort && kind.Voluntary() {
 		return
 	}
@@ -182,7 +180,7 @@ func (s *Settings) setDeadline(t *Terms, n *fleet.Node, cloudActs, now time.Time
 		return // another attempt fits, and other nodes do not need the budget by then
 	}
 	if len(open) > 0 {
-		t.Deadline = endBy(fleet.Earliest(last, open[0].End.Add(-lastMomentLead)))
+		t.Deadline = endBy(fleet.Earliest(last, open[0].End.Add(-drain.ReleaseTime)))
 	}
 	t.Timeout, t.Force = time.Time{}, policy.ForceWithin > 0 && cloudActs.Sub(t.Deadline) <= policy.ForceWithin
 }

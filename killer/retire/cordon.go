@@ -115,13 +115,8 @@ func (c *cordon) write(ctx context.Context, n *node, a *admission, onNode podsAt
 	if terms.Release && hasPods {
 		draft.Marks = a.Node.WithScaleDownDisabled(draft.Marks)
 	}
-	var events []fleet.Event
-	missing, since := withoutRoom(c.room.Placeholders(n.name), onNode.pods)
-	if _, found := c.starts.ordered(n.name); len(missing) > 0 && !found.Warned {
-		events = append(events, noRoomEvent(&a.Entry, missing))
-	}
-	draft.State.Retirement.Disruptions, draft.State.Retirement.NoRoomSince = withDisruptions(nil, missing), since
-	return n.write(ctx, latest, draft.Marks, append(events, a.Event(fleet.ReasonStarted, "Retiring: "+a.Note))...)
+	draft.State.Retirement.NoRoomSince = noRoomSince(n, c.room.Placeholders(n.name))
+	return n.write(ctx, latest, draft.Marks, a.Event(fleet.ReasonStarted, "Retiring: "+a.Note))
 }
 
 // cordoned returns the Node as it will be. The cordon, its ownership and the phase
@@ -138,7 +133,7 @@ func cordoned(n *node, a *admission, onNode podsAtCordon) *fleet.Node {
 	draft.State.Owned = fleet.Owned{Cordon: !draft.Cordoned, Exclusion: exclude && !draft.Excluded}
 	draft.State.Retirement = &fleet.Retirement{
 		Phase: fleet.Draining, Kind: a.Kind, Source: a.Source, For: a.Deadline, Started: n.now(), IgnoresCalendar: a.IgnoresCalendar,
-		NoticeID: a.NoticeID, Limit: a.Limit, Moved: ownersOf(onNode.pods), ExcludesLate: onNode.lastBackend,
+		NoticeID: a.NoticeID, Limit: a.Limit, NoLaterTurn: a.NoLaterTurn, Moved: ownersOf(onNode.pods), ExcludesLate: onNode.lastBackend,
 	}
 	draft.Cordoned, draft.Excluded = true, draft.Excluded || exclude
 	draft.NoticeTaint = a.Kind.Taint(n.settings.Notices.TaintEffect)

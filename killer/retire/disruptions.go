@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
+	"node-recycler/internal/drain"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
 )
@@ -26,11 +26,16 @@ func (n *node) disrupted(message string, disruptions ...fleet.Disruption) {
 // withDisruptions returns list with those of more that are new, as far as they fit.
 func withDisruptions(list, more []fleet.Disruption) []fleet.Disruption {
 	for _, d := range more {
-		if !slices.Contains(list, d) && len(withReason(list, d.Reason)) < fleet.MaxDisruptions {
+		fits := d.Reason == fleet.ReasonWorkloadDown || len(withReason(list, d.Reason)) < fleet.MaxDisruptions
+		if fits && !slices.Contains(list, d) {
 			list = append(slices.Clip(list), d)
 		}
 	}
 	return list
+}
+
+func disruptionOf(reason fleet.Reason, pod fleet.Pod, by string) fleet.Disruption {
+	return fleet.Disruption{Reason: reason, Block: fleet.Block{Pod: pod.Key(), By: by}, Workload: pod.Workload}
 }
 
 func withReason(list []fleet.Disruption, reason fleet.Reason) []fleet.Disruption {
@@ -57,6 +62,7 @@ func describeDisruptions(list []fleet.Disruption) (text string) {
 		{fleet.ReasonPodsNotDrained, "Not drained"},
 		{fleet.ReasonBudgetOverridden, "Deleted despite a PDB"},
 		{fleet.ReasonPodDeleted, "Removed by force"},
+		{fleet.ReasonJobInterrupted, "Stopped before they had finished"},
 		{fleet.ReasonGraceShortened, "Given less than their grace period"},
 		{fleet.ReasonNoRoom, "Had no room on another node"},
 	} {
@@ -70,15 +76,22 @@ func describeDisruptions(list []fleet.Disruption) (text string) {
 }
 
 // reportBlock warns of a pod that is blocked, and once more if that lasts.
-func (d *drain) reportBlock(n *node, block fleet.Block, last attempt, terms plan.Terms) {
+func (d *drainStage) reportBlock(n *node, request drain.Request, by string, last attempt, terms plan.Terms) {
+	block := fleet.Block{Pod: request.Pod.Key(), By: by}
+	_, byPDB := block.ByPDB()
+	text := block.String()
+	if advice := drain.PDBAdvice(request.Pod, d.described.PDBs[request.Pod.UID]); byPDB && advice != "" {
+		text += ". " + advice
+	}
 	e := n.event(fleet.ReasonDrainBlocked, "")
-	switch length := fleet.Earliest(terms.Timeout, terms.Deadline).Sub(terms.Started); {
-	case block.By == "":
+	length := fleet.Earliest(terms.Timeout, terms.Deadline).Sub(terms.Started)
+	switch {
+	case byPDB && request.TakesTurns:
 		return
-	case block.By != last.BlockedBy:
-		e.Message, e.Transient = "Waiting: "+block.String(), true
-	case !d.escalated && n.now().Sub(last.since) >= min(escalateAfter, length/4):
-		e.Message, d.escalated = "Still waiting: "+block.String(), true
+	case by != last.BlockedBy:
+		e.Message, e.Transient = "Waiting: "+text, true
+	case !d.escalated && n.now().Sub(last.First) >= min(escalateAfter, length/4):
+		e.Message, d.escalated = "Still waiting: "+text, true
 	default:
 		return
 	}
@@ -87,7 +100,7 @@ func (d *drain) reportBlock(n *node, block fleet.Block, last attempt, terms plan
 }
 
 // reportStopped records a pod that has been told to stop, and warns if it was not moved safely.
-func (d *drain) reportStopped(n *node, request plan.PodRequest, deleted bool, blockedBy string, terms plan.Terms) {
+func (d *drainStage) reportStopped(n *node, request sentRequest, deleted bool, blockedBy string, terms plan.Terms) {
 	pod := request.Pod
 	if !pod.Terminating() {
 		how := "Evicted"
@@ -98,65 +111,97 @@ func (d *drain) reportStopped(n *node, request plan.PodRequest, deleted bool, bl
 		e.Pod, n.stopped = &pod, append(n.stopped, pod.Key())
 		n.emit(e)
 	}
-	// Another pod may have taken the room that this one had at the cordon.
-	noRoom := fleet.Disruption{Reason: fleet.ReasonNoRoom, Block: fleet.Block{Pod: pod.Key()}}
-	if request.NoRoom && !slices.Contains(n.progress().Disruptions, noRoom) {
-		n.disrupted("No other node has room for a copy of pod "+pod.Key()+", which may be down until this node is replaced", noRoom)
-	}
-	delete(n.outcome.risked, pod.Key())
-	disruption, message, harms := n.harmOf(request, deleted, blockedBy, terms)
-	if disruption.Reason == fleet.ReasonBudgetOverridden {
-		e := n.event(fleet.ReasonPodDeleted, describeDeletion(request))
-		e.Warning = true
-		n.emit(e)
-	}
-	if harms {
-		n.disrupted(message, disruption)
-	}
-}
-
-// harmOf describes the disruption of a pod that a request has told to stop, if there is one.
-func (n *node) harmOf(request plan.PodRequest, deleted bool, blockedBy string, terms plan.Terms) (_ fleet.Disruption, message string, harms bool) {
-	pod := request.Pod
-	disruption := fleet.Disruption{Reason: fleet.ReasonPodDeleted, Block: fleet.Block{Pod: pod.Key(), By: blockedBy}}
-	_, byPDB := disruption.ByPDB()
-	switch {
-	case deleted && byPDB:
-		disruption.Reason, message = fleet.ReasonBudgetOverridden, "Deleted pod "+pod.Key()+" although it was blocked by "+blockedBy
-	case deleted:
-		message = describeDeletion(request)
-	case pod.Protected != "" && request.HeldBy != "":
-		disruption.By, message = request.HeldBy, "Evicted pod "+pod.Key()+" despite "+request.HeldBy+", as its VM is about to stop"
-	case request.HeldBy != "":
-		disruption.By, message = request.HeldBy, "Evicted pod "+pod.Key()+" before its copy was available, as the time had run out"
-	case request.Grace+graceTolerance < pod.Grace && terms.PodGrace == 0:
-		disruption.Reason, disruption.By = fleet.ReasonGraceShortened, ""
-		message = fmt.Sprintf("Gave pod %s only %s of its grace period of %s, as the drain has to end by then", pod.Key(), request.Grace, pod.Grace)
-		if n.Unreachable {
-			message = "Pod " + pod.Key() + " stops with its VM and gets no grace period, as no kubelet answers on its node"
+	if request.MayBeLast {
+		n.mayBeDown(pod, request.at)
+		proven := d.room.seen[pod.UID].Placed && !pod.Constrained
+		if !proven && !pod.Pinned && !d.localData.tiesToNode(pod) {
+			d.remember(pod.Workload, func(h *drain.History) { h.Unproven = pod.Key() })
 		}
 	}
-	return disruption, message, message != ""
+	delete(n.outcome.risked, pod.Key())
+	for _, h := range n.harmsOf(request.Request, deleted, blockedBy, terms) {
+		if h.Reason == fleet.ReasonBudgetOverridden {
+			e := n.event(fleet.ReasonPodDeleted, describeDeletion(request.Request))
+			e.Warning = true
+			n.emit(e)
+		}
+		if h.message == "" {
+			n.unsaved = withDisruptions(n.unsaved, []fleet.Disruption{h.Disruption})
+		} else {
+			n.disrupted(h.message, h.Disruption)
+		}
+	}
 }
 
-func describeDeletion(request plan.PodRequest) string {
+// harm is a disruption, and the message of its warning. That is empty if the warning has come before the request.
+type harm struct {
+	fleet.Disruption
+	message string
+}
+
+// harmsOf describes what a request has done to a pod that it told to stop.
+func (n *node) harmsOf(request drain.Request, deleted bool, blockedBy string, terms plan.Terms) (harms []harm) {
+	pod := request.Pod
+	add := func(reason fleet.Reason, by, message string) {
+		harms = append(harms, harm{disruptionOf(reason, pod, by), message})
+	}
+	if request.NoRoom {
+		add(fleet.ReasonNoRoom, "", "")
+	}
+	if request.Unfinished {
+		add(fleet.ReasonJobInterrupted, "", describeUnfinished(pod))
+	}
+	_, byPDB := fleet.Block{By: blockedBy}.ByPDB()
+	shortened := request.Grace+graceTolerance < pod.Grace && terms.PodGrace == 0
+	switch {
+	case deleted && byPDB:
+		add(fleet.ReasonBudgetOverridden, blockedBy, "Deleted pod "+pod.Key()+" although it was blocked by "+blockedBy)
+	case deleted:
+		add(fleet.ReasonPodDeleted, blockedBy, describeDeletion(request))
+	case pod.Protected != "" && request.HeldBy != "":
+		add(fleet.ReasonPodDeleted, request.HeldBy, "Evicted pod "+pod.Key()+" despite "+request.HeldBy+", as its VM is about to stop")
+	case request.HeldBy != "" && !request.NoRoom:
+		add(fleet.ReasonPodDeleted, request.HeldBy, "Evicted pod "+pod.Key()+" because the time had run out, although it was waiting for "+request.HeldBy)
+	case shortened && n.Unreachable:
+		add(fleet.ReasonGraceShortened, "", "Pod "+pod.Key()+" stops with its VM and gets no grace period, as no kubelet answers on its node")
+	case shortened:
+		add(fleet.ReasonGraceShortened, "",
+			fmt.Sprintf("Gave pod %s only %s of its grace period of %s, as the drain has to end by then", pod.Key(), request.Grace, pod.Grace))
+	}
+	return harms
+}
+
+func describeUnfinished(pod fleet.Pod) string {
+	if pod.Workload.Kind == fleet.KindPod {
+		return "Stopped pod " + pod.Key() + ", which has no controller, so nothing will start it again"
+	}
+	return "Stopped pod " + pod.Key() + " of " + pod.Workload.String() + " before it had finished"
+}
+
+func describeDeletion(request drain.Request) string {
 	return fmt.Sprintf("Deleted pod %s with %s of grace, as it could not be evicted in time", request.Pod.Key(), request.Grace)
 }
 
 // expectRequests stores the node's pods, and the harm that these requests may do, before they are sent.
 // A process that is killed right after a request cannot record its effect.
-func (d *drain) expectRequests(ctx context.Context, n *node, pods []fleet.Pod, requests []plan.PodRequest, terms plan.Terms) {
+func (d *drainStage) expectRequests(ctx context.Context, n *node, pods []fleet.Pod, requests []drain.Request, terms plan.Terms) {
 	n.outcome.add(ranOn(pods)...)
 	wait := false
 	for _, request := range requests {
-		if request.Detach || !request.Evict && !request.Delete {
+		if !request.Stops() {
 			continue
 		}
 		pod := request.Pod
-		blockedBy := cmp.Or(d.attempts[pod.UID].BlockedBy, request.HeldBy)
-		if disruption, _, harms := n.harmOf(request, request.Delete && !pod.Terminating(), blockedBy, terms); harms {
-			n.outcome.risked[pod.Key()] = disruption
+		var risked []fleet.Disruption
+		for _, h := range n.harmsOf(request, request.Delete && !pod.Terminating(), cmp.Or(d.attempts[pod.UID].BlockedBy, request.HeldBy), terms) {
+			risked = append(risked, h.Disruption)
 		}
+		if request.MayBeLast {
+			down := disruptionOf(fleet.ReasonWorkloadDown, pod, "")
+			down.Since = n.now()
+			risked = append(risked, down)
+		}
+		n.outcome.risked[pod.Key()] = risked
 		wait = true
 	}
 	n.expectUnseenEnd()
@@ -167,8 +212,8 @@ func (d *drain) expectRequests(ctx context.Context, n *node, pods []fleet.Pod, r
 
 // reportUnanswered does what reportStopped does, for the requests that seemed to fail
 // but have had their effect. pods are all that are on the node.
-func (d *drain) reportUnanswered(n *node, pods []fleet.Pod, terms plan.Terms) {
-	d.unanswered = slices.DeleteFunc(d.unanswered, func(r plan.PodRequest) bool {
+func (d *drainStage) reportUnanswered(n *node, pods []fleet.Pod, terms plan.Terms) {
+	d.unanswered = slices.DeleteFunc(d.unanswered, func(r sentRequest) bool {
 		if slices.ContainsFunc(pods, func(p fleet.Pod) bool { return p.UID == r.Pod.UID && (!p.Terminating() || p.DeletionGrace > r.Grace) }) {
 			return false
 		}
@@ -177,10 +222,13 @@ func (d *drain) reportUnanswered(n *node, pods []fleet.Pod, terms plan.Terms) {
 	})
 }
 
-func (d *drain) reportNotDrained(n *node, running []fleet.Pod) {
+func (d *drainStage) reportNotDrained(n *node, running []fleet.Pod) {
 	var pods []fleet.Disruption
 	for _, pod := range running {
-		pods = append(pods, fleet.Disruption{Reason: fleet.ReasonPodsNotDrained, Block: fleet.Block{Pod: pod.Key()}})
+		pods = append(pods, disruptionOf(fleet.ReasonPodsNotDrained, pod, ""))
+		if drain.Serves(pod) {
+			n.mayBeDown(pod, n.now())
+		}
 	}
 	if len(pods) > 0 {
 		n.disrupted("The drain has run out of time, and could neither evict nor delete "+podNames(pods)+
@@ -193,7 +241,7 @@ func (d *drain) reportNotDrained(n *node, running []fleet.Pod) {
 func (r *release) reportRunningPods(ctx context.Context, n *node, cached []fleet.Pod) {
 	unreported := func(pods []fleet.Pod) (list []fleet.Disruption) {
 		for _, pod := range pods {
-			d := fleet.Disruption{Reason: fleet.ReasonPodsNotDrained, Block: fleet.Block{Pod: pod.Key()}}
+			d := disruptionOf(fleet.ReasonPodsNotDrained, pod, "")
 			running := !pod.StaysOnNode && !pod.Finished && !pod.Terminating()
 			if running && !pod.Pinned && !pod.Self && !slices.Contains(n.progress().Disruptions, d) {
 				list = append(list, d)
@@ -215,6 +263,11 @@ func (r *release) reportRunningPods(ctx context.Context, n *node, cached []fleet
 	if err != nil {
 		pods = cached
 	}
+	for _, pod := range pods {
+		if drain.Serves(pod) && len(unreported([]fleet.Pod{pod})) > 0 {
+			n.mayBeDown(pod, n.now())
+		}
+	}
 	if list := unreported(pods); len(list) > 0 {
 		n.disrupted("The cordon did not keep away "+podNames(list)+". Such a pod is not evicted again, and stops with the VM. "+
 			"Check whether it tolerates the taint node.kubernetes.io/unschedulable", list...)
@@ -222,30 +275,12 @@ func (r *release) reportRunningPods(ctx context.Context, n *node, cached []fleet
 }
 
 // reportCutShort warns of pods that kept their grace period, but whose VM stopped first.
-func (d *drain) reportCutShort(n *node, stopping []fleet.Pod) {
+func (d *drainStage) reportCutShort(n *node, stopping []fleet.Pod) {
 	var pods []fleet.Disruption
 	for _, pod := range stopping {
-		pods = append(pods, fleet.Disruption{Reason: fleet.ReasonGraceShortened, Block: fleet.Block{Pod: pod.Key()}})
+		pods = append(pods, disruptionOf(fleet.ReasonGraceShortened, pod, ""))
 	}
 	if len(pods) > 0 {
 		n.disrupted("The node stopped before the end of the grace period of "+podNames(pods), pods...)
 	}
-}
-
-// withoutRoom returns the pods whose placeholders are not placed, and when the first of those was created.
-func withoutRoom(placeholders []fleet.Placeholder, pods []fleet.Pod) (missing []fleet.Disruption, since time.Time) {
-	for _, pod := range pods {
-		if i := slices.IndexFunc(placeholders, func(p fleet.Placeholder) bool { return p.For == pod.UID && !p.Placed }); i >= 0 {
-			missing = append(missing, fleet.Disruption{Reason: fleet.ReasonNoRoom, Block: fleet.Block{Pod: pod.Key()}})
-			since = fleet.Earliest(since, placeholders[i].Created)
-		}
-	}
-	return missing, since
-}
-
-func noRoomEvent(entry *plan.Entry, missing []fleet.Disruption) fleet.Event {
-	e := entry.Event(fleet.ReasonNoRoom, "No other node has room for "+podNames(missing)+
-		", which may be down until this node is replaced. Add capacity, let an autoscaler add it, or set SURGE")
-	e.Warning, e.Disruptions = true, missing
-	return e
 }

@@ -6,44 +6,59 @@ import (
 	"slices"
 	"time"
 
+	"node-recycler/internal/drain"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
 )
 
-// minDrain is the least time from the cordon to the end of a drain. The scheduler
-// may have chosen the node for a pod before the cordon, and bind the pod after it.
-const minDrain = 5 * time.Second
+const (
+	// minDrain is the least time from the cordon to the end of a drain. The scheduler
+	// may have chosen the node for a pod before the cordon, and bind the pod after it.
+	minDrain = 5 * time.Second
+	// maxBlocks is how many blocked pods are stored for people to see. The outlook counts all of them.
+	maxBlocks = 10
+)
 
-// drain is the stage that gets the pods off the node by the deadline. What to ask
-// of which pod, and in which order, is decided by plan.Terms.DrainStep.
-type drain struct {
+// drainStage gets the pods off the node by the deadline. It reads what drain.Decide needs
+// (workloads.go, room.go), sends the requests that it returns (evict.go), and reports their effects (disruptions.go).
+type drainStage struct {
 	pods      Pods
-	room      Room
-	workloads workloadCache
+	workloads Workloads
+	evictions *Evictions
 	localData *localData
+	room      drainRoom
+
+	// described and replicas are what was last read of the pods' workloads.
+	described fleet.Workloads
+	replicas  map[fleet.WorkloadID][]fleet.Replica
+	history   map[fleet.WorkloadID]drain.History
 
 	attempts map[string]attempt // by pod UID
 	// unanswered holds each pod's last request, if that ended in an error. It may have arrived all the same.
-	unanswered []plan.PodRequest
-	// lacksRoom outlasts the placeholders, which are deleted during the drain.
-	lacksRoom map[string]bool
+	unanswered []sentRequest
 	// rounds counts, by owner, how often its pods have come straight back after an eviction.
 	rounds map[string]int
-	// left is how many pods there were at the last step, and progressed is when one last went.
-	left       int
+	// left and shortages count the pods of the last step, and those of them that had no room.
+	left, shortages int
+	// progressed is as in drain.State.
 	progressed time.Time
-	// These say which warnings have been sent.
-	escalated, keptSelf bool
+	// mayNotDetach means that we lack the right that START_FIRST needs.
+	mayNotDetach bool
+	// keptSelf means that our own pod stays until the VM stops.
+	keptSelf bool
+	// escalated means that a blocked pod has been reported to the webhook.
+	escalated bool
 }
 
-func newDrain(o *Options, localData *localData, unanswered []plan.PodRequest) drain {
-	return drain{
-		pods: o.Pods, room: o.Room, workloads: workloadCache{api: o.Workloads, known: map[string]fleet.OldWorkload{}, refused: map[string]bool{}},
-		attempts: map[string]attempt{}, rounds: map[string]int{}, lacksRoom: map[string]bool{}, unanswered: unanswered, localData: localData,
+func newDrain(o *Options, localData *localData, unanswered []sentRequest) drainStage {
+	return drainStage{
+		pods: o.Pods, workloads: o.Workloads, evictions: o.Evictions, localData: localData, unanswered: unanswered,
+		room:    drainRoom{room: o.Room, workloads: o.Workloads, surge: newSurge(o), seen: map[string]fleet.Placeholder{}, warned: map[string]bool{}},
+		history: map[fleet.WorkloadID]drain.History{}, attempts: map[string]attempt{}, rounds: map[string]int{},
 	}
 }
 
-func (d *drain) run(ctx context.Context, n *node, terms plan.Terms) (result, error) {
+func (d *drainStage) run(ctx context.Context, n *node, terms plan.Terms) (result, error) {
 	if n.now().Before(terms.Evict) {
 		return waitUntil(terms.Evict), nil // load balancers are still sending traffic
 	}
@@ -58,16 +73,20 @@ func (d *drain) run(ctx context.Context, n *node, terms plan.Terms) (result, err
 	}
 	// The cache may lag, so the drain ends only on a fresh list. That can be slow, so
 	// it never comes before the last requests for an urgent notice.
-	if len(pods) == 0 || !n.now().Before(terms.Deadline) && !terms.Notice.Kind.Immediate() && len(terms.StillStopping(pods, n.now())) == 0 {
-		if pods, err = d.pods.ListPods(fleet.WithPriority(ctx, fleet.Background), n.name); err != nil {
+	empty := len(pods) == 0 && !d.decide(n, terms, nil).Waiting
+	overdue := !n.now().Before(terms.Deadline) && !terms.Notice.Kind.Immediate() && len(terms.StillStopping(pods, n.now())) == 0
+	if empty || overdue {
+		pods, err = d.pods.ListPods(fleet.WithPriority(ctx, fleet.Background), n.name)
+		if err != nil {
 			return result{}, fmt.Errorf("list its pods: %w", err)
 		}
-		if pods = d.remaining(n, terms, pods); len(pods) == 0 {
+		pods = d.remaining(n, terms, pods)
+		if len(pods) == 0 {
 			return result{done: true}, nil
 		}
 	}
-	if res, ends, err := d.checkTime(ctx, n, terms, pods); ends {
-		return res, err
+	if terms.MustBeEmpty {
+		return result{stop: notEmpty(pods[0])}, nil
 	}
 	// An evicted pod no longer shows that the VM has its data, so that is stored first.
 	if !terms.Notice.Kind.Immediate() && len(d.localData.uncheckedClaims(pods)) > 0 {
@@ -75,47 +94,11 @@ func (d *drain) run(ctx context.Context, n *node, terms plan.Terms) (result, err
 			return n.again(err)
 		}
 	}
-	// Without its workload a pod could be evicted too early, so only a drain that must end goes on.
-	if err := d.workloads.refresh(ctx, n, terms, pods); err != nil {
-		n.retrying(ctx, "read its pods' workloads", err)
-		if half := terms.Started.Add(terms.Deadline.Sub(terms.Started) / 2); !terms.Force || n.now().Before(half) {
-			return waitUntil(fleet.Earliest(n.now().Add(retryBlocked), terms.Deadline)), nil
-		}
+	if !terms.SkipsWaits {
+		d.describeWorkloads(ctx, n, pods)
+		d.room.read(ctx, n, pods, d.shortages > 0)
 	}
 	return d.move(ctx, n, terms, pods)
-}
-
-// checkTime reports whether the step ends here, because the drain has run out of time.
-func (d *drain) checkTime(ctx context.Context, n *node, terms plan.Terms, pods []fleet.Pod) (res result, ends bool, err error) {
-	if len(pods) < d.left {
-		d.progressed = n.now()
-	}
-	d.left = len(pods)
-	// The wait for a new pod that is known to be slow does not count as being blocked.
-	progressed := d.progressed
-	if slices.ContainsFunc(pods, func(p fleet.Pod) bool { return p.Detached }) {
-		progressed = fleet.Latest(progressed, terms.Started)
-	}
-	if !progressed.IsZero() {
-		progressed = progressed.Add(plan.SlowStart(d.workloads.changing, max(n.settings.DrainTimeout(n.Node, terms.Notice.Kind), time.Minute)))
-	}
-	switch progress, reason := n.progress(), terms.Expired(pods, n.now()); {
-	case terms.MustBeEmpty:
-		res.stop = notEmpty(pods[0])
-	case reason == 0:
-		return res, false, nil
-	case !terms.Timeout.IsZero() && progressed.After(progress.Progressed):
-		// DRAIN_TIMEOUT counts from the last pod that left. That is stored only when it matters.
-		progress.Progressed = progressed
-		res, err = n.again(n.save(ctx, progress))
-	case reason == plan.DrainTimedOut:
-		res.stop = plan.Stop{Reason: reason, Detail: "the drain timed out: " + d.cause(pods)}
-	case progress.IgnoresCalendar:
-		res, err = n.again(n.restartDrain(ctx, terms))
-	default:
-		res = stopFor(reason)
-	}
-	return res, true, err
 }
 
 // notEmpty stops the retirement of a node that may go only while it has no pod to evict.
@@ -124,87 +107,136 @@ func notEmpty(pod fleet.Pod) plan.Stop {
 }
 
 // move sends the requests that are due, and stores what has come of them.
-func (d *drain) move(ctx context.Context, n *node, terms plan.Terms, pods []fleet.Pod) (result, error) {
+func (d *drainStage) move(ctx context.Context, n *node, terms plan.Terms, pods []fleet.Pod) (result, error) {
 	now := n.now()
 	if terms.Force && n.Unreachable {
 		terms.Deadline = fleet.Earliest(terms.Deadline, now) // there is no kubelet to use the time
 	}
-	step := d.plan(n, terms, pods)
-	if step.GiveUp.Stopped() {
-		return result{stop: step.GiveUp}, nil
+	step := d.decide(n, terms, pods)
+	d.room.warn(n, terms, step)
+	if step.End != 0 {
+		return d.giveUp(ctx, n, terms, step)
 	}
-	if progress := n.progress(); !progress.StartedFirst && slices.ContainsFunc(step.Requests, func(r plan.PodRequest) bool { return r.Detach }) {
-		progress.StartedFirst = true
-		return n.again(n.save(ctx, progress))
+	if err := d.beforeRequests(ctx, n, terms, pods, step); err != nil {
+		for _, request := range step.Requests {
+			d.evictions.cancel(request.Pod)
+		}
+		return result{}, err
 	}
-	d.expectRequests(ctx, n, pods, step.Requests, terms)
 	next := d.evict(ctx, n, step, terms)
-	outlook := terms.Outlook(d.known(n, pods), n.progress(), d.progressed)
-	running := slices.DeleteFunc(slices.Clone(pods), func(p fleet.Pod) bool { return p.Terminating() || d.attempts[p.UID].accepted })
+	if step.KeepsSelf {
+		d.keepSelf(n, pods)
+		return n.again(nil)
+	}
 	if terms.Force && !now.Before(terms.Deadline) {
-		stopping := terms.StillStopping(pods, now)
-		// A pod that was told to stop in this step is not terminating in the list yet.
-		justStopped := terms.LeastGrace > 0 && slices.ContainsFunc(step.Requests, func(r plan.PodRequest) bool { return !r.Pod.Terminating() && d.attempts[r.Pod.UID].accepted })
-		if n.Unreachable || len(stopping) == 0 && !justStopped {
-			if ctx.Err() == nil {
-				d.reportUnanswered(n, running, terms) // there is no later step to find out
-				d.reportNotDrained(n, running)
-				d.reportCutShort(n, stopping)
-			}
+		if d.endsAtDeadline(ctx, n, terms, pods, step, now) {
 			return result{done: ctx.Err() == nil}, ctx.Err()
 		}
-		terms.Deadline, next = now.Add(retryBlocked), time.Time{}
+		return waitUntil(now.Add(retryBlocked)), d.storeProgress(ctx, n, terms, drain.Step{})
 	}
 
+	added, surgeAt := d.room.addVM(ctx, n, terms, step.Shortages)
+	if added || len(step.Shortages) < d.shortages {
+		d.progressed = n.now()
+	}
+	d.shortages = len(step.Shortages)
+	// The answers may have changed which pods are blocked, and which are due.
+	if len(step.Requests) > 0 {
+		step = d.decideAgain(n, terms, pods)
+	}
+	// A failure does not hold up the drain, because the next step stores the same.
+	n.retrying(ctx, "record what blocks the drain", d.storeProgress(ctx, n, terms, step))
+	// No watch reports that another drain's eviction was refused, or that another node is lost.
+	pause := recheck
+	if step.Waiting || slices.ContainsFunc(pods, func(p fleet.Pod) bool { return !p.Terminating() && !p.RunsToEnd }) {
+		pause = retryBlocked
+	}
+	return waitUntil(fleet.Earliest(next, step.Next, step.NextForce, surgeAt, terms.Deadline, now.Add(pause))), nil
+}
+
+// beforeRequests stores what has to be known if this process is killed right after them.
+func (d *drainStage) beforeRequests(ctx context.Context, n *node, terms plan.Terms, pods []fleet.Pod, step drain.Step) error {
+	detaches := slices.ContainsFunc(step.Requests, func(r drain.Request) bool { return r.Detach })
+	if progress := n.progress(); detaches && !progress.StartedFirst {
+		progress.StartedFirst = true
+		if err := n.save(ctx, progress); err != nil {
+			return err
+		}
+	}
+	d.expectRequests(ctx, n, pods, step.Requests, terms)
 	if !terms.Notice.Kind.Immediate() {
-		// The pods that replace the others need the room that the placeholders hold.
-		waiting := slices.DeleteFunc(running, func(p fleet.Pod) bool { return p.Detached })
-		n.retrying(ctx, "delete its placeholders", d.room.FreeRoom(ctx, n.name, waiting))
+		d.room.free(ctx, n, pods, step.Requests)
 	}
+	return nil
+}
+
+// giveUp ends a drain that cannot go on.
+func (d *drainStage) giveUp(ctx context.Context, n *node, terms plan.Terms, step drain.Step) (result, error) {
+	switch {
+	case step.End == drain.TimedOut:
+		return result{stop: plan.Stop{Reason: plan.DrainTimedOut, Detail: "the drain timed out: " + step.Cause}}, nil
+	case step.End == drain.NoRoom && d.room.stockOut != "":
+		return result{stop: plan.Stop{Reason: plan.NoRoom, Detail: step.Cause + ", and the cloud has no VM for SURGE (" + d.room.stockOut + ")"}}, nil
+	case step.End == drain.NoRoom:
+		return result{stop: plan.Stop{Reason: plan.NoRoom, Detail: step.Cause}}, nil
+	case n.progress().IgnoresCalendar:
+		return n.again(n.restartDrain(ctx, terms))
+	}
+	return stopFor(plan.Interrupted), nil
+}
+
+// endsAtDeadline reports whether a forcing drain that has reached its deadline is over, and then names the pods that are left.
+func (d *drainStage) endsAtDeadline(ctx context.Context, n *node, terms plan.Terms, pods []fleet.Pod, step drain.Step, now time.Time) bool {
+	stopping := terms.StillStopping(pods, now)
+	// A pod that was told to stop in this step is not terminating in the list yet.
+	justStopped := terms.LeastGrace > 0 && slices.ContainsFunc(step.Requests, func(r drain.Request) bool {
+		return !r.Pod.Terminating() && d.attempts[r.Pod.UID].Accepted
+	})
+	if !n.Unreachable && (len(stopping) > 0 || justStopped) {
+		return false
+	}
+	if ctx.Err() == nil {
+		running := slices.DeleteFunc(slices.Clone(pods), func(p fleet.Pod) bool { return p.Terminating() || p.EvictedLast || d.attempts[p.UID].Accepted })
+		d.reportUnanswered(n, running, terms) // there is no later step to find out
+		d.reportNotDrained(n, running)
+		d.reportCutShort(n, stopping)
+	}
+	return true
+}
+
+// storeProgress stores the blocked pods, new disruptions, and a later start of DRAIN_TIMEOUT once that matters.
+func (d *drainStage) storeProgress(ctx context.Context, n *node, terms plan.Terms, step drain.Step) error {
 	stored, progress := n.State.Retirement, n.progress()
-	progress.Blocked, progress.Outlook = d.blocked(pods), outlook
-	if !slices.Equal(stored.Blocked, progress.Blocked) || stored.Outlook != outlook || len(stored.Disruptions) < len(progress.Disruptions) {
-		// The lists are only for people to read, so a failure does not hold up the drain.
-		n.retrying(ctx, "record what blocks the drain", n.save(ctx, progress))
+	progress.Blocked, progress.Outlook = step.Blocked[:min(len(step.Blocked), maxBlocks)], step.Outlook
+	progress.Progressed = fleet.Latest(progress.Progressed, step.Progressed)
+	// The terms follow from the stored time, and they decide whether this is the last attempt.
+	extends := progress.Progressed.After(stored.Progressed) && (len(step.Blocked) > 0 || !n.now().Before(terms.Timeout))
+	if extends || !slices.Equal(stored.Blocked, progress.Blocked) || stored.Outlook != step.Outlook || len(stored.Disruptions) < len(progress.Disruptions) {
+		return n.save(ctx, progress)
 	}
-	if next = fleet.Earliest(next, terms.Deadline, now.Add(recheck)); terms.Timeout.After(now) {
-		next = fleet.Earliest(next, terms.Timeout)
-	}
-	return waitUntil(next), nil
-}
-
-func (d *drain) plan(n *node, terms plan.Terms, pods []fleet.Pod) plan.DrainStep {
-	step := terms.DrainStep(d.known(n, pods), n.now())
-	d.workloads.changing = step.Hard
-	return step
-}
-
-func (d *drain) known(n *node, pods []fleet.Pod) plan.Drain {
-	known := plan.Drain{Pods: pods, Workloads: d.workloads.known, Attempts: map[string]plan.PodAttempt{}, LacksRoom: d.lacksRoom}
-	for _, pod := range pods {
-		known.Attempts[pod.UID] = d.attempts[pod.UID].PodAttempt
-	}
-	for _, placeholder := range d.room.Placeholders(n.name) {
-		d.lacksRoom[placeholder.For] = !placeholder.Placed
-	}
-	return known
+	return nil
 }
 
 // remaining returns those of the node's pods that the drain still has to remove.
-func (d *drain) remaining(n *node, terms plan.Terms, pods []fleet.Pod) []fleet.Pod {
+func (d *drainStage) remaining(n *node, terms plan.Terms, pods []fleet.Pod) []fleet.Pod {
 	d.reportUnanswered(n, pods, terms)
-	return slices.DeleteFunc(terms.PodsToDrain(n.Node, pods, n.now()), func(p fleet.Pod) bool {
+	pods = slices.DeleteFunc(terms.PodsToEvict(n.Node, pods, n.now()), func(p fleet.Pod) bool {
 		if _, seen := d.attempts[p.UID]; !seen {
 			d.attempts[p.UID] = attempt{round: d.rounds[p.Owner]}
 		}
 		// One pod may have been bound late. A second one shows that its owner always puts it here.
-		return p.Owner != "" && d.attempts[p.UID].round >= 2 || p.Self && !p.Terminating() && d.keepsSelf(n, p)
+		return p.Owner != "" && d.attempts[p.UID].round >= 2 || p.Self && !p.Terminating() && d.keptSelf
 	})
+	if len(pods) < d.left {
+		d.progressed = n.now()
+	}
+	d.left = len(pods)
+	return pods
 }
 
 // forgetRounds resets the counts after someone has uncordoned the node. A pod that came
 // while it was uncordoned does not show that its owner ignores a cordon.
-func (d *drain) forgetRounds() {
+func (d *drainStage) forgetRounds() {
 	clear(d.rounds)
 	for uid, a := range d.attempts {
 		a.round = 0
@@ -212,35 +244,10 @@ func (d *drain) forgetRounds() {
 	}
 }
 
-// keepsSelf reports whether our own pod may have nowhere to go. Evicting it could then
-// leave no controller to finish the retirement, and the node cordoned for good.
-func (d *drain) keepsSelf(n *node, self fleet.Pod) bool {
-	if d.keptSelf {
-		return true
-	}
-	placed := slices.ContainsFunc(d.room.Placeholders(n.name), func(p fleet.Placeholder) bool { return p.For == self.UID && p.Placed })
-	if lacks, had := d.lacksRoom[self.UID]; had && !lacks {
-		placed = true // Another pod has preempted the placeholder, and ours can preempt that pod in turn.
-	}
-	schedulable := func(other *fleet.Node) bool {
-		// A taint or the pod's node selector may keep it off other pools. They count only if the cloud is taking the VM now.
-		suits := other.Pool == n.Pool || n.progress().Kind.Immediate()
-		return other.Name != n.name && other.Ready && !other.Cordoned && suits
-	}
-	if placed || d.attempts[self.UID].accepted || n.progress().NoRoomSince.IsZero() && slices.ContainsFunc(n.nodes.Snapshot().Nodes, schedulable) {
-		return false
-	}
+// keepSelf leaves our own pod on the node.
+func (d *drainStage) keepSelf(n *node, pods []fleet.Pod) {
+	self := pods[slices.IndexFunc(pods, func(p fleet.Pod) bool { return p.Self })]
 	d.keptSelf = true
 	n.disrupted("The controller's own pod "+self.Key()+" may have no other node to go to, so it is not evicted, and stops with the VM",
-		fleet.Disruption{Reason: fleet.ReasonNoRoom, Block: fleet.Block{Pod: self.Key()}})
-	return true
-}
-
-// cause names a pod that kept the drain from ending.
-func (d *drain) cause(pods []fleet.Pod) string {
-	if blocked := d.blocked(pods); len(blocked) > 0 {
-		return blocked[0].String()
-	}
-	i := max(slices.IndexFunc(pods, fleet.Pod.Terminating), 0)
-	return "pod " + pods[i].Key() + " has not left"
+		disruptionOf(fleet.ReasonNoRoom, self, ""))
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"node-recycler/internal/drain"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
 	"node-recycler/killer/queue"
@@ -17,18 +18,17 @@ const (
 	// How long to wait before a request for a pod is repeated.
 	retryBlocked  = 3 * time.Second
 	retryAccepted = 20 * time.Second // if the cache still shows no change
-	retrySoon     = time.Second      // after an error in a forcing drain, and while a copy starts
+	retrySoon     = time.Second      // after an error in a forcing drain, and after a detach
+	retryCopy     = 10 * time.Second // after a pod has been given back to its ReplicaSet
 	// minRequestTime is the least time that a request for a pod gets.
 	minRequestTime = 2 * time.Second
 	// escalateAfter is how long a pod is blocked before a warning goes to the webhook.
 	escalateAfter = 30 * time.Second
 	// graceTolerance is how much of a grace period may be lost without a warning.
 	graceTolerance = 5 * time.Second
-	// maxBlocks is how many blocked pods are stored for people to see.
-	maxBlocks = 10
 )
 
-// response is how a plan.PodRequest was answered.
+// response is how a drain.Request was answered.
 type response struct {
 	blockedBy string
 	deleted   bool
@@ -37,23 +37,27 @@ type response struct {
 
 // attempt is what has come of the requests for one pod.
 type attempt struct {
-	plan.PodAttempt
-	since     time.Time // the first request
-	accepted  bool      // the pod has been told to stop
+	drain.Attempt
 	throttled int
-	round     int // drain.rounds of its owner when the pod was first seen
+	round     int // drainStage.rounds of its owner when the pod was first seen
+}
+
+// sentRequest is a request, and when it was sent.
+type sentRequest struct {
+	drain.Request
+	at time.Time
 }
 
 // evict sends the step's requests, all at once, and returns when the next is due.
-func (d *drain) evict(ctx context.Context, n *node, step plan.DrainStep, terms plan.Terms) time.Time {
-	responses := make([]response, len(step.Requests))
+func (d *drainStage) evict(ctx context.Context, n *node, step drain.Step, terms plan.Terms) time.Time {
+	sent, responses := n.now(), make([]response, len(step.Requests))
 	d.pods.Parallel(ctx, len(responses), func(ctx context.Context, i int) {
 		responses[i] = d.send(ctx, n, step.Requests[i], step.NextForce)
 	})
 	next := fleet.Earliest(step.NextForce, step.Next)
 	var failure error
 	for i, request := range step.Requests {
-		next = fleet.Earliest(next, d.record(n, request, responses[i], terms))
+		next = fleet.Earliest(next, d.record(n, sentRequest{request, sent}, responses[i], terms))
 		if err := responses[i].err; err != nil && (!request.Detach || !fleet.Permanent(err)) {
 			failure = fmt.Errorf("pod %s: %w", request.Pod.Key(), err)
 		}
@@ -64,7 +68,7 @@ func (d *drain) evict(ctx context.Context, n *node, step plan.DrainStep, terms p
 
 // send makes the requests for one pod. An admission webhook can make a request
 // hang, so none may run past nextForce, when another pod has to be deleted.
-func (d *drain) send(ctx context.Context, n *node, request plan.PodRequest, nextForce time.Time) (res response) {
+func (d *drainStage) send(ctx context.Context, n *node, request drain.Request, nextForce time.Time) (res response) {
 	try := func(until time.Time, do func(context.Context, fleet.Pod, time.Duration) error, grace time.Duration) error {
 		if stop := n.latestTerms().Stop; stop.Stopped() {
 			return errors.New(stop.String())
@@ -81,7 +85,11 @@ func (d *drain) send(ctx context.Context, n *node, request plan.PodRequest, next
 	switch {
 	case request.Detach:
 		res.err = try(nextForce, func(ctx context.Context, pod fleet.Pod, _ time.Duration) error {
-			return d.workloads.api.Detach(ctx, pod)
+			return d.workloads.Detach(ctx, pod)
+		}, 0)
+	case request.UndoDetach:
+		res.err = try(nextForce, func(ctx context.Context, pod fleet.Pod, _ time.Duration) error {
+			return d.workloads.UndoDetach(ctx, pod)
 		}, 0)
 	case request.Evict:
 		until, grace := nextForce, request.Grace
@@ -108,66 +116,73 @@ func (d *drain) send(ctx context.Context, n *node, request plan.PodRequest, next
 }
 
 // record remembers and reports a response, and returns when to repeat the request.
-func (d *drain) record(n *node, request plan.PodRequest, res response, terms plan.Terms) time.Time {
-	now, pod := n.now(), request.Pod
-	last := d.attempts[pod.UID]
-	last.since, last.Asked = fleet.Earliest(last.since, now), last.Asked || request.Evict
-	accepted := !request.Detach && (res.deleted || res.err == nil && res.blockedBy == "")
-	if accepted || res.err != nil {
-		d.unanswered = slices.DeleteFunc(d.unanswered, func(r plan.PodRequest) bool { return r.Pod.UID == pod.UID })
-	}
-	if res.err != nil && !request.Detach {
-		d.unanswered, last.BlockedBy = append(d.unanswered, request), cmp.Or(res.blockedBy, last.BlockedBy)
-	}
-	if accepted {
-		d.reportStopped(n, request, res.deleted, cmp.Or(res.blockedBy, last.BlockedBy), terms)
-	} else if !pod.Detached { // waiting for a copy is the normal course
-		d.reportBlock(n, fleet.Block{Pod: pod.Key(), By: res.blockedBy}, last, terms)
-	}
-
-	pause := retryBlocked
+func (d *drainStage) record(n *node, request sentRequest, res response, terms plan.Terms) time.Time {
+	a := d.attempts[request.Pod.UID]
+	var pause time.Duration
 	switch {
 	case request.Detach:
-		pause = d.recordDetach(n, pod, res.err)
-	case accepted:
-		last.BlockedBy, last.accepted, pause = "", true, retryAccepted
-		d.rounds[pod.Owner], d.progressed = max(d.rounds[pod.Owner], last.round+1), now
-	case errors.Is(res.err, fleet.ErrRateLimited):
-		last.throttled++
-		pause = queue.Backoff(last.throttled+1, res.err)
-	case res.err != nil && terms.Force:
-		pause = retrySoon
-	case pod.Detached:
-		last.BlockedBy, pause = res.blockedBy, retrySoon
+		pause = d.recordDetach(n, request.Pod, res.err)
+	case request.UndoDetach:
+		pause = d.recordUndoDetach(request.Request, res.err)
 	default:
-		last.BlockedBy = res.blockedBy
+		pause = d.recordEviction(n, request, res, &a, terms)
 	}
-	last.RetryAt, last.Final = now.Add(pause), accepted || request.Delete
-	d.attempts[pod.UID] = last
-	return last.RetryAt
+	a.First, a.RetryAt, a.Final = cmp.Or(a.First, n.now()), n.now().Add(pause), a.Accepted || request.Delete
+	d.attempts[request.Pod.UID] = a
+	return a.RetryAt
 }
 
-// recordDetach reports the answer to a Detach, and returns how long to wait for the cache to show it.
-func (d *drain) recordDetach(n *node, pod fleet.Pod, err error) time.Duration {
+func (d *drainStage) recordEviction(n *node, request sentRequest, res response, a *attempt, terms plan.Terms) (pause time.Duration) {
+	pod := request.Pod
+	a.Asked, a.PDBAllowed = a.Asked || request.Evict, request.PDBAllows
+	accepted := res.deleted || res.err == nil && res.blockedBy == ""
+	if accepted || res.err != nil {
+		d.unanswered = slices.DeleteFunc(d.unanswered, func(r sentRequest) bool { return r.Pod.UID == pod.UID })
+	}
+	switch {
+	case accepted:
+		d.reportStopped(n, request, res.deleted, cmp.Or(res.blockedBy, a.BlockedBy), terms)
+		a.BlockedBy, a.Accepted = "", true
+		d.rounds[pod.Owner], d.progressed = max(d.rounds[pod.Owner], a.round+1), n.now()
+		return retryAccepted
+	case res.err == nil:
+		d.evictions.cancel(pod)
+		d.reportBlock(n, request.Request, res.blockedBy, *a, terms)
+		a.BlockedBy = res.blockedBy
+		return retryBlocked
+	}
+	d.unanswered, a.BlockedBy = append(d.unanswered, request), cmp.Or(res.blockedBy, a.BlockedBy)
+	switch {
+	case errors.Is(res.err, fleet.ErrRateLimited):
+		a.throttled++
+		return queue.Backoff(a.throttled+1, res.err)
+	case terms.Force:
+		return retrySoon
+	}
+	return retryBlocked
+}
+
+func (d *drainStage) recordDetach(n *node, pod fleet.Pod, err error) (pause time.Duration) {
 	switch {
 	case err == nil:
 		n.emit(n.event(fleet.ReasonStartedFirst, "Starting a copy of pod "+pod.Key()+" before it is evicted"))
-		return retryBlocked
+		// A copy that is tried again and again must not keep the drain from timing out.
+		if d.history[pod.Workload].CreateError == "" {
+			d.progressed = n.now()
+		}
 	case fleet.Permanent(err):
 		n.events.Skipped(n.Node, fleet.ReasonNodeProblem, "starting copies first (START_FIRST)", err)
-		d.workloads.refused[pod.UID] = true
-		delete(d.workloads.known, pod.UID)
+		d.mayNotDetach = d.mayNotDetach || errors.Is(err, fleet.ErrDenied)
+		d.remember(pod.Workload, func(h *drain.History) { h.NoCopy = "its pod may not be detached" })
+		return 0
 	}
 	return retrySoon
 }
 
-// blocked lists the pods whose last eviction was refused.
-func (d *drain) blocked(pods []fleet.Pod) []fleet.Block {
-	var blocks []fleet.Block
-	for _, pod := range pods {
-		if by := d.attempts[pod.UID].BlockedBy; by != "" && !pod.Terminating() && len(blocks) < maxBlocks {
-			blocks = append(blocks, fleet.Block{Pod: pod.Key(), By: by})
-		}
+func (d *drainStage) recordUndoDetach(request drain.Request, err error) (pause time.Duration) {
+	if err != nil {
+		return retryBlocked
 	}
-	return blocks
+	d.remember(request.Pod.Workload, func(h *drain.History) { h.NoCopy = cmp.Or(request.NoCopy, h.NoCopy) })
+	return retryCopy
 }

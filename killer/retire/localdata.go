@@ -29,6 +29,8 @@ type localData struct {
 
 	// checked holds the UIDs of the pods whose claims have been read.
 	checked map[string]bool
+	// local holds the claims that have been found to be local, whether or not their data may be lost.
+	local map[string]bool
 	// unusedSince is, by claim, since when no pod has used a stored volume although one could have.
 	unusedSince map[string]time.Time
 	polls       int
@@ -63,6 +65,11 @@ func (l *localData) uncheckedClaims(pods []fleet.Pod) (claims []string) {
 		}
 	}
 	return claims
+}
+
+// tiesToNode reports whether a pod is known to have a local volume, so that it can run on no other node.
+func (l *localData) tiesToNode(pod fleet.Pod) bool {
+	return slices.ContainsFunc(pod.Claims, func(claim string) bool { return l.local[claim] })
 }
 
 // read describes the claims that are stored and those of new pods. If a cordon may have kept pods from
@@ -107,6 +114,7 @@ func (l *localData) find(ctx context.Context, n *node, from *fleet.Node, pods []
 	users, unusedSince := usersOf(slices.Concat(pods, unscheduled)), map[string]time.Time{}
 	for _, key := range slices.Sorted(maps.Keys(claims)) {
 		claim := claims[key]
+		l.local[key] = claim.Local
 		user, used := users[key]
 		old, known := stored[key]
 		// A pod's annotation speaks only for that pod, and the stored one may be away for a moment.

@@ -25,11 +25,10 @@ type node struct {
 	pending *pendingWrite
 	// failed means that this step has met an error other than a conflict.
 	failed bool
-	// unsaved are the disruptions of this retirement that may not be stored yet.
-	unsaved []fleet.Disruption
-	// stopped are the pods that this retirement has told to stop.
-	stopped []string
+	effects
 	outcome outcome
+	// watchesReplicas means that the drain has the pods of its workloads watched.
+	watchesReplicas bool
 	// cordonedAt is when a write of ours that cordoned the Node was answered.
 	cordonedAt time.Time
 	// recordons counts the times that someone has uncordoned the node, and we have cordoned it again.
@@ -44,6 +43,21 @@ type node struct {
 	withTimeout func(context.Context, time.Duration) (context.Context, context.CancelFunc)
 	replan      func()
 	watchPods   func(context.Context, string) ([]fleet.Pod, error)
+}
+
+// effects are what a retirement's requests have done to pods.
+type effects struct {
+	// unsaved are the disruptions that may not be stored yet.
+	unsaved []fleet.Disruption
+	// stopped are the pods that have been told to stop.
+	stopped []string
+	// lastPods are those that may have been their workload's last, and that the outcomes do not know of yet.
+	lastPods []lastPod
+}
+
+type lastPod struct {
+	fleet.Pod
+	stopped time.Time
 }
 
 type pendingWrite struct {

@@ -17,6 +17,7 @@ import (
 type Options struct {
 	Settings  *plan.Settings
 	Starts    *Starts
+	Evictions *Evictions
 	Nodes     Nodes
 	Pods      Pods
 	Room      Room
@@ -117,13 +118,21 @@ type Room interface {
 
 // Workloads reads what the pods of a node belong to, and starts their copies first.
 type Workloads interface {
-	// Workloads describes pods of one node, by their UID. It reads Deployments only
-	// with startFirst. If it may not read something, it returns the rest together
-	// with fleet.ErrDenied.
-	Workloads(ctx context.Context, node string, pods []fleet.Pod, startFirst bool) (map[string]fleet.OldWorkload, error)
+	// DescribeWorkloads describes the workloads and the PDBs of these pods. It answers from caches, and makes
+	// requests only when it first needs something. If it may not read something, it returns the rest
+	// together with fleet.ErrDenied.
+	DescribeWorkloads(ctx context.Context, pods []fleet.Pod) (fleet.Workloads, error)
+	// WatchReplicas returns, from a cache, the pods of these workloads on all nodes. It never waits: a workload
+	// is missing until its pods have been read. Each call replaces what is watched for this node, and a change
+	// in any of that is reported like one of the node's own pods.
+	WatchReplicas(node string, ids []fleet.WorkloadID) map[fleet.WorkloadID][]fleet.Replica
+	// HasExpendablePods reports whether some pod runs that a real pod can preempt, and a placeholder cannot.
+	HasExpendablePods(ctx context.Context) (bool, error)
 	// Detach takes a pod from its ReplicaSet, in one request. It fails with
 	// fleet.ErrGone if the pod is gone, and with fleet.ErrConflict if it has changed.
 	Detach(ctx context.Context, pod fleet.Pod) error
+	// UndoDetach gives one pod back as Reattach does. WatchPods shows that at once.
+	UndoDetach(ctx context.Context, pod fleet.Pod) error
 	// Reattach gives the node's detached pods back to their ReplicaSets. It deletes one
 	// whose ReplicaSet no longer exists, which nothing else would ever do.
 	Reattach(ctx context.Context, node string) error

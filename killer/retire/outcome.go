@@ -24,7 +24,7 @@ type outcome struct {
 	pods        []string
 	podsUnknown bool
 	// risked are, by pod, the disruptions that our requests cause if they take effect.
-	risked map[string]fleet.Disruption
+	risked map[string][]fleet.Disruption
 }
 
 // follow makes n.outcome that of the node's retirement, or of none. If an earlier leader was
@@ -39,7 +39,7 @@ func (n *node) follow(ctx context.Context) {
 	}
 	n.outcomes.Abandon(n.outcome.id)
 	expected := n.outcomes.Expected(id)
-	n.outcome = outcome{id: id, pods: expected.Pods, podsUnknown: expected.PodsUnknown, risked: map[string]fleet.Disruption{}}
+	n.outcome = outcome{id: id, pods: expected.Pods, podsUnknown: expected.PodsUnknown, risked: map[string][]fleet.Disruption{}}
 	if id == "" {
 		return
 	}
@@ -115,11 +115,29 @@ func (n *node) forgetRunningPods(ctx context.Context) {
 	n.outcome.pods = slices.DeleteFunc(slices.Clone(n.outcome.pods), func(pod string) bool { return err != nil || runs(pods, pod) })
 }
 
+// mayBeDown has the outcomes find out whether a pod that has stopped leaves its workload with no Ready pod.
+func (n *node) mayBeDown(pod fleet.Pod, stopped time.Time) {
+	n.lastPods = append(slices.Clip(n.lastPods), lastPod{pod, stopped})
+	n.observeLastPods()
+}
+
+// observeLastPods passes lastPods on, as soon as there is a retirement whose outcome they can belong to.
+func (n *node) observeLastPods() {
+	if n.outcome.id == "" {
+		return
+	}
+	for _, pod := range n.lastPods {
+		n.outcomes.PodStopped(n.outcome.id, pod.Pod, pod.stopped)
+	}
+	n.lastPods = nil
+}
+
 // expectUnseenEnd sets what to report if the Node goes from here on, and no controller sees it.
 func (n *node) expectUnseenEnd() {
 	if n.outcome.id == "" {
 		return
 	}
+	n.observeLastPods()
 	progress := n.progress()
 	if progress.RequestID != "" {
 		n.expect(n.ended(fleet.Recycled, "Recycled: the VM is deleted"), n.ProviderID)
@@ -127,7 +145,7 @@ func (n *node) expectUnseenEnd() {
 	}
 	disruptions := progress.Disruptions
 	for _, pod := range slices.Sorted(maps.Keys(n.outcome.risked)) {
-		disruptions = withDisruptions(disruptions, []fleet.Disruption{n.outcome.risked[pod]})
+		disruptions = withDisruptions(disruptions, n.outcome.risked[pod])
 	}
 	n.expect(n.endedWith(fleet.Vanished, "Retirement ended: someone else removed the node, or our state on it", disruptions), "")
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"node-recycler/internal/drain"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
 )
@@ -65,7 +66,7 @@ func (p *prepare) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 		}
 		wake, errs[1] = p.makeRoom(ctx, n, order, &found)
 	} else {
-		found.Since, found.Ready, found.Warned = time.Time{}, false, false
+		found.Since, found.Ready = time.Time{}, false
 		errs[1] = p.room.FreeRoom(ctx, n.name, nil)
 	}
 	var nextPoll time.Time
@@ -95,13 +96,14 @@ func (p *prepare) estimate(ctx context.Context, n *node, latest *fleet.Node, fou
 	if _, err := p.localData.checkAhead(ctx, n, pods); err != nil {
 		return err
 	}
-	pods = plan.Terms{Started: n.now()}.PodsToDrain(latest, pods, n.now())
-	workloads, err := p.workloads.Workloads(ctx, n.name, pods, n.settings.For(latest).StartFirst)
+	pods = drain.Terms{Started: n.now()}.PodsToDrain(latest, pods, n.now())
+	workloads, err := p.workloads.DescribeWorkloads(ctx, pods)
 	if err != nil && !fleet.Permanent(err) { // the drain warns of that
 		return fmt.Errorf("read its pods' workloads: %w", err)
 	}
-	p.estimatedAt, found.Estimated, found.Empty, found.Needs = n.now(), true, len(pods) == 0, plan.DrainNeeds(pods, workloads)
-	found.Blocked = plan.FirstBlocked(pods, workloads)
+	startFirst := n.settings.For(latest).StartFirst
+	p.estimatedAt, found.Estimated, found.Empty = n.now(), true, len(pods) == 0
+	found.Needs, found.Blocked = drain.Needs(pods, workloads, startFirst), drain.FirstBlocked(pods, workloads, startFirst)
 	return nil
 }
 
@@ -117,7 +119,8 @@ func (p *prepare) makeRoom(ctx context.Context, n *node, order *plan.Entry, foun
 		return n.now().Add(surgeAfter), err
 	}
 	var replaceAt time.Time
-	if pods = plan.MovingPods(pods); !p.refused {
+	pods = drain.PodsToMakeRoomFor(pods)
+	if !p.refused {
 		var due []fleet.Pod
 		due, replaceAt = p.replacer.due(n, order.Node, pods, p.room.Placeholders(n.name))
 		err = cmp.Or(p.ignored(n), p.room.MakeRoom(ctx, order.Node, due))
@@ -140,17 +143,13 @@ func (p *prepare) makeRoom(ctx context.Context, n *node, order *plan.Entry, foun
 			unschedulableSince = fleet.Earliest(unschedulableSince, placeholder.Created)
 		}
 	}
-	found.Ready = !slices.ContainsFunc(pods, func(pod fleet.Pod) bool { return !placed[pod.UID] })
-	// An autoscaler has had its time by then, and a person may still have time to act.
-	if waited := n.now().Sub(unschedulableSince); !unschedulableSince.IsZero() && !found.Warned && waited >= max(n.settings.For(order.Node).RoomTimeout/2, plan.NewNodeTime) {
-		if missing, _ := withoutRoom(p.room.Placeholders(n.name), pods); len(missing) > 0 {
-			found.Warned = true
-			n.events.Emit(order.Node, noRoomEvent(order, missing))
-		}
-	}
+	allPlaced := !slices.ContainsFunc(pods, func(pod fleet.Pod) bool { return !placed[pod.UID] })
+	found.Ready = allPlaced || !unschedulableSince.IsZero() && besideKarpenter(n)
+	// A placeholder that is placed proves nothing for a pod with constraints that it cannot express.
+	proven := allPlaced && !slices.ContainsFunc(pods, func(pod fleet.Pod) bool { return pod.Constrained })
 
 	switch {
-	case found.Ready && len(pods) > 0 && !p.announced:
+	case proven && len(pods) > 0 && !p.announced:
 		p.announced = true
 		e := order.Event(fleet.ReasonRoomFound, "There is room on other nodes for all of its pods")
 		e.Took = n.now().Sub(found.Since)

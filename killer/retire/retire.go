@@ -40,17 +40,16 @@ type Retirement struct {
 
 	prepare prepare
 	cordon  cordon
-	drain   drain
+	drain   drainStage
 	detach  detach
 	release release
 	wait    wait
 	// attempt is the start of the retirement that the stages' memory is about.
 	attempt time.Time
 	// unrecorded is when we first failed to record an urgent notice on the Node.
-	// unrecordedPods and unrecordedDisruptions are what the evictions have caused since then.
-	unrecorded            time.Time
-	unrecordedPods        []string
-	unrecordedDisruptions []fleet.Disruption
+	// unrecordedEffects is what the evictions have caused since then.
+	unrecorded        time.Time
+	unrecordedEffects effects
 }
 
 // stage is one part of a retirement.
@@ -68,7 +67,7 @@ func (r *Retirement) stages(terms plan.Terms) []stage {
 		{phase: fleet.Idle, run: r.prepare.run},
 		// Check that the retirement can be finished, and cordon the node.
 		{phase: fleet.Planned, run: r.cordon.run},
-		// Move its pods, the hardest first.
+		// Move its pods, each workload as its own rollout would.
 		{phase: fleet.Draining, run: r.drain.run, skip: terms.CordonOnly},
 		// Wait for volumes and load balancers to let go.
 		{phase: fleet.Detaching, run: r.detach.run, skip: terms.CordonOnly},
@@ -95,7 +94,7 @@ func stopFor(reason plan.StopReason) result { return result{stop: plan.Stop{Reas
 
 // New returns the task for the node with this name.
 func New(o *Options, name string) *Retirement {
-	r := &Retirement{options: o, node: newNode(o, name), localData: &localData{pods: o.Pods}}
+	r := &Retirement{options: o, node: newNode(o, name), localData: &localData{pods: o.Pods, local: map[string]bool{}}}
 	r.prepare = prepare{starts: o.Starts, pods: o.Pods, room: o.Room, workloads: o.Workloads, surge: newSurge(o), localData: r.localData}
 	r.resetStages(time.Time{})
 	return r
@@ -105,8 +104,7 @@ func New(o *Options, name string) *Retirement {
 // what is still to be reported.
 func (r *Retirement) resetStages(attempt time.Time) {
 	o := r.options
-	r.attempt, r.node.unsaved, r.unrecordedDisruptions = attempt, r.unrecordedDisruptions, nil
-	r.node.stopped, r.unrecordedPods = r.unrecordedPods, nil
+	r.attempt, r.node.effects, r.unrecordedEffects = attempt, r.unrecordedEffects, effects{}
 	r.cordon = cordon{starts: o.Starts, preflight: o.Preflight, vms: o.VMs, pods: o.Pods, room: o.Room, workloads: o.Workloads, localData: r.localData}
 	r.drain = newDrain(o, r.localData, r.drain.unanswered)
 	r.detach = detach{pods: o.Pods, workloads: o.Workloads}
@@ -131,6 +129,10 @@ func (r *Retirement) Step(ctx context.Context) (time.Time, error) {
 	n.noteFailure(err)
 	if next := r.evictUnrecorded(ctx); !next.IsZero() {
 		return fleet.Earliest(wake, next), nil
+	}
+	if n.watchesReplicas && (n.Node == nil || n.Phase() != fleet.Draining) {
+		r.options.Workloads.WatchReplicas(n.name, nil)
+		n.watchesReplicas = false
 	}
 	if n.Node == nil && !r.options.Starts.expected(n.name) {
 		r.options.Pods.UnwatchPods(n.name)
@@ -266,15 +268,16 @@ func (r *Retirement) exit(ctx context.Context, stop plan.Stop) error {
 	}
 	marks := exitMarks(n, stop, r.release.successor)
 	events := exitEvents(n, stop, marks)
+	// Pods outlive a Node that someone else has deleted, if its kubelet registers it again.
+	if n.progress().StartedFirst && stop.Reason != plan.NodeDeleted {
+		if err := reattach(ctx, r.options, n.name); err != nil {
+			return fmt.Errorf("give its detached pods back to their ReplicaSets: %w", err)
+		}
+	}
 	if n.gone {
 		n.emit(events...)
 		n.Node, n.gone = nil, false
 		return nil
-	}
-	if n.progress().StartedFirst {
-		if err := reattach(ctx, r.options, n.name); err != nil {
-			return fmt.Errorf("give its detached pods back to their ReplicaSets: %w", err)
-		}
 	}
 	if stop.Reason != plan.NodeReused {
 		if err := r.release.cancelReplacement(ctx, n); err != nil {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"node-recycler/internal/drain"
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/plan"
 	"node-recycler/killer/queue"
 )
 
@@ -25,7 +25,7 @@ const (
 
 // ownersOf returns the owners of the pods that a drain will move.
 func ownersOf(pods []fleet.Pod) (owners []string) {
-	for _, pod := range plan.MovingPods(pods) {
+	for _, pod := range drain.MovingPods(pods) {
 		if !slices.Contains(owners, pod.Owner) {
 			owners = append(owners, pod.Owner)
 		}

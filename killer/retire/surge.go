@@ -106,6 +106,27 @@ func (s *surge) add(ctx context.Context, n *fleet.Node, now time.Time) (string, 
 	return record.ExtraVM, cloud.AddVM(ctx, record.Group, record.ExtraVM, record.RequestID)
 }
 
+// recordOf returns the surge that was made for a node's VM, or nil.
+func (s *surge) recordOf(n *fleet.Node) *fleet.Surge {
+	records := s.ledger.Ledger().Surges
+	if i := slices.IndexFunc(records, func(r fleet.Surge) bool { return r.UID == n.UID && r.Instance == n.State.VM.ID }); i >= 0 {
+		return &records[i]
+	}
+	return nil
+}
+
+// failure returns the cloud's reason why the VM that was added for a node has not come, or "".
+func (s *surge) failure(ctx context.Context, n *fleet.Node) (string, error) {
+	record := s.recordOf(n)
+	if record == nil {
+		return "", nil
+	}
+	if _, extra := s.nodesOf(*record); extra != nil {
+		return "", nil
+	}
+	return s.vms.Cloud(record.Cloud).GroupFailure(ctx, record.Group, record.Sent)
+}
+
 // shrinks reports whether the deletion of a node's VM has to lower its group's size.
 func (s *surge) shrinks(ctx context.Context, n *node) (bool, error) {
 	for _, record := range s.ledger.Ledger().Surges {

@@ -42,7 +42,7 @@ func (r *Retirement) evictUnrecorded(ctx context.Context) time.Time {
 	r.node.failed = false
 	recorded := urgent && latest.Cordoned && latest.Retiring() && latest.State.Retirement.Kind.Immediate()
 	if !urgent {
-		r.unrecordedPods, r.unrecordedDisruptions = nil, nil
+		r.unrecordedEffects = effects{}
 	}
 	if !urgent || !failed && (recorded || r.unrecorded.IsZero()) {
 		r.unrecorded = time.Time{}
@@ -64,13 +64,12 @@ func (r *Retirement) evictUnrecorded(ctx context.Context) time.Time {
 	pods, _ := n.watchPods(ctx, n.name) // after a failure there are none, and we look again soon
 	// Without a cordon, an evicted pod's replacement may be scheduled here again.
 	pods = slices.DeleteFunc(terms.PodsToDrain(&draft, pods, now), func(p fleet.Pod) bool { return p.Created.After(terms.Started) })
-	step := r.drain.plan(&n, terms, pods)
+	step := r.drain.decide(&n, terms, pods)
 	// The ledger can only follow a retirement that is stored on this Node.
 	if stored := r.node.Node; stored != nil && stored.UID == latest.UID && stored.Retiring() && stored.RetirementID() == r.node.outcome.id {
 		r.drain.expectRequests(ctx, r.node, pods, step.Requests, terms)
 	}
 	next := r.drain.evict(ctx, &n, step, terms)
-	r.node.unsaved, r.unrecordedDisruptions = n.unsaved, n.unsaved
-	r.node.stopped, r.unrecordedPods = n.stopped, n.stopped
+	r.node.effects, r.unrecordedEffects = n.effects, n.effects
 	return fleet.Earliest(next, n.now().Add(time.Second))
 }

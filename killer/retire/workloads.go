@@ -4,60 +4,159 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 
+	"node-recycler/internal/drain"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
 	"node-recycler/killer/queue"
 )
 
 const (
-	// workloadsMaxAge is how long what we know of a pod that may block is used.
-	workloadsMaxAge = time.Second
-	// workloadsTimeout bounds a read, because evictions wait for it.
+	// workloadsTimeout bounds a read, because the drain's deadlines do not wait for it.
 	workloadsTimeout = 5 * time.Second
+	// evictionShowsWithin is how long the cache of a workload's pods may take to show an eviction.
+	evictionShowsWithin = time.Minute
 )
 
-// workloadCache is what a drain knows of its pods' PDBs and Deployments.
-type workloadCache struct {
-	api Workloads
-
-	known map[string]fleet.OldWorkload // by pod UID
-	// changing are the pods whose workloads are read again.
-	changing []fleet.Pod
-	readAt   time.Time
-	// refused holds the pods that we were not allowed to detach.
-	refused map[string]bool
+// Evictions has the pods that the drains of all nodes have decided to stop, until the caches show that. Only
+// one drain decides at a time, so two never count on each other's pods. The zero value is ready for concurrent use.
+type Evictions struct {
+	mu sync.Mutex
+	// until is by pod UID.
+	until map[string]time.Time
 }
 
-// refresh reads the workloads that are unknown or may have changed.
-func (c *workloadCache) refresh(ctx context.Context, n *node, terms plan.Terms, pods []fleet.Pod) error {
-	pods = slices.DeleteFunc(slices.Clone(pods), func(p fleet.Pod) bool {
-		_, known := c.known[p.UID]
-		changing := slices.ContainsFunc(c.changing, func(other fleet.Pod) bool { return other.UID == p.UID })
-		return p.Terminating() || known && (!changing || n.now().Sub(c.readAt) < workloadsMaxAge)
-	})
-	if len(pods) == 0 || terms.Notice.Kind.AlwaysForces() {
-		return nil
+// decide calls decide with the pods that are stopping, and adds those that its step stops.
+func (e *Evictions) decide(now time.Time, decide func(stopping func(uid string) bool) drain.Step) drain.Step {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.until == nil {
+		e.until = map[string]time.Time{}
 	}
+	maps.DeleteFunc(e.until, func(_ string, until time.Time) bool { return !now.Before(until) })
+	step := decide(func(uid string) bool { return !e.until[uid].IsZero() })
+	for _, request := range step.Requests {
+		if request.Stops() {
+			e.until[request.Pod.UID] = now.Add(evictionShowsWithin)
+		}
+	}
+	return step
+}
+
+// cancel says that a pod has not been told to stop after all.
+func (e *Evictions) cancel(pod fleet.Pod) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.until, pod.UID)
+}
+
+// describeWorkloads reads the pods' workloads. After an error they are unknown, and the pods wait.
+func (d *drainStage) describeWorkloads(ctx context.Context, n *node, pods []fleet.Pod) {
 	bounded, cancel := n.withTimeout(ctx, workloadsTimeout)
 	defer cancel()
-	read, err := c.api.Workloads(bounded, n.name, pods, n.settings.For(n.Node).StartFirst || n.progress().StartedFirst)
+	var err error
+	d.described, err = d.workloads.DescribeWorkloads(bounded, pods)
 	if fleet.Permanent(err) {
-		n.events.Skipped(n.Node, fleet.ReasonNodeProblem, "reading the pods' PDBs or Deployments (START_FIRST)", err)
+		n.events.Skipped(n.Node, fleet.ReasonNodeProblem, "reading the pods' workloads", err)
 	} else if err != nil {
-		return err
+		n.retrying(ctx, "read its pods' workloads", err)
+		d.described = fleet.Workloads{}
 	}
-	c.readAt = n.now()
-	for _, pod := range pods {
-		w := read[pod.UID]
-		if c.refused[pod.UID] {
-			w.Deployment = ""
+	for id, w := range d.described.ByID {
+		if w.CreateError != "" {
+			d.remember(id, func(h *drain.History) { h.CreateError = w.CreateError })
 		}
-		c.known[pod.UID] = w
 	}
-	return nil
+}
+
+func (d *drainStage) remember(id fleet.WorkloadID, change func(*drain.History)) {
+	history := d.history[id]
+	change(&history)
+	d.history[id] = history
+}
+
+// decide returns the next step, whose evictions count for all drains from now on.
+func (d *drainStage) decide(n *node, terms plan.Terms, pods []fleet.Pod) drain.Step {
+	return d.evictions.decide(n.now(), func(stopping func(string) bool) drain.Step {
+		d.replicas = nil
+		if !terms.SkipsWaits {
+			d.readReplicas(n, pods, stopping)
+		}
+		return d.decideAgain(n, terms, pods)
+	})
+}
+
+// decideAgain decides from the replicas that were read last.
+func (d *drainStage) decideAgain(n *node, terms plan.Terms, pods []fleet.Pod) drain.Step {
+	state := drain.State{
+		Pods: pods, Workloads: d.described, Replicas: d.replicas, History: d.history, Progressed: d.progressed,
+		Placeholders: d.room.believed(n), StockOut: d.room.stockOut, Attempts: map[string]drain.Attempt{},
+	}
+	for _, pod := range pods {
+		state.Attempts[pod.UID] = d.attempts[pod.UID].Attempt
+		state.OtherNode = state.OtherNode || pod.Self && hasOtherNode(n, terms)
+	}
+	terms.StartFirst = terms.StartFirst && !d.mayNotDetach
+	return drain.Decide(terms.Terms, state, n.now())
+}
+
+// readReplicas reads the pods of the workloads that have to wait for each other, and corrects what the cache cannot know.
+func (d *drainStage) readReplicas(n *node, pods []fleet.Pod, stopping func(uid string) bool) {
+	ids := map[fleet.WorkloadID]bool{}
+	for _, pod := range pods {
+		if drain.NeedsReplicas(pod) {
+			ids[pod.Workload] = true
+		}
+	}
+	for id, history := range d.history {
+		if history.Unproven != "" {
+			ids[id] = true
+		}
+	}
+	sorted := slices.SortedFunc(maps.Keys(ids), func(a, b fleet.WorkloadID) int { return strings.Compare(a.String(), b.String()) })
+	n.watchesReplicas = true
+	d.replicas = map[fleet.WorkloadID][]fleet.Replica{}
+	for id, cached := range d.workloads.WatchReplicas(n.name, sorted) {
+		replicas, size := slices.Clone(cached), 0
+		for i, r := range replicas {
+			if !r.Terminating {
+				size++
+			}
+			replicas[i].Terminating = r.Terminating || stopping(r.UID)
+			if r.Node != n.name && r.Ready() && isLost(n, n.nodes.Node(r.Node)) {
+				replicas[i].Terminating = true
+			}
+		}
+		d.replicas[id] = replicas
+		d.remember(id, func(h *drain.History) { h.Size = max(h.Size, size) })
+	}
+}
+
+// isLost reports whether the pods of another node have stopped, or are about to whatever their workloads need.
+func isLost(n *node, other *fleet.Node) bool {
+	if other == nil || !other.Ready || other.Removing {
+		return true
+	}
+	notice, urgent := n.settings.UrgentNotice(other, n.now())
+	if urgent && fleet.CompareTimes(n.now(), notice.Deadline) < 0 {
+		return true
+	}
+	r := other.State.Retirement
+	return r != nil && (r.Kind.AlwaysForces() || r.Phase == fleet.Detaching || r.Phase == fleet.Releasing)
+}
+
+// hasOtherNode reports whether there is a schedulable node that probably suits the controller's own pod.
+func hasOtherNode(n *node, terms plan.Terms) bool {
+	return slices.ContainsFunc(n.nodes.Snapshot().Nodes, func(other *fleet.Node) bool {
+		// A taint or the pod's node selector may keep it off other pools. They count only if the cloud is taking the VM now.
+		suits := other.Pool == n.Pool || terms.Notice.Kind.Immediate()
+		return other.Name != n.name && other.Ready && !other.Cordoned && suits
+	})
 }
 
 // reattach undoes START_FIRST on a node. Without the permission it only warns, so

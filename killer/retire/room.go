@@ -1,0 +1,177 @@
+package retire
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"node-recycler/internal/drain"
+	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
+)
+
+const (
+	// stockOutPoll is how often the cloud is asked why the extra VM of a surge has not come.
+	stockOutPoll = 15 * time.Second
+	// freeRoomTimeout is the longest that evictions wait for the deletion of their placeholders.
+	freeRoomTimeout = 2 * time.Second
+)
+
+// drainRoom is what a drain knows of the room for its pods, and what it does to get more.
+type drainRoom struct {
+	room      Room
+	workloads Workloads
+	surge     surge
+
+	// seen has, by pod UID, the last that was seen of each placeholder. They are deleted during the drain.
+	seen map[string]fleet.Placeholder
+	// expendable means that pods run which a real pod can preempt and a placeholder cannot.
+	expendable, expendableRead bool
+	// stockOut is the cloud's reason why the extra VM has not come.
+	stockOut     string
+	stockOutRead time.Time
+	// warned has the pods whose lack of room has been reported.
+	warned map[string]bool
+}
+
+// besideKarpenter reports whether a real pod may get a node from Karpenter, which adds none for a placeholder.
+func besideKarpenter(n *node) bool {
+	return slices.ContainsFunc(n.nodes.Snapshot().Nodes, func(other *fleet.Node) bool { return other.Karpenter })
+}
+
+// noRoomSince returns when the first of the placeholders was created that show a lack of room, or zero.
+func noRoomSince(n *node, placeholders []fleet.Placeholder) (since time.Time) {
+	for _, p := range placeholders {
+		if p.Unschedulable {
+			since = fleet.Earliest(since, p.Created)
+		}
+	}
+	if since.IsZero() || besideKarpenter(n) {
+		return time.Time{}
+	}
+	return since
+}
+
+// read looks at the placeholders, and if one has no node, at what else decides whether there is room.
+func (r *drainRoom) read(ctx context.Context, n *node, pods []fleet.Pod, hasShortage bool) {
+	for _, p := range r.room.Placeholders(n.name) {
+		r.seen[p.For] = p
+	}
+	bounded, cancel := n.withTimeout(ctx, workloadsTimeout)
+	defer cancel()
+	unplaced := slices.ContainsFunc(pods, func(pod fleet.Pod) bool { return r.seen[pod.UID].Unschedulable })
+	if unplaced && !r.expendableRead {
+		var err error
+		r.expendable, err = r.workloads.HasExpendablePods(bounded)
+		r.expendableRead = err == nil || fleet.Permanent(err)
+		n.retrying(ctx, "look for pods of a negative priority", err)
+	}
+	if (unplaced || hasShortage) && n.now().Sub(r.stockOutRead) >= stockOutPoll {
+		r.stockOutRead = n.now()
+		why, err := r.surge.failure(bounded, n.Node)
+		if err == nil {
+			r.stockOut = why
+		} else if !fleet.Permanent(err) {
+			n.retrying(ctx, "ask why its extra VM has not come", err)
+		}
+	}
+}
+
+// believed returns the placeholders, without the failures that say nothing about a real pod.
+func (r *drainRoom) believed(n *node) map[string]fleet.Placeholder {
+	believed := maps.Clone(r.seen)
+	maps.DeleteFunc(believed, func(_ string, p fleet.Placeholder) bool { return p.Unschedulable })
+	if len(believed) < len(r.seen) && !r.expendable && !besideKarpenter(n) {
+		return r.seen
+	}
+	return believed
+}
+
+// free deletes the placeholders of the pods that have left or are about to. A real pod
+// pushes a placeholder out only if it fits nowhere else, so it has to find the room free.
+func (r *drainRoom) free(ctx context.Context, n *node, pods []fleet.Pod, requests []drain.Request) {
+	keep := slices.DeleteFunc(slices.Clone(pods), func(pod fleet.Pod) bool {
+		return pod.Terminating() || pod.Detached || slices.ContainsFunc(requests, func(request drain.Request) bool {
+			return request.Pod.UID == pod.UID && (request.Detach || request.Delete || request.Evict && request.PDBAllows)
+		})
+	})
+	bounded, cancel := n.withTimeout(ctx, freeRoomTimeout)
+	defer cancel()
+	n.retrying(ctx, "delete its placeholders", r.room.FreeRoom(bounded, n.name, keep))
+}
+
+// addVM gives the node's group one more VM under SURGE. It reports whether it has done that now, and when to call it again.
+func (r *drainRoom) addVM(ctx context.Context, n *node, terms plan.Terms, shortages []drain.Shortage) (added bool, again time.Time) {
+	if len(shortages) == 0 || r.surge.done || !terms.Release || !n.settings.For(n.Node).Surge {
+		return false, time.Time{}
+	}
+	if due := firstShortage(shortages).Add(surgeAfter); n.now().Before(due) {
+		return false, due
+	}
+	progress := n.progress()
+	hadSurge := r.surge.recordOf(n.Node) != nil
+	entry := plan.Entry{Node: n.Node, Kind: progress.Kind, Source: progress.Source, NoticeID: progress.NoticeID, Start: progress.Started, Deadline: progress.For}
+	n.retrying(ctx, "get room for its pods", r.surge.addVM(ctx, n, &entry))
+	return !hadSurge && r.surge.recordOf(n.Node) != nil, time.Time{}
+}
+
+func firstShortage(shortages []drain.Shortage) (since time.Time) {
+	for _, s := range shortages {
+		since = fleet.Earliest(since, s.Since)
+	}
+	return since
+}
+
+// warn reports the pods that have no room, once an autoscaler has had its time or the wait ends.
+func (r *drainRoom) warn(n *node, terms plan.Terms, step drain.Step) {
+	ends := step.End == drain.NoRoom || step.KeepsSelf || slices.ContainsFunc(step.Requests, func(r drain.Request) bool { return r.NoRoom })
+	waited := n.now().Sub(fleet.Earliest(terms.NoRoomSince, firstShortage(step.Shortages))) >= drain.NewNodeTime
+	// The scheduler calls a pod unschedulable for a moment, before it preempts another for it.
+	certain := n.now().Sub(firstShortage(step.Shortages)) >= surgeAfter
+	if len(step.Shortages) == 0 || !ends && (!waited || !certain) {
+		return
+	}
+	var pods []fleet.Disruption
+	for _, s := range step.Shortages {
+		if !r.warned[s.Pod] {
+			r.warned[s.Pod] = true
+			pods = append(pods, fleet.Disruption{Reason: fleet.ReasonNoRoom, Block: fleet.Block{Pod: s.Pod}, Workload: s.Workload})
+		}
+	}
+	if len(pods) == 0 {
+		return
+	}
+	message := "No other node has room for " + podNames(pods) + ". "
+	if why := step.Shortages[0].Why; why != "" {
+		message += "The scheduler says: " + strings.TrimRight(why, ". ") + ". "
+	}
+	then := "The node waits, unless you run `node-recycler recycle --force` for it"
+	if terms.MustFinish {
+		then = "The drain cannot be put off, so without room these workloads may be down until this node is replaced"
+	}
+	e := n.event(fleet.ReasonNoRoom, message+r.advice(n, terms)+". "+then)
+	e.Warning, e.Disruptions = true, pods
+	n.emit(e)
+}
+
+// advice says what would give the node's pods room, in this cloud and under these settings.
+func (r *drainRoom) advice(n *node, terms plan.Terms) string {
+	_, noSurge := r.surge.cloud(n.Cloud())
+	switch {
+	case r.stockOut != "":
+		return "SURGE could not get one more VM, and the cloud says: " + r.stockOut + ". Add capacity in another zone or of another machine type"
+	case n.Karpenter:
+		return "Check the limits and the requirements of Karpenter's NodePools"
+	case n.Cloud() == "aws":
+		return "Add a node to its Auto Scaling group, or raise the group's maximum size so that an autoscaler can"
+	case noSurge != nil || !terms.Release:
+		return "Add a node, or let an autoscaler add one"
+	case !n.settings.For(n.Node).Surge:
+		return "Add a node, let an autoscaler add one, or set SURGE"
+	case r.surge.recordOf(n.Node) == nil:
+		return "SURGE could not add a VM, and an earlier warning says why. Add a node"
+	}
+	return "The one VM that SURGE adds, in this node's zone, has not given them room. Add a node that suits them"
+}
