@@ -58,6 +58,7 @@ func (c *Client) readAndDescribe(ctx context.Context, objects *workloadObjects, 
 		for _, id := range workloadsOfClaim[key] {
 			w := described.ByID[id]
 			w.NoCopy = cmp.Or(w.NoCopy, whyClaimAllowsNoCopy(key, claims[key]))
+			w.OneNodeOnly = w.OneNodeOnly || claims[key].denied == nil && !claims[key].shareable
 			described.ByID[id] = w
 		}
 	}
