@@ -188,12 +188,14 @@ func (d *drainStage) expectRequests(ctx context.Context, n *node, pods []fleet.P
 	n.outcome.add(ranOn(pods)...)
 	wait := false
 	for _, request := range requests {
-		if !request.Stops() {
+		pod, last := request.Pod, d.attempts[request.Pod.UID]
+		// An eviction that is repeated in vain must not cost a write each time.
+		sameAsRefused := last.BlockedBy != "" && last.PDBAllowed == request.PDBAllows && !request.Delete
+		if !request.Stops() || sameAsRefused {
 			continue
 		}
-		pod := request.Pod
 		var risked []fleet.Disruption
-		for _, h := range n.harmsOf(request, request.Delete && !pod.Terminating(), cmp.Or(d.attempts[pod.UID].BlockedBy, request.HeldBy), terms) {
+		for _, h := range n.harmsOf(request, request.Delete && !pod.Terminating(), cmp.Or(last.BlockedBy, request.HeldBy), terms) {
 			risked = append(risked, h.Disruption)
 		}
 		if request.MayBeLast {

@@ -137,7 +137,7 @@ func (n *node) expectUnseenEnd() {
 	if n.outcome.id == "" {
 		return
 	}
-	n.observeLastPods()
+	defer n.observeLastPods() // an outage is stored with the expected outcome, so that comes first
 	progress := n.progress()
 	if progress.RequestID != "" {
 		n.expect(n.ended(fleet.Recycled, "Recycled: the VM is deleted"), n.ProviderID)
