@@ -191,8 +191,6 @@ func (p prospect) running() []fleet.Replica {
 
 // mustStay is how many of the workload's pods a drain keeps available.
 func (p prospect) mustStay() int {
-	if p.method == Together {
-		return max(min(p.size()-1, 1), 0)
-	}
-	return max(p.workload.Replicas-max(p.workload.MaxUnavailable, 1), 0)
+	w := workload{Workload: p.workload, method: p.method, owned: p.size()}
+	return w.mustStay()
 }

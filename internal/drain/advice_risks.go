@@ -80,7 +80,7 @@ func (p prospect) pdbHazard() hazard {
 // brokenReplicaHazard is for a Ready pod whose PDB allows no eviction now. That is a risk only if it lasts.
 func (p prospect) brokenReplicaHazard() hazard {
 	for _, r := range p.replicas {
-		if !r.Ready() && !r.Terminating && p.now.Sub(r.Created) > 10*time.Minute {
+		if !r.Ready() && !r.Terminating && p.now.Sub(r.Created) > mostStartup {
 			return hazard{
 				risk:    RiskNotReady,
 				problem: fmt.Sprintf("PDB %s refuses the eviction of pod %s for as long as pod %s is not Ready.", p.pdb.Name, p.Name, r.Name),
@@ -114,11 +114,14 @@ func (p prospect) outageHazard() hazard {
 	case p.size() == 1:
 		h.risk, h.fix = RiskSingleReplica, "Run two replicas, or "+keepElsewhere
 		h.problem = fmt.Sprintf("Its only pod is on node %s, so it is down while that pod restarts.", p.node.Name)
-	case slices.ContainsFunc(p.running(), elsewhere), p.pdb.Name != "" && p.pdb.AtBest < p.size():
+	case slices.ContainsFunc(p.running(), elsewhere), p.pdb.Name != "" && p.pdb.AtBest < p.size() && !p.workload.OneNodeOnly:
 		return hazard{}
 	default:
 		h.risk, h.fix = RiskOneNode, "Spread its pods over several nodes, or "+keepElsewhere
 		h.problem = fmt.Sprintf("All of its pods are on node %s and may stop together, so it is down while they restart.", p.node.Name)
+	}
+	if p.workload.OneNodeOnly && p.Workload.Kind == fleet.KindDeployment {
+		h.fix = "Give it a volume that several nodes can share, or " + keepElsewhere
 	}
 	if p.workload.Webhook != "" {
 		h.risk = RiskWebhook

@@ -84,6 +84,12 @@ func TestAdviceForAWorkloadAtRisk(t *testing.T) {
 			surveyOf(deployment, 2, func(s *surveyed) { s.workload.MaxUnavailable, s.others[0].Node = 2, "a" }),
 			RiskOneNode, "All of its pods are on node a", "its maxUnavailable covers all of its replicas", "Spread its pods",
 		},
+		"a pair that shares a volume": {
+			surveyOf(deployment, 2, func(s *surveyed) {
+				s.workload.OneNodeOnly, s.workload.NoCopy, s.others[0].Node = true, "two nodes cannot share its volume", "a"
+			}),
+			RiskOneNode, "may stop together", "before a replacement starts", "a volume that several nodes can share",
+		},
 		"a pod with no controller": {
 			surveyOf(fleet.KindPod, 1, nil),
 			RiskNoController, "nothing will recreate it", "after the node's other pods", "from a Deployment",
