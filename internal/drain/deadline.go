@@ -142,8 +142,10 @@ func (d *decision) forceAt(m move) time.Time {
 		}
 		return d.lastMoment(m, 0, 1)
 	}
+	pdb := d.Workloads.PDBs[m.pod.UID].Name
 	return d.lastMomentAmong(m, func(other move) bool {
-		return other.pod.Namespace == m.pod.Namespace && d.Attempts[other.pod.UID].BlockedBy == by
+		samePDB := d.Attempts[other.pod.UID].BlockedBy == by || pdb != "" && d.Workloads.PDBs[other.pod.UID].Name == pdb
+		return other.pod.Namespace == m.pod.Namespace && samePDB
 	})
 }
 
