@@ -109,11 +109,11 @@ func TestCheckNamesFragileWorkloadsAndChangesNothing(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddNode("old", rig.Due)
 	check := func() string { return r.StartCommand(r.Account, "check").Wait().String() }
-	assert.Contains(t, check(), "exit 0", " 0 failed", "rbac: create pods/eviction", "gce: compute.instances.delete", "none rules out eviction", "none on managed nodes")
+	assert.Contains(t, check(), "exit 0", " 0 failed", "rbac: create pods/eviction", "gce: compute.instances.delete", "on managed nodes can be moved safely")
 
 	r.AddPod("db-0", "old", ownedBy("StatefulSet"))
 	r.AddStrictPDB("db-0")
-	assert.Contains(t, check(), "exit 0", "disruption budget: default/db-0", "can never allow an eviction", "single replica: StatefulSet default/owner")
+	assert.Contains(t, check(), "exit 0", "disruption budget: StatefulSet default/owner", "PDB db-0 can never allow an eviction", "Its only pod is on node old")
 	assert.Equal(t, "writes", r.Writes(), nil)
 	r.WantVMDeletions()
 }

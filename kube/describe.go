@@ -104,7 +104,7 @@ func describe(objects *workloadObjects, pods []fleet.Pod) fleet.Workloads {
 			if _, known := atBest[pdb]; !known {
 				atBest[pdb] = allowedAtBest(objects, pdb, id, len(members))
 			}
-			described.PDBs[pod.UID] = fleet.PDB{Name: pdb.Name, Allowed: pdb.allowed, AtBest: atBest[pdb]}
+			described.PDBs[pod.UID] = fleet.PDB{Name: pdb.Name, Allowed: pdb.allowed, AtBest: atBest[pdb], TooFewPods: pdb.hasTooFewPods()}
 		}
 		described.ByID[id] = w
 	}

@@ -128,6 +128,10 @@ func (p *PDB) allowsOf(pods int) int {
 	return 0 // The disruption controller expects no pods of such a PDB, and then allows nothing.
 }
 
+func (p *PDB) hasTooFewPods() bool {
+	return p.current && p.minAvailable != nil && p.expectedPods > 0 && roundedUp(p.minAvailable, p.expectedPods) > p.expectedPods
+}
+
 // PDBNames returns the names of the PDBs, separated by commas.
 func PDBNames(pdbs []*PDB) string {
 	names := make([]string, len(pdbs))

@@ -27,7 +27,6 @@ const (
 // trimmedPod is what we keep of a pod.
 type trimmedPod struct {
 	pod             fleet.Pod
-	protectedUntil  time.Time
 	claims          []string
 	argoAnnotations map[string]string
 }
@@ -76,7 +75,7 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 		t.pod.DeletionGrace = seconds(*grace)
 	}
 	if !isPlaceholder(full) && hasRun(full) {
-		t.pod.Protected, t.protectedUntil = c.reader.podProtection(full)
+		t.pod.Protected, t.pod.ProtectedUntil = c.reader.podProtection(full)
 	}
 	return t
 }
@@ -153,8 +152,8 @@ func podsAt(trimmed []*trimmedPod, now time.Time) []fleet.Pod {
 	pods := make([]fleet.Pod, len(trimmed))
 	for i, t := range trimmed {
 		pods[i] = t.pod
-		if !t.protectedUntil.IsZero() && !now.Before(t.protectedUntil) {
-			pods[i].Protected = ""
+		if !t.pod.ProtectedUntil.IsZero() && !now.Before(t.pod.ProtectedUntil) {
+			pods[i].Protected, pods[i].ProtectedUntil = "", time.Time{}
 		}
 	}
 	slices.SortFunc(pods, func(a, b fleet.Pod) int {

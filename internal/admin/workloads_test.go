@@ -80,3 +80,22 @@ func TestCheckNamesTheWorkloadsAtRisk(t *testing.T) {
 	assert.Equal(t, "with memory for one node", subjects, append([]string{"warn workloads"}, want[1:]...))
 	assert.Contains(t, text, "the youngest 1 of the managed nodes are left out")
 }
+
+func TestCheckWarnsOfAPDBThatNoCopyCanMeetButNotOfAMarkThatEnds(t *testing.T) {
+	c := newCluster(t)
+	c.addDeployment(testenv.Deployment("short", 1))
+	c.addDeployment(testenv.Deployment("marked", 1))
+	marked := replicaOf("marked", "marked")
+	marked.Annotations = map[string]string{fleet.DoNotDisrupt: time.Now().Add(time.Hour).Format(time.RFC3339)}
+	c.AddPods(t, replicaOf("short", "short"), marked)
+	pdbs := c.Admin.PolicyV1().PodDisruptionBudgets("default")
+	pdb := testenv.Must(pdbs.Create(t.Context(), testenv.Budget("short", 2), metav1.CreateOptions{}))(t)
+	pdb.Status = policyv1.PodDisruptionBudgetStatus{ObservedGeneration: 1, ExpectedPods: 1, CurrentHealthy: 1, DesiredHealthy: 2}
+	testenv.Must(pdbs.UpdateStatus(t.Context(), pdb, metav1.UpdateOptions{}))(t)
+
+	var subjects []string
+	for _, f := range notOK(c.find(c.Kubeconfig).CheckWorkloads(t.Context(), []*fleet.Node{preemptibleNode("spot", 0)})) {
+		subjects = append(subjects, f.Subject)
+	}
+	assert.Equal(t, "warnings", subjects, []string{"disruption budget: Deployment default/short"})
+}

@@ -68,6 +68,9 @@ func (p prospect) pdbHazard() hazard {
 	case !p.Ready():
 		h.risk = RiskNotReady
 		h.problem = fmt.Sprintf("Pod %s is not Ready, and PDB %s refuses its eviction for as long as it has too few Ready pods.", p.Name, p.pdb.Name)
+	case p.pdb.AtBest == 0 && p.pdb.TooFewPods:
+		h.risk = RiskStrictPDB
+		h.problem = fmt.Sprintf("PDB %s can never allow an eviction, because its minAvailable is more than all of its pods.", p.pdb.Name)
 	case p.pdb.AtBest == 0 && p.method != CopyFirst:
 		h.risk, h.copyHelps = RiskStrictPDB, true
 		h.problem = fmt.Sprintf("PDB %s can never allow an eviction, because it needs all of its pods.", p.pdb.Name)

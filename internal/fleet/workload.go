@@ -64,6 +64,8 @@ type PDB struct {
 	// Allowed is how many evictions it allows now, and AtBest how many it would if all of its pods
 	// were healthy and none were detached. Both are 0 if there are Several.
 	Allowed, AtBest int
+	// TooFewPods means that its minAvailable is more than all of its pods, so that not even a copy makes it allow an eviction.
+	TooFewPods bool
 }
 
 // Replica is a pod of a workload, on any node or on none. It has not finished.
