@@ -61,13 +61,14 @@ func TestCleanupDeletesOurPlaceholdersAndReattachesOurPods(t *testing.T) {
 	}
 	c.addDeployment(testenv.Deployment("web", 1))
 	c.AddPods(t, placeholder("ops"), placeholder("other"), detached("web", "ours", "ops"), detached("web", "theirs", "other"), detached("gone", "orphan", "ops"))
-	c.install("ops", "startFirst: true")
+	c.install("ops", "{}")
 	before := hashes()
 
-	done := testenv.Must(c.find(c.account("ops", "limited", jobRules), "-n", "ops", "--dry-run").Cleanup(t.Context(), ""))(t)
+	onlyLocalPods := slices.DeleteFunc(slices.Clone(jobRules), func(r kube.Rule) bool { return r.Resource == "pods" && !r.Local })
+	done := testenv.Must(c.find(c.account("ops", "limited", onlyLocalPods), "-n", "ops", "--dry-run").Cleanup(t.Context(), ""))(t)
 	assert.Contains(t, fmt.Sprint(done.Warnings), "detached pods may be left")
 
-	job := c.account("ops", "cleanup", append([]kube.Rule{{Verb: "list patch delete", Resource: "pods"}, {Verb: "get", Group: "apps", Resource: "replicasets"}}, jobRules...))
+	job := c.account("ops", "cleanup", jobRules)
 	for _, dryRun := range []bool{true, false} {
 		assert.Equal(t, "pods after a dry run", hashes(), before)
 		done := testenv.Must(c.find(job, "-n", "ops", fmt.Sprint("--dry-run=", dryRun)).Cleanup(t.Context(), ""))(t)

@@ -29,6 +29,8 @@ var jobRules = []kube.Rule{
 	{Verb: "get patch", Group: "apps", Resource: "deployments/scale", Local: true},
 	{Verb: "list delete", Resource: "pods", Local: true},
 	{Verb: "create", Resource: "events"},
+	{Verb: "list patch delete", Resource: "pods"},
+	{Verb: "get", Group: "apps", Resource: "replicasets"},
 }
 
 // drainingNode is cordoned and excluded from load balancers. owned says which of the two we did.
