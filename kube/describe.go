@@ -33,7 +33,8 @@ func (k *Cluster) WantsPods(id fleet.WorkloadID) bool {
 	return c != nil && c.workload.Replicas > 0
 }
 
-// readAndDescribe fills objects with read, and then reads the claims of the workloads that could otherwise have a copy.
+// readAndDescribe fills objects with read. It then reads the claims of the Deployments
+// in which two pods might use one: a pod and its copy, or several replicas.
 func (c *Client) readAndDescribe(ctx context.Context, objects *workloadObjects, pods []fleet.Pod, read func(resourceWatch) error) (fleet.Workloads, error) {
 	denied, err := objects.readEach(read)
 	if err != nil {
@@ -42,7 +43,8 @@ func (c *Client) readAndDescribe(ctx context.Context, objects *workloadObjects, 
 	described := describe(objects, pods)
 	workloadsOfClaim := map[string][]fleet.WorkloadID{}
 	for _, pod := range pods {
-		if described.ByID[pod.Workload].NoCopy == "" {
+		w := described.ByID[pod.Workload]
+		if pod.Workload.Kind == fleet.KindDeployment && (w.NoCopy == "" || w.Replicas > 1) {
 			for _, key := range pod.Claims {
 				workloadsOfClaim[key] = append(workloadsOfClaim[key], pod.Workload)
 			}

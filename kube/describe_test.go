@@ -124,6 +124,14 @@ func TestADeploymentIsReadAsItsControllerReadsIt(t *testing.T) {
 	}
 }
 
+func TestPodsThatShareADiskAreKnownAlsoIfTheyHaveNoCopyAnyway(t *testing.T) {
+	f := newFixture(t)
+	f.addClaim("disk", "accessModes: [ReadWriteOnce]")
+	f.addDeployment("pair", "spec: {replicas: 2, paused: true}")
+	f.AddPods(t, with(t, replica("pair", "a"), "spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: disk}}]}"))
+	equal(t, "only one node can run them", f.describeByName(f.watch())["pair"].OneNodeOnly, true)
+}
+
 func TestOtherWorkloadsHaveNoCopy(t *testing.T) {
 	f, ctx := newFixture(t), t.Context()
 	must(f.Admin.AppsV1().StatefulSets("default").Create(ctx, testenv.StatefulSetLike(testenv.Deployment("db", 3)), metav1.CreateOptions{}))(t)
