@@ -88,7 +88,7 @@ func describe(objects *workloadObjects, pods []fleet.Pod) fleet.Workloads {
 	webhooks := objects.webhooksByService()
 	for id, members := range podsOf {
 		w := describeController(objects, id, members)
-		atBest := map[*PDB]int{}
+		atBest := map[*disruptionBudget]int{}
 		for _, pod := range members {
 			pdbs, services := objects.pdbsOf(pod), objects.servicesOf(pod)
 			w.NoCopy = cmp.Or(w.NoCopy, pod.NoCopy, whySelectorsAllowNoCopy(pdbs, services))
@@ -99,14 +99,14 @@ func describe(objects *workloadObjects, pods []fleet.Pod) fleet.Workloads {
 			case !guarded(pod, pdbs):
 				continue
 			case len(pdbs) > 1:
-				described.PDBs[pod.UID] = fleet.PDB{Name: PDBNames(pdbs), Several: true}
+				described.PDBs[pod.UID] = fleet.PDB{Name: pdbNames(pdbs), Several: true}
 				continue
 			}
 			pdb := pdbs[0]
 			if _, known := atBest[pdb]; !known {
 				atBest[pdb] = allowedAtBest(objects, pdb, id, len(members))
 			}
-			described.PDBs[pod.UID] = fleet.PDB{Name: pdb.Name, Allowed: pdb.allowed, AtBest: atBest[pdb], TooFewPods: pdb.hasTooFewPods()}
+			described.PDBs[pod.UID] = fleet.PDB{Name: pdb.name, Allowed: pdb.allowed, AtBest: atBest[pdb], TooFewPods: pdb.hasTooFewPods()}
 		}
 		described.ByID[id] = w
 	}
@@ -139,7 +139,7 @@ func describeController(objects *workloadObjects, id fleet.WorkloadID, pods []fl
 // allowedAtBest returns how many evictions the PDB of a workload would allow if all of its pods were healthy and none
 // were detached. The PDB's own count of pods is wrong while one is detached, so the replicas that are asked for are
 // counted where that is possible. podsSeen stands in for a count that the disruption controller has not made yet.
-func allowedAtBest(objects *workloadObjects, pdb *PDB, id fleet.WorkloadID, podsSeen int) int {
+func allowedAtBest(objects *workloadObjects, pdb *disruptionBudget, id fleet.WorkloadID, podsSeen int) int {
 	replicas, counted := 0, false
 	for _, c := range objects.controllersUnder(pdb) {
 		replicas += c.workload.Replicas

@@ -159,6 +159,9 @@ func TestDescribeWorkloadsSaysWhatEachPDBAllows(t *testing.T) {
 	must(f.Admin.PolicyV1().PodDisruptionBudgets("default").Create(ctx, testenv.Budget("new", 1), metav1.CreateOptions{}))(t)
 	f.addPDB(testenv.Budget("twice", 0), 1, 0, 1)
 	f.addPDB(with(t, testenv.Budget("twice", 0), "metadata: {name: again}"), 1, 0, 1)
+	f.AddPods(t, with(t, running("lenient", "a"), "status: {conditions: []}"), with(t, running("strict", "a"), "status: {conditions: []}"))
+	f.addPDB(with(t, testenv.Budget("lenient", 2), "spec: {unhealthyPodEvictionPolicy: AlwaysAllow}"), 1, 2, 0)
+	f.addPDB(testenv.Budget("strict", 2), 1, 2, 0)
 	f.addDeployment("copied", "")
 	f.addPDB(testenv.Budget("copied", 1), 2, 1, 1) // It counts a detached pod and its copy.
 
@@ -175,6 +178,7 @@ func TestDescribeWorkloadsSaysWhatEachPDBAllows(t *testing.T) {
 		"new-0":   {Name: "new", AtBest: 1},
 		"new-1":   {Name: "new", AtBest: 1},
 		"twice":   {Name: "again, twice", Several: true},
+		"strict":  {Name: "strict", TooFewPods: true},
 		"copied":  {Name: "copied", Allowed: 1},
 	})
 }

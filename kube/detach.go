@@ -31,8 +31,8 @@ const (
 var ErrCannotReattach = fmt.Errorf("%w: it has label %s, but no annotation %s or no generateName; remove that label, or delete the pod",
 	fleet.ErrRefused, detachedLabel, hashAnnotation)
 
-// IsDetached reports whether any installation has detached the pod.
-func IsDetached(pod *corev1.Pod) bool { return pod.Labels[detachedLabel] != "" }
+// isDetached reports whether any installation has detached the pod.
+func isDetached(pod *corev1.Pod) bool { return pod.Labels[detachedLabel] != "" }
 
 // Detach takes a pod from its ReplicaSet, in one patch. It fails with fleet.ErrGone if the
 // pod is gone, and with fleet.ErrConflict if it has changed since WatchPods last showed it.

@@ -28,7 +28,7 @@ func TestReattachLeavesTheDeploymentWholeWithNoOrphan(t *testing.T) {
 	whole := func(app, image string) bool {
 		pods := podsOf(app)
 		return len(pods) == 1 && ready(&pods[0]) && len(pods[0].OwnerReferences) == 1 && pods[0].Spec.Containers[0].Image == image &&
-			!IsDetached(&pods[0]) && pods[0].Annotations[hashAnnotation] == ""
+			!isDetached(&pods[0]) && pods[0].Annotations[hashAnnotation] == ""
 	}
 	detach := func(k *Cluster, app string) {
 		must(deployments.Create(ctx, testenv.Deployment(app, 1), metav1.CreateOptions{}))(t)
@@ -52,7 +52,7 @@ func TestReattachLeavesTheDeploymentWholeWithNoOrphan(t *testing.T) {
 	newImage := `{"spec":{"template":{"spec":{"containers":[{"name":"main","image":"new"}]}}}}`
 	must(deployments.Patch(ctx, "rolled", types.MergePatchType, []byte(newImage), metav1.PatchOptions{}))(t)
 	f.eventually("the rollout", func() bool {
-		pods := slices.DeleteFunc(podsOf("rolled"), func(p corev1.Pod) bool { return IsDetached(&p) })
+		pods := slices.DeleteFunc(podsOf("rolled"), func(p corev1.Pod) bool { return isDetached(&p) })
 		return len(pods) == 1 && pods[0].Spec.Containers[0].Image == "new"
 	})
 	remove("deleted")

@@ -89,7 +89,7 @@ func (c *Client) readClaim(ctx context.Context, key string, local volumeFilter) 
 		// Its annotation may override the pod's.
 		return fleet.Claim{Unreadable: true, Policy: fleet.DataKept}, err
 	}
-	claim := fleet.Claim{Volume: full.Spec.VolumeName, Policy: DataPolicyOf(full.Annotations)}
+	claim := fleet.Claim{Volume: full.Spec.VolumeName, Policy: dataPolicyOf(full.Annotations)}
 	if claim.Volume == "" {
 		return claim, nil
 	}
@@ -109,8 +109,8 @@ func (c *Client) getVolume(ctx context.Context, name string) (*corev1.Persistent
 	return get(ctx, c, "get persistentvolume "+name, c.core.PersistentVolumes().Get, name)
 }
 
-// DataPolicyOf reads the annotation fleet.DisposableData. A value that cannot be read keeps the data.
-func DataPolicyOf(annotations map[string]string) fleet.DataPolicy {
+// dataPolicyOf reads the annotation fleet.DisposableData. A value that cannot be read keeps the data.
+func dataPolicyOf(annotations map[string]string) fleet.DataPolicy {
 	value, marked := annotations[fleet.DisposableData]
 	if !marked {
 		return fleet.DataUnmarked
@@ -121,9 +121,9 @@ func DataPolicyOf(annotations map[string]string) fleet.DataPolicy {
 	return fleet.DataKept
 }
 
-// PersistentClaims returns the namespace/names of the pod's claims. It leaves out
+// persistentClaims returns the namespace/names of the pod's claims. It leaves out
 // those of ephemeral volumes, whose data ends with the pod anyway.
-func PersistentClaims(pod *corev1.Pod) (keys []string) {
+func persistentClaims(pod *corev1.Pod) (keys []string) {
 	for _, v := range pod.Spec.Volumes {
 		if v.PersistentVolumeClaim != nil {
 			keys = append(keys, pod.Namespace+"/"+v.PersistentVolumeClaim.ClaimName)

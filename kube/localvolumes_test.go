@@ -42,10 +42,10 @@ func TestWhichVolumesAreLocal(t *testing.T) {
 }
 
 func TestOnlyAClearAnnotationMakesDataDisposable(t *testing.T) {
-	equal(t, "no annotation", DataPolicyOf(nil), fleet.DataUnmarked)
-	equal(t, "as pasted", DataPolicyOf(map[string]string{fleet.DisposableData: " True\n"}), fleet.DataDisposable)
+	equal(t, "no annotation", dataPolicyOf(nil), fleet.DataUnmarked)
+	equal(t, "as pasted", dataPolicyOf(map[string]string{fleet.DisposableData: " True\n"}), fleet.DataDisposable)
 	for value, want := range map[string]fleet.DataPolicy{"true": fleet.DataDisposable, "false": fleet.DataKept, "": fleet.DataKept, "ture": fleet.DataKept} {
-		equal(t, value, DataPolicyOf(map[string]string{fleet.DisposableData: value}), want)
+		equal(t, value, dataPolicyOf(map[string]string{fleet.DisposableData: value}), want)
 	}
 }
 

@@ -101,11 +101,11 @@ func selects(selector *metav1.LabelSelector, podLabels labels.Set) bool {
 }
 
 // whySelectorsAllowNoCopy names one of a pod's PDBs and Services that would no longer select it once it is detached.
-func whySelectorsAllowNoCopy(pdbs []*PDB, services []*service) string {
+func whySelectorsAllowNoCopy(pdbs []*disruptionBudget, services []*service) string {
 	for _, pdb := range pdbs {
 		requirements, _ := pdb.selector.Requirements()
 		if slices.ContainsFunc(requirements, func(r labels.Requirement) bool { return r.Key() == hashLabel }) {
-			return "PDB " + pdb.Name + " selects on " + hashLabel
+			return "PDB " + pdb.name + " selects on " + hashLabel
 		}
 	}
 	for _, s := range services {

@@ -25,7 +25,7 @@ type owner struct {
 // ownerOf returns the zero owner for a pod without a controller. A detached pod has lost
 // its ownerReference, but a ReplicaSet gives its own name to its pods as their generateName.
 func ownerOf(pod *corev1.Pod) owner {
-	if IsDetached(pod) {
+	if isDetached(pod) {
 		return owner{pod.Namespace, "ReplicaSet", strings.TrimSuffix(pod.GenerateName, "-"), pod.Annotations[hashAnnotation]}
 	}
 	ref := metav1.GetControllerOfNoCopy(pod)

@@ -42,13 +42,13 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 		Priority:        priorityOf(full),
 		Created:         full.CreationTimestamp.UTC(),
 		Grace:           corev1.DefaultTerminationGracePeriodSeconds * time.Second,
-		StaysOnNode:     StaysOnNode(full),
+		StaysOnNode:     staysOnNode(full),
 		OfDaemonSet:     ownerOf(full).kind == "DaemonSet",
 		EvictedLast:     ownerOf(full).kind == "DaemonSet" && full.Annotations[autoscalerEvictsDaemon] == "true",
 		RunsToEnd:       full.Spec.RestartPolicy == corev1.RestartPolicyNever || full.Spec.RestartPolicy == corev1.RestartPolicyOnFailure,
 		Constrained:     constrained(&full.Spec),
-		Claims:          PersistentClaims(full),
-		DataPolicy:      DataPolicyOf(full.Annotations),
+		Claims:          persistentClaims(full),
+		DataPolicy:      dataPolicyOf(full.Annotations),
 		NoCopy:          whyPodHasNoCopy(full),
 		Pending:         full.Status.Phase == corev1.PodPending,
 		Finished:        Finished(full),
@@ -57,7 +57,7 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 		Self:            c.IsSelf(full),
 		ToleratesCordon: slices.ContainsFunc(full.Spec.Tolerations, matchesCordon),
 		Pinned:          pinned(&full.Spec),
-		Detached:        IsDetached(full) && full.Labels[detachedLabel] == c.namespace,
+		Detached:        isDetached(full) && full.Labels[detachedLabel] == c.namespace,
 	}}
 	if full.Status.StartTime != nil {
 		t.pod.Started = full.Status.StartTime.UTC()
@@ -92,8 +92,8 @@ func (c *Client) IsSelf(pod *corev1.Pod) bool {
 	return pod.Name == c.podName && pod.Namespace == c.podNamespace
 }
 
-// StaysOnNode reports whether the pod is a DaemonSet's pod, a mirror pod or a placeholder, which no drain removes.
-func StaysOnNode(pod *corev1.Pod) bool {
+// staysOnNode reports whether the pod is a DaemonSet's pod, a mirror pod or a placeholder, which no drain removes.
+func staysOnNode(pod *corev1.Pod) bool {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return mirror || isPlaceholder(pod) || owner != nil && owner.Kind == "DaemonSet"
@@ -132,8 +132,6 @@ func whyUnschedulable(pod *corev1.Pod) string {
 	}
 	return ""
 }
-
-func unschedulable(pod *corev1.Pod) bool { return whyUnschedulable(pod) != "" }
 
 func priorityOf(pod *corev1.Pod) int32 { return ptr.Deref(pod.Spec.Priority, 0) }
 

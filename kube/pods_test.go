@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
@@ -94,35 +93,6 @@ func TestABlockedEvictionIsSentOnceAndNamesItsPDB(t *testing.T) {
 	}
 	equal(t, "evictions", f.count("create", "pods/eviction"), 3)
 	equal(t, "failed calls", len(f.failedCalls()), 0)
-}
-
-func TestBlockingNamesOnlyPDBsThatCanNeverAllowAnEviction(t *testing.T) {
-	f := newFixture(t)
-	none := func(app string) *policyv1.PodDisruptionBudget {
-		pdb := testenv.Budget(app, 0)
-		pdb.Spec.MinAvailable, pdb.Spec.MaxUnavailable = nil, new(intstr.FromInt32(0))
-		return pdb
-	}
-	lenient, second := none("unready"), testenv.Budget("twice", 0)
-	lenient.Spec.UnhealthyPodEvictionPolicy, second.Name = new(policyv1.AlwaysAllow), "again"
-	f.addPDB(none("zero"), 2, 2, 0)
-	f.addPDB(none("pending"), 1, 2, 0)
-	f.addPDB(lenient, 1, 1, 0)
-	f.addPDB(testenv.Budget("all", 2), 2, 2, 0)
-	f.addPDB(testenv.Budget("spent", 1), 2, 1, 0)
-	f.addPDB(testenv.Budget("twice", 0), 1, 0, 1)
-	f.addPDB(second, 1, 0, 1)
-	unready := running("unready", "a")
-	unready.Status.Conditions = nil
-	pods := f.AddPods(t, running("zero", "a"), running("all", "a"), running("spent", "a"), running("twice", "a"), running("free", "a"), testenv.Pod("pending", "a"), unready)
-
-	pdbs, blocked := must(f.client.ListPDBs(t.Context()))(t), map[string]string{}
-	for _, pod := range pods {
-		if blocking := pdbs.Blocking(pod); len(blocking) > 0 {
-			blocked[pod.Name] = PDBNames(blocking)
-		}
-	}
-	equal(t, "blocked", blocked, map[string]string{"all": "all", "twice": "again, twice", "zero": "zero"})
 }
 
 func TestPodsAreWatchedUntilUnwatchPods(t *testing.T) {

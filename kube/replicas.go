@@ -46,7 +46,7 @@ func replicaOf(pod *corev1.Pod) fleet.Replica {
 		ReadySince:    since.UTC(),
 		Unschedulable: whyUnschedulable(pod),
 		Terminating:   pod.DeletionTimestamp != nil,
-		Detached:      IsDetached(pod),
+		Detached:      isDetached(pod),
 		PreStop:       slices.ContainsFunc(pod.Spec.Containers, hasPreStop),
 	}
 }
@@ -104,7 +104,7 @@ func (c *Client) newReplicaWatches(objects *workloadObjects, changed func(watche
 		controllers.changed = func(c *controller) { r.workloadChanged(c.id) }
 		controllers.staleChanged = r.allChanged
 	}
-	objects.pdbs.changed = func(p *PDB) { r.namespaceChanged(p.namespace) }
+	objects.pdbs.changed = func(p *disruptionBudget) { r.namespaceChanged(p.namespace) }
 	return r
 }
 

@@ -141,8 +141,6 @@ func whyNoRoom(n *fleet.Node, leaving []string) string {
 	return ""
 }
 
-func takesPods(n *fleet.Node) bool { return n != nil && !n.Cordoned && !n.Removing }
-
 func isRoom(n *fleet.Node, leaving []string) bool { return whyNoRoom(n, leaving) == "" }
 
 // NodesWithPlaceholders returns, from the cache, the nodes that have any.

@@ -70,7 +70,6 @@ func Rules(features ...Feature) []Rule {
 		const fallback = "starts no copy of a pod first"
 		add(Rule{Resource: "pods", Fallback: fallback, Setting: "START_FIRST"}, "patch")
 		add(Rule{Group: "apps", Resource: "replicasets", Fallback: fallback}, "get")
-		add(Rule{Group: "apps", Resource: "deployments", Fallback: fallback}, "get")
 	}
 	return rules
 }

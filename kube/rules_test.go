@@ -16,5 +16,5 @@ func TestRulesAskOnlyForWhatTheFeaturesNeed(t *testing.T) {
 		return rules
 	}
 	equal(t, "MAKE_ROOM", added(MakeRoom), []string{"create pods"})
-	equal(t, "START_FIRST", added(StartFirst), []string{"patch pods", "get replicasets", "get deployments"})
+	equal(t, "START_FIRST", added(StartFirst), []string{"patch pods", "get replicasets"})
 }

@@ -13,7 +13,7 @@ import (
 // a pod may be evicted. A Cluster watches them from its first drain on, and a survey lists them once.
 type workloadObjects struct {
 	deployments, statefulSets *lazyWatch[controller]
-	pdbs                      *lazyWatch[PDB]
+	pdbs                      *lazyWatch[disruptionBudget]
 	services                  *lazyWatch[service]
 	mutating, validating      *lazyWatch[webhookConfiguration]
 }
@@ -37,7 +37,7 @@ func (c *Client) newWorkloadObjects() *workloadObjects {
 	o.pdbs.pageSize, o.services.pageSize = largePageSize, largePageSize
 	o.deployments.addIndex(namespaceIndex, func(c *controller) string { return c.id.Namespace })
 	o.statefulSets.addIndex(namespaceIndex, func(c *controller) string { return c.id.Namespace })
-	o.pdbs.addIndex(namespaceIndex, func(p *PDB) string { return p.namespace })
+	o.pdbs.addIndex(namespaceIndex, func(p *disruptionBudget) string { return p.namespace })
 	o.services.addIndex(namespaceIndex, func(s *service) string { return s.namespace })
 	return o
 }
@@ -72,9 +72,9 @@ func (o *workloadObjects) controllersOf(kind string) *lazyWatch[controller] {
 }
 
 // pdbsOf returns the PDBs that select the pod, sorted by name.
-func (o *workloadObjects) pdbsOf(pod fleet.Pod) []*PDB {
-	pdbs := slices.DeleteFunc(o.pdbs.find(namespaceIndex, pod.Namespace), func(p *PDB) bool { return !p.selects(pod.Labels) })
-	slices.SortFunc(pdbs, func(a, b *PDB) int { return strings.Compare(a.Name, b.Name) })
+func (o *workloadObjects) pdbsOf(pod fleet.Pod) []*disruptionBudget {
+	pdbs := slices.DeleteFunc(o.pdbs.find(namespaceIndex, pod.Namespace), func(p *disruptionBudget) bool { return !p.selects(pod.Labels) })
+	slices.SortFunc(pdbs, func(a, b *disruptionBudget) int { return strings.Compare(a.name, b.name) })
 	return pdbs
 }
 
@@ -86,7 +86,7 @@ func (o *workloadObjects) servicesOf(pod fleet.Pod) []*service {
 }
 
 // controllersUnder returns the Deployments and StatefulSets whose template the PDB selects.
-func (o *workloadObjects) controllersUnder(pdb *PDB) []*controller {
+func (o *workloadObjects) controllersUnder(pdb *disruptionBudget) []*controller {
 	all := slices.Concat(o.deployments.find(namespaceIndex, pdb.namespace), o.statefulSets.find(namespaceIndex, pdb.namespace))
 	return slices.DeleteFunc(all, func(c *controller) bool { return !pdb.selects(c.podLabels) })
 }

@@ -17,7 +17,6 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if include "recycler.startFirst" . }}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
   {{- end }}
   {{- if include "recycler.mayPatchPods" . }}
   # START_FIRST. An admission policy limits what a patch may change.

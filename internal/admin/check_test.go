@@ -52,7 +52,7 @@ func TestCheckAccessWarnsOnlyAboutFeaturesThatAreOnInSomePool(t *testing.T) {
 			assert.Contains(t, f.Fix, "Kubernetes 1.30", "admission policy", "START_FIRST=false")
 		}
 	}
-	assert.Equal(t, "missing", missing, []string{"warn rbac: patch pods", "warn rbac: get replicasets", "warn rbac: get deployments"})
+	assert.Equal(t, "missing", missing, []string{"warn rbac: patch pods", "warn rbac: get replicasets"})
 }
 
 func TestCheckWarnsIfPlaceholdersLackOnlyTheirClass(t *testing.T) {
