@@ -66,7 +66,8 @@ func TestTheHandlersTaintsAndWebhookFieldsWork(t *testing.T) {
 	r.Edit("worker", func(n *corev1.Node) {
 		n.Labels[corev1.LabelInstanceTypeStable], n.Labels["team"], n.Spec.Taints = "m5.large", "shop", []corev1.Taint{theirs}
 	})
-	r.AddPod("web", "worker")
+	r.AddUnrelatedNode()
+	r.AddReplica("web", "worker")
 	rec := newReceiver(t, 200)
 	r.StartWithoutLease("TAINT_NODE=true", "ENABLE_OUT_OF_SERVICE_TAINT=true", "MANAGED_ASG_TAG=absent", "CHECK_ASG_TAG_BEFORE_DRAINING=false", rec.setting(),
 		`WEBHOOK_TEMPLATE={"text":"{{.InstanceType}} {{.AutoScalingGroupName}} {{.InstanceLifeCycle}} {{.Pods}} {{.EventID | trunc 5}} {{.NodeLabels.team}}"}`)

@@ -16,6 +16,8 @@ const (
 	// everySecond is for a test that calls AwaitReconciles, or that waits for periodic work.
 	// Other tests keep the default, so that they fail if a change does not wake the controller.
 	everySecond = "INTERVAL=1"
+	// noScheduler is for a test whose pods have a controller, in a cluster where no placeholder would get a node.
+	noScheduler = "MAKE_ROOM=false"
 )
 
 // due describes a node that is due. It has a pool, and so a budget, of its own.

@@ -23,8 +23,8 @@ func TestASpotWarningFromBothSourcesIsOneRetirement(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	_, nodes := r.AddGroup("a", "b")
-	r.AddPod("on-a", "a", rig.SlowToExit)
-	r.AddPod("on-b", "b")
+	r.AddReplica("on-a", "a", rig.SlowToExit)
+	r.AddReplica("on-b", "b")
 	hook := newReceiver(t, http.StatusOK)
 	controller := r.StartWithoutLease(everySecond, hook.setting())
 

@@ -31,7 +31,7 @@ func addPodWithLocalVolume(r *rig.Rig, node string) {
 		ObjectMeta: metav1.ObjectMeta{Name: node},
 		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: node, AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size}},
 	}, metav1.CreateOptions{}))(t)
-	r.AddPod(node, node, func(pod *corev1.Pod) {
+	r.AddReplica(node, node, func(pod *corev1.Pod) {
 		pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: node}}}}
 	})
 }
@@ -43,7 +43,7 @@ func TestALocalVolumeKeepsItsVMUntilItIsDisposableOrTheRequestIsForced(t *testin
 		r.AddNode(node, time.Hour)
 		addPodWithLocalVolume(r, node)
 	}
-	controller := r.StartForCommands()
+	controller := r.StartForCommands(noScheduler)
 
 	r.RunAsOperator("recycle", "db")
 	assert.Contains(t, r.AwaitEvent("db", "LocalData").Message, "pod default/db", "claim default/db", fleet.DisposableData)

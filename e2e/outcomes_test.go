@@ -27,8 +27,9 @@ func TestARetirementIsRecordedOnceIfTheLeaderIsKilledAndItsNodeGoesBeforeTheNext
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	r.AddNode("old", time.Hour)
-	r.AddPod("web", "old", grace(1))
-	r.AddBlockedPod("db", "old", grace(1))
+	r.AddReplica("web", "old", grace(1))
+	r.AddReplica("db", "old", grace(1))
+	r.SetPDB("db", 0)
 	r.Compute.Inject(gce.Fault{Verb: gce.Delete, Hang: true, Apply: true, Times: 1})
 	hook := newReceiver(t, http.StatusOK)
 	first := r.StartForCommands(hook.setting(), "DRAIN_TIMEOUT=5")
@@ -49,7 +50,10 @@ func TestARetirementIsRecordedOnceIfTheLeaderIsKilledAndItsNodeGoesBeforeTheNext
 	outcomes := storedOutcomes(r)
 	assert.Equal(t, "rows in the history", len(outcomes), 1)
 	assert.SameElements(t, "its pods", outcomes[0].Pods, "default/db", "default/web")
-	overridden := fleet.Disruption{Reason: fleet.ReasonBudgetOverridden, Block: fleet.Block{Pod: "default/db", By: "disruption budget db"}}
+	overridden := fleet.Disruption{
+		Reason: fleet.ReasonBudgetOverridden, Block: fleet.Block{Pod: "default/db", By: "disruption budget db"},
+		Workload: fleet.WorkloadID{Namespace: "default", Kind: "App", Name: "db"},
+	}
 	assert.Equal(t, "its disruptions", outcomes[0].Disruptions, []fleet.Disruption{overridden})
 
 	type message struct {

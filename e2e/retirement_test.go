@@ -38,7 +38,7 @@ func TestReplicasMoveOneAtATimeAndTheVMIsDeletedBeforeTheNode(t *testing.T) {
 	p := r.Start("WHITELIST_HOURS=" + hours(-time.Hour, time.Hour))
 	p.AwaitEnd("old", fleet.Recycled)
 
-	assert.Equal(t, "where replicas were ready", readyReplicas(t, changes), []string{"old", "old old", "old", "old spare", "spare", "spare spare"})
+	assert.Equal(t, "where replicas were ready", readyReplicas(t, changes), []string{"old", "old old", "old old spare", "old spare", "old spare spare", "spare spare"})
 	var accepted []testenv.Request
 	for _, q := range r.Writes("pods/eviction") {
 		if q.Code == 201 {
@@ -85,8 +85,8 @@ func TestARetirementShowsInEventsLogsAndMetrics(t *testing.T) {
 	vm := r.Add(due("old"))[0]
 	r.SetStockout("old", true)
 	r.AddUnrelatedNode()
-	r.AddPod("web", "old", rig.SlowToExit)
-	p := r.Start()
+	r.AddReplica("web", "old", rig.SlowToExit)
+	p := r.Start(noScheduler)
 
 	r.AwaitTerminating("web")
 	p.Eventually("the node's series", func() bool {

@@ -202,7 +202,7 @@ func minimalAccount(r *rig.Rig) string {
 		rule("", "nodes", "get", "list", "watch", "patch", "delete"),
 		rule("", "pods", "list", "watch", "delete"),
 		rule("", "pods/eviction", "create"),
-		rule("policy", "poddisruptionbudgets", "list"),
+		rule("policy", "poddisruptionbudgets", "list", "watch"),
 		rule("storage.k8s.io", "volumeattachments", "list"),
 		rule("", "persistentvolumeclaims", "get"),
 		rule("", "events", "create"),
@@ -224,14 +224,29 @@ func wantLimitedRole(t *testing.T, p *rig.Process, parts ...string) {
 }
 
 func TestARoleWithoutOptionalRightsWarnsOnceAndRecycles(t *testing.T) {
-	r := sparePool(t, lone, pair)
-	r.Account = minimalAccount(r)
-	r.Compute.SetRole(gce.RoleWithout(gce.CreateMembers))
-	makeDue(r, "old", leadTime)
+	t.Parallel()
+	for name, test := range map[string]struct {
+		account  func(*rig.Rig) string
+		warnings []string
+	}{
+		"none of them":             {minimalAccount, []string{"MAKE_ROOM", "reading the pods' workloads"}},
+		"no right to detach a pod": {func(r *rig.Rig) string { return r.AccountWithout("patch", "pods") }, []string{"START_FIRST"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := sparePool(t, lone, pair)
+			r.Account = test.account(r)
+			r.Compute.SetRole(gce.RoleWithout(gce.CreateMembers))
+			seen := r.WatchAvailability(pair)
+			makeDue(r, "old", leadTime)
 
-	p := r.Start(surge)
-	wantCleanEnd(r, p, "old")
-	wantLimitedRole(t, p, "MAKE_ROOM", "START_FIRST")
-	assert.Equal(t, "ready", p.Ready(), true)
-	r.AwaitWhole(lone, pair)
+			p := r.Start(surge)
+			p.AwaitEnd("old", fleet.Recycled)
+			wantLimitedRole(t, p, test.warnings...)
+			assert.Equal(t, "ready", p.Ready(), true)
+			wantNoPodDeleted(r)
+			wantNoDowntime(r, seen, pair)
+			// It can have no copy.
+			p.AwaitLog(rig.Entry{Reason: fleet.ReasonWorkloadDown, Message: "Deployment default/lone"})
+		})
+	}
 }

@@ -77,9 +77,9 @@ func TestTheWebhookGetsOnePostForTheStartAndOneForTheEnd(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddUnrelatedNode()
 	r.Add(rig.Machine{Name: "web-1", Age: rig.Due, Pool: "web"})
-	r.AddPod("shop", "web-1")
+	r.AddReplica("shop", "web-1")
 	hook := newReceiver(t, http.StatusOK)
-	controller := r.StartForCommands(hook.setting())
+	controller := r.StartForCommands(hook.setting(), noScheduler)
 	r.Eventually("two messages", func() bool { return len(hook.received()) >= 2 })
 	controller.Stop() // It sends whatever is still queued.
 

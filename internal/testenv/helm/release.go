@@ -26,6 +26,9 @@ const ReleaseName = "node-recycler"
 
 // Release is the chart, installed in a test's control plane.
 type Release struct {
+	// HasJobController tells Uninstall that the cluster has one, which then writes the status of a Job.
+	HasJobController bool
+
 	Namespace string
 	// Notes is what Helm printed.
 	Notes    string
@@ -120,11 +123,13 @@ func (r *Release) Agent(t testing.TB, nodeName string) Container {
 func (r *Release) Uninstall(t testing.TB, run func(Container)) {
 	t.Helper()
 	uninstall := testenv.Launch(t, command(t, r.kubeconfig, "uninstall", ReleaseName, "--namespace", r.Namespace))
+	ran := map[types.UID]bool{}
 	for ; uninstall.Running(); time.Sleep(50 * time.Millisecond) {
 		jobs, err := r.Admin.BatchV1().Jobs(r.Namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=cleanup"})
 		assert.NoError(t, err)
 		for _, job := range jobs.Items {
-			if job.Status.CompletionTime == nil {
+			if !ran[job.UID] {
+				ran[job.UID] = true
 				run(r.container(t, PodOf(job.Spec.Template, job.Namespace, job.Name+"-0"), nil))
 				r.complete(t, &job)
 			}
@@ -135,11 +140,26 @@ func (r *Release) Uninstall(t testing.TB, run func(Container)) {
 
 func (r *Release) complete(t testing.TB, job *batchv1.Job) {
 	t.Helper()
+	if r.HasJobController {
+		r.completePodOf(t, job)
+		return
+	}
 	now := metav1.Now().UTC().Format(time.RFC3339)
 	status := `{"status":{"succeeded":1,"active":0,"ready":0,"startTime":"` + now + `","completionTime":"` + now + `",
 		"conditions":[{"type":"SuccessCriteriaMet","status":"True"},{"type":"Complete","status":"True"}]}}`
 	_, err := r.Admin.BatchV1().Jobs(job.Namespace).Patch(t.Context(), job.Name, types.MergePatchType, []byte(status), metav1.PatchOptions{}, "status")
 	assert.NoError(t, err)
+}
+
+func (r *Release) completePodOf(t testing.TB, job *batchv1.Job) {
+	t.Helper()
+	api := r.Admin.CoreV1().Pods(job.Namespace)
+	var pods []corev1.Pod
+	testenv.Eventually(t, "the pod of the Job "+job.Name, func() bool {
+		pods = testenv.Must(api.List(t.Context(), metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(job.Spec.Selector)}))(t).Items
+		return len(pods) > 0
+	})
+	testenv.Must(api.Patch(t.Context(), pods[0].Name, types.MergePatchType, []byte(`{"status":{"phase":"Succeeded"}}`), metav1.PatchOptions{}, "status"))(t)
 }
 
 // Helm runs Helm in the namespace of the release, or ends the test.

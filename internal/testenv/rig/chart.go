@@ -23,7 +23,7 @@ type Chart struct {
 }
 
 // Install installs the chart with these NAME=value settings and no replicas, and
-// returns once its admission policies are in force. It needs Options.NoAccount.
+// returns once its admission policies are in force. It needs Options.Workloads and Options.NoAccount.
 func (r *Rig) Install(settings ...string) *Chart {
 	r.T.Helper()
 	env := map[string]string{}
@@ -33,6 +33,7 @@ func (r *Rig) Install(settings ...string) *Chart {
 	}
 	values := fmt.Sprintf("{replicaCount: 0, logFormat: json, extraEnv: %s}", testenv.Must(json.Marshal(env))(r.T))
 	c := &Chart{Release: helm.Install(r.T, r.Kubeconfig, Namespace, values), r: r}
+	c.HasJobController = true
 	c.awaitPolicies()
 	return c
 }

@@ -9,12 +9,14 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
 )
 
 // AddPod creates a pod as testenv.Pod builds it, and waits for it to be ready.
+// It has no controller, so a retirement that stops it names it in JobInterrupted.
 func (r *Rig) AddPod(name, node string, changes ...func(*corev1.Pod)) *corev1.Pod {
 	r.T.Helper()
 	pod := testenv.Pod(name, node)
@@ -30,6 +32,17 @@ func (r *Rig) AddPod(name, node string, changes ...func(*corev1.Pod)) *corev1.Po
 		return testenv.PodReady(pod)
 	})
 	return pod
+}
+
+// AddReplica is AddPod for a pod that can be moved with a clean result. It has a controller,
+// which does not run, and which has another Ready pod on the node of AddUnrelatedNode.
+func (r *Rig) AddReplica(name, node string, changes ...func(*corev1.Pod)) {
+	r.T.Helper()
+	owned := func(pod *corev1.Pod) {
+		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "example.com/v1", Kind: "App", Name: name, UID: types.UID(name), Controller: new(true)}}
+	}
+	r.AddPod(name+"-elsewhere", Unrelated, owned)
+	r.AddPod(name, node, append(changes, owned)...)
 }
 
 // SlowToExit is for AddPod. After its eviction, the pod stays terminating until RemovePod.
