@@ -61,7 +61,7 @@ func TestACopyStartsFirstOnlyIfThatIsSafe(t *testing.T) {
 		"disk":      {pod: "spec: {volumes: [{name: v, gcePersistentDisk: {pdName: d}}]}", want: "its volume v is a disk that two nodes cannot share"},
 		"recreate":  {deployment: "spec: {strategy: {type: Recreate}}", want: "its strategy is Recreate"},
 		"paused":    {deployment: "spec: {paused: true}", want: "its Deployment is paused"},
-		"stuck":     {deployment: stuckRollout, want: "its rollout is past its progress deadline"},
+		"stuck":     {deployment: stuckRollout},
 		"rolling":   {deployment: "status: {replicas: 2}"},
 		"labelled":  {deployment: `metadata: {labels: {node-recycler/start-first: "false"}}`, want: "its Deployment has node-recycler/start-first=false"},
 		"mistyped":  {pod: `metadata: {annotations: {node-recycler/start-first: "never"}}`, want: `its pod has node-recycler/start-first, whose value "never" is neither true nor false; write one of those`},
@@ -282,6 +282,6 @@ func TestExpendablePodsAreRunningPodsOfOthersWithANegativePriority(t *testing.T)
 	equal(t, "at first", must(k.HasExpendablePods(ctx))(t), false)
 	f.AddPods(t, with(t, running("pause", "a"), low))
 	equal(t, "the remembered answer", must(k.HasExpendablePods(ctx))(t), false)
-	k.expendable.Store(&expendablePods{at: time.Now().Add(-expendableMaxAge)})
+	k.expendable.Load().began = time.Now().Add(-expendableMaxAge)
 	equal(t, "later", must(k.HasExpendablePods(ctx))(t), true)
 }

@@ -34,8 +34,6 @@ func whyDeploymentHasNoCopy(d *appsv1.Deployment) string {
 		return isPinned
 	case d.Spec.Paused:
 		return "its Deployment is paused"
-	case hasEarlierPods(d) && pastProgressDeadline(d):
-		return "its rollout is past its progress deadline"
 	}
 	return ""
 }

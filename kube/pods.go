@@ -45,7 +45,7 @@ func (c *Client) trimPod(full *corev1.Pod) *trimmedPod {
 		StaysOnNode:     staysOnNode(full),
 		OfDaemonSet:     ownerOf(full).kind == "DaemonSet",
 		EvictedLast:     ownerOf(full).kind == "DaemonSet" && full.Annotations[autoscalerEvictsDaemon] == "true",
-		RunsToEnd:       full.Spec.RestartPolicy == corev1.RestartPolicyNever || full.Spec.RestartPolicy == corev1.RestartPolicyOnFailure,
+		RunsToEnd:       runsToEnd(full),
 		Constrained:     constrained(&full.Spec),
 		Claims:          persistentClaims(full),
 		DataPolicy:      dataPolicyOf(full.Annotations),
@@ -102,6 +102,10 @@ func staysOnNode(pod *corev1.Pod) bool {
 // Finished reports whether the pod has succeeded or failed.
 func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+func runsToEnd(pod *corev1.Pod) bool {
+	return pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
 }
 
 func active(pod *corev1.Pod) bool { return !Finished(pod) && pod.DeletionTimestamp == nil }

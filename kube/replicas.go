@@ -32,6 +32,7 @@ type workloadPod struct {
 	workload fleet.WorkloadID
 	// givenBack means that it is no longer detached, and its ReplicaSet has not adopted it yet.
 	givenBack bool
+	runsToEnd bool
 }
 
 func replicaOf(pod *corev1.Pod) fleet.Replica {
@@ -66,7 +67,7 @@ type namespaceWatch struct {
 }
 
 func (w *namespaceWatch) trimPod(full *corev1.Pod) *workloadPod {
-	pod := &workloadPod{Replica: replicaOf(full), workload: workloadOf(full)}
+	pod := &workloadPod{Replica: replicaOf(full), workload: workloadOf(full), runsToEnd: runsToEnd(full)}
 	// A pod that is given back has no controller for a moment. Its workload must not seem to have lost it.
 	old := w.get(keyOf(full))
 	if pod.workload.Kind == fleet.KindPod && old != nil && old.UID == pod.UID && (old.Detached || old.givenBack) {
@@ -78,10 +79,12 @@ func (w *namespaceWatch) trimPod(full *corev1.Pod) *workloadPod {
 func workloadKey(id fleet.WorkloadID) string { return id.Kind + "/" + id.Name }
 
 func (w *namespaceWatch) replicasOf(id fleet.WorkloadID) []fleet.Replica {
-	pods := w.find(workloadIndex, workloadKey(id))
-	replicas := make([]fleet.Replica, len(pods))
-	for i, pod := range pods {
-		replicas[i] = pod.Replica
+	replicas := []fleet.Replica{}
+	for _, pod := range w.find(workloadIndex, workloadKey(id)) {
+		// An operator may also own pods that make a backup or the like, and those serve nothing.
+		if !pod.runsToEnd {
+			replicas = append(replicas, pod.Replica)
+		}
 	}
 	sortReplicas(replicas)
 	return replicas

@@ -12,6 +12,8 @@ const (
 	NewNodeTime = 3 * time.Minute
 	// ReleaseTime is what a drain leaves for the deletion of the VM, before the cloud's deadline or the close of the window.
 	ReleaseTime = 30 * time.Second
+	// preemptionTime is how long the scheduler may call a new pod unschedulable before it has preempted another for it.
+	preemptionTime = 10 * time.Second
 	// selfGrace is how long the controller's own pod needs to hand over to another replica.
 	selfGrace = 5 * time.Second
 	// holdSlack is how much more than its grace period is left for a pod that has waited.
@@ -103,13 +105,15 @@ func (d *decision) expectsNoRoom(s Shortage) bool {
 // roomWaitEnds is ROOM_TIMEOUT after the wait began. An autoscaler may have ignored the placeholders, so a real
 // pod gets time for a new node too. The wait is shorter if other nodes need this one's place in the budget.
 func (d *decision) roomWaitEnds(s Shortage) time.Time {
-	since, newNode := fleet.Earliest(d.NoRoomSince, s.Since), min(NewNodeTime, d.RoomTimeout)
+	since, newNode := fleet.Earliest(d.NoRoomSince, s.Since), d.newNodeTime()
 	end := fleet.Latest(since.Add(d.RoomTimeout), s.Since.Add(newNode))
 	if !d.Limit.IsZero() {
 		end = fleet.Earliest(end, fleet.Latest(d.Limit, since.Add(newNode)))
 	}
 	return fleet.Latest(end, s.Since.Add(preemptionTime))
 }
+
+func (d *decision) newNodeTime() time.Duration { return min(NewNodeTime, d.RoomTimeout) }
 
 // othersGoneFor reports whether the node's other pods will have gone by the time that this one has, if it is told to stop now.
 // A pod that has no room is down until this VM is replaced, so it goes as late as it can without delaying that.
@@ -132,12 +136,12 @@ func (d *decision) othersGoneFor(m move) bool {
 // that one PDB blocks go one after another, if their replacements have room.
 func (d *decision) forceAt(m move) time.Time {
 	by := d.Attempts[m.pod.UID].BlockedBy
-	if _, byPDB := (fleet.Block{By: by}).ByPDB(); !byPDB {
+	if !d.Attempts[m.pod.UID].ByPDB {
 		return d.lastMoment(m, 0, 1)
 	}
 	// Only this VM's replacement could satisfy the PDB, so waiting cannot help.
-	if shortage, ok := d.pdbShortage(m); ok {
-		if d.expectsNoRoom(shortage) && d.othersGoneFor(m) {
+	if m.action == waitForRoom && d.pdbNeedsRoom(m) && m.of.pending != nil {
+		if d.expectsNoRoom(m.noRoom) && d.othersGoneFor(m) {
 			return fleet.Earliest(d.now, d.lastMoment(m, 0, 1))
 		}
 		return d.lastMoment(m, 0, 1)
@@ -147,9 +151,4 @@ func (d *decision) forceAt(m move) time.Time {
 		samePDB := d.Attempts[other.pod.UID].BlockedBy == by || pdb != "" && d.Workloads.PDBs[other.pod.UID].Name == pdb
 		return other.pod.Namespace == m.pod.Namespace && samePDB
 	})
-}
-
-// pdbShortage returns the lack of room that keeps a pod's PDB from allowing its eviction.
-func (d *decision) pdbShortage(m move) (Shortage, bool) {
-	return m.noRoom, m.action == waitForRoom && d.pdbNeedsRoom(m) && m.of.pending != nil
 }

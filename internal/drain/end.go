@@ -18,21 +18,25 @@ const (
 
 // progressed is the time from which DRAIN_TIMEOUT counts. A pod that is known to start slowly is given longer.
 func (d *decision) progressed() time.Time {
-	if d.Progressed.IsZero() {
-		return time.Time{}
-	}
+	progressed := d.Progressed
 	var extra time.Duration
 	for _, m := range d.moves {
+		if m.pod.RunsToEnd && m.pod.Protected == "" {
+			progressed = fleet.Latest(progressed, d.Attempts[m.pod.UID].First) // until then it was not blocked, but running
+		}
 		if m.action == wait || m.action == evict && d.pdbRefuses(m.pod) && d.Workloads.PDBs[m.pod.UID].AtBest > 0 {
 			extra = max(extra, (startup(m.pod)+m.of.MinReady)*3/2-max(d.DrainTimeout, time.Minute))
 		}
 	}
-	return d.Progressed.Add(extra)
+	if progressed.IsZero() {
+		return time.Time{}
+	}
+	return progressed.Add(extra)
 }
 
 // timeout is when the drain gives up if nothing more happens. It is zero if it may not.
 func (d *decision) timeout() time.Time {
-	if d.Timeout.IsZero() || d.Progressed.IsZero() {
+	if d.Timeout.IsZero() {
 		return d.Timeout
 	}
 	return fleet.Latest(d.Timeout, d.progressed().Add(d.DrainTimeout))
@@ -57,22 +61,23 @@ func (d *decision) checkEnd() {
 			d.step.Shortages = append(d.step.Shortages, m.noRoom)
 		}
 	}
-	end := d.Deadline
+	d.step.End = d.end()
+}
+
+func (d *decision) end() End {
+	end, noRoomAt := d.Deadline, d.givesUpForRoomAt()
 	if d.stalled() {
 		end = fleet.Earliest(end, d.timeout())
 	}
 	switch {
 	case len(d.moves) > 0 && d.now.Sub(end) > interruptedAfter:
-		d.step.End = Interrupted
-	case d.Force, len(d.Pods) == 0 && !d.step.Waiting:
-	case !d.givesUpForRoomAt().IsZero() && d.reached(d.givesUpForRoomAt()):
-		d.step.End = NoRoom
-	case !d.reached(end):
+		return Interrupted
+	case d.Force, len(d.Pods) == 0 && !d.step.Waiting, !d.reached(fleet.Earliest(end, noRoomAt)):
+		return 0
 	case len(d.step.Shortages) > 0:
-		d.step.End = NoRoom
-	default:
-		d.step.End = TimedOut
+		return NoRoom
 	}
+	return TimedOut
 }
 
 // givesUpForRoomAt is when a drain that may not force stops waiting for room. It is zero if it waits for none.
@@ -122,12 +127,12 @@ func (d *decision) describe() {
 func (d *decision) blockedBy(m move) string {
 	last := d.Attempts[m.pod.UID]
 	switch {
-	case last.BlockedBy != "" && (m.action == evict || d.givesWay(m)):
+	case last.BlockedBy != "" && (m.action == evict || d.givesWay(m) || m.pod.Protected != ""):
 		return last.BlockedBy
 	case m.action == evict, d.mayGiveWay(m):
 		return ""
-	case m.action != waitForRoom && m.of.History.CreateError != "" && m.of.starting == 0:
-		return cannotCreate(m.of.History.CreateError)
+	case m.action != waitForRoom && m.of.history.CreateError != "" && m.of.starting == 0:
+		return cannotCreate(m.of.history.CreateError)
 	case m.action == waitForRoom, d.step.End != 0, d.reached(cmp.Or(d.Progressed, d.Started).Add(quietWait)):
 		return m.why
 	}

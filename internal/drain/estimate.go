@@ -37,7 +37,7 @@ func Needs(pods []fleet.Pod, workloads fleet.Workloads, startFirst bool) (total 
 	d := &decision{Terms: Terms{StartFirst: startFirst}, State: State{Workloads: workloads}}
 	byRank := map[rank]time.Duration{}
 	for _, group := range byWorkload(pods) {
-		r := d.rankOf(group[0])
+		r := d.findRank(group[0])
 		byRank[r] = max(byRank[r], d.needs(d.workloadOf(group[0].Workload, group)))
 	}
 	for _, needs := range byRank {

@@ -43,7 +43,7 @@ type app struct {
 }
 
 var (
-	placed   = &fleet.Placeholder{Placed: true, Created: start.Add(-10 * minute)}
+	placed   = &fleet.Placeholder{Bound: true, Placed: true, Created: start.Add(-10 * minute)}
 	unplaced = &fleet.Placeholder{Unschedulable: true, Why: "no CPU", Created: start.Add(-10 * minute)}
 )
 
@@ -159,7 +159,7 @@ func (a app) addPod(s *State, id fleet.WorkloadID, r fleet.Replica) {
 		s.Attempts[pod.UID] = Attempt{First: start}
 	}
 	if a.refusedBy != "" {
-		s.Attempts[pod.UID] = Attempt{First: start, Asked: true, BlockedBy: a.refusedBy}
+		s.Attempts[pod.UID] = Attempt{First: start, Asked: true, BlockedBy: a.refusedBy, ByPDB: strings.HasPrefix(a.refusedBy, "disruption budget")}
 	}
 }
 

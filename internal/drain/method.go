@@ -4,7 +4,7 @@
 //
 // Decide (step.go) takes the terms (terms.go) and what is known (state.go), and works in three steps:
 //
-//  1. Each workload gets one decision, from its pods on all nodes (workload.go). method.go is the table that it follows.
+//  1. Each workload gets one decision, from its pods on all nodes (count.go, workload.go). method.go is the table that it follows.
 //  2. The drain ends if it has run out of time, or if waiting cannot help (end.go).
 //  3. Each pod whose turn has come (order.go), or whose wait has to give way (deadline.go), gets a request.
 package drain

@@ -13,8 +13,8 @@ const (
 	shortDrain = time.Minute
 	// schedulingTime is the longest that other pods wait for the scheduler to look at a copy.
 	schedulingTime = 30 * time.Second
-	// creationTime is how long a controller gets to create a replacement, before the webhook that has to admit it stops.
-	creationTime = 2 * time.Second
+	// admissionTime is how long a webhook's last backend stays after the other pods, so that it can admit their replacements.
+	admissionTime = 2 * time.Second
 )
 
 // Pods leave in this order, so that a pod goes after those that may need it.
@@ -36,7 +36,25 @@ func (r rank) compare(other rank) int {
 	return cmp.Or(cmp.Compare(r.group, other.group), cmp.Compare(r.priority, other.priority))
 }
 
+// findBlockers finds the workloads that hold all others.
+func (d *decision) findBlockers() {
+	for _, m := range d.moves {
+		if d.blocked(m) && (!d.MustFinish || m.action == waitForRoom && !d.mayGiveWay(m)) {
+			d.mayGiveUp = append(d.mayGiveUp, m.of.id)
+		}
+	}
+}
+
 func (d *decision) rankOf(pod fleet.Pod) rank {
+	r, known := d.ranks[pod.UID]
+	if !known {
+		r = d.findRank(pod)
+		d.ranks[pod.UID] = r
+	}
+	return r
+}
+
+func (d *decision) findRank(pod fleet.Pod) rank {
 	w := d.Workloads.ByID[pod.Workload]
 	switch method := MethodOf(pod, w, d.StartFirst); {
 	case pod.Self:
@@ -76,40 +94,43 @@ func (d *decision) takesTurns(m move) bool {
 	if !ok || pdb.AtBest == 0 && !m.pod.Detached {
 		return false
 	}
-	// A PDB's status follows its pods a moment later.
-	justReady := slices.ContainsFunc(d.Replicas[m.of.id], func(r fleet.Replica) bool { return d.now.Sub(r.ReadySince) < preemptionTime })
-	return pdb.Allowed > 0 || m.of.inMotion() || justReady
+	return pdb.Allowed > 0 || m.of.inMotion() || m.of.justReady
 }
 
 // refused reports whether someone else keeps a pod that its workload would let go.
 func (d *decision) refused(m move) bool {
-	by := d.Attempts[m.pod.UID].BlockedBy
-	_, byPDB := fleet.Block{By: by}.ByPDB()
+	last := d.Attempts[m.pod.UID]
 	switch {
 	case m.pod.Protected != "":
 		return true
 	case m.action != evict:
 		return false
-	case by != "" && !byPDB:
+	case last.BlockedBy != "" && !last.ByPDB:
 		return true
 	}
-	return (d.pdbRefuses(m.pod) || byPDB) && !d.takesTurns(m)
+	return (d.pdbRefuses(m.pod) || last.ByPDB) && !d.takesTurns(m)
 }
 
 // blocked reports whether a pod may never leave, so that the drain may have to give up.
 func (d *decision) blocked(m move) bool {
-	cannotCreate := m.action != evict && cmp.Or(m.of.Workload.CreateError, m.of.History.CreateError) != "" && m.of.starting == 0
-	return d.refused(m) || m.action == waitForRoom || cannotCreate
+	w := m.of
+	cannotCreate := m.action != evict && cmp.Or(w.CreateError, w.history.CreateError) != "" && w.starting == 0
+	waitsForBrokenPod := m.action == wait && w.method != CopyFirst && w.broken > 0 && !w.inMotion()
+	return d.refused(m) || m.action == waitForRoom || cannotCreate || waitsForBrokenPod
 }
 
 // heldByOthers reports whether a pod waits for other pods of the node, or for its own work to end.
 func (d *decision) heldByOthers(m move) bool {
+	// A pod that is not Ready may be what the others of its workload wait for.
+	unblocks := !m.pod.Ready() && m.of.broken > 0 && slices.Contains(d.mayGiveUp, m.of.id)
 	switch {
+	case unblocks:
+		return false
 	case d.refused(m):
 		return false // it is really asked, so that an operator that watches evictions can act
 	case d.Attempts[m.pod.UID].Asked && m.action == evict:
 		return false
-	case !d.blocked(m) && !m.pod.Detached && slices.ContainsFunc(d.moves, d.mayEndDrain):
+	case !d.blocked(m) && !m.pod.Detached && len(d.mayGiveUp) > 0:
 		return true // a drain that gives up has then disturbed as few pods as it can
 	case m.action == detach:
 		return false
@@ -117,11 +138,6 @@ func (d *decision) heldByOthers(m move) bool {
 		return true
 	}
 	return d.outOfTurn(m) && (!d.MustFinish || !d.reached(d.orderEnds(m)))
-}
-
-// mayEndDrain reports whether the drain will give up unless this pod can leave.
-func (d *decision) mayEndDrain(m move) bool {
-	return d.blocked(m) && (!d.MustFinish || m.action == waitForRoom && !d.mayGiveWay(m))
 }
 
 // outOfTurn reports whether a pod that goes earlier is still there. One that is blocked is not waited for.
@@ -137,7 +153,7 @@ func (d *decision) outOfTurn(m move) bool {
 			return true // its replacement could take the room that the copy needs
 		}
 	}
-	return slices.ContainsFunc(d.stopping, earlier) || own.group == webhookBackends && !d.reached(d.Progressed.Add(creationTime))
+	return slices.ContainsFunc(d.stopping, earlier) || own.group == webhookBackends && !d.reached(d.Progressed.Add(admissionTime))
 }
 
 // awaitsScheduler reports whether the scheduler has yet to say if there is room for a pod's copy.
@@ -145,5 +161,8 @@ func (d *decision) awaitsScheduler(m move) bool {
 	w := m.of
 	unanswered := m.action == detach || m.action == wait && m.pod.Detached && (w.owned < w.Replicas || w.unscheduled)
 	first := d.Attempts[m.pod.UID].First
+	if m.pod.Detached {
+		first = cmp.Or(first, d.Started) // an earlier leader has detached it
+	}
 	return unanswered && (first.IsZero() || !d.reached(first.Add(schedulingTime)))
 }

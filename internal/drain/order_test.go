@@ -27,6 +27,7 @@ func TestWhatOthersNeedGoesAfterThem(t *testing.T) {
 		{name: "and get their room before other pods' replacements", apps: []app{deployment("api", 1, "detached new"), spare("web")}, want: "wait"},
 		{name: "which go once the copy has a node", apps: []app{deployment("api", 1, "detached starting"), spare("web")}, want: "evict web-0"},
 		{name: "or the scheduler has not answered for long", at: 30 * second, apps: []app{deployment("api", 1, "detached new"), spare("web")}, want: "evict web-0"},
+		{name: "also after a change of leader", at: 30 * second, apps: []app{deployment("api", 1, "detached new"), spare("web")}, state: func(s *State) { clear(s.Attempts) }, want: "evict web-0"},
 
 		{name: "a webhook's last backend goes after the others", apps: []app{injector, dns}, want: "evict dns-0"},
 		{name: "also after a Job", apps: []app{injector, job("report")}, want: "wait"},
@@ -67,7 +68,9 @@ func TestEachWaitGivesWayAsTheDeadlineComesNear(t *testing.T) {
 		{name: "a PDB holds until the last moment", terms: forcing, at: 489 * second, apps: []app{blocked}, want: "evict db-0, evict db-1, evict db-2"},
 		{name: "then its pods go one by one", terms: forcing, at: 490 * second, apps: []app{blocked}, want: "force db-0, evict db-1, evict db-2"},
 		{name: "also those that have not been asked yet", terms: forcing, at: 530 * second, apps: []app{members.under(0, 1)},
-			state: func(s *State) { s.Attempts["db-1"] = Attempt{Asked: true, BlockedBy: "disruption budget db"} }, want: "force db-1"},
+			state: func(s *State) {
+				s.Attempts["db-1"] = Attempt{Asked: true, BlockedBy: "disruption budget db", ByPDB: true}
+			}, want: "force db-1"},
 		{name: "a mark is overridden only by force", terms: lastTry, at: 590 * second, apps: []app{protected}, want: "hold marked-0"},
 		{name: "which deletes the pod", terms: forcing, at: 570 * second, apps: []app{protected}, want: "force marked-0"},
 	})

@@ -23,6 +23,8 @@ type State struct {
 
 	Attempts map[string]Attempt
 	History  map[fleet.WorkloadID]History
+	// LastPods have been evicted although their workloads had no other available pod.
+	LastPods []fleet.LastPod
 	// Progressed is when a pod last left, began to get its copy, or got a node after a wait. It may be zero.
 	Progressed time.Time
 }
@@ -39,6 +41,7 @@ type Attempt struct {
 	// Asked means that an eviction has been sent, and BlockedBy is what kept the pod.
 	Asked     bool
 	BlockedBy string
+	ByPDB     bool
 	// PDBAllowed means that the pod had no PDB, or one that seemed to allow the last request.
 	PDBAllowed bool
 }
@@ -51,8 +54,8 @@ type History struct {
 	NoCopy string
 	// CreateError is the last error with which its ReplicaSet failed to create a copy.
 	CreateError string
-	// Unproven names its last Ready pod, if that was evicted with no proof of room for the next.
-	Unproven string
+	// SeenTerminating is when one of its pods was last seen terminating.
+	SeenTerminating time.Time
 }
 
 // Step is what a drain does at one moment.

@@ -14,20 +14,27 @@ type decision struct {
 	State
 	now time.Time
 
+	podsByUID map[string]fleet.Pod
 	// moves has one for each pod that has not been told to stop, and stopping has the other pods.
 	moves    []move
 	stopping []fleet.Pod
 	// underPDB counts the evictions that have been decided, by the PDB's namespace/name.
 	underPDB map[string]int
-	step     Step
+	// ranks has each pod's place in the order, by its UID.
+	ranks map[string]rank
+	// mayGiveUp has the workloads whose pods will make the drain give up, unless something changes.
+	mayGiveUp []fleet.WorkloadID
+	step      Step
 }
 
 // Decide says what a drain does now.
 func Decide(terms Terms, state State, now time.Time) Step {
-	d := &decision{Terms: terms, State: state, now: now, underPDB: map[string]int{}}
+	d := &decision{Terms: terms, State: state, now: now, podsByUID: map[string]fleet.Pod{}, underPDB: map[string]int{}, ranks: map[string]rank{}}
 	d.decideWorkloads()
 	d.awaitReplacements()
-	if d.checkEnd(); d.step.End == 0 {
+	d.checkEnd()
+	if d.step.End == 0 {
+		d.findBlockers()
 		d.requestMoves()
 		d.shortenGrace()
 	}
@@ -60,6 +67,7 @@ func (d *decision) wake(t time.Time) {
 func (d *decision) decideWorkloads() {
 	var running []fleet.Pod
 	for _, pod := range d.Pods {
+		d.podsByUID[pod.UID] = pod
 		if d.leaving(pod) {
 			d.stopping = append(d.stopping, pod)
 		} else {
@@ -67,9 +75,7 @@ func (d *decision) decideWorkloads() {
 		}
 	}
 	for _, pods := range byWorkload(running) {
-		w := d.workloadOf(pods[0].Workload, pods)
-		d.wake(w.next)
-		d.moves = append(d.moves, d.decide(w)...)
+		d.moves = append(d.moves, d.decide(d.workloadOf(pods[0].Workload, pods))...)
 	}
 }
 
@@ -95,20 +101,19 @@ func (d *decision) awaitReplacements() {
 	if d.MustFinish {
 		return
 	}
-	for id, history := range d.History {
-		if history.Unproven == "" {
+	for _, last := range d.LastPods {
+		w := d.workloadOf(last.Workload, nil)
+		if len(w.available) > 0 || w.starting > 0 && !w.unscheduled {
 			continue
 		}
-		switch w := d.workloadOf(id, nil); {
-		case len(w.available) > 0, w.starting > 0 && !w.unscheduled:
-		case w.pending != nil:
-			d.step.Waiting = true
-			d.step.Shortages = append(d.step.Shortages, w.shortage(history.Unproven))
-		case !d.reached(d.Progressed.Add(preemptionTime)):
-			d.step.Waiting = true
+		_, listed := d.Replicas[last.Workload]
+		if w.pending != nil {
+			d.step.Shortages = append(d.step.Shortages, w.shortage(last.Pod))
+			d.mayGiveUp = append(d.mayGiveUp, last.Workload)
 		}
+		// A workload that has been deleted gets no replacement.
+		d.step.Waiting = d.step.Waiting || !listed || w.pending != nil || !d.reached(d.Progressed.Add(creationTime))
 	}
-	slices.SortFunc(d.step.Shortages, func(a, b Shortage) int { return cmp.Compare(a.Pod, b.Pod) })
 }
 
 // requestMoves adds a request for each move whose time has come.
@@ -141,17 +146,17 @@ func (d *decision) request(m move) (Request, bool) {
 	}
 	switch {
 	case m.action == undoDetach && !r.Delete:
-		return Request{Pod: pod, UndoDetach: true, NoCopy: m.why}, true
+		return Request{Pod: pod, UndoDetach: true, NoCopy: m.noCopy}, true
 	case !r.Delete && d.heldByOthers(m):
 		return r, false
+	case m.action == detach && !r.Delete && !d.givesWay(m):
+		return Request{Pod: pod, Detach: true}, true
 	case pod.Protected != "":
 		r.HeldBy, r.Evict = pod.Protected, d.Abrupt
 	case m.action == evict, m.action == undoDetach:
 		r.Evict = true
 	case r.Delete || d.givesWay(m):
 		r.Evict, r.NoRoom, r.HeldBy = true, m.action == waitForRoom, cmp.Or(m.why, forCopy)
-	case m.action == detach:
-		return Request{Pod: pod, Detach: true}, true
 	default:
 		return r, false
 	}
@@ -219,15 +224,9 @@ func (d *decision) moveOf(uid string) move {
 // keepsSelf reports whether the controller's own pod may have nowhere to go. Evicting it could
 // leave no controller to finish the retirement, and the node cordoned for good.
 func (d *decision) keepsSelf(m move) bool {
-	others := len(m.of.available)
-	for _, pod := range m.of.here {
-		if m.of.available[pod.UID] {
-			others--
-		}
-	}
 	placeholder := d.Placeholders[m.pod.UID]
 	switch {
-	case others > 0:
+	case m.of.availableElsewhere() > 0:
 		return false
 	case m.action == waitForRoom:
 		return true

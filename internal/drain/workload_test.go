@@ -9,6 +9,7 @@ import (
 // The tests in this file are the rows of the table in docs/workloads.md.
 
 func TestADeploymentThatMaySurgeGetsACopyFirst(t *testing.T) {
+	severalPDBs := deployment("web", 1, "here").with(func(a *app) { a.pdb = &fleet.PDB{Name: "a, b", Several: true} })
 	runRows(t, []row{
 		{name: "a lone replica gets a copy", apps: []app{deployment("web", 1, "here")}, want: "detach web-0"},
 		{name: "it waits while the copy starts", apps: []app{deployment("web", 1, "detached starting")}, want: "wait"},
@@ -28,6 +29,12 @@ func TestADeploymentThatMaySurgeGetsACopyFirst(t *testing.T) {
 		{name: "counted on all nodes", apps: []app{deployment("web", 2, "here copied starting")}, want: "wait"},
 		{name: "the next starts as the last one's pod goes", at: 10 * second, apps: []app{deployment("web", 2, "here detached ready")}, want: "evict web-1, detach web-0"},
 		{name: "all start at once when time is short", terms: lastTry, at: 9*minute + 10*second, apps: []app{deployment("web", 2, "here here")}, want: "detach web-0, detach web-1"},
+		{name: "but not in a drain that can be tried again", at: 59*minute + 10*second, state: progressedAt(59 * minute), apps: []app{deployment("web", 2, "here here")}, want: "detach web-0"},
+
+		{name: "a pod with several PDBs gets none, as it cannot be evicted", apps: []app{severalPDBs}, want: "evict web-0"},
+		{name: "unless it will be deleted", terms: forcing, apps: []app{severalPDBs}, want: "detach web-0"},
+		{name: "the same is true of a marked pod", terms: forcing, apps: []app{deployment("web", 1, "here").withPod(protected.template)}, want: "detach web-0"},
+		{name: "which is still not evicted", terms: forcing, at: minute, apps: []app{deployment("web", 1, "detached ready").withPod(protected.template)}, want: "hold web-0"},
 
 		{name: "a pod that has long been broken is not waited for", at: 10 * second, apps: []app{deployment("web", 2, "detached broken ready")}, want: "evict web-0"},
 		{name: "but the copy is", apps: []app{deployment("web", 3, "detached broken there starting")}, want: "wait"},
@@ -46,8 +53,9 @@ func TestACopyIsNeverWorseThanAPlainEviction(t *testing.T) {
 		{name: "it is then evicted", apps: []app{deployment("web", 1, "here").with(func(a *app) { a.history.NoCopy = "quota" })}, want: "evict web-0"},
 		{name: "no pod can be created at all", apps: []app{waiting.with(func(a *app) { a.CreateError = "denied" })}, want: "give back web-0"},
 		{name: "it is then not evicted, as nothing would replace it", apps: []app{deployment("web", 1, "here").with(func(a *app) { a.CreateError = "denied" })}, want: "wait"},
-		{name: "its own spread keeps the copy from room that is there", at: 10 * second, apps: []app{spread.withRoom(placed)}, want: "give back web-0"},
-		{name: "that is not assumed without room", at: 10 * second, apps: []app{spread.withRoom(unplaced)}, want: "wait"},
+		{name: "its own spread keeps the copy from room that is there", at: 3 * minute, apps: []app{spread.withRoom(placed)}, want: "give back web-0"},
+		{name: "an autoscaler first gets time to add a node in another zone", at: 3*minute - second, apps: []app{spread.withRoom(placed)}, want: "wait"},
+		{name: "that is not assumed without room", at: 3 * minute, apps: []app{spread.withRoom(unplaced)}, want: "wait"},
 		{name: "a rollout moves its own pods", apps: []app{deployment("web", 1, "here starting").with(func(a *app) { a.RollingOut = true })}, want: "wait"},
 		{name: "a placeholder's failure stops no copy", terms: voluntary.afterWaitForRoom(), apps: []app{deployment("web", 1, "here").withRoom(unplaced)}, want: "detach web-0"},
 	})
@@ -65,6 +73,9 @@ func TestAWorkloadThatCanHaveNoCopyMovesInTurns(t *testing.T) {
 		{name: "then it goes", at: 10 * second, apps: []app{statefulSet("db", 3, "ready here here")}, want: "evict db-1"},
 		{name: "it takes turns with another node", apps: []app{statefulSet("db", 3, "evicted here there")}, want: "wait"},
 		{name: "it waits for a broken member", apps: []app{statefulSet("db", 3, "broken here there")}, want: "wait"},
+		{name: "and so do the node's other pods", apps: []app{statefulSet("db", 3, "broken here there"), spare("web")}, want: "wait"},
+		{name: "except in the last attempt", terms: lastTry, apps: []app{statefulSet("db", 3, "broken here there"), dns}, want: "evict dns-0"},
+		{name: "the lower priority gets the first turn", apps: []app{statefulSet("db", 2, "here here")}, state: func(s *State) { s.Pods[0].Priority = 1 }, want: "evict db-1"},
 		{name: "a broken member here goes at once", apps: []app{statefulSet("db", 3, "unready here there")}, want: "evict db-0"},
 		{name: "the strategy may allow more", apps: []app{statefulSet("db", 5, "here here here there there").with(func(a *app) { a.MaxUnavailable = 2 })}, want: "evict db-0, evict db-1"},
 		{name: "a lone pod goes", apps: []app{statefulSet("db", 1, "here")}, want: "evict db-0"},
@@ -84,6 +95,8 @@ func TestAnotherControllersPodsGoTogetherExceptTheLast(t *testing.T) {
 		{name: "all go if one runs elsewhere", apps: []app{operated("kafka", "here here there")}, want: "evict kafka-0, evict kafka-1"},
 		{name: "the last waits for a replacement", apps: []app{operated("kafka", "starting starting here")}, want: "wait"},
 		{name: "also before that has been created", apps: []app{operated("kafka", "here").with(ofThree)}, want: "wait"},
+		{name: "or while another node's pod is stopping", apps: []app{operated("kafka", "evicted here")}, want: "wait"},
+		{name: "or has just gone", at: 9 * second, apps: []app{operated("kafka", "here").with(func(a *app) { a.history.SeenTerminating = start })}, want: "wait"},
 		{name: "and then goes", at: 10 * second, apps: []app{operated("kafka", "ready starting here")}, want: "evict kafka-2"},
 		{name: "a lone pod goes", apps: []app{operated("kafka", "here")}, want: "evict kafka-0"},
 	})
@@ -95,6 +108,8 @@ func TestAJobGetsTimeToFinish(t *testing.T) {
 		{name: "it runs on while others go", apps: []app{job("report"), spare("web")}, want: "evict web-0"},
 		{name: "for DRAIN_TIMEOUT", at: 5*minute - second, apps: []app{job("report")}, want: "wait"},
 		{name: "and is then evicted", at: 5 * minute, apps: []app{job("report")}, want: "evict report-0"},
+		{name: "again, if that fails", at: 5*minute + 3*second, apps: []app{job("report")},
+			state: func(s *State) { s.Attempts["report-0"] = Attempt{First: start.Add(5 * minute), Asked: true} }, want: "evict report-0"},
 		{name: "or earlier, to stop before the window closes", terms: voluntary.with(func(t *Terms) { t.Closes = start.Add(5*minute + 5*second) }), at: 268 * second, apps: []app{job("report")}, want: "evict report-0"},
 		{name: "or before other nodes need the budget", terms: voluntary.with(func(t *Terms) { t.Limit = start.Add(2 * minute) }), at: 88 * second, apps: []app{job("report")}, want: "evict report-0"},
 		{name: "a pod with no controller goes last", apps: []app{bare, spare("web")}, want: "evict web-0"},
@@ -113,7 +128,10 @@ func TestWithNoRoomADrainWaitsUnlessItMustFinish(t *testing.T) {
 	copyPending := deployment("web", 1, "detached pending")
 	waited := voluntary.afterWaitForRoom()
 	stockOut := func(s *State) { s.StockOut = "the zone has no VMs" }
-	down := statefulSet("db", 1, "pending").with(func(a *app) { a.history.Unproven = "shop/db-0" })
+	down := statefulSet("db", 1, "pending")
+	wasLast := func(s *State) {
+		s.LastPods = []fleet.LastPod{{Pod: "shop/db-0", Workload: fleet.WorkloadID{Namespace: "shop", Kind: down.kind, Name: down.name}}}
+	}
 	runRows(t, []row{
 		{name: "a lone pod stays, and so do the others", terms: waited, apps: []app{lone, spare("web")}, want: "give up for lack of room"},
 		{name: "no member goes if the last could not", terms: waited, apps: []app{members}, want: "give up for lack of room"},
@@ -123,7 +141,9 @@ func TestWithNoRoomADrainWaitsUnlessItMustFinish(t *testing.T) {
 		{name: "and no more", terms: waited, at: 3 * minute, apps: []app{copyPending}, want: "give up for lack of room"},
 		{name: "with no wait before the cordon, it gets DRAIN_TIMEOUT", at: 5*minute - second, apps: []app{copyPending}, want: "wait"},
 		{name: "and then gives up", at: 5 * minute, apps: []app{copyPending}, want: "give up for lack of room"},
-		{name: "a pending replacement of a last pod keeps the VM", at: 5 * minute, apps: []app{down}, want: "give up for lack of room"},
+		{name: "a pending replacement of a last pod keeps the VM", at: 5 * minute, apps: []app{down}, state: wasLast, want: "give up for lack of room"},
+		{name: "and holds the next lone pod", apps: []app{down, statefulSet("queue", 1, "here")}, state: wasLast, want: "wait"},
+		{name: "a lone pod waits for the answer to a new placeholder", apps: []app{lone.withRoom(&fleet.Placeholder{Created: start})}, want: "wait"},
 
 		{name: "the last attempt goes on", terms: lastTry.afterWaitForRoom(), apps: []app{lone}, want: "evict without room db-0"},
 		{name: "but such a pod goes last", terms: lastTry.afterWaitForRoom(), apps: []app{lone, job("report"), spare("web")}, want: "evict web-0"},
@@ -139,7 +159,7 @@ func TestWithNoRoomADrainWaitsUnlessItMustFinish(t *testing.T) {
 	})
 	for pods, want := range map[string]bool{"pending": true, "starting": false} {
 		down.pods = pods
-		if got := (row{apps: []app{down}}).decide().Waiting; got != want {
+		if got := (row{apps: []app{down}, state: wasLast}).decide().Waiting; got != want {
 			t.Errorf("with a replacement that is %s, the drain waits: %t", pods, got)
 		}
 	}

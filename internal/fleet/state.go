@@ -117,6 +117,9 @@ type Retirement struct {
 	// StartedFirst is stored before the first pod is detached.
 	StartedFirst bool `json:"startedFirst,omitempty"`
 
+	// LastPods are stored before their evictions. The VM is kept until each of their workloads has a pod on another node.
+	LastPods []LastPod `json:"lastPods,omitempty"`
+
 	// OwnsOutOfService means that we have added the out-of-service taint.
 	OwnsOutOfService bool `json:"ownsOutOfService,omitempty"`
 
@@ -138,6 +141,12 @@ type Retirement struct {
 	// FailingSince is when the release first failed, and Failure is the reason.
 	FailingSince time.Time `json:"failingSince,omitzero"`
 	Failure      string    `json:"failure,omitempty"`
+}
+
+// LastPod is a pod that is evicted although its workload has no other available pod.
+type LastPod struct {
+	Pod      string     `json:"pod"` // namespace/name
+	Workload WorkloadID `json:"workload"`
 }
 
 // Outlook is what a blocked drain does next, unless its pods leave.
@@ -167,7 +176,7 @@ func (r Retirement) Restarted(now time.Time) Retirement {
 	return Retirement{
 		Phase: Draining, Kind: r.Kind, Source: r.Source, For: r.For, Started: now, FirstStarted: first, IgnoresCalendar: r.IgnoresCalendar,
 		Limit: r.Limit, NoLaterTurn: r.NoLaterTurn, NoRoomSince: r.NoRoomSince, Moved: r.Moved, ExcludesLate: r.ExcludesLate,
-		StartedFirst: r.StartedFirst, Disruptions: r.Disruptions, NoticeID: r.NoticeID, Pods: r.Pods, OwnsOutOfService: r.OwnsOutOfService,
+		StartedFirst: r.StartedFirst, LastPods: r.LastPods, Disruptions: r.Disruptions, NoticeID: r.NoticeID, Pods: r.Pods, OwnsOutOfService: r.OwnsOutOfService,
 	}
 }
 
@@ -192,6 +201,9 @@ type FailedAttempt struct {
 	Why   string    `json:"why"`
 	// Request is the ID of the Request at that time. A new one is tried at once.
 	Request string `json:"request,omitempty"`
+	// NoRoomFor are the workloads whose last pod was evicted by an attempt that then found no room.
+	// That is not done again without proof of room.
+	NoRoomFor []WorkloadID `json:"noRoomFor,omitempty"`
 	// Uncordoned means that a person removed our cordon.
 	Uncordoned bool `json:"overruled,omitempty"`
 }

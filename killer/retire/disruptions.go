@@ -113,10 +113,6 @@ func (d *drainStage) reportStopped(n *node, request sentRequest, deleted bool, b
 	}
 	if request.MayBeLast {
 		n.mayBeDown(pod, request.at)
-		proven := d.room.seen[pod.UID].Placed && !pod.Constrained
-		if !proven && !pod.Pinned && !d.localData.tiesToNode(pod) {
-			d.remember(pod.Workload, func(h *drain.History) { h.Unproven = pod.Key() })
-		}
 	}
 	delete(n.outcome.risked, pod.Key())
 	for _, h := range n.harmsOf(request.Request, deleted, blockedBy, terms) {

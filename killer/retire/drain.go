@@ -53,7 +53,7 @@ type drainStage struct {
 func newDrain(o *Options, localData *localData, unanswered []sentRequest) drainStage {
 	return drainStage{
 		pods: o.Pods, workloads: o.Workloads, evictions: o.Evictions, localData: localData, unanswered: unanswered,
-		room:    drainRoom{room: o.Room, workloads: o.Workloads, surge: newSurge(o), seen: map[string]fleet.Placeholder{}, warned: map[string]bool{}},
+		room:    newDrainRoom(o),
 		history: map[fleet.WorkloadID]drain.History{}, attempts: map[string]attempt{}, rounds: map[string]int{},
 	}
 }
@@ -73,9 +73,9 @@ func (d *drainStage) run(ctx context.Context, n *node, terms plan.Terms) (result
 	}
 	// The cache may lag, so the drain ends only on a fresh list. That can be slow, so
 	// it never comes before the last requests for an urgent notice.
-	empty := len(pods) == 0 && !d.decide(n, terms, nil).Waiting
+	waiting := len(pods) == 0 && d.decide(n, terms, nil).Waiting
 	overdue := !n.now().Before(terms.Deadline) && !terms.Notice.Kind.Immediate() && len(terms.StillStopping(pods, n.now())) == 0
-	if empty || overdue {
+	if !waiting && (len(pods) == 0 || overdue) {
 		pods, err = d.pods.ListPods(fleet.WithPriority(ctx, fleet.Background), n.name)
 		if err != nil {
 			return result{}, fmt.Errorf("list its pods: %w", err)
@@ -85,7 +85,7 @@ func (d *drainStage) run(ctx context.Context, n *node, terms plan.Terms) (result
 			return result{done: true}, nil
 		}
 	}
-	if terms.MustBeEmpty {
+	if terms.MustBeEmpty && len(pods) > 0 {
 		return result{stop: notEmpty(pods[0])}, nil
 	}
 	// An evicted pod no longer shows that the VM has its data, so that is stored first.
@@ -156,9 +156,17 @@ func (d *drainStage) move(ctx context.Context, n *node, terms plan.Terms, pods [
 
 // beforeRequests stores what has to be known if this process is killed right after them.
 func (d *drainStage) beforeRequests(ctx context.Context, n *node, terms plan.Terms, pods []fleet.Pod, step drain.Step) error {
-	detaches := slices.ContainsFunc(step.Requests, func(r drain.Request) bool { return r.Detach })
-	if progress := n.progress(); detaches && !progress.StartedFirst {
-		progress.StartedFirst = true
+	stored, progress := n.progress(), n.progress()
+	for _, request := range step.Requests {
+		pod, last := request.Pod, fleet.LastPod{Pod: request.Pod.Key(), Workload: request.Pod.Workload}
+		progress.StartedFirst = progress.StartedFirst || request.Detach
+		// The replacement of a pod that is tied to this node gets no other, however long we wait.
+		awaited := request.MayBeLast && !terms.MustFinish && !pod.Pinned && !d.localData.tiesToNode(pod)
+		if awaited && !slices.Contains(progress.LastPods, last) {
+			progress.LastPods = append(slices.Clip(progress.LastPods), last)
+		}
+	}
+	if progress.StartedFirst != stored.StartedFirst || len(progress.LastPods) > len(stored.LastPods) {
 		if err := n.save(ctx, progress); err != nil {
 			return err
 		}

@@ -128,6 +128,7 @@ func (d *drainStage) record(n *node, request sentRequest, res response, terms pl
 		pause = d.recordEviction(n, request, res, &a, terms)
 	}
 	a.First, a.RetryAt, a.Final = cmp.Or(a.First, n.now()), n.now().Add(pause), a.Accepted || request.Delete
+	_, a.ByPDB = fleet.Block{By: a.BlockedBy}.ByPDB()
 	d.attempts[request.Pod.UID] = a
 	return a.RetryAt
 }
@@ -146,7 +147,9 @@ func (d *drainStage) recordEviction(n *node, request sentRequest, res response, 
 		d.rounds[pod.Owner], d.progressed = max(d.rounds[pod.Owner], a.round+1), n.now()
 		return retryAccepted
 	case res.err == nil:
-		d.evictions.cancel(pod)
+		if !terms.SkipsWaits {
+			d.evictions.cancel(pod)
+		}
 		d.reportBlock(n, request.Request, res.blockedBy, *a, terms)
 		a.BlockedBy = res.blockedBy
 		return retryBlocked

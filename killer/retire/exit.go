@@ -1,6 +1,7 @@
 package retire
 
 import (
+	"slices"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -25,6 +26,13 @@ func exitMarks(n *node, stop plan.Stop, successor fleet.VM) fleet.Marks {
 	case stop.Result() == fleet.Failed:
 		marks.State.FailedAttempt = failedAttempt(marks, n.progress().Kind, stop.String(), n.now())
 	}
+	if stop.Reason == plan.NoRoom {
+		for _, last := range n.progress().LastPods {
+			if attempt := marks.State.FailedAttempt; !slices.Contains(attempt.NoRoomFor, last.Workload) {
+				attempt.NoRoomFor = append(attempt.NoRoomFor, last.Workload)
+			}
+		}
+	}
 	// The planner decides when these marks go. A node that is still about to go must not take new pods meanwhile.
 	if stop.Result() == fleet.Failed {
 		marks.Tainted = n.Tainted
@@ -42,7 +50,7 @@ func exitMarks(n *node, stop plan.Stop, successor fleet.VM) fleet.Marks {
 func failedAttempt(marks fleet.Marks, kind fleet.Kind, why string, now time.Time) *fleet.FailedAttempt {
 	attempt := &fleet.FailedAttempt{Count: 1, Kind: kind, At: now, Why: why, Request: marks.Request.ID}
 	if last := marks.State.FailedAttempt; last != nil && last.Request == attempt.Request {
-		attempt.Count += last.Count
+		attempt.Count, attempt.NoRoomFor = attempt.Count+last.Count, slices.Clone(last.NoRoomFor)
 	}
 	return attempt
 }

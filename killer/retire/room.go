@@ -15,6 +15,8 @@ import (
 const (
 	// stockOutPoll is how often the cloud is asked why the extra VM of a surge has not come.
 	stockOutPoll = 15 * time.Second
+	// remakeEvery is how often placeholders that have been preempted are made again.
+	remakeEvery = 10 * time.Second
 	// freeRoomTimeout is the longest that evictions wait for the deletion of their placeholders.
 	freeRoomTimeout = 2 * time.Second
 )
@@ -27,6 +29,9 @@ type drainRoom struct {
 
 	// seen has, by pod UID, the last that was seen of each placeholder. They are deleted during the drain.
 	seen map[string]fleet.Placeholder
+	// freed has the pods whose placeholders we have deleted, and remadeAt is when others were last made again.
+	freed    map[string]bool
+	remadeAt time.Time
 	// expendable means that pods run which a real pod can preempt and a placeholder cannot.
 	expendable, expendableRead bool
 	// stockOut is the cloud's reason why the extra VM has not come.
@@ -34,6 +39,13 @@ type drainRoom struct {
 	stockOutRead time.Time
 	// warned has the pods whose lack of room has been reported.
 	warned map[string]bool
+}
+
+func newDrainRoom(o *Options) drainRoom {
+	return drainRoom{
+		room: o.Room, workloads: o.Workloads, surge: newSurge(o),
+		seen: map[string]fleet.Placeholder{}, freed: map[string]bool{}, warned: map[string]bool{},
+	}
 }
 
 // besideKarpenter reports whether a real pod may get a node from Karpenter, which adds none for a placeholder.
@@ -56,11 +68,12 @@ func noRoomSince(n *node, placeholders []fleet.Placeholder) (since time.Time) {
 
 // read looks at the placeholders, and if one has no node, at what else decides whether there is room.
 func (r *drainRoom) read(ctx context.Context, n *node, pods []fleet.Pod, hasShortage bool) {
+	bounded, cancel := n.withTimeout(ctx, workloadsTimeout)
+	defer cancel()
+	n.retrying(ctx, "replace its placeholders", r.replacePreempted(bounded, n, pods))
 	for _, p := range r.room.Placeholders(n.name) {
 		r.seen[p.For] = p
 	}
-	bounded, cancel := n.withTimeout(ctx, workloadsTimeout)
-	defer cancel()
 	unplaced := slices.ContainsFunc(pods, func(pod fleet.Pod) bool { return r.seen[pod.UID].Unschedulable })
 	if unplaced && !r.expendableRead {
 		var err error
@@ -79,12 +92,43 @@ func (r *drainRoom) read(ctx context.Context, n *node, pods []fleet.Pod, hasShor
 	}
 }
 
-// believed returns the placeholders, without the failures that say nothing about a real pod.
-func (r *drainRoom) believed(n *node) map[string]fleet.Placeholder {
+// replacePreempted makes a new placeholder for each pod that has lost its own, because that no longer proves any room.
+func (r *drainRoom) replacePreempted(ctx context.Context, n *node, pods []fleet.Pod) error {
+	current := r.room.Placeholders(n.name)
+	lost := slices.DeleteFunc(drain.PodsToMakeRoomFor(pods), func(pod fleet.Pod) bool {
+		_, had := r.seen[pod.UID]
+		return !had || r.freed[pod.UID] || slices.ContainsFunc(current, func(p fleet.Placeholder) bool { return p.For == pod.UID })
+	})
+	for _, pod := range lost {
+		if r.seen[pod.UID].Bound {
+			r.seen[pod.UID] = fleet.Placeholder{For: pod.UID, Created: n.now()}
+		}
+	}
+	if len(lost) == 0 || n.now().Sub(r.remadeAt) < remakeEvery {
+		return nil
+	}
+	r.remadeAt = n.now()
+	return r.room.MakeRoom(ctx, n.Node, lost)
+}
+
+// believed returns the placeholders, without the failures that say nothing about a real pod. If an
+// earlier attempt has taken a workload down and found no room, anything but proof of room counts as a failure.
+func (r *drainRoom) believed(n *node, pods []fleet.Pod) map[string]fleet.Placeholder {
 	believed := maps.Clone(r.seen)
-	maps.DeleteFunc(believed, func(_ string, p fleet.Placeholder) bool { return p.Unschedulable })
-	if len(believed) < len(r.seen) && !r.expendable && !besideKarpenter(n) {
-		return r.seen
+	failed := func(_ string, p fleet.Placeholder) bool { return p.Unschedulable }
+	anyFailed := slices.ContainsFunc(pods, func(pod fleet.Pod) bool { return believed[pod.UID].Unschedulable })
+	if anyFailed && (r.expendable || besideKarpenter(n)) {
+		maps.DeleteFunc(believed, failed)
+	}
+	earlier := n.State.FailedAttempt
+	if earlier == nil || earlier.Request != n.Request.ID {
+		return believed
+	}
+	for _, pod := range pods {
+		p := r.seen[pod.UID]
+		if slices.Contains(earlier.NoRoomFor, pod.Workload) && (!p.Placed || pod.Constrained) {
+			believed[pod.UID] = fleet.Placeholder{For: pod.UID, Created: earlier.At, Unschedulable: true, Why: p.Why}
+		}
 	}
 	return believed
 }
@@ -92,11 +136,12 @@ func (r *drainRoom) believed(n *node) map[string]fleet.Placeholder {
 // free deletes the placeholders of the pods that have left or are about to. A real pod
 // pushes a placeholder out only if it fits nowhere else, so it has to find the room free.
 func (r *drainRoom) free(ctx context.Context, n *node, pods []fleet.Pod, requests []drain.Request) {
-	keep := slices.DeleteFunc(slices.Clone(pods), func(pod fleet.Pod) bool {
-		return pod.Terminating() || pod.Detached || slices.ContainsFunc(requests, func(request drain.Request) bool {
-			return request.Pod.UID == pod.UID && (request.Detach || request.Delete || request.Evict && request.PDBAllows)
-		})
-	})
+	for _, request := range requests {
+		if request.Detach || request.Delete || request.Evict && request.PDBAllows {
+			r.freed[request.Pod.UID] = true
+		}
+	}
+	keep := slices.DeleteFunc(slices.Clone(pods), func(pod fleet.Pod) bool { return pod.Terminating() || pod.Detached || r.freed[pod.UID] })
 	bounded, cancel := n.withTimeout(ctx, freeRoomTimeout)
 	defer cancel()
 	n.retrying(ctx, "delete its placeholders", r.room.FreeRoom(bounded, n.name, keep))

@@ -82,11 +82,13 @@ func (d *drainStage) remember(id fleet.WorkloadID, change func(*drain.History)) 
 
 // decide returns the next step, whose evictions count for all drains from now on.
 func (d *drainStage) decide(n *node, terms plan.Terms, pods []fleet.Pod) drain.Step {
-	return d.evictions.decide(n.now(), func(stopping func(string) bool) drain.Step {
+	// The other drains know from the Node that these pods are lost, and an interruption must not wait for them to decide.
+	if terms.SkipsWaits {
 		d.replicas = nil
-		if !terms.SkipsWaits {
-			d.readReplicas(n, pods, stopping)
-		}
+		return d.decideAgain(n, terms, pods)
+	}
+	return d.evictions.decide(n.now(), func(stopping func(string) bool) drain.Step {
+		d.readReplicas(n, pods, stopping)
 		return d.decideAgain(n, terms, pods)
 	})
 }
@@ -95,7 +97,7 @@ func (d *drainStage) decide(n *node, terms plan.Terms, pods []fleet.Pod) drain.S
 func (d *drainStage) decideAgain(n *node, terms plan.Terms, pods []fleet.Pod) drain.Step {
 	state := drain.State{
 		Pods: pods, Workloads: d.described, Replicas: d.replicas, History: d.history, Progressed: d.progressed,
-		Placeholders: d.room.believed(n), StockOut: d.room.stockOut, Attempts: map[string]drain.Attempt{},
+		LastPods: n.State.Retirement.LastPods, Placeholders: d.room.believed(n, pods), StockOut: d.room.stockOut, Attempts: map[string]drain.Attempt{},
 	}
 	for _, pod := range pods {
 		state.Attempts[pod.UID] = d.attempts[pod.UID].Attempt
@@ -113,33 +115,42 @@ func (d *drainStage) readReplicas(n *node, pods []fleet.Pod, stopping func(uid s
 			ids[pod.Workload] = true
 		}
 	}
-	for id, history := range d.history {
-		if history.Unproven != "" {
-			ids[id] = true
-		}
+	for _, last := range n.State.Retirement.LastPods {
+		ids[last.Workload] = true
 	}
 	sorted := slices.SortedFunc(maps.Keys(ids), func(a, b fleet.WorkloadID) int { return strings.Compare(a.String(), b.String()) })
 	n.watchesReplicas = true
 	d.replicas = map[fleet.WorkloadID][]fleet.Replica{}
+	lost := map[string]bool{n.name: false, "": false}
 	for id, cached := range d.workloads.WatchReplicas(n.name, sorted) {
-		replicas, size := slices.Clone(cached), 0
-		for i, r := range replicas {
+		history, size := d.history[id], 0
+		replicas := make([]fleet.Replica, 0, len(cached))
+		for _, r := range cached {
+			if _, known := lost[r.Node]; !known {
+				lost[r.Node] = isLost(n, n.nodes.Node(r.Node))
+			}
 			if !r.Terminating {
 				size++
 			}
-			replicas[i].Terminating = r.Terminating || stopping(r.UID)
-			if r.Node != n.name && r.Ready() && isLost(n, n.nodes.Node(r.Node)) {
-				replicas[i].Terminating = true
+			if r.Terminating && lost[r.Node] && !isReady(n.nodes.Node(r.Node)) {
+				continue // no kubelet will finish it, so it does not show that a replacement is coming
 			}
+			r.Terminating = r.Terminating || r.Node != n.name && stopping(r.UID) || r.Ready() && lost[r.Node]
+			if r.Terminating {
+				history.SeenTerminating = n.now()
+			}
+			replicas = append(replicas, r)
 		}
-		d.replicas[id] = replicas
-		d.remember(id, func(h *drain.History) { h.Size = max(h.Size, size) })
+		history.Size = max(history.Size, size)
+		d.replicas[id], d.history[id] = replicas, history
 	}
 }
 
+func isReady(n *fleet.Node) bool { return n != nil && n.Ready }
+
 // isLost reports whether the pods of another node have stopped, or are about to whatever their workloads need.
 func isLost(n *node, other *fleet.Node) bool {
-	if other == nil || !other.Ready || other.Removing {
+	if !isReady(other) || other.Removing {
 		return true
 	}
 	notice, urgent := n.settings.UrgentNotice(other, n.now())
