@@ -46,6 +46,8 @@ func (d *decision) workloadOf(id fleet.WorkloadID, here []fleet.Pod) *workload {
 	replicas, listed := d.Replicas[id]
 	w := &workload{Workload: spec, history: d.History[id], id: id, here: here, known: described && listed, available: map[string]bool{}}
 	w.NoCopy = cmp.Or(spec.NoCopy, w.history.NoCopy)
+	// Kubernetes does not enforce the access mode of a network volume such as NFS.
+	w.OneNodeOnly = spec.OneNodeOnly && !w.history.OnOtherNodes
 	if len(here) > 0 {
 		w.method = MethodOf(here[0], w.Workload, d.StartFirst)
 	}

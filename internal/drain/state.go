@@ -54,6 +54,8 @@ type History struct {
 	NoCopy string
 	// CreateError is the last error with which its ReplicaSet failed to create a copy.
 	CreateError string
+	// OnOtherNodes means that one of its pods has been seen Ready on another node.
+	OnOtherNodes bool
 	// SeenTerminating is when one of its pods was last seen terminating.
 	SeenTerminating time.Time
 }

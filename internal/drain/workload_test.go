@@ -85,6 +85,7 @@ func TestAWorkloadThatCanHaveNoCopyMovesInTurns(t *testing.T) {
 		{name: "or without START_FIRST", terms: voluntary.with(func(t *Terms) { t.StartFirst = false }), apps: []app{deployment("web", 2, "here here")}, want: "evict web-0"},
 		{name: "all go if its own rollout stops all", apps: []app{deployment("web", 2, "here here").with(func(a *app) { a.MaxUnavailable = 2 })}, want: "evict web-0, evict web-1"},
 		{name: "or if they share a disk", apps: []app{deployment("web", 2, "here here").with(noCopy).with(func(a *app) { a.OneNodeOnly = true })}, want: "evict web-0, evict web-1"},
+		{name: "but not if several nodes have been seen to use it", apps: []app{deployment("web", 2, "here evicted").with(noCopy).with(func(a *app) { a.OneNodeOnly, a.history.OnOtherNodes = true, true })}, want: "wait"},
 	})
 }
 

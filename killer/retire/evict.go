@@ -150,6 +150,8 @@ func (d *drainStage) recordEviction(n *node, request sentRequest, res response, 
 		if !terms.SkipsWaits {
 			d.evictions.cancel(pod)
 		}
+		// A later leader could not tell that the workload was never down.
+		n.outcome.risked[pod.Key()] = slices.DeleteFunc(n.outcome.risked[pod.Key()], func(d fleet.Disruption) bool { return d.Reason == fleet.ReasonWorkloadDown })
 		d.reportBlock(n, request.Request, res.blockedBy, *a, terms)
 		a.BlockedBy = res.blockedBy
 		return retryBlocked

@@ -132,6 +132,7 @@ func (d *drainStage) readReplicas(n *node, pods []fleet.Pod, stopping func(uid s
 			if !r.Terminating {
 				size++
 			}
+			history.OnOtherNodes = history.OnOtherNodes || r.Ready() && r.Node != n.name
 			if r.Terminating && lost[r.Node] && !isReady(n.nodes.Node(r.Node)) {
 				continue // no kubelet will finish it, so it does not show that a replacement is coming
 			}
