@@ -3,6 +3,7 @@ package drain
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -16,6 +17,7 @@ const (
 	RiskSeveralPDBs Risk = iota + 1
 	RiskStrictPDB
 	RiskNotReady
+	RiskCannotCreate
 	RiskDoNotDisrupt
 	RiskWebhook
 	RiskSingleReplica
@@ -29,6 +31,7 @@ var riskNames = map[Risk]string{
 	RiskSeveralPDBs:     "disruption budgets",
 	RiskStrictPDB:       "disruption budget",
 	RiskNotReady:        "not Ready",
+	RiskCannotCreate:    "cannot create pods",
 	RiskDoNotDisrupt:    "do-not-disrupt",
 	RiskWebhook:         "admission webhook",
 	RiskSingleReplica:   "single replica",
@@ -54,7 +57,7 @@ type hazard struct {
 }
 
 func (p prospect) hazards() []hazard {
-	all := []hazard{p.pdbHazard(), p.markHazard(), p.outageHazard(), p.lostWorkHazard(), p.cordonHazard()}
+	all := []hazard{p.pdbHazard(), p.createHazard(), p.markHazard(), p.outageHazard(), p.lostWorkHazard(), p.cordonHazard()}
 	return slices.DeleteFunc(all, func(h hazard) bool { return h.risk == 0 })
 }
 
@@ -74,7 +77,7 @@ func (p prospect) pdbHazard() hazard {
 	case p.pdb.AtBest == 0 && p.method != CopyFirst:
 		h.risk, h.copyHelps = RiskStrictPDB, true
 		h.problem = fmt.Sprintf("PDB %s can never allow an eviction, because it needs all of its pods.", p.pdb.Name)
-	case p.method != CopyFirst:
+	default:
 		return p.brokenReplicaHazard()
 	}
 	return h
@@ -82,16 +85,30 @@ func (p prospect) pdbHazard() hazard {
 
 // brokenReplicaHazard is for a Ready pod whose PDB allows no eviction now. That is a risk only if it lasts.
 func (p prospect) brokenReplicaHazard() hazard {
-	for _, r := range p.replicas {
-		if !r.Ready() && !r.Terminating && p.now.Sub(r.Created) > mostStartup {
-			return hazard{
-				risk:    RiskNotReady,
-				problem: fmt.Sprintf("PDB %s refuses the eviction of pod %s for as long as pod %s is not Ready.", p.pdb.Name, p.Name, r.Name),
-				fix:     fmt.Sprintf("Repair pod %s/%s.", p.Namespace, r.Name),
-			}
-		}
+	broken := slices.DeleteFunc(slices.Clone(p.replicas), func(r fleet.Replica) bool {
+		return r.Ready() || r.Terminating || p.now.Sub(r.Created) <= mostStartup
+	})
+	// A copy makes up for the evicted pod, so the PDB only has to allow for the broken ones.
+	if len(broken) == 0 || p.method == CopyFirst && len(broken) <= p.pdb.AtBest {
+		return hazard{}
 	}
-	return hazard{}
+	return hazard{
+		risk:    RiskNotReady,
+		problem: fmt.Sprintf("PDB %s refuses the eviction of pod %s for as long as pod %s is not Ready.", p.pdb.Name, p.Name, broken[0].Name),
+		fix:     fmt.Sprintf("Repair pod %s/%s.", p.Namespace, broken[0].Name),
+	}
+}
+
+// createHazard is for a pod that waits for a copy or a replacement that cannot be created. Under a quota, an eviction makes room for that.
+func (p prospect) createHazard() hazard {
+	if p.workload.CreateError == "" || p.workload.OverQuota || p.method != CopyFirst && p.mustStay() == 0 {
+		return hazard{}
+	}
+	return hazard{
+		risk:    RiskCannotCreate,
+		problem: fmt.Sprintf("Nothing would replace pod %s, because its ReplicaSet cannot create pods: %s.", p.Name, strings.TrimSuffix(p.workload.CreateError, ".")),
+		fix:     "Correct that error, so that the ReplicaSet can create pods.",
+	}
 }
 
 // markHazard leaves out a pod that runs to its end, because its mark ends with it.

@@ -118,6 +118,14 @@ func TestAdviceForAWorkloadAtRisk(t *testing.T) {
 			surveyOf(statefulSet, 2, func(s *surveyed) { s.others[0].ReadySince, s.pdb = time.Time{}, fleet.PDB{Name: "guard", AtBest: 1} }),
 			RiskNotReady, "pod web-1 is not Ready", "then gives up", "Repair pod shop/web-1",
 		},
+		"a PDB that is still short with a copy": {
+			surveyOf(deployment, 2, func(s *surveyed) { s.others[0].ReadySince, s.pdb = time.Time{}, strict }),
+			RiskNotReady, "pod web-1 is not Ready", "then gives up", "Repair pod shop/web-1",
+		},
+		"a Deployment that cannot create pods": {
+			surveyOf(deployment, 1, func(s *surveyed) { s.workload.CreateError = "the webhook denied it" }),
+			RiskCannotCreate, "the webhook denied it", "then gives up", "create pods",
+		},
 		"a mark with no end": {
 			surveyOf(deployment, 2, func(s *surveyed) { s.pod.Protected = "karpenter.sh/do-not-disrupt" }),
 			RiskDoNotDisrupt, "karpenter.sh/do-not-disrupt", "then gives up", "one that ends",
@@ -162,6 +170,9 @@ func TestNoAdviceForAWorkloadThatIsSafe(t *testing.T) {
 		}),
 		"a PDB that waits for a new pod": surveyOf(statefulSet, 2, func(s *surveyed) {
 			s.others[0], s.pdb = fleet.Replica{Node: "b", Created: surveyedAt.Add(-time.Minute)}, fleet.PDB{Name: "guard", AtBest: 1}
+		}),
+		"a PDB for which a copy makes up for a broken pod": surveyOf(deployment, 2, func(s *surveyed) {
+			s.others[0].ReadySince, s.pdb = time.Time{}, fleet.PDB{Name: "guard", AtBest: 1}
 		}),
 		"a pod that is not Ready, and that no PDB guards": surveyOf(deployment, 2, func(s *surveyed) { s.pod.Startup = 0 }),
 		"a mark that ends": surveyOf(deployment, 2, func(s *surveyed) {
