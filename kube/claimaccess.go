@@ -16,12 +16,15 @@ import (
 const (
 	rememberedClaims = 5000
 	claimMaxAge      = 30 * time.Minute
+	// unreadClaimMaxAge is for a claim that is missing, or that we may not read.
+	unreadClaimMaxAge = 10 * time.Second
 )
 
 // claimAccess is what we remember of a PersistentVolumeClaim.
 type claimAccess struct {
-	shareable bool  // two nodes can use it at once
-	denied    error // set if we may not read it
+	oneNodeOnly bool // two nodes cannot use it at once
+	missing     bool
+	denied      error // set if we may not read it
 }
 
 // readClaimAccesses returns the claims with these namespace/names. It asks the API server only for those that it does not remember.
@@ -49,16 +52,18 @@ func (c *Client) readClaimAccesses(ctx context.Context, keys []string) (map[stri
 func (c *Client) readClaimAccess(ctx context.Context, key string) (claimAccess, error) {
 	namespace, name, _ := strings.Cut(key, "/")
 	claim, err := c.getClaim(ctx, namespace, name)
-	var access claimAccess
+	access, maxAge := claimAccess{}, unreadClaimMaxAge
 	switch {
 	case err == nil:
-		access.shareable = shareable(claim.Spec.AccessModes)
+		access.oneNodeOnly, maxAge = !shareable(claim.Spec.AccessModes), claimMaxAge
 	case errors.Is(err, fleet.ErrDenied):
 		access.denied = err
-	case !errors.Is(err, fleet.ErrGone):
+	case errors.Is(err, fleet.ErrGone):
+		access.missing = true
+	default:
 		return access, err
 	}
-	c.claims.Add(key, access, claimMaxAge)
+	c.claims.Add(key, access, maxAge)
 	return access, nil
 }
 

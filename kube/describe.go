@@ -60,7 +60,7 @@ func (c *Client) readAndDescribe(ctx context.Context, objects *workloadObjects, 
 		for _, id := range workloadsOfClaim[key] {
 			w := described.ByID[id]
 			w.NoCopy = cmp.Or(w.NoCopy, whyClaimAllowsNoCopy(key, claims[key]))
-			w.OneNodeOnly = w.OneNodeOnly || claims[key].denied == nil && !claims[key].shareable
+			w.OneNodeOnly = w.OneNodeOnly || claims[key].oneNodeOnly
 			described.ByID[id] = w
 		}
 	}
@@ -72,7 +72,9 @@ func whyClaimAllowsNoCopy(key string, claim claimAccess) string {
 	switch {
 	case claim.denied != nil:
 		return "its PersistentVolumeClaim " + name + " cannot be read"
-	case !claim.shareable:
+	case claim.missing:
+		return "its PersistentVolumeClaim " + name + " does not exist"
+	case claim.oneNodeOnly:
 		return "two nodes cannot share its PersistentVolumeClaim " + name
 	}
 	return ""
@@ -119,7 +121,7 @@ func describeController(objects *workloadObjects, id fleet.WorkloadID, pods []fl
 	if controllers == nil {
 		return fleet.Workload{NoCopy: notOfDeployment}
 	}
-	if !controllers.filled.Load() {
+	if !controllers.readable() {
 		return fleet.Workload{NoCopy: "its " + id.Kind + " cannot be read"}
 	}
 	c := controllers.get(id.Namespace + "/" + id.Name)
@@ -130,7 +132,7 @@ func describeController(objects *workloadObjects, id fleet.WorkloadID, pods []fl
 		return fleet.Workload{HasStrategy: deleted, NoCopy: "its " + id.Kind + " does not exist"}
 	}
 	w := c.workload
-	if !objects.pdbs.filled.Load() || !objects.services.filled.Load() {
+	if !objects.pdbs.readable() || !objects.services.readable() {
 		w.NoCopy = cmp.Or(w.NoCopy, "its Services and PDBs cannot be read")
 	}
 	return w

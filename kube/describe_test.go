@@ -2,7 +2,9 @@ package kube
 
 import (
 	"context"
+	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +12,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
+	clocktest "k8s.io/utils/clock/testing"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/testenv"
@@ -238,6 +242,61 @@ func TestDescribeWorkloadsReturnsTheRestOfWhatItMayNotRead(t *testing.T) {
 	}
 }
 
+func TestWorkloadsAreNotDescribedFromACacheWhoseWatchStaysBroken(t *testing.T) {
+	f := newFixture(t)
+	pods, k := []fleet.Pod{f.addPod(replica("web", "a"))}, f.watch()
+	must(k.DescribeWorkloads(t.Context(), pods))(t)
+	f.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/deployments") {
+			http.Error(rw, "broken", http.StatusInternalServerError)
+			return
+		}
+		server.ServeHTTP(rw, r)
+	})
+	f.proxy.Cut()
+	f.addDeployment("web", "")
+	f.eventually("an error", func() bool { return errorOf(k.DescribeWorkloads(t.Context(), pods)) != nil })
+	f.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) { server.ServeHTTP(rw, r) })
+	f.eventually("the Deployment", func() bool {
+		described, err := k.DescribeWorkloads(t.Context(), pods)
+		return err == nil && described.ByID[pods[0].Workload].HasStrategy
+	})
+}
+
+func TestWhatMayBeListedButNotWatchedIsNotTrustedAndSeldomListed(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	f.addDeployment("web", "")
+	pods := []fleet.Pod{f.addPod(replica("web", "a"))}
+	rules := slices.DeleteFunc(Rules(), func(r Rule) bool { return r.Resource == "deployments" && r.Verb == "watch" })
+	k := f.connect(f.account("no-watch", rules)).Watch(ctx, f.changed.add, f.changed.add)
+	f.eventually("the denial", func() bool { return errorOf(k.DescribeWorkloads(ctx, pods)) != nil })
+	described, err := k.DescribeWorkloads(ctx, pods)
+	errorIs(t, err, fleet.ErrDenied)
+	equal(t, "the workload", described.ByID[pods[0].Workload], fleet.Workload{NoCopy: "its Deployment cannot be read"})
+	equal(t, "the longest time between lists", k.objects.deployments.retryDelay().Max, 5*time.Minute)
+}
+
+func TestAMissingClaimIsSoonReadAgain(t *testing.T) {
+	f, clock := newFixture(t), clocktest.NewFakeClock(noon)
+	f.client.claims = cache.NewLRUExpireCacheWithClock(rememberedClaims, clock)
+	f.addDeployment("web", "")
+	f.AddPods(t, with(t, replica("web", "a"), "spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: late}}]}"))
+	k := f.watch()
+	web := f.describeByName(k)["web"]
+	equal(t, "why it has no copy", web.NoCopy, "its PersistentVolumeClaim late does not exist")
+	equal(t, "only one node can run it", web.OneNodeOnly, false)
+	f.addClaim("late", "accessModes: [ReadWriteMany]")
+	clock.Step(time.Minute)
+	equal(t, "why it has no copy a minute later", f.describeByName(k)["web"].NoCopy, "")
+}
+
+func TestASurveyDoesNotCountPodsThatRunToTheirEndAsReplicas(t *testing.T) {
+	f := newFixture(t)
+	f.AddPods(t, ownedBy("Cluster", "db", running("db", "a")), ownedBy("Cluster", "db", with(t, running("backup", "b"), "spec: {restartPolicy: Never}")))
+	survey := must(f.client.SurveyWorkloads(t.Context(), func(node string) bool { return node == "a" }))(t)
+	equal(t, "replicas", len(survey.Replicas[survey.Pods["a"][0].Workload]), 1)
+}
+
 func TestASlowReadOfWorkloadsGoesOnAfterItsCallerHasLeft(t *testing.T) {
 	f := newFixture(t)
 	f.addDeployment("web", "")
@@ -261,7 +320,7 @@ func TestASurveyFindsWhatADrainWouldAndWatchesNothing(t *testing.T) {
 	f.addPDB(testenv.Budget("web", 1), 2, 1, 1)
 	f.AddPods(t, replica("web", "a"), replica("web", "b"), replica("elsewhere", "b"))
 	survey := must(f.client.SurveyWorkloads(ctx, func(node string) bool { return node == "a" }))(t)
-	equal(t, "requests: the pods and six other lists", len(f.calls.all()), 7)
+	equal(t, "requests: the pods twice, and six other lists", len(f.calls.all()), 8)
 
 	k := f.watch()
 	pods := must(k.ListPods(ctx, "a"))(t)

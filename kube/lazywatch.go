@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -15,7 +16,11 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-const namespaceIndex = "namespace"
+const (
+	namespaceIndex = "namespace"
+	// staleLimit is how long a store is still relied on when its watch has stopped working.
+	staleLimit = 3 * time.Second
+)
 
 // lazyWatch is a watcher that makes no request until it is needed. It then runs in the
 // background, so a caller that stops waiting for it loses nothing that has been read.
@@ -29,7 +34,9 @@ type lazyWatch[T any] struct {
 func newLazyWatch[O metav1.Object, T any](c *Client, what string, api *cache.ListWatch, trim func(O) *T) *lazyWatch[T] {
 	trimObject := func(o metav1.Object) *T { return trim(o.(O)) }
 	same := func(a, b *T) bool { return reflect.DeepEqual(a, b) }
-	return &lazyWatch[T]{watcher: newWatcher(c, what, api, trimObject, same), answered: make(chan struct{})}
+	w := newWatcher(c, what, api, trimObject, same)
+	w.lazy = true
+	return &lazyWatch[T]{watcher: w, answered: make(chan struct{})}
 }
 
 // newClusterWatch returns a lazyWatch of all objects of a resource.
@@ -56,7 +63,7 @@ func (w *lazyWatch[T]) listAndRun(ctx context.Context) {
 	w.run(ctx, from)
 }
 
-// await waits for the first list. Once the store has been filled, only a missing right is an error.
+// await waits for the first list. It returns an error unless the store can be relied on.
 func (w *lazyWatch[T]) await(ctx context.Context) error {
 	if !closed(w.answered) {
 		select {
@@ -69,7 +76,7 @@ func (w *lazyWatch[T]) await(ctx context.Context) error {
 	switch {
 	case errors.Is(err, fleet.ErrDenied):
 		return err
-	case w.filled.Load():
+	case w.filled.Load() && (err == nil || time.Since(*w.lastWorked.Load()) < staleLimit):
 		return nil
 	case err == nil:
 		return fmt.Errorf("list %s: %w", w.what, errWatchEnded)
@@ -79,3 +86,8 @@ func (w *lazyWatch[T]) await(ctx context.Context) error {
 
 // current reports whether the store has been filled, and its watch works.
 func (w *lazyWatch[T]) current() bool { return w.filled.Load() && w.stale() == nil }
+
+// readable reports whether the store has been filled, and we have the rights to keep it up to date.
+func (w *lazyWatch[T]) readable() bool {
+	return w.filled.Load() && !errors.Is(w.stale(), fleet.ErrDenied)
+}

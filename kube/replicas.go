@@ -163,7 +163,6 @@ func (r *replicaWatches) startWatch(ctx context.Context, namespace string) *name
 	w := &namespaceWatch{stop: stop, wantedBy: map[string][]fleet.WorkloadID{}}
 	api := cache.NewListWatchFromClient(r.client.core.RESTClient(), "pods", namespace, unfinishedPods)
 	w.lazyWatch = newLazyWatch(r.client, "pods in namespace "+namespace, api, w.trimPod)
-	w.pageSize = largePageSize
 	w.addIndex(workloadIndex, func(pod *workloadPod) string { return workloadKey(pod.workload) })
 	w.changed = func(pod *workloadPod) { r.workloadChanged(pod.workload) }
 	w.staleChanged = func() { r.namespaceChanged(namespace) }

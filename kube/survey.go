@@ -28,22 +28,31 @@ type Survey struct {
 // else, it returns the rest together with fleet.ErrDenied. After any other failure, Pods is nil.
 func (c *Client) SurveyWorkloads(ctx context.Context, chosen func(node string) bool) (Survey, error) {
 	ctx = fleet.WithPriority(ctx, fleet.Background)
-	trimmed, replicas := map[string][]*trimmedPod{}, map[fleet.WorkloadID][]fleet.Replica{}
-	err := c.EachPod(ctx, "list pods", metav1.NamespaceAll, metav1.ListOptions{FieldSelector: unfinishedPods.String()}, func(pod *corev1.Pod) {
-		id := workloadOf(pod)
-		replicas[id] = append(replicas[id], replicaOf(pod))
-		if node := pod.Spec.NodeName; node != "" && chosen(node) {
-			trimmed[node] = append(trimmed[node], c.trimPod(pod))
+	trimmed := map[string][]*trimmedPod{}
+	var count int
+	var lastLabels map[string]string
+	err := c.eachUnfinishedPod(ctx, func(pod *corev1.Pod) {
+		node := pod.Spec.NodeName
+		if node == "" || !chosen(node) {
+			return
 		}
+		// The pods of a ReplicaSet are listed one after another, and can share one map.
+		if maps.Equal(pod.Labels, lastLabels) {
+			pod.Labels = lastLabels
+		}
+		lastLabels = pod.Labels
+		trimmed[node] = append(trimmed[node], c.trimPod(pod))
+		count++
 	})
 	if err != nil {
 		return Survey{}, err
 	}
-	survey := Survey{Pods: map[string][]fleet.Pod{}, Replicas: map[fleet.WorkloadID][]fleet.Replica{}}
-	var all []fleet.Pod
+	survey := Survey{Pods: map[string][]fleet.Pod{}}
+	all := make([]fleet.Pod, 0, count)
 	for _, node := range slices.Sorted(maps.Keys(trimmed)) {
-		survey.Pods[node] = podsAt(trimmed[node], time.Now())
-		all = append(all, survey.Pods[node]...)
+		first := len(all)
+		all = append(all, podsAt(trimmed[node], time.Now())...)
+		survey.Pods[node] = slices.Clip(all[first:])
 		delete(trimmed, node)
 	}
 	survey.Workloads, err = c.readAndDescribe(ctx, c.newWorkloadObjects(), all, func(w resourceWatch) error {
@@ -53,9 +62,33 @@ func (c *Client) SurveyWorkloads(ctx context.Context, chosen func(node string) b
 	if err != nil && !errors.Is(err, fleet.ErrDenied) {
 		return Survey{}, err
 	}
-	for id := range survey.Workloads.ByID {
-		sortReplicas(replicas[id])
-		survey.Replicas[id] = replicas[id]
+	denied := err
+	survey.Replicas, err = c.listReplicas(ctx, survey.Workloads)
+	if err != nil {
+		return Survey{}, err
 	}
-	return survey, err
+	return survey, denied
+}
+
+// listReplicas lists the pods a second time, because the first list would have had to keep those of every workload.
+func (c *Client) listReplicas(ctx context.Context, workloads fleet.Workloads) (map[fleet.WorkloadID][]fleet.Replica, error) {
+	replicas := map[fleet.WorkloadID][]fleet.Replica{}
+	if len(workloads.ByID) == 0 {
+		return replicas, nil
+	}
+	err := c.eachUnfinishedPod(ctx, func(pod *corev1.Pod) {
+		id := workloadOf(pod)
+		_, wanted := workloads.ByID[id]
+		if wanted && !runsToEnd(pod) {
+			replicas[id] = append(replicas[id], replicaOf(pod))
+		}
+	})
+	for _, pods := range replicas {
+		sortReplicas(pods)
+	}
+	return replicas, err
+}
+
+func (c *Client) eachUnfinishedPod(ctx context.Context, visit func(*corev1.Pod)) error {
+	return c.EachPod(ctx, "list pods", metav1.NamespaceAll, metav1.ListOptions{FieldSelector: unfinishedPods.String()}, visit)
 }

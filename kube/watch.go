@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"node-recycler/internal/backoff"
+	"node-recycler/internal/fleet"
 )
 
 const (
@@ -41,12 +42,15 @@ type watcher[T any] struct {
 	pageSize int64
 	// staleChanged is called when the watch stops working, and when it works again.
 	staleChanged func()
+	// lazy means that it is part of a lazyWatch, so no interruption depends on it.
+	lazy bool
 
-	failure atomic.Pointer[error]
-	filled  atomic.Bool   // a list has succeeded
-	synced  chan struct{} // closed once a watch has been opened
-	ends    atomic.Int64  // watches that have ended since the last steady one
-	warned  bool
+	failure    atomic.Pointer[error]
+	lastWorked atomic.Pointer[time.Time] // when the latest run of failures began
+	filled     atomic.Bool               // a list has succeeded
+	synced     chan struct{}             // closed once a watch has been opened
+	ends       atomic.Int64              // watches that have ended since the last steady one
+	warned     bool
 }
 
 func newWatcher[T any](c *Client, what string, api *cache.ListWatch, trim func(metav1.Object) *T, same func(a, b *T) bool) *watcher[T] {
@@ -88,15 +92,22 @@ func (w *watcher[T]) list(ctx context.Context, minVersion string) (version strin
 
 // run calls listAndWatch again and again until ctx ends.
 func (w *watcher[T]) run(ctx context.Context, from string) {
-	delay := backoff.Backoff{First: 250 * time.Millisecond, Max: 10 * time.Second}
 	for failures := 1; ctx.Err() == nil; failures, from = failures+1, "" {
 		began := time.Now()
 		w.listAndWatch(ctx, from)
 		if time.Since(began) > steadyWatch {
 			failures = 1
 		}
-		delay.Wait(ctx, failures)
+		w.retryDelay().Wait(ctx, failures)
 	}
+}
+
+func (w *watcher[T]) retryDelay() backoff.Backoff {
+	delay := backoff.Backoff{First: 250 * time.Millisecond, Max: 10 * time.Second}
+	if w.lazy && errors.Is(w.stale(), fleet.ErrDenied) {
+		delay.Max = 5 * time.Minute // Each attempt may list everything, and a role seldom changes.
+	}
+	return delay
 }
 
 // pagedListWatch turns off streaming lists, so that the reflector uses our list
@@ -168,6 +179,9 @@ func (w *watcher[T]) stale() error {
 // setFailure records the latest result. It warns once, until the watch works again.
 func (w *watcher[T]) setFailure(err error) {
 	wasStale := w.stale() != nil
+	if !wasStale {
+		w.lastWorked.Store(new(time.Now()))
+	}
 	w.failure.Store(&err)
 	switch routine := errors.Is(err, errWatchEnded) || expired(err); {
 	case err == nil && w.warned:
