@@ -43,6 +43,8 @@ type Outcome struct {
 	Pods []string `json:"pods,omitempty"`
 	// PodsUnknown means that the node may have had pods that Pods lacks.
 	PodsUnknown bool `json:"podsUnknown,omitempty"`
+	// OutagesCut means that the ledger had no space for some of its outages. The history may have them.
+	OutagesCut bool `json:"outagesCut,omitempty"`
 }
 
 // Expected is what to report of a retirement if no controller sees its end. It has no Ended.

@@ -33,12 +33,28 @@ func (h History) With(more ...fleet.Outcome) History {
 			h.Outcomes = append(h.Outcomes, o)
 		}
 		if i >= 0 && !o.Amended.IsZero() && !o.Amended.Before(h.Outcomes[i].Amended) {
-			stored := &h.Outcomes[i] // it keeps its pods, which the ledger's copy may lack
-			stored.Message, stored.Disruptions, stored.Amended = o.Message, o.Disruptions, o.Amended
+			h.Outcomes[i] = amended(h.Outcomes[i], o)
 		}
 	}
 	slices.SortStableFunc(h.Outcomes, func(a, b fleet.Outcome) int { return a.Ended.Compare(b.Ended) })
 	return h
+}
+
+// amended returns the stored outcome with the outages of a later copy. It keeps the pods and the outages that the ledger had no space for.
+func amended(stored, later fleet.Outcome) fleet.Outcome {
+	stored.Amended = later.Amended
+	if !later.OutagesCut {
+		stored.Message, stored.Disruptions = later.Message, later.Disruptions
+		return stored
+	}
+	outages := stored.Outages()
+	for _, d := range later.Outages() {
+		i := slices.IndexFunc(outages, func(known fleet.Disruption) bool { return known.Workload == d.Workload })
+		if i >= 0 {
+			outages[i] = d
+		}
+	}
+	return stored.WithOutages(outages)
 }
 
 // Limitation says what the history lacks of the time from since on. It may be empty.

@@ -136,13 +136,13 @@ func (s *space) takeOutages(o *fleet.Outcome) (fits bool) {
 		return true
 	}
 	*o = short
-	o.Amended = time.Time{} // so that it does not replace the whole outcome in the history
 	return false
 }
 
 // withOneOutage keeps the first of an outcome's outages, so that it is still not clean.
 func withOneOutage(o fleet.Outcome) fleet.Outcome {
 	outages := o.Outages()
+	o.OutagesCut = o.OutagesCut || len(outages) > 1
 	return o.WithOutages(outages[:min(len(outages), 1)])
 }
 

@@ -69,10 +69,15 @@ func (o *open) dated(risks []fleet.Disruption, now time.Time) []fleet.Disruption
 
 // openRisks returns a retirement's risks, without those of the pods that PodStopped has been told of.
 func (w *Writer) openRisks(o *open) []fleet.Disruption {
-	return slices.DeleteFunc(slices.Clone(o.risks), func(risk fleet.Disruption) bool {
-		isItsStop := func(s stop) bool { return s.retirementID == o.ID && s.pod == risk.Pod }
-		return slices.ContainsFunc(w.outages, func(known *outage) bool { return slices.ContainsFunc(known.stops, isItsStop) })
-	})
+	stopped := map[string]bool{}
+	for _, known := range w.outages {
+		for _, s := range known.stops {
+			if s.retirementID == o.ID {
+				stopped[s.pod] = true
+			}
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(o.risks), func(risk fleet.Disruption) bool { return stopped[risk.Pod] })
 }
 
 // Await returns once the ledger has what is expected of a retirement.

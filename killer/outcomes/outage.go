@@ -67,6 +67,8 @@ type outage struct {
 	lastServed, lastDown time.Time
 	// readyAgain is when another pod became Ready, if that pod has since been stopped too.
 	readyAgain time.Time
+	// unwanted means that the workload has wanted no pods from the start on. Such an outage is not reported.
+	unwanted bool
 
 	// These are as in fleet.Disruption.
 	since      time.Time
@@ -127,11 +129,15 @@ func (o *outage) observe(s sight) {
 
 	recovered := !ready.IsZero()
 	expired := s.now.Sub(start) >= followFor && (s.read || s.now.Sub(o.followedSince) >= firstReadWithin)
+	justBegun := s.now.Sub(start) < accuracy
+	o.unwanted = !s.wanted && !seenDown && (justBegun || o.unwanted)
 	switch {
 	case len(o.stops) == 0,
 		recovered && !seenDown && !ready.After(start),
-		!s.wanted && !seenDown && s.now.Sub(start) < accuracy:
+		o.unwanted && !justBegun:
 		o.state = avoided
+	case o.unwanted:
+		o.state = unread // a ReplicaSet with no Deployment may be about to create a pod
 	case recovered && !watched:
 		o.end(ready)
 	case recovered, !s.wanted && watched:
@@ -200,7 +206,7 @@ func (o *outage) giveUp() {
 
 // entries returns, by retirement, what the outage adds to its outcome.
 func (o *outage) entries() map[string]fleet.Disruption {
-	if o.state == avoided {
+	if o.state == avoided || o.unwanted {
 		return nil
 	}
 	entries := map[string]fleet.Disruption{}

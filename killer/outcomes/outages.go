@@ -45,9 +45,9 @@ func (w *Writer) PodStopped(retirementID string, pod fleet.Pod, at time.Time) {
 	if !o.lastDown.IsZero() {
 		at = o.since // the pod was already seen not to serve
 	}
-	w.change(o, func() {
-		o.add(stop{retirementID: retirementID, pod: pod.Key(), uid: pod.UID, at: at, showsBy: at.Add(showsWithin)})
-	})
+	before := o.entries()
+	o.add(stop{retirementID: retirementID, pod: pod.Key(), uid: pod.UID, at: at, showsBy: at.Add(showsWithin)})
+	w.amend(changedRetirements(before, o.entries()))
 }
 
 // findOutage returns the outage of a workload that is not known to have ended, or nil.
@@ -119,29 +119,35 @@ func (w *Writer) observe() (events []fleet.Event, changed bool) {
 		return nil, false
 	}
 	replicas := w.Cluster.WatchReplicas(Observer, workloads)
-	now, version := w.Now(), w.version
+	now, retirements := w.Now(), map[string]bool{}
 	maps.DeleteFunc(w.stopped, func(_ string, at time.Time) bool { return now.Sub(at) >= showsWithin })
 	for _, o := range w.outages {
 		if !o.followed() {
 			continue
 		}
 		pods, read := replicas[o.workload]
-		s := sight{now: now, read: read, serving: w.serving(pods), wanted: w.Cluster.WantsPods(o.workload), stopped: w.stopped}
-		w.change(o, func() { o.observe(s) })
+		// A ReplicaSet goes on creating pods if its Deployment was deleted without them.
+		wanted := w.Cluster.WantsPods(o.workload) || slices.ContainsFunc(pods, func(r fleet.Replica) bool { return !r.Terminating })
+		before := o.entries()
+		o.observe(sight{now: now, read: read, serving: w.serving(pods), wanted: wanted, stopped: w.stopped})
+		maps.Copy(retirements, changedRetirements(before, o.entries()))
 		if o.state == over {
 			events = append(events, w.outageEvent(o))
 		}
 	}
 	w.outages = slices.DeleteFunc(w.outages, func(o *outage) bool { return o.state == avoided })
+	w.amend(retirements)
 	if left := w.followedWorkloads(); len(left) < len(workloads) {
 		w.Cluster.WatchReplicas(Observer, left)
 	}
-	return events, w.version != version
+	return events, len(retirements) > 0
 }
 
 func (w *Writer) followedWorkloads() (workloads []fleet.WorkloadID) {
+	listed := map[fleet.WorkloadID]bool{}
 	for _, o := range w.outages {
-		if o.followed() && !slices.Contains(workloads, o.workload) {
+		if o.followed() && !listed[o.workload] {
+			listed[o.workload] = true
 			workloads = append(workloads, o.workload)
 		}
 	}
@@ -161,17 +167,27 @@ func (w *Writer) serving(pods []fleet.Replica) (serving []fleet.Replica) {
 	return serving
 }
 
-// change changes an outage, and has the ledger and the outcomes of its retirements follow.
-func (w *Writer) change(o *outage, change func()) {
-	before := o.entries()
-	change()
-	after := o.entries()
-	if maps.Equal(before, after) {
+// changedRetirements returns the IDs whose entries differ.
+func changedRetirements(before, after map[string]fleet.Disruption) map[string]bool {
+	changed := map[string]bool{}
+	for _, entries := range []map[string]fleet.Disruption{before, after} {
+		for id := range entries {
+			if before[id] != after[id] {
+				changed[id] = true
+			}
+		}
+	}
+	return changed
+}
+
+// amend has the ledger and the outcomes of these retirements follow their outages.
+func (w *Writer) amend(retirements map[string]bool) {
+	if len(retirements) == 0 {
 		return
 	}
 	w.version++
 	for _, e := range w.ended {
-		if before[e.ID] != after[e.ID] {
+		if retirements[e.ID] {
 			e.Outcome = e.WithOutages(w.outagesOf(e.ID))
 			e.Amended, e.inHistory, e.version = w.Now(), false, w.version
 		}
@@ -180,11 +196,18 @@ func (w *Writer) change(o *outage, change func()) {
 
 func (w *Writer) outagesOf(retirementID string) (outages []fleet.Disruption) {
 	for _, o := range w.outages {
-		if o.state != avoided && o.involves(retirementID) {
+		if o.state != avoided && !o.unwanted && o.involves(retirementID) {
 			outages = append(outages, o.entries()[retirementID])
 		}
 	}
 	return outages
+}
+
+// followsOutageOf reports whether one of a retirement's outages may have changed since it was last observed.
+func (w *Writer) followsOutageOf(retirementID string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(w.outages, func(o *outage) bool { return o.followed() && o.involves(retirementID) })
 }
 
 // awaitsOutage reports whether a new leader would have work with one of a retirement's outages.

@@ -3,6 +3,7 @@ package outcomes
 import (
 	"cmp"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -173,13 +174,21 @@ var stories = map[string]struct {
 	story
 	events, a, b []int
 }{
-	"a lone pod is replaced":               {story: story{pods: []life{evicted, readyAt(13)}}, events: []int{12}, a: []int{12}},
-	"it is replaced after the retirement":  {story: story{pods: []life{evicted, readyAt(51)}}, events: []int{50}, a: []int{50}},
-	"another pod is Ready":                 {story: story{pods: []life{evicted, {name: "other", node: "c"}}}},
-	"a preStop hook outlasts the start":    {story: story{pods: []life{withHook, readyAt(6)}}},
-	"a preStop hook shortens the outage":   {story: story{pods: []life{withHook, readyAt(14.5)}}, events: []int{5}, a: []int{5}},
-	"it is scaled to 0 during the outage":  {story: story{pods: []life{evicted}, scaledToZero: 30.5}, events: []int{30}, a: []int{30}},
-	"it was scaled to 0 before":            {story: story{pods: []life{evicted}, scaledToZero: 0.5}},
+	"a lone pod is replaced":              {story: story{pods: []life{evicted, readyAt(13)}}, events: []int{12}, a: []int{12}},
+	"it is replaced after the retirement": {story: story{pods: []life{evicted, readyAt(51)}}, events: []int{50}, a: []int{50}},
+	"another pod is Ready":                {story: story{pods: []life{evicted, {name: "other", node: "c"}}}},
+	"a preStop hook outlasts the start":   {story: story{pods: []life{withHook, readyAt(6)}}},
+	"a preStop hook shortens the outage":  {story: story{pods: []life{withHook, readyAt(14.5)}}, events: []int{5}, a: []int{5}},
+	"it is scaled to 0 during the outage": {story: story{pods: []life{evicted}, scaledToZero: 30.5}, events: []int{30}, a: []int{30}},
+	"it was scaled to 0 before":           {story: story{pods: []life{evicted}, scaledToZero: 0.5}},
+	"its ReplicaSet has no Deployment": {
+		story:  story{pods: []life{evicted, {name: "new", node: "c", created: 1.5, ready: 13}}, scaledToZero: 0.5},
+		events: []int{12}, a: []int{12},
+	},
+	"its ReplicaSet has no Deployment, and the first read is slow": {
+		story:  story{pods: []life{evicted, readyAt(13)}, scaledToZero: 0.5, unreadFrom: 0.5, unreadUntil: 1.5},
+		events: []int{12}, a: []int{12},
+	},
 	"the first read is slow":               {story: story{pods: []life{evicted, readyAt(13)}, unreadFrom: 0.5, unreadUntil: 40}, events: []int{12}, a: []int{12}},
 	"a slow read shows another Ready pod":  {story: story{pods: []life{evicted, {name: "other", node: "c"}}, unreadFrom: 0.5, unreadUntil: 40}},
 	"the watch is broken at the end":       {story: story{pods: []life{evicted, readyAt(13)}, unreadFrom: 8, unreadUntil: 40}, events: []int{12}, a: []int{12}},
@@ -400,5 +409,53 @@ func TestThousandsOfOutagesLeaveSpaceInTheLedgerAndAllReachTheHistory(t *testing
 		if len(o.Disruptions) != workloads || !o.Disruptions[workloads-1].EndUnknown || !strings.HasSuffix(o.Message, "lists all 110 outages") {
 			t.Fatalf("%s has %d outages, and the message %q", o.Node, len(o.Disruptions), o.Message)
 		}
+	}
+}
+
+// endWithOutages ends retirements that have each stopped the pods of many workloads, which cannot be read.
+func (f *fixture) endWithOutages(nodes, workloads int) {
+	for n := range nodes {
+		node := fmt.Sprint("n", n)
+		for i := range workloads {
+			name := fmt.Sprint(node, "-", i)
+			f.PodStopped(node, fleet.Pod{Namespace: "shop", Name: name, Workload: fleet.WorkloadID{Namespace: "shop", Kind: fleet.KindDeployment, Name: name}}, f.now)
+		}
+		f.Record(f.ended(node))
+	}
+}
+
+func TestANewLeaderKeepsTheOutagesInTheHistoryThatTheLedgerHadNoSpaceFor(t *testing.T) {
+	const nodes, workloads = 20, 100
+	f := newFixture(t)
+	f.Load(f.ledger)
+	f.endWithOutages(nodes, workloads)
+	assert.Equal(t, "the error of the write", f.Flush(t.Context()), nil)
+	f.newLeader()
+	f.now = f.now.Add(followFor)
+	_, _ = f.ObserveOutages(t.Context())
+	assert.Equal(t, "the error of the write", f.Flush(t.Context()), nil)
+	assert.Equal(t, "the rows", len(f.storedOutcomes()), nodes)
+	for _, o := range slices.Concat(f.storedOutcomes(), f.shown().Outcomes) {
+		if len(o.Disruptions) != workloads || !o.Disruptions[0].EndUnknown || !strings.HasSuffix(o.Message, "lists all 100 outages") {
+			t.Fatalf("%s has %d outages, and the message %q", o.Node, len(o.Disruptions), o.Message)
+		}
+	}
+}
+
+func TestTheWorkOfEndingOutagesGrowsInProportionToTheirNumber(t *testing.T) {
+	allocated := func(workloads int) uint64 {
+		f := newFixture(t)
+		f.endWithOutages(1, workloads)
+		f.now = f.now.Add(followFor)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		events, _ := f.observe()
+		runtime.ReadMemStats(&after)
+		assert.Equal(t, "the events", len(events), workloads)
+		return after.TotalAlloc - before.TotalAlloc
+	}
+	few, many := allocated(50), allocated(500)
+	if many > 20*few {
+		t.Errorf("50 outages allocate %d bytes, and 500 allocate %d", few, many)
 	}
 }

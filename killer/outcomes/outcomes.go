@@ -140,7 +140,9 @@ func (w *Writer) Record(e *fleet.Event) (isNew bool) {
 	if !ok {
 		return true
 	}
-	w.reportOutages()
+	if w.followsOutageOf(outcome.ID) {
+		w.reportOutages()
+	}
 	defer w.Changed()
 	w.mu.Lock()
 	defer w.mu.Unlock()
