@@ -97,7 +97,7 @@ func TestOnlyStartsEndsAndProblemsThatNeedAPersonArePosted(t *testing.T) {
 	}
 	r.Record(fleet.Event{Reason: fleet.ReasonDrainBlocked, Warning: true, Transient: true})
 	r.Record(fleet.Event{Reason: fleet.ReasonNodeAtRisk, Warning: true, Transient: true})
-	r.flush(t, 16)
+	r.flush(t, 18)
 
 	var got []string
 	for range len(requests) {
@@ -107,7 +107,7 @@ func TestOnlyStartsEndsAndProblemsThatNeedAPersonArePosted(t *testing.T) {
 			t.Errorf("got a request with %s", head)
 		}
 	}
-	want := "Started DrainBlocked MissedWindow ReplacementLate RepairBlocked PoolOverbooked NodeProblem LedgerDamaged EstafetteRunning Ended NoRoom BudgetOverridden PodsNotDrained NodeAtRisk NodeLost LocalData"
+	want := "Started DrainBlocked MissedWindow ReplacementLate RepairBlocked PoolOverbooked NodeProblem LedgerDamaged EstafetteRunning Ended NoRoom BudgetOverridden PodsNotDrained NodeAtRisk NodeLost LocalData WorkloadDown JobInterrupted"
 	if diff := cmp.Diff(strings.Fields(want), got); diff != "" {
 		t.Error(diff)
 	}
