@@ -69,7 +69,6 @@ var scenarios = []scenario{
 	}},
 	{name: "an expiry with SURGE and START_FIRST", events: []fleet.Reason{fleet.ReasonVMAdded, fleet.ReasonStartedFirst}, set: func(s *testWorld) {
 		surging(s)
-		s.Settings.Default.StartFirst, s.keepsServing = true, true
 	}},
 	{name: "a surge in a stock-out", events: []fleet.Reason{fleet.ReasonVMAdded, fleet.ReasonNoRoom}, set: func(s *testWorld) {
 		surging(s)
@@ -94,7 +93,6 @@ var scenarios = []scenario{
 		s.in(43*time.Minute, func() { s.deleteNodeAndVM(s.slots["n-1"]) })
 	}},
 	{name: "a copy that is started first and then not needed", abandoned: true, events: []fleet.Reason{fleet.ReasonStartedFirst, fleet.ReasonUncordoned}, set: func(s *testWorld) {
-		s.Settings.Default.StartFirst, s.keepsServing = true, true
 		s.AddApp(App{Name: "slow", Pod: web.Pod, Startup: 3 * time.Minute}, s.fullPool(2, 1, 23*time.Hour)[0])
 		s.pauseAt(50*time.Minute+20*time.Second, time.Hour)
 	}},

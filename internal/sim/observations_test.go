@@ -15,8 +15,6 @@ import (
 type observations struct {
 	// faultless means that the world is a random one that only operators disturb.
 	faultless bool
-	// keepsServing means that no Deployment may lose its last Ready pod without a warning.
-	keepsServing bool
 
 	// vms are those that have had a Node, in the order in which they joined the cluster.
 	vms []*seenVM
@@ -43,18 +41,32 @@ type observations struct {
 	hungUntil time.Time
 	// ledgerFails means that this controller's last write of the ledger had no effect.
 	ledgerFails bool
-	// These are when a request about a Node last failed, and one that tells a pod to stop.
-	nodeRequestFailed, podRequestFailed time.Time
+	// These are when any request last failed, one about a Node, and one that tells a pod to stop.
+	requestFailed, nodeRequestFailed, podRequestFailed time.Time
 	// posts are the leaders that have posted each outcome, and recordedPosts the outcomes that the ledger has had as posted.
 	posts         map[string][]*controller
 	recordedPosts map[string]bool
 
-	harms        []*harm
-	losses       []loss
-	localVolumes []*localVolume
-	surges       []addedVM
-	cordons      []cordon
-	forecasts    []forecast
+	// postedAsClean are the outcomes that have been posted with no warning.
+	postedAsClean map[string]bool
+
+	seenApps map[*app]*seenApp
+	// changing are the apps whose owners are about to undo a change.
+	changing map[*app]bool
+	// stops are the pods of apps that we have stopped, and stoppedWithVM those whose VM we deleted while they served.
+	stops         map[*pod]*harm
+	stoppedWithVM map[*pod]bool
+	// strays are the detached pods for which a check is due.
+	strays map[*pod]bool
+
+	// unstoredHarms have been done since the last write of the ledger that had an effect.
+	unstoredHarms []*harm
+	harms         []*harm
+	losses        []loss
+	localVolumes  []*localVolume
+	surges        []addedVM
+	cordons       []cordon
+	forecasts     []forecast
 	// surprises are the times of the changes that no plan could foresee.
 	surprises []time.Time
 }
@@ -63,7 +75,8 @@ func newObservations() observations {
 	return observations{
 		unavailableSince: map[string]time.Time{}, cordonedByOthers: map[string]bool{}, urgent: map[string]bool{},
 		noticed: map[string][]fleet.Notice{}, postponedAt: map[string]time.Time{}, closedSince: map[string]time.Time{},
-		posts: map[string][]*controller{}, recordedPosts: map[string]bool{},
+		posts: map[string][]*controller{}, recordedPosts: map[string]bool{}, postedAsClean: map[string]bool{},
+		seenApps: map[*app]*seenApp{}, changing: map[*app]bool{}, stops: map[*pod]*harm{}, stoppedWithVM: map[*pod]bool{}, strays: map[*pod]bool{},
 	}
 }
 
@@ -125,6 +138,14 @@ func (s *testWorld) allSlots() (slots []*slot) {
 	return slots
 }
 
+// allApps returns the apps in the order of their names.
+func (s *testWorld) allApps() (apps []*app) {
+	for _, name := range slices.Sorted(maps.Keys(s.apps)) {
+		apps = append(apps, s.apps[name])
+	}
+	return apps
+}
+
 // hasOwnNode reports whether the slot has a VM, and a Node that belongs to that VM.
 func (s *slot) hasOwnNode() bool { return s.vm != nil && s.node != nil && s.vm.ID == s.node.InstanceID }
 
@@ -140,6 +161,7 @@ func (s *testWorld) noteNode(slot *slot) {
 	}
 	keepSince(s.unavailableSince, n != nil && n.Ready && !n.NetworkUnavailable && (!n.Cordoned || n.CordonedAhead()))
 	keepSince(s.closedSince, slot.takesPods())
+	s.watchStrays(slot.pods)
 
 	vm := s.seen(slot)
 	switch {
@@ -186,6 +208,9 @@ func (s *testWorld) noteAct(a act) {
 
 // noteRequest takes each request of a living controller, with the fault that it is about to get.
 func (s *testWorld) noteRequest(r request, f fault) {
+	if f != noFault {
+		s.requestFailed = s.now
+	}
 	switch r.name {
 	case "update ledger":
 		s.noteRecordedPosts()

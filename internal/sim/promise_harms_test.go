@@ -30,8 +30,8 @@ type harm struct {
 	reasons []fleet.Reason
 	// These say what had kept the controller from storing it beforehand.
 	ledgerFailed, cordonFailed bool
-	// unstored means that no write of the ledger has had an effect since, and killedUnstored that the controller was killed in that time.
-	unstored, killedUnstored bool
+	// killedUnstored means that the controller was killed before another write of the ledger had an effect.
+	killedUnstored bool
 	// outcome is that of the retirement that did it. It is looked up when the test ends, and may be nil.
 	outcome *fleet.Outcome
 }
@@ -59,29 +59,35 @@ func describeHarm(s *testWorld, h *harm) string {
 }
 
 func (s *testWorld) noteHarm(what string, p *pod, reasons ...fleet.Reason) *harm {
+	h := s.newHarm(what, p, reasons...)
+	s.harms = append(s.harms, h)
+	return h
+}
+
+func (s *testWorld) newHarm(what string, p *pod, reasons ...fleet.Reason) *harm {
 	vm := s.seen(p.slot)
 	cordonFailed := !p.slot.node.Retiring() && slices.ContainsFunc(s.cloudNotices(p.slot), func(n fleet.Notice) bool {
 		return n.Kind.Immediate() && !s.nodeRequestFailed.Before(n.Seen)
 	})
 	h := &harm{
 		what: what, pod: p.Key(), at: s.now, vm: vm, reasons: reasons,
-		ledgerFailed: s.ledgerFails, cordonFailed: cordonFailed, unstored: true,
+		ledgerFailed: s.ledgerFails, cordonFailed: cordonFailed,
 	}
-	s.harms = append(s.harms, h)
+	s.unstoredHarms = append(s.unstoredHarms, h)
 	return h
 }
 
 func (s *testWorld) noteLedgerWrite(hasEffect bool) {
 	s.ledgerFails = !hasEffect
-	for _, h := range s.harms {
-		h.unstored = h.unstored && !hasEffect
+	if hasEffect {
+		s.unstoredHarms = nil
 	}
 }
 
 func (s *testWorld) noteCrash() {
 	s.ledgerFails = false
-	for _, h := range s.harms {
-		h.killedUnstored = h.killedUnstored || h.unstored
+	for _, h := range s.unstoredHarms {
+		h.killedUnstored = true
 	}
 }
 
@@ -91,13 +97,21 @@ func (s *testWorld) checkEachHarmWasReported() {
 	}
 	outcomes := s.outcomes()
 	for _, h := range s.harms {
-		h.outcome = outcomeOfHarm(h, outcomes)
-		n := h.vm.slot.node
-		if h.outcome == nil && h.vm.retiring && n != nil && n.InstanceID == h.vm.ID {
-			continue // the test has ended in the middle of the retirement
+		if !s.findOutcome(h, outcomes) {
+			continue
 		}
 		harmIsReported.expect(s, h, h.isNamed())
+		if h.isNamed() {
+			s.checkPosts(h)
+		}
 	}
+}
+
+// findOutcome sets a harm's outcome. It returns false if the test has ended in the middle of that retirement.
+func (s *testWorld) findOutcome(h *harm, outcomes []fleet.Outcome) bool {
+	h.outcome = outcomeOfHarm(h, outcomes)
+	n := h.vm.slot.node
+	return h.outcome != nil || !h.vm.retiring || n == nil || n.InstanceID != h.vm.ID
 }
 
 // outcomeOfHarm returns the outcome of the retirement that did a harm, or nil. That is the last one of its node that had started by then.

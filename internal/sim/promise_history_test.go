@@ -55,6 +55,7 @@ func (s *testWorld) keepOutcomes() {
 			}
 			outcomeIsPostedOnce.expect(s, post{e, c}, len(s.posts[e.OutcomeID]) == 0)
 			s.posts[e.OutcomeID] = append(s.posts[e.OutcomeID], c)
+			s.postedAsClean[e.OutcomeID] = s.postedAsClean[e.OutcomeID] || !e.Warning
 			e.Posted()
 		})
 	}

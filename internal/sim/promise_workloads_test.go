@@ -10,7 +10,7 @@ import (
 // roundedGrace is how much of a grace period may be lost without a report.
 const roundedGrace = 5 * time.Second
 
-// These checks are about the promise that workloads do not notice.
+// These checks are about the promise that pods are stopped in their own way.
 var (
 	daemonSetPodsStay    = newCheck("DaemonSet and mirror pods stay", describeAct)
 	graceIsNeverZero     = newCheck("no pod gets grace 0 while its VM may run", describeAct)
@@ -92,6 +92,7 @@ func (s *testWorld) checkWorkloads(a act) {
 	switch a.what {
 	case actDetach:
 		onlyStartFirstCopies.expect(s, a, s.Settings.For(a.slot.node).StartFirst && a.pod.app.Kind == fleet.KindDeployment)
+		s.checkDetach(a)
 	case actEvict, actDeletePod:
 		s.checkPodRemoval(a)
 	case actDeleteVM, actRemoveVM:
@@ -118,9 +119,9 @@ func (s *testWorld) checkPodRemoval(a act) {
 	case a.what == actDeletePod && !p.Terminating(), overridesMark, a.grace+roundedGrace < p.Grace:
 		s.noteHarm("forced out, or given less than its grace", p, anyForce...)
 	}
-	// START_FIRST gives no copy to a pod that tolerates the cordon, because the copy could land on the same node.
-	if s.keepsServing && p.app != nil && p.app.Kind == fleet.KindDeployment && !p.ToleratesCordon && p.ready() && count(p.app.pods, (*pod).ready) == 1 {
-		s.noteHarm("the last Ready pod of its Deployment", p)
+	if !p.Terminating() {
+		s.checkStop(a)
+		s.noteStop(a)
 	}
 }
 
@@ -135,6 +136,10 @@ func (s *testWorld) checkVMIsDrained(a act) {
 		}
 	}
 	vmIsDrainedFirst.expectAtMost(s, 0, forEachPod(a, running))
+	for _, stop := range forEachPod(a, s.runningPods(a.slot)) {
+		s.checkStop(stop)
+		s.noteStop(stop)
+	}
 }
 
 func (s *testWorld) checkHook(a act) {

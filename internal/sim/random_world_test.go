@@ -2,7 +2,6 @@ package sim
 
 import (
 	"math/rand/v2"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -29,6 +28,7 @@ func randomWorld(t *testing.T, seed uint64) (*testWorld, []*Pool) {
 	r := rand.New(rand.NewPCG(seed, 1))
 	extras := rand.New(rand.NewPCG(seed, 2))
 	people := rand.New(rand.NewPCG(seed, 3))
+	owners := rand.New(rand.NewPCG(seed, 4))
 	hours := pick(r, calendars...)
 	settings := defaults(t, hours[0], hours[1])
 	policy := &settings.Default
@@ -40,7 +40,7 @@ func randomWorld(t *testing.T, seed uint64) (*testWorld, []*Pool) {
 	policy.LoadBalancerDelay = pick(r, 0, 20*time.Second)
 	policy.Repair.Enabled = r.IntN(2) == 0
 	policy.ForceWithin = pick(r, time.Hour, time.Hour, 10*time.Minute)
-	policy.MakeRoom, policy.Surge, policy.StartFirst = r.IntN(5) > 0, r.IntN(2) == 0, r.IntN(2) == 0
+	policy.MakeRoom, policy.Surge, policy.StartFirst = r.IntN(5) > 0, r.IntN(2) == 0, r.IntN(4) > 0
 	policy.CordonAhead, policy.RecycleOnMissedBudget = pick(r, 0, 0, 3*time.Hour), r.IntN(6) == 0
 	settings.ClusterMaxUnavailable = pick(r, plan.Share{}, plan.Share{}, plan.Share{Value: 1})
 	if r.IntN(5) == 0 {
@@ -69,12 +69,11 @@ func randomWorld(t *testing.T, seed uint64) (*testWorld, []*Pool) {
 			pool.MaxSize = 2*pool.Size + 1
 		}
 		names := s.AddPool(pool)
-		s.addRandomApps(r, names, people.IntN(4) == 0)
+		s.addRandomApps(r, owners, names, people.IntN(4) == 0)
 		pools = append(pools, s.slots[names[0]].pool)
 	}
 	s.faultless = r.IntN(4) == 0
 	if s.faultless {
-		s.keepsServing = policy.StartFirst
 		s.watchForecast()
 	} else {
 		s.injectFaults(r, pools)
@@ -82,28 +81,15 @@ func randomWorld(t *testing.T, seed uint64) (*testWorld, []*Pool) {
 	}
 	s.addRandomVolumes(extras, pools)
 	s.addRandomHolds(people, pools)
+	for _, pool := range pools {
+		s.addRandomJobs(owners, pool)
+	}
+	s.changeRandomApps(owners)
 	return s, pools
 }
 
 // someTime returns a random part of the faulty period.
 func someTime(r *rand.Rand) time.Duration { return time.Duration(r.Int64N(int64(faultyPeriod))) }
-
-// addRandomApps fills a pool's nodes, or leaves some room.
-func (s *testWorld) addRandomApps(r *rand.Rand, nodes []string, someTolerateCordon bool) {
-	pool := s.slots[nodes[0]].pool
-	places := slices.Repeat(nodes, pool.Capacity)
-	r.Shuffle(len(places), func(i, j int) { places[i], places[j] = places[j], places[i] })
-	for places = places[min(pick(r, 0, 0, 1, pool.Capacity), len(places)):]; len(places) > 0; {
-		replicas := min(1+r.IntN(3), len(places))
-		s.AddApp(App{
-			Name: pool.Name + "app" + strconv.Itoa(len(places)), Kind: pick(r, fleet.KindStatefulSet, "", "", ""), Local: r.IntN(6) == 0,
-			Pod:     fleet.Pod{Grace: pick(r, 30*time.Second, 30*time.Second, 4*time.Minute), ToleratesCordon: someTolerateCordon && replicas > 1},
-			Startup: pick(r, 10*time.Second, 10*time.Second, 2*time.Minute), Exit: pick(r, 2*time.Second, 25*time.Second, time.Hour),
-			MinAvailable: pick(r, 0, 0, 0, 1, replicas-1, replicas-1),
-		}, places[:replicas]...)
-		places = places[replicas:]
-	}
-}
 
 // breakTemplate may spoil a pool's template at a random time.
 func (s *testWorld) breakTemplate(r *rand.Rand, pool *Pool) {

@@ -72,7 +72,7 @@ func TestALoneReplicaAndAGuardedPairOnAFullPool(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newTestWorld(t, defaults(t, "", ""), 1)
-			s.Settings.Default.StartFirst, s.Settings.Default.Surge, s.keepsServing = true, c.surge, true
+			s.Settings.Default.Surge = c.surge
 			s.fullPool(3, 3, 23*time.Hour+30*time.Minute)
 			s.slots["n-1"].pool.MaxSize = c.maxSize
 			s.AddApp(named("lone", web), "n-1")
@@ -123,7 +123,7 @@ func TestAStatefulSetThatIsTooSlowIsOverriddenOneMemberAfterAnother(t *testing.T
 
 func TestACopyThatNeedsLongerThanTheDrainTimeoutIsWaitedFor(t *testing.T) {
 	s := newTestWorld(t, defaults(t, "", ""), 1)
-	s.Settings.Default.StartFirst, s.Settings.Default.MaxAge, s.keepsServing = true, 12*time.Hour, true
+	s.Settings.Default.MaxAge = 12 * time.Hour
 	s.AddApp(App{Name: "slow", Pod: web.Pod, Startup: 6 * time.Minute}, s.fullPool(2, 1, 12*time.Hour)[0])
 	s.runTo(15 * time.Minute)
 	s.wantEnded(fleet.Recycled, false)

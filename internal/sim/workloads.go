@@ -198,7 +198,11 @@ func (c *controller) Recovering(ctx context.Context, owners []string, since time
 		return "", err
 	}
 	for _, owner := range owners {
-		for _, p := range c.apps[owner].pods {
+		a := c.apps[owner]
+		if a == nil {
+			continue
+		}
+		for _, p := range a.pods {
 			if p.starting() && !p.Created.Before(since) {
 				return p.Key(), nil
 			}

@@ -40,7 +40,7 @@ func defaults(t testing.TB, whitelist, blacklist string) *plan.Settings {
 		Default: plan.Policy{
 			Calendar: calendar, MinAge: 10 * time.Minute, SafetyMargin: 5 * time.Minute, MinGap: 30 * time.Minute,
 			MaxUnavailable: plan.Share{Value: 10, Percent: true}, ReplacementTimeout: 15 * time.Minute,
-			PrepareAhead: time.Hour, MakeRoom: true, RoomTimeout: 10 * time.Minute,
+			PrepareAhead: time.Hour, MakeRoom: true, StartFirst: true, RoomTimeout: 10 * time.Minute,
 			DrainTimeout: 5 * time.Minute, OnDrainTimeout: plan.Auto, ForceWithin: time.Hour,
 			ExcludeFromLoadBalancers: true, VolumeDetachTimeout: time.Minute,
 			Repair: plan.RepairPolicy{After: 30 * time.Minute, MaxUnhealthy: plan.Share{Value: 20, Percent: true}},
@@ -86,6 +86,7 @@ func newTestWorld(t testing.TB, settings *plan.Settings, seed uint64) *testWorld
 		}
 	}})
 	s.faults.intercept, s.faults.published, s.faults.taken = s.send, s.noteNode, s.noteLoss
+	s.faults.appChanged = s.noteApp
 	s.keepOutcomes()
 	s.faults.persist = func(state fleet.State) fleet.State {
 		if s.writes++; s.writes > maxWrites {
@@ -105,6 +106,7 @@ func newTestWorld(t testing.TB, settings *plan.Settings, seed uint64) *testWorld
 		s.noteAct(a)
 	}
 	t.Cleanup(s.checkEachHarmWasReported)
+	t.Cleanup(s.checkOutages)
 	t.Cleanup(s.checkEachDataLossWasReported)
 	return s
 }
