@@ -12,6 +12,9 @@ import (
 // operationLife is how long the cloud remembers a request id and its operation.
 const operationLife = time.Hour
 
+// cloudWithoutSurge is the same cloud, except that it cannot add a VM to a group.
+type cloudWithoutSurge struct{ fleet.Cloud }
+
 type operation struct{ done, failed bool }
 
 func (c *controller) vmOf(n *fleet.Node) (fleet.VM, error) {

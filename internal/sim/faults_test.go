@@ -175,3 +175,10 @@ func (w *World) terminateWithHook(s *slot) {
 	w.ledger.Hooks = append(w.ledger.Hooks, hook)
 	w.publishLedger()
 }
+
+// registerAgain is someone deleting a Node, and its kubelet registering a new one before the pods are collected.
+func (w *World) registerAgain(s *slot) {
+	w.edit(s, func(n *fleet.Node) {
+		n.UID, n.Created, n.Marks = w.newID("node"), w.now.Truncate(time.Second), fleet.Marks{}
+	})
+}

@@ -96,7 +96,7 @@ func (s *testWorld) leastAvailable(a *app) int {
 	case a.Kind != fleet.KindDeployment && a.Kind != fleet.KindStatefulSet:
 		return lastOfSeveral
 	case s.canHaveCopy(a):
-		return max(a.replicas-a.strategy().MaxUnavailable, lastOfSeveral)
+		return a.replicas - a.strategy().MaxUnavailable
 	}
 	return max(a.replicas-max(a.strategy().MaxUnavailable, 1), lastOfSeveral)
 }

@@ -155,7 +155,7 @@ func (w *World) newController() *controller {
 	permissions := gate.New(gate.Options{Access: check, Now: w.Now, Report: func([]fleet.Finding) {}})
 	c.killer = killer.New(killer.Options{
 		Settings: w.Settings, Interval: w.Interval, Sequential: true,
-		Cluster: c, Clouds: map[string]fleet.Cloud{"gce": c}, Hooks: c, Clock: w,
+		Cluster: c, Clouds: map[string]fleet.Cloud{"gce": c, "aws": cloudWithoutSurge{c}}, Hooks: c, Clock: w,
 		Preflight: permissions.Preflight,
 		WithTimeout: func(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
 			return context.WithValue(ctx, deadlineKey{}, w.now.Add(d)), func() {}
