@@ -105,7 +105,7 @@ func TestAGroupThatShrinksForLackOfVMsHaltsThePool(t *testing.T) {
 			s := newTestWorld(t, defaults(t, "", ""), 1)
 			s.Settings.Default.MaxAge, s.Settings.Default.MakeRoom = 2*time.Hour, false
 			nodes := s.AddPool(Pool{Name: "n", Size: 3, Zones: []string{"a"}, Class: fleet.Spot, Scope: managed, Age: day, Capacity: 1})
-			s.AddApp(App{Name: "web", Pod: fleet.Pod{Grace: time.Second}, Startup: time.Second}, nodes...)
+			s.AddApp(App{Name: "web", Strategy: &Strategy{MaxUnavailable: 1}, Pod: fleet.Pod{Grace: time.Second}, Startup: time.Second}, nodes...)
 			s.faults.stockOutUntil, s.faults.groupErrorsDenied = monday.Add(day), denied
 			s.afterEach(actDeleteVM, func() {
 				deleted := s.slots[s.acts[len(s.acts)-1].node]

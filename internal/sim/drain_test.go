@@ -12,6 +12,9 @@ import (
 	"node-recycler/internal/plan"
 )
 
+// systemCritical is the priority of system-cluster-critical.
+const systemCritical = 2_000_000_000
+
 // due is the age at which a node's retirement starts at once.
 const due = 23*time.Hour + 50*time.Minute
 
@@ -53,7 +56,7 @@ func TestCriticalPodsLeaveAfterOrdinaryOnesAndOurOwnLast(t *testing.T) {
 	s.AddPool(Pool{Name: "other", Size: 1, Zones: []string{"a"}})
 	s.edit(s.slots["other-1"], func(n *fleet.Node) { n.Pool = slot.node.Pool })
 	s.place(slot, fleet.Pod{Name: "us", Grace: 30 * time.Second, Self: true}, time.Second)
-	s.place(slot, fleet.Pod{Name: "dns", Grace: 30 * time.Second, Critical: true}, 10*time.Second)
+	s.place(slot, fleet.Pod{Name: "dns", Grace: 30 * time.Second, Critical: true, Priority: systemCritical}, 10*time.Second)
 	s.place(slot, fleet.Pod{Name: "web", Grace: 30 * time.Second}, 20*time.Second)
 	s.place(slot, fleet.Pod{Name: "agent", Grace: 30 * time.Second, StaysOnNode: true}, time.Second)
 	s.place(slot, fleet.Pod{Name: "done", Grace: 30 * time.Second, Finished: true}, time.Second)

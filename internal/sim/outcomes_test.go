@@ -141,7 +141,7 @@ func TestARetirementThatStopsIsRecordedWithItsReasonAndOnlyThePodsThatMoved(t *t
 	for _, f := range []fault{noFault, crashAfter} {
 		s, slot := oneNode(t, "", 23*time.Hour)
 		s.place(slot, fleet.Pod{Name: "web", Grace: 3 * time.Minute}, 2*time.Minute)
-		s.place(slot, fleet.Pod{Name: "dns", Grace: time.Minute, Critical: true}, time.Second)
+		s.place(slot, fleet.Pod{Name: "dns", Grace: time.Minute, Critical: true, Priority: systemCritical}, time.Second)
 		s.runTo(51 * time.Minute)
 		s.steer(fleet.Steering{Paused: true})
 		s.failRequests("patch Node", f)

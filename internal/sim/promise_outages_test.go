@@ -53,8 +53,8 @@ func (s *testWorld) isUp(p *pod) bool {
 // noteStop takes each act of ours that stops a running pod.
 func (s *testWorld) noteStop(a act) {
 	p := a.pod
-	if p.app == nil {
-		return
+	if p.app == nil || p.Self {
+		return // the controller cannot observe its own absence
 	}
 	// It has to be reported only if an outage follows, so it is not among the harms.
 	s.stops[p] = s.newHarm("the last pod of its workload", p, fleet.ReasonWorkloadDown)
@@ -69,7 +69,10 @@ func (s *testWorld) noteApp(a *app) {
 	s.watchStrays(a.pods)
 	seen := s.seenApp(a)
 	up := slices.DeleteFunc(slices.Clone(a.pods), func(p *pod) bool { return !s.isUp(p) })
-	gone := slices.DeleteFunc(seen.up, func(p *pod) bool { return slices.Contains(up, p) })
+	gone := slices.DeleteFunc(slices.Clone(seen.up), func(p *pod) bool { return slices.Contains(up, p) })
+	if *onlySeed != 0 && len(up) != len(seen.up) {
+		s.Record(fleet.Event{Time: s.now, Message: fmt.Sprintf("(%d of %d pods of %s serve)", len(up), a.replicas, a.Name)})
+	}
 	seen.up = up
 	if slices.ContainsFunc(gone, func(p *pod) bool { return s.stops[p] == nil }) {
 		seen.disturbed = s.now
@@ -106,7 +109,9 @@ func (d *downtime) fits(r fleet.Disruption) bool {
 }
 
 func describeDowntime(s *testWorld, d *downtime) string {
-	return fmt.Sprintf("%s was down from %s to %s: %s", d.app.id(), d.start.Format(time.StampMilli), d.end.Format(time.StampMilli), describeHarm(s, d.cause))
+	r, _ := d.report()
+	return fmt.Sprintf("%s (preStop %t) was down from %s to %s, and the report is %+v\n%s",
+		d.app.id(), d.app.PreStop, d.start.Format(time.StampMilli), d.end.Format(time.StampMilli), r, describeHarm(s, d.cause))
 }
 
 // downReport is one WorkloadDown in an outcome.

@@ -12,7 +12,7 @@ const roundedGrace = 5 * time.Second
 
 // These checks are about the promise that pods are stopped in their own way.
 var (
-	daemonSetPodsStay    = newCheck("DaemonSet and mirror pods stay", describeAct)
+	daemonSetPodsStay    = newCheck("DaemonSet and mirror pods stay, unless they ask to be evicted", describeAct)
 	graceIsNeverZero     = newCheck("no pod gets grace 0 while its VM may run", describeAct)
 	onlyStartFirstCopies = newCheck("only a Deployment's pod is detached, and only with START_FIRST", describeAct)
 	podsAreEvicted       = newCheck("pods leave by eviction, with their own grace", describeAct,
@@ -84,7 +84,7 @@ func (s *testWorld) isBlocked(p *pod) bool { return p.blocked(s.now) && !p.Termi
 
 func (s *testWorld) checkWorkloads(a act) {
 	if a.pod != nil {
-		daemonSetPodsStay.expect(s, a, !a.pod.StaysOnNode)
+		daemonSetPodsStay.expect(s, a, !a.pod.StaysOnNode || a.pod.EvictedLast)
 	}
 	if !a.slot.hasOwnNode() {
 		return // the pods have stopped with their VM

@@ -61,7 +61,7 @@ func (s *testWorld) disturb(r *rand.Rand, slot *slot) {
 	case 2:
 		s.AddBlockedPod(slot.name, fmt.Sprint("guarded-", len(s.events)), "db", pick(r, time.Time{}, s.now.Add(minutes(24*60))))
 	case 3:
-		spec := pick(r, fleet.Pod{Protected: "do-not-disrupt"}, fleet.Pod{Critical: true}, fleet.Pod{StaysOnNode: true})
+		spec := pick(r, fleet.Pod{Protected: "do-not-disrupt"}, fleet.Pod{Critical: true, Priority: systemCritical}, fleet.Pod{StaysOnNode: true})
 		spec.Name, spec.Grace = fmt.Sprint("odd-", len(s.events)), pick(r, time.Second, 7*day)
 		s.addPod(slot, spec).exit = minutes(20)
 	case 4:

@@ -159,7 +159,8 @@ func TestABadExtraVMHaltsThePool(t *testing.T) {
 		s := newTestWorld(t, defaults(t, "", ""), 1)
 		s.Settings.Default.Surge = true
 		pool, names := s.spotPool(Pool{Size: 3, Capacity: 1})
-		s.AddApp(web, names...)
+		// Its strategy lets the first node go although the extra VM takes no pod.
+		s.AddApp(App{Name: "web", Strategy: &Strategy{MaxUnavailable: 1}, Pod: web.Pod, Startup: web.Startup, Exit: web.Exit}, names...)
 		pool.problem = f
 		s.runTo(time.Minute)
 		s.request(fleet.Request{}, names...)

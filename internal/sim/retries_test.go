@@ -107,7 +107,7 @@ func TestACordonThatKeepsBeingLiftedIsRepeatedWithBackoffWhileTheDrainGoesOn(t *
 	s, slot := oneNode(t, "", time.Hour)
 	s.urgent = map[string]bool{slot.vm.ID: true}
 	s.place(slot, fleet.Pod{Name: "web", Grace: 30 * time.Second}, 10*time.Second)
-	s.place(slot, fleet.Pod{Name: "dns", Grace: 30 * time.Second, Critical: true}, time.Minute)
+	s.place(slot, fleet.Pod{Name: "dns", Grace: 30 * time.Second, Critical: true, Priority: systemCritical}, time.Minute)
 	s.terminateWithHook(slot)
 	s.keepDoing(20*time.Second, func() {
 		if slot.node.Cordoned {

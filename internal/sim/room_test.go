@@ -87,8 +87,9 @@ func TestALoneReplicaAndAGuardedPairOnAFullPool(t *testing.T) {
 			if *lone > c.outage || *pair > c.outage || len(s.slots) != 3+c.addedVMs {
 				t.Errorf("down for %s and %s, with %d VMs added\n%s", *lone, *pair, len(s.slots)-3, s.tail(""))
 			}
-			ended, warnings := s.wantEnded(fleet.Recycled, c.outage > 0), s.eventsOf(fleet.ReasonNoRoom)
-			if c.outage > 0 && (len(warnings) != 1 || len(warnings[0].Disruptions) != 3 || ended.Start.Sub(warnings[0].Time) < 4*time.Minute) {
+			s.wantEnded(fleet.Recycled, c.outage > 0)
+			warnings := s.eventsOf(fleet.ReasonNoRoom)
+			if c.outage > 0 && (len(warnings) != 1 || len(warnings[0].Disruptions) != 3 || s.evictedAt("lone-0")-warnings[0].Time.Sub(monday) < 2*time.Minute) {
 				t.Errorf("want a warning beforehand that names three pods\n%s", s.tail(""))
 			}
 			s.checkNothingIsLeftBehind()
@@ -116,7 +117,8 @@ func TestAStatefulSetThatIsTooSlowIsOverriddenOneMemberAfterAnother(t *testing.T
 	if len(deleted) != 2 || deleted[1].at-deleted[0].at < 30*time.Second || deleted[1].at < 8*time.Minute {
 		t.Errorf("the deletions are %v", deleted)
 	}
-	if ended := s.wantEnded(fleet.Recycled, true); len(ended.Disruptions) != 2 || len(s.eventsOf(fleet.ReasonBudgetOverridden)) != 2 {
+	s.wantEnded(fleet.Recycled, true)
+	if len(s.podsNamed(fleet.ReasonBudgetOverridden)) != 2 || len(s.eventsOf(fleet.ReasonBudgetOverridden)) != 2 {
 		t.Errorf("want two overrides reported\n%s", s.tail(""))
 	}
 }
@@ -133,11 +135,8 @@ func TestTheNextDrainWaitsForTheMovedPodsWithinABound(t *testing.T) {
 	replaced := 2*time.Second + DefaultBoot
 	for startup, want := range map[time.Duration]time.Duration{4 * time.Minute: 4 * time.Minute, time.Hour: replaced + 5*time.Minute} {
 		s := newTestWorld(t, defaults(t, "", ""), 1)
-		s.Settings.Default.MinAge = 0
-		s.AddApp(App{Name: "web", Pod: web.Pod, Startup: startup, Exit: web.Exit}, s.fullPool(2, 2, 0)...)
-		for _, name := range []string{"n-1", "n-2"} {
-			s.edit(s.slots[name], func(n *fleet.Node) { n.Request = fleet.Request{ID: "request", At: s.now} })
-		}
+		s.AddApp(App{Name: "db", Kind: fleet.KindStatefulSet, Pod: web.Pod, Startup: startup, Exit: web.Exit}, s.fullPool(2, 2, 0)...)
+		s.requestAll("n-1", "n-2")
 		s.runTo(20 * time.Minute)
 		if cordons := s.actsOf(actCordon); len(cordons) != 2 || cordons[1].at < want || cordons[1].at > want+15*time.Second {
 			t.Errorf("startup %s: the cordons are %v, want the second at %s\n%s", startup, cordons, want, s.tail(""))
@@ -162,7 +161,9 @@ func TestTheWaitForRoomCostsNoNodeItsWindowOrItsDeadline(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newTestWorld(t, defaults(t, c.hours, ""), 1)
 			s.Settings.Default.RoomTimeout = time.Hour
-			s.AddApp(web, s.AddPool(Pool{Name: "n", Size: c.nodes, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Age: c.age, Capacity: 1})...)
+			for _, node := range s.AddPool(Pool{Name: "n", Size: c.nodes, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Age: c.age, Capacity: 1}) {
+				s.AddApp(named("web-on-"+node, web), node)
+			}
 			s.runTo(13 * time.Hour)
 			if r := s.Report(); r.Recycled < c.nodes || r.Expired > 0 || len(s.eventsOf(fleet.ReasonNoRoom)) != r.Recycled {
 				t.Errorf("%d were recycled, and %d lost\n%s", r.Recycled, r.Expired, s.tail(""))
