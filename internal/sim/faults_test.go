@@ -59,6 +59,7 @@ func (s *testWorld) hang(ctx context.Context) {
 	deadline, _ := ctx.Value(deadlineKey{}).(time.Time)
 	deadline = fleet.Earliest(deadline, s.now.Add(callTimeout))
 	s.hungUntil = deadline
+	s.hangs = append(s.hangs, windows.Span{Start: s.now, End: deadline})
 	for ctx.Err() == nil && len(s.timers) > 0 && s.timers[0].at.Before(deadline) {
 		s.advance(s.timers[0].at)
 	}

@@ -37,7 +37,8 @@ type observations struct {
 	crashes []time.Time
 	// outages are the times in which the API server answered nothing. They may overlap.
 	outages []windows.Span
-	// hungUntil is when the last request that got no answer ended.
+	// hangs are the times in which a request got no answer, and hungUntil is the end of the last.
+	hangs     []windows.Span
 	hungUntil time.Time
 	// ledgerFails means that this controller's last write of the ledger had no effect.
 	ledgerFails bool
@@ -283,6 +284,33 @@ func (s *testWorld) isUnseen(changed time.Time) bool {
 
 func (s *testWorld) isInOutage(t time.Time) bool {
 	return slices.ContainsFunc(s.outages, func(o windows.Span) bool { return !t.Before(o.Start) && t.Before(o.End) })
+}
+
+// shownAt returns when a running controller can have acted on a change. The simulator runs its
+// tasks one by one, so a request that hangs delays all of them.
+func (s *testWorld) shownAt(changed time.Time) time.Time {
+	for _, outage := range s.outages {
+		if !changed.Before(outage.Start) && changed.Before(outage.End) {
+			changed = outage.End
+		}
+	}
+	shown := changed.Add(s.faults.lag)
+	for _, hang := range s.hangs {
+		if !shown.Before(hang.Start.Add(-time.Second)) && shown.Before(hang.End) {
+			shown = hang.End
+		}
+	}
+	return shown
+}
+
+// hungBefore returns since when one request after another had got no answer at a time, or else that time.
+func (s *testWorld) hungBefore(t time.Time) time.Time {
+	for _, hang := range slices.Backward(s.hangs) {
+		if t.After(hang.Start) && !t.After(hang.End) {
+			t = hang.Start
+		}
+	}
+	return t
 }
 
 // wasDown reports whether there was a moment between two times at which no controller was running.

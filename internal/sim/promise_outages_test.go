@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -11,10 +12,29 @@ import (
 // outageTolerance is how far the seconds of a reported outage may be from the truth.
 const outageTolerance = 2 * time.Second
 
+// outageIsFollowedFor is how long the controller follows an outage.
+const outageIsFollowedFor = time.Hour
+
 // These checks are about the promise that results are what was observed.
 var (
-	outageIsReported     = newCheck("the outcome of a retirement names each workload that it took down", describeDowntime)
-	outageIsMeasured     = newCheck("the seconds of an outage are within 2 s of the truth", describeDowntime)
+	outageIsReported = newCheck("the outcome of a retirement names each workload that it took down", describeDowntime)
+	outageIsMeasured = newCheck("the seconds of an outage are within 2 s of the truth", describeDowntime,
+		excuse[*downtime]{
+			name:   "the watch lagged, or a request hung, at its start or its end",
+			reason: "The controller takes both from its own clock. The seconds may be wrong by that delay, and by no more.",
+			applies: func(s *testWorld, d *downtime) bool {
+				least, most := s.observableLength(d)
+				return d.reportedLength() >= least && d.reportedLength() <= most
+			},
+		},
+		excuse[*downtime]{
+			name:   "it lasted for over an hour, and the report says that its end is not known",
+			reason: "It is followed for no longer. The report must not say more than the truth.",
+			applies: func(s *testWorld, d *downtime) bool {
+				_, most := s.observableLength(d)
+				return d.report.EndUnknown && most >= outageIsFollowedFor && d.reportedLength() <= most
+			},
+		})
 	reportedOutageIsTrue = newCheck("a workload that is reported as down had no Ready pod", describeDownReport)
 	cleanPostIsTrue      = newCheck("a result that is posted as clean took no workload down, and harmed no pod", describeHarm)
 )
@@ -35,6 +55,8 @@ type downtime struct {
 	start, end time.Time
 	// cause is how we stopped its last pod. It is nil if that was not our doing.
 	cause *harm
+	// report is what that retirement's outcome says of it. It is looked up when the test ends.
+	report fleet.Disruption
 }
 
 func (s *testWorld) seenApp(a *app) *seenApp {
@@ -87,31 +109,40 @@ func (s *testWorld) noteApp(a *app) {
 	}
 }
 
-func (d *downtime) length() time.Duration { return d.end.Sub(d.start) }
-
-// report returns what an outcome says about this downtime.
-func (d *downtime) report() (fleet.Disruption, bool) {
-	if d.cause.outcome == nil {
-		return fleet.Disruption{}, false
-	}
-	for _, r := range d.cause.outcome.Disruptions {
-		if d.fits(r) {
-			return r, true
-		}
-	}
-	return fleet.Disruption{}, false
+func (d *downtime) reportedLength() time.Duration {
+	return time.Duration(d.report.Seconds) * time.Second
 }
 
-// fits reports whether a disruption is a report of this downtime.
-func (d *downtime) fits(r fleet.Disruption) bool {
-	startsInIt := r.Since.After(d.start.Add(-outageTolerance)) && (d.end.IsZero() || !r.Since.After(d.end))
-	return r.Reason == fleet.ReasonWorkloadDown && r.Workload == d.app.id() && startsInIt
+// observable returns the earliest and the latest time at which the controller can see a downtime start, and the latest at which it can see its end.
+func (s *testWorld) observable(d *downtime) (earliestStart, latestStart, latestEnd time.Time) {
+	earliestStart, latestStart = s.hungBefore(d.start), d.start
+	if d.app.PreStop || d.cause == nil {
+		latestStart = s.shownAt(d.start) // only the watch shows when such a pod has stopped
+	}
+	return earliestStart.Add(-outageTolerance), latestStart.Add(outageTolerance), s.shownAt(cmp.Or(d.end, s.now))
+}
+
+func (s *testWorld) observableLength(d *downtime) (least, most time.Duration) {
+	earliestStart, latestStart, latestEnd := s.observable(d)
+	return d.end.Sub(latestStart), latestEnd.Sub(earliestStart)
+}
+
+// isReportOf reports whether a disruption is about this downtime.
+func (s *testWorld) isReportOf(d *downtime, r fleet.Disruption) bool {
+	earliestStart, _, latestEnd := s.observable(d)
+	return r.Reason == fleet.ReasonWorkloadDown && r.Workload == d.app.id() && !r.Since.Before(earliestStart) && !r.Since.After(latestEnd)
+}
+
+func describeOutageReport(r fleet.Disruption) string {
+	return fmt.Sprintf("%d s from %s (pod %s, end unknown: %t)", r.Seconds, r.Since.Format(time.StampMilli), r.Pod, r.EndUnknown)
+}
+
+func (d *downtime) String() string {
+	return "from " + d.start.Format(time.StampMilli) + " to " + d.end.Format(time.StampMilli)
 }
 
 func describeDowntime(s *testWorld, d *downtime) string {
-	r, _ := d.report()
-	return fmt.Sprintf("%s (preStop %t) was down from %s to %s, and the report is %+v\n%s",
-		d.app.id(), d.app.PreStop, d.start.Format(time.StampMilli), d.end.Format(time.StampMilli), r, describeHarm(s, d.cause))
+	return fmt.Sprintf("%s (preStop: %t) was down %s, and the report is %s\n%s", d.app.id(), d.app.PreStop, d, describeOutageReport(d.report), describeHarm(s, d.cause))
 }
 
 // downReport is one WorkloadDown in an outcome.
@@ -121,11 +152,8 @@ type downReport struct {
 }
 
 func describeDownReport(s *testWorld, r downReport) string {
-	text := fmt.Sprintf("%+v is reported, and the true outages are", r.Disruption)
-	for _, d := range s.downtimesOf(r.Workload) {
-		text += fmt.Sprintf(" %s to %s,", d.start.Format(time.StampMilli), d.end.Format(time.StampMilli))
-	}
-	return text + "\n" + s.eventsUntil(r.node, r.Since.Add(5*time.Minute))
+	return fmt.Sprintf("%s (preStop: %t) is reported as down for %s, but it was down %v\n%s",
+		r.Workload, s.appOf(r.Workload).PreStop, describeOutageReport(r.Disruption), s.downtimesOf(r.Workload), s.eventsUntil(r.node, r.Since.Add(2*time.Minute)))
 }
 
 func (s *testWorld) downtimesOf(id fleet.WorkloadID) []*downtime {
@@ -141,7 +169,7 @@ func (s *testWorld) checkOutages() {
 	for _, o := range outcomes {
 		for _, r := range o.Disruptions {
 			if r.Reason == fleet.ReasonWorkloadDown {
-				isTrue := slices.ContainsFunc(s.downtimesOf(r.Workload), func(d *downtime) bool { return d.fits(r) })
+				isTrue := slices.ContainsFunc(s.downtimesOf(r.Workload), func(d *downtime) bool { return s.isReportOf(d, r) })
 				reportedOutageIsTrue.expect(s, downReport{r, o.Node}, isTrue)
 			}
 		}
@@ -156,14 +184,19 @@ func (s *testWorld) checkOutages() {
 }
 
 func (s *testWorld) checkDowntime(d *downtime) {
-	r, reported := d.report()
-	outageIsReported.expect(s, d, reported)
-	if !reported {
+	var reports []fleet.Disruption
+	if d.cause.outcome != nil {
+		reports = d.cause.outcome.Disruptions
+	}
+	i := slices.IndexFunc(reports, func(r fleet.Disruption) bool { return s.isReportOf(d, r) })
+	outageIsReported.expect(s, d, i >= 0)
+	if i < 0 {
 		return
 	}
+	d.report = reports[i]
 	s.checkPosts(d.cause)
 	if !d.end.IsZero() {
-		outageIsMeasured.expect(s, d, (time.Duration(r.Seconds)*time.Second-d.length()).Abs() <= outageTolerance)
+		outageIsMeasured.expect(s, d, (d.reportedLength()-d.end.Sub(d.start)).Abs() <= outageTolerance)
 	}
 }
 
