@@ -73,6 +73,10 @@ func (a *app) id() fleet.WorkloadID {
 	return fleet.WorkloadID{Namespace: "default", Kind: a.Kind, Name: a.Name}
 }
 
+func (a *app) hasStrategy() bool {
+	return a.Kind == fleet.KindDeployment || a.Kind == fleet.KindStatefulSet
+}
+
 // strategy rounds a percentage as Kubernetes does: maxUnavailable down, and maxSurge up.
 func (a *app) strategy() Strategy {
 	switch {

@@ -122,14 +122,13 @@ func TestWithoutADeadlineAFailedDrainBacksOff(t *testing.T) {
 		timedAct{at: 40 * time.Minute, what: actCordon}, timedAct{at: 85 * time.Minute, what: actCordon})
 }
 
-func TestADrainThatIsSureToBlockLeavesTheOtherPodsAlone(t *testing.T) {
+func TestADrainThatMayGiveUpAndIsSureToBlockLeavesTheOtherPodsAlone(t *testing.T) {
 	for name, block := range map[string]func(*pod){
 		"a budget that never allows": func(p *pod) { p.pdb = "db" },
 		"do-not-disrupt":             func(p *pod) { p.Protected = fleet.DoNotDisrupt },
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, slot := oneNode(t, "", due)
-			s.Settings.Default.OnDrainTimeout = plan.Abort
+			s, slot := spotNode(t)
 			s.place(slot, fleet.Pod{Name: "web", Grace: time.Minute}, time.Second)
 			block(s.place(slot, fleet.Pod{Name: "db", Grace: time.Minute}, time.Second))
 			s.runTo(time.Hour)

@@ -318,6 +318,11 @@ func (s *testWorld) wasDown(from, to time.Time) bool {
 	return slices.ContainsFunc(s.crashes, func(crash time.Time) bool { return !crash.After(to) && !crash.Add(s.downtime).Before(from) })
 }
 
+// wasBlind reports whether the controller may have had no view of the cluster at some moment between two times.
+func (s *testWorld) wasBlind(from, to time.Time) bool {
+	return s.wasDown(from, s.shownAt(to)) || !s.shownAt(from).Before(to) || s.isInOutage(to)
+}
+
 // maxDelay is how long the controller can act on a plan that lacks another's change. The
 // simulator runs its tasks one by one, so each request that hangs delays all of them.
 func (s *testWorld) maxDelay() time.Duration {

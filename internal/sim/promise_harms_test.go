@@ -19,6 +19,11 @@ var harmIsReported = newCheck("the outcome of a retirement names each pod that i
 		name:    "an interruption's cordon could not be written, and the controller was killed before it could",
 		reason:  "Its pods are evicted even so, and the ledger can follow only a retirement that is on the Node.",
 		applies: func(_ *testWorld, h *harm) bool { return h.killedUnstored && h.cordonFailed },
+	},
+	excuse[*harm]{
+		name:    "it came in spite of the cordon, and its owner had told it to stop",
+		reason:  "Such a pod is not waited for, and is named only if it is running.",
+		applies: func(_ *testWorld, h *harm) bool { return h.wasLeaving },
 	})
 
 // harm is something that we did to a pod, and that has to be reported by name.
@@ -32,6 +37,8 @@ type harm struct {
 	ledgerFailed, cordonFailed bool
 	// killedUnstored means that the controller was killed before another write of the ledger had an effect.
 	killedUnstored bool
+	// wasLeaving means that the pod had come in spite of the cordon, and was terminating.
+	wasLeaving bool
 	// outcome is that of the retirement that did it. It is looked up when the test ends, and may be nil.
 	outcome *fleet.Outcome
 }

@@ -17,10 +17,15 @@ const outageIsFollowedFor = time.Hour
 
 // These checks are about the promise that results are what was observed.
 var (
-	outageIsReported = newCheck("the outcome of a retirement names each workload that it took down", describeDowntime)
+	outageIsReported = newCheck("the outcome of a retirement names each workload that it took down", describeDowntime,
+		excuse[*downtime]{
+			name:    "it lasted for less than 2 s",
+			reason:  "That cannot be told from no outage.",
+			applies: func(_ *testWorld, d *downtime) bool { return !d.end.IsZero() && d.end.Sub(d.start) < outageTolerance },
+		})
 	outageIsMeasured = newCheck("the seconds of an outage are within 2 s of the truth", describeDowntime,
 		excuse[*downtime]{
-			name:   "the watch lagged, or a request hung, at its start or its end",
+			name:   "the watch lagged or a request hung at its start or its end, or the controller was killed while the pod stopped",
 			reason: "The controller takes both from its own clock. The seconds may be wrong by that delay, and by no more.",
 			applies: func(s *testWorld, d *downtime) bool {
 				least, most := s.observableLength(d)
@@ -34,9 +39,24 @@ var (
 				_, most := s.observableLength(d)
 				return d.report.EndUnknown && most >= outageIsFollowedFor && d.reportedLength() <= most
 			},
+		},
+		excuse[*downtime]{
+			name:   "its owner scaled it to 0 while the controller could not see it, and the report says that its end is not known",
+			reason: "Nothing in the cluster shows when that was.",
+			applies: func(s *testWorld, d *downtime) bool {
+				return d.scaledToZero && d.report.EndUnknown && s.wasBlind(d.start, d.end)
+			},
 		})
-	reportedOutageIsTrue = newCheck("a workload that is reported as down had no Ready pod", describeDownReport)
-	cleanPostIsTrue      = newCheck("a result that is posted as clean took no workload down, and harmed no pod", describeHarm)
+	reportedOutageIsTrue = newCheck("a workload that is reported as down had no Ready pod", describeDownReport,
+		excuse[downReport]{
+			name:   "the controller was killed after it had asked the pod to stop, and before the pod stopped serving",
+			reason: "Nothing in the cluster shows when a pod that is gone stopped. So the outage counts from the last time that was stored.",
+			applies: func(s *testWorld, r downReport) bool {
+				until := s.servedUntil(r.Disruption)
+				return until.After(r.Since) && s.wasDown(r.Since, s.shownAt(until))
+			},
+		})
+	cleanPostIsTrue = newCheck("a result that is posted as clean took no workload down, and harmed no pod", describeHarm)
 )
 
 // seenApp is the test's record of one app.
@@ -46,6 +66,8 @@ type seenApp struct {
 	// disturbed is when someone else last changed what it asks for, or took a pod that served.
 	disturbed time.Time
 	downtimes []*downtime
+	// lastServed has, by namespace/name, each time at which one of its pods stopped serving.
+	lastServed map[string][]time.Time
 }
 
 // downtime is a time in which an app wanted pods, and none served.
@@ -53,6 +75,8 @@ type downtime struct {
 	app *app
 	// end is zero while it lasts.
 	start, end time.Time
+	// scaledToZero means that it ended because the app wanted no more pods.
+	scaledToZero bool
 	// cause is how we stopped its last pod. It is nil if that was not our doing.
 	cause *harm
 	// report is what that retirement's outcome says of it. It is looked up when the test ends.
@@ -61,7 +85,7 @@ type downtime struct {
 
 func (s *testWorld) seenApp(a *app) *seenApp {
 	if s.seenApps[a] == nil {
-		s.seenApps[a] = &seenApp{}
+		s.seenApps[a] = &seenApp{lastServed: map[string][]time.Time{}}
 	}
 	return s.seenApps[a]
 }
@@ -75,8 +99,9 @@ func (s *testWorld) isUp(p *pod) bool {
 // noteStop takes each act of ours that stops a running pod.
 func (s *testWorld) noteStop(a act) {
 	p := a.pod
-	if p.app == nil || p.Self {
-		return // the controller cannot observe its own absence
+	// The controller cannot observe its own absence, and a deletion that is going to fail stops nothing.
+	if p.app == nil || p.Self || a.what == actDeleteVM && s.faults.failDeletions > 0 {
+		return
 	}
 	// It has to be reported only if an outage follows, so it is not among the harms.
 	s.stops[p] = s.newHarm("the last pod of its workload", p, fleet.ReasonWorkloadDown)
@@ -96,6 +121,9 @@ func (s *testWorld) noteApp(a *app) {
 		s.Record(fleet.Event{Time: s.now, Message: fmt.Sprintf("(%d of %d pods of %s serve)", len(up), a.replicas, a.Name)})
 	}
 	seen.up = up
+	for _, p := range gone {
+		seen.lastServed[p.Key()] = append(seen.lastServed[p.Key()], s.now)
+	}
 	if slices.ContainsFunc(gone, func(p *pod) bool { return s.stops[p] == nil }) {
 		seen.disturbed = s.now
 	}
@@ -103,7 +131,7 @@ func (s *testWorld) noteApp(a *app) {
 	i := slices.IndexFunc(seen.downtimes, func(d *downtime) bool { return d.end.IsZero() })
 	switch {
 	case i >= 0 && !isDown:
-		seen.downtimes[i].end = s.now
+		seen.downtimes[i].end, seen.downtimes[i].scaledToZero = s.now, a.replicas == 0
 	case isDown && len(gone) > 0:
 		seen.downtimes = append(seen.downtimes, &downtime{app: a, start: s.now, cause: s.stops[gone[len(gone)-1]]})
 	}
@@ -118,6 +146,9 @@ func (s *testWorld) observable(d *downtime) (earliestStart, latestStart, latestE
 	earliestStart, latestStart = s.hungBefore(d.start), d.start
 	if d.app.PreStop || d.cause == nil {
 		latestStart = s.shownAt(d.start) // only the watch shows when such a pod has stopped
+	}
+	if d.cause != nil && s.wasDown(d.cause.at, latestStart) {
+		earliestStart = s.hungBefore(d.cause.at) // a new leader counts from the last time that was stored
 	}
 	return earliestStart.Add(-outageTolerance), latestStart.Add(outageTolerance), s.shownAt(cmp.Or(d.end, s.now))
 }
@@ -154,6 +185,16 @@ type downReport struct {
 func describeDownReport(s *testWorld, r downReport) string {
 	return fmt.Sprintf("%s (preStop: %t) is reported as down for %s, but it was down %v\n%s",
 		r.Workload, s.appOf(r.Workload).PreStop, describeOutageReport(r.Disruption), s.downtimesOf(r.Workload), s.eventsUntil(r.node, r.Since.Add(2*time.Minute)))
+}
+
+// servedUntil returns when the pod of a reported outage really stopped serving. It is zero if that was before the report's start.
+func (s *testWorld) servedUntil(r fleet.Disruption) time.Time {
+	for _, t := range s.seenApp(s.appOf(r.Workload)).lastServed[r.Pod] {
+		if t.After(r.Since.Add(-outageTolerance)) {
+			return t
+		}
+	}
+	return time.Time{}
 }
 
 func (s *testWorld) downtimesOf(id fleet.WorkloadID) []*downtime {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/plan"
 )
 
 // givenBackWithin is how long a pod may stay detached for nothing, once the watch has shown that.
@@ -15,15 +14,16 @@ const givenBackWithin = 5 * time.Second
 // These checks are about the promise that a retirement costs an application no more than its own rollout.
 var (
 	enoughPodsStay = newCheck("a workload keeps as many available pods as in its own rollout", describeStop,
-		drainMustFinish, appChangeNotSeen)
+		drainMustFinish, appChangeNotSeen, cameDespiteCordon)
 	lastPodNeedsRoom = newCheck("a workload's last Ready pod is stopped only if there is room for the next", describeStop,
-		drainMustFinish, appChangeNotSeen,
+		drainMustFinish, appChangeNotSeen, cameDespiteCordon,
 		excuse[act]{
 			name:    "MAKE_ROOM is off",
 			reason:  "Only a placeholder can show that there is no room before the pod has gone.",
 			applies: func(s *testWorld, a act) bool { return !s.Settings.For(a.slot.node).MakeRoom },
 		})
-	copiesKeepToMaxSurge  = newCheck("no more pods of a Deployment are detached than its maxSurge", describeStop, appChangeNotSeen)
+	vmStaysForPendingPod = newCheck("a VM is not deleted while a workload that its drain took down has no room", describeStop,
+		drainMustFinish, appChangeNotSeen)
 	detachedPodIsReturned = newCheck("a pod that is detached for nothing stops or goes back within seconds", describeStray,
 		excuse[stray]{
 			name:   "the controller was down, or a request has failed",
@@ -60,7 +60,7 @@ func (s *testWorld) mustFinish(slot *slot) bool {
 	for _, notice := range s.cloudNotices(slot) {
 		deadline = fleet.Earliest(deadline, notice.Deadline)
 	}
-	if deadline.IsZero() || policy.OnDrainTimeout == plan.Abort && !s.cloudCallsFor(slot) {
+	if deadline.IsZero() {
 		return false
 	}
 	// The allowed time that is left has to hold another attempt, and a turn for each other node whose deadline it also has to meet.
@@ -93,9 +93,9 @@ func (s *testWorld) canHaveCopy(a *app) bool {
 func (s *testWorld) leastAvailable(a *app) int {
 	lastOfSeveral := min(a.replicas-1, 1)
 	switch {
-	case a.Kind != fleet.KindDeployment && a.Kind != fleet.KindStatefulSet:
+	case !a.hasStrategy():
 		return lastOfSeveral
-	case s.canHaveCopy(a):
+	case s.canHaveCopy(a), a.Kind == fleet.KindDeployment && a.strategy().MaxUnavailable >= a.replicas:
 		return a.replicas - a.strategy().MaxUnavailable
 	}
 	return max(a.replicas-max(a.strategy().MaxUnavailable, 1), lastOfSeveral)
@@ -127,9 +127,18 @@ func (s *testWorld) checkStop(a act) {
 	}
 }
 
-func (s *testWorld) checkDetach(a act) {
-	detached := count(a.pod.app.pods, func(p *pod) bool { return p.Detached && !p.Terminating() })
-	copiesKeepToMaxSurge.expect(s, a, detached < a.pod.app.strategy().MaxSurge)
+// checkNoWorkloadNeedsVM judges the deletion of a VM by the workloads whose last pod this retirement has stopped.
+func (s *testWorld) checkNoWorkloadNeedsVM(deletion act) {
+	vm := s.seen(deletion.slot)
+	for _, a := range s.allApps() {
+		tookDown := slices.ContainsFunc(s.seenApp(a).downtimes, func(d *downtime) bool {
+			return d.end.IsZero() && d.cause != nil && d.cause.vm == vm && !d.start.Before(vm.cordoned)
+		})
+		if tookDown && len(a.pods) > 0 {
+			deletion.pod = a.pods[0]
+			vmStaysForPendingPod.expect(s, deletion, slices.ContainsFunc(a.pods, func(p *pod) bool { return !p.Terminating() && !p.unschedulable }))
+		}
+	}
 }
 
 // stray is a detached pod whose Deployment wants no pods, or whose node is not being retired.

@@ -92,11 +92,11 @@ func (s *testWorld) checkWorkloads(a act) {
 	switch a.what {
 	case actDetach:
 		onlyStartFirstCopies.expect(s, a, s.Settings.For(a.slot.node).StartFirst && a.pod.app.Kind == fleet.KindDeployment)
-		s.checkDetach(a)
 	case actEvict, actDeletePod:
 		s.checkPodRemoval(a)
 	case actDeleteVM, actRemoveVM:
 		if a.slot.kubelet() {
+			s.checkNoWorkloadNeedsVM(a)
 			s.checkVMIsDrained(a)
 		}
 	case actCompleteHook:
@@ -132,7 +132,8 @@ func (s *testWorld) checkVMIsDrained(a act) {
 		// A pinned pod can run nowhere else, and the controller's own pod is left only if it has nowhere to go.
 		if !p.StaysOnNode && !p.Finished && !p.Pinned && !p.Self && !hasHadItsGrace {
 			running = append(running, p)
-			s.noteHarm("stopped with its VM", p, anyForce...)
+			h := s.noteHarm("stopped with its VM", p, anyForce...)
+			h.wasLeaving = p.Terminating() && s.cameDespiteCordon(p)
 		}
 	}
 	vmIsDrainedFirst.expectAtMost(s, 0, forEachPod(a, running))

@@ -72,10 +72,10 @@ func (s *testWorld) addRandomJobs(r *rand.Rand, pool *Pool) {
 	}
 }
 
-// changeRandomApps has owners change their apps in the middle of some drains.
+// changeRandomApps has owners change their Deployments and StatefulSets in the middle of some drains.
 func (s *testWorld) changeRandomApps(r *rand.Rand) {
 	s.duringRetirements(r, pick(r, 0, 3, 10), func(slot *slot) {
-		pods := slices.DeleteFunc(slices.Clone(slot.pods), func(p *pod) bool { return p.app == nil || s.changing[p.app] })
+		pods := slices.DeleteFunc(slices.Clone(slot.pods), func(p *pod) bool { return p.app == nil || !p.app.hasStrategy() || s.changing[p.app] })
 		if len(pods) == 0 || s.now.Before(s.faults.outageUntil) {
 			return
 		}

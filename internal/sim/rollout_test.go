@@ -113,6 +113,11 @@ func TestAPairOnTwoNodesThatGoTogetherAlwaysHasAReadyPod(t *testing.T) {
 				s.fullPool(4, 2, 0)
 				s.AddApp(ofKind(kind, web), "n-1", "n-2")
 				s.requestAll("n-1", "n-2")
+				s.afterEach(actDetach, func() {
+					if count(s.apps["web"].pods, func(p *pod) bool { return p.Detached && !p.Terminating() }) > 1 {
+						t.Errorf("more pods are detached than maxSurge allows\n%s", s.tail(""))
+					}
+				})
 				s.runTo(10 * time.Minute)
 				s.wantRecycled(2)
 				s.wantNoOutage()
@@ -168,6 +173,19 @@ func TestAFullPoolWithNoDeadlineWaitsAndGetsAdviceThatFitsItsCloud(t *testing.T)
 				t.Errorf("the warning is %q", warning.Message)
 			}
 		})
+	}
+}
+
+func TestARequestToRecycleAtOnceTakesNoLastPodThatHasNoRoom(t *testing.T) {
+	for nodes, want := range map[int]fleet.Result{1: fleet.Failed, 2: fleet.Recycled} {
+		s := newTestWorld(t, defaults(t, "", ""), 1)
+		s.AddApp(ofKind(fleet.KindStatefulSet, web), s.fullPool(nodes, 1, time.Hour)[0])
+		s.recycle(s.slots["n-1"], fleet.Request{Now: true})
+		s.runTo(6 * time.Minute)
+		s.wantEnded(want, true)
+		if len(s.actsOf(actEvict)) != nodes-1 {
+			t.Errorf("with %d nodes, the evictions are %v", nodes, s.actsOf(actEvict))
+		}
 	}
 }
 

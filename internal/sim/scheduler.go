@@ -120,7 +120,7 @@ func (w *World) bind(p *pod, s *slot) {
 	w.podsChanged(s)
 	w.appChanged(p.app)
 	w.in(p.app.Startup, func() {
-		if p.Startup > 0 || p.Terminating() || !s.kubelet() || !slices.Contains(s.pods, p) {
+		if p.Startup > 0 || p.Terminating() || !s.kubelet() || s.vm.deleting || !slices.Contains(s.pods, p) {
 			return
 		}
 		p.Startup, p.readySince = w.now.Sub(p.Created), w.now

@@ -73,7 +73,7 @@ func (w *World) describeWorkload(a *app) fleet.Workload {
 		return fleet.Workload{NoCopy: "it is not a Deployment"}
 	}
 	found := fleet.Workload{NoCopy: a.whyNoCopy(), Webhook: a.Webhook}
-	found.HasStrategy = a.Kind == fleet.KindDeployment || a.Kind == fleet.KindStatefulSet
+	found.HasStrategy = a.hasStrategy()
 	if !found.HasStrategy || a.deleted {
 		return found
 	}
@@ -118,7 +118,7 @@ func (w *World) describePDB(p *pod) (fleet.PDB, bool) {
 
 func (c *controller) WantsPods(id fleet.WorkloadID) bool {
 	a := c.appOf(id)
-	return a == nil || a.replicas > 0
+	return a == nil || !a.hasStrategy() || a.replicas > 0
 }
 
 func (c *controller) HasExpendablePods(ctx context.Context) (bool, error) {
