@@ -42,8 +42,10 @@ type observations struct {
 	hungUntil time.Time
 	// ledgerFails means that this controller's last write of the ledger had no effect.
 	ledgerFails bool
-	// These are when any request last failed, one about a Node, and one that tells a pod to stop.
-	requestFailed, nodeRequestFailed, podRequestFailed time.Time
+	// failedRequests are the times at which any request failed.
+	failedRequests []time.Time
+	// These are when a request about a Node last failed, and one that tells a pod to stop.
+	nodeRequestFailed, podRequestFailed time.Time
 	// posts are the leaders that have posted each outcome, and recordedPosts the outcomes that the ledger has had as posted.
 	posts         map[string][]*controller
 	recordedPosts map[string]bool
@@ -210,7 +212,7 @@ func (s *testWorld) noteAct(a act) {
 // noteRequest takes each request of a living controller, with the fault that it is about to get.
 func (s *testWorld) noteRequest(r request, f fault) {
 	if f != noFault {
-		s.requestFailed = s.now
+		s.failedRequests = append(s.failedRequests, s.now)
 	}
 	switch r.name {
 	case "update ledger":
@@ -318,9 +320,14 @@ func (s *testWorld) wasDown(from, to time.Time) bool {
 	return slices.ContainsFunc(s.crashes, func(crash time.Time) bool { return !crash.After(to) && !crash.Add(s.downtime).Before(from) })
 }
 
+// wasAway is like wasDown, but also counts a time in which the API server answered nothing.
+func (s *testWorld) wasAway(from, to time.Time) bool {
+	return s.wasDown(from, to) || slices.ContainsFunc(s.outages, func(o windows.Span) bool { return !o.Start.After(to) && o.End.After(from) })
+}
+
 // wasBlind reports whether the controller may have had no view of the cluster at some moment between two times.
 func (s *testWorld) wasBlind(from, to time.Time) bool {
-	return s.wasDown(from, s.shownAt(to)) || !s.shownAt(from).Before(to) || s.isInOutage(to)
+	return s.wasAway(from, s.shownAt(to)) || !s.shownAt(from).Before(to)
 }
 
 // maxDelay is how long the controller can act on a plan that lacks another's change. The
@@ -339,7 +346,7 @@ func (s *testWorld) runningPods(slot *slot) []*pod {
 
 func describeAct(s *testWorld, a act) string {
 	if a.pod != nil {
-		return fmt.Sprintf("%s: pod %s on %s\n%s", a.what, a.pod.Name, a.slot.name, s.tail(a.slot.name))
+		return fmt.Sprintf("%s: pod %s, created at %s, on %s\n%s", a.what, a.pod.Name, a.pod.Created.Format(time.DateTime), a.slot.name, s.tail(a.slot.name))
 	}
 	return a.what + ": " + describeSlot(s, a.slot)
 }

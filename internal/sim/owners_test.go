@@ -32,7 +32,14 @@ func (s *testWorld) rollOut(a *app) {
 }
 
 func (s *testWorld) noteOwnersChange(a *app) {
-	s.seenApp(a).disturbed = s.now
+	seen := s.seenApp(a)
+	seen.disturbed = s.now
+	if a.replicas == 0 {
+		seen.scaledToZero = append(seen.scaledToZero, s.now)
+		for _, p := range a.pods {
+			delete(s.stops, p) // its owner no longer wants it, so an outage that follows is not our doing
+		}
+	}
 	s.noteSurpriseInPods()
 	s.reconcile(a)
 }

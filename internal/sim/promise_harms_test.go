@@ -39,6 +39,8 @@ type harm struct {
 	killedUnstored bool
 	// wasLeaving means that the pod had come in spite of the cordon, and was terminating.
 	wasLeaving bool
+	// afterUnseenChange means that the watch had not shown what someone else had done to its workload.
+	afterUnseenChange bool
 	// outcome is that of the retirement that did it. It is looked up when the test ends, and may be nil.
 	outcome *fleet.Outcome
 }

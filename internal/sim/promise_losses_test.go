@@ -19,6 +19,13 @@ var (
 			reason:  "Until then, the node could still be drained in time.",
 			applies: func(_ *testWorld, l loss) bool { return l.unattended },
 		},
+		excuse[loss]{
+			name:   "the cloud had given notice of an interruption, and the API server answered nothing at the deadline",
+			reason: "That drain had begun, and warns of each request that fails.",
+			applies: func(s *testWorld, l loss) bool {
+				return s.urgent[l.vm.ID] && s.isInOutage(l.vm.life.End)
+			},
+		},
 		podsCameAfterDrain)
 	lossIsReported = newCheck("without faults, a node that expires undrained is reported once", describeLoss,
 		podsCameAfterDrain,

@@ -19,13 +19,28 @@ const outageIsFollowedFor = time.Hour
 var (
 	outageIsReported = newCheck("the outcome of a retirement names each workload that it took down", describeDowntime,
 		excuse[*downtime]{
-			name:    "it lasted for less than 2 s",
-			reason:  "That cannot be told from no outage.",
-			applies: func(_ *testWorld, d *downtime) bool { return !d.end.IsZero() && d.end.Sub(d.start) < outageTolerance },
+			name:   "it was over within 2 s of when the controller could see it start",
+			reason: "That cannot be told from no outage.",
+			applies: func(s *testWorld, d *downtime) bool {
+				_, latestStart, _ := s.observable(d)
+				return !d.end.IsZero() && d.end.Before(latestStart)
+			},
+		},
+		excuse[*downtime]{
+			name:    "the watch had not shown that someone else had stopped its other pods",
+			reason:  "Only the eviction of a pod that may be the last is followed.",
+			applies: func(_ *testWorld, d *downtime) bool { return d.cause.afterUnseenChange },
+		},
+		excuse[*downtime]{
+			name:   "the ledger or an interruption's cordon could not be written, and the controller was killed before it could",
+			reason: "Pods are evicted even so.",
+			applies: func(_ *testWorld, d *downtime) bool {
+				return d.cause.killedUnstored && (d.cause.ledgerFailed || d.cause.cordonFailed)
+			},
 		})
 	outageIsMeasured = newCheck("the seconds of an outage are within 2 s of the truth", describeDowntime,
 		excuse[*downtime]{
-			name:   "the watch lagged or a request hung at its start or its end, or the controller was killed while the pod stopped",
+			name:   "the watch lagged or a request hung at its start or its end, or the controller was killed or cut off while the pod stopped",
 			reason: "The controller takes both from its own clock. The seconds may be wrong by that delay, and by no more.",
 			applies: func(s *testWorld, d *downtime) bool {
 				least, most := s.observableLength(d)
@@ -41,19 +56,53 @@ var (
 			},
 		},
 		excuse[*downtime]{
+			name:   "the pod that ended it came and went while the controller could not see it",
+			reason: "The outage then counts until the oldest pod that is left became Ready.",
+			applies: func(s *testWorld, d *downtime) bool {
+				gone := s.servedUntil(d.app, d.endedBy, d.end)
+				return !gone.IsZero() && s.wasBlind(d.end, gone) && d.reportedLength() > d.end.Sub(d.start)
+			},
+		},
+		excuse[*downtime]{
 			name:   "its owner scaled it to 0 while the controller could not see it, and the report says that its end is not known",
 			reason: "Nothing in the cluster shows when that was.",
 			applies: func(s *testWorld, d *downtime) bool {
-				return d.scaledToZero && d.report.EndUnknown && s.wasBlind(d.start, d.end)
+				return d.endedBy == "" && d.report.EndUnknown && s.wasBlind(d.start, d.end)
 			},
 		})
 	reportedOutageIsTrue = newCheck("a workload that is reported as down had no Ready pod", describeDownReport,
 		excuse[downReport]{
-			name:   "the controller was killed after it had asked the pod to stop, and before the pod stopped serving",
+			name:   "the controller was killed or cut off after it had asked the pod to stop, and before the pod stopped serving",
 			reason: "Nothing in the cluster shows when a pod that is gone stopped. So the outage counts from the last time that was stored.",
 			applies: func(s *testWorld, r downReport) bool {
-				until := s.servedUntil(r.Disruption)
-				return until.After(r.Since) && s.wasDown(r.Since, s.shownAt(until))
+				until := s.servedUntil(s.appOf(r.Workload), r.Pod, r.Since.Add(-outageTolerance))
+				return until.After(r.Since) && s.wasAway(r.Since, s.shownAt(until))
+			},
+		},
+		excuse[downReport]{
+			name:   "the controller was killed or cut off at once, and the other pod that served had gone when it came back",
+			reason: "Nothing in the cluster shows that there was such a pod.",
+			applies: func(s *testWorld, r downReport) bool {
+				return s.wasAway(r.Since, s.shownAt(r.Since)) && slices.ContainsFunc(s.seenApp(s.appOf(r.Workload)).services, func(other service) bool {
+					return other.start.Before(r.Since) && other.end.After(r.Since) && s.wasAway(other.end, s.shownAt(other.end))
+				})
+			},
+		},
+		excuse[downReport]{
+			name:   "its owner scaled it to 0 within a minute of a request that failed, and the report says only that it may have been down",
+			reason: "The controller cannot tell whether its own request stopped the pod, or when.",
+			applies: func(s *testWorld, r downReport) bool {
+				near := func(t time.Time) bool { return t.Sub(r.Since).Abs() <= time.Minute }
+				return r.Seconds == 0 && r.EndUnknown && slices.ContainsFunc(s.seenApp(s.appOf(r.Workload)).scaledToZero, near) && slices.ContainsFunc(s.failedRequests, near)
+			},
+		},
+		excuse[downReport]{
+			name:   "its owner scaled it to 0 before the watch had shown its pods, and they have a preStop hook or the report says only that it may have been down",
+			reason: "Nothing in the cluster shows what it had until then.",
+			applies: func(s *testWorld, r downReport) bool {
+				unseen := func(t time.Time) bool { return t.After(r.Since) && s.wasBlind(r.Since, t) }
+				a := s.appOf(r.Workload)
+				return (a.PreStop || r.Seconds == 0 && r.EndUnknown) && slices.ContainsFunc(s.seenApp(a).scaledToZero, unseen)
 			},
 		})
 	cleanPostIsTrue = newCheck("a result that is posted as clean took no workload down, and harmed no pod", describeHarm)
@@ -61,13 +110,22 @@ var (
 
 // seenApp is the test's record of one app.
 type seenApp struct {
-	// up are its pods that served at its last change.
-	up []*pod
+	// up are its pods that served at its last change, and staying those of them that were not terminating.
+	up, staying []*pod
+	// lastToStop is the last pod that has ceased to be staying.
+	lastToStop *pod
 	// disturbed is when someone else last changed what it asks for, or took a pod that served.
-	disturbed time.Time
-	downtimes []*downtime
-	// lastServed has, by namespace/name, each time at which one of its pods stopped serving.
-	lastServed map[string][]time.Time
+	disturbed    time.Time
+	scaledToZero []time.Time
+	downtimes    []*downtime
+	// services are the times in which its earlier pods served.
+	services []service
+}
+
+// service is the time in which the pod with this namespace/name served.
+type service struct {
+	pod        string
+	start, end time.Time
 }
 
 // downtime is a time in which an app wanted pods, and none served.
@@ -75,8 +133,8 @@ type downtime struct {
 	app *app
 	// end is zero while it lasts.
 	start, end time.Time
-	// scaledToZero means that it ended because the app wanted no more pods.
-	scaledToZero bool
+	// endedBy is the namespace/name of the next pod that served. It is empty if the app was scaled to 0 first.
+	endedBy string
 	// cause is how we stopped its last pod. It is nil if that was not our doing.
 	cause *harm
 	// report is what that retirement's outcome says of it. It is looked up when the test ends.
@@ -85,7 +143,7 @@ type downtime struct {
 
 func (s *testWorld) seenApp(a *app) *seenApp {
 	if s.seenApps[a] == nil {
-		s.seenApps[a] = &seenApp{lastServed: map[string][]time.Time{}}
+		s.seenApps[a] = &seenApp{}
 	}
 	return s.seenApps[a]
 }
@@ -105,6 +163,7 @@ func (s *testWorld) noteStop(a act) {
 	}
 	// It has to be reported only if an outage follows, so it is not among the harms.
 	s.stops[p] = s.newHarm("the last pod of its workload", p, fleet.ReasonWorkloadDown)
+	s.stops[p].afterUnseenChange = appChangeNotSeen.applies(s, a)
 	if a.what == actDeleteVM {
 		s.stoppedWithVM[p] = true
 		s.noteApp(p.app)
@@ -122,18 +181,29 @@ func (s *testWorld) noteApp(a *app) {
 	}
 	seen.up = up
 	for _, p := range gone {
-		seen.lastServed[p.Key()] = append(seen.lastServed[p.Key()], s.now)
+		seen.services = append(seen.services, service{p.Key(), p.readySince, s.now})
 	}
-	if slices.ContainsFunc(gone, func(p *pod) bool { return s.stops[p] == nil }) {
-		seen.disturbed = s.now
+	staying := slices.DeleteFunc(slices.Clone(up), (*pod).terminating)
+	for _, p := range seen.staying {
+		if slices.Contains(staying, p) {
+			continue
+		}
+		seen.lastToStop = p
+		if s.stops[p] == nil {
+			seen.disturbed = s.now
+		}
 	}
+	seen.staying = staying
 	isDown := len(up) == 0 && a.replicas > 0
 	i := slices.IndexFunc(seen.downtimes, func(d *downtime) bool { return d.end.IsZero() })
 	switch {
 	case i >= 0 && !isDown:
-		seen.downtimes[i].end, seen.downtimes[i].scaledToZero = s.now, a.replicas == 0
+		seen.downtimes[i].end = s.now
+		if len(up) > 0 {
+			seen.downtimes[i].endedBy = up[0].Key()
+		}
 	case isDown && len(gone) > 0:
-		seen.downtimes = append(seen.downtimes, &downtime{app: a, start: s.now, cause: s.stops[gone[len(gone)-1]]})
+		seen.downtimes = append(seen.downtimes, &downtime{app: a, start: s.now, cause: s.stops[seen.lastToStop]})
 	}
 }
 
@@ -147,8 +217,8 @@ func (s *testWorld) observable(d *downtime) (earliestStart, latestStart, latestE
 	if d.app.PreStop || d.cause == nil {
 		latestStart = s.shownAt(d.start) // only the watch shows when such a pod has stopped
 	}
-	if d.cause != nil && s.wasDown(d.cause.at, latestStart) {
-		earliestStart = s.hungBefore(d.cause.at) // a new leader counts from the last time that was stored
+	if d.cause != nil && (s.wasAway(d.cause.at, latestStart) || s.shownAt(d.cause.at).After(d.start)) {
+		earliestStart = s.hungBefore(d.cause.at) // it counts from the last time at which the pod was seen to serve
 	}
 	return earliestStart.Add(-outageTolerance), latestStart.Add(outageTolerance), s.shownAt(cmp.Or(d.end, s.now))
 }
@@ -187,11 +257,11 @@ func describeDownReport(s *testWorld, r downReport) string {
 		r.Workload, s.appOf(r.Workload).PreStop, describeOutageReport(r.Disruption), s.downtimesOf(r.Workload), s.eventsUntil(r.node, r.Since.Add(2*time.Minute)))
 }
 
-// servedUntil returns when the pod of a reported outage really stopped serving. It is zero if that was before the report's start.
-func (s *testWorld) servedUntil(r fleet.Disruption) time.Time {
-	for _, t := range s.seenApp(s.appOf(r.Workload)).lastServed[r.Pod] {
-		if t.After(r.Since.Add(-outageTolerance)) {
-			return t
+// servedUntil returns the first time after since at which the pod with this namespace/name stopped serving, or zero.
+func (s *testWorld) servedUntil(a *app, pod string, since time.Time) time.Time {
+	for _, served := range s.seenApp(a).services {
+		if served.pod == pod && served.end.After(since) {
+			return served.end
 		}
 	}
 	return time.Time{}

@@ -29,7 +29,17 @@ var (
 			name:   "the controller was down, or a request has failed",
 			reason: "It is checked again until the controller has had its time.",
 			applies: func(s *testWorld, p stray) bool {
-				return s.wasDown(p.since, s.now) || s.faults.outageUntil.After(p.since) || s.now.Sub(s.requestFailed) <= longestBackoff
+				failedLately := func(t time.Time) bool { return s.now.Sub(t) <= longestBackoff }
+				return s.wasAway(p.since, s.now) || slices.ContainsFunc(s.failedRequests, failedLately)
+			},
+		},
+		excuse[stray]{
+			name:   "an interruption has just taken over the drain",
+			reason: "That reads no workload, and evicts every pod after LOAD_BALANCER_DELAY.",
+			applies: func(s *testWorld, p stray) bool {
+				return slices.ContainsFunc(s.cloudNotices(p.slot), func(n fleet.Notice) bool {
+					return n.Kind.Immediate() && p.since.Sub(s.shownAt(n.Seen)) <= s.Settings.Default.LoadBalancerDelay
+				})
 			},
 		})
 )
@@ -85,7 +95,7 @@ func (s *testWorld) describeApp(a *app) string {
 
 // canHaveCopy reports whether a copy of an app's pod can start before that pod stops.
 func (s *testWorld) canHaveCopy(a *app) bool {
-	quotaIsFull := a.Quota > 0 && count(a.pods, func(p *pod) bool { return !p.Detached }) >= a.Quota
+	quotaIsFull := a.Quota > 0 && len(a.pods) >= a.Quota
 	return s.Settings.Default.StartFirst && a.whyNoCopy() == "" && a.strategy().MaxSurge > 0 && a.oldReplicas == 0 && !quotaIsFull
 }
 

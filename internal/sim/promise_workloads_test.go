@@ -49,6 +49,12 @@ var cameDespiteCordon = excuse[act]{
 func (s *testWorld) cameDespiteCordon(p *pod) bool {
 	n := p.slot.node
 	since := fleet.Latest(s.unavailableSince[n.Name], s.seen(p.slot).cordoned)
+	// An interruption's drain goes on if someone lifts its cordon, so it counts from the notice.
+	for _, notice := range s.cloudNotices(p.slot) {
+		if p.ToleratesCordon && notice.Kind.Immediate() {
+			since = fleet.Earliest(since, notice.Seen)
+		}
+	}
 	return n.Cordoned && !since.IsZero() && (p.app == nil || p.ToleratesCordon) && !p.Started.Before(since)
 }
 
