@@ -127,7 +127,8 @@ func (o *outage) observe(s sight) {
 		o.since = start
 	}
 
-	recovered := !ready.IsZero()
+	// Until the pods have been read, one may have served throughout.
+	recovered := !ready.IsZero() && (s.read || seenDown)
 	expired := s.now.Sub(start) >= followFor && (s.read || s.now.Sub(o.followedSince) >= firstReadWithin)
 	justBegun := s.now.Sub(start) < accuracy
 	o.unwanted = !s.wanted && !seenDown && (justBegun || o.unwanted)

@@ -215,6 +215,12 @@ var stories = map[string]struct {
 		story:  story{pods: []life{evicted, {name: "next", node: "b", created: 1, ready: 6, stopped: 10, terminating: 10}, readyAt(30)}},
 		events: []int{5, 20}, a: []int{5}, b: []int{20},
 	},
+	"a new pod is stopped too before the first read, and another served throughout": {
+		story: story{
+			pods:       []life{evicted, {name: "next", node: "b", created: 1, ready: 6, stopped: 10, terminating: 10}, {name: "other", node: "c"}},
+			unreadFrom: 0.5, unreadUntil: 40,
+		},
+	},
 	"a pod stops with its VM, and looks as if it runs": {
 		story:  story{pods: []life{{name: "old", node: "a", stopped: 20, preStop: true}, readyAt(45)}, nodeANotReady: 60},
 		events: []int{25}, a: []int{25},
