@@ -186,6 +186,11 @@ func (w *Writer) amend(retirements map[string]bool) {
 		return
 	}
 	w.version++
+	for _, underWay := range w.open {
+		if retirements[underWay.ID] {
+			underWay.version = w.version // Await has to wait for it
+		}
+	}
 	for _, e := range w.ended {
 		if retirements[e.ID] {
 			e.Outcome = e.WithOutages(w.outagesOf(e.ID))

@@ -261,14 +261,25 @@ func (r *release) reportRunningPods(ctx context.Context, n *node, cached []fleet
 	if err != nil {
 		pods = cached
 	}
-	for _, pod := range pods {
-		if drain.Serves(pod) && len(unreported([]fleet.Pod{pod})) > 0 {
-			n.mayBeDown(pod, n.now())
-		}
-	}
 	if list := unreported(pods); len(list) > 0 {
 		n.disrupted("The cordon did not keep away "+podNames(list)+". Such a pod is not evicted again, and stops with the VM. "+
 			"Check whether it tolerates the taint node.kubernetes.io/unschedulable", list...)
+	}
+}
+
+// reportLastPods has the outage of each pod that came in spite of the cordon count from now.
+// It is called before the outcome is stored, and again right before the deletion, as a pod may become Ready in between.
+func (r *release) reportLastPods(ctx context.Context, n *node, vm fleet.VM) {
+	if !vm.Running {
+		return // an earlier request has stopped them
+	}
+	pods, _ := r.pods.WatchPods(ctx, n.name) // the watch is running, so this reads its cache
+	for _, pod := range pods {
+		// The cache may not show the last evictions yet.
+		left := pod.Created.After(n.progress().Started) || slices.Contains(n.progress().Disruptions, disruptionOf(fleet.ReasonPodsNotDrained, pod, ""))
+		if left && drain.Serves(pod) && !pod.Pinned {
+			n.mayBeDown(pod, n.now())
+		}
 	}
 }
 

@@ -161,6 +161,7 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 		return r.fail(ctx, n, err, n.progress())
 	}
 	r.reportRunningPods(ctx, n, pods)
+	r.reportLastPods(ctx, n, vm)
 	progress.Disruptions = n.progress().Disruptions
 	if progress.UnconfirmedSince = (time.Time{}); progress.RequestID == "" {
 		progress.RequestID, r.unsent = r.newRequestID(), true
@@ -180,6 +181,7 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 		return r.fail(ctx, n, fmt.Errorf("read the Node: %w", err), progress)
 	}
 
+	r.reportLastPods(ctx, n, vm)
 	deletion := fleet.Deletion{InstanceID: vm.ID, RequestID: progress.RequestID, Confirm: func() error { return r.confirm(n) }}
 	if progress.Shrinks {
 		deletion.Shrink = vm.Group
