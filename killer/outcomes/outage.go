@@ -101,8 +101,8 @@ func (s stop) isOf(namespace string, r fleet.Replica) bool {
 	if s.uid != "" {
 		return s.uid == r.UID
 	}
-	// A StatefulSet's next pod has the same name. A pod's timestamps are whole seconds.
-	existed := r.Created.Before(s.at.Truncate(time.Second)) || !r.ReadySince.After(s.at)
+	// A StatefulSet's next pod has the same name, and may have been created before the watch showed that the last had gone.
+	existed := r.Created.Before(s.at.Add(-showsWithin)) || !r.ReadySince.After(s.at)
 	return s.pod == namespace+"/"+r.Name && existed
 }
 

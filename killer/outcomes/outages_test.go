@@ -263,6 +263,12 @@ func TestAPreStopHookThatEndsWhileThereIsNoLeaderCountsFromItsLastRecord(t *test
 	play(t, story{pods: []life{long, readyAt(51)}}, 38, 60).wantOutages(0, []int{15}, []int{15}, nil)
 }
 
+func TestANewLeaderKnowsAStatefulSetsNextPodThatWasCreatedBeforeTheLastWasSeenToGo(t *testing.T) {
+	last := life{name: "db-0", node: "a", stopped: 1, terminating: 1, gone: 5, preStop: true}
+	next := life{name: "db-0", node: "c", created: 3.5, ready: 15}
+	play(t, story{pods: []life{last, next}}, 8, 8).wantOutages(1, []int{10}, []int{10}, nil)
+}
+
 func TestOutagesThatWereNotSeenOrAreShortAreStillReported(t *testing.T) {
 	next := life{name: "next", node: "b", created: 1, ready: 6, stopped: 10, terminating: 10, gone: 11}
 	unread := story{pods: []life{evicted, next, readyAt(30)}, unreadFrom: 0.5, unreadUntil: 40}
