@@ -67,17 +67,17 @@ func (o *open) dated(risks []fleet.Disruption, now time.Time) []fleet.Disruption
 	return risks
 }
 
-// openRisks returns a retirement's risks, without those of the pods that PodStopped has been told of.
+// openRisks returns a retirement's risks, without those of the pods that PodStopped has been told of since.
 func (w *Writer) openRisks(o *open) []fleet.Disruption {
-	stopped := map[string]bool{}
+	stopped := map[string]time.Time{}
 	for _, known := range w.outages {
 		for _, s := range known.stops {
 			if s.retirementID == o.ID {
-				stopped[s.pod] = true
+				stopped[s.pod] = fleet.Latest(stopped[s.pod], s.at)
 			}
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(o.risks), func(risk fleet.Disruption) bool { return stopped[risk.Pod] })
+	return slices.DeleteFunc(slices.Clone(o.risks), func(risk fleet.Disruption) bool { return !stopped[risk.Pod].Before(risk.Since) })
 }
 
 // Await returns once the ledger has what is expected of a retirement.

@@ -137,8 +137,10 @@ func (d *drainStage) recordEviction(n *node, request sentRequest, res response, 
 	pod := request.Pod
 	a.Asked, a.PDBAllowed = a.Asked || request.Evict, request.PDBAllows
 	accepted := res.deleted || res.err == nil && res.blockedBy == ""
-	if accepted || res.err != nil {
-		d.unanswered = slices.DeleteFunc(d.unanswered, func(r sentRequest) bool { return r.Pod.UID == pod.UID })
+	// If an eviction is refused, so was an earlier one that got no answer. A deletion may still arrive.
+	mayBeDeleted := slices.ContainsFunc(d.unanswered, func(r sentRequest) bool { return r.Pod.UID == pod.UID && r.Delete })
+	if accepted || res.err != nil || request.Evict && !mayBeDeleted {
+		d.forgetUnanswered(pod)
 	}
 	switch {
 	case accepted:
@@ -167,9 +169,14 @@ func (d *drainStage) recordEviction(n *node, request sentRequest, res response, 
 	return retryBlocked
 }
 
+func (d *drainStage) forgetUnanswered(pod fleet.Pod) {
+	d.unanswered = slices.DeleteFunc(d.unanswered, func(r sentRequest) bool { return r.Pod.UID == pod.UID })
+}
+
 func (d *drainStage) recordDetach(n *node, pod fleet.Pod, err error) (pause time.Duration) {
 	switch {
 	case err == nil:
+		d.forgetUnanswered(pod) // it still runs, so no earlier request has stopped it
 		n.emit(n.event(fleet.ReasonStartedFirst, "Starting a copy of pod "+pod.Key()+" before it is evicted"))
 		// A copy that is tried again and again must not keep the drain from timing out.
 		if d.history[pod.Workload].CreateError == "" {
