@@ -150,14 +150,17 @@ func (d *decision) outOfTurn(m move) bool {
 			return true
 		}
 		if !m.pod.Detached && other.of != m.of && d.awaitsScheduler(other) {
-			return true // its replacement could take the room that the copy needs
+			return true // its replacement could take the room that the other pod needs
 		}
 	}
 	return slices.ContainsFunc(d.stopping, earlier) || own.group == webhookBackends && !d.reached(d.Progressed.Add(admissionTime))
 }
 
-// awaitsScheduler reports whether the scheduler has yet to say if there is room for a pod's copy.
+// awaitsScheduler reports whether the scheduler has yet to say if there is room for a pod's copy or its placeholder.
 func (d *decision) awaitsScheduler(m move) bool {
+	if m.why == forPlaceholder {
+		return true
+	}
 	w := m.of
 	unanswered := m.action == detach || m.action == wait && m.pod.Detached && (w.owned < w.Replicas || w.unscheduled)
 	first := d.Attempts[m.pod.UID].First

@@ -169,7 +169,7 @@ func (d *decision) decideTurn(m move, left *tally) move {
 	return d.evicts(m, left)
 }
 
-// awaitsPlaceholder reports whether the scheduler has yet to say if there is room for a pod. That is so after its first placeholder was preempted.
+// awaitsPlaceholder reports whether the scheduler has yet to say if there is room for a pod. That is so if its placeholder was made during the drain.
 func (d *decision) awaitsPlaceholder(pod fleet.Pod) bool {
 	placeholder, ok := d.Placeholders[pod.UID]
 	return ok && !placeholder.Bound && !placeholder.Unschedulable && !d.reached(placeholder.Created.Add(schedulingTime))

@@ -138,6 +138,7 @@ func TestWithNoRoomADrainWaitsUnlessItMustFinish(t *testing.T) {
 		{name: "no member goes if the last could not", terms: waited, apps: []app{members}, want: "give up for lack of room"},
 		{name: "one of several that are spread out goes", terms: waited, apps: []app{statefulSet("db", 3, "here there there").withRoom(unplaced)}, want: "evict db-0"},
 		{name: "but not in a stock-out", terms: waited, apps: []app{statefulSet("db", 3, "here there there").withRoom(unplaced)}, state: stockOut, want: "give up for lack of room"},
+		{name: "no pod goes while the scheduler has yet to look at a lone pod's placeholder", apps: []app{lone.withRoom(&fleet.Placeholder{Created: start}), spare("web")}, want: "wait"},
 		{name: "a pending copy gets time for a new node", terms: waited, at: 3*minute - second, apps: []app{copyPending, spare("api")}, want: "wait"},
 		{name: "and no more", terms: waited, at: 3 * minute, apps: []app{copyPending}, want: "give up for lack of room"},
 		{name: "with no wait before the cordon, it gets DRAIN_TIMEOUT", at: 5*minute - second, apps: []app{copyPending}, want: "wait"},

@@ -96,7 +96,7 @@ func (d *drainStage) run(ctx context.Context, n *node, terms plan.Terms) (result
 	}
 	if !terms.SkipsWaits {
 		d.describeWorkloads(ctx, n, pods)
-		d.room.read(ctx, n, pods, d.shortages > 0)
+		d.room.read(ctx, n, pods, d.withoutCopy(terms, pods), d.shortages > 0)
 	}
 	return d.move(ctx, n, terms, pods)
 }

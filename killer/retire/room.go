@@ -15,7 +15,7 @@ import (
 const (
 	// stockOutPoll is how often the cloud is asked why the extra VM of a surge has not come.
 	stockOutPoll = 15 * time.Second
-	// remakeEvery is how often placeholders that have been preempted are made again.
+	// remakeEvery is how often missing placeholders are made.
 	remakeEvery = 10 * time.Second
 	// freeRoomTimeout is the longest that evictions wait for the deletion of their placeholders.
 	freeRoomTimeout = 2 * time.Second
@@ -29,9 +29,11 @@ type drainRoom struct {
 
 	// seen has, by pod UID, the last that was seen of each placeholder. They are deleted during the drain.
 	seen map[string]fleet.Placeholder
-	// freed has the pods whose placeholders we have deleted, and remadeAt is when others were last made again.
+	// freed has the pods whose placeholders we have deleted, and remadeAt is when missing ones were last made.
 	freed    map[string]bool
 	remadeAt time.Time
+	// refused means that no placeholder may be created.
+	refused bool
 	// expendable means that pods run which a real pod can preempt and a placeholder cannot.
 	expendable, expendableRead bool
 	// stockOut is the cloud's reason why the extra VM has not come.
@@ -67,12 +69,14 @@ func noRoomSince(n *node, placeholders []fleet.Placeholder) (since time.Time) {
 }
 
 // read looks at the placeholders, and if one has no node, at what else decides whether there is room.
-func (r *drainRoom) read(ctx context.Context, n *node, pods []fleet.Pod, hasShortage bool) {
+func (r *drainRoom) read(ctx context.Context, n *node, pods, noCopy []fleet.Pod, hasShortage bool) {
 	bounded, cancel := n.withTimeout(ctx, workloadsTimeout)
 	defer cancel()
-	n.retrying(ctx, "replace its placeholders", r.replacePreempted(bounded, n, pods))
+	n.retrying(ctx, "get room for its pods", r.makeMissing(bounded, n, pods, noCopy))
 	for _, p := range r.room.Placeholders(n.name) {
-		r.seen[p.For] = p
+		if p.Problem == "" {
+			r.seen[p.For] = p
+		}
 	}
 	unplaced := slices.ContainsFunc(pods, func(pod fleet.Pod) bool { return r.seen[pod.UID].Unschedulable })
 	if unplaced && !r.expendableRead {
@@ -92,23 +96,38 @@ func (r *drainRoom) read(ctx context.Context, n *node, pods []fleet.Pod, hasShor
 	}
 }
 
-// replacePreempted makes a new placeholder for each pod that has lost its own, because that no longer proves any room.
-func (r *drainRoom) replacePreempted(ctx context.Context, n *node, pods []fleet.Pod) error {
-	current := r.room.Placeholders(n.name)
-	lost := slices.DeleteFunc(drain.PodsToMakeRoomFor(pods), func(pod fleet.Pod) bool {
-		_, had := r.seen[pod.UID]
-		return !had || r.freed[pod.UID] || slices.ContainsFunc(current, func(p fleet.Placeholder) bool { return p.For == pod.UID })
-	})
-	for _, pod := range lost {
-		if r.seen[pod.UID].Bound {
-			r.seen[pod.UID] = fleet.Placeholder{For: pod.UID, Created: n.now()}
-		}
-	}
-	if len(lost) == 0 || n.now().Sub(r.remadeAt) < remakeEvery {
+// makeMissing makes a placeholder for each pod whose own no longer proves any room, because it was preempted or its node
+// takes no pods. A drain may also have begun with no wait for room. Then the pods in noCopy get their first.
+func (r *drainRoom) makeMissing(ctx context.Context, n *node, pods, noCopy []fleet.Pod) error {
+	if r.refused || n.Karpenter || !n.settings.For(n.Node).MakeRoom {
 		return nil
 	}
-	r.remadeAt = n.now()
-	return r.room.MakeRoom(ctx, n.Node, lost)
+	current := r.room.Placeholders(n.name)
+	missing := slices.DeleteFunc(drain.PodsToMakeRoomFor(pods), func(pod fleet.Pod) bool {
+		_, had := r.seen[pod.UID]
+		wanted := had || slices.ContainsFunc(noCopy, func(other fleet.Pod) bool { return other.UID == pod.UID })
+		return !wanted || r.freed[pod.UID] || slices.ContainsFunc(current, func(p fleet.Placeholder) bool { return p.For == pod.UID && p.Problem == "" })
+	})
+	var err error
+	if len(missing) > 0 && n.now().Sub(r.remadeAt) >= remakeEvery {
+		r.remadeAt = n.now()
+		err = r.room.MakeRoom(ctx, n.Node, missing)
+	}
+	if fleet.Permanent(err) {
+		n.events.Skipped(n.Node, fleet.ReasonNoRoom, "placeholders (MAKE_ROOM)", err)
+		r.refused, err = true, nil
+	}
+	// Until the new one shows, the pod counts as having one that the scheduler has not looked at.
+	for _, pod := range missing {
+		if r.seen[pod.UID].Unschedulable {
+			continue
+		}
+		r.seen[pod.UID] = fleet.Placeholder{For: pod.UID, Created: n.now()}
+		if r.refused {
+			delete(r.seen, pod.UID)
+		}
+	}
+	return err
 }
 
 // believed returns the placeholders, without the failures that say nothing about a real pod. If an

@@ -74,6 +74,15 @@ func (d *drainStage) describeWorkloads(ctx context.Context, n *node, pods []flee
 	}
 }
 
+// withoutCopy returns the pods that serve, and for which no copy can show whether there is room.
+func (d *drainStage) withoutCopy(terms plan.Terms, pods []fleet.Pod) []fleet.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(pod fleet.Pod) bool {
+		w, described := d.described.ByID[pod.Workload]
+		method := drain.MethodOf(pod, w, terms.StartFirst && !d.mayNotDetach)
+		return !described || !drain.Serves(pod) || method == drain.CopyFirst
+	})
+}
+
 func (d *drainStage) remember(id fleet.WorkloadID, change func(*drain.History)) {
 	history := d.history[id]
 	change(&history)
