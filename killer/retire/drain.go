@@ -3,6 +3,7 @@ package retire
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -228,6 +229,8 @@ func (d *drainStage) storeProgress(ctx context.Context, n *node, terms plan.Term
 // remaining returns those of the node's pods that the drain still has to remove.
 func (d *drainStage) remaining(n *node, terms plan.Terms, pods []fleet.Pod) []fleet.Pod {
 	d.reportUnanswered(n, pods, terms)
+	// A pod that has stopped without a request of ours is no longer a risk.
+	maps.DeleteFunc(n.outcome.risked, func(pod string, _ []fleet.Disruption) bool { return !d.mayStop(pods, pod) })
 	pods = slices.DeleteFunc(terms.PodsToEvict(n.Node, pods, n.now()), func(p fleet.Pod) bool {
 		if _, seen := d.attempts[p.UID]; !seen {
 			d.attempts[p.UID] = attempt{round: d.rounds[p.Owner]}
@@ -240,6 +243,11 @@ func (d *drainStage) remaining(n *node, terms plan.Terms, pods []fleet.Pod) []fl
 	}
 	d.left = len(pods)
 	return pods
+}
+
+// mayStop reports whether a request of ours may still stop the pod with this namespace/name.
+func (d *drainStage) mayStop(pods []fleet.Pod, key string) bool {
+	return runs(pods, key) || slices.ContainsFunc(d.unanswered, func(r sentRequest) bool { return r.Pod.Key() == key })
 }
 
 // forgetRounds resets the counts after someone has uncordoned the node. A pod that came
