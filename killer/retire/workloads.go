@@ -23,36 +23,34 @@ const (
 	evictionShowsWithin = time.Minute
 )
 
-// Evictions has the pods that the drains of all nodes have decided to stop, until the caches show that. Only
+// Evictions has the pods that the drains of all nodes have decided to stop or to detach, until the caches show that. Only
 // one drain decides at a time, so two never count on each other's pods. The zero value is ready for concurrent use.
 type Evictions struct {
 	mu sync.Mutex
-	// until is by pod UID.
-	until map[string]time.Time
+	// requests has the last for each pod, by its UID.
+	requests map[string]sentRequest
 }
 
-// decide calls decide with the pods that are stopping, and adds those that its step stops.
-func (e *Evictions) decide(now time.Time, decide func(stopping func(uid string) bool) drain.Step) drain.Step {
+// decide calls decide with a lookup of each pod's last request, and adds those of its step.
+func (e *Evictions) decide(now time.Time, decide func(requested func(uid string) drain.Request) drain.Step) drain.Step {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.until == nil {
-		e.until = map[string]time.Time{}
+	if e.requests == nil {
+		e.requests = map[string]sentRequest{}
 	}
-	maps.DeleteFunc(e.until, func(_ string, until time.Time) bool { return !now.Before(until) })
-	step := decide(func(uid string) bool { return !e.until[uid].IsZero() })
+	maps.DeleteFunc(e.requests, func(_ string, r sentRequest) bool { return now.Sub(r.at) >= evictionShowsWithin })
+	step := decide(func(uid string) drain.Request { return e.requests[uid].Request })
 	for _, request := range step.Requests {
-		if request.Stops() {
-			e.until[request.Pod.UID] = now.Add(evictionShowsWithin)
-		}
+		e.requests[request.Pod.UID] = sentRequest{request, now}
 	}
 	return step
 }
 
-// cancel says that a pod has not been told to stop after all.
+// cancel says that the last request for a pod has had no effect.
 func (e *Evictions) cancel(pod fleet.Pod) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	delete(e.until, pod.UID)
+	delete(e.requests, pod.UID)
 }
 
 // describeWorkloads reads the pods' workloads. After an error they are unknown, and the pods wait.
@@ -96,8 +94,8 @@ func (d *drainStage) decide(n *node, terms plan.Terms, pods []fleet.Pod) drain.S
 		d.replicas = nil
 		return d.decideAgain(n, terms, pods)
 	}
-	return d.evictions.decide(n.now(), func(stopping func(string) bool) drain.Step {
-		d.readReplicas(n, pods, stopping)
+	return d.evictions.decide(n.now(), func(requested func(string) drain.Request) drain.Step {
+		d.readReplicas(n, pods, requested)
 		return d.decideAgain(n, terms, pods)
 	})
 }
@@ -117,7 +115,7 @@ func (d *drainStage) decideAgain(n *node, terms plan.Terms, pods []fleet.Pod) dr
 }
 
 // readReplicas reads the pods of the workloads that have to wait for each other, and corrects what the cache cannot know.
-func (d *drainStage) readReplicas(n *node, pods []fleet.Pod, stopping func(uid string) bool) {
+func (d *drainStage) readReplicas(n *node, pods []fleet.Pod, requested func(uid string) drain.Request) {
 	ids := map[fleet.WorkloadID]bool{}
 	for _, pod := range pods {
 		if drain.NeedsReplicas(pod) {
@@ -145,7 +143,8 @@ func (d *drainStage) readReplicas(n *node, pods []fleet.Pod, stopping func(uid s
 			if r.Terminating && lost[r.Node] && !isReady(n.nodes.Node(r.Node)) {
 				continue // no kubelet will finish it, so it does not show that a replacement is coming
 			}
-			r.Terminating = r.Terminating || r.Node != n.name && stopping(r.UID) || r.Ready() && lost[r.Node]
+			r.Terminating = r.Terminating || r.Node != n.name && requested(r.UID).Stops() || r.Ready() && lost[r.Node]
+			r.Detached = r.Detached || requested(r.UID).Detach
 			if r.Terminating {
 				history.SeenTerminating = n.now()
 			}
