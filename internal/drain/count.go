@@ -2,6 +2,7 @@ package drain
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -51,11 +52,18 @@ func (d *decision) workloadOf(id fleet.WorkloadID, here []fleet.Pod) *workload {
 	if len(here) > 0 {
 		w.method = MethodOf(here[0], w.Workload, d.StartFirst)
 	}
-	for _, r := range replicas {
+	replicas = slices.Clone(replicas)
+	for i, r := range replicas {
 		// The node's own pods are the newer source, because they show our requests at once.
 		if pod, ok := d.podsByUID[r.UID]; ok {
-			r.Detached, r.Terminating = pod.Detached, r.Terminating || d.leaving(pod)
+			replicas[i].Detached, replicas[i].Terminating = pod.Detached, r.Terminating || d.leaving(pod)
 		}
+	}
+	// The detached pods are counted first, and then the others from the newest on.
+	slices.SortStableFunc(replicas, func(a, b fleet.Replica) int {
+		return cmp.Or(compareBools(b.Detached, a.Detached), b.Created.Compare(a.Created))
+	})
+	for _, r := range replicas {
 		d.count(w, r)
 	}
 	if !w.replacing && !w.history.SeenTerminating.IsZero() {
@@ -83,7 +91,8 @@ func (d *decision) count(w *workload, r fleet.Replica) {
 		}
 		return
 	}
-	isNew := r.Created.After(d.Started.Add(-mostStartup))
+	// The newest pods are the copies, however long they have been waited for.
+	isNew := r.Created.After(d.Started.Add(-mostStartup)) || w.owned <= w.detached
 	if !isNew && !r.Detached {
 		w.broken++
 	}

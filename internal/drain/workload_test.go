@@ -38,6 +38,7 @@ func TestADeploymentThatMaySurgeGetsACopyFirst(t *testing.T) {
 
 		{name: "a pod that has long been broken is not waited for", at: 10 * second, apps: []app{deployment("web", 2, "detached broken ready")}, want: "evict web-0"},
 		{name: "but the copy is", apps: []app{deployment("web", 3, "detached broken there starting")}, want: "wait"},
+		{name: "even if it was started long before the drain began again", apps: []app{deployment("web", 2, "detached broken there")}, want: "wait"},
 		{name: "a PDB that no copy satisfies is asked, so that it is named", at: minute, apps: []app{deployment("web", 1, "detached ready").under(0, 0)}, want: "evict web-0"},
 		{name: "a workload that has not been read waits", apps: []app{deployment("web", 1, "here").with(func(a *app) { a.unread = true })}, want: "wait"},
 	})
