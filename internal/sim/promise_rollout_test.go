@@ -21,6 +21,11 @@ var (
 			name:    "MAKE_ROOM is off",
 			reason:  "Only a placeholder can show that there is no room before the pod has gone.",
 			applies: func(s *testWorld, a act) bool { return !s.Settings.For(a.slot.node).MakeRoom },
+		},
+		excuse[act]{
+			name:    "pods with a negative priority run",
+			reason:  "A real pod may preempt them and a placeholder may not, so its failure is not believed.",
+			applies: func(s *testWorld, _ act) bool { return s.hasExpendablePods() },
 		})
 	vmStaysForPendingPod = newCheck("a VM is not deleted while a workload that its drain took down has no room", describeStop,
 		drainMustFinish, appChangeNotSeen)

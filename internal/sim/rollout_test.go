@@ -129,6 +129,18 @@ func TestAPairOnTwoNodesThatGoTogetherAlwaysHasAReadyPod(t *testing.T) {
 	}
 }
 
+func TestAPodThatHasLeftItsNodeDoesNotCountWhileTheWatchOfItsWorkloadLags(t *testing.T) {
+	s := pastMaxAge(t, 2, 3)
+	s.faults.lag = 20 * time.Second
+	s.AddApp(ofKind(fleet.KindStatefulSet, web), "n-1", "n-1", "n-1")
+	tooFew := s.timeBelow("web", 2, (*pod).ready)
+	s.runTo(5 * time.Minute)
+	s.wantEnded(fleet.Recycled, false)
+	if *tooFew > 0 {
+		t.Errorf("two members were away for %s\n%s", *tooFew, s.tail(""))
+	}
+}
+
 func TestTheNextDrainWaitsForTheLastOfManyWorkloads(t *testing.T) {
 	s := newTestWorld(t, defaults(t, "", ""), 1)
 	s.fullPool(3, 110, 0)

@@ -125,12 +125,16 @@ func (c *controller) HasExpendablePods(ctx context.Context) (bool, error) {
 	if err := c.call(ctx, request{name: "list expendable pods"}, nil); err != nil {
 		return false, err
 	}
-	for _, p := range c.podsByUID {
+	return c.hasExpendablePods(), nil
+}
+
+func (w *World) hasExpendablePods() bool {
+	for _, p := range w.podsByUID {
 		if p.slot != nil && p.Priority < 0 {
-			return true, nil
+			return true
 		}
 	}
-	return false, nil
+	return false
 }
 
 func (c *controller) UndoDetach(ctx context.Context, target fleet.Pod) error {

@@ -143,7 +143,9 @@ func (d *drainStage) readReplicas(n *node, pods []fleet.Pod, requested func(uid 
 			if r.Terminating && lost[r.Node] && !isReady(n.nodes.Node(r.Node)) {
 				continue // no kubelet will finish it, so it does not show that a replacement is coming
 			}
-			r.Terminating = r.Terminating || r.Node != n.name && requested(r.UID).Stops() || r.Ready() && lost[r.Node]
+			// The list of this node's pods shows whether a request has had its effect, for as long as it has the pod.
+			stopped := requested(r.UID).Stops() && !slices.ContainsFunc(pods, func(p fleet.Pod) bool { return p.UID == r.UID })
+			r.Terminating = r.Terminating || stopped || r.Ready() && lost[r.Node]
 			r.Detached = r.Detached || requested(r.UID).Detach
 			if r.Terminating {
 				history.SeenTerminating = n.now()
