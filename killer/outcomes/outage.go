@@ -173,7 +173,7 @@ func (o *outage) classify(s sight) (_ state, ready time.Time) {
 		stopped := stoppedLately || slices.ContainsFunc(o.stops, func(own stop) bool { return own.isOf(o.workload.Namespace, r) })
 		servedThroughout := o.lastDown.IsZero() && (stopped || !r.ReadySince.After(o.start()))
 		switch {
-		case stopped && !r.Terminating:
+		case stopped && (!r.Terminating || !o.lastDown.IsZero()):
 			looksRunning = true
 		case r.Terminating && servedThroughout:
 			lingers = true
