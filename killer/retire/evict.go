@@ -153,7 +153,9 @@ func (d *drainStage) recordEviction(n *node, request sentRequest, res response, 
 			d.evictions.cancel(pod)
 		}
 		// A later leader could not tell that the workload was never down.
-		n.outcome.risked[pod.Key()] = slices.DeleteFunc(n.outcome.risked[pod.Key()], func(d fleet.Disruption) bool { return d.Reason == fleet.ReasonWorkloadDown })
+		if risked, ok := n.outcome.risked[pod.Key()]; ok {
+			n.outcome.risked[pod.Key()] = slices.DeleteFunc(risked, func(d fleet.Disruption) bool { return d.Reason == fleet.ReasonWorkloadDown })
+		}
 		d.reportBlock(n, request.Request, res.blockedBy, *a, terms)
 		a.BlockedBy = res.blockedBy
 		return retryBlocked
