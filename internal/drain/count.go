@@ -82,11 +82,13 @@ func (d *decision) count(w *workload, r fleet.Replica) {
 	default:
 		w.owned++
 	}
+	// A pod that starts on this node shows no room on another.
+	_, leavesToo := d.podsByUID[r.UID]
 	if r.Ready() {
 		w.justReady = w.justReady || d.now.Sub(r.ReadySince) < pdbLag
 		if w.MinReady == 0 || d.reached(r.ReadySince.Add(w.MinReady)) {
 			w.available[r.UID] = true
-		} else {
+		} else if !leavesToo {
 			w.starting++
 		}
 		return
@@ -96,7 +98,7 @@ func (d *decision) count(w *workload, r fleet.Replica) {
 	if !isNew && !r.Detached {
 		w.broken++
 	}
-	if isNew && !r.Detached && r.Unschedulable == "" {
+	if isNew && !r.Detached && !leavesToo && r.Unschedulable == "" {
 		w.starting++
 		w.unscheduled = w.unscheduled || r.Node == ""
 	}

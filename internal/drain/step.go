@@ -112,7 +112,7 @@ func (d *decision) awaitReplacements() {
 			d.mayGiveUp = append(d.mayGiveUp, last.Workload)
 		}
 		// A workload that has been deleted gets no replacement.
-		d.step.Waiting = d.step.Waiting || !listed || w.pending != nil || !d.reached(d.Progressed.Add(creationTime))
+		d.step.Waiting = d.step.Waiting || !listed || w.pending != nil || w.replacing || !d.reached(d.Progressed.Add(creationTime))
 	}
 }
 

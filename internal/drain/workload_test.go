@@ -2,6 +2,7 @@ package drain
 
 import (
 	"testing"
+	"time"
 
 	"node-recycler/internal/fleet"
 )
@@ -140,6 +141,7 @@ func TestWithNoRoomADrainWaitsUnlessItMustFinish(t *testing.T) {
 		{name: "one of several that are spread out goes", terms: waited, apps: []app{statefulSet("db", 3, "here there there").withRoom(unplaced)}, want: "evict db-0"},
 		{name: "but not in a stock-out", terms: waited, apps: []app{statefulSet("db", 3, "here there there").withRoom(unplaced)}, state: stockOut, want: "give up for lack of room"},
 		{name: "no pod goes while the scheduler has yet to look at a lone pod's placeholder", apps: []app{lone.withRoom(&fleet.Placeholder{Created: start}), spare("web")}, want: "wait"},
+		{name: "a lone pod that is not available yet stays too", terms: waited, apps: []app{lone.with(func(a *app) { a.MinReady = 100 * time.Hour })}, want: "give up for lack of room"},
 		{name: "a pending copy gets time for a new node", terms: waited, at: 3*minute - second, apps: []app{copyPending, spare("api")}, want: "wait"},
 		{name: "and no more", terms: waited, at: 3 * minute, apps: []app{copyPending}, want: "give up for lack of room"},
 		{name: "with no wait before the cordon, it gets DRAIN_TIMEOUT", at: 5*minute - second, apps: []app{copyPending}, want: "wait"},
@@ -160,7 +162,7 @@ func TestWithNoRoomADrainWaitsUnlessItMustFinish(t *testing.T) {
 		{name: "but never on a placeholder's word", terms: forcing.afterWaitForRoom(), at: 3 * minute,
 			apps: []app{statefulSet("db", 2, "here here").withRoom(unplaced).under(0, 1).refused()}, want: "evict without room db-0, evict without room db-1"},
 	})
-	for pods, want := range map[string]bool{"pending": true, "starting": false} {
+	for pods, want := range map[string]bool{"pending": true, "evicted": true, "starting": false} {
 		down.pods = pods
 		if got := (row{apps: []app{down}, state: wasLast}).decide().Waiting; got != want {
 			t.Errorf("with a replacement that is %s, the drain waits: %t", pods, got)
