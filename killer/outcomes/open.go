@@ -97,7 +97,7 @@ func (w *Writer) Abandon(id string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if o := w.findOpen(id); o != nil {
-		w.adopt(id, w.openRisks(o), o.Deletes != "")
+		w.adopt(id, o.Node, w.openRisks(o), o.Deletes != "")
 		o.followed, o.risks = false, nil
 	}
 }

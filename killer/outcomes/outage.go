@@ -26,6 +26,8 @@ type stop struct {
 	pod          string // namespace/name
 	uid          string // empty if the stop was read from the ledger
 	at           time.Time
+	// node is set if its VM may have been deleted and the stop was read from the ledger, which names only one of the pods that ran there.
+	node string
 	// showsBy is the time from which a pod that still runs was not stopped after all.
 	showsBy time.Time
 }
@@ -100,6 +102,9 @@ func (o *outage) add(s stop) {
 func (s stop) isOf(namespace string, r fleet.Replica) bool {
 	if s.uid != "" {
 		return s.uid == r.UID
+	}
+	if s.node != "" && s.node == r.Node && !r.ReadySince.After(s.at) {
+		return true
 	}
 	// A StatefulSet's next pod has the same name, and may have been created before the watch showed that the last had gone.
 	existed := r.Created.Before(s.at.Add(-showsWithin)) || !r.ReadySince.After(s.at)

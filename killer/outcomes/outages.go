@@ -66,11 +66,11 @@ func (w *Writer) newOutage(workload fleet.WorkloadID) *outage {
 }
 
 // adopt takes over a retirement's stored outages. Unless its VM may have been deleted, a pod that runs was never stopped.
-func (w *Writer) adopt(retirementID string, stored []fleet.Disruption, vmDeleted bool) {
+func (w *Writer) adopt(retirementID, node string, stored []fleet.Disruption, vmDeleted bool) {
 	for _, d := range stored {
 		s := stop{retirementID: retirementID, pod: d.Pod, at: d.Since}
 		if vmDeleted {
-			s.showsBy = d.Since.Add(showsWithin)
+			s.node, s.showsBy = node, d.Since.Add(showsWithin)
 		}
 		isOver := d.Seconds > 0 || d.EndUnknown
 		o := w.findOutage(d.Workload)

@@ -221,6 +221,10 @@ var stories = map[string]struct {
 			unreadFrom: 0.5, unreadUntil: 40,
 		},
 	},
+	"two pods stop with their VM": {
+		story:  story{pods: []life{{name: "old", node: "a", stopped: 20}, {name: "other", node: "a", stopped: 20}, readyAt(45)}, nodeANotReady: 60},
+		events: []int{25}, a: []int{25},
+	},
 	"a pod stops with its VM, and looks as if it runs": {
 		story:  story{pods: []life{{name: "old", node: "a", stopped: 20, preStop: true}, readyAt(45)}, nodeANotReady: 60},
 		events: []int{25}, a: []int{25},

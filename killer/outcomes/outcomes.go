@@ -110,7 +110,7 @@ func (w *Writer) load(ledger fleet.Ledger) (unposted []fleet.Event) {
 		}
 		entry := &ended{Outcome: o}
 		earlier = append(earlier, entry)
-		w.adopt(o.ID, o.Outages(), true)
+		w.adopt(o.ID, o.Node, o.Outages(), true)
 		if w.Post != nil && slices.Contains(ledger.Unposted, o.ID) {
 			event := o.Event()
 			event.Posted = w.awaitPost(&entry.unposted)
@@ -120,7 +120,7 @@ func (w *Writer) load(ledger fleet.Ledger) (unposted []fleet.Event) {
 	w.ended = append(earlier, w.ended...)
 	for _, expected := range ledger.Open {
 		if w.findOpen(expected.ID) == nil && w.findEnded(expected.ID) == nil {
-			w.adopt(expected.ID, expected.Outages(), expected.Deletes != "")
+			w.adopt(expected.ID, expected.Node, expected.Outages(), expected.Deletes != "")
 			expected.Outcome = expected.WithOutages(nil)
 			w.open = append(w.open, &open{Expected: expected})
 		}
