@@ -26,10 +26,7 @@ func (w *Writer) PodStopped(retirementID string, pod fleet.Pod, at time.Time) {
 	defer w.Changed()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.stopped == nil {
-		w.stopped = map[string]time.Time{}
-	}
-	w.stopped[pod.UID] = at
+	w.rememberStop(pod, at)
 	o := w.findOutage(pod.Workload)
 	if o != nil && pod.Terminating() {
 		return // it had stopped before, or it is observed like any other terminating pod
@@ -48,6 +45,22 @@ func (w *Writer) PodStopped(retirementID string, pod fleet.Pod, at time.Time) {
 	before := o.entries()
 	o.add(stop{retirementID: retirementID, pod: pod.Key(), uid: pod.UID, at: at, showsBy: at.Add(showsWithin)})
 	w.amend(changedRetirements(before, o.entries()))
+}
+
+// SparePodStopped says that a retirement has told a pod to stop while its workload had another. If that
+// one is stopped next, the watch may still show this one as running, and it must not hide the outage.
+func (w *Writer) SparePodStopped(pod fleet.Pod, at time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.rememberStop(pod, at)
+}
+
+func (w *Writer) rememberStop(pod fleet.Pod, at time.Time) {
+	if w.stopped == nil {
+		w.stopped = map[string]time.Time{}
+	}
+	maps.DeleteFunc(w.stopped, func(_ string, earlier time.Time) bool { return at.Sub(earlier) >= showsWithin })
+	w.stopped[pod.UID] = at
 }
 
 // findOutage returns the outage of a workload that is not known to have ended, or nil.

@@ -24,6 +24,8 @@ type life struct {
 	preStop                           bool
 	// stopped is when the retirement of its node calls PodStopped.
 	stopped float64
+	// spare means that it calls SparePodStopped instead.
+	spare bool
 }
 
 // story is what happens to one workload while the nodes "a" and "b" are retired. Both retirements end at 20 s.
@@ -101,7 +103,12 @@ func play(t *testing.T, s story, killedAt, nextAt float64) *fixture {
 			f.newLeader()
 		}
 		for _, l := range s.pods {
-			if l.stopped != 0 && f.now.Equal(at(l.stopped)) {
+			if l.stopped == 0 || !f.now.Equal(at(l.stopped)) {
+				continue
+			}
+			if l.spare {
+				f.SparePodStopped(l.pod(), f.now)
+			} else {
 				f.PodStopped(l.node, l.pod(), f.now)
 			}
 		}
@@ -281,9 +288,11 @@ func TestOutagesThatWereNotSeenOrAreShortAreStillReported(t *testing.T) {
 }
 
 func TestAStoppedPodThatStillLooksAsIfItRunsDoesNotHideTheNextPodsOutage(t *testing.T) {
-	first := life{name: "old", node: "a", stopped: 1, terminating: 3}
-	second := life{name: "other", node: "a", stopped: 2, terminating: 3}
-	play(t, story{pods: []life{first, second, readyAt(14)}}, 0, -1).wantOutages(0, []int{12}, []int{12}, nil)
+	for _, spare := range []bool{false, true} {
+		first := life{name: "old", node: "a", stopped: 1, terminating: 3, spare: spare}
+		second := life{name: "other", node: "a", stopped: 2, terminating: 3}
+		play(t, story{pods: []life{first, second, readyAt(14)}}, 0, -1).wantOutages(0, []int{12}, []int{12}, nil)
+	}
 }
 
 func TestAPodWhoseVMIsNotDeletedAfterAllHasNoOutage(t *testing.T) {

@@ -113,6 +113,8 @@ func (d *drainStage) reportStopped(n *node, request sentRequest, deleted bool, b
 	}
 	if request.MayBeLast {
 		n.mayBeDown(pod, request.at)
+	} else {
+		n.outcomes.SparePodStopped(pod, request.at)
 	}
 	delete(n.outcome.risked, pod.Key())
 	for _, h := range n.harmsOf(request.Request, deleted, blockedBy, terms) {
