@@ -74,9 +74,12 @@ func TestTheOnlyNodeIsRecycledAndComesBackSchedulable(t *testing.T) {
 		if !slices.ContainsFunc(outcome.Disruptions, func(d fleet.Disruption) bool { return d.Reason == fleet.ReasonNoRoom && d.Pod == nameOf(pod) }) {
 			t.Errorf("the disruptions are %+v, want NoRoom for %s", outcome.Disruptions, nameOf(pod))
 		}
+		if reportedOutage(awaitEndsOfOutages(c), web.Name) == 0 {
+			t.Errorf("the disruptions are %+v, want WorkloadDown for %s", outcome.Disruptions, web.Name)
+		}
 		awaitFullLife(c, "only")
 		c.AwaitNode("only")
 		wantDeleted(c, "only")
-		wantOnlyWarnings(c, "reason=NoRoom", "Had no room", "single replica", waitsForPDB)
+		wantOnlyWarnings(c, "reason=NoRoom", "reason=WorkloadDown", "Had no room", "single replica", waitsForPDB)
 	})
 }

@@ -44,12 +44,16 @@ func TestAnUpgradeInTheMiddleOfADrainFinishesIt(t *testing.T) {
 			return !slices.ContainsFunc(c.Pods(namespace, controllers), func(p corev1.Pod) bool { return p.UID == oldController.UID })
 		})
 		leads := awaitLog(c, c.Pods(namespace, controllers)[0].Name, "Leading").Time
-		// A drain reads the Deployment each time that it looks for the copy.
-		c.Eventually("the new leader to look for the copy twice", func() bool {
-			reads := slices.DeleteFunc(c.Requests(t), func(q testenv.Request) bool {
-				return q.Resource != "deployments" || q.Name != lone.Name || q.Time.Before(leads)
+		// A drain decides as soon as it has read the workload's pods.
+		c.Eventually("the new leader to watch the workload's pods, and then to renew its lease twice", func() bool {
+			requests := c.Requests(t)
+			watch := slices.IndexFunc(requests, func(q testenv.Request) bool {
+				return q.Verb == "watch" && q.Resource == "pods" && q.Namespace == pod.Namespace && q.Time.After(leads)
 			})
-			return len(reads) > 0 && reads[len(reads)-1].Time.Sub(reads[0].Time) > time.Second
+			notARenewal := func(q testenv.Request) bool {
+				return q.Verb != "update" || q.Resource != "leases" || q.Namespace != namespace
+			}
+			return watch >= 0 && len(slices.DeleteFunc(requests[watch:], notARenewal)) >= 2
 		})
 		if !c.Node("old").Spec.Unschedulable || podOn(c, lone, "old").DeletionTimestamp != nil {
 			t.Fatal("the drain did not wait for the copy")
@@ -63,6 +67,7 @@ func TestAnUpgradeInTheMiddleOfADrainFinishesIt(t *testing.T) {
 		assert.Equal(t, "the disruptions", outcome.Disruptions, nil)
 		wantDeleted(c, "old")
 		wantNoFailure(t, client)
-		wantOnlyWarnings(c)
+		// Helm changes the role before it replaces the pod, and only the old release gets Deployments.
+		wantOnlyWarnings(c, "(START_FIRST): get deployment")
 	})
 }
