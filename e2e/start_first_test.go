@@ -95,7 +95,8 @@ func TestADeploymentWhoseCopyCannotStartIsEvictedAndItsOwnerIsToldOfTheOutage(t 
 	limitPods(r, overQuota.Namespace, 1)
 	r.AddPod("fills-other-zone", "other-zone", rig.FillsNode)
 	r.Add(rig.Machine{Name: "other-zone", Age: time.Hour, VM: func(vm *gce.VM) { vm.Zone = "europe-west1-c" }})
-	p := r.Install().Start()
+	// This shortens the wait for an autoscaler to add a node in the other zone.
+	p := r.Install("ROOM_TIMEOUT=5").Start()
 	r.RunAsOperator("recycle", "old")
 
 	assert.Equal(t, "the severity of the result", p.AwaitEnd("old", fleet.Recycled).Severity, "warning")
