@@ -110,6 +110,10 @@ func (d *decision) roomWaitEnds(s Shortage) time.Time {
 	if !d.Limit.IsZero() {
 		end = fleet.Earliest(end, fleet.Latest(d.Limit, since.Add(newNode)))
 	}
+	// The cloud would take those nodes undrained, so they do not wait for an autoscaler that may not exist.
+	if d.MustFinish && !d.Surged {
+		end = fleet.Earliest(end, d.Limit)
+	}
 	return fleet.Latest(end, s.Since.Add(preemptionTime))
 }
 

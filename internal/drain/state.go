@@ -16,6 +16,8 @@ type State struct {
 	Replicas map[fleet.WorkloadID][]fleet.Replica
 	// Placeholders has the last that was seen of each pod's placeholder, except those that may be wrong.
 	Placeholders map[string]fleet.Placeholder
+	// Surged means that SURGE has asked for one more VM for the node's group.
+	Surged bool
 	// StockOut is the cloud's reason why the node's group could not get one more VM.
 	StockOut string
 	// OtherNode means that there is a schedulable node that probably suits the controller's own pod.

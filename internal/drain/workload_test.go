@@ -130,6 +130,7 @@ func TestWithNoRoomADrainWaitsUnlessItMustFinish(t *testing.T) {
 	lone, members := statefulSet("db", 1, "here").withRoom(unplaced), statefulSet("db", 3, "here here here").withRoom(unplaced)
 	copyPending := deployment("web", 1, "detached pending")
 	waited := voluntary.afterWaitForRoom()
+	pressed := lastTry.with(func(t *Terms) { t.Limit = start.Add(minute) })
 	stockOut := func(s *State) { s.StockOut = "the zone has no VMs" }
 	down := statefulSet("db", 1, "pending")
 	wasLast := func(s *State) {
@@ -151,7 +152,9 @@ func TestWithNoRoomADrainWaitsUnlessItMustFinish(t *testing.T) {
 		{name: "a lone pod waits for the answer to a new placeholder", apps: []app{lone.withRoom(&fleet.Placeholder{Created: start})}, want: "wait"},
 
 		{name: "the last attempt goes on", terms: lastTry.afterWaitForRoom(), apps: []app{lone}, want: "evict without room db-0"},
-		{name: "but such a pod goes last", terms: lastTry.afterWaitForRoom(), apps: []app{lone, job("report"), spare("web")}, want: "evict web-0"},
+		{name: "it waits for no autoscaler once other nodes need the budget", terms: pressed, at: minute, apps: []app{copyPending}, want: "evict without room web-0"},
+		{name: "but does wait for the VM of a surge", terms: pressed, at: minute, apps: []app{copyPending}, state: func(s *State) { s.Surged = true }, want: "wait"},
+		{name: "a pod that has no room goes last", terms: lastTry.afterWaitForRoom(), apps: []app{lone, job("report"), spare("web")}, want: "evict web-0"},
 		{name: "in a stock-out, at the last moment", terms: forcing.afterWaitForRoom(), at: 567 * second, apps: []app{lone}, state: stockOut, want: "wait"},
 		{name: "which leaves it its grace period", terms: forcing.afterWaitForRoom(), at: 568 * second, apps: []app{lone}, state: stockOut, want: "evict without room db-0"},
 		{name: "it takes nothing down if a PDB then keeps the VM", terms: lastTry.afterWaitForRoom(), apps: []app{members.under(1, 1), spare("web")}, want: "give up for lack of room"},

@@ -96,6 +96,24 @@ func TestShortWindowsRecycleEachNodeAboutOnceADay(t *testing.T) {
 	}
 }
 
+func TestAShortWindowLosesNoNodeOfAPoolWithApps(t *testing.T) {
+	for name, capacity := range map[string]int{"with spare room": 6, "that is full": 4} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newTestWorld(t, defaults(t, "03:00-04:00", ""), 1)
+			nodes := s.AddPool(Pool{Name: "n", Size: 10, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Capacity: capacity})
+			for i, node := range nodes {
+				s.AddApp(named("lone-"+node, web), node)
+				s.AddApp(named("three-"+node, web), node, nodes[(i+1)%len(nodes)], nodes[(i+2)%len(nodes)])
+			}
+			s.runTo(3 * day)
+			if r := s.Report(); r.Expired > 0 || r.Recycled < 3*len(nodes) {
+				t.Errorf("%d were recycled, and %d lost\n%s", r.Recycled, r.Expired, s.tail(""))
+			}
+		})
+	}
+}
+
 func TestADrainTimeoutOfADayCausesNoNeedlessRecycling(t *testing.T) {
 	settings := defaults(t, "", "")
 	settings.Default.DrainTimeout = day

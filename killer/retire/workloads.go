@@ -106,6 +106,7 @@ func (d *drainStage) decideAgain(n *node, terms plan.Terms, pods []fleet.Pod) dr
 		Pods: pods, Workloads: d.described, Replicas: d.replicas, History: d.history, Progressed: d.progressed,
 		LastPods: n.State.Retirement.LastPods, Placeholders: d.room.believed(n, pods), StockOut: d.room.stockOut, Attempts: map[string]drain.Attempt{},
 	}
+	state.Surged = d.room.surge.recordOf(n.Node) != nil
 	for _, pod := range pods {
 		state.Attempts[pod.UID] = d.attempts[pod.UID].Attempt
 		state.OtherNode = state.OtherNode || pod.Self && hasOtherNode(n, terms)
