@@ -104,6 +104,33 @@ func TestAnInterruptionThatShortensAGracePeriodIsNotRecordedAsCleanAfterAKill(t 
 	}
 }
 
+func TestAnInterruptionWhoseCordonFailsAtFirstStillOverridesAPDB(t *testing.T) {
+	s, slot := spotWorld(t, "")
+	s.place(slot, fleet.Pod{Name: "db", Grace: 10 * time.Second}, time.Second).pdb = "db"
+	s.runTo(time.Minute)
+	s.failRequests("patch Node", failure)
+	s.Preempt(slot.name)
+	s.runTo(time.Minute + 10*time.Second)
+	s.chooseFault = nil
+	s.runTo(10 * time.Minute)
+	if len(s.actsOf(actDeletePod)) != 1 {
+		t.Errorf("the acts are %v\n%s", s.acts, s.tail(""))
+	}
+}
+
+func TestAnEvictionThatFailedAndWasThenRefusedIsNotBlamedForALaterOutage(t *testing.T) {
+	s := pastMaxAge(t, 2, 1)
+	s.AddApp(guarded(ofKind(fleet.KindStatefulSet, web), 1), "n-1")
+	s.failRequests("evict pod", failure)
+	s.runTo(10 * time.Second)
+	s.chooseFault = nil
+	s.runTo(time.Minute)
+	p := s.apps["web"].pods[0]
+	s.terminate(p.slot, p, p.Grace)
+	s.runTo(5 * time.Minute)
+	s.wantEnded(fleet.Recycled, false)
+}
+
 func TestANewPodOfTheSameNameDoesNotHideWhatAKilledLeaderDidToTheOldOne(t *testing.T) {
 	s, slot := spotWorld(t, "")
 	slot.pool.KeepsNodes, s.downtime = true, 20*time.Minute

@@ -86,6 +86,10 @@ func (s *testWorld) mustFinish(slot *slot) bool {
 	return allowedTime(policy.Calendar, s.now, deadline) <= time.Duration(others+2)*turn
 }
 
+func (s *testWorld) skipsWaits(slot *slot) bool {
+	return s.needsRepair(slot) || slices.ContainsFunc(s.cloudNotices(slot), func(n fleet.Notice) bool { return n.Kind.Immediate() })
+}
+
 func describeStop(s *testWorld, a act) string {
 	return fmt.Sprintf("%s\n%s", s.describeApp(a.pod.app), describeAct(s, a))
 }
@@ -136,7 +140,12 @@ func (s *testWorld) checkStop(a act) {
 	others := slices.DeleteFunc(slices.Clone(p.app.pods), func(other *pod) bool { return other == p || other.Terminating() || !s.isUp(other) })
 	available := count(others, func(other *pod) bool { return s.now.Sub(other.readySince) >= p.app.MinReady })
 	wasAvailable := s.now.Sub(p.readySince) >= p.app.MinReady
-	enoughPodsStay.expect(s, a, available >= s.leastAvailable(p.app) || !wasAvailable && len(others) > 0)
+	enoughStay := available >= s.leastAvailable(p.app) || !wasAvailable && len(others) > 0
+	enoughPodsStay.expect(s, a, enoughStay)
+	// An interruption or a repair does not wait for workloads, so it reports only their outages.
+	if !enoughStay && !s.skipsWaits(a.slot) && !appChangeNotSeen.applies(s, a) && !p.Self {
+		s.noteHarm("stopped although its workload needed it", p, fleet.ReasonNoRoom, fleet.ReasonPodDeleted, fleet.ReasonBudgetOverridden, fleet.ReasonPodsNotDrained)
+	}
 	if len(others) == 0 {
 		lastPodNeedsRoom.expect(s, a, s.hasRoomFor(p))
 	}
