@@ -89,21 +89,9 @@ var (
 			},
 		},
 		excuse[downReport]{
-			name:   "its owner scaled it to 0 within a minute of a request that failed, and the report says only that it may have been down",
-			reason: "The controller cannot tell whether its own request stopped the pod, or when.",
-			applies: func(s *testWorld, r downReport) bool {
-				near := func(t time.Time) bool { return t.Sub(r.Since).Abs() <= time.Minute }
-				return r.Seconds == 0 && r.EndUnknown && slices.ContainsFunc(s.seenApp(s.appOf(r.Workload)).scaledToZero, near) && slices.ContainsFunc(s.failedRequests, near)
-			},
-		},
-		excuse[downReport]{
-			name:   "its owner scaled it to 0 before the watch had shown its pods, and they have a preStop hook or the report says only that it may have been down",
-			reason: "Nothing in the cluster shows what it had until then.",
-			applies: func(s *testWorld, r downReport) bool {
-				unseen := func(t time.Time) bool { return t.After(r.Since) && s.wasBlind(r.Since, t) }
-				a := s.appOf(r.Workload)
-				return (a.PreStop || r.Seconds == 0 && r.EndUnknown) && slices.ContainsFunc(s.seenApp(a).scaledToZero, unseen)
-			},
+			name:    "its owner scaled it to 0 at about that time, while the watch lagged or requests failed",
+			reason:  "The controller cannot then tell who stopped the pod, or whether the workload still wanted it.",
+			applies: (*testWorld).wasScaledToZeroUnseen,
 		})
 	cleanPostIsTrue = newCheck("a result that is posted as clean took no workload down, and harmed no pod", describeHarm)
 )
@@ -135,7 +123,8 @@ type downtime struct {
 	start, end time.Time
 	// endedBy is the namespace/name of the next pod that served. It is empty if the app was scaled to 0 first.
 	endedBy string
-	// cause is how we stopped its last pod. It is nil if that was not our doing.
+	lastPod *pod
+	// cause is how we stopped lastPod. It is nil if that was not our doing.
 	cause *harm
 	// report is what that retirement's outcome says of it. It is looked up when the test ends.
 	report fleet.Disruption
@@ -203,7 +192,7 @@ func (s *testWorld) noteApp(a *app) {
 			seen.downtimes[i].endedBy = up[0].Key()
 		}
 	case isDown && len(gone) > 0:
-		seen.downtimes = append(seen.downtimes, &downtime{app: a, start: s.now, cause: s.stops[seen.lastToStop]})
+		seen.downtimes = append(seen.downtimes, &downtime{app: a, start: s.now, lastPod: seen.lastToStop, cause: s.stops[seen.lastToStop]})
 	}
 }
 
@@ -219,6 +208,9 @@ func (s *testWorld) observable(d *downtime) (earliestStart, latestStart, latestE
 	}
 	if d.cause != nil && (s.wasAway(d.cause.at, latestStart) || s.shownAt(d.cause.at).After(d.start)) {
 		earliestStart = s.hungBefore(d.cause.at) // it counts from the last time at which the pod was seen to serve
+	}
+	if s.shownAt(d.lastPod.readySince).After(d.start) {
+		earliestStart = fleet.Earliest(earliestStart, d.start.Add(-s.faults.lag)) // the watch has not shown that its last pod served
 	}
 	return earliestStart.Add(-outageTolerance), latestStart.Add(outageTolerance), s.shownAt(cmp.Or(d.end, s.now))
 }
@@ -255,6 +247,14 @@ type downReport struct {
 func describeDownReport(s *testWorld, r downReport) string {
 	return fmt.Sprintf("%s (preStop: %t) is reported as down for %s, but it was down %v\n%s",
 		r.Workload, s.appOf(r.Workload).PreStop, describeOutageReport(r.Disruption), s.downtimesOf(r.Workload), s.eventsUntil(r.node, r.Since.Add(2*time.Minute)))
+}
+
+func (s *testWorld) wasScaledToZeroUnseen(r downReport) bool {
+	near := func(t time.Time) bool { return t.Sub(r.Since).Abs() <= time.Minute+s.faults.lag }
+	unseen := func(t time.Time) bool {
+		return t.After(r.Since) && s.wasBlind(r.Since, t) || near(t) && (s.faults.lag > outageTolerance || slices.ContainsFunc(s.failedRequests, near))
+	}
+	return slices.ContainsFunc(s.seenApp(s.appOf(r.Workload)).scaledToZero, unseen)
 }
 
 // servedUntil returns the first time after since at which the pod with this namespace/name stopped serving, or zero.

@@ -80,6 +80,9 @@ func (w *World) describeWorkload(a *app) fleet.Workload {
 	strategy := a.strategy()
 	found.Replicas, found.MaxUnavailable, found.MaxSurge, found.MinReady = a.replicas, strategy.MaxUnavailable, strategy.MaxSurge, a.MinReady
 	found.RollingOut = a.oldReplicas > 0 && w.now.Sub(a.rolloutStarted) < progressDeadline
+	if a.oldReplicas > 0 && !found.RollingOut {
+		found.NoCopy = "its rollout is past its progress deadline"
+	}
 	if a.overQuota {
 		found.CreateError, found.OverQuota = "exceeded quota: "+a.Name, true
 	}
