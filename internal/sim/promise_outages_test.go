@@ -297,14 +297,16 @@ func (s *testWorld) checkOutages() {
 func (s *testWorld) checkDowntime(d *downtime) {
 	var reports []fleet.Disruption
 	if d.cause.outcome != nil {
-		reports = d.cause.outcome.Disruptions
+		reports = slices.DeleteFunc(d.cause.outcome.Outages(), func(r fleet.Disruption) bool { return !s.isReportOf(d, r) })
 	}
-	i := slices.IndexFunc(reports, func(r fleet.Disruption) bool { return s.isReportOf(d, r) })
-	outageIsReported.expect(s, d, i >= 0)
-	if i < 0 {
+	outageIsReported.expect(s, d, len(reports) > 0)
+	if len(reports) == 0 {
 		return
 	}
-	d.report = reports[i]
+	// If the watch lags, the report of an outage just before this one fits too.
+	d.report = slices.MinFunc(reports, func(a, b fleet.Disruption) int {
+		return cmp.Compare(a.Since.Sub(d.start).Abs(), b.Since.Sub(d.start).Abs())
+	})
 	s.checkPosts(d.cause)
 	if !d.end.IsZero() {
 		outageIsMeasured.expect(s, d, (d.reportedLength()-d.end.Sub(d.start)).Abs() <= outageTolerance)

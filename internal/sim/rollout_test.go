@@ -237,7 +237,10 @@ func TestADetachedPodThatIsNoLongerWantedStopsOrGoesBack(t *testing.T) {
 	}{
 		"its Deployment is scaled to 0": {func(s *testWorld, a *app) { s.scale(a, 0) }, true},
 		"its Deployment is deleted":     {(*testWorld).deleteApp, true},
-		"its Node registers again":      {func(s *testWorld, _ *app) { s.registerAgain(s.slots["n-1"]) }, false},
+		"its Node registers again": {func(s *testWorld, _ *app) {
+			s.registerAgain(s.slots["n-1"])
+			s.postpone(s.slots["n-1"], monday.Add(time.Hour)) // or its next retirement would detach the pod again
+		}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := pastMaxAge(t, 2, 1)
@@ -247,7 +250,6 @@ func TestADetachedPodThatIsNoLongerWantedStopsOrGoesBack(t *testing.T) {
 			if !p.Detached {
 				t.Fatalf("the pod is not detached\n%s", s.tail(""))
 			}
-			s.pause("", time.Time{})
 			c.happens(s, p.app)
 			s.runTo(time.Minute + givenBackWithin)
 			if p.Terminating() != c.stops || p.Detached && !c.stops {
