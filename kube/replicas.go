@@ -49,7 +49,22 @@ func replicaOf(pod *corev1.Pod) fleet.Replica {
 		Terminating:   pod.DeletionTimestamp != nil,
 		Detached:      isDetached(pod),
 		PreStop:       slices.ContainsFunc(pod.Spec.Containers, hasPreStop),
+		Sleep:         preStopSleep(pod),
 	}
+}
+
+// preStopSleep returns the longest sleep among a pod's preStop hooks, or 0 if one of them does something else.
+func preStopSleep(pod *corev1.Pod) (longest time.Duration) {
+	for _, c := range pod.Spec.Containers {
+		if c.Lifecycle == nil || c.Lifecycle.PreStop == nil {
+			continue
+		}
+		if c.Lifecycle.PreStop.Sleep == nil {
+			return 0
+		}
+		longest = max(longest, seconds(c.Lifecycle.PreStop.Sleep.Seconds))
+	}
+	return longest
 }
 
 func sortReplicas(replicas []fleet.Replica) {

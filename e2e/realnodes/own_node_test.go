@@ -64,6 +64,7 @@ func TestTheOnlyNodeIsRecycledAndComesBackSchedulable(t *testing.T) {
 		c.Eventually("the VM to be deleted", func() bool { return len(c.Compute.Deletions()) > 0 })
 		// Kubernetes evicts the pods of a node that has been away for 5 minutes. Until then, the new kubelet would start them again.
 		c.RemovePodsOn(t, "only")
+		stillAway := time.Now()
 		c.Compute.UpdateGroup(testenv.Pool, func(g *gce.Group) { g.Stockout = false })
 
 		assert.Equal(t, "the Node's UID", c.AwaitReplacement(old).UID, uid)
@@ -74,8 +75,12 @@ func TestTheOnlyNodeIsRecycledAndComesBackSchedulable(t *testing.T) {
 		if !slices.ContainsFunc(outcome.Disruptions, func(d fleet.Disruption) bool { return d.Reason == fleet.ReasonNoRoom && d.Pod == nameOf(pod) }) {
 			t.Errorf("the disruptions are %+v, want NoRoom for %s", outcome.Disruptions, nameOf(pod))
 		}
-		if reportedOutage(awaitEndsOfOutages(c), web.Name) == 0 {
-			t.Errorf("the disruptions are %+v, want WorkloadDown for %s", outcome.Disruptions, web.Name)
+		// A pod that starts on the VM while that is being deleted does not end the outage.
+		ended := awaitEndsOfOutages(c)[0].Disruptions
+		if !slices.ContainsFunc(ended, func(d fleet.Disruption) bool {
+			return d.Reason == fleet.ReasonWorkloadDown && d.Workload.Name == web.Name && d.Since.Add(time.Duration(d.Seconds)*time.Second).After(stillAway)
+		}) {
+			t.Errorf("the disruptions are %+v, want WorkloadDown for %s until after %s", ended, web.Name, stillAway)
 		}
 		awaitFullLife(c, "only")
 		c.AwaitNode("only")

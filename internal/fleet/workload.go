@@ -83,6 +83,8 @@ type Replica struct {
 	Detached bool
 	// PreStop means that it has a preStop hook. Without one, it is taken to stop serving as soon as it is terminating.
 	PreStop bool
+	// Sleep is how long its preStop hooks take, if all of them only sleep. It is taken to stop serving then.
+	Sleep time.Duration
 }
 
 // Ready reports whether the pod's Ready condition is true.

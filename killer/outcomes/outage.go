@@ -67,6 +67,8 @@ type outage struct {
 	followedSince time.Time
 	// lastServed and lastDown are the last times at which it was known to be lingering, and down.
 	lastServed, lastDown time.Time
+	// lingersUntil is when the pods that linger get SIGTERM, if that is known.
+	lingersUntil time.Time
 	// readyAgain is when another pod became Ready, if that pod has since been stopped too.
 	readyAgain time.Time
 	// unwanted means that the workload has wanted no pods from the start on. Such an outage is not reported.
@@ -116,12 +118,13 @@ func (o *outage) observe(s sight) {
 	// If the last sight has shown the pods, whatever has changed since then has changed just now.
 	watched := o.state != unread
 	if o.state == lingering {
-		o.lastServed = s.now
+		o.lastServed = fleet.Earliest(s.now, o.lingersUntil)
 	}
 	if o.state == down {
 		o.lastDown = s.now
 	}
 	o.dropStopsWithoutEffect(s)
+	s.serving, o.lingersUntil = stillServing(s)
 	next, ready := o.classify(s)
 	if next == lingering {
 		o.lastServed = s.now
@@ -159,6 +162,29 @@ func (o *outage) observe(s sight) {
 			o.giveUp()
 		}
 	}
+}
+
+// stillServing leaves out the pods whose preStop sleep has ended, because a kubelet reports only seconds later that they have stopped.
+// It also returns when the sleep of the other terminating pods ends, or zero if that is not known for each.
+func stillServing(s sight) (serving []fleet.Replica, until time.Time) {
+	known := true
+	for _, r := range s.serving {
+		stopped, byUs := s.stopped[r.UID]
+		end := stopped.Add(r.Sleep)
+		sleeps := r.Terminating && byUs && r.Sleep > 0
+		if sleeps && !s.now.Before(end) {
+			continue
+		}
+		serving = append(serving, r)
+		known = known && (sleeps || !r.Terminating)
+		if sleeps {
+			until = fleet.Latest(until, end)
+		}
+	}
+	if !known {
+		return serving, time.Time{}
+	}
+	return serving, until
 }
 
 // dropStopsWithoutEffect forgets the stops of pods that still run.

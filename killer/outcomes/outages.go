@@ -173,7 +173,9 @@ func (w *Writer) serving(pods []fleet.Replica) (serving []fleet.Replica) {
 		if !r.Ready() || r.Terminating && !r.PreStop {
 			continue
 		}
-		if n := w.Cluster.Node(r.Node); n != nil && n.Ready {
+		// A pod can start on a VM that is being deleted, if we had to lift the cordon.
+		n := w.Cluster.Node(r.Node)
+		if n != nil && n.Ready && (!n.Retiring() || n.State.Retirement.Operation == "" || n.Cordoned) {
 			serving = append(serving, r)
 		}
 	}

@@ -22,6 +22,7 @@ type life struct {
 	name, node                        string
 	created, ready, terminating, gone float64
 	preStop                           bool
+	sleep                             time.Duration
 	// stopped is when the retirement of its node calls PodStopped.
 	stopped float64
 	// spare means that it calls SparePodStopped instead.
@@ -72,7 +73,7 @@ func (c cluster) WatchReplicas(_ string, ids []fleet.WorkloadID) map[fleet.Workl
 	}
 	var replicas []fleet.Replica
 	for _, l := range c.story.pods {
-		r := fleet.Replica{Name: l.name, UID: l.pod().UID, Node: l.node, Terminating: c.passed(l.terminating), PreStop: l.preStop}
+		r := fleet.Replica{Name: l.name, UID: l.pod().UID, Node: l.node, Terminating: c.passed(l.terminating), PreStop: l.preStop, Sleep: l.sleep}
 		r.Created, r.ReadySince = l.timestamps()
 		if l.created != 0 && !c.passed(l.ready) {
 			r.ReadySince = time.Time{}
@@ -265,6 +266,13 @@ func TestAnOutageThatEndsWhileThereIsNoLeaderIsMeasuredByThePodsTimestamps(t *te
 	for _, killedAt := range []float64{2, 25} {
 		play(t, story{pods: []life{evicted, readyAt(31)}}, killedAt, 60).wantOutages(1, []int{30}, []int{30}, nil)
 	}
+}
+
+func TestAPodWhosePreStopHookSleepsServesUntilThatEnds(t *testing.T) {
+	slowToExit := withHook
+	slowToExit.sleep = 4 * time.Second
+	play(t, story{pods: []life{slowToExit, readyAt(8)}}, 0, 0).wantOutages(0, []int{3}, []int{3}, nil)
+	play(t, story{pods: []life{slowToExit, readyAt(4.5)}}, 0, 0).wantOutages(0, nil, nil, nil)
 }
 
 // No pod shows when one that is gone stopped serving, so the figure is then too high, and never too low.
