@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -32,6 +33,13 @@ var (
 			reason: "They are read only PREPARE_AHEAD or CORDON_AHEAD before the start, which then moves.",
 			applies: func(s *testWorld, f forecast) bool {
 				return f.cordon.slowPods && s.preferredTime(f.actual, f.start) <= max(s.Settings.Default.PrepareAhead, s.Settings.Default.CordonAhead)
+			},
+		},
+		excuse[forecast]{
+			name:   "its pods need more than DRAIN_TIMEOUT, and it was expected to wait for a budget",
+			reason: "The earlier start puts it ahead of the nodes that it would have waited for.",
+			applies: func(_ *testWorld, f forecast) bool {
+				return f.cordon.slowPods && strings.Contains(f.note, "delayed: ") && strings.Contains(f.note, "budget")
 			},
 		},
 		tookTurns,

@@ -10,7 +10,7 @@ import (
 // These checks are about when a node may be disturbed: the calendar, MIN_AGE, pauses and postponements.
 var (
 	windowsHold = newCheck("a voluntary act is in a window", describeAct,
-		missedWindow, emptyExtraVM, justTakenOver)
+		missedWindow, emptyExtraVM, extraVMOfRemovedVM, justTakenOver)
 	drainFitsWindow = newCheck("a voluntary retirement starts with time to drain", describeAct,
 		missedWindow, emptyExtraVM, extraVMOfRemovedVM)
 	minAgeHolds = newCheck("no node expires before MIN_AGE", describeAct)
