@@ -142,7 +142,7 @@ func (b *builder) settings() []setting {
 		{"MAKE_ROOM", "", Room, perPool, "true", boolean(&p.MakeRoom),
 			"before a drain, get room on other nodes with a placeholder pod for each pod that will move"},
 		{"ROOM_TIMEOUT", "", Room, perPool, "10m", duration(&p.RoomTimeout, time.Second, day),
-			"longest wait for that room"},
+			"longest wait for room, before the drain and during it"},
 		{"SURGE", "", Room, perPool, "false", boolean(&p.Surge),
 			"if there is no room, add one VM to the node's group for the retirement; for GKE pools with no autoscaler"},
 		{"START_FIRST", "", Room, perPool, "true", boolean(&p.StartFirst),
@@ -157,7 +157,7 @@ func (b *builder) settings() []setting {
 			"their PriorityClass, with the value -10 and preemptionPolicy Never; without one there are no placeholders; the chart sets its own"},
 
 		{"DRAIN_TIMEOUT", "", Draining, perPool, "5m", duration(&p.DrainTimeout, time.Second, week),
-			"how long a pod may block a drain that can be tried again; a planned start leaves this much time"},
+			"how long a pod may block a drain that can be tried again, and a Job may take to finish; a planned start leaves this much time"},
 		{"ON_DRAIN_TIMEOUT", "", Draining, perPool, "auto", choice(&p.OnDrainTimeout, plan.Auto, plan.Force, plan.Abort),
 			"which drains override PDBs: repairs and the last attempt before a cloud deadline (auto), all (force), or no voluntary one and no terminate hook (abort)"},
 		{"FORCE_WITHIN", "", Draining, perPool, "1h", duration(&p.ForceWithin, 0, 30*day),

@@ -65,26 +65,6 @@ func (p Pod) Ready() bool { return p.Startup > 0 }
 // Terminating reports whether the pod has been asked to leave.
 func (p Pod) Terminating() bool { return !p.Deletion.IsZero() }
 
-// OldWorkload is what a pod's PDB and its Deployment mean for its eviction.
-type OldWorkload struct {
-	// PDB is the namespace/name of the pod's PDB. It is empty if there is none, or
-	// if the API server would evict the pod whatever the PDB allows.
-	PDB string
-	// Allowed is how many evictions the PDB allows now, and AtBest how many it would
-	// if all of its pods were healthy. Both are 0 for a pod that has several PDBs.
-	Allowed, AtBest int
-
-	// Deployment is the namespace/name of the pod's Deployment, if the pod is detached and its copy
-	// can come, or is Ready and can have a copy. It may be empty for a pod that needs no copy.
-	Deployment string
-	// Elsewhere counts that Deployment's available pods on other nodes that are not cordoned.
-	Elsewhere int
-
-	// Unschedulable means that the scheduler has found no node for a pod of the PDB
-	// or the Deployment, and that no other pod of theirs is starting.
-	Unschedulable bool
-}
-
 // Placeholder is a pod of ours that holds room on another node for a pod that will move.
 type Placeholder struct {
 	For     string // the UID of that pod

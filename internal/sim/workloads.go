@@ -10,44 +10,6 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-func (c *controller) Workloads(ctx context.Context, node string, _ []fleet.Pod, startFirst bool) (map[string]fleet.OldWorkload, error) {
-	if err := c.call(ctx, request{name: "list workloads"}, nil); err != nil {
-		return nil, err
-	}
-	workloads := map[string]fleet.OldWorkload{}
-	for _, p := range c.slots[node].pods {
-		workloads[p.UID] = c.describe(p, startFirst)
-	}
-	return workloads, nil
-}
-
-func (w *World) describe(p *pod, startFirst bool) fleet.OldWorkload {
-	a, found := p.app, fleet.OldWorkload{PDB: p.pdb}
-	if a == nil {
-		if p.pdb != "" && !p.blockedUntil.IsZero() {
-			found.AtBest = 1
-		}
-		if p.pdb != "" && !p.blocked(w.now) {
-			found.Allowed = 1
-		}
-		return found
-	}
-	if a.MinAvailable > 0 && (p.ready() || p.blocked(w.now)) {
-		found.PDB = a.Name
-		found.Allowed = max(count(a.pods, (*pod).ready)-a.MinAvailable, 0)
-		found.AtBest = max(a.replicas+count(a.pods, func(p *pod) bool { return p.Detached && !p.Terminating() })-a.MinAvailable, 0)
-	}
-	if p.Detached || startFirst && a.Kind == fleet.KindDeployment && p.ready() {
-		found.Deployment = a.Name
-		found.Elsewhere = count(a.pods, func(other *pod) bool {
-			return other.ready() && !other.Detached && other.slot != p.slot && other.slot.takesPods()
-		})
-	}
-	unschedulable := count(a.pods, func(p *pod) bool { return p.unschedulable })
-	found.Unschedulable = found.PDB+found.Deployment != "" && unschedulable > 0 && unschedulable == count(a.pods, (*pod).starting)
-	return found
-}
-
 // progressDeadline is how long a Deployment's rollout may take.
 const progressDeadline = 10 * time.Minute
 
