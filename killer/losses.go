@@ -164,7 +164,9 @@ func (w *lossWatcher) catchUp(ctx context.Context) error {
 			return n != nil && n.Name == last.Name && n.State.VM.ID == vm.ID && n.State.VM.Started.Equal(vm.Started)
 		}
 		latest := w.cluster.Node(vm.Node)
-		if !sameVM(latest) && !slices.ContainsFunc(w.suspects, func(s *suspect) bool { return sameVM(s.last) }) {
+		// If the Node has gone since the last plan, the next one makes it a suspect.
+		followed := sameVM(w.inService[vm.Node]) || slices.ContainsFunc(w.suspects, func(s *suspect) bool { return sameVM(s.last) })
+		if !sameVM(latest) && !followed {
 			w.suspects = append(w.suspects, &suspect{last: last, latest: latest, unseenSince: w.now()})
 		}
 	}

@@ -52,6 +52,8 @@ type Attempt struct {
 type History struct {
 	// Size is the most pods that it has had at once.
 	Size int
+	// Replicas is how many pods it wanted when it was last read.
+	Replicas int
 	// NoCopy says why a copy was tried in vain.
 	NoCopy string
 	// CreateError is the last error with which its ReplicaSet failed to create a copy.

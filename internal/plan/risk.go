@@ -35,8 +35,10 @@ func (p *pass) warnAtRisk(pool *pool) {
 		n := e.Node
 		draining := n.Phase() == fleet.Draining
 		unknown := !n.KnowsVM() && !n.Retiring() && !e.AtRisk && !e.OtherOwnsPool
+		// An assumed deadline may be too early, so a node that is still Ready after it is still at risk.
+		outlivesDeadline := draining && n.State.VM.Assumed && n.Ready && !n.Deadline().IsZero()
 		switch {
-		case !draining && !unknown, !n.Scope.Managed, !p.settings.Owns(n), !n.Deadline().After(p.Now):
+		case !draining && !unknown, !n.Scope.Managed, !p.settings.Owns(n), !n.Deadline().After(p.Now) && !outlivesDeadline:
 		case draining:
 			p.warnRisk(pool, e, p.riskInDrain(n))
 		default:

@@ -103,6 +103,20 @@ func TestUnderADeleteOnlyRoleAVMThatWasRebuiltDuringAnOutageIsRetiredInTime(t *t
 	}
 }
 
+func TestUnderADeleteOnlyRoleAVMThatReplacedAPreemptedOneDuringAnOutageIsRetiredInTime(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "", ""), 1)
+	s.faults.deleteOnly, s.downtime = true, 3*time.Hour
+	s.AddPool(Pool{Name: "n", Size: 1, Zones: []string{"a"}, Class: fleet.Preemptible, Scope: managed, Age: time.Hour, KeepsNodes: true})
+	s.runTo(time.Minute)
+	s.Preempt("n-1")
+	s.runTo(time.Minute + 10*time.Second)
+	s.crash()
+	s.runTo(30 * time.Hour)
+	if r := s.Report(); r.Expired != 0 || r.Recycled != 1 {
+		t.Errorf("%d VMs expired and %d were recycled, want 0 and 1\n%s", r.Expired, r.Recycled, s.tail(""))
+	}
+}
+
 func TestAPauseThatEndsInTimeIsNoRisk(t *testing.T) {
 	s := oldAndYoung(t)
 	s.steer(fleet.Steering{Paused: true, Until: monday.Add(3 * time.Hour)})

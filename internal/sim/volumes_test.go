@@ -229,6 +229,19 @@ func TestALocalVolumeCountsWhileItsPodRestartsAndNotForLonger(t *testing.T) {
 	s.wantRecycled(1)
 }
 
+func TestALocalVolumeCountsWhileItsNodeIsNotReady(t *testing.T) {
+	s, v := volumeWorld(t)
+	s.Settings.Default.Repair.Enabled = true
+	s.request(fleet.Request{}, "n-1")
+	s.runTo(10 * time.Minute)
+	s.killKubelet("n-1")
+	s.runTo(12 * time.Minute)
+	s.removePod(v.slot, v.running())
+	s.runTo(time.Hour)
+	s.wantRecycled(1)
+	s.wantDataLost(true)
+}
+
 func TestAnAnnotationOnThePodMakesItsVolumeDisposable(t *testing.T) {
 	for claimPolicy, recycled := range map[fleet.DataPolicy]int{fleet.DataUnmarked: 1, fleet.DataKept: 0} {
 		s, v := volumeWorld(t)

@@ -107,7 +107,8 @@ func (d *drainStage) reportStopped(n *node, request sentRequest, deleted bool, b
 		if deleted {
 			how = "Deleted"
 		}
-		e := n.event(fleet.ReasonPodEviction, fmt.Sprintf("%s pod %s from node %s, because %s", how, pod.Key(), n.name, terms.Notice.Kind.Why()))
+		kind := cmp.Or(terms.Notice.Kind, n.progress().Kind) // the notice may have ended since the request
+		e := n.event(fleet.ReasonPodEviction, fmt.Sprintf("%s pod %s from node %s, because %s", how, pod.Key(), n.name, kind.Why()))
 		e.Pod, n.stopped = &pod, append(n.stopped, pod.Key())
 		n.emit(e)
 	}
@@ -228,11 +229,21 @@ func (d *drainStage) reportNotDrained(n *node, running []fleet.Pod) {
 		pods = append(pods, disruptionOf(fleet.ReasonPodsNotDrained, pod, ""))
 		if drain.Serves(pod) {
 			n.mayBeDown(pod, n.now())
+			d.noteOutageIsFollowed(pod)
 		}
 	}
 	if len(pods) > 0 {
 		n.disrupted("The drain has run out of time, and could neither evict nor delete "+podNames(pods)+
 			". They stop with the VM. The Retrying warnings before this one have the error", pods...)
+	}
+}
+
+// noteOutageIsFollowed keeps a request that got no answer from starting a second outage for the same pod.
+func (d *drainStage) noteOutageIsFollowed(pod fleet.Pod) {
+	for i, request := range d.unanswered {
+		if request.Pod.UID == pod.UID {
+			d.unanswered[i].MayBeLast = false
+		}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
+	"node-recycler/killer/vmcache"
 )
 
 // exitMarks returns the marks for a Node that outlives its retirement. successor
@@ -18,6 +19,9 @@ func exitMarks(n *node, stop plan.Stop, successor fleet.VM) fleet.Marks {
 		if successor.Known() {
 			marks.State = n.WithVM(successor).Unmarked().State
 		}
+	case stop.Reason == plan.VMRestarted && n.State.VM.Assumed && n.InstanceID != n.State.VM.ID:
+		// Only the retirement shows how early the new VM may have started, so that is stored as it ends.
+		marks = n.WithVM(vmcache.Assume(n.Node, n.now())).Unmarked()
 	case stop.Reason == plan.VMReplaced:
 		marks.Request = fleet.Request{}
 	case stop.Reason == plan.Uncordoned:

@@ -126,8 +126,8 @@ func (l *localData) find(ctx context.Context, n *node, from *fleet.Node, pods []
 		if rebound || !claim.AtRisk(user.policy) {
 			continue
 		}
-		// A pod that has left cannot come back to a cordoned node, so that time does not count.
-		if !used && !from.Cordoned {
+		// A pod that has left cannot come back to a node that is cordoned or not Ready, so that time does not count.
+		if !used && !from.Cordoned && from.Ready {
 			unusedSince[key] = cmp.Or(l.unusedSince[key], n.now())
 		}
 		if since, unused := unusedSince[key]; unused && n.now().Sub(since) >= unusedFor {

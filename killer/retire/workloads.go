@@ -66,6 +66,13 @@ func (d *drainStage) describeWorkloads(ctx context.Context, n *node, pods []flee
 		d.described = fleet.Workloads{}
 	}
 	for id, w := range d.described.ByID {
+		d.remember(id, func(h *drain.History) {
+			// A workload that has been scaled down may have quota for a copy now.
+			if w.Replicas < h.Replicas {
+				h.NoCopy = ""
+			}
+			h.Replicas = w.Replicas
+		})
 		if w.CreateError != "" {
 			d.remember(id, func(h *drain.History) { h.CreateError = w.CreateError })
 		}

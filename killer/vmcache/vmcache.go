@@ -3,6 +3,7 @@
 package vmcache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -154,7 +155,7 @@ func (c *Cache) Lookup(ctx context.Context, n *fleet.Node) (fleet.VM, error) {
 func (c *Cache) record(n *fleet.Node, vm fleet.VM, err error, asked time.Time) (fleet.VM, error) {
 	denied := n.Scope.Managed && errors.Is(err, fleet.ErrDenied)
 	if denied {
-		vm, err = assume(n, asked), nil
+		vm, err = Assume(n, asked), nil
 	}
 	if c.store(n, &entry{machine: machineOf(n), vm: vm, err: err, asked: asked}, denied) {
 		c.Changed("")
@@ -190,15 +191,16 @@ func (c *Cache) store(n *fleet.Node, e *entry, denied bool) (changed bool) {
 	return e.err != nil || old != nil && old.err != nil || e.apply(n) != n
 }
 
-// assume describes a VM from its Node, and from anything that the cloud said earlier.
-func assume(n *fleet.Node, now time.Time) fleet.VM {
+// Assume describes a VM from its Node, and from anything that the cloud said earlier.
+func Assume(n *fleet.Node, now time.Time) fleet.VM {
 	vm, old := n.AssumedVM(), n.State.VM
 	switch {
 	case !old.Known():
 	case n.InstanceID != "" && old.ID != "" && n.InstanceID != old.ID:
 		// A new VM has taken over an old Node. It may have started as soon as the old VM ended.
-		if vm.Started = fleet.Earliest(now, old.Deadline()); n.Phase() == fleet.Releasing {
-			vm.Started = fleet.Earliest(vm.Started, n.State.Retirement.Drained)
+		vm.Started = fleet.Earliest(now, old.Deadline())
+		if r := n.State.Retirement; r != nil && (r.Phase == fleet.Releasing || r.Kind.Immediate()) {
+			vm.Started = fleet.Earliest(vm.Started, cmp.Or(r.Drained, r.Started))
 		}
 		vm.Started = vm.Started.Truncate(time.Second)
 	case old.ID == "":
