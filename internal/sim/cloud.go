@@ -85,6 +85,9 @@ func (c *controller) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion
 	if err != nil {
 		return "", err
 	}
+	if c.faults.deletionAnswered != nil {
+		c.faults.deletionAnswered(id)
+	}
 	return requestID, nil
 }
 

@@ -38,6 +38,8 @@ type faults struct {
 	published, taken func(*slot)
 	// appChanged, if set, is called after each change of an app or its pods.
 	appChanged func(*app)
+	// deletionAnswered, if set, is called when the controller learns that the cloud has accepted a deletion.
+	deletionAnswered func(instance string)
 	// persist, if set, encodes and decodes each state that is written.
 	persist func(fleet.State) fleet.State
 	// post, if set, is a webhook.

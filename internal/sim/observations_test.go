@@ -46,6 +46,8 @@ type observations struct {
 	failedRequests []time.Time
 	// These are when a request about a Node last failed, and one that tells a pod to stop.
 	nodeRequestFailed, podRequestFailed time.Time
+	// answeredDeletions holds the VMs of which the controller has learned that their deletion was accepted.
+	answeredDeletions map[string]bool
 	// posts are the leaders that have posted each outcome, and recordedPosts the outcomes that the ledger has had as posted.
 	posts         map[string][]*controller
 	recordedPosts map[string]bool
@@ -78,7 +80,7 @@ func newObservations() observations {
 	return observations{
 		unavailableSince: map[string]time.Time{}, cordonedByOthers: map[string]bool{}, urgent: map[string]bool{},
 		noticed: map[string][]fleet.Notice{}, postponedAt: map[string]time.Time{}, closedSince: map[string]time.Time{},
-		posts: map[string][]*controller{}, recordedPosts: map[string]bool{}, postedAsClean: map[string]bool{},
+		posts: map[string][]*controller{}, recordedPosts: map[string]bool{}, postedAsClean: map[string]bool{}, answeredDeletions: map[string]bool{},
 		seenApps: map[*app]*seenApp{}, changing: map[*app]bool{}, stops: map[*pod]*harm{}, stoppedWithVM: map[*pod]bool{}, strays: map[*pod]bool{},
 	}
 }

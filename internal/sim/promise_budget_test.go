@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"node-recycler/internal/plan"
 	"node-recycler/windows"
 )
 
@@ -31,7 +32,7 @@ var (
 		justWentOut, lostWithItsNode, replacedByAnother, groupScaledDown, missedBudget)
 	clusterBudgetHolds = newCheck("a voluntary cordon keeps to CLUSTER_MAX_UNAVAILABLE", describeNodeOut,
 		replacedByAnother, groupScaledDown, lateReplacement, outBeforeItsCordon, lastSafeStart)
-	badReplacementHalts         = newCheck("a bad or late replacement halts its pool", describeNodeOut)
+	badReplacementHalts         = newCheck("a bad or late replacement halts its pool", describeNodeOut, replacedByAnother)
 	onlyCordonAheadCordonsEarly = newCheck("only CORDON_AHEAD cordons without a retirement", describeAct)
 	poolKeepsAnOpenNode         = newCheck("CORDON_AHEAD leaves the pool a node for new pods", describePool,
 		closedNodeNotSeen)
@@ -126,7 +127,7 @@ func (s *testWorld) checkBudgets(a act) {
 	}
 	badReplacementHalts.expectAtMost(s, 0, s.nodesOut(next, next.pool.slots, s.haltsPool))
 	// A node that is out already takes no further place.
-	if !next.node.Ready || next.node.NetworkUnavailable || s.unreplaced(next) != nil {
+	if !next.node.Ready || next.node.NetworkUnavailable || s.unreplaced(next) != nil || s.isBadExtraVM(next) {
 		return
 	}
 	poolBudgetHolds.expectAtMost(s, policy.MaxUnavailable.Of(s.size(next.pool))-1, s.nodesOut(next, next.pool.slots, s.isOut))
@@ -156,6 +157,14 @@ func (s *testWorld) size(pool *Pool) int {
 // isOut reports whether a node uses its pool's budget.
 func (s *testWorld) isOut(slot *slot) bool {
 	return !s.unavailableSince[slot.name].IsZero() || s.unreplaced(slot) != nil
+}
+
+// isBadExtraVM reports whether SURGE added a slot's VM for one that we have since deleted, and it is not as good as that one.
+func (s *testWorld) isBadExtraVM(slot *slot) bool {
+	return slices.ContainsFunc(s.surges, func(v addedVM) bool {
+		old := s.seen(v.old)
+		return v.extra == slot && old.life.Ending == Recycled && old.shrank && !s.seen(slot).canReplace(old)
+	})
 }
 
 // isOutByOurAct reports whether a node uses the cluster's budget.
@@ -234,11 +243,21 @@ func (s *testWorld) cannotWait(next *slot) bool {
 	for _, slot := range members {
 		needed += s.longestTurnaround(next.pool) + s.longestDrain(slot)
 		deadline := s.deadline(slot)
-		if !deadline.Before(own) && allowedTime(policy.Calendar, s.now, deadline.Add(-policy.SafetyMargin)) <= needed {
+		if !deadline.Before(own) && timeForDrains(policy, s.now, deadline.Add(-policy.SafetyMargin)) <= needed {
 			return true
 		}
 	}
 	return false
+}
+
+// timeForDrains is the allowed time without the windows that are too short for a drain to start in them.
+func timeForDrains(policy *plan.Policy, from, to time.Time) (usable time.Duration) {
+	for _, window := range policy.Calendar.Spans(from, to) {
+		if length := window.End.Sub(window.Start); length >= policy.DrainTimeout {
+			usable += length
+		}
+	}
+	return usable
 }
 
 func allowedTime(calendar *windows.Calendar, from, to time.Time) (allowed time.Duration) {

@@ -11,10 +11,18 @@ import (
 
 // These checks are about the promise that whatever happened is recorded once.
 var (
-	deletionIsRecordedOnce = newCheck("each deleted VM is in the history once", describeHistory)
-	lossIsRecordedOnce     = newCheck("no VM is in the history as lost twice", describeHistory)
-	outcomeIsPosted        = newCheck("each outcome is posted to the webhook", describeOutcome)
-	outcomeIsPostedOnce    = newCheck("no outcome is posted twice", describePost, excuse[post]{
+	deletionIsRecordedOnce = newCheck("each deleted VM is in the history once", describeHistory, excuse[*Life]{
+		name:   "a delete-only role, and the Node went before any request for the deletion was answered",
+		reason: "The role cannot see whether the VM has gone, so the result is that someone else removed the node.",
+		applies: func(s *testWorld, life *Life) bool {
+			outcomes := s.outcomesOf(life.VM)
+			vanished := count(outcomes, func(o fleet.Outcome) bool { return o.Result == fleet.Vanished })
+			return s.faults.deleteOnly && !s.answeredDeletions[life.VM] && vanished == 1 && count(outcomes, saysDeleted) == 0
+		},
+	})
+	lossIsRecordedOnce  = newCheck("no VM is in the history as lost twice", describeHistory)
+	outcomeIsPosted     = newCheck("each outcome is posted to the webhook", describeOutcome)
+	outcomeIsPostedOnce = newCheck("no outcome is posted twice", describePost, excuse[post]{
 		name:   "the last leader was killed before the ledger had its post",
 		reason: "A post and its record in the ledger cannot be one step.",
 		applies: func(s *testWorld, p post) bool {

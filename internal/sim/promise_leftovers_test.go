@@ -38,11 +38,24 @@ var (
 			applies: func(s *testWorld, r fleet.Replacement) bool { return s.faults.deleteOnly && s.slots[r.Node].removed },
 		},
 		excuse[fleet.Replacement]{
+			name:    "after a stock-out, the replacement came and the autoscaler removed it while no controller could check it",
+			reason:  "A group also gets smaller when an autoscaler gives up on a VM that the cloud does not have.",
+			applies: (*testWorld).cameAndWentUnseen,
+		},
+		excuse[fleet.Replacement]{
+			name:   "the replacement has just come, and the moved pods are waited for",
+			reason: "That takes up to DRAIN_TIMEOUT, however late the replacement was.",
+			applies: func(s *testWorld, r fleet.Replacement) bool {
+				return r.By != "" && len(r.Moved) > 0 && s.now.Sub(s.seen(s.slots[r.Node]).joined) <= s.Settings.Default.DrainTimeout+time.Minute
+			},
+		},
+		excuse[fleet.Replacement]{
 			name:   "its replacement could also count for a VM that is still missing",
 			reason: "The record keeps one new node from counting twice.",
 			applies: func(s *testWorld, r fleet.Replacement) bool {
 				return slices.ContainsFunc(s.ledger.Replacements, func(other fleet.Replacement) bool {
-					return other.Instance != r.Instance && s.slots[other.Node].group() == s.slots[r.Node].group() && s.isStillMissing(other)
+					sameGroup := s.slots[other.Node].group() == s.slots[r.Node].group()
+					return other.Instance != r.Instance && sameGroup && (s.isStillMissing(other) || s.cameAndWentUnseen(other))
 				})
 			},
 		})
@@ -64,6 +77,16 @@ func (s *testWorld) isStillMissing(r fleet.Replacement) bool {
 		}
 	}
 	return true
+}
+
+// cameAndWentUnseen reports whether the one VM that has joined in place of a deleted one, after the cloud
+// had none to give, was removed by the autoscaler before a controller could check it.
+func (s *testWorld) cameAndWentUnseen(r fleet.Replacement) bool {
+	vm := s.seen(s.slots[r.Node])
+	if r.Failure == "" || vm.ID == r.Instance || s.predecessor(vm).ID != r.Instance || vm.life.Ending != Removed {
+		return false
+	}
+	return s.wasAway(vm.joined, vm.joined.Add(time.Minute)) && s.wasAway(vm.life.End, vm.life.End)
 }
 
 // checkEverythingIsFinished is for a time long after the last fault.

@@ -14,7 +14,7 @@ const givenBackWithin = 5 * time.Second
 // These checks are about the promise that a retirement costs an application no more than its own rollout.
 var (
 	enoughPodsStay = newCheck("a workload keeps as many available pods as in its own rollout", describeStop,
-		drainMustFinish, appChangeNotSeen, cameDespiteCordon)
+		onlyOldPodsAreMissing, drainMustFinish, appChangeNotSeen, cameDespiteCordon)
 	lastPodNeedsRoom = newCheck("a workload's last Ready pod is stopped only if there is room for the next", describeStop,
 		drainMustFinish, appChangeNotSeen, cameDespiteCordon,
 		excuse[act]{
@@ -56,6 +56,18 @@ var drainMustFinish = excuse[act]{
 	name:    "the drain must finish",
 	reason:  "It forces, or the cloud takes the VM before it can be tried again. What that costs has to be reported.",
 	applies: func(s *testWorld, a act) bool { return s.mustFinish(a.slot) },
+}
+
+var onlyOldPodsAreMissing = excuse[act]{
+	name:   "its copy is available, and the workload lacks only pods from before the drain that are not Ready",
+	reason: "The drain has replaced the one pod that it stops, and no further copy would repair the others.",
+	applies: func(s *testWorld, a act) bool {
+		app := a.pod.app
+		others := slices.DeleteFunc(slices.Clone(app.pods), func(p *pod) bool { return p == a.pod || p.Terminating() })
+		available := count(others, func(p *pod) bool { return s.isUp(p) && s.now.Sub(p.readySince) >= app.MinReady })
+		broken := count(others, func(p *pod) bool { return !s.isUp(p) && !p.Detached && p.Created.Before(s.seen(a.slot).cordoned) })
+		return a.pod.Detached && available > 0 && available+broken >= app.replicas
+	},
 }
 
 var appChangeNotSeen = excuse[act]{
@@ -143,7 +155,7 @@ func (s *testWorld) checkStop(a act) {
 	enoughStay := available >= s.leastAvailable(p.app) || !wasAvailable && len(others) > 0
 	enoughPodsStay.expect(s, a, enoughStay)
 	// An interruption or a repair does not wait for workloads, so it reports only their outages.
-	if !enoughStay && !s.skipsWaits(a.slot) && !appChangeNotSeen.applies(s, a) && !p.Self {
+	if !enoughStay && !s.skipsWaits(a.slot) && !appChangeNotSeen.applies(s, a) && !onlyOldPodsAreMissing.applies(s, a) && !p.Self {
 		s.noteHarm("stopped although its workload needed it", p, fleet.ReasonNoRoom, fleet.ReasonPodDeleted, fleet.ReasonBudgetOverridden, fleet.ReasonPodsNotDrained)
 	}
 	if len(others) == 0 {

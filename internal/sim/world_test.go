@@ -87,6 +87,7 @@ func newTestWorld(t testing.TB, settings *plan.Settings, seed uint64) *testWorld
 	}})
 	s.faults.intercept, s.faults.published, s.faults.taken = s.send, s.noteNode, s.noteLoss
 	s.faults.appChanged = s.noteApp
+	s.faults.deletionAnswered = func(instance string) { s.answeredDeletions[instance] = true }
 	s.keepOutcomes()
 	s.faults.persist = func(state fleet.State) fleet.State {
 		if s.writes++; s.writes > maxWrites {
