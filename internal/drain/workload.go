@@ -129,7 +129,7 @@ func cannotCreate(err string) string { return "its copy, which its ReplicaSet ca
 // decideDetached is for a pod whose copy has been asked for.
 func (d *decision) decideDetached(m move, left *tally) move {
 	w := m.of
-	// A pod that has long been broken would keep the count low however many copies start.
+	// An old pod that is not Ready would keep the count low however many copies start.
 	least := max(min(w.Replicas-w.MaxUnavailable, w.Replicas-w.broken), 1)
 	hasCopy := w.Replicas > 0 && left.without(m) >= least
 	allStarted := w.owned >= w.Replicas && w.starting == 0 && w.pending == nil
