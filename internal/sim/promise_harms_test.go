@@ -75,7 +75,9 @@ func (s *testWorld) noteHarm(what string, p *pod, reasons ...fleet.Reason) *harm
 
 func (s *testWorld) newHarm(what string, p *pod, reasons ...fleet.Reason) *harm {
 	vm := s.seen(p.slot)
-	cordonFailed := !p.slot.node.Retiring() && slices.ContainsFunc(s.cloudNotices(p.slot), func(n fleet.Notice) bool {
+	// A cordon whose reply was lost just now has failed too, as far as the controller knows.
+	cordoned := p.slot.node.Retiring() && (p.slot.node.State.Retirement.Started.Before(s.now) || s.nodeRequestFailed.Before(s.now))
+	cordonFailed := !cordoned && slices.ContainsFunc(s.cloudNotices(p.slot), func(n fleet.Notice) bool {
 		return n.Kind.Immediate() && !s.nodeRequestFailed.Before(n.Seen)
 	})
 	h := &harm{

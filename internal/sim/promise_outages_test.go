@@ -27,7 +27,7 @@ var (
 			},
 		},
 		excuse[*downtime]{
-			name:    "the watch had not shown that someone else had stopped its other pods",
+			name:    "the watch had not shown that someone else had stopped its other pods, or that happened while the request was on its way",
 			reason:  "Only the eviction of a pod that may be the last is followed.",
 			applies: func(_ *testWorld, d *downtime) bool { return d.cause.afterUnseenChange },
 		},
@@ -57,10 +57,18 @@ var (
 		},
 		excuse[*downtime]{
 			name:   "the pod that ended it came and went while the controller could not see it",
-			reason: "The outage then counts until the oldest pod that is left became Ready.",
+			reason: "The outage then counts until the oldest pod that is left became Ready. If none is wanted any longer, its end is not known.",
 			applies: func(s *testWorld, d *downtime) bool {
 				gone := s.servedUntil(d.app, d.endedBy, d.end)
-				return !gone.IsZero() && s.wasBlind(d.end, gone) && d.reportedLength() > d.end.Sub(d.start)
+				return !gone.IsZero() && s.wasBlind(d.end, gone) && (d.report.EndUnknown || d.reportedLength() > d.end.Sub(d.start))
+			},
+		},
+		excuse[*downtime]{
+			name:   "its owner scaled it to 0 and up again while the controller was killed or cut off",
+			reason: "Nothing in the cluster shows that it wanted no pods for a while. The outage then counts until the next pod became Ready.",
+			applies: func(s *testWorld, d *downtime) bool {
+				return !d.wantedAgain.IsZero() && s.wasAway(d.end, s.shownAt(d.end)) &&
+					s.wasAway(d.wantedAgain.Add(-s.faults.lag), d.wantedAgain) && d.reportedLength() > d.end.Sub(d.start)
 			},
 		},
 		excuse[*downtime]{
@@ -123,7 +131,9 @@ type downtime struct {
 	start, end time.Time
 	// endedBy is the namespace/name of the next pod that served. It is empty if the app was scaled to 0 first.
 	endedBy string
-	lastPod *pod
+	// wantedAgain is when it was then scaled up, or zero.
+	wantedAgain time.Time
+	lastPod     *pod
 	// cause is how we stopped lastPod. It is nil if that was not our doing.
 	cause *harm
 	// report is what that retirement's outcome says of it. It is looked up when the test ends.
@@ -152,7 +162,7 @@ func (s *testWorld) noteStop(a act) {
 	}
 	// It has to be reported only if an outage follows, so it is not among the harms.
 	s.stops[p] = s.newHarm("the last pod of its workload", p, fleet.ReasonWorkloadDown)
-	s.stops[p].afterUnseenChange = appChangeNotSeen.applies(s, a)
+	s.stops[p].afterUnseenChange = appChangeNotSeen.applies(s, a) || s.seenApp(p.app).disturbed.After(s.hungBefore(s.now))
 	if a.what == actDeleteVM {
 		s.stoppedWithVM[p] = true
 		s.noteApp(p.app)
@@ -183,6 +193,11 @@ func (s *testWorld) noteApp(a *app) {
 		}
 	}
 	seen.staying = staying
+	for _, d := range seen.downtimes {
+		if a.replicas > 0 && !d.end.IsZero() && d.endedBy == "" {
+			d.wantedAgain = cmp.Or(d.wantedAgain, s.now)
+		}
+	}
 	isDown := len(up) == 0 && a.replicas > 0
 	i := slices.IndexFunc(seen.downtimes, func(d *downtime) bool { return d.end.IsZero() })
 	switch {

@@ -44,8 +44,9 @@ func (w *Writer) watchedDue() bool {
 
 // dueForHistory reports whether an outcome is to be added to the history. A new leader does not report
 // a loss that the history has. So an outcome waits until it has been posted, or the ledger says that it has not.
+// One whose outage is still followed waits for the ledger too, because a new leader amends only the outcomes that it finds there.
 func (w *Writer) dueForHistory(e *ended) bool {
-	return !e.inHistory && (!e.unposted || e.version <= w.stored)
+	return !e.inHistory && (e.version <= w.stored || !e.unposted && !w.awaitsOutage(e.ID))
 }
 
 // UpdateHistory adds the new outcomes to the history, as often as writeRate allows. It is a queue.Step.

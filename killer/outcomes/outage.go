@@ -39,6 +39,8 @@ type sight struct {
 	read    bool
 	serving []fleet.Replica
 	wanted  bool
+	// behind means that a pod is Ready on a Node that is gone, so the pods may be shown as they were some time ago.
+	behind bool
 	// stopped has the UIDs of all pods that have been stopped within showsWithin, whether or not an outage followed.
 	stopped map[string]time.Time
 }
@@ -100,6 +102,18 @@ func (o *outage) add(s stop) {
 	o.since = o.start()
 }
 
+// endsWith notes that a pod which is being stopped has ended the outage, if it became Ready after the others had stopped.
+// The outage may already have this stop, because the ledger does not tell a new leader which stops belong together.
+func (o *outage) endsWith(pod string, ready time.Time) (ends bool) {
+	earlier := *o
+	earlier.stops = slices.DeleteFunc(slices.Clone(o.stops), func(s stop) bool { return s.pod == pod && !s.at.Before(ready) })
+	if len(earlier.stops) == 0 || !ready.After(earlier.start()) {
+		return false
+	}
+	o.stops, o.readyAgain = earlier.stops, ready
+	return true
+}
+
 // isOf reports whether a Ready pod of the workload is the one that was stopped.
 func (s stop) isOf(namespace string, r fleet.Replica) bool {
 	if s.uid != "" {
@@ -124,6 +138,7 @@ func (o *outage) observe(s sight) {
 		o.lastDown = s.now
 	}
 	o.dropStopsWithoutEffect(s)
+	o.noteLaterStops(s)
 	s.serving, o.lingersUntil = stillServing(s)
 	next, ready := o.classify(s)
 	if next == lingering {
@@ -195,13 +210,33 @@ func (o *outage) dropStopsWithoutEffect(s sight) {
 	})
 }
 
+// noteLaterStops moves the start past the stops of other pods that served until then.
+func (o *outage) noteLaterStops(s sight) {
+	for _, r := range s.serving {
+		if o.lastDown.IsZero() && !r.ReadySince.After(o.start()) {
+			o.lastServed = fleet.Latest(o.lastServed, s.stopped[r.UID])
+		}
+	}
+}
+
+// sharesVM reports whether a pod has become Ready beside a stopped one that still runs. Their VM has then not stopped yet, and takes both with it.
+func (o *outage) sharesVM(r fleet.Replica, s sight) bool {
+	return r.ReadySince.After(o.start()) && slices.ContainsFunc(s.serving, func(other fleet.Replica) bool {
+		return other.Node == r.Node && !other.Terminating && o.hasStopped(other)
+	})
+}
+
+func (o *outage) hasStopped(r fleet.Replica) bool {
+	return slices.ContainsFunc(o.stops, func(own stop) bool { return own.isOf(o.workload.Namespace, r) })
+}
+
 // classify returns when the first other pod became Ready, or zero and the state of a workload that has no such pod.
 func (o *outage) classify(s sight) (_ state, ready time.Time) {
 	var lingers, looksRunning bool
 	ready = o.readyAgain
 	for _, r := range s.serving {
 		_, stoppedLately := s.stopped[r.UID]
-		stopped := stoppedLately || slices.ContainsFunc(o.stops, func(own stop) bool { return own.isOf(o.workload.Namespace, r) })
+		stopped := stoppedLately || o.hasStopped(r) || o.sharesVM(r, s)
 		servedThroughout := o.lastDown.IsZero() && (stopped || !r.ReadySince.After(o.start()))
 		switch {
 		case stopped && (!r.Terminating || !o.lastDown.IsZero()):
@@ -217,7 +252,7 @@ func (o *outage) classify(s sight) (_ state, ready time.Time) {
 		return unread, ready
 	case lingers:
 		return lingering, ready
-	case looksRunning:
+	case looksRunning, s.behind:
 		return stopping, ready
 	}
 	return down, ready

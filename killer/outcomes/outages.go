@@ -33,8 +33,8 @@ func (w *Writer) PodStopped(retirementID string, pod fleet.Pod, at time.Time) {
 	}
 	// A pod that became Ready after the others had stopped has ended their outage.
 	ready := pod.Created.Add(pod.Startup)
-	if o != nil && ready.After(o.start()) {
-		o.readyAgain, o = ready, nil
+	if o != nil && o.endsWith(pod.Key(), ready) {
+		o = nil
 	}
 	if o == nil {
 		o = w.newOutage(pod.Workload)
@@ -53,6 +53,24 @@ func (w *Writer) SparePodStopped(pod fleet.Pod, at time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.rememberStop(pod, at)
+}
+
+// PodKeepsRunning takes back a call of PodStopped, for a pod whose VM has not been deleted after all.
+func (w *Writer) PodKeepsRunning(pod fleet.Pod) {
+	defer w.Changed()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.stopped, pod.UID)
+	o := w.findOutage(pod.Workload)
+	if o == nil || !o.lastDown.IsZero() {
+		return
+	}
+	before := o.entries()
+	o.stops = slices.DeleteFunc(o.stops, func(s stop) bool { return s.uid == pod.UID })
+	if len(o.stops) == 0 {
+		o.state = avoided
+	}
+	w.amend(changedRetirements(before, o.entries()))
 }
 
 func (w *Writer) rememberStop(pod fleet.Pod, at time.Time) {
@@ -141,8 +159,9 @@ func (w *Writer) observe() (events []fleet.Event, changed bool) {
 		pods, read := replicas[o.workload]
 		// A ReplicaSet goes on creating pods if its Deployment was deleted without them.
 		wanted := w.Cluster.WantsPods(o.workload) || slices.ContainsFunc(pods, func(r fleet.Replica) bool { return !r.Terminating })
+		behind := slices.ContainsFunc(pods, func(r fleet.Replica) bool { return r.Ready() && w.Cluster.Node(r.Node) == nil })
 		before := o.entries()
-		o.observe(sight{now: now, read: read, serving: w.serving(pods), wanted: wanted, stopped: w.stopped})
+		o.observe(sight{now: now, read: read, serving: w.serving(pods), wanted: wanted, behind: behind, stopped: w.stopped})
 		maps.Copy(retirements, changedRetirements(before, o.entries()))
 		if o.state == over {
 			events = append(events, w.outageEvent(o))

@@ -27,12 +27,15 @@ type life struct {
 	stopped float64
 	// spare means that it calls SparePodStopped instead.
 	spare bool
+	// keepsRunning is when it calls PodKeepsRunning.
+	keepsRunning float64
 }
 
 // story is what happens to one workload while the nodes "a" and "b" are retired. Both retirements end at 20 s.
 type story struct {
 	pods                             []life
-	nodeANotReady, scaledToZero      float64
+	nodeANotReady, nodeAGone         float64
+	scaledToZero                     float64
 	unreadFrom, unreadUntil, lasting float64
 }
 
@@ -61,6 +64,9 @@ func (l life) pod() fleet.Pod {
 }
 
 func (c cluster) Node(name string) *fleet.Node {
+	if name == "a" && c.passed(c.story.nodeAGone) {
+		return nil
+	}
 	return &fleet.Node{Name: name, Ready: name != "a" || !c.passed(c.story.nodeANotReady)}
 }
 
@@ -104,6 +110,9 @@ func play(t *testing.T, s story, killedAt, nextAt float64) *fixture {
 			f.newLeader()
 		}
 		for _, l := range s.pods {
+			if l.keepsRunning != 0 && f.now.Equal(at(l.keepsRunning)) {
+				f.PodKeepsRunning(l.pod())
+			}
 			if l.stopped == 0 || !f.now.Equal(at(l.stopped)) {
 				continue
 			}
@@ -306,6 +315,66 @@ func TestAStoppedPodThatStillLooksAsIfItRunsDoesNotHideTheNextPodsOutage(t *test
 func TestAPodWhoseVMIsNotDeletedAfterAllHasNoOutage(t *testing.T) {
 	s := story{pods: []life{{name: "old", node: "a", stopped: 1}}, lasting: showsWithin.Seconds() + 5}
 	play(t, s, 0, -1).wantOutages(0, nil, nil, nil)
+}
+
+func TestAWorkloadThatWasServedThroughoutHasNoOutage(t *testing.T) {
+	for name, s := range map[string]story{
+		"the deletion of the VM fails": {pods: []life{{name: "old", node: "a", stopped: 1, keepsRunning: 5}, readyAt(13)}},
+		"another pod becomes Ready on the VM that still runs": {
+			pods:    []life{{name: "old", node: "a", stopped: 1}, {name: "next", node: "a", created: 1, ready: 13}},
+			lasting: showsWithin.Seconds() + 5,
+		},
+		"the other pod is stopped too before the first read, once a new one is Ready": {
+			pods:       []life{evicted, readyAt(13), {name: "other", node: "b", stopped: 39, terminating: 41, spare: true}},
+			unreadFrom: 0.5, unreadUntil: 40,
+		},
+	} {
+		t.Run(name, func(t *testing.T) { play(t, s, 0, -1).wantOutages(0, nil, nil, nil) })
+	}
+}
+
+func TestAWatchThatShowsAnotherPodOnlyAfterTheNodeHasGoneShowsNoOutage(t *testing.T) {
+	late := life{name: "other", node: "c", created: 15, ready: -5}
+	s := story{pods: []life{{name: "old", node: "a", stopped: 1, terminating: 20}, late}, nodeAGone: 3}
+	play(t, s, 0, -1).wantOutages(0, nil, nil, nil)
+}
+
+func TestANewLeaderThatStopsTheReplacementAgainKeepsTheFirstOutage(t *testing.T) {
+	next := life{name: "next", node: "a", created: 1, ready: 6}
+	f := newFixture(t)
+	f.story = story{pods: []life{evicted, next}}
+	f.Load(f.ledger)
+	f.Expect(f.expected("a"))
+	f.PodStopped("a", evicted.pod(), at(1))
+	f.PodStopped("a", next.pod(), at(10))
+	f.step()
+
+	f.now = at(25)
+	f.newLeader()
+	f.PodStopped("a", next.pod(), f.now)
+	_, _ = f.ObserveOutages(t.Context())
+	events := f.eventsOf(fleet.ReasonWorkloadDown)
+	if len(events) != 1 || events[0].Took != 5*time.Second {
+		t.Errorf("want an outage of 5 s, got %+v", events)
+	}
+}
+
+func TestAnOutageIsAmendedIfTheLeaderIsKilledBeforeTheLedgerHasItsOutcome(t *testing.T) {
+	f := newFixture(t)
+	f.story = story{pods: []life{evicted, readyAt(13)}}
+	f.Load(f.ledger)
+	f.Expect(f.expected("a"))
+	f.PodStopped("a", evicted.pod(), at(1))
+	f.step()
+	f.now = at(5)
+	f.Record(f.ended("a"))
+	_, _ = f.UpdateHistory(t.Context())
+
+	f.now = at(20)
+	f.newLeader()
+	f.Record(f.ended("a"))
+	f.step()
+	assert.Equal(t, "the seconds", f.storedOutcomes()[0].Outages()[0].Seconds, 12)
 }
 
 func TestAnOutageWhoseEndIsNotSeenSaysSo(t *testing.T) {

@@ -287,13 +287,24 @@ func (r *release) reportLastPods(ctx context.Context, n *node, vm fleet.VM) {
 		return // an earlier request has stopped them
 	}
 	pods, _ := r.pods.WatchPods(ctx, n.name) // the watch is running, so this reads its cache
-	for _, pod := range pods {
+	// A pod that became Ready after an earlier call must not seem to end an outage of one that still runs beside it.
+	byReadyTime := func(a, b fleet.Pod) int { return a.Created.Add(a.Startup).Compare(b.Created.Add(b.Startup)) }
+	for _, pod := range slices.SortedStableFunc(slices.Values(pods), byReadyTime) {
 		// The cache may not show the last evictions yet.
 		left := pod.Created.After(n.progress().Started) || slices.Contains(n.progress().Disruptions, disruptionOf(fleet.ReasonPodsNotDrained, pod, ""))
 		if left && drain.Serves(pod) && !pod.Pinned {
 			n.mayBeDown(pod, n.now())
+			r.lastPods = append(r.lastPods, pod)
 		}
 	}
+}
+
+// withdrawLastPods undoes reportLastPods, once it is known that no deletion is under way.
+func (r *release) withdrawLastPods(n *node) {
+	for _, pod := range r.lastPods {
+		n.outcomes.PodKeepsRunning(pod)
+	}
+	r.lastPods = nil
 }
 
 // reportCutShort warns of pods that kept their grace period, but whose VM stopped first.

@@ -44,6 +44,8 @@ type release struct {
 	retryAt         time.Time
 	// unsent means that we made the stored RequestID, and have sent nothing under it.
 	unsent bool
+	// lastPods are those that the outcomes take to have stopped with the VM.
+	lastPods []fleet.Pod
 	// gone is the status that showed the VM to be gone, once one has.
 	gone        vmStatus
 	nodeDeleted bool
@@ -167,6 +169,9 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 		progress.RequestID, r.unsent = r.newRequestID(), true
 	}
 	if err := n.save(ctx, progress); err != nil {
+		if r.unsent {
+			r.withdrawLastPods(n)
+		}
 		return result{}, err
 	}
 	// The Node may go with its VM, so the outcome has to be in the ledger first.
@@ -236,6 +241,9 @@ func (r *release) awaitUnconfirmed(ctx context.Context, n *node, vm fleet.VM) (r
 // so that a change of leader does not restart the time until we give up.
 func (r *release) fail(ctx context.Context, n *node, err error, progress fleet.Retirement) (result, error) {
 	n.retrying(ctx, "release it", err)
+	if r.unsent || progress.RequestID == "" {
+		r.withdrawLastPods(n)
+	}
 	r.failures++
 	r.retryAt = n.now().Add(queue.Backoff(r.failures, err))
 	if !progress.FailingSince.IsZero() && progress.RequestID == n.progress().RequestID {
