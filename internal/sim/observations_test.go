@@ -64,8 +64,8 @@ type observations struct {
 	// strays are the detached pods for which a check is due.
 	strays map[*pod]bool
 
-	// unstoredHarms have been done since the last write of the ledger that had an effect.
-	unstoredHarms []*harm
+	// harmsOfLeader have been done since the controller was last killed.
+	harmsOfLeader []*harm
 	harms         []*harm
 	losses        []loss
 	localVolumes  []*localVolume
@@ -220,7 +220,7 @@ func (s *testWorld) noteRequest(r request, f fault) {
 	case "update ledger":
 		s.noteRecordedPosts()
 		if f != crashBefore {
-			s.noteLedgerWrite(f != failure && f != timeout)
+			s.ledgerFails = f == failure || f == timeout
 		}
 	case "evict pod", "delete pod":
 		if f != noFault {

@@ -131,6 +131,28 @@ func TestAnEvictionThatFailedAndWasThenRefusedIsNotBlamedForALaterOutage(t *test
 	s.wantEnded(fleet.Recycled, false)
 }
 
+func TestAPodOnAVMWhoseDeletionFailsIsNotReportedAsDown(t *testing.T) {
+	s := pastMaxAge(t, 2, 3)
+	slow := named("slow", web)
+	slow.Exit = 25 * time.Second
+	s.AddApp(slow, "n-1")
+	s.runUntilFirst(actEvict, time.Second)
+	tolerant := web
+	tolerant.Pod.ToleratesCordon = true
+	s.AddApp(tolerant, "n-1")
+	s.faults.failDeletions = 1
+	s.runUntilFirst(actDeleteVM, 0)
+	s.failRequests("get VM", failure) // so the deletion is not tried again
+	s.runUntilFirst(actDeleteVM, deletionTime+10*time.Second)
+	s.apps["web"].Pod.ToleratesCordon, s.apps["web"].replicas = false, 2
+	s.reconcile(s.apps["web"])
+	s.runUntilFirst(actDeleteVM, time.Minute)
+	ofWeb := func(e fleet.Event) bool { return e.Disruptions[0].Workload.Name == "web" }
+	if len(s.actsOf(actDeleteVM)) != 1 || slices.ContainsFunc(s.eventsOf(fleet.ReasonWorkloadDown), ofWeb) {
+		t.Errorf("want one deletion and no outage\n%s", s.tail(""))
+	}
+}
+
 func TestANewPodOfTheSameNameDoesNotHideWhatAKilledLeaderDidToTheOldOne(t *testing.T) {
 	s, slot := spotWorld(t, "")
 	slot.pool.KeepsNodes, s.downtime = true, 20*time.Minute

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -35,7 +36,9 @@ type harm struct {
 	reasons []fleet.Reason
 	// These say what had kept the controller from storing it beforehand.
 	ledgerFailed, cordonFailed bool
-	// killedUnstored means that the controller was killed before another write of the ledger had an effect.
+	// ledger is the one that was stored at the time.
+	ledger fleet.Ledger
+	// killedUnstored means that the controller was killed before the outcomes in that ledger changed.
 	killedUnstored bool
 	// wasLeaving means that the pod had come in spite of the cordon, and was terminating.
 	wasLeaving bool
@@ -82,24 +85,18 @@ func (s *testWorld) newHarm(what string, p *pod, reasons ...fleet.Reason) *harm 
 	})
 	h := &harm{
 		what: what, pod: p.Key(), at: s.now, vm: vm, reasons: reasons,
-		ledgerFailed: s.ledgerFails, cordonFailed: cordonFailed,
+		ledger: s.ledger, ledgerFailed: s.ledgerFails, cordonFailed: cordonFailed,
 	}
-	s.unstoredHarms = append(s.unstoredHarms, h)
+	s.harmsOfLeader = append(s.harmsOfLeader, h)
 	return h
-}
-
-func (s *testWorld) noteLedgerWrite(hasEffect bool) {
-	s.ledgerFails = !hasEffect
-	if hasEffect {
-		s.unstoredHarms = nil
-	}
 }
 
 func (s *testWorld) noteCrash() {
 	s.ledgerFails = false
-	for _, h := range s.unstoredHarms {
-		h.killedUnstored = true
+	for _, h := range s.harmsOfLeader {
+		h.killedUnstored = reflect.DeepEqual(h.ledger.Open, s.ledger.Open) && reflect.DeepEqual(h.ledger.Recent, s.ledger.Recent)
 	}
+	s.harmsOfLeader = nil
 }
 
 func (s *testWorld) checkEachHarmWasReported() {
