@@ -86,6 +86,8 @@ func TestAnInterruptionWaitsForNoWorkload(t *testing.T) {
 			want: "evict web-0, evict dns-0"},
 		{name: "a critical pod keeps its grace period", terms: interruption, at: 88 * second, apps: []app{operated("web", "stopping").withPod(fleet.Pod{Grace: 2 * minute}), dns}, state: unread,
 			want: "evict dns-0"},
+		{name: "a detached pod that its PDB keeps goes back if its Deployment wants no pods", terms: interruption, apps: []app{deployment("api", 0, "detached").refused()},
+			state: func(s *State) { s.Unwanted = []fleet.WorkloadID{s.Pods[0].Workload} }, want: "give back api-0"},
 	})
 }
 

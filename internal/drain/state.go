@@ -14,6 +14,8 @@ type State struct {
 	// Replicas has the pods of their workloads on all nodes. A workload is missing until its pods have been read.
 	// A pod that any drain has asked to stop is Terminating here, and one on a node that is lost is not Ready.
 	Replicas map[fleet.WorkloadID][]fleet.Replica
+	// Unwanted has the workloads of detached pods that are gone or are scaled to 0. That is known even if no workload is read.
+	Unwanted []fleet.WorkloadID
 	// Placeholders has the last that was seen of each pod's placeholder, except those that may be wrong.
 	Placeholders map[string]fleet.Placeholder
 	// Surged means that SURGE has asked for one more VM for the node's group.

@@ -58,6 +58,9 @@ func (d *decision) decidePod(m move, left *tally) move {
 	// A pod that will be deleted in spite of its mark gets a copy first, if it can have one.
 	keptByMark := m.pod.Protected != "" && (!d.Force || w.method != CopyFirst)
 	switch {
+	case d.SkipsWaits && m.pod.Detached && d.Attempts[m.pod.UID].ByPDB && slices.Contains(d.Unwanted, w.id):
+		m.action = undoDetach // its ReplicaSet deletes it, and asks no PDB
+		return m
 	case d.SkipsWaits, !NeedsReplicas(m.pod), keptByMark:
 		return m
 	case !w.known:

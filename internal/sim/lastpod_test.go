@@ -67,3 +67,31 @@ func TestAPlaceholderThatIsPreemptedDuringTheDrainIsNoProofOfRoom(t *testing.T) 
 		t.Errorf("db was down for %s\n%s", *outage, s.tail(""))
 	}
 }
+
+func TestALastPodWhoseEvictionFailsNeedsNewProofOfRoom(t *testing.T) {
+	s, outage := loneMember(t, 2, "")
+	s.chooseFault = func(r request) fault {
+		if r.name != "evict pod" || s.apps["web"].replicas > 1 {
+			return noFault
+		}
+		s.scale(s.apps["web"], 2) // its new pod takes the room that has just been freed
+		return failure
+	}
+	s.runTo(12 * time.Minute)
+	if s.wantEnded(fleet.Failed, true); *outage > 0 {
+		t.Errorf("db was down for %s\n%s", *outage, s.tail(""))
+	}
+}
+
+func TestALastPodWhoseQuotaAllowsNoCopyStaysIfThereIsNoRoom(t *testing.T) {
+	s := pastMaxAge(t, 2, 1)
+	limited := named("limited", web)
+	limited.Quota = 1
+	s.AddApp(limited, "n-1")
+	s.AddApp(web, "n-2")
+	s.edit(s.slots["n-1"], func(n *fleet.Node) { n.Request = fleet.Request{ID: "request", Now: true, At: s.now} })
+	s.runTo(6 * time.Minute)
+	if len(s.actsOf(actDetach)) == 0 || len(s.actsOf(actEvict)) > 0 {
+		t.Errorf("the acts are %v\n%s", s.acts, s.tail(""))
+	}
+}

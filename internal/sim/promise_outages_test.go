@@ -134,6 +134,9 @@ type downtime struct {
 	// wantedAgain is when it was then scaled up, or zero.
 	wantedAgain time.Time
 	lastPod     *pod
+	// placed means that a pod which is not terminating has a node, and displaced is when that last ceased to be so.
+	placed    bool
+	displaced time.Time
 	// cause is how we stopped lastPod. It is nil if that was not our doing.
 	cause *harm
 	// report is what that retirement's outcome says of it. It is looked up when the test ends.
@@ -199,6 +202,7 @@ func (s *testWorld) noteApp(a *app) {
 		}
 	}
 	isDown := len(up) == 0 && a.replicas > 0
+	placed := slices.ContainsFunc(a.pods, func(p *pod) bool { return p.slot != nil && !p.Terminating() })
 	i := slices.IndexFunc(seen.downtimes, func(d *downtime) bool { return d.end.IsZero() })
 	switch {
 	case i >= 0 && !isDown:
@@ -207,7 +211,13 @@ func (s *testWorld) noteApp(a *app) {
 			seen.downtimes[i].endedBy = up[0].Key()
 		}
 	case isDown && len(gone) > 0:
-		seen.downtimes = append(seen.downtimes, &downtime{app: a, start: s.now, lastPod: seen.lastToStop, cause: s.stops[seen.lastToStop]})
+		seen.downtimes = append(seen.downtimes, &downtime{app: a, start: s.now, placed: placed, lastPod: seen.lastToStop, cause: s.stops[seen.lastToStop]})
+	case i >= 0:
+		d := seen.downtimes[i]
+		if d.placed && !placed {
+			d.displaced = s.now
+		}
+		d.placed = placed
 	}
 }
 

@@ -16,7 +16,7 @@ var (
 	enoughPodsStay = newCheck("a workload keeps as many available pods as in its own rollout", describeStop,
 		onlyOldPodsAreMissing, drainMustFinish, appChangeNotSeen, cameDespiteCordon)
 	lastPodNeedsRoom = newCheck("a workload's last Ready pod is stopped only if there is room for the next", describeStop,
-		drainMustFinish, appChangeNotSeen, cameDespiteCordon,
+		drainMustFinish, appChangeNotSeen, cameDespiteCordon, justTakenOver,
 		excuse[act]{
 			name:    "MAKE_ROOM is off",
 			reason:  "Only a placeholder can show that there is no room before the pod has gone.",
@@ -28,7 +28,23 @@ var (
 			applies: func(s *testWorld, _ act) bool { return s.hasExpendablePods() },
 		})
 	vmStaysForPendingPod = newCheck("a VM is not deleted while a workload that its drain took down has no room", describeStop,
-		drainMustFinish, appChangeNotSeen)
+		drainMustFinish, appChangeNotSeen,
+		excuse[act]{
+			name:   "the replacement had a node when the drain ended, and has lost it since",
+			reason: "A drain that has ended is not taken up again.",
+			applies: func(s *testWorld, a act) bool {
+				displaced := s.currentDowntime(a.pod.app).displaced
+				return !displaced.IsZero() && !s.shownAt(displaced).Before(a.slot.node.State.Retirement.Drained)
+			},
+		},
+		excuse[act]{
+			name:   "an earlier attempt took it down and gave up, and a person's cordon has kept the pod from coming back",
+			reason: "This VM is of no use to the pod, and its replacement is.",
+			applies: func(s *testWorld, a act) bool {
+				n := a.slot.node
+				return s.cordonedByOthers[n.UID] && s.currentDowntime(a.pod.app).cause.at.Before(n.State.Retirement.Started)
+			},
+		})
 	detachedPodIsReturned = newCheck("a pod that is detached for nothing stops or goes back within seconds", describeStray,
 		excuse[stray]{
 			name:   "the controller was down, or a request has failed",
@@ -167,14 +183,23 @@ func (s *testWorld) checkStop(a act) {
 func (s *testWorld) checkNoWorkloadNeedsVM(deletion act) {
 	vm := s.seen(deletion.slot)
 	for _, a := range s.allApps() {
-		tookDown := slices.ContainsFunc(s.seenApp(a).downtimes, func(d *downtime) bool {
-			return d.end.IsZero() && d.cause != nil && d.cause.vm == vm && !d.start.Before(vm.cordoned)
-		})
+		d := s.currentDowntime(a)
+		tookDown := d != nil && d.cause != nil && d.cause.vm == vm && !d.start.Before(vm.cordoned)
 		if tookDown && len(a.pods) > 0 {
 			deletion.pod = a.pods[0]
 			vmStaysForPendingPod.expect(s, deletion, slices.ContainsFunc(a.pods, func(p *pod) bool { return !p.Terminating() && !p.unschedulable }))
 		}
 	}
+}
+
+// currentDowntime returns nil unless the app is down.
+func (s *testWorld) currentDowntime(a *app) *downtime {
+	for _, d := range s.seenApp(a).downtimes {
+		if d.end.IsZero() {
+			return d
+		}
+	}
+	return nil
 }
 
 // stray is a detached pod whose Deployment wants no pods, or whose node is not being retired.

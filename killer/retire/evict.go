@@ -117,6 +117,9 @@ func (d *drainStage) send(ctx context.Context, n *node, request drain.Request, n
 
 // record remembers and reports a response, and returns when to repeat the request.
 func (d *drainStage) record(n *node, request sentRequest, res response, terms plan.Terms) time.Time {
+	if request.UndoDetach || res.err != nil && (request.Detach || request.MayBeLast) {
+		d.room.holdAgain(request.Pod)
+	}
 	a := d.attempts[request.Pod.UID]
 	var pause time.Duration
 	switch {

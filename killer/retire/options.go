@@ -126,6 +126,8 @@ type Workloads interface {
 	// is missing until its pods have been read. Each call replaces what is watched for this node, and a change
 	// in any of that is reported like one of the node's own pods.
 	WatchReplicas(node string, ids []fleet.WorkloadID) map[fleet.WorkloadID][]fleet.Replica
+	// WantsPods is false only if a cache shows that a workload is gone or is scaled to 0. It makes no request.
+	WantsPods(id fleet.WorkloadID) bool
 	// HasExpendablePods reports whether some pod runs that a real pod can preempt, and a placeholder cannot.
 	HasExpendablePods(ctx context.Context) (bool, error)
 	// Detach takes a pod from its ReplicaSet, in one request. It fails with

@@ -106,7 +106,7 @@ func (r *drainRoom) makeMissing(ctx context.Context, n *node, pods, noCopy []fle
 	missing := slices.DeleteFunc(drain.PodsToMakeRoomFor(pods), func(pod fleet.Pod) bool {
 		_, had := r.seen[pod.UID]
 		wanted := had || slices.ContainsFunc(noCopy, func(other fleet.Pod) bool { return other.UID == pod.UID })
-		return !wanted || r.freed[pod.UID] || slices.ContainsFunc(current, func(p fleet.Placeholder) bool { return p.For == pod.UID && p.Problem == "" })
+		return !wanted || pod.Detached || r.freed[pod.UID] || slices.ContainsFunc(current, func(p fleet.Placeholder) bool { return p.For == pod.UID && p.Problem == "" })
 	})
 	var err error
 	if len(missing) > 0 && n.now().Sub(r.remadeAt) >= remakeEvery {
@@ -165,6 +165,9 @@ func (r *drainRoom) free(ctx context.Context, n *node, pods []fleet.Pod, request
 	defer cancel()
 	n.retrying(ctx, "delete its placeholders", r.room.FreeRoom(bounded, n.name, keep))
 }
+
+// holdAgain lets a pod that stays after all get a new placeholder, because another pod may have taken the room that was freed for it.
+func (r *drainRoom) holdAgain(pod fleet.Pod) { delete(r.freed, pod.UID) }
 
 // addVM gives the node's group one more VM under SURGE. It reports whether it has done that now, and when to call it again.
 func (r *drainRoom) addVM(ctx context.Context, n *node, terms plan.Terms, shortages []drain.Shortage) (added bool, again time.Time) {

@@ -1,6 +1,7 @@
 package retire
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -83,6 +84,7 @@ func (d *drainStage) describeWorkloads(ctx context.Context, n *node, pods []flee
 func (d *drainStage) withoutCopy(terms plan.Terms, pods []fleet.Pod) []fleet.Pod {
 	return slices.DeleteFunc(slices.Clone(pods), func(pod fleet.Pod) bool {
 		w, described := d.described.ByID[pod.Workload]
+		w.NoCopy = cmp.Or(w.NoCopy, d.history[pod.Workload].NoCopy)
 		method := drain.MethodOf(pod, w, terms.StartFirst && !d.mayNotDetach)
 		return !described || !drain.Serves(pod) || method == drain.CopyFirst
 	})
@@ -115,6 +117,9 @@ func (d *drainStage) decideAgain(n *node, terms plan.Terms, pods []fleet.Pod) dr
 	}
 	state.Surged = d.room.surge.recordOf(n.Node) != nil
 	for _, pod := range pods {
+		if pod.Detached && !d.workloads.WantsPods(pod.Workload) {
+			state.Unwanted = append(state.Unwanted, pod.Workload)
+		}
 		state.Attempts[pod.UID] = d.attempts[pod.UID].Attempt
 		state.OtherNode = state.OtherNode || pod.Self && hasOtherNode(n, terms)
 	}
