@@ -21,6 +21,7 @@ package retire
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -117,7 +118,12 @@ func (r *Retirement) resetStages(attempt time.Time) {
 func (r *Retirement) Step(ctx context.Context) (time.Time, error) {
 	n := r.node
 	wake, err := r.advance(ctx)
-	if n.retrying(ctx, "retire node "+n.name, err); err != nil {
+	// The cloud's own controller can remove the Node during one of our writes. The next step sees that.
+	nodeWent := errors.Is(err, fleet.ErrGone) && r.options.Nodes.Node(n.name) == nil
+	if !nodeWent {
+		n.retrying(ctx, "retire node "+n.name, err)
+	}
+	if err != nil {
 		wake = time.Time{}
 	}
 	// Once the cordon shows in the cache, or is known to have failed, the planner
