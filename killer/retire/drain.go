@@ -157,7 +157,7 @@ func (d *drainStage) move(ctx context.Context, n *node, terms plan.Terms, pods [
 
 // beforeRequests stores what has to be known if this process is killed right after them.
 func (d *drainStage) beforeRequests(ctx context.Context, n *node, terms plan.Terms, pods []fleet.Pod, step drain.Step) error {
-	stored, progress := n.progress(), n.progress()
+	stored, progress := n.State.Retirement, n.progress()
 	for _, request := range step.Requests {
 		pod, last := request.Pod, fleet.LastPod{Pod: request.Pod.Key(), Workload: request.Pod.Workload}
 		progress.StartedFirst = progress.StartedFirst || request.Detach

@@ -15,8 +15,11 @@ const urgentTimeout = 3 * time.Second
 
 // urgentNotice returns the notice of a cloud that is taking the node's VM now. There
 // is none after its deadline, because the pods may then be another VM's.
-func (n *node) urgentNotice() (fleet.Notice, bool) {
-	notice, ok := n.settings.UrgentNotice(n.nodes.Node(n.name), n.now())
+func (n *node) urgentNotice() (fleet.Notice, bool) { return n.urgentNoticeOf(n.nodes.Node(n.name)) }
+
+// urgentNoticeOf is urgentNotice for any node.
+func (n *node) urgentNoticeOf(target *fleet.Node) (fleet.Notice, bool) {
+	notice, ok := n.settings.UrgentNotice(target, n.now())
 	return notice, ok && fleet.CompareTimes(n.now(), notice.Deadline) < 0
 }
 

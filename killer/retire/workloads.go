@@ -72,11 +72,8 @@ func (d *drainStage) describeWorkloads(ctx context.Context, n *node, pods []flee
 			if w.Replicas < h.Replicas {
 				h.NoCopy = ""
 			}
-			h.Replicas = w.Replicas
+			h.Replicas, h.CreateError = w.Replicas, cmp.Or(w.CreateError, h.CreateError)
 		})
-		if w.CreateError != "" {
-			d.remember(id, func(h *drain.History) { h.CreateError = w.CreateError })
-		}
 	}
 }
 
@@ -177,8 +174,7 @@ func isLost(n *node, other *fleet.Node) bool {
 	if !isReady(other) || other.Removing {
 		return true
 	}
-	notice, urgent := n.settings.UrgentNotice(other, n.now())
-	if urgent && fleet.CompareTimes(n.now(), notice.Deadline) < 0 {
+	if _, urgent := n.urgentNoticeOf(other); urgent {
 		return true
 	}
 	r := other.State.Retirement
