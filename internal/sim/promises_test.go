@@ -1,7 +1,11 @@
 package sim
 
 import (
+	"bytes"
 	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"sync"
@@ -16,6 +20,7 @@ const defaultSeeds = 300
 var (
 	seeds    = flag.Uint64("seeds", defaultSeeds, "how many random worlds TestPromises plays")
 	onlySeed = flag.Uint64("seed", 0, "play only this one, and print its events")
+	actsDir  = flag.String("acts", "", "write the controller's acts in each world to a file in this directory")
 )
 
 // TestPromises runs random fleets, calendars and faults, and applies the checks in the
@@ -34,6 +39,9 @@ func TestPromises(t *testing.T) {
 		})
 		s, pools := randomWorld(t, seed)
 		s.tally = counts
+		if *actsDir != "" {
+			defer s.writeActs(filepath.Join(*actsDir, strconv.FormatUint(seed, 10)))
+		}
 		s.playToTheEnd(pools)
 	}
 	// Parallel subtests would all stay in memory until the last has ended.
@@ -95,6 +103,17 @@ func (s *testWorld) playToTheEnd(pools []*Pool) {
 	s.runTo(faultyPeriod + 4*time.Hour)
 	s.checkNothingIsLeftBehind()
 	s.checkEachOutcomeWasRecordedOnce()
+}
+
+// writeActs writes one line for each act, so that diff can compare two versions of the controller.
+func (s *testWorld) writeActs(path string) {
+	var text bytes.Buffer
+	for _, a := range s.acts {
+		_, _ = fmt.Fprintln(&text, monday.Add(a.at).Format("Mon 15:04:05.000"), a.what, a.node, a.pod, a.grace)
+	}
+	if err := os.WriteFile(path, text.Bytes(), 0o600); err != nil {
+		s.t.Error(err)
+	}
 }
 
 // checkAct applies the checks that are about one act, before it takes effect.
