@@ -117,11 +117,10 @@ func closed(c <-chan struct{}) bool {
 }
 
 // Snapshot is the cluster as the cache knows it, our own writes included.
+// A Node keeps its pointer for as long as its resourceVersion is the same.
 func (k *Cluster) Snapshot() fleet.Snapshot {
 	stale := k.stale() != nil || !closed(k.nodes.synced) || !closed(k.configMap.synced)
-	nodes := k.nodes.values()
-	sortNodes(nodes)
-	return fleet.Snapshot{Nodes: nodes, Ledger: k.Ledger(), Stale: stale}
+	return fleet.Snapshot{Nodes: k.nodes.values(), Ledger: k.Ledger(), Stale: stale}
 }
 
 // Node returns nil if the cache has none of that name.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,11 +15,13 @@ import (
 )
 
 // ReadSnapshot reads the Nodes and the ledger once, without watching.
-func (c *Client) ReadSnapshot(ctx context.Context) (s fleet.Snapshot, err error) {
-	if s.Nodes, err = c.ListNodes(ctx); err == nil {
-		s.Ledger, err = c.ReadLedger(ctx)
+func (c *Client) ReadSnapshot(ctx context.Context) (fleet.Snapshot, error) {
+	nodes, err := c.ListNodes(ctx)
+	if err != nil {
+		return fleet.Snapshot{}, err
 	}
-	return s, err
+	ledger, err := c.ReadLedger(ctx)
+	return fleet.Snapshot{Nodes: nodes, Ledger: ledger}, err
 }
 
 // ListNodes reads every Node, sorted by name.
@@ -27,7 +30,7 @@ func (c *Client) ListNodes(ctx context.Context) ([]*fleet.Node, error) {
 	if err := c.EachNode(ctx, func(full *corev1.Node) { nodes = append(nodes, c.reader.Node(full)) }); err != nil {
 		return nil, err
 	}
-	sortNodes(nodes)
+	slices.SortFunc(nodes, func(a, b *fleet.Node) int { return strings.Compare(a.Name, b.Name) })
 	return nodes, nil
 }
 

@@ -151,7 +151,3 @@ func readAnnotations(n *fleet.Node, annotations map[string]string) (damage []str
 	}
 	return damage
 }
-
-func sortNodes(nodes []*fleet.Node) {
-	slices.SortFunc(nodes, func(a, b *fleet.Node) int { return strings.Compare(a.Name, b.Name) })
-}

@@ -25,6 +25,9 @@ type store[T any] struct {
 
 	mu      sync.RWMutex
 	entries map[string]entry[T]
+	// keys are those of the entries that have a value, in order, and sorted has their values.
+	keys   []string
+	sorted []*T
 	// index is changed together with entries, so it also shows our own writes at once. It is nil without addIndex.
 	index cache.ThreadSafeStore
 	// complete is the version up to which every change is known. Anything older,
@@ -54,16 +57,24 @@ func (s *store[T]) get(key string) *T {
 	return s.entries[key].value
 }
 
+// values returns the values in the order of their keys. The slice is the caller's.
 func (s *store[T]) values() []*T {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	values := make([]*T, 0, len(s.entries))
-	for _, e := range s.entries {
-		if e.value != nil {
-			values = append(values, e.value)
-		}
+	return slices.Clone(s.sorted)
+}
+
+// keepSorted puts a key's new value in its place, or with nil removes the key.
+func (s *store[T]) keepSorted(key string, value *T) {
+	i, found := slices.BinarySearch(s.keys, key)
+	switch {
+	case found && value != nil:
+		s.sorted[i] = value
+	case found:
+		s.keys, s.sorted = slices.Delete(s.keys, i, i+1), slices.Delete(s.sorted, i, i+1)
+	case value != nil:
+		s.keys, s.sorted = slices.Insert(s.keys, i, key), slices.Insert(s.sorted, i, value)
 	}
-	return values
 }
 
 // addIndex lets find look values up by the word that indexKey returns. A value with no key is left out.
@@ -91,12 +102,13 @@ func (s *store[T]) edit(key string, change func(old entry[T])) {
 	old := s.entries[key]
 	change(old)
 	now := s.entries[key].value
-	switch {
-	case s.index == nil:
-	case now == nil:
-		s.index.Delete(key)
-	default:
-		s.index.Update(key, now)
+	s.keepSorted(key, now)
+	if s.index != nil {
+		if now == nil {
+			s.index.Delete(key)
+		} else {
+			s.index.Update(key, now)
+		}
 	}
 	s.mu.Unlock()
 	if now != old.value && (now == nil || old.value == nil || !s.same(now, old.value)) {
@@ -104,12 +116,13 @@ func (s *store[T]) edit(key string, change func(old entry[T])) {
 	}
 }
 
-// put stores an object unless something newer is known, and returns it trimmed.
+// put stores an object unless that version or a newer one is known, and returns it trimmed.
 func (s *store[T]) put(o metav1.Object) *T {
 	key, e := keyOf(o), entry[T]{s.trim(o), string(o.GetUID()), o.GetResourceVersion()}
 	s.edit(key, func(old entry[T]) {
 		gone := old.value == nil && old.uid == e.uid
-		if !gone && !older(e.version, old.version) && !older(e.version, s.complete) {
+		known := old.uid == e.uid && old.version == e.version
+		if !gone && !known && !older(e.version, old.version) && !older(e.version, s.complete) {
 			s.entries[key] = e
 		}
 	})

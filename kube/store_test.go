@@ -118,3 +118,21 @@ func TestAVersionThatCannotBeComparedIsStored(t *testing.T) {
 	ok(t, s.Update(&metav1.ObjectMeta{Name: "a", UID: "u", ResourceVersion: "x"}))
 	equal(t, "version", s.entries["a"].version, "x")
 }
+
+func TestValuesStayInOrderAndAnUnchangedObjectKeepsItsPointer(t *testing.T) {
+	s := versionStore()
+	named := func(name string, version int) metav1.Object {
+		return &metav1.ObjectMeta{Name: name, UID: types.UID(name), ResourceVersion: strconv.Itoa(version)}
+	}
+	for i, name := range []string{"d", "b", "e", "a", "c"} {
+		s.put(named(name, i+1))
+	}
+	before := s.values()
+	s.put(named("a", 4))
+	s.put(named("d", 6))
+	s.tombstone("b", "b")
+	s.remove("e", "7")
+	equal(t, "versions before", before, []*int{new(4), new(2), new(5), new(1), new(3)})
+	equal(t, "versions after", s.values(), []*int{new(4), new(5), new(6)})
+	equal(t, "the unchanged object has its pointer", s.values()[0] == before[0], true)
+}
