@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -30,13 +29,15 @@ type lossWatcher struct {
 	events   events.Recorder
 
 	mu sync.Mutex
-	// inService is by node name. It is nil before the first plan.
+	// inService is by node name. It is nil before the first call of observe.
 	inService map[string]*fleet.Node
 	suspects  []*suspect
 	// caughtUp means that the VMs which the last leader watched have been compared with today's.
 	caughtUp bool
-	// watchedChanged means that the list of watched VMs for the next leader may be out of date.
-	watchedChanged bool
+	// outdated has the names of the nodes whose watched VMs, which are for the next leader, may have changed.
+	outdated map[string]bool
+	// storeDue means that they are to be passed on now. A suspect that is cleared does not need a write of its own.
+	storeDue bool
 }
 
 type suspect struct {
@@ -49,48 +50,51 @@ type suspect struct {
 	vm fleet.VM
 }
 
-// observe compares the nodes with those of the last plan, and reports whether step has work.
+// observe takes the nodes that differ since its last call, and reports whether step has work. The first
+// call has to get all nodes. cluster has the same versions of them.
 // On a tick, the cloud is asked again about the VMs that it said were running.
-func (w *lossWatcher) observe(nodes []*fleet.Node, ledger fleet.Ledger, tick bool) (pending bool) {
+func (w *lossWatcher) observe(changed []*fleet.Node, gone []string, cluster fleet.Snapshot, tick bool) (pending bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.inService == nil {
 		// A node may have been lost while no controller ran, perhaps along with the last one.
-		w.inService = map[string]*fleet.Node{}
-		for _, n := range nodes {
+		w.inService, w.outdated = map[string]*fleet.Node{}, map[string]bool{}
+		for _, n := range changed {
 			if n.State.VM.Known() || n.Retiring() {
-				w.inService[n.Name] = n
+				w.inService[n.Name], w.outdated[n.Name] = n, true
 			}
 		}
 	}
-	present := 0
-	for _, n := range nodes {
-		if w.update(n, ledger) {
-			present++
+	for _, n := range changed {
+		w.update(n, cluster.Ledger)
+	}
+	for _, name := range gone {
+		if last := w.inService[name]; last != nil {
+			w.suspect(last, cluster.Ledger)
 		}
 	}
-	for name, last := range w.inService {
-		// The search is slow in a large cluster, so it is made only while some Node is known to be gone.
-		if len(w.inService) > present && plan.Named(nodes, name) == nil {
-			w.suspect(last, ledger)
-		}
-	}
-	w.suspects = slices.DeleteFunc(w.suspects, func(s *suspect) bool {
-		latest := plan.Named(nodes, s.last.Name)
-		if latest != nil && latest.Ready && plan.StillInService(s.last, latest) || plan.WeDeleted(s.last, latest, ledger) {
+	w.clearSuspects(func(s *suspect) bool {
+		latest := plan.Named(cluster.Nodes, s.last.Name)
+		if latest != nil && latest.Ready && plan.StillInService(s.last, latest) || plan.WeDeleted(s.last, latest, cluster.Ledger) {
 			return true
 		}
-		same := latest == nil && s.latest == nil || latest != nil && s.latest != nil && latest.Same(s.latest)
+		same := latest == s.latest || latest != nil && s.latest != nil && latest.Same(s.latest)
 		s.latest, s.asked = latest, s.asked && same && !tick
 		pending = pending || !s.asked
 		return false
 	})
-	w.watchedChanged = w.watchedChanged || tick
-	return pending || w.watchedChanged || !w.caughtUp
+	// Whether a VM is watched also depends on the time.
+	if tick {
+		for name := range w.inService {
+			w.outdated[name] = true
+		}
+		w.storeDue = true
+	}
+	return pending || w.storeDue || !w.caughtUp
 }
 
-// update takes the latest version of a node, and reports whether that is in service.
-func (w *lossWatcher) update(n *fleet.Node, ledger fleet.Ledger) (inService bool) {
+// update takes the latest version of a node.
+func (w *lossWatcher) update(n *fleet.Node, ledger fleet.Ledger) {
 	last := w.inService[n.Name]
 	if last != nil && !plan.StillInService(last, n) {
 		// The end of a drain can show in the same version as the end of the VM.
@@ -100,14 +104,24 @@ func (w *lossWatcher) update(n *fleet.Node, ledger fleet.Ledger) (inService bool
 		w.suspect(last, ledger)
 		last = nil
 	}
-	if last == nil && !plan.StillInService(n, n) {
-		return false
+	if n == last || last == nil && !plan.StillInService(n, n) {
+		return
 	}
-	if n != last {
-		w.inService[n.Name] = n
-		w.watchedChanged = w.watchedChanged || w.watched(last) != w.watched(n)
+	w.inService[n.Name] = n
+	if w.watched(last) != w.watched(n) {
+		w.outdated[n.Name], w.storeDue = true, true
 	}
-	return true
+}
+
+// clearSuspects removes the suspects for which cleared is true.
+func (w *lossWatcher) clearSuspects(cleared func(*suspect) bool) {
+	w.suspects = slices.DeleteFunc(w.suspects, func(s *suspect) bool {
+		if !cleared(s) {
+			return false
+		}
+		w.outdated[s.last.Name] = true
+		return true
+	})
 }
 
 // watched is zero for a node that a later leader need not know of.
@@ -121,7 +135,7 @@ func (w *lossWatcher) watched(n *fleet.Node) fleet.WatchedVM {
 // suspect notes that a node is no longer in service.
 func (w *lossWatcher) suspect(last *fleet.Node, ledger fleet.Ledger) {
 	delete(w.inService, last.Name)
-	w.watchedChanged = true
+	w.outdated[last.Name], w.storeDue = true, true
 	if w.settings.CouldBeLost(last, w.now()) && !plan.WeDeleted(last, last, ledger) {
 		w.suspects = append(w.suspects, &suspect{last: last})
 	}
@@ -168,9 +182,10 @@ func (w *lossWatcher) catchUp(ctx context.Context) error {
 		followed := sameVM(w.inService[vm.Node]) || slices.ContainsFunc(w.suspects, func(s *suspect) bool { return sameVM(s.last) })
 		if !sameVM(latest) && !followed {
 			w.suspects = append(w.suspects, &suspect{last: last, latest: latest, unseenSince: w.now()})
+			w.outdated[last.Name] = true
 		}
 	}
-	w.suspects = slices.DeleteFunc(w.suspects, func(s *suspect) bool { return plan.EndWasReported(s.last, reported) })
+	w.clearSuspects(func(s *suspect) bool { return plan.EndWasReported(s.last, reported) })
 	w.caughtUp = err == nil || fleet.Permanent(err)
 	if w.caughtUp {
 		return nil
@@ -211,7 +226,8 @@ func (w *lossWatcher) findLost(ctx context.Context) (lost []*suspect, failure er
 			lost = append(lost, s)
 		}
 		if isLost || settled {
-			w.suspects, w.watchedChanged = slices.Delete(w.suspects, i, i+1), true
+			w.clearSuspects(func(other *suspect) bool { return other == s })
+			w.storeDue = true
 		}
 	}
 	for cloud, nodes := range byCloud {
@@ -262,28 +278,35 @@ func (w *lossWatcher) lostEvent(ctx context.Context, s *suspect) fleet.Event {
 
 // storeWatched passes on the VMs whose loss a later leader would have to report.
 func (w *lossWatcher) storeWatched() {
-	w.mu.Lock()
-	if !w.caughtUp || !w.watchedChanged {
-		w.mu.Unlock()
-		return
-	}
-	w.watchedChanged = false
-	nodes := slices.Collect(maps.Values(w.inService))
-	for _, s := range w.suspects {
-		nodes = append(nodes, s.last)
-	}
-	w.mu.Unlock()
-
-	var watched []fleet.WatchedVM
-	for _, n := range nodes {
-		if vm := w.watched(n); vm.Node != "" {
-			watched = append(watched, vm)
-		}
-	}
-	slices.SortFunc(watched, func(a, b fleet.WatchedVM) int {
-		return cmp.Or(cmp.Compare(a.Node, b.Node), a.Started.Compare(b.Started))
-	})
-	if !w.dryRun {
+	watched := w.takeOutdated()
+	if watched != nil && !w.dryRun {
 		w.outcomes.Watch(watched)
 	}
+}
+
+// takeOutdated returns the watched VMs of each outdated node, or nil if they are not due.
+// A name can have a suspect, and also a VM in service.
+func (w *lossWatcher) takeOutdated() map[string][]fleet.WatchedVM {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.caughtUp || !w.storeDue {
+		return nil
+	}
+	watched := make(map[string][]fleet.WatchedVM, len(w.outdated))
+	add := func(n *fleet.Node) {
+		if vm := w.watched(n); vm.Node != "" {
+			watched[vm.Node] = append(watched[vm.Node], vm)
+		}
+	}
+	for name := range w.outdated {
+		watched[name] = nil
+		add(w.inService[name])
+	}
+	for _, s := range w.suspects {
+		if w.outdated[s.last.Name] {
+			add(s.last)
+		}
+	}
+	w.outdated, w.storeDue = map[string]bool{}, false
+	return watched
 }

@@ -32,9 +32,16 @@ func (k *Killer) reconcile(now time.Time) time.Time {
 	nextLookup := k.addVMs(snapshot.Nodes, in.Holdoffs, now)
 
 	res := k.planner.Plan(in)
-	k.latest.Store(res)
+	var gone []string
+	if last := k.latest.Swap(res); last != nil {
+		for i := range last.Entries {
+			if name := last.Entries[i].Node.Name; plan.Named(snapshot.Nodes, name) == nil {
+				gone = append(gone, name)
+			}
+		}
+	}
 	k.announcer.announce(res, tick)
-	if k.losses.observe(snapshot.Nodes, snapshot.Ledger, tick) {
+	if k.losses.observe(snapshot.Nodes, gone, snapshot, tick) {
 		k.queue.Add(queue.Key{Job: lossesJob}, k.losses.step)
 	}
 	next := fleet.Earliest(k.nextTick, res.Next, nextLookup)

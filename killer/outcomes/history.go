@@ -1,8 +1,10 @@
 package outcomes
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -19,14 +21,34 @@ const (
 	overflowPoll = 5 * time.Second
 )
 
-// Watch sets the VMs that are in service. They are stored with the history, for the next leader.
-func (w *Writer) Watch(vms []fleet.WatchedVM) {
+// Watch replaces the watched VMs of some nodes, by name. The first call has to have all
+// nodes. They are stored with the history, for the next leader.
+func (w *Writer) Watch(byNode map[string][]fleet.WatchedVM) {
 	defer w.Changed()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.watched == nil || !slices.Equal(w.watched, vms) {
-		w.watched, w.watchedChanged = append([]fleet.WatchedVM{}, vms...), true
+	if w.watched == nil {
+		w.watched = map[string][]fleet.WatchedVM{}
+		w.watchedVersion++
 	}
+	for node, vms := range byNode {
+		if slices.Equal(w.watched[node], vms) {
+			continue
+		}
+		w.watchedVersion++
+		w.watched[node] = vms
+		if len(vms) == 0 {
+			delete(w.watched, node)
+		}
+	}
+}
+
+func sortedVMs(byNode map[string][]fleet.WatchedVM) []fleet.WatchedVM {
+	vms := slices.Concat(slices.Collect(maps.Values(byNode))...)
+	slices.SortFunc(vms, func(a, b fleet.WatchedVM) int {
+		return cmp.Or(cmp.Compare(a.Node, b.Node), a.Started.Compare(b.Started))
+	})
+	return vms
 }
 
 // HistoryOutdated reports whether UpdateHistory has work.
@@ -39,7 +61,7 @@ func (w *Writer) HistoryOutdated() bool {
 // watchedDue reports whether the VMs in service are to be stored. A VM that is lost has
 // to stay among them until its outcome is stored, so they wait for any outcome that waits.
 func (w *Writer) watchedDue() bool {
-	return w.watchedChanged && !slices.ContainsFunc(w.ended, func(e *ended) bool { return !e.inHistory && !w.dueForHistory(e) })
+	return w.watchedStored < w.watchedVersion && !slices.ContainsFunc(w.ended, func(e *ended) bool { return !e.inHistory && !w.dueForHistory(e) })
 }
 
 // dueForHistory reports whether an outcome is to be added to the history. A new leader does not report
@@ -72,7 +94,7 @@ func (w *Writer) writeHistory(ctx context.Context) error {
 	}
 	w.mu.Lock()
 	added := slices.DeleteFunc(slices.Clone(w.ended), func(e *ended) bool { return !w.dueForHistory(e) })
-	watched, storesWatched := w.watched, w.watchedDue()
+	watched, watchedVersion, storesWatched := maps.Clone(w.watched), w.watchedVersion, w.watchedDue()
 	outcomes := make([]fleet.Outcome, len(added))
 	for i, e := range added {
 		outcomes[i] = e.Outcome
@@ -93,7 +115,7 @@ func (w *Writer) writeHistory(ctx context.Context) error {
 			h.CutAt = w.Now().Add(-time.Second) // any earlier retirement may be missing
 		}
 		if storesWatched {
-			h.Watched = watched
+			h.Watched = sortedVMs(watched)
 		}
 		if len(old) == 0 && len(h.Outcomes)+len(h.Watched) == 0 {
 			return nil, nil
@@ -116,7 +138,7 @@ func (w *Writer) writeHistory(ctx context.Context) error {
 		e.inHistory = e.version <= version // it may have been amended meanwhile
 	}
 	if storesWatched {
-		w.watchedChanged = !slices.Equal(w.watched, watched)
+		w.watchedStored = watchedVersion
 	}
 	w.historyDue, w.overflowed = w.Now().Add(time.Duration(size)*time.Second/writeRate), false
 	return nil

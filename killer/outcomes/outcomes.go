@@ -66,9 +66,10 @@ type Writer struct {
 	// overflowed means that the ledger had no space for some outcome that the history lacks.
 	overflowed bool
 
-	watched        []fleet.WatchedVM
-	watchedChanged bool
-	historyDue     time.Time
+	// watched is by node name. watchedVersion counts its changes, and watchedStored is the last one that the history has.
+	watched                       map[string][]fleet.WatchedVM
+	watchedVersion, watchedStored int
+	historyDue                    time.Time
 }
 
 // open is a retirement under way.
