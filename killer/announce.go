@@ -10,20 +10,12 @@ import (
 	"node-recycler/killer/events"
 )
 
-// announcer turns what is new in a plan into events. It remembers what it has
-// reported, so that each thing is reported once.
+// announcer turns what is new in a plan into events.
 type announcer struct {
 	events events.Recorder
-	// warnings holds when each warning was first missing from a plan, or zero if the last plan has it.
-	warnings map[warningKey]time.Time
-	dryRun   map[string]dryRunPlan // by Node UID
+	dryRun map[string]dryRunPlan // by Node UID
 	// paused has the pools whose pauses are in force, and "" for the pause of all.
 	paused []string
-}
-
-type warningKey struct {
-	reason                fleet.Reason
-	pool, node, vm, cause string
 }
 
 // riskMemory is how long a NodeAtRisk is not repeated after the risk has ended. A forecast
@@ -54,7 +46,8 @@ func (a *announcer) announcePauses(pauses []fleet.Steering) {
 	before := a.paused
 	a.paused = nil
 	for _, pause := range pauses {
-		if a.paused = append(a.paused, pause.Pool); !slices.Contains(before, pause.Pool) {
+		a.paused = append(a.paused, pause.Pool)
+		if !slices.Contains(before, pause.Pool) {
 			a.events.Emit(nil, fleet.Event{Reason: fleet.ReasonPaused, Message: "Paused: no voluntary work and no repair" + pause.Details(), Pool: pause.Pool, Deadline: pause.Until})
 		}
 	}
@@ -66,27 +59,21 @@ func (a *announcer) announcePauses(pauses []fleet.Steering) {
 }
 
 func (a *announcer) announceWarnings(res *plan.Result) {
-	warnings := make(map[warningKey]time.Time, len(res.Warnings))
-	for key, ended := range a.warnings {
-		if ended = cmp.Or(ended, res.Now); key.reason == fleet.ReasonNodeAtRisk && res.Now.Sub(ended) < riskMemory {
-			warnings[key] = ended
-		}
-	}
+	problems := make(map[events.Key]time.Duration, len(res.Warnings))
 	for _, w := range res.Warnings {
-		key := warningKey{reason: w.Reason, pool: w.Pool, cause: w.Cause}
-		if w.Node != nil {
-			key.node, key.vm = w.Node.Name, w.Node.UID
+		var memory time.Duration
+		if w.Reason == fleet.ReasonNodeAtRisk {
+			memory = riskMemory
 		}
-		risk := w.Reason == fleet.ReasonMissedWindow || w.Reason == fleet.ReasonNodeAtRisk
-		if risk {
-			key.vm = cmp.Or(w.Node.State.VM.ID, w.Node.UID)
-		}
-		warnings[key] = time.Time{}
-		if _, reported := a.warnings[key]; reported {
+		problems[keyOf(w)] = memory
+	}
+	begun := a.events.Begun(problems)
+	for _, w := range res.Warnings {
+		if !begun[keyOf(w)] {
 			continue
 		}
 		e := fleet.Event{Reason: w.Reason, Warning: true, Message: w.Message, Pool: w.Pool}
-		if risk {
+		if isRisk(w) {
 			e.Kind, e.Source, e.Deadline = fleet.Expiry, fleet.SourceAge, w.Node.Deadline()
 		}
 		// A missed window is one of the risks, so it has both reasons. It is posted only once.
@@ -96,7 +83,21 @@ func (a *announcer) announceWarnings(res *plan.Result) {
 			a.events.Emit(w.Node, e)
 		}
 	}
-	a.warnings = warnings
+}
+
+func isRisk(w plan.Warning) bool {
+	return w.Reason == fleet.ReasonMissedWindow || w.Reason == fleet.ReasonNodeAtRisk
+}
+
+func keyOf(w plan.Warning) events.Key {
+	key := events.Key{What: string(w.Reason) + "/" + w.Cause, Subject: w.Pool}
+	switch {
+	case isRisk(w): // the next VM on the same Node has a deadline of its own
+		key.Subject += "/" + w.Node.Name + "/" + cmp.Or(w.Node.State.VM.ID, w.Node.UID)
+	case w.Node != nil:
+		key.Subject += "/" + w.Node.Name + "/" + w.Node.UID
+	}
+	return key
 }
 
 // announceDryRun reports what would be done, whenever that changes.
@@ -113,7 +114,8 @@ func (a *announcer) announceDryRun(res *plan.Result) {
 		} else if e.StartNow {
 			message = "Dry run: would retire it now: "
 		}
-		if plans[e.Node.UID] = p; a.dryRun[e.Node.UID] != p {
+		plans[e.Node.UID] = p
+		if a.dryRun[e.Node.UID] != p {
 			a.events.Emit(e.Node, e.Event(fleet.ReasonDryRun, message+e.Note))
 		}
 	}

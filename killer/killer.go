@@ -8,7 +8,6 @@ package killer
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -132,7 +131,7 @@ func New(o Options) *Killer {
 		o.WithTimeout = context.WithTimeout
 	}
 	k := &Killer{options: o, planner: plan.New(o.Settings), wake: make(chan struct{}, 1)}
-	k.events = events.Recorder{Now: k.now, Sink: k.record, Skips: &sync.Map{}}
+	k.events = events.NewRecorder(k.now, k.record)
 	k.announcer.events = k.events
 	k.queue = &queue.Queue{Now: k.now, Sequential: o.Sequential, Stepped: k.wakeUp}
 	k.vms = &vmcache.Cache{Clouds: o.Clouds, Unmanaged: o.Settings.Notices.Scheduled, Now: k.now, Events: k.events, Changed: k.Changed}

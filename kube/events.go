@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"strings"
 	"sync"
@@ -24,8 +23,6 @@ const (
 	// podEventQueue holds those of their pods, so that they cannot crowd out the others.
 	podEventQueue = 8192
 	eventWriters  = 2
-	// retryingEvery is the least time between two Retrying Events on one node.
-	retryingEvery = 5 * time.Minute
 	maxEventText  = 1024
 )
 
@@ -42,7 +39,6 @@ type Recorder struct {
 	mu       sync.Mutex
 	closed   bool
 	dropping bool
-	retrying map[string]time.Time // by node
 }
 
 // Events returns a Recorder, which the caller must close. It keeps writing after
@@ -51,7 +47,7 @@ func (c *Client) Events(ctx context.Context) *Recorder {
 	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	r := &Recorder{
 		client: c, queue: make(chan *corev1.Event, eventQueue), podQueue: make(chan *corev1.Event, podEventQueue),
-		cancel: cancel, flush: 2 * time.Second, retrying: map[string]time.Time{},
+		cancel: cancel, flush: 2 * time.Second,
 	}
 	write := func(ctx context.Context, queue chan *corev1.Event) {
 		for event := range queue {
@@ -70,13 +66,13 @@ func (c *Client) Events(ctx context.Context) *Recorder {
 // Record queues an Event, if it is one that an operator would look for on the
 // pod, the Node or our ConfigMap, and those for the owners of disrupted workloads. It never blocks.
 func (r *Recorder) Record(e fleet.Event) {
-	if !worthRecording(e) {
+	if e.Repeat || !worthRecording(e) {
 		return
 	}
 	e.Time = cmp.Or(e.Time, time.Now())
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.closed || r.isRepeat(e) {
+	if r.closed {
 		return
 	}
 	queue := r.queue
@@ -125,24 +121,6 @@ func worthRecording(e fleet.Event) bool {
 	default:
 		return e.Node != nil || e.Warning
 	}
-}
-
-// isRepeat reports whether e is a Retrying Event that follows another too soon.
-func (r *Recorder) isRepeat(e fleet.Event) bool {
-	if e.Reason != fleet.ReasonRetrying {
-		return false
-	}
-	var node string
-	if e.Node != nil {
-		node = e.Node.Name
-	}
-	recent := func(at time.Time) bool { return e.Time.Sub(at) < retryingEvery }
-	if at, ok := r.retrying[node]; ok && recent(at) {
-		return true
-	}
-	maps.DeleteFunc(r.retrying, func(_ string, at time.Time) bool { return !recent(at) })
-	r.retrying[node] = e.Time
-	return false
 }
 
 func (c *Client) kubernetesEvent(e fleet.Event) *corev1.Event {

@@ -22,9 +22,8 @@ func TestEventsAreRecordedOnTheNodeOrTheConfigMap(t *testing.T) {
 	r.flush = time.Minute
 	r.Record(fleet.Event{Node: n, Reason: fleet.ReasonPlanned})
 	r.Record(fleet.Event{Node: n, Reason: fleet.ReasonStarted, Kind: fleet.SpotITN, Source: fleet.SourceSQS, Message: "Draining"})
-	for _, after := range []time.Duration{0, time.Minute, retryingEvery} {
-		r.Record(fleet.Event{Node: n, Reason: fleet.ReasonRetrying, Warning: true, Time: noon.Add(after), Message: after.String()})
-	}
+	r.Record(fleet.Event{Node: n, Reason: fleet.ReasonRetrying, Warning: true, Message: "First"})
+	r.Record(fleet.Event{Node: n, Reason: fleet.ReasonRetrying, Warning: true, Repeat: true, Message: "Again"})
 	r.Record(fleet.Event{Reason: fleet.ReasonReplacementLate, Warning: true, Pool: "p", Message: "Late"})
 	r.Close()
 	r.Record(fleet.Event{Node: n, Reason: fleet.ReasonEnded})
@@ -37,8 +36,7 @@ func TestEventsAreRecordedOnTheNodeOrTheConfigMap(t *testing.T) {
 	equal(t, "events", got, []string{
 		"ConfigMap|Warning|ReplacementLate||Late (pool p)",
 		"Node|Normal|SpotInterruption|SPOT_ITN|Draining (kind SPOT_ITN, source sqs)",
-		"Node|Warning|Retrying||0s",
-		"Node|Warning|Retrying||5m0s",
+		"Node|Warning|Retrying||First",
 	})
 
 	t.Run("kubectl describe", func(t *testing.T) {

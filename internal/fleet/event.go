@@ -60,7 +60,9 @@ type Event struct {
 	// Transient marks a warning that usually ends by itself, so it is not sent to the
 	// webhook.
 	Transient bool
-	Message   string
+	// Repeat marks a failure that closely follows another of the same node. It is logged and counted, but gets no Kubernetes Event.
+	Repeat  bool
+	Message string
 
 	Node *Node // nil if it is about a pool, the cluster or a Node that is gone
 	Pool string

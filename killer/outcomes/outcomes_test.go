@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -44,7 +43,7 @@ func (f *fixture) newWriter(post func(fleet.Event)) *Writer {
 		f.Record(&e)
 		f.events, f.warnings = append(f.events, e), append(f.warnings, e.Message)
 	}
-	return &Writer{Cluster: cluster{f}, Post: post, Now: now, Changed: func() {}, Events: events.Recorder{Now: now, Sink: sink, Skips: &sync.Map{}}}
+	return &Writer{Cluster: cluster{f}, Post: post, Now: now, Changed: func() {}, Events: events.NewRecorder(now, sink)}
 }
 
 // newLeader replaces the Writer with one that knows only what is stored.

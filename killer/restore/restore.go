@@ -45,7 +45,8 @@ func (l *Ledger) Step(ctx context.Context) (time.Time, error) {
 	if due := l.rewrites.Due(rewriteBackoff, now); now.Before(due) {
 		return due, nil
 	}
-	if l.rewrites.Add(now) == 1 {
+	l.rewrites.Add(now)
+	if l.Events.IsNew(events.Key{What: "ConfigMap removed"}) {
 		l.Events.Emit(nil, fleet.Event{Reason: fleet.ReasonLedgerDamaged, Warning: true, Message: "Someone deleted the controller's ConfigMap, or our state in it. " +
 			"It is written again, with any pause and the awaited replacements. Make the tool that manages the namespace ignore it"})
 	}

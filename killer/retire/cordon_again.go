@@ -6,6 +6,7 @@ import (
 
 	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
+	"node-recycler/killer/events"
 )
 
 // recordonsToWarn is how many times in a row a node has to be cordoned again before a warning.
@@ -36,7 +37,7 @@ func (n *node) cordonAgain(ctx context.Context) (result, error) {
 	warning := n.event(fleet.ReasonNodeProblem, "Someone keeps uncordoning this node, although its VM is about to stop. It is cordoned again, with backoff. Find the tool that does it")
 	warning.Warning = true
 	err := n.write(ctx, n.Node, marks)
-	if err == nil && n.recordons.Add(n.now()) == recordonsToWarn {
+	if err == nil && n.recordons.Add(n.now()) >= recordonsToWarn && n.events.IsNew(events.Key{What: "uncordoned", Subject: n.name}) {
 		n.emit(warning)
 	}
 	return n.again(err)

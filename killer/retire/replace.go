@@ -7,6 +7,7 @@ import (
 
 	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
+	"node-recycler/killer/events"
 )
 
 // replacementsToWarn is how many replacements in a row have to be lost before a warning.
@@ -21,7 +22,6 @@ type replacer struct {
 	// asked has the UIDs of the pods for which a placeholder has been asked for, and says whether it was created.
 	asked   map[string]bool
 	repeats backoff.Repeats
-	warned  bool
 }
 
 // due returns the pods for which a placeholder may be created now. If it leaves any
@@ -45,8 +45,7 @@ func (r *replacer) due(n *node, latest *fleet.Node, pods []fleet.Pod, placeholde
 	if len(others) == len(pods) {
 		return pods, time.Time{}
 	}
-	if r.repeats.Count() >= replacementsToWarn && cause != "" && !r.warned {
-		r.warned = true
+	if r.repeats.Count() >= replacementsToWarn && cause != "" && n.events.IsNew(events.Key{What: "placeholders lost", Subject: latest.UID}) {
 		n.events.Emit(latest, fleet.Event{Reason: fleet.ReasonNodeProblem, Warning: true,
 			Message: cause + ". This node's placeholders keep being lost, so they are replaced with backoff. Remove the cause, or cordon the node that cannot run them"})
 	}

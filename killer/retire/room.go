@@ -10,6 +10,7 @@ import (
 	"node-recycler/internal/drain"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
+	"node-recycler/killer/events"
 )
 
 const (
@@ -39,14 +40,12 @@ type drainRoom struct {
 	// stockOut is the cloud's reason why the extra VM has not come.
 	stockOut     string
 	stockOutRead time.Time
-	// warned has the pods whose lack of room has been reported.
-	warned map[string]bool
 }
 
 func newDrainRoom(o *Options) drainRoom {
 	return drainRoom{
 		room: o.Room, workloads: o.Workloads, surge: newSurge(o),
-		seen: map[string]fleet.Placeholder{}, freed: map[string]bool{}, warned: map[string]bool{},
+		seen: map[string]fleet.Placeholder{}, freed: map[string]bool{},
 	}
 }
 
@@ -202,8 +201,7 @@ func (r *drainRoom) warn(n *node, terms plan.Terms, step drain.Step) {
 	}
 	var pods []fleet.Disruption
 	for _, s := range step.Shortages {
-		if !r.warned[s.Pod] {
-			r.warned[s.Pod] = true
+		if n.events.IsNew(events.Key{What: "no room for pod " + s.Pod, Subject: n.RetirementID()}) {
 			pods = append(pods, fleet.Disruption{Reason: fleet.ReasonNoRoom, Block: fleet.Block{Pod: s.Pod}, Workload: s.Workload})
 		}
 	}
