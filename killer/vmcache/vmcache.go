@@ -199,7 +199,7 @@ func Assume(n *fleet.Node, now time.Time) fleet.VM {
 	case n.InstanceID != "" && old.ID != "" && n.InstanceID != old.ID:
 		// A new VM has taken over an old Node. It may have started as soon as the old VM ended.
 		vm.Started = fleet.Earliest(now, old.Deadline())
-		if r := n.State.Retirement; r != nil && (r.Phase == fleet.Releasing || r.Kind.Immediate()) {
+		if r := n.State.Retirement; r != nil && (r.Phase != fleet.Waiting || r.Kind.Immediate()) {
 			vm.Started = fleet.Earliest(vm.Started, cmp.Or(r.Drained, r.Started))
 		}
 		vm.Started = vm.Started.Truncate(time.Second)
