@@ -1,6 +1,7 @@
 package retire
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -20,6 +21,8 @@ const (
 // can go at any time, so the ledger has the result that is expected so far, and a new leader starts from that.
 type outcome struct {
 	id string
+	// instance is the VM that the Node named when the retirement began. The next VM may take over the Node before the retirement ends.
+	instance string
 	// pods are those that the drain has found on the node. podsUnknown means that there may have been more.
 	pods        []string
 	podsUnknown bool
@@ -44,6 +47,7 @@ func (n *node) follow(ctx context.Context) {
 		return
 	}
 	stored := n.State.Retirement
+	n.outcome.instance = cmp.Or(expected.Instance, n.InstanceID)
 	n.outcome.add(stored.Pods...)
 	unconfirmed := slices.DeleteFunc(slices.Clone(expected.Disruptions), func(d fleet.Disruption) bool {
 		// Lost data is never stored, because it follows from the result.
@@ -96,6 +100,10 @@ func (n *node) endedWith(result fleet.Result, message string, disruptions []flee
 	}
 	e := n.event(fleet.ReasonEnded, message+describeDisruptions(disruptions))
 	e.Node = n.Node // it has the VM that was retired, and a later version may not
+	if !n.State.VM.Known() && n.outcome.instance != "" {
+		e.Node = new(*n.Node)
+		e.Node.InstanceID = n.outcome.instance
+	}
 	e.OutcomeID, e.Result, e.Took = n.RetirementID(), result, n.now().Sub(e.Start)
 	// A retirement that disturbed a workload is never reported as a clean success.
 	e.Disruptions, e.Warning = disruptions, result == fleet.Failed || len(disruptions) > 0

@@ -194,7 +194,9 @@ func (r *Retirement) advance(ctx context.Context) (time.Time, error) {
 func (r *Retirement) guards(ctx context.Context, terms plan.Terms) (result, error) {
 	n := r.node
 	current := r.options.VMs.Apply(n.Node) // n.Node itself, unless a lookup has found a change
-	switch restarted := !n.progress().Kind.FromCloud() && !n.KnowsVM(); {
+	// If no VM is stored, only the end of a cloud's notice shows that its VM may have gone.
+	restarted := !n.progress().Kind.FromCloud() && !n.KnowsVM() || !n.State.VM.Known() && terms.Stop.Stopped()
+	switch {
 	// The Node is gone. We may still have a deletion of its VM to confirm.
 	case n.gone:
 		return r.release.afterNodeGone(ctx, n)
