@@ -255,6 +255,9 @@ func (k *Killer) addOutcomeTasks() {
 	}
 	if k.outcomes.LedgerOutdated() && k.options.Cluster.Ledger().Damage == "" {
 		k.queue.Add(queue.Key{Job: outcomesJob}, k.outcomes.UpdateLedger)
+		if !k.outcomes.LedgerFails() {
+			k.queue.Enqueue(queue.Key{Job: outcomesJob})
+		}
 		k.wakeUp(false)
 	}
 	if k.outcomes.HistoryOutdated() {

@@ -22,6 +22,13 @@ func (w *Writer) LedgerOutdated() bool {
 	return w.loaded && w.stored < w.version
 }
 
+// LedgerFails reports whether the last write has failed. If Await has succeeded since UpdateLedger failed, that need not back off any longer.
+func (w *Writer) LedgerFails() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.ledgerFails
+}
+
 // UpdateLedger stores the outcomes in the ledger. It is a queue.Step.
 func (w *Writer) UpdateLedger(ctx context.Context) (time.Time, error) {
 	if !w.LedgerOutdated() || w.Cluster.Ledger().Damage != "" { // the plan warns of damage
@@ -42,13 +49,16 @@ func (w *Writer) writeLedger(ctx context.Context) error {
 			w.fill(l)
 		}
 	})
+	w.mu.Lock()
+	w.ledgerFails = err != nil
+	if err == nil {
+		w.stored = max(w.stored, written)
+	}
+	w.mu.Unlock()
 	if err != nil {
 		return fmt.Errorf("update the ConfigMap: %w", err)
 	}
-	defer w.Changed()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.stored = max(w.stored, written)
+	w.Changed()
 	return nil
 }
 

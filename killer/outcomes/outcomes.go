@@ -63,6 +63,8 @@ type Writer struct {
 	stopped map[string]time.Time
 	// version counts the changes that the ledger needs, and stored is the last one that it has.
 	version, stored int
+	// ledgerFails means that the last write of the ledger has failed.
+	ledgerFails bool
 	// overflowed means that the ledger had no space for some outcome that the history lacks.
 	overflowed bool
 
