@@ -12,6 +12,8 @@ const (
 	// interruptedAfter is how far past its end a drain has to be found before
 	// we conclude that no controller was working on it.
 	interruptedAfter = 30 * time.Second
+	// firstReadWithin is how long the pods of a workload may take to be read after a gap.
+	firstReadWithin = time.Minute
 	// quietWait is how long a pod may wait for another of its workload before it is shown as blocked.
 	quietWait = 30 * time.Second
 )
@@ -76,8 +78,19 @@ func (d *decision) end() End {
 		return 0
 	case len(d.step.Shortages) > 0:
 		return NoRoom
+	case len(d.moves) == 0 && d.awaitsFirstRead():
+		return 0
 	}
 	return TimedOut
+}
+
+// awaitsFirstRead reports whether a drain that has just been resumed has yet to see what has become of a last pod's replacement.
+func (d *decision) awaitsFirstRead() bool {
+	unread := func(last fleet.LastPod) bool {
+		_, listed := d.Replicas[last.Workload]
+		return !listed
+	}
+	return d.step.Waiting && slices.ContainsFunc(d.LastPods, unread) && !d.reached(d.Resumed.Add(firstReadWithin))
 }
 
 // givesUpForRoomAt is when a drain that may not force stops waiting for room. It is zero if it waits for none.

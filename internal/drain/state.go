@@ -31,6 +31,8 @@ type State struct {
 	LastPods []fleet.LastPod
 	// Progressed is when a pod last left, began to get its copy, or got a node after a wait. It may be zero.
 	Progressed time.Time
+	// Resumed is when this process began to work on the drain, or went on after a long gap.
+	Resumed time.Time
 }
 
 // Attempt is how the requests for a pod have gone.

@@ -16,6 +16,8 @@ const (
 	// minDrain is the least time from the cordon to the end of a drain. The scheduler
 	// may have chosen the node for a pod before the cordon, and bind the pod after it.
 	minDrain = 5 * time.Second
+	// longGap is a time between two steps that shows that the drain could not be worked on.
+	longGap = 2 * recheck
 	// maxBlocks is how many blocked pods are stored for people to see. The outlook counts all of them.
 	maxBlocks = 10
 )
@@ -41,8 +43,8 @@ type drainStage struct {
 	rounds map[string]int
 	// left and shortages count the pods of the last step, and those of them that had no room.
 	left, shortages int
-	// progressed is as in drain.State.
-	progressed time.Time
+	// progressed and resumed are as in drain.State. lastRun is when the last step began.
+	progressed, resumed, lastRun time.Time
 	// mayNotDetach means that we lack the right that START_FIRST needs.
 	mayNotDetach bool
 	// keptSelf means that our own pod stays until the VM stops.
@@ -60,6 +62,10 @@ func newDrain(o *Options, localData *localData, unanswered []sentRequest) drainS
 }
 
 func (d *drainStage) run(ctx context.Context, n *node, terms plan.Terms) (result, error) {
+	if n.now().Sub(d.lastRun) > longGap {
+		d.resumed = n.now()
+	}
+	d.lastRun = n.now()
 	if n.now().Before(terms.Evict) {
 		return waitUntil(terms.Evict), nil // load balancers are still sending traffic
 	}

@@ -109,7 +109,7 @@ func (d *drainStage) decide(n *node, terms plan.Terms, pods []fleet.Pod) drain.S
 // decideAgain decides from the replicas that were read last.
 func (d *drainStage) decideAgain(n *node, terms plan.Terms, pods []fleet.Pod) drain.Step {
 	state := drain.State{
-		Pods: pods, Workloads: d.described, Replicas: d.replicas, History: d.history, Progressed: d.progressed,
+		Pods: pods, Workloads: d.described, Replicas: d.replicas, History: d.history, Progressed: d.progressed, Resumed: d.resumed,
 		LastPods: n.State.Retirement.LastPods, Placeholders: d.room.believed(n, pods), StockOut: d.room.stockOut, Attempts: map[string]drain.Attempt{},
 	}
 	state.Surged = d.room.surge.recordOf(n.Node) != nil
