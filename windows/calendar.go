@@ -16,7 +16,6 @@
 package windows
 
 import (
-	"fmt"
 	"slices"
 	"time"
 )
@@ -30,6 +29,14 @@ type Rule struct {
 	Text    string // as typed
 	Meaning string // in plain words
 }
+
+// SettingError is the error of [Parse] and [Calendar.Avoiding].
+type SettingError struct {
+	Setting string // WHITELIST_HOURS, BLACKLIST_HOURS, AVOID_HOURS or TIMEZONE
+	Err     error
+}
+
+func (e *SettingError) Error() string { return e.Setting + ": " + e.Err.Error() }
 
 // Calendar is the allowed time. Make one with [Parse]. It is immutable and
 // safe for concurrent use.
@@ -49,14 +56,17 @@ type Calendar struct {
 func Parse(whitelist, blacklist, zone string) (*Calendar, error) {
 	var c Calendar
 	var err error
-	if c.whitelist, err = parseList(whitelistName, whitelist); err != nil {
-		return nil, fmt.Errorf("WHITELIST_HOURS: %w", err)
+	c.whitelist, err = parseList(whitelistName, whitelist)
+	if err != nil {
+		return nil, whitelistName.refuse(err)
 	}
-	if c.blacklist, err = parseList(blacklistName, blacklist); err != nil {
-		return nil, fmt.Errorf("BLACKLIST_HOURS: %w", err)
+	c.blacklist, err = parseList(blacklistName, blacklist)
+	if err != nil {
+		return nil, blacklistName.refuse(err)
 	}
-	if c.loc, err = parseZone(zone); err != nil {
-		return nil, fmt.Errorf("TIMEZONE: %w", err)
+	c.loc, err = parseZone(zone)
+	if err != nil {
+		return nil, &SettingError{"TIMEZONE", err}
 	}
 	if err := c.checkOpens(); err != nil {
 		return nil, err
@@ -70,7 +80,7 @@ func Parse(whitelist, blacklist, zone string) (*Calendar, error) {
 func (c *Calendar) Avoiding(hours string) (*Calendar, error) {
 	rules, err := parseList(avoidName, hours)
 	if err != nil {
-		return nil, fmt.Errorf("AVOID_HOURS: %w", err)
+		return nil, avoidName.refuse(err)
 	}
 	if len(rules) == 0 {
 		return c, nil

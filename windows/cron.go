@@ -3,18 +3,20 @@ package windows
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/robfig/cron/v3"
+
+	"node-recycler/internal/input"
 )
 
 const (
 	cronExample   = `"cron(0 2 * * *) for 4h"`
-	maxCronLength = 366 * day
+	maxCronLength = 366 * input.Day
 )
 
 // parseCron reads "cron(FIELDS) for LENGTH".
@@ -59,23 +61,27 @@ func parseSpec(expr string) (*cron.SpecSchedule, error) {
 	case strings.Contains(expr, "tz="):
 		return nil, errors.New("names a zone; leave CRON_TZ and TZ out and set TIMEZONE")
 	case slices.Contains([]string{"@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually"}, expr):
+		return standardSpec(expr)
 	case strings.HasPrefix(expr, "@"):
 		return nil, fmt.Errorf("has no fixed times; write @hourly, @daily, @weekly, @monthly, @yearly or five fields, such as %s", cronExample)
 	case len(fields) != len(cronFields):
 		return nil, fmt.Errorf("needs five fields, not %d: minute, hour, day, month, weekday, such as %s", len(fields), cronExample)
-	default:
-		for i, f := range cronFields {
-			items := strings.Split(fields[i], ",")
-			for j, item := range items {
-				var ok bool
-				if items[j], ok = f.expand(item); !ok {
-					return nil, fmt.Errorf(`has %s in its %s field; write %d to %d, "*", a list, a range or a step`, quote(item), f.name, f.low, f.high)
-				}
-			}
-			fields[i] = strings.Join(items, ",")
-		}
-		expr = strings.Join(fields, " ")
 	}
+	for i, f := range cronFields {
+		items := strings.Split(fields[i], ",")
+		for j, item := range items {
+			expanded, ok := f.expand(item)
+			if !ok {
+				return nil, fmt.Errorf(`has %s in its %s field; write %d to %d, "*", a list, a range or a step`, quote(item), f.name, f.low, f.high)
+			}
+			items[j] = expanded
+		}
+		fields[i] = strings.Join(items, ",")
+	}
+	return standardSpec(strings.Join(fields, " "))
+}
+
+func standardSpec(expr string) (*cron.SpecSchedule, error) {
 	parsed, err := cron.ParseStandard(expr)
 	spec, ok := parsed.(*cron.SpecSchedule)
 	if !ok {
@@ -101,7 +107,8 @@ func (f cronField) expand(item string) (string, bool) {
 	if stepped {
 		var err error
 		// "*/90" looks like every 90 minutes, but would fire every 60.
-		if step, err = strconv.Atoi(stepText); err != nil || step < 1 || step > f.size {
+		step, err = strconv.Atoi(stepText)
+		if err != nil || step < 1 || step > f.size {
 			return "", false
 		}
 	}
@@ -141,34 +148,15 @@ func (f cronField) value(text string) (int, bool) {
 	return n, true
 }
 
-// parseLength reads "4h", "1h 30m", "1.5 days" or, like every other duration
-// setting, bare seconds. A bare number under 60 is refused as a missing unit.
+// parseLength reads a duration as every other setting does, and returns whole seconds.
+// A bare number under 60 is refused as a missing unit.
 func parseLength(text string) (int64, bool) {
-	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
-		return n, minute <= n && n <= maxCronLength
+	shortest := time.Second
+	if !strings.ContainsFunc(text, unicode.IsLetter) {
+		shortest = time.Minute
 	}
-	var total float64
-	for text != "" {
-		term := lengthTerm.FindStringSubmatch(text) // it matches any text, if only with empty parts
-		n, err := strconv.ParseFloat(term[1], 64)
-		unit := unitSeconds[term[2]]
-		if err != nil || unit == 0 {
-			return 0, false
-		}
-		total += n * unit
-		text = text[len(term[0]):]
-	}
-	return int64(total + 0.5), 1 <= total && total <= maxCronLength
-}
-
-var lengthTerm = regexp.MustCompile(`^([0-9.]*)\s*([a-z]*)\s*`)
-
-var unitSeconds = map[string]float64{
-	"s": 1, "sec": 1, "secs": 1, "second": 1, "seconds": 1,
-	"m": minute, "min": minute, "mins": minute, "minute": minute, "minutes": minute,
-	"h": hour, "hr": hour, "hrs": hour, "hour": hour, "hours": hour,
-	"d": day, "day": day, "days": day,
-	"w": 7 * day, "week": 7 * day, "weeks": 7 * day,
+	d, err := input.Duration(text)
+	return int64(d.Round(time.Second) / time.Second), err == nil && shortest <= d && d <= maxCronLength
 }
 
 // starBit is how robfig/cron marks a field that was written as "*".
@@ -248,13 +236,15 @@ func (s *schedule) appendWindows(out []interval, loc *time.Location, within inte
 		for date := midnight(reached); date < wall.end; date += day {
 			switch {
 			case !s.firesOn(date):
+				continue
 			case date >= max(reached, wall.start) && date+day <= wall.end: // an ordinary day
 				for _, w := range s.windows {
 					out = add(out, w.shift(date-p.offset).clip(within))
 				}
 			default:
 				for _, at := range s.firings {
-					if at += date; reached <= at && at < wall.end {
+					at += date
+					if reached <= at && at < wall.end {
 						opens := max(at-p.offset, p.start)
 						out = add(out, interval{opens, opens + s.length}.clip(within))
 					}

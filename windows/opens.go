@@ -20,16 +20,16 @@ func (c *Calendar) checkOpens() error {
 		return nil
 	}
 	if len(c.whitelist) == 0 {
-		return fmt.Errorf("BLACKLIST_HOURS: %s leaves no allowed time; shorten it, or use the pause command to stop for a while", listText(c.blacklist))
+		return blacklistName.refuse(fmt.Errorf("%s leaves no allowed time; shorten it, or use the pause command to stop for a while", listText(c.blacklist)))
 	}
-	return fmt.Errorf("BLACKLIST_HOURS: %s covers all of WHITELIST_HOURS %s, so no time is allowed; shorten the blacklist or widen the whitelist", listText(c.blacklist), listText(c.whitelist))
+	return blacklistName.refuse(fmt.Errorf("%s covers all of WHITELIST_HOURS %s, so no time is allowed; shorten the blacklist or widen the whitelist", listText(c.blacklist), listText(c.whitelist)))
 }
 
 func checkDatedRules(rules []rule, loc *time.Location) error {
 	for _, r := range rules {
 		alone := Calendar{whitelist: []rule{r}, loc: loc}
 		if r.dated() && !alone.opensOnDates() {
-			return fmt.Errorf("%s: %s could never open, as the clocks in %s skip that time; choose other hours", r.list.setting(), quote(r.text), loc)
+			return r.list.refuse(fmt.Errorf("%s could never open, as the clocks in %s skip that time; choose other hours", quote(r.text), loc))
 		}
 	}
 	return nil

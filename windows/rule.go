@@ -17,6 +17,8 @@ const (
 
 func (l list) setting() string { return strings.ToUpper(string(l)) + "_HOURS" }
 
+func (l list) refuse(err error) error { return &SettingError{l.setting(), err} }
+
 // weekdays has one bit for each time.Weekday.
 type weekdays uint8
 

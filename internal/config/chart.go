@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
@@ -79,18 +81,19 @@ func parseAsHelm(text io.Reader) (*yaml.Node, error) {
 	if err != nil {
 		return nil, err
 	}
+	if before, _, found := bytes.Cut(data, []byte(string(utf8.RuneError))); found {
+		return nil, fmt.Errorf("line %d has a byte that is not UTF-8, which Helm refuses; save the file as UTF-8", 1+bytes.Count(before, []byte("\n")))
+	}
 	// Helm's library would ignore a second document, and its errors may quote a secret.
 	root, err := onlyDocument(data)
 	if err != nil {
-		if _, repaired := onlyDocument(repairPasted(data)); repaired == nil {
-			err = errors.New("it has a tab as indentation or a Markdown fence, which Helm refuses; indent with spaces, and remove any fence")
-		}
 		return nil, err
 	}
 	if root == nil {
 		return &yaml.Node{Kind: yaml.MappingNode}, nil
 	}
-	if data, err = helmyaml.YAMLToJSON(data); err != nil {
+	data, err = helmyaml.YAMLToJSON(data)
+	if err != nil {
 		return nil, errors.New(`it is not YAML that Helm can read; put quotes around any value that starts with "{{" or another sign`)
 	}
 	root, err = onlyDocument(data)
@@ -141,7 +144,8 @@ func lookup(n *yaml.Node, path string) *yaml.Node {
 
 func (c *chartReader) findValues(root *yaml.Node, key string) error {
 	if key != "" {
-		if root = lookup(root, key); root == nil {
+		root = lookup(root, key)
+		if root == nil {
 			return fmt.Errorf("%s has nothing under %s; check --values-key", c.source, input.Quote(key))
 		}
 	}
@@ -172,6 +176,7 @@ func (c *chartReader) variables() (layer, error) {
 		case err != nil:
 			return l, fmt.Errorf("%s: %w", c.at(n), err)
 		case text == "", path == "dryRun" && text == "false":
+			continue
 		case path == "logFormat" && text == "text":
 			l.values["LOG_FORMAT"] = value{text, c.at(n)}
 		default:

@@ -47,7 +47,8 @@ func TestABadChartValueIsRefusedWithTheFileAndTheKey(t *testing.T) {
 		"{url:s3cret}":                            `no value "url..."`,
 		"a: 1\nnode-recycler: {interval: x}":      "(v.yaml: node-recycler.interval)",
 		"dryRun: true\n---\ntimezone: Mars":       "v.yaml: line 2 starts a second document",
-		"config:\n\tmaxAge: 1d":                   "v.yaml: it has a tab as indentation",
+		"config:\n\tmaxAge: 1d":                   "indent with spaces and not tabs",
+		"dryRun: true\n# caf\xe9":                 "v.yaml: line 2 has a byte that is not UTF-8, which Helm refuses",
 		"timezone: {{ .Values.s3cret }}":          "v.yaml: it is not YAML that Helm can read",
 
 		"config: {pools: [{name: a, selector: a}, {name: b, selector: b, timezone: Mars}]}": "(v.yaml: config.pools[1].timezone)",

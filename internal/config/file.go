@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -58,7 +59,7 @@ func readFile(path string) (layer, error) {
 // isEmpty reports whether data is what a failed export leaves: nothing, white space, "---" or "null".
 // A comment shows that a person wrote the file.
 func isEmpty(data []byte) bool {
-	root, err := parseYAML(data)
+	root, err := parseYAML(bytes.TrimSpace(data))
 	return root == nil && err == nil && !bytes.Contains(data, []byte("#"))
 }
 
@@ -189,6 +190,10 @@ func (r *reader) layer(fields map[string]*yaml.Node) (l layer, err error) {
 			text, err := flatten(n, s.parser.shape)
 			if err == nil && s.name == whitelist && n.Kind == yaml.SequenceNode && input.Trim(text) == "" {
 				err = errors.New(`a list with no rule could mean never or always; add a rule, or write "" to allow all time`)
+			}
+			// Rules may have comments, and their parser refuses such a byte anywhere else.
+			if s.parser.shape != rulesShape && strings.ContainsRune(text, utf8.RuneError) {
+				err = errors.New("the value has a byte that is not UTF-8; save the file as UTF-8")
 			}
 			if err != nil {
 				return layer{}, fmt.Errorf("%s (%s): %w", s.name, r.at(n), err)

@@ -24,7 +24,7 @@ func fromText(data []byte) (*Config, error) {
 func FuzzAnAcceptedFilePlansTheSameOncePublished(f *testing.F) {
 	for _, seed := range []string{
 		poolsFile,
-		"```yaml\nminAge:\u00a01h\nwhitelistHours:\n\t- Sat\n\t- Mon 09:00-12:00\n```",
+		"minAge:\u00a01h # caf\xe9\nwhitelistHours:\n- Sat\n- Mon 09:00-12:00",
 		"DRAIN_TIMEOUT: &t 90\nmin-gap: *t\ntimezone: Europe/Berlin\navoidHours: ['Sun', '0 8 * * 1-5 for 2h']",
 		"filters: {pool: [a, b], team: c}\nnodeSelector: ['!gpu', {zone: a}]\nmaxUnavailable: 25%\nmaxAge: 7d",
 		"webhookUrl: https://example.com/hook\nwebhookHeaders: {A: 010}\n---\n",

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/labels"
@@ -193,7 +192,8 @@ func build(l layer) (*builder, error) {
 
 // set parses text, or else the default.
 func (s setting) set(text string) error {
-	if text = cmp.Or(text, s.def); text == "" || len(text) > maxValue {
+	text = cmp.Or(text, s.def)
+	if text == "" || len(text) > maxValue {
 		return checkLength(len(text))
 	}
 	err := s.parser.parse(text)
@@ -212,7 +212,8 @@ func (b *builder) parseCalendar(l layer) error {
 	if err != nil {
 		return l.withOrigin(err)
 	}
-	if b.Plan.Default.Calendar = calendar; preferred != calendar {
+	b.Plan.Default.Calendar = calendar
+	if preferred != calendar {
 		b.Plan.Default.Preferred = preferred
 	}
 	return nil
@@ -220,10 +221,8 @@ func (b *builder) parseCalendar(l layer) error {
 
 // withOrigin adds to an error of package windows where the setting that it names came from.
 func (l layer) withOrigin(err error) error {
-	for _, name := range []string{whitelist, blacklist, avoid, timezone} {
-		if origin := l.values[name].origin; origin != "" && strings.HasPrefix(err.Error(), name) {
-			return fmt.Errorf("%w (%s)", err, origin)
-		}
+	if refused, ok := errors.AsType[*windows.SettingError](err); ok && l.values[refused.Setting].origin != "" {
+		return fmt.Errorf("%w (%s)", err, l.values[refused.Setting].origin)
 	}
 	return err
 }

@@ -21,20 +21,12 @@ import (
 // parseYAML returns the one document in data, or nil if there is none.
 func parseYAML(data []byte) (*yaml.Node, error) {
 	// Text copied from a web page has no-break spaces, which YAML does not treat as white space.
-	data = bytes.ReplaceAll(data, []byte("\u00a0"), []byte(" "))
-	root, err := onlyDocument(data)
-	if err == nil {
-		return root, nil
-	}
-	if root, retry := onlyDocument(repairPasted(data)); retry == nil {
-		return root, nil
-	}
-	return nil, err
+	return onlyDocument(bytes.ReplaceAll(data, []byte("\u00a0"), []byte(" ")))
 }
 
 func onlyDocument(data []byte) (*yaml.Node, error) {
-	if err := checkEntries(data); err != nil {
-		return nil, err
+	if input.YAMLEntries(data) > maxEntries {
+		return nil, fmt.Errorf("it has more lines and list items than the limit of %d", maxEntries)
 	}
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
@@ -46,8 +38,9 @@ func onlyDocument(data []byte) (*yaml.Node, error) {
 			// The library would quote the rest of the value, which may be secret.
 			return nil, errors.New(`a value that starts with "*" or "&" needs quotes`)
 		case err != nil:
-			return nil, fmt.Errorf(`%w; check the indentation, and put quotes around a value that holds ": " or starts with a sign`, err)
+			return nil, fmt.Errorf(`%w; indent with spaces and not tabs, remove any Markdown fence, and put quotes around a value that holds ": " or starts with a sign`, err)
 		case isNull(document.Content[0]):
+			continue
 		case root != nil:
 			return nil, fmt.Errorf(`line %d starts a second document; remove the "---"`, document.Line)
 		default:
@@ -61,13 +54,6 @@ const (
 	// maxAliased is how much text the aliases of a document may stand for, all together.
 	maxAliased = 1 << 20
 )
-
-func checkEntries(data []byte) error {
-	if input.YAMLEntries(data) > maxEntries {
-		return fmt.Errorf("it has more lines and list items than the limit of %d", maxEntries)
-	}
-	return nil
-}
 
 // checkAliases refuses a document that is small only until its aliases are expanded, or has no end then.
 func checkAliases(root *yaml.Node) error {
@@ -92,20 +78,6 @@ func checkAliases(root *yaml.Node) error {
 		aliased = append(aliased, children(n)...)
 	}
 	return nil
-}
-
-// repairPasted indents with spaces instead of tabs, and comments out Markdown fences.
-func repairPasted(data []byte) []byte {
-	var out []byte
-	for line := range bytes.Lines(data) {
-		if bytes.HasPrefix(line, []byte("```")) {
-			out = append(out, '#')
-		}
-		rest := bytes.TrimLeft(line, " \t")
-		out = append(out, bytes.ReplaceAll(line[:len(line)-len(rest)], []byte("\t"), []byte("  "))...)
-		out = append(out, rest...)
-	}
-	return out
 }
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
@@ -142,7 +114,8 @@ func joinList(n *yaml.Node, separator string, read func(*yaml.Node) (string, err
 	size := 0
 	for _, child := range children(n) {
 		item, err := read(child)
-		if size += len(item); err != nil || size > maxValue {
+		size += len(item)
+		if err != nil || size > maxValue {
 			return "", errors.Join(err, checkLength(size))
 		}
 		items = append(items, item)
@@ -162,7 +135,8 @@ func joinMapping(n *yaml.Node, separator string, format func(key string, value *
 			return "", fmt.Errorf("the key on line %d comes twice; remove one", pair[0].Line)
 		}
 		item, err := format(pair[0].Value, pair[1])
-		if size += len(item); err != nil || size > maxValue {
+		size += len(item)
+		if err != nil || size > maxValue {
 			return "", errors.Join(err, checkLength(size))
 		}
 		keys, items = append(keys, pair[0].Value), append(items, item)

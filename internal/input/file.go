@@ -4,10 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"unicode/utf8"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -15,8 +12,8 @@ import (
 // ErrTooLarge means that a file is larger than the limit given to ReadText.
 var ErrTooLarge = errors.New("it is larger than the limit")
 
-// ReadText reads at most limit bytes of text, as an editor or PowerShell may
-// have saved it, and returns UTF-8 with no byte order marks and "\n" line ends.
+// ReadText reads at most limit bytes of UTF-8, or of UTF-16 with a byte order mark. It returns UTF-8
+// with no byte order marks and "\n" line ends. A byte that is not valid becomes utf8.RuneError.
 func ReadText(r io.Reader, limit int64) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r, limit+1))
 	if err != nil {
@@ -25,10 +22,10 @@ func ReadText(r io.Reader, limit int64) ([]byte, error) {
 	if int64(len(data)) > limit {
 		return nil, ErrTooLarge
 	}
-	// A byte order mark overrides the guess.
-	data, _, err = transform.Bytes(unicode.BOMOverride(guessEncoding(data).NewDecoder()), data)
+	// BOMOverride passes on invalid bytes after the mark of UTF-8, so the decoder comes after it.
+	data, _, err = transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), unicode.UTF8.NewDecoder()), data)
 	if err != nil || bytes.IndexByte(data, 0) >= 0 {
-		return nil, errors.New("it is not text; save it as UTF-8")
+		return nil, errors.New("it is not text in UTF-8, or in UTF-16 with a byte order mark; save it as UTF-8")
 	}
 	// Files that were joined have a byte order mark in the middle too.
 	for _, change := range [][2]string{{"\ufeff", ""}, {"\r\n", "\n"}, {"\r", "\n"}} {
@@ -37,19 +34,6 @@ func ReadText(r io.Reader, limit int64) ([]byte, error) {
 		}
 	}
 	return data, nil
-}
-
-// guessEncoding relies on the first character of our files being ASCII.
-func guessEncoding(data []byte) encoding.Encoding {
-	switch {
-	case len(data) > 1 && data[1] == 0:
-		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	case len(data) > 1 && data[0] == 0:
-		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	case !utf8.Valid(data):
-		return charmap.Windows1252
-	}
-	return encoding.Nop
 }
 
 // YAMLEntries counts the signs that can begin a value in YAML. The library needs hundreds of bytes

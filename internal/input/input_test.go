@@ -84,19 +84,26 @@ func TestTime(t *testing.T) {
 
 func TestReadText(t *testing.T) {
 	for name, saved := range map[string]string{
-		"UTF-8":             "aé\nb",
-		"BOM and CRLF":      "\xef\xbb\xbfaé\r\nb",
-		"CR":                "aé\rb",
-		"Windows-1252":      "a\xe9\nb",
-		"UTF-16LE":          "\xff\xfea\x00\xe9\x00\r\x00\n\x00b\x00",
-		"UTF-16LE, no mark": "a\x00\xe9\x00\n\x00b\x00",
-		"UTF-16BE":          "\xfe\xff\x00a\x00\xe9\x00\n\x00b",
+		"UTF-8":        "aé\nb",
+		"BOM and CRLF": "\xef\xbb\xbfaé\r\nb",
+		"CR":           "aé\rb",
+		"UTF-16LE":     "\xff\xfea\x00\xe9\x00\r\x00\n\x00b\x00",
+		"UTF-16BE":     "\xfe\xff\x00a\x00\xe9\x00\n\x00b",
 	} {
 		if got, err := ReadText(strings.NewReader(saved), 1<<10); string(got) != "aé\nb" || err != nil {
 			t.Errorf("%s: got %q, %v", name, got, err)
 		}
 	}
-	for saved, want := range map[string]string{strings.Repeat("a", 1025): "larger than the limit", "\x1f\x8b\x08\x00\x00": "not text"} {
+	for _, mark := range []string{"", "\ufeff"} {
+		if got, err := ReadText(strings.NewReader(mark+"é \xe9 é"), 1<<10); string(got) != "é \ufffd é" || err != nil {
+			t.Errorf("a stray byte after the mark %q: got %q, %v", mark, got, err)
+		}
+	}
+	for saved, want := range map[string]string{
+		strings.Repeat("a", 1025): "larger than the limit",
+		"\x1f\x8b\x08\x00\x00":    "not text",
+		"a\x00\n\x00":             "UTF-16 with a byte order mark; save it as UTF-8",
+	} {
 		if _, err := ReadText(strings.NewReader(saved), 1<<10); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}

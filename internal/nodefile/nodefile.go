@@ -3,10 +3,7 @@
 package nodefile
 
 import (
-	"bufio"
 	"bytes"
-	"cmp"
-	"compress/flate"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -47,7 +44,7 @@ func Read(in io.Reader, name string, r kube.Reader) ([]*fleet.Node, error) {
 }
 
 func read(in io.Reader, r kube.Reader, limit int64) ([]*fleet.Node, error) {
-	data, err := readText(in, limit)
+	data, err := input.ReadText(in, limit)
 	if errors.Is(err, input.ErrTooLarge) {
 		return nil, fmt.Errorf("%w of %d MiB: %s", err, limit>>20, savePool)
 	} else if err != nil {
@@ -75,29 +72,6 @@ func read(in io.Reader, r kube.Reader, limit int64) ([]*fleet.Node, error) {
 		return nil, errors.New("is empty: " + saveNodes)
 	}
 	return file.sorted()
-}
-
-// readText is input.ReadText, except that it needs little memory to refuse text past the limit.
-// The size of a pipe is not known in advance, so the text is kept compressed until it has ended.
-func readText(in io.Reader, limit int64) ([]byte, error) {
-	file := bufio.NewReader(io.LimitReader(in, limit+1))
-	start, err := file.Peek(file.Size())
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	// Data that is not text may not compress, so it is refused by its start.
-	if _, err := input.ReadText(bytes.NewReader(start), limit); err != nil {
-		return nil, err
-	}
-	var compressed bytes.Buffer
-	zip, _ := flate.NewWriter(&compressed, flate.BestSpeed) // fails only for an unknown level
-	size, err := io.Copy(zip, file)
-	if size > limit {
-		return nil, input.ErrTooLarge
-	} else if err = cmp.Or(err, zip.Close()); err != nil {
-		return nil, err
-	}
-	return input.ReadText(flate.NewReader(&compressed), limit)
 }
 
 func isTable(line string) bool {

@@ -61,7 +61,8 @@ func jsonValue(n *yaml.Node) (value any, err error) {
 	case n.Kind == yaml.SequenceNode:
 		list := make([]any, len(n.Content))
 		for i, child := range n.Content {
-			if list[i], err = jsonValue(child); err != nil {
+			list[i], err = jsonValue(child)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -72,7 +73,8 @@ func jsonValue(n *yaml.Node) (value any, err error) {
 			if _, repeated := object[pair[0].Value]; repeated {
 				return nil, fmt.Errorf("line %d: the key %.80q comes twice", pair[0].Line, pair[0].Value)
 			}
-			if object[pair[0].Value], err = jsonValue(pair[1]); err != nil {
+			object[pair[0].Value], err = jsonValue(pair[1])
+			if err != nil {
 				return nil, err
 			}
 		}
