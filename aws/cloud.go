@@ -14,6 +14,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/smithy-go/logging"
 
 	"node-recycler/internal/fleet"
@@ -50,15 +53,21 @@ func New(opts Options) *Cloud {
 	return &Cloud{opts: opts, regions: map[string]*region{}}
 }
 
-// region holds the credentials and the SDK's operations for one AWS region.
+// operation is one method of an SDK client.
+type operation[In, Out, Options any] func(context.Context, *In, ...func(*Options)) (*Out, error)
+
+// region holds the credentials and the SDK's clients for one AWS region.
 type region struct {
 	name        string
 	credentials sdk.CredentialsProvider
 	observe     func(fleet.Call)
 
-	ec2     ec2API
-	scaling scalingAPI
-	sqs     sqsAPI
+	scaling *autoscaling.Client
+	sqs     *sqs.Client
+	// describeInstances is the only method of EC2's client that we call. Storing the client would add over 30 MB
+	// to the binary: templates can call any method by its name, so the linker keeps every exported method of
+	// every type that can be reached from an interface value.
+	describeInstances operation[ec2.DescribeInstancesInput, ec2.DescribeInstancesOutput, ec2.Options]
 }
 
 // region returns the configured region, or else the one named by fallback.
@@ -77,10 +86,11 @@ func (c *Cloud) region(ctx context.Context, fallback string) (*region, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if r = c.regions[cfg.Region]; r == nil {
+	r = c.regions[cfg.Region]
+	if r == nil {
 		r = &region{
 			name: cfg.Region, credentials: cfg.Credentials, observe: c.opts.Observe,
-			ec2: newEC2API(cfg), scaling: newScalingAPI(cfg), sqs: newSQSAPI(cfg),
+			scaling: autoscaling.NewFromConfig(cfg), sqs: sqs.NewFromConfig(cfg), describeInstances: ec2.NewFromConfig(cfg).DescribeInstances,
 		}
 	}
 	c.regions[fallback], c.regions[r.name] = r, r

@@ -74,7 +74,9 @@ func (r *region) describe(ctx context.Context, ids []string) (map[string]instanc
 		// One unknown id fails the whole request. It is sent again without the ids that the error
 		// names, and then as a filter, in case the error has not named all of them.
 		if unknown := unknownInstances(err); len(unknown) > 0 {
-			if batch, err = slices.DeleteFunc(batch, func(id string) bool { return slices.Contains(unknown, id) }), nil; len(batch) > 0 {
+			batch = slices.DeleteFunc(batch, func(id string) bool { return slices.Contains(unknown, id) })
+			err = nil
+			if len(batch) > 0 {
 				err = r.describeInto(ctx, found, &ec2.DescribeInstancesInput{InstanceIds: batch})
 			}
 		}
@@ -91,7 +93,7 @@ func (r *region) describe(ctx context.Context, ids []string) (map[string]instanc
 func (r *region) describeInto(ctx context.Context, found map[string]instance, in *ec2.DescribeInstancesInput) error {
 	in.IncludeManagedResources = sdk.Bool(true)
 	for more := true; more; more = sdk.ToString(in.NextToken) != "" {
-		out, err := call(ctx, r, r.ec2.DescribeInstances, in)
+		out, err := call(ctx, r, r.describeInstances, in)
 		if err != nil {
 			return err
 		}

@@ -203,7 +203,7 @@ func minimalAccount(r *rig.Rig) string {
 		rule("", "pods", "list", "watch", "delete"),
 		rule("", "pods/eviction", "create"),
 		rule("policy", "poddisruptionbudgets", "list", "watch"),
-		rule("storage.k8s.io", "volumeattachments", "list"),
+		rule("storage.k8s.io", "volumeattachments", "list", "watch"),
 		rule("", "persistentvolumeclaims", "get"),
 		rule("", "events", "create"),
 	}, []rbacv1.PolicyRule{

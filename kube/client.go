@@ -13,8 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/kubernetes"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"node-recycler/internal/fleet"
@@ -46,12 +48,8 @@ type Options struct {
 
 // Client talks to one API server. It is safe for concurrent use.
 type Client struct {
-	core         CoreAPI
-	apps         AppsAPI
-	policy       policyclient.PolicyV1Interface
-	storage      rest.Interface
-	admission    rest.Interface
-	coordination coordinationclient.CoordinationV1Interface
+	api  kubernetes.Interface
+	core coreclient.CoreV1Interface // that of api
 
 	config       *rest.Config
 	namespace    string
@@ -105,9 +103,11 @@ func Connect(o Options) (*Client, error) {
 	// work, so our limiter bounds the requests in flight instead.
 	config.QPS = -1
 	c.config = config
-	if err := c.buildClients(config); err != nil {
+	c.api, err = kubernetes.NewForConfig(config)
+	if err != nil {
 		return nil, fmt.Errorf("the credentials for %s cannot be used: %w", c.config.Host, err)
 	}
+	c.core = c.api.CoreV1()
 	return c, nil
 }
 
@@ -115,14 +115,14 @@ func Connect(o Options) (*Client, error) {
 func (c *Client) RESTConfig() *rest.Config { return rest.CopyConfig(c.config) }
 
 // Core is the client of the core API group. Make its requests with Do.
-func (c *Client) Core() CoreAPI { return c.core }
+func (c *Client) Core() coreclient.CoreV1Interface { return c.core }
 
 // Apps is the client of the apps API group. Make its requests with Do.
-func (c *Client) Apps() AppsAPI { return c.apps }
+func (c *Client) Apps() appsclient.AppsV1Interface { return c.api.AppsV1() }
 
 // Leases is the client of the Leases in the Client's namespace. Make its requests with Do.
 func (c *Client) Leases() coordinationclient.LeaseInterface {
-	return c.coordination.Leases(c.namespace)
+	return c.api.CoordinationV1().Leases(c.namespace)
 }
 
 // Host is the API server's address.

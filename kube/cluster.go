@@ -26,7 +26,7 @@ type Cluster struct {
 	nodes       *watcher[fleet.Node]
 	configMap   *watcher[corev1.ConfigMap]
 	ledgerQueue ledgerQueue
-	attachments *attachments
+	attachments *lazyWatch[attachment]
 	room        *room
 	podWatches  sync.Map // of *podWatch, by node
 	podsChanged func(node string)

@@ -188,5 +188,5 @@ func (c *Client) deleteIfOrphan(ctx context.Context, pod *corev1.Pod, o owner) (
 }
 
 func (c *Client) getReplicaSet(ctx context.Context, o owner) (*appsv1.ReplicaSet, error) {
-	return get(ctx, c, "get replicaset "+o.namespace+"/"+o.name, c.apps.ReplicaSets(o.namespace).Get, o.name)
+	return get(ctx, c, "get replicaset "+o.namespace+"/"+o.name, c.api.AppsV1().ReplicaSets(o.namespace).Get, o.name)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"sync"
 	"time"
 
@@ -16,11 +15,8 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-const (
-	namespaceIndex = "namespace"
-	// staleLimit is how long a store is still relied on when its watch has stopped working.
-	staleLimit = 3 * time.Second
-)
+// staleLimit is how long a store is still relied on when its watch has stopped working.
+const staleLimit = 3 * time.Second
 
 // lazyWatch is a watcher that makes no request until it is needed. It then runs in the
 // background, so a caller that stops waiting for it loses nothing that has been read.
@@ -33,8 +29,7 @@ type lazyWatch[T any] struct {
 // newLazyWatch trims objects of the API type O to a T.
 func newLazyWatch[O metav1.Object, T any](c *Client, what string, api *cache.ListWatch, trim func(O) *T) *lazyWatch[T] {
 	trimObject := func(o metav1.Object) *T { return trim(o.(O)) }
-	same := func(a, b *T) bool { return reflect.DeepEqual(a, b) }
-	w := newWatcher(c, what, api, trimObject, same)
+	w := newWatcher(c, what, api, trimObject, sameValue)
 	w.lazy = true
 	return &lazyWatch[T]{watcher: w, answered: make(chan struct{})}
 }

@@ -87,7 +87,7 @@ func (c *Client) newLock(lost func()) *leaseLock {
 	host, _ := os.Hostname()
 	return &leaseLock{client: c, lost: lost, LeaseLock: &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: c.namespace, Name: Name},
-		Client:     c.coordination,
+		Client:     c.api.CoordinationV1(),
 		LockConfig: resourcelock.ResourceLockConfig{Identity: cmp.Or(c.podName, host) + "_" + strings.ToLower(rand.Text()[:8])},
 	}}
 }
@@ -157,7 +157,7 @@ func (l *leaseLock) release(ctx context.Context) {
 
 // Leader returns who holds the lease, if anyone has renewed it recently.
 func (c *Client) Leader(ctx context.Context) (string, error) {
-	lease, err := get(ctx, c, "get lease "+c.ledgerKey(), c.coordination.Leases(c.namespace).Get, Name)
+	lease, err := get(ctx, c, "get lease "+c.ledgerKey(), c.api.CoordinationV1().Leases(c.namespace).Get, Name)
 	if err != nil {
 		return "", err
 	}

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,8 +19,7 @@ type podWatch struct {
 	*watcher[trimmedPod]
 	stop context.CancelFunc
 
-	hadClaims     atomic.Bool // some pod seen here had a persistent volume
-	volumeOfClaim sync.Map    // by namespace/name
+	volumeOfClaim sync.Map // by namespace/name
 }
 
 // WatchPods returns a node's pods from a cache. The first call fills that and
@@ -40,7 +37,8 @@ func (k *Cluster) watchPods(ctx context.Context, node string) (w *podWatch, err 
 	if !ok {
 		return k.startPodWatch(ctx, node)
 	}
-	if w = running.(*podWatch); w.stale() != nil {
+	w = running.(*podWatch)
+	if w.stale() != nil {
 		_, err = w.list(backgroundUnlessUrgent(ctx), "")
 	}
 	return w, err
@@ -50,16 +48,9 @@ func (k *Cluster) startPodWatch(ctx context.Context, node string) (*podWatch, er
 	if err := checkNodeName(node); err != nil {
 		return nil, err
 	}
-	w := &podWatch{}
-	trim := func(o metav1.Object) *trimmedPod {
-		pod := k.trimPod(o.(*corev1.Pod))
-		if len(pod.claims) > 0 {
-			w.hadClaims.Store(true)
-		}
-		return pod
-	}
+	trim := func(o metav1.Object) *trimmedPod { return k.trimPod(o.(*corev1.Pod)) }
 	api := cache.NewListWatchFromClient(k.core.RESTClient(), "pods", metav1.NamespaceAll, onNode(node))
-	w.watcher = newWatcher(k.Client, fmt.Sprintf("pods of node %q", node), api, trim, func(a, b *trimmedPod) bool { return reflect.DeepEqual(a, b) })
+	w := &podWatch{watcher: newWatcher(k.Client, fmt.Sprintf("pods of node %q", node), api, trim, sameValue)}
 	w.pageSize = largePageSize
 	// Any version will do, as the watch brings the rest. The API server then answers
 	// from its cache, which is indexed by node, so many drains can begin at once.
@@ -81,12 +72,8 @@ func (k *Cluster) startPodWatch(ctx context.Context, node string) (*podWatch, er
 
 // watchedPod returns the pod's entry in the watch of its node. That has no value if no watch has the pod.
 func (k *Cluster) watchedPod(pod fleet.Pod) entry[trimmedPod] {
-	for _, value := range k.podWatches.Range {
-		w := value.(*podWatch)
-		w.mu.RLock()
-		e := w.entries[pod.Key()]
-		w.mu.RUnlock()
-		if e.uid == pod.UID {
+	for _, w := range k.podWatches.Range {
+		if e := w.(*podWatch).entry(pod.Key()); e.uid == pod.UID {
 			return e
 		}
 	}

@@ -15,11 +15,8 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-const (
-	workloadIndex = "workload"
-	// namespaceLinger is how long a namespace's pods are still watched when nobody asks for them. The next drain often does.
-	namespaceLinger = time.Minute
-)
+// namespaceLinger is how long a namespace's pods are still watched when nobody asks for them. The next drain often does.
+const namespaceLinger = time.Minute
 
 var unfinishedPods = fields.AndSelectors(
 	fields.OneTermNotEqualSelector("status.phase", string(corev1.PodSucceeded)),
@@ -95,7 +92,7 @@ func workloadKey(id fleet.WorkloadID) string { return id.Kind + "/" + id.Name }
 
 func (w *namespaceWatch) replicasOf(id fleet.WorkloadID) []fleet.Replica {
 	replicas := []fleet.Replica{}
-	for _, pod := range w.find(workloadIndex, workloadKey(id)) {
+	for _, pod := range w.find(workloadKey(id)) {
 		// An operator may also own pods that make a backup or the like, and those serve nothing.
 		if !pod.runsToEnd {
 			replicas = append(replicas, pod.Replica)
@@ -178,7 +175,7 @@ func (r *replicaWatches) startWatch(ctx context.Context, namespace string) *name
 	w := &namespaceWatch{stop: stop, wantedBy: map[string][]fleet.WorkloadID{}}
 	api := cache.NewListWatchFromClient(r.client.core.RESTClient(), "pods", namespace, unfinishedPods)
 	w.lazyWatch = newLazyWatch(r.client, "pods in namespace "+namespace, api, w.trimPod)
-	w.addIndex(workloadIndex, func(pod *workloadPod) string { return workloadKey(pod.workload) })
+	w.indexKey = func(pod *workloadPod) string { return workloadKey(pod.workload) }
 	w.changed = func(pod *workloadPod) { r.workloadChanged(pod.workload) }
 	w.staleChanged = func() { r.namespaceChanged(namespace) }
 	w.start(ctx)

@@ -18,12 +18,6 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// The indexes of placeholders. They leave out those that are terminating.
-const (
-	forNodeIndex = "for"
-	onNodeIndex  = "on"
-)
-
 // placeholder is what we keep of a placeholder pod.
 type placeholder struct {
 	name, uid       string
@@ -46,12 +40,12 @@ func trimPlaceholder(o metav1.Object) *placeholder {
 	}
 }
 
-// unlessTerminating returns no node for a terminating placeholder, which keeps it out of an index.
-func (p *placeholder) unlessTerminating(node string) string {
+// holdsRoomFor returns the node that the placeholder is for, or "" if it is terminating.
+func (p *placeholder) holdsRoomFor() string {
 	if p.terminating {
 		return ""
 	}
-	return node
+	return p.forNode
 }
 
 // room is the cache of this installation's placeholders.
@@ -65,9 +59,8 @@ type room struct {
 
 func (c *Client) newRoom(changed func(node string)) *room {
 	api := cache.NewFilteredListWatchFromClient(c.core.RESTClient(), "pods", c.namespace, func(o *metav1.ListOptions) { o.LabelSelector = PlaceholderSelector })
-	r := &room{watcher: newWatcher(c, "placeholder pods", api, trimPlaceholder, func(a, b *placeholder) bool { return *a == *b })}
-	r.addIndex(forNodeIndex, func(p *placeholder) string { return p.unlessTerminating(p.forNode) })
-	r.addIndex(onNodeIndex, func(p *placeholder) string { return p.unlessTerminating(p.onNode) })
+	r := &room{watcher: newWatcher(c, "placeholder pods", api, trimPlaceholder, sameValue)}
+	r.indexKey = (*placeholder).holdsRoomFor
 	r.changed = func(p *placeholder) {
 		if p.forNode != "" {
 			r.notify(p.forNode, changed)
@@ -79,8 +72,10 @@ func (c *Client) newRoom(changed func(node string)) *room {
 // notify reports a node, and the nodes whose placeholders are bound to it, because it decides whether those are placed.
 func (r *room) notify(node string, changed func(node string)) {
 	changed(node)
-	for _, p := range r.find(onNodeIndex, node) {
-		changed(p.forNode)
+	for _, p := range r.values() {
+		if p.onNode == node && !p.terminating {
+			changed(p.forNode)
+		}
 	}
 }
 
@@ -89,12 +84,12 @@ func (r *room) leaving() (nodes []string) {
 	for node := range r.creating.Range {
 		nodes = append(nodes, node.(string))
 	}
-	return slices.Compact(slices.Sorted(slices.Values(append(nodes, r.index.ListIndexFuncValues(forNodeIndex)...))))
+	return slices.Compact(slices.Sorted(slices.Values(append(nodes, r.indexKeys()...))))
 }
 
 // forNode returns the placeholders that hold room for a node's pods, sorted by name.
 func (r *room) forNode(node string) []*placeholder {
-	found := r.find(forNodeIndex, node)
+	found := r.find(node)
 	slices.SortFunc(found, func(a, b *placeholder) int { return strings.Compare(a.name, b.name) })
 	return found
 }
@@ -144,9 +139,7 @@ func whyNoRoom(n *fleet.Node, leaving []string) string {
 func isRoom(n *fleet.Node, leaving []string) bool { return whyNoRoom(n, leaving) == "" }
 
 // NodesWithPlaceholders returns, from the cache, the nodes that have any.
-func (k *Cluster) NodesWithPlaceholders() []string {
-	return slices.Sorted(slices.Values(k.room.index.ListIndexFuncValues(forNodeIndex)))
-}
+func (k *Cluster) NodesWithPlaceholders() []string { return k.room.indexKeys() }
 
 // MakeRoom gives each of these pods of a node a placeholder, unless it has one. It replaces
 // one that holds no room. It stops at the first error.
@@ -165,7 +158,8 @@ func (k *Cluster) MakeRoom(ctx context.Context, n *fleet.Node, pods []fleet.Pod)
 			continue
 		}
 		k.room.creating.Store(n.Name, true)
-		if missing[pod.UID] = true; p != nil {
+		missing[pod.UID] = true
+		if p != nil {
 			if err := k.removePlaceholder(ctx, p); err != nil {
 				return err
 			}
@@ -190,7 +184,8 @@ func (k *Cluster) needsReplacing(ctx context.Context, p *placeholder, leaving []
 	if host == nil || !host.Ready {
 		// The node may be so new that the cache does not yet show it as Ready.
 		var err error
-		if host, err = k.Refresh(ctx, p.onNode); err != nil {
+		host, err = k.Refresh(ctx, p.onNode)
+		if err != nil {
 			return errors.Is(err, fleet.ErrGone)
 		}
 	}

@@ -23,13 +23,12 @@ type store[T any] struct {
 	// held, by whoever stored the change first, so it may come after the reply to our own write.
 	changed func(*T)
 
+	// indexKey, if it is set, returns the key under which find returns a value. With "", it is left out.
+	indexKey func(*T) string
+
 	mu      sync.RWMutex
-	entries map[string]entry[T]
-	// keys are those of the entries that have a value, in order, and sorted has their values.
-	keys   []string
-	sorted []*T
-	// index is changed together with entries, so it also shows our own writes at once. It is nil without addIndex.
-	index cache.ThreadSafeStore
+	entries []entry[T] // sorted by key
+	index   map[string][]*T
 	// complete is the version up to which every change is known. Anything older,
 	// such as a slow reply about an object that has since been deleted, is ignored.
 	complete string
@@ -38,6 +37,7 @@ type store[T any] struct {
 // An entry without a value is a tombstone: a reply has shown that the object is
 // gone, and the watch has not yet reported that.
 type entry[T any] struct {
+	key          string
 	value        *T
 	uid, version string
 }
@@ -51,99 +51,123 @@ func older(a, b string) bool {
 	return err == nil && order < 0
 }
 
-func (s *store[T]) get(key string) *T {
+// search returns the place of a key in entries. The lock must be held.
+func (s *store[T]) search(key string) (place int, found bool) {
+	return slices.BinarySearchFunc(s.entries, key, func(e entry[T], key string) int { return strings.Compare(e.key, key) })
+}
+
+// entry returns the zero entry for a key that is not known.
+func (s *store[T]) entry(key string) entry[T] {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.entries[key].value
+	if i, found := s.search(key); found {
+		return s.entries[i]
+	}
+	return entry[T]{}
 }
+
+func (s *store[T]) get(key string) *T { return s.entry(key).value }
 
 // values returns the values in the order of their keys. The slice is the caller's.
 func (s *store[T]) values() []*T {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return slices.Clone(s.sorted)
-}
-
-// keepSorted puts a key's new value in its place, or with nil removes the key.
-func (s *store[T]) keepSorted(key string, value *T) {
-	i, found := slices.BinarySearch(s.keys, key)
-	switch {
-	case found && value != nil:
-		s.sorted[i] = value
-	case found:
-		s.keys, s.sorted = slices.Delete(s.keys, i, i+1), slices.Delete(s.sorted, i, i+1)
-	case value != nil:
-		s.keys, s.sorted = slices.Insert(s.keys, i, key), slices.Insert(s.sorted, i, value)
-	}
-}
-
-// addIndex lets find look values up by the word that indexKey returns. A value with no key is left out.
-func (s *store[T]) addIndex(name string, indexKey func(*T) string) {
-	if s.index == nil {
-		s.index = cache.NewThreadSafeStore(cache.Indexers{}, cache.Indices{})
-	}
-	indexer := func(value any) ([]string, error) { return strings.Fields(indexKey(value.(*T))), nil }
-	_ = s.index.AddIndexers(cache.Indexers{name: indexer}) // This fails only for a name that is used twice.
-}
-
-// find returns the values that an index has for a key, in no order.
-func (s *store[T]) find(index, key string) []*T {
-	items, _ := s.index.ByIndex(index, key) // This fails only for an unknown index.
-	found := make([]*T, len(items))
-	for i, item := range items {
-		found[i] = item.(*T)
-	}
-	return found
-}
-
-// edit calls change with the lock held, and then calls changed if the key's value differs.
-func (s *store[T]) edit(key string, change func(old entry[T])) {
-	s.mu.Lock()
-	old := s.entries[key]
-	change(old)
-	now := s.entries[key].value
-	s.keepSorted(key, now)
-	if s.index != nil {
-		if now == nil {
-			s.index.Delete(key)
-		} else {
-			s.index.Update(key, now)
+	values := make([]*T, 0, len(s.entries))
+	for _, e := range s.entries {
+		if e.value != nil {
+			values = append(values, e.value)
 		}
 	}
+	return values
+}
+
+// find returns the values that have this index key, in no order. The slice is the caller's.
+func (s *store[T]) find(indexKey string) []*T {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Clone(s.index[indexKey])
+}
+
+// indexKeys returns, sorted, the index keys that some value has.
+func (s *store[T]) indexKeys() []string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Sorted(maps.Keys(s.index))
+}
+
+// reindex replaces one value in the index. Either may be nil. The lock must be held.
+func (s *store[T]) reindex(old, now *T) {
+	if old != nil {
+		key := s.indexKey(old)
+		s.index[key] = slices.DeleteFunc(s.index[key], func(value *T) bool { return value == old })
+		if len(s.index[key]) == 0 {
+			delete(s.index, key)
+		}
+	}
+	if now != nil && s.indexKey(now) != "" {
+		key := s.indexKey(now)
+		s.index[key] = append(s.index[key], now)
+	}
+}
+
+// edit replaces a key's entry with the result of change, which is called with the lock held.
+// The zero entry stands for none. It then calls changed if the value differs.
+func (s *store[T]) edit(key string, change func(old entry[T]) entry[T]) {
+	s.mu.Lock()
+	var old entry[T]
+	i, found := s.search(key)
+	if found {
+		old = s.entries[i]
+	}
+	now := change(old)
+	switch {
+	case found && now.key == "":
+		s.entries = slices.Delete(s.entries, i, i+1)
+	case found:
+		s.entries[i] = now
+	case now.key != "":
+		s.entries = slices.Insert(s.entries, i, now)
+	}
+	if s.indexKey != nil {
+		s.reindex(old.value, now.value)
+	}
 	s.mu.Unlock()
-	if now != old.value && (now == nil || old.value == nil || !s.same(now, old.value)) {
-		s.changed(cmp.Or(now, old.value))
+	if now.value != old.value && (now.value == nil || old.value == nil || !s.same(now.value, old.value)) {
+		s.changed(cmp.Or(now.value, old.value))
 	}
 }
 
 // put stores an object unless that version or a newer one is known, and returns it trimmed.
 func (s *store[T]) put(o metav1.Object) *T {
-	key, e := keyOf(o), entry[T]{s.trim(o), string(o.GetUID()), o.GetResourceVersion()}
-	s.edit(key, func(old entry[T]) {
+	e := entry[T]{keyOf(o), s.trim(o), string(o.GetUID()), o.GetResourceVersion()}
+	s.edit(e.key, func(old entry[T]) entry[T] {
 		gone := old.value == nil && old.uid == e.uid
 		known := old.uid == e.uid && old.version == e.version
-		if !gone && !known && !older(e.version, old.version) && !older(e.version, s.complete) {
-			s.entries[key] = e
+		if gone || known || older(e.version, old.version) || older(e.version, s.complete) {
+			return old
 		}
+		return e
 	})
 	return e.value
 }
 
 // tombstone records a reply that says that the object with this UID is gone.
 func (s *store[T]) tombstone(key, uid string) {
-	s.edit(key, func(old entry[T]) {
-		if old.value != nil && old.uid == uid {
-			s.entries[key] = entry[T]{uid: uid, version: old.version}
+	s.edit(key, func(e entry[T]) entry[T] {
+		if e.uid == uid {
+			e.value = nil
 		}
+		return e
 	})
 }
 
 // remove records that there was no such object at this version.
 func (s *store[T]) remove(key, version string) {
-	s.edit(key, func(old entry[T]) {
-		if !older(version, old.version) {
-			delete(s.entries, key)
+	s.edit(key, func(old entry[T]) entry[T] {
+		if older(version, old.version) {
+			return old
 		}
+		return entry[T]{}
 	})
 }
 
@@ -162,11 +186,11 @@ func (s *store[T]) advance(version string) string {
 func (s *store[T]) finishList(listed map[string]bool, version string) {
 	s.advance(version)
 	s.mu.RLock()
-	keys := slices.Collect(maps.Keys(s.entries))
+	entries := slices.Clone(s.entries)
 	s.mu.RUnlock()
-	for _, key := range keys {
-		if !listed[key] {
-			s.remove(key, version)
+	for _, e := range entries {
+		if !listed[e.key] {
+			s.remove(e.key, version)
 		}
 	}
 }
@@ -176,8 +200,8 @@ func (s *store[T]) forgetVersions() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.complete = ""
-	for key, e := range s.entries {
-		s.entries[key] = entry[T]{value: e.value}
+	for i, e := range s.entries {
+		s.entries[i] = entry[T]{key: e.key, value: e.value}
 	}
 }
 

@@ -91,18 +91,18 @@ func TestTheStoreNeverReturnsToAnOlderVersion(t *testing.T) {
 // The watch may store our own write first, and then wait for the CPU while the reply arrives.
 func TestAnIndexShowsOurWriteWhileTheWatchIsStillReportingIt(t *testing.T) {
 	s := versionStore()
-	s.addIndex("version", func(v *int) string {
+	s.indexKey = func(v *int) string {
 		if s.mu.TryRLock() {
 			s.mu.RUnlock()
 			t.Error("the store can be read before its index is updated")
 		}
 		return strconv.Itoa(*v)
-	})
+	}
 	var found []int
 	receive := func(reply func()) {
 		s.changed = func(*int) {
 			reply()
-			found = append(found, len(s.find("version", "1")))
+			found = append(found, len(s.find("1")))
 		}
 	}
 	receive(func() { s.put(object("u", 1)) })
@@ -116,7 +116,7 @@ func TestAVersionThatCannotBeComparedIsStored(t *testing.T) {
 	s := versionStore()
 	ok(t, s.Update(object("u", 900)))
 	ok(t, s.Update(&metav1.ObjectMeta{Name: "a", UID: "u", ResourceVersion: "x"}))
-	equal(t, "version", s.entries["a"].version, "x")
+	equal(t, "version", s.entry("a").version, "x")
 }
 
 func TestValuesStayInOrderAndAnUnchangedObjectKeepsItsPointer(t *testing.T) {

@@ -1,17 +1,18 @@
 package kube
 
 import (
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"node-recycler/internal/fleet"
 )
 
 // addVolumes attaches "data" and "logs" to node a, and "other" to node b. A
@@ -41,17 +42,6 @@ func (f *fixture) detach(volume string) {
 	ok(f.t, f.Admin.StorageV1().VolumeAttachments().Delete(f.t.Context(), volume, metav1.DeleteOptions{}))
 }
 
-func TestAttachmentsAreListedOnlyForANodeThatMayHaveVolumes(t *testing.T) {
-	f, ctx := newFixture(t, "b"), t.Context()
-	f.addVolumes()
-	k := f.watch()
-	equal(t, "volumes", must(k.Attached(ctx, "b"))(t), nil)
-	equal(t, "lists", f.count("list", "volumeattachments"), 0)
-
-	f.edit("b", `{"status":{"volumesInUse":["kubernetes.io/csi/disk^other"]}}`, "status")
-	equal(t, "volumes once the Node has one in use", must(k.Attached(ctx, "b"))(t), []string{"other"})
-}
-
 func TestWaitingForVolumesTakesOneListAndThenAWatch(t *testing.T) {
 	f, ctx := newFixture(t, "a"), t.Context()
 	f.addVolumes()
@@ -69,71 +59,31 @@ func TestWaitingForVolumesTakesOneListAndThenAWatch(t *testing.T) {
 	equal(t, "reads of the Node", f.count("get", "nodes"), 0)
 }
 
-func TestWaitingForVolumesWorksWithoutPermissionToWatchThem(t *testing.T) {
+func TestVolumesAreNotReportedFromACacheThatCannotBeWatched(t *testing.T) {
 	f, ctx := newFixture(t, "a"), t.Context()
 	f.addVolumes()
 	withoutWatch := slices.DeleteFunc(Rules(), func(r Rule) bool { return r.Resource == "volumeattachments" && r.Verb == "watch" })
-	f.client = must(Connect(Options{Kubeconfig: f.account("without-watch", withoutWatch), Namespace: home, Log: f.client.log}))(t)
+	f.client = f.connect(f.account("without-watch", withoutWatch))
 	k := f.watch()
-	must(k.WatchPods(ctx, "a"))(t)
-	f.eventually("a warning", func() bool {
-		return slices.Equal(must(k.Attached(ctx, "a"))(t), []string{"data"}) && len(f.warnings()) > 0
-	})
-	must(k.Attached(ctx, "a"))(t)
-	equal(t, "lists", f.count("list", "volumeattachments"), 1)
-
-	f.detach("data")
-	f.eventually("the volume to be detached", func() bool {
-		k.attachments.listed.Store(new(time.Now().Add(-attachmentsRelist)))
-		return len(must(k.Attached(ctx, "a"))(t)) == 0 && f.count("watch", "volumeattachments") > 2
-	})
-	equal(t, "warnings", len(f.warnings()), 1)
+	f.eventually("the missing right to be reported", func() bool { return errors.Is(errorOf(k.Attached(ctx, "a")), fleet.ErrDenied) })
 }
 
-func TestAFailedListOfAttachmentsIsNotRepeatedByEveryCaller(t *testing.T) {
+func TestAFailedListOfAttachmentsIsReportedAndTriedAgain(t *testing.T) {
 	f, ctx := newFixture(t, "a"), t.Context()
 	f.addVolumes()
 	k := f.watch()
-	must(k.WatchPods(ctx, "a"))(t)
-	var lists atomic.Int64
 	f.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
 		if strings.HasSuffix(r.URL.Path, "/volumeattachments") {
-			lists.Add(1)
 			rw.WriteHeader(http.StatusServiceUnavailable)
 			return
 		}
 		server.ServeHTTP(rw, r)
 	})
-	for range 5 {
-		errorContains(t, errorOf(k.Attached(ctx, "a")), "list volumeattachments")
-	}
-	equal(t, "lists", lists.Load(), 1)
+	errorContains(t, errorOf(k.Attached(ctx, "a")), "list volumeattachments")
 
 	f.proxy.Intercept(nil)
-	k.attachments.failedAt = time.Now().Add(-attachmentsRelist)
-	equal(t, "volumes after the delay", must(k.Attached(ctx, "a"))(t), []string{"data"})
-}
-
-func TestAttachmentsAreListedAgainWhileTheirWatchIsRateLimited(t *testing.T) {
-	f, ctx := newFixture(t, "a"), t.Context()
-	f.addVolumes()
-	k := f.watch()
-	must(k.WatchPods(ctx, "a"))(t)
-	f.proxy.Intercept(func(rw http.ResponseWriter, r *http.Request, server http.Handler) {
-		if strings.HasSuffix(r.URL.Path, "/volumeattachments") && r.URL.Query().Has("watch") {
-			rw.WriteHeader(http.StatusTooManyRequests)
-			return
-		}
-		server.ServeHTTP(rw, r)
+	f.eventually("the volumes to be read", func() bool {
+		volumes, _ := k.Attached(ctx, "a")
+		return slices.Equal(volumes, []string{"data"})
 	})
-	must(k.Attached(ctx, "a"))(t)
-	f.eventually("the watch to fail", func() bool { return k.attachments.stale() != nil })
-	f.detach("data")
-	equal(t, "volumes before the delay", must(k.Attached(ctx, "a"))(t), []string{"data"})
-
-	k.attachments.listed.Store(new(time.Now().Add(-attachmentsRelist)))
-	for range 3 {
-		equal(t, "volumes after the delay", must(k.Attached(ctx, "a"))(t), nil)
-	}
-	equal(t, "lists", f.count("list", "volumeattachments"), 2)
 }

@@ -55,10 +55,12 @@ type watcher[T any] struct {
 
 func newWatcher[T any](c *Client, what string, api *cache.ListWatch, trim func(metav1.Object) *T, same func(a, b *T) bool) *watcher[T] {
 	return &watcher[T]{
-		store:  store[T]{trim: trim, same: same, changed: func(*T) {}, entries: map[string]entry[T]{}},
+		store:  store[T]{trim: trim, same: same, changed: func(*T) {}, index: map[string][]*T{}},
 		client: c, what: what, api: api, pageSize: pageSize, staleChanged: func() {}, synced: make(chan struct{}),
 	}
 }
+
+func sameValue[T any](a, b *T) bool { return reflect.DeepEqual(a, b) }
 
 // list stores every object, and returns the version to watch from. It holds one
 // page of full objects at a time, and may run beside the watch. The read is
@@ -153,11 +155,11 @@ func (w *watcher[T]) open(ctx context.Context, opts metav1.ListOptions) (watch.I
 	if reflect.TypeOf(stream) == reflect.TypeOf(watch.NewEmptyWatch()) {
 		err = errors.New("the connection was closed")
 	}
-	if err = w.client.recordResult(ctx, "watch "+w.what, err); err == nil {
-		if !closed(w.synced) {
-			close(w.synced)
-		}
-	} else if utilnet.IsConnectionRefused(err) {
+	err = w.client.recordResult(ctx, "watch "+w.what, err)
+	if err == nil && !closed(w.synced) {
+		close(w.synced)
+	}
+	if utilnet.IsConnectionRefused(err) {
 		// The reflector would keep watching from the same version, but etcd may be
 		// restored while the server is down. Without the cause, it lists again.
 		err = errors.New(err.Error())

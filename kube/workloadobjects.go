@@ -27,18 +27,18 @@ type resourceWatch interface {
 
 func (c *Client) newWorkloadObjects() *workloadObjects {
 	o := &workloadObjects{
-		deployments:  newClusterWatch(c, c.apps.RESTClient(), "deployments", trimDeployment),
-		statefulSets: newClusterWatch(c, c.apps.RESTClient(), "statefulsets", trimStatefulSet),
-		pdbs:         newClusterWatch(c, c.policy.RESTClient(), "poddisruptionbudgets", trimPDB),
+		deployments:  newClusterWatch(c, c.api.AppsV1().RESTClient(), "deployments", trimDeployment),
+		statefulSets: newClusterWatch(c, c.api.AppsV1().RESTClient(), "statefulsets", trimStatefulSet),
+		pdbs:         newClusterWatch(c, c.api.PolicyV1().RESTClient(), "poddisruptionbudgets", trimPDB),
 		services:     newClusterWatch(c, c.core.RESTClient(), "services", trimService),
-		mutating:     newClusterWatch(c, c.admission, "mutatingwebhookconfigurations", trimMutating),
-		validating:   newClusterWatch(c, c.admission, "validatingwebhookconfigurations", trimValidating),
+		mutating:     newClusterWatch(c, c.api.AdmissionregistrationV1().RESTClient(), "mutatingwebhookconfigurations", trimMutating),
+		validating:   newClusterWatch(c, c.api.AdmissionregistrationV1().RESTClient(), "validatingwebhookconfigurations", trimValidating),
 	}
 	o.pdbs.pageSize, o.services.pageSize = largePageSize, largePageSize
-	o.deployments.addIndex(namespaceIndex, func(c *controller) string { return c.id.Namespace })
-	o.statefulSets.addIndex(namespaceIndex, func(c *controller) string { return c.id.Namespace })
-	o.pdbs.addIndex(namespaceIndex, func(p *disruptionBudget) string { return p.namespace })
-	o.services.addIndex(namespaceIndex, func(s *service) string { return s.namespace })
+	o.deployments.indexKey = func(c *controller) string { return c.id.Namespace }
+	o.statefulSets.indexKey = func(c *controller) string { return c.id.Namespace }
+	o.pdbs.indexKey = func(p *disruptionBudget) string { return p.namespace }
+	o.services.indexKey = func(s *service) string { return s.namespace }
 	return o
 }
 
@@ -73,21 +73,21 @@ func (o *workloadObjects) controllersOf(kind string) *lazyWatch[controller] {
 
 // pdbsOf returns the PDBs that select the pod, sorted by name.
 func (o *workloadObjects) pdbsOf(pod fleet.Pod) []*disruptionBudget {
-	pdbs := slices.DeleteFunc(o.pdbs.find(namespaceIndex, pod.Namespace), func(p *disruptionBudget) bool { return !p.selects(pod.Labels) })
+	pdbs := slices.DeleteFunc(o.pdbs.find(pod.Namespace), func(p *disruptionBudget) bool { return !p.selects(pod.Labels) })
 	slices.SortFunc(pdbs, func(a, b *disruptionBudget) int { return strings.Compare(a.name, b.name) })
 	return pdbs
 }
 
 // servicesOf returns the Services that select the pod, sorted by name.
 func (o *workloadObjects) servicesOf(pod fleet.Pod) []*service {
-	services := slices.DeleteFunc(o.services.find(namespaceIndex, pod.Namespace), func(s *service) bool { return !s.selects(pod.Labels) })
+	services := slices.DeleteFunc(o.services.find(pod.Namespace), func(s *service) bool { return !s.selects(pod.Labels) })
 	slices.SortFunc(services, func(a, b *service) int { return strings.Compare(a.name, b.name) })
 	return services
 }
 
 // controllersUnder returns the Deployments and StatefulSets whose template the PDB selects.
 func (o *workloadObjects) controllersUnder(pdb *disruptionBudget) []*controller {
-	all := slices.Concat(o.deployments.find(namespaceIndex, pdb.namespace), o.statefulSets.find(namespaceIndex, pdb.namespace))
+	all := slices.Concat(o.deployments.find(pdb.namespace), o.statefulSets.find(pdb.namespace))
 	return slices.DeleteFunc(all, func(c *controller) bool { return !pdb.selects(c.podLabels) })
 }
 

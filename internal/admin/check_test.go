@@ -22,16 +22,16 @@ func TestCheckAccessNamesTheMissingRule(t *testing.T) {
 	assert.Equal(t, "with every rule", notOK(client.CheckAccess(ctx)), nil)
 
 	rules := slices.DeleteFunc(kube.Rules(), func(r kube.Rule) bool {
-		return r.Resource == "pods/eviction" || r.Resource == "volumeattachments" && r.Verb == "watch"
+		return r.Resource == "pods/eviction" || r.Resource == "statefulsets" && r.Verb == "watch"
 	})
 	assert.Equal(t, "without two", notOK(c.connect(c.account("ops", "limited", rules), "ops").CheckAccess(ctx)), []fleet.Finding{{
 		Verdict: fleet.Failure, Subject: "rbac: create pods/eviction", Detail: "not allowed in the whole cluster", Stops: fleet.AllWork,
 		Fix: `add this rule to the controller's ClusterRole: {apiGroups: [""], resources: ["pods/eviction"], verbs: ["create"]}`,
 	}, {
 		// The controller can do without this one, so the check still passes.
-		Verdict: fleet.Warning, Subject: "rbac: watch volumeattachments",
-		Detail: "not allowed in the whole cluster, so the controller lists them repeatedly while it waits for volumes to detach",
-		Fix:    `add this rule to the controller's ClusterRole: {apiGroups: ["storage.k8s.io"], resources: ["volumeattachments"], verbs: ["watch"]}`,
+		Verdict: fleet.Warning, Subject: "rbac: watch statefulsets",
+		Detail: "not allowed in the whole cluster, so the controller keeps only one pod of a StatefulSet Ready",
+		Fix:    `add this rule to the controller's ClusterRole: {apiGroups: ["apps"], resources: ["statefulsets"], verbs: ["watch"]}`,
 	}})
 	assert.Equal(t, "something was written", slices.ContainsFunc(c.Requests(t), testenv.Request.Writes), false)
 
