@@ -7,8 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	compute "cloud.google.com/go/compute/apiv1"
-	"cloud.google.com/go/compute/apiv1/computepb"
+	"google.golang.org/api/compute/v1"
 
 	"node-recycler/internal/fleet"
 )
@@ -16,8 +15,8 @@ import (
 const (
 	// policyMaxAge is how long one read of a group, or its failure, serves the lookups of its VMs.
 	policyMaxAge = 10 * time.Second
-	// maxGroupErrors is how many of a group's errors are read.
-	maxGroupErrors = 5000
+	// maxErrorPages is how many pages of a group's errors are read. A page has up to 500.
+	maxErrorPages = 10
 )
 
 // groupPolicy says whether a group rebuilds its VMs.
@@ -62,11 +61,11 @@ func (c *Cloud) withGroupPolicy(ctx context.Context, n *fleet.Node, vm fleet.VM,
 	return vm, nil
 }
 
-func whyNotRebuilt(manager *computepb.InstanceGroupManager) string {
+func whyNotRebuilt(manager *compute.InstanceGroupManager) string {
 	switch {
-	case manager.GetInstanceLifecyclePolicy().GetDefaultActionOnFailure() == "DO_NOTHING":
+	case orEmpty(manager.InstanceLifecyclePolicy).DefaultActionOnFailure == "DO_NOTHING":
 		return "its instance group has repairs turned off, so it would not rebuild the VM"
-	case manager.GetTargetSizePolicy().GetMode() == "BULK":
+	case orEmpty(manager.TargetSizePolicy).Mode == "BULK":
 		return "its instance group creates VMs only all at once"
 	}
 	return ""
@@ -79,22 +78,22 @@ func (c *Cloud) GroupSize(ctx context.Context, group string) (int, error) {
 		return 0, fmt.Errorf("%w: %q is not a managed instance group", fleet.ErrRefused, group)
 	}
 	manager, err := c.getGroup(ctx, ref)
-	if err == nil && manager.TargetSize == nil {
-		// A missing size must not be read as 0, which means that the group was scaled down.
-		err = errors.New("the response has no targetSize")
+	if err == nil && manager.Name == "" {
+		// An empty response must not be read as a size of 0, which means that the group was scaled down.
+		err = errors.New("the response describes no group")
 	}
 	if err != nil {
 		return 0, fmt.Errorf("get instance group %s: %w", ref.name, err)
 	}
-	return int(manager.GetTargetSize()), nil
+	return int(manager.TargetSize), nil
 }
 
-func (c *Cloud) getGroup(ctx context.Context, ref groupRef) (*computepb.InstanceGroupManager, error) {
-	return call(ctx, c, "targetSize,instanceLifecyclePolicy,targetSizePolicy", func(ctx context.Context, api *clients) (*computepb.InstanceGroupManager, error) {
+func (c *Cloud) getGroup(ctx context.Context, ref groupRef) (*compute.InstanceGroupManager, error) {
+	return call(ctx, c, "name,targetSize,instanceLifecyclePolicy,targetSizePolicy", func(ctx context.Context, api *compute.Service) (*compute.InstanceGroupManager, error) {
 		if ref.regional {
-			return api.regionalGroups.Get(ctx, &computepb.GetRegionInstanceGroupManagerRequest{Project: ref.project, Region: ref.location, InstanceGroupManager: ref.name}, noRetry())
+			return api.RegionInstanceGroupManagers.Get(ref.project, ref.location, ref.name).Context(ctx).Do()
 		}
-		return api.zonalGroups.Get(ctx, &computepb.GetInstanceGroupManagerRequest{Project: ref.project, Zone: ref.location, InstanceGroupManager: ref.name}, noRetry())
+		return api.InstanceGroupManagers.Get(ref.project, ref.location, ref.name).Context(ctx).Do()
 	})
 }
 
@@ -104,42 +103,33 @@ func (c *Cloud) GroupFailure(ctx context.Context, group string, since time.Time)
 	if !ok {
 		return "", fmt.Errorf("%w: %q is not a managed instance group", fleet.ErrRefused, group)
 	}
-	failure, err := call(ctx, c, "", func(ctx context.Context, api *clients) (string, error) {
-		list, err := c.listGroupErrors(ctx, api, ref)
+	token := ""
+	for range maxErrorPages {
+		page, err := c.listGroupErrors(ctx, ref, token)
 		if err != nil {
-			return "", err
+			return "", fmt.Errorf("list the errors of instance group %s: %w", ref.name, err)
 		}
-		read := 0
-		for item, err := range list.All() { // Google promises no order
-			if read++; err != nil || read > maxGroupErrors {
-				return "", err
-			}
-			action := item.GetInstanceActionDetails().GetAction()
-			if !firstTime(item.GetTimestamp()).Before(wholeSeconds(since)) && action != "DELETING" && action != "ABANDONING" {
-				return oneLine(item.GetError().GetCode() + ": " + item.GetError().GetMessage()), nil
+		for _, item := range page.Items { // Google promises no order
+			item = orEmpty(item)
+			action, failure := orEmpty(item.InstanceActionDetails).Action, orEmpty(item.Error)
+			if !firstTime(item.Timestamp).Before(wholeSeconds(since)) && action != "DELETING" && action != "ABANDONING" {
+				return oneLine(failure.Code + ": " + failure.Message), nil
 			}
 		}
-		return "", nil
-	})
-	if err != nil {
-		return "", fmt.Errorf("list the errors of instance group %s: %w", ref.name, err)
+		token = page.NextPageToken
+		if token == "" {
+			break
+		}
 	}
-	return failure, nil
+	return "", nil
 }
 
-// listGroupErrors cannot use the shared clients, because their lists do not return when ctx ends.
-func (c *Cloud) listGroupErrors(ctx context.Context, api *clients, ref groupRef) (*compute.InstanceManagedByIgmErrorIterator, error) {
-	options := c.session.clientOptions(listTransport{ctx, api.transport})
-	if ref.regional {
-		client, err := compute.NewRegionInstanceGroupManagersRESTClient(ctx, options...)
-		if err != nil {
-			return nil, err
+func (c *Cloud) listGroupErrors(ctx context.Context, ref groupRef, token string) (*compute.InstanceGroupManagersListErrorsResponse, error) {
+	return call(ctx, c, "", func(ctx context.Context, api *compute.Service) (*compute.InstanceGroupManagersListErrorsResponse, error) {
+		if ref.regional {
+			page, err := api.RegionInstanceGroupManagers.ListErrors(ref.project, ref.location, ref.name).Context(ctx).Do(optional("pageToken", token)...)
+			return (*compute.InstanceGroupManagersListErrorsResponse)(page), err
 		}
-		return client.ListErrors(ctx, &computepb.ListErrorsRegionInstanceGroupManagersRequest{Project: ref.project, Region: ref.location, InstanceGroupManager: ref.name}, noRetry()), nil
-	}
-	client, err := compute.NewInstanceGroupManagersRESTClient(ctx, options...)
-	if err != nil {
-		return nil, err
-	}
-	return client.ListErrors(ctx, &computepb.ListErrorsInstanceGroupManagersRequest{Project: ref.project, Zone: ref.location, InstanceGroupManager: ref.name}, noRetry()), nil
+		return api.InstanceGroupManagers.ListErrors(ref.project, ref.location, ref.name).Context(ctx).Do(optional("pageToken", token)...)
+	})
 }
