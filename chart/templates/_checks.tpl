@@ -43,7 +43,7 @@ runs this template too, so every "fail" of the chart belongs here.
 {{- fail (printf "%s is set, and so is %s in config, extraEnv or extraArgs. One would silently replace the other: keep one." $value $name) }}
 {{- end }}
 {{- end }}
-{{- if and (dig "priorityClass" "name" "" (.Values.placeholders | default dict)) (include "recycler.setting" (list . "PLACEHOLDER_PRIORITY_CLASS")) }}
+{{- if and .Values.placeholders.priorityClass.name (include "recycler.setting" (list . "PLACEHOLDER_PRIORITY_CLASS")) }}
 {{- fail "placeholders.priorityClass.name is set, and so is PLACEHOLDER_PRIORITY_CLASS in config, extraEnv or extraArgs. One would silently replace the other: keep one." }}
 {{- end }}
 

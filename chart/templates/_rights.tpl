@@ -21,14 +21,12 @@ The placeholder pods, as YAML:
   mayCreate                  whether the controller gets the right to create pods
   createClass, createPolicy  whether the chart creates the class and the admission policy
   lacks                      "policy" or "class", if MAKE_ROOM is on and has to be skipped
-After an upgrade with --reuse-values, the value "placeholders" may be missing.
 */}}
 {{- define "recycler.placeholders" -}}
-{{- $values := .Values.placeholders | default dict }}
-{{- $class := $values.priorityClass | default dict }}
+{{- $class := .Values.placeholders.priorityClass }}
 {{- $name := include "recycler.setting" (list . "PLACEHOLDER_PRIORITY_CLASS") | default $class.name }}
 {{- $createClass := ternary $class.create (and .Values.priorityClass.create (not $name)) (kindIs "bool" $class.create) }}
-{{- $wantsPolicy := dig "admissionPolicy" true $values }}
+{{- $wantsPolicy := .Values.placeholders.admissionPolicy }}
 {{- $mayCreate := false }}
 {{- $lacks := "" }}
 {{- if include "recycler.onAnywhere" (list . "MAKE_ROOM" "true") }}

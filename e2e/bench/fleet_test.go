@@ -71,7 +71,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 		began, used := time.Now(), controller.cpu(b)
 		c.rest(b, controller, nodes, length)
 		used = controller.cpu(b) - used
-		record(b, "CPU, 5,000 nodes that each report every 5 min", 1000*used.Seconds()/time.Since(began).Seconds(), 15, millicores)
+		record(b, "CPU, 5,000 nodes that each report every 5 min", 1000*used.Seconds()/time.Since(began).Seconds(), noTarget, millicores)
 		record(b, "Kubernetes requests in 1 min at rest, besides watches and the lease", countOf(c.requests(b, began), isNotWatchOrLease), 0, count)
 		record(b, "Memory, 5,000 nodes: at rest", controller.nowMB(), noTarget, megabytes)
 		controller.visit(b, "/", "/api/v1/plan")

@@ -39,7 +39,6 @@ func TestInACluster(t *testing.T) {
 		"an agent is confined to its own notices":      testAgentConfinement,
 		"the controller can create only placeholders":  testPlaceholderPolicy,
 		"a patch can only detach or reattach a pod":    testStartFirstPolicy,
-		"an upgrade can reuse the values of 0.1.0":     testUpgradeWithReusedValues,
 		"an upgrade can take the values file of 0.1.0": testUpgradeWithTheSameFile,
 		"no right is granted if its policy is refused": testRefusedPolicy,
 		"the notes warn of values that are ignored":    testNotesOfIgnoredValues,

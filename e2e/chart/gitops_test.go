@@ -72,9 +72,10 @@ func TestCheckReadsTheValuesAsTheChartDoes(t *testing.T) {
 func TestCheckAndHelmAgreeOnNull(t *testing.T) {
 	t.Parallel()
 	for _, values := range []string{
-		`{config: ~, logFormat: ~, resources: ~, placeholders: ~, extraEnv: ~, extraArgs: ~, enabled: ~}`,
-		`{config: {startFirst: ~}, extraEnv: {A: ~}, placeholders: {priorityClass: {create: ~}, admissionPolicy: ~}, image: {pullPolicy: ~}}`,
-		`placeholders: {priorityClass: ~}`, `agent: {port: ~}`, `image: {repository: ~}`, `priorityClass: {create: ~}`, `global: ~`,
+		`{config: ~, logFormat: ~, resources: ~, extraEnv: ~, extraArgs: ~, enabled: ~}`,
+		`{config: {startFirst: ~}, extraEnv: {A: ~}, placeholders: {priorityClass: {create: ~}}, image: {pullPolicy: ~}}`,
+		`placeholders: ~`, `placeholders: {admissionPolicy: ~}`, `placeholders: {priorityClass: ~}`,
+		`agent: {port: ~}`, `image: {repository: ~}`, `priorityClass: {create: ~}`, `global: ~`,
 		`unknown: ~`, `agent: {unknown: ~}`, `config: {unknown: ~}`, `extraEnv: {POD_NAME: ~}`, `node-recycler: ~`,
 	} {
 		_, helmErr := helm.Template(t, values)

@@ -46,20 +46,12 @@ func liveDeployment(t *testing.T, r *helm.Release) *appsv1.Deployment {
 	return testenv.Must(r.Admin.AppsV1().Deployments(r.Namespace).Get(t.Context(), helm.ReleaseName, metav1.GetOptions{}))(t)
 }
 
+// testUpgradeWithTheSameFile checks what the upgrade notes say about the chart.
 func testUpgradeWithTheSameFile(t *testing.T, kubeconfig string) {
-	testUpgrade(t, kubeconfig, "upgraded", "64Mi", "--values", testenv.WriteFile(t, "values.yaml", releasedValues))
-}
-
-// With --reuse-values, Helm uses the old chart's defaults in place of the new ones.
-func testUpgradeWithReusedValues(t *testing.T, kubeconfig string) {
-	testUpgrade(t, kubeconfig, "reused", "48Mi", "--reuse-values")
-}
-
-// testUpgrade checks what the upgrade notes say about the chart.
-func testUpgrade(t *testing.T, kubeconfig, namespace, memoryRequest string, args ...string) {
+	const namespace = "upgraded"
 	r := helm.InstallChart(t, kubeconfig, namespace, releasedChart, releasedValues)
 	old := r.Manifest
-	r.Upgrade(t, helm.ChartDir(t), args...)
+	r.Upgrade(t, helm.ChartDir(t), "--values", testenv.WriteFile(t, "values.yaml", releasedValues))
 
 	placeholder, startFirst := "node-recycler-placeholder."+namespace, "node-recycler-start-first."+namespace
 	assert.SameElements(t, "new objects", without(objectsOf(r.Manifest), objectsOf(old)),
@@ -80,7 +72,7 @@ func testUpgrade(t *testing.T, kubeconfig, namespace, memoryRequest string, args
 
 	template := liveDeployment(t, r).Spec.Template
 	assert.Equal(t, "image", template.Spec.Containers[0].Image, "example.com/node-recycler:0.3.0-dev")
-	assert.Equal(t, "memory request", template.Spec.Containers[0].Resources.Requests.Memory().String(), memoryRequest)
+	assert.Equal(t, "memory request", template.Spec.Containers[0].Resources.Requests.Memory().String(), "64Mi")
 
 	p := r.Controller(t, "pod-0")
 	c := settings(t, p)
@@ -100,16 +92,14 @@ func testUpgrade(t *testing.T, kubeconfig, namespace, memoryRequest string, args
 	}
 }
 
-// Values from 0.1.0 say nothing about placeholders, so their owner has to be told.
 func testNotesOfPlaceholders(t *testing.T, kubeconfig string) {
 	const values = "{priorityClass: {create: false, name: mine}, rbac: {enable: false}}"
-	r := helm.InstallChart(t, kubeconfig, "unlimited", releasedChart, values)
-	r.Upgrade(t, helm.ChartDir(t), "--reuse-values")
+	r, file := helm.Install(t, kubeconfig, "unlimited", values), testenv.WriteFile(t, "values.yaml", values)
 	assert.Contains(t, r.Notes, "placeholders have no PriorityClass, so none are made")
 
-	r.Upgrade(t, helm.ChartDir(t), "--reuse-values", "--set", "placeholders.priorityClass.name=low,placeholders.admissionPolicy=false")
+	r.Upgrade(t, helm.ChartDir(t), "--values", file, "--set", "placeholders.priorityClass.name=low,placeholders.admissionPolicy=false")
 	assert.Contains(t, r.Notes, "may create any pod here")
 
-	r.Upgrade(t, helm.ChartDir(t), "--reuse-values", "--set", "config.makeRoom=false")
+	r.Upgrade(t, helm.ChartDir(t), "--values", file, "--set", "config.makeRoom=false")
 	assert.Equal(t, "the notes name placeholders", strings.Contains(r.Notes, "placeholders"), false)
 }

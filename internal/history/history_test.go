@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"reflect"
 	"strings"
 	"testing"
@@ -139,16 +140,20 @@ func TestTheWatchedVMsOfALargeFleetLeaveSpaceForItsRetirements(t *testing.T) {
 }
 
 func TestTheHistoryThatRelease020WroteIsReadWhole(t *testing.T) {
-	got, err := Decode(zipped(`{"v":1,"cutAt":"2026-03-01T00:00:00Z"}
-{"node":"n","pool":"p","kind":"EXPIRY","source":"age","result":"recycled","started":"2026-03-08T23:00:00Z","ended":"2026-03-09T00:00:00Z","message":"m","disruptions":[{"reason":"NoRoom","pod":"a/b","by":""}],"pods":["a/b"]}
-`))
+	stored, err := os.ReadFile("testdata/release-0.2.0/history-v1.jsonl.gz")
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := Decode(stored)
+	minute := func(m int) time.Time { return time.Date(2026, 3, 2, 0, m, 0, 0, time.UTC) }
 	o := fleet.Outcome{
-		Node: "n", Pool: "p", Kind: fleet.Expiry, Source: fleet.SourceAge, Result: fleet.Recycled, Started: now.Add(-time.Hour), Ended: now, Message: "m",
-		Disruptions: []fleet.Disruption{{Reason: fleet.ReasonNoRoom, Block: fleet.Block{Pod: "a/b"}}}, Pods: []string{"a/b"},
+		Node: "node", Pool: "pool", Kind: fleet.ScheduledEvent, Source: fleet.SourceSQS, Result: fleet.Recycled,
+		Started: minute(1), Ended: minute(2), Message: "message", Pods: []string{"pods"},
+		Disruptions: []fleet.Disruption{{Reason: fleet.ReasonBudgetOverridden, Block: fleet.Block{Pod: "pod", By: "by"}}},
 	}
 	inLedger := o
 	inLedger.Pods = nil
-	if diff := cmp.Diff(History{Outcomes: []fleet.Outcome{o}, CutAt: now.Add(-MaxAge)}, got.With(inLedger)); diff != "" || err != nil {
+	if diff := cmp.Diff(History{Outcomes: []fleet.Outcome{o}, CutAt: minute(3)}, got.With(inLedger)); diff != "" || err != nil {
 		t.Errorf("%v\n%s", err, diff)
 	}
 }
