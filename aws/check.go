@@ -83,7 +83,8 @@ func (c *Cloud) CheckQueue(ctx context.Context, opts QueueOptions, nodes []*flee
 	if opts.ManagedTag != "" {
 		findings = append(findings, readFinding("ec2:DescribeInstances for the queue", err, fleet.Failure,
 			"no tag can be read for CHECK_TAG_BEFORE_DRAINING, so no message is acted on"))
-		if nodes = queueNodes(nodes); err == nil && len(nodes) > 0 {
+		nodes = queueNodes(nodes)
+		if err == nil && len(nodes) > 0 {
 			findings = append(findings, r.checkTags(ctx, nodes, opts.ManagedTag))
 		}
 	} else {

@@ -52,7 +52,8 @@ func (d *delivery) process(ctx context.Context, body string) (result, error) {
 			}
 		}
 	}
-	if reports = slices.DeleteFunc(reports, d.needsNothing); len(reports) == 0 {
+	reports = slices.DeleteFunc(reports, d.needsNothing)
+	if len(reports) == 0 {
 		d.log.Debug("Deleting a message that holds no notice for us")
 		return ignored, nil
 	}
@@ -121,7 +122,8 @@ func (d *delivery) findInstances(ctx context.Context, reports []report) error {
 		ctx, cancel = context.WithTimeout(ctx, cmp.Or(d.opts.LookupTimeout, 2*time.Second))
 		defer cancel()
 	}
-	if d.instances, d.lookupErr = d.region.describe(ctx, ids); d.lookupErr != nil && needTags {
+	d.instances, d.lookupErr = d.region.describe(ctx, ids)
+	if d.lookupErr != nil && needTags {
 		return fmt.Errorf("read tags for CHECK_TAG_BEFORE_DRAINING: %w", d.lookupErr)
 	}
 	for id, i := range d.instances {
@@ -160,13 +162,14 @@ func (d *delivery) apply(ctx context.Context, r report) (result, error) {
 	}
 	n := d.nodes[r.instance]
 	tagged, known := d.inventory.isTagged(r.instance)
-	switch {
-	case d.isOurTerminateHook(r):
-	case n == nil || !n.Scope.Filtered, d.opts.ManagedTag != "" && !known:
-		return d.handleUnknown(log, r), nil
-	case d.opts.ManagedTag != "" && !tagged:
-		log.WithField("node", n.Name).Warn("Dropping a message about a node whose instance lacks the tag " + d.opts.ManagedTag + " (MANAGED_TAG)")
-		return dropped, nil
+	if !d.isOurTerminateHook(r) {
+		if n == nil || !n.Scope.Filtered || d.opts.ManagedTag != "" && !known {
+			return d.handleUnknown(log, r), nil
+		}
+		if d.opts.ManagedTag != "" && !tagged {
+			log.WithField("node", n.Name).Warn("Dropping a message about a node whose instance lacks the tag " + d.opts.ManagedTag + " (MANAGED_TAG)")
+			return dropped, nil
+		}
 	}
 	if d.outOfDate(r, n) {
 		log.Info("Ignoring a notice that has ended, or is from before the instance's last start")
@@ -194,15 +197,19 @@ func (d *delivery) apply(ctx context.Context, r report) (result, error) {
 // Most such messages are other clusters', and they would crowd out our own.
 func (d *delivery) handleUnknown(log *logrus.Entry, r report) result {
 	i, described := d.instances[r.instance]
-	untagged, wait := described && !i.has(d.opts.ManagedTag), joinTime
+	untagged := described && !i.has(d.opts.ManagedTag)
+	var wait time.Duration
 	switch {
 	case d.cluster.Stale, r.hook != nil && (d.cluster.Ledger.Damage != "" || d.lookupErr != nil && !fleet.Permanent(d.lookupErr)):
 		wait = maxRetention
 	case r.hook != nil && r.hook.Launch && !untagged:
 		wait = r.issued.Add(fleet.LaunchHookLife).Sub(d.sent)
 	case r.hook != nil && r.hook.Launch: // its tags may come later
+		wait = joinTime
 	case untagged, d.opts.DeleteIfNodeNotFound, r.notice.Kind == fleet.StateChange:
 		wait = 0
+	default:
+		wait = joinTime
 	}
 	const why = "no node that passes FILTERS runs on the instance"
 	if wait > 0 && d.now.Sub(d.sent) < wait {

@@ -65,7 +65,8 @@ func parseMessage(body string, sent time.Time) ([]report, error) {
 	}
 	issued := sent
 	if e.Time != "" {
-		if issued, err = parseTime(e.Time); err != nil {
+		issued, err = parseTime(e.Time)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -234,7 +235,8 @@ func healthReports(e *envelope, issued time.Time) ([]report, error) {
 	if event.Service != "EC2" || event.EventTypeCategory != "scheduledChange" {
 		return nil, nil
 	}
-	if event.EventARN = cmp.Or(event.EventARN, "health/"+event.EventTypeCode); len(event.EventARN) > maxName {
+	event.EventARN = cmp.Or(event.EventARN, "health/"+event.EventTypeCode)
+	if len(event.EventARN) > maxName {
 		return nil, fmt.Errorf("a Health event has an eventArn over the limit of %d bytes", maxName)
 	}
 	entities := event.AffectedEntities

@@ -30,7 +30,8 @@ func spotNotice(id string, source fleet.Source, action string, deadline time.Tim
 func scheduledNotice(id string, source fleet.Source, code, start, end string) (fleet.Notice, error) {
 	notice := fleet.Notice{ID: id, Kind: fleet.ScheduledEvent, Source: source, Detail: truncate(code)}
 	var err error
-	if notice.Deadline, err = parseTime(start); err != nil {
+	notice.Deadline, err = parseTime(start)
+	if err != nil {
 		return notice, fmt.Errorf("its start: %w", err)
 	}
 	// An invalid end time must not cause the event to be missed.

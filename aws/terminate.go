@@ -88,6 +88,7 @@ func (c *Cloud) Poll(ctx context.Context, n *fleet.Node, operation string) (done
 	case err != nil:
 		return false, err
 	case i.terminating(), i.group != "" && i.lifecycle == "": // if its state is unknown, it may be waiting on a hook
+		return false, nil
 	case time.Since(accepted) > terminationTimeout:
 		return false, fmt.Errorf("%w: instance %s is still %s, although its termination was accepted at %s: see its group's activity history",
 			fleet.ErrRefused, id, i.state, stamp)

@@ -135,7 +135,8 @@ func (e *apiError) lacksResource() bool {
 func oneLine(text string) string {
 	const limit = 500
 	words := strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
-	if text = strings.Join(words, " "); len(text) > limit {
+	text = strings.Join(words, " ")
+	if len(text) > limit {
 		return strings.ToValidUTF8(text[:limit], "") + "…"
 	}
 	return text

@@ -35,7 +35,8 @@ const (
 func readLedger(cm *corev1.ConfigMap) (ledger fleet.Ledger) {
 	if text := cm.Data[stateKey]; text != "" {
 		var err error
-		if ledger, err = fleet.DecodeLedger(text); err != nil {
+		ledger, err = fleet.DecodeLedger(text)
+		if err != nil {
 			ledger = fleet.Ledger{Damage: fmt.Sprintf(
 				`key %q of ConfigMap %s cannot be read (%v). To start afresh, forgetting awaited replacements and owed lifecycle actions: kubectl -n %s patch configmap %s -p '{"data":{%q:null}}'`,
 				stateKey, keyOf(cm), err, cm.Namespace, cm.Name, stateKey)}
@@ -80,7 +81,8 @@ func (c *Client) Steer(ctx context.Context, command fleet.Steering) (s fleet.Ste
 			return err
 		}
 		s = readSteering(cm).With(command)
-		if s.ID, err = fleet.EncodeSteering(s); err != nil {
+		s.ID, err = fleet.EncodeSteering(s)
+		if err != nil {
 			return err
 		}
 		if len(s.ID) > maxSteering {

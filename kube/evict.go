@@ -31,7 +31,8 @@ func (c *Client) Evict(ctx context.Context, pod fleet.Pod, grace time.Duration) 
 	var namespaceTerminating bool
 	err := c.Do(ctx, "evict pod "+pod.Key(), func(ctx context.Context) error {
 		err := c.podRequest(http.MethodPost, pod).SubResource("eviction").Body(eviction).Do(ctx).Error()
-		if namespaceTerminating = apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause); namespaceTerminating {
+		namespaceTerminating = apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
+		if namespaceTerminating {
 			return nil
 		}
 		return evictionError(err)

@@ -154,7 +154,8 @@ func (k *Cluster) writeLedger(ctx context.Context, batch []*ledgerUpdate) error 
 	}
 	data := map[string]string{stateKey: text}
 	if known.ledger.Removed {
-		if data, err = steeringData(known.ledger.Steering); err != nil {
+		data, err = steeringData(known.ledger.Steering)
+		if err != nil {
 			return err
 		}
 		data[stateKey], data[SettingsKey] = text, known.settings

@@ -80,7 +80,8 @@ func (c *Client) updateNotices(ctx context.Context, read nodeGetter,
 		return fmt.Errorf("annotation %s of node %q: %w: %w", annotation, node, fleet.ErrRefused, err)
 	}
 	err = OnConflict(ctx, func() error {
-		if full, err = read(ctx, node); err != nil {
+		full, err = read(ctx, node)
+		if err != nil {
 			return err
 		}
 		// The annotation has only this writer, so damaged text is replaced.
@@ -90,7 +91,8 @@ func (c *Client) updateNotices(ctx context.Context, read nodeGetter,
 		}
 		var text string
 		if notices := change(c.reader.Node(full), old); len(notices) > 0 {
-			if text, err = fleet.EncodeNotices(notices); err != nil {
+			text, err = fleet.EncodeNotices(notices)
+			if err != nil {
 				return refuse(err)
 			}
 		}

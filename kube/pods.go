@@ -193,7 +193,8 @@ func (c *Client) firstPod(ctx context.Context, namespace, selector string, match
 func (c *Client) findPod(ctx context.Context, namespace, name string) (found *corev1.Pod, err error) {
 	what := "find pod " + namespace + "/" + name
 	opts := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()}
-	if err = c.EachPod(ctx, what, namespace, opts, func(pod *corev1.Pod) { found = pod }); err == nil && found == nil {
+	err = c.EachPod(ctx, what, namespace, opts, func(pod *corev1.Pod) { found = pod })
+	if err == nil && found == nil {
 		err = fmt.Errorf("%s: %w", what, fleet.ErrGone)
 	}
 	return found, err

@@ -91,6 +91,7 @@ func (c *Client) recordResult(ctx context.Context, what string, err error) error
 		c.observe(fleet.Call{API: "kubernetes"})
 	case errors.Is(ctx.Err(), context.Canceled):
 		// We cancelled the request, so its failure says nothing about the server.
+		return err
 	default:
 		c.observe(fleet.Call{API: "kubernetes", Err: err})
 	}
@@ -132,7 +133,8 @@ func EachPage[L metav1.ListInterface](ctx context.Context, c *Client, what strin
 			return err
 		}
 		visit(page) // It may clear the page's continue token, to end the list.
-		if opts.Continue = page.GetContinue(); opts.Continue == "" {
+		opts.Continue = page.GetContinue()
+		if opts.Continue == "" {
 			return nil
 		}
 		opts.ResourceVersion = "" // the token has it, and both at once are refused

@@ -35,7 +35,8 @@ func (p *parser) dayRange(r *rule) error {
 	p.at++
 	last, ranged := first, !p.dashBeforeHours() && p.take(toToken)
 	if ranged {
-		if last = p.peek(); first.kind == daysToken || !p.take(first.kind) {
+		last = p.peek()
+		if first.kind == daysToken || !p.take(first.kind) {
 			return first.through(last.source).trim().refuse(`is not a range of days; write both ends alike, such as "Mon-Fri" or "2026-12-24..2027-01-02"`)
 		}
 	}

@@ -99,7 +99,8 @@ func parseClock(src source) (clock, error) {
 		if !ok || h < 1 || h > 12 {
 			return clock{}, src.refuse(`is not a time of day; am and pm go with 1 to 12, such as "12am" (midnight) or "5:30pm"`)
 		}
-		if seconds %= 12 * hour; pm {
+		seconds %= 12 * hour
+		if pm {
 			seconds += 12 * hour
 		}
 		return clock{seconds, twelveHour}, nil

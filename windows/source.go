@@ -20,7 +20,8 @@ func newSource(text string) source {
 	var plain []byte
 	var origin []int
 	for at, r := range text {
-		if r = fold(r); r >= 0 {
+		r = fold(r)
+		if r >= 0 {
 			plain = utf8.AppendRune(plain, r)
 		}
 		for len(origin) < len(plain) {

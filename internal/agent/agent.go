@@ -194,7 +194,8 @@ func (a *agent) reconcile(ctx context.Context) {
 			if writeCtx.Err() == nil {
 				a.recordHealth(nodePart, err)
 			}
-			if failures++; err == nil {
+			failures++
+			if err == nil {
 				failures = 0
 				a.logChanges(before)
 			}

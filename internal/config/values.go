@@ -187,7 +187,8 @@ func parseFilters(text string) (labels.Selector, error) {
 func splitTrimmed(text, separators string) []string {
 	var out []string
 	for _, piece := range strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(separators, r) }) {
-		if piece = input.Trim(piece); piece != "" {
+		piece = input.Trim(piece)
+		if piece != "" {
 			out = append(out, piece)
 		}
 	}

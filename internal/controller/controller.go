@@ -48,10 +48,12 @@ type controller struct {
 // Run runs one replica of the controller until ctx ends.
 func Run(ctx context.Context, cfg *config.Config, logs io.Writer, version string) (err error) {
 	c := &controller{patience: firstPatience}
-	if c.process, err = newProcess(cfg, logs, version, report.NewMetrics(version, c.plan)); err != nil {
+	c.process, err = newProcess(cfg, logs, version, report.NewMetrics(version, c.plan))
+	if err != nil {
 		return err
 	}
-	if c.webhook, err = NewWebhook(cfg, c.log, c.metrics.CountDelivery); err != nil {
+	c.webhook, err = NewWebhook(cfg, c.log, c.metrics.CountDelivery)
+	if err != nil {
 		return err
 	}
 	cfg.Plan.Installation = c.client.Namespace()

@@ -149,13 +149,15 @@ func (c *controller) retry(ctx context.Context, action string, try func(context.
 }
 
 func (c *controller) logFindings(ctx context.Context, findings []fleet.Finding) {
+	if ctx.Err() != nil {
+		return // The check was cancelled, so the findings may be wrong.
+	}
 	for _, f := range findings {
 		entry := c.log.WithFields(logrus.Fields{"check": f.Subject, "fix": f.Fix})
-		switch {
-		case ctx.Err() != nil: // the check was cancelled, so the finding may be wrong
-		case f.Verdict == fleet.Failure:
+		switch f.Verdict {
+		case fleet.Failure:
 			entry.Error("Check failed: " + f.Subject + ": " + f.Detail)
-		case f.Verdict == fleet.Warning:
+		case fleet.Warning:
 			entry.Warn(f.Subject + ": " + f.Detail)
 		}
 	}

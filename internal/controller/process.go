@@ -58,7 +58,8 @@ func (p *process) serve(ctx context.Context, page *report.PageOptions, work func
 	}()
 	err = work(ctx)
 	stop()
-	if err = errors.Join(err, <-served); err == nil {
+	err = errors.Join(err, <-served)
+	if err == nil {
 		p.log.Info("Stopped")
 	}
 	return err

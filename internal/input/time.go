@@ -58,6 +58,7 @@ func readTime(text string, now time.Time) (time.Time, error) {
 			t, err := time.Parse(time.DateOnly+" "+layout+zone, day.Format(time.DateOnly)+" "+clock)
 			switch {
 			case err != nil:
+				continue
 			case zone == "":
 				return fromWallClock(t, now.Location())
 			default:

@@ -85,7 +85,8 @@ func (g *Gate) Check(ctx context.Context, nodes func() []*fleet.Node) {
 func SampleNode(nodes []*fleet.Node, scheme string) (sample *fleet.Node) {
 	for _, n := range nodes {
 		if n.Scope.Managed && n.Cloud() == scheme {
-			if sample = n; n.Ready && !n.Cordoned && !n.Removing {
+			sample = n
+			if n.Ready && !n.Cordoned && !n.Removing {
 				break
 			}
 		}
