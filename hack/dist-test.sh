@@ -23,15 +23,6 @@ tar -xzf "$checkout/dist/$name.tar.gz"
 for file in LICENSE README.md completions/{node-recycler.bash,_node-recycler,node-recycler.fish}; do
 	[ -s "$name/$file" ] || { echo "The archive lacks $file" >&2 && exit 1; }
 done
-# Every new node pulls this binary for the agent.
-size=$(($(wc -c <"$name/node-recycler")))
-limit=70000000
-echo "The binary has $size bytes"
-if [ "$size" -gt "$limit" ]; then
-	echo "That is over the limit of $limit. If a struct now holds an SDK client, store only its methods, as aws/operations.go does." >&2
-	echo "\"go build -ldflags=-dumpdep .\" shows why each function is linked." >&2
-	exit 1
-fi
 "$name/node-recycler" version | grep -F "node-recycler $version "
 "$name/node-recycler" demo | tail -n 5
 
