@@ -2,6 +2,7 @@ package killer
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -42,11 +43,11 @@ func (w groupWatcher) step(ctx context.Context) (time.Time, error) {
 func (w groupWatcher) check(ctx context.Context, r fleet.Replacement) error {
 	cloud := w.VMs.Cloud(r.Cloud)
 	size, err := cloud.GroupSize(ctx, r.Group)
-	gone := err != nil // a group that is gone has the size 0
-	switch err = fleet.IgnoreGone(err); {
+	gone := errors.Is(err, fleet.ErrGone) // a group that is gone has the size 0
+	switch {
 	case r.Size == 0 && fleet.Permanent(err):
 		return nil // the role may not read groups
-	case err != nil:
+	case err != nil && !gone:
 		return err
 	}
 	fell, cluster := size < r.Size, w.Nodes.Snapshot()
@@ -57,7 +58,8 @@ func (w groupWatcher) check(ctx context.Context, r fleet.Replacement) error {
 		})
 	}
 	if r.Failure == "" && !gone && (fell || !w.Now().Add(groupPoll).Before(r.Due)) {
-		if r.Failure, err = cloud.GroupFailure(ctx, r.Group, r.Since); fleet.Permanent(err) {
+		r.Failure, err = cloud.GroupFailure(ctx, r.Group, r.Since)
+		if fleet.Permanent(err) {
 			w.Events.Skipped(nil, fleet.ReasonLimitedRole, "the cloud's reason why a group cannot get a VM", err)
 			// Without it, pods that have found no other node show that the VM is still needed.
 			if pod, err := w.Workloads.Recovering(ctx, r.Moved, r.MovedAt); pod != "" || err != nil && !fleet.Permanent(err) {
@@ -72,7 +74,8 @@ func (w groupWatcher) check(ctx context.Context, r fleet.Replacement) error {
 			if gone && o.Group == r.Group {
 				l.Replacements[i].Failure, l.Replacements[i].Problem = "", "" // someone has deleted the group
 			} else if r.Failure != "" && awaitsGroup(o) && o.Group == r.Group && (o.SameVM(r) || o.Size > size) {
-				if l.Replacements[i].Failure = r.Failure; fell {
+				l.Replacements[i].Failure = r.Failure
+				if fell {
 					l.Replacements[i].Due = fleet.Earliest(o.Due, w.Now())
 				}
 			}
@@ -93,10 +96,19 @@ func usableIn(group string, cluster fleet.Snapshot) (usable int) {
 	for _, t := range plan.PendingReplacements(cluster.Ledger.Replacements, cluster.Nodes) {
 		unproven[t.Node.Name] = true
 	}
+	canRunPods := func(n *fleet.Node) bool {
+		member := n.State.VM.Group == group && n.KnowsVM() && !n.State.VM.Assumed
+		return member && n.Ready && !n.NetworkUnavailable && !n.Retiring() && !n.Removing
+	}
 	for _, n := range cluster.Nodes {
-		member := n.KnowsVM() && !n.State.VM.Assumed && n.State.VM.Group == group
-		if member && n.Ready && !n.NetworkUnavailable && !n.Retiring() && !n.Removing && !unproven[n.Name] {
+		if canRunPods(n) {
 			usable++
+		}
+	}
+	// These are few, so this is faster than a search for each node of the cluster.
+	for name := range unproven {
+		if n := plan.Named(cluster.Nodes, name); n != nil && canRunPods(n) {
+			usable--
 		}
 	}
 	return usable

@@ -119,8 +119,13 @@ func closed(c <-chan struct{}) bool {
 // Snapshot is the cluster as the cache knows it, our own writes included.
 // A Node keeps its pointer for as long as its resourceVersion is the same.
 func (k *Cluster) Snapshot() fleet.Snapshot {
-	stale := k.stale() != nil || !closed(k.nodes.synced) || !closed(k.configMap.synced)
+	stale := k.Stale()
 	return fleet.Snapshot{Nodes: k.nodes.values(), Ledger: k.Ledger(), Stale: stale}
+}
+
+// Stale reports whether a watch is broken, so that others' changes may be missing.
+func (k *Cluster) Stale() bool {
+	return k.stale() != nil || !closed(k.nodes.synced) || !closed(k.configMap.synced)
 }
 
 // Node returns nil if the cache has none of that name.

@@ -51,9 +51,10 @@ func (c *controller) cache(name string, n *fleet.Node, version int) bool {
 }
 
 func (c *controller) Snapshot() fleet.Snapshot {
-	stale := c.now.Before(c.faults.outageUntil.Add(c.faults.lag))
-	return fleet.Snapshot{Nodes: slices.Clone(c.nodes), Ledger: c.ledger, Stale: stale}
+	return fleet.Snapshot{Nodes: slices.Clone(c.nodes), Ledger: c.ledger, Stale: c.Stale()}
 }
+
+func (c *controller) Stale() bool { return c.now.Before(c.faults.outageUntil.Add(c.faults.lag)) }
 
 func (c *controller) Ledger() fleet.Ledger { return c.ledger }
 

@@ -26,6 +26,9 @@ func TestAnOutcomeNamesItsOwnVMAfterTheNextHasTakenOverTheNode(t *testing.T) {
 				s.Preempt("n-1")
 				s.in(3*time.Second, func() { interrupt(s) })
 				s.in(time.Minute, func() { s.faults.lookupError = nil })
+				// The next VM is looked up before the end of the retirement can be stored.
+				s.in(5*time.Minute, func() { s.failRequests("patch Node", failure) })
+				s.in(7*time.Minute, func() { s.chooseFault = nil })
 				s.runTo(10 * time.Minute)
 				if next := s.slots["n-1"].vm.ID; len(s.outcomesOf(next)) > 0 || len(s.outcomesOf(vm, fleet.Cancelled)) != 1 {
 					t.Errorf("want the retirement of %s, and nothing of %s: %+v", vm, next, s.outcomes())

@@ -77,8 +77,16 @@ func (w *Writer) rememberStop(pod fleet.Pod, at time.Time) {
 	if w.stopped == nil {
 		w.stopped = map[string]time.Time{}
 	}
-	maps.DeleteFunc(w.stopped, func(_ string, earlier time.Time) bool { return at.Sub(earlier) >= showsWithin })
+	if at.Sub(w.stopsSwept) >= showsWithin {
+		w.forgetStops(at)
+	}
 	w.stopped[pod.UID] = at
+}
+
+// forgetStops drops the stops that every cache shows by now.
+func (w *Writer) forgetStops(now time.Time) {
+	w.stopsSwept = now
+	maps.DeleteFunc(w.stopped, func(_ string, at time.Time) bool { return now.Sub(at) >= showsWithin })
 }
 
 // findOutage returns the outage of a workload that is not known to have ended, or nil.
@@ -151,7 +159,7 @@ func (w *Writer) observe() (events []fleet.Event, changed bool) {
 	}
 	replicas := w.Cluster.WatchReplicas(Observer, workloads)
 	now, retirements := w.Now(), map[string]bool{}
-	maps.DeleteFunc(w.stopped, func(_ string, at time.Time) bool { return now.Sub(at) >= showsWithin })
+	w.forgetStops(now)
 	for _, o := range w.outages {
 		if !o.followed() {
 			continue

@@ -59,8 +59,9 @@ type Writer struct {
 	ended  []*ended // the newest last
 	// outages are kept apart from the retirements under way, and are copied into those that have ended.
 	outages []*outage
-	// stopped holds, by UID, when pods were stopped that may still look as if they run.
-	stopped map[string]time.Time
+	// stopped holds, by UID, when pods were stopped that may still look as if they run. stopsSwept is when old ones were last dropped.
+	stopped    map[string]time.Time
+	stopsSwept time.Time
 	// version counts the changes that the ledger needs, and stored is the last one that it has.
 	version, stored int
 	// ledgerFails means that the last write of the ledger has failed.

@@ -41,6 +41,8 @@ type Options struct {
 type Nodes interface {
 	// Snapshot returns all Nodes, and the ledger.
 	Snapshot() fleet.Snapshot
+	// Stale is as in fleet.Snapshot.
+	Stale() bool
 	// Node returns nil if there is none of that name.
 	Node(name string) *fleet.Node
 	// Refresh reads a Node from the API server. It may fail with fleet.ErrGone.

@@ -106,7 +106,7 @@ func (r *release) confirm(n *node) error {
 	switch {
 	case !r.mayDelete(n):
 		return errNotAllowed
-	case n.progress().Kind.Voluntary() && n.nodes.Snapshot().Stale:
+	case n.progress().Kind.Voluntary() && n.nodes.Stale():
 		return errors.New("the API server cannot be watched, so the Node may have changed")
 	}
 	r.unsent = false

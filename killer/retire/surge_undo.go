@@ -41,7 +41,8 @@ func (u *surgeUndo) step(ctx context.Context) (time.Time, error) {
 		u.unusedSince = time.Time{}
 		return next, u.setUnwanted(ctx, time.Time{})
 	}
-	if u.unusedSince = fleet.Earliest(u.unusedSince, now); now.Sub(u.unusedSince) < surgeUnusedFor {
+	u.unusedSince = fleet.Earliest(u.unusedSince, now)
+	if now.Sub(u.unusedSince) < surgeUnusedFor {
 		return next, nil
 	}
 
@@ -78,7 +79,8 @@ func (u *surgeUndo) inUse() bool {
 // vmWithoutNode names one of the two VMs that runs no pod because it has no Node, or returns "".
 func (u *surgeUndo) vmWithoutNode() string {
 	switch old, extra := u.nodesOf(u.record); {
-	case u.nodes.Snapshot().Stale, shrinking(extra):
+	case u.nodes.Stale(), shrinking(extra):
+		return ""
 	case extra == nil:
 		return u.record.ExtraVM
 	case old == nil:
