@@ -51,7 +51,7 @@ func TestARetirementIsRecordedOnceIfTheLeaderIsKilledAndItsNodeGoesBeforeTheNext
 	assert.Equal(t, "rows in the history", len(outcomes), 1)
 	assert.SameElements(t, "its pods", outcomes[0].Pods, "default/db", "default/web")
 	overridden := fleet.Disruption{
-		Reason: fleet.ReasonBudgetOverridden, Block: fleet.Block{Pod: "default/db", By: "disruption budget db"},
+		Reason: fleet.ReasonBudgetOverridden, Block: fleet.Block{Pod: "default/db", By: "disruption budget db"}, PDB: "db",
 		Workload: fleet.WorkloadID{Namespace: "default", Kind: "App", Name: "db"},
 	}
 	assert.Equal(t, "its disruptions", outcomes[0].Disruptions, []fleet.Disruption{overridden})

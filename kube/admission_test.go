@@ -32,7 +32,7 @@ spec:
 			return !errors.Is(err, fleet.ErrGone)
 		})
 		blocked, isBlocked := errors.AsType[*fleet.BlockedError](err)
-		if !isBlocked || blocked.By != "admission policy keep-primaries" {
+		if !isBlocked || blocked.Blocker != (fleet.Blocker{By: "admission policy keep-primaries"}) {
 			t.Errorf("%s: got %v, want it blocked by the policy", name, err)
 		}
 	}

@@ -89,32 +89,32 @@ func evictionError(err error) error {
 	if replaced(err) {
 		return fleet.ErrGone
 	}
-	if by := blockedBy(failure); by != "" {
-		return &fleet.BlockedError{By: by}
+	if by := blockedBy(failure); by != (fleet.Blocker{}) {
+		return &fleet.BlockedError{Blocker: by}
 	}
 	return err
 }
 
-func blockedBy(failure *apierrors.StatusError) string {
+func blockedBy(failure *apierrors.StatusError) fleet.Blocker {
 	status := failure.Status()
 	if cause, ok := apierrors.StatusCause(failure, policyv1.DisruptionBudgetCause); ok {
 		if name := wordAfter(cause.Message, "The disruption budget "); name != "" {
-			return "disruption budget " + name
+			return fleet.BlockedByPDB(name)
 		}
-		return "a disruption budget"
+		return fleet.Blocker{By: "a disruption budget", IsPDB: true}
 	}
 	switch d := status.Details; {
 	case status.Code == http.StatusForbidden && d != nil && d.Kind == "poddisruptionbudget":
-		return "disruption budget " + d.Name // Its status is negative, or it has too many evictions pending.
+		return fleet.BlockedByPDB(d.Name) // Its status is negative, or it has too many evictions pending.
 	case strings.Contains(status.Message, "more than one PodDisruptionBudget"):
-		return severalPDBs
+		return fleet.Blocker{By: severalPDBs, IsPDB: true}
 	case deniedByWebhook(status.Message):
 		// Some operators protect their pods with a webhook, and then move them themselves.
-		return "admission webhook " + strings.Trim(wordAfter(status.Message, "admission webhook "), `"`)
+		return fleet.Blocker{By: "admission webhook " + strings.Trim(wordAfter(status.Message, "admission webhook "), `"`)}
 	case deniedByPolicy(status.Message):
-		return "admission policy " + strings.Trim(wordAfter(status.Message, "ValidatingAdmissionPolicy "), "'")
+		return fleet.Blocker{By: "admission policy " + strings.Trim(wordAfter(status.Message, "ValidatingAdmissionPolicy "), "'")}
 	}
-	return ""
+	return fleet.Blocker{}
 }
 
 func wordAfter(text, prefix string) string {

@@ -85,10 +85,12 @@ func TestABlockedEvictionIsSentOnceAndNamesItsPDB(t *testing.T) {
 		pdb.Name = name
 		f.addPDB(pdb, 1, 0, 1)
 	}
-	for name, want := range map[string]string{"spent": "disruption budget spent", "unprocessed": "disruption budget unprocessed", "twice": severalPDBs} {
+	for name, want := range map[string]fleet.Blocker{
+		"spent": fleet.BlockedByPDB("spent"), "unprocessed": fleet.BlockedByPDB("unprocessed"), "twice": {By: severalPDBs, IsPDB: true},
+	} {
 		var blocked *fleet.BlockedError
-		if err := f.client.Evict(ctx, f.addPod(running(name, "a")), 0); !errors.As(err, &blocked) || blocked.By != want {
-			t.Errorf("%s: got %v, want it blocked by %s", name, err, want)
+		if err := f.client.Evict(ctx, f.addPod(running(name, "a")), 0); !errors.As(err, &blocked) || blocked.Blocker != want {
+			t.Errorf("%s: got %v, want it blocked by %+v", name, err, want)
 		}
 	}
 	equal(t, "evictions", f.count("create", "pods/eviction"), 3)

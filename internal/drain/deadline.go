@@ -139,8 +139,8 @@ func (d *decision) othersGoneFor(m move) bool {
 // forceAt is when a forcing drain deletes a pod that it could not evict. The pods
 // that one PDB blocks go one after another, if their replacements have room.
 func (d *decision) forceAt(m move) time.Time {
-	by := d.Attempts[m.pod.UID].BlockedBy
-	if !d.Attempts[m.pod.UID].ByPDB {
+	by := d.Attempts[m.pod.UID].Blocker
+	if !by.IsPDB {
 		return d.lastMoment(m, 0, 1)
 	}
 	// Only this VM's replacement could satisfy the PDB, so waiting cannot help.
@@ -152,7 +152,7 @@ func (d *decision) forceAt(m move) time.Time {
 	}
 	pdb := d.Workloads.PDBs[m.pod.UID].Name
 	return d.lastMomentAmong(m, func(other move) bool {
-		samePDB := d.Attempts[other.pod.UID].BlockedBy == by || pdb != "" && d.Workloads.PDBs[other.pod.UID].Name == pdb
+		samePDB := d.Attempts[other.pod.UID].Blocker == by || pdb != "" && d.Workloads.PDBs[other.pod.UID].Name == pdb
 		return other.pod.Namespace == m.pod.Namespace && samePDB
 	})
 }

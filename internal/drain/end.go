@@ -140,8 +140,8 @@ func (d *decision) describe() {
 func (d *decision) blockedBy(m move) string {
 	last := d.Attempts[m.pod.UID]
 	switch {
-	case last.BlockedBy != "" && (m.action == evict || d.givesWay(m) || m.pod.Protected != ""):
-		return last.BlockedBy
+	case last.Blocker.By != "" && (m.action == evict || d.givesWay(m) || m.pod.Protected != ""):
+		return last.Blocker.By
 	case m.action == evict, d.mayGiveWay(m):
 		return ""
 	case m.action != waitForRoom && m.of.history.CreateError != "" && m.of.starting == 0:

@@ -64,7 +64,7 @@ func TestTheOutlookIsWhatThenHappens(t *testing.T) {
 	if got := (row{terms: voluntary.with(func(t *Terms) { t.Closes = closes }), apps: []app{blocked, stopping}}).decide().Outlook; !got.At.Equal(closes) {
 		t.Errorf("the window closes at %s, but the outlook is %+v", closes, got)
 	}
-	want := fleet.Outlook{Blocked: 1, Deletes: fleet.Block{Pod: "shop/strict-0", By: blocked.refusedBy}, At: start.Add(570 * second)}
+	want := fleet.Outlook{Blocked: 1, Deletes: fleet.Block{Pod: "shop/strict-0", By: blocked.refusedBy.By}, At: start.Add(570 * second)}
 	if got := (row{terms: forcing, apps: []app{blocked}}).decide().Outlook; got != want {
 		t.Errorf("the outlook of a forcing drain is %+v, want %+v", got, want)
 	}

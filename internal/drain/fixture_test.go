@@ -38,7 +38,7 @@ type app struct {
 	room    *fleet.Placeholder
 	history History
 	// refusedBy is what has refused the eviction of its pods.
-	refusedBy string
+	refusedBy fleet.Blocker
 	unread    bool
 }
 
@@ -78,7 +78,7 @@ func (a app) under(allowed, atBest int) app {
 }
 
 func (a app) refused() app {
-	a.refusedBy = "disruption budget " + a.name
+	a.refusedBy = fleet.BlockedByPDB(a.name)
 	return a
 }
 
@@ -158,8 +158,8 @@ func (a app) addPod(s *State, id fleet.WorkloadID, r fleet.Replica) {
 	if r.Detached {
 		s.Attempts[pod.UID] = Attempt{First: start}
 	}
-	if a.refusedBy != "" {
-		s.Attempts[pod.UID] = Attempt{First: start, Asked: true, BlockedBy: a.refusedBy, ByPDB: strings.HasPrefix(a.refusedBy, "disruption budget")}
+	if a.refusedBy.By != "" {
+		s.Attempts[pod.UID] = Attempt{First: start, Asked: true, Blocker: a.refusedBy}
 	}
 }
 

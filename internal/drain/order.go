@@ -105,10 +105,10 @@ func (d *decision) refused(m move) bool {
 		return true
 	case m.action != evict:
 		return false
-	case last.BlockedBy != "" && !last.ByPDB:
+	case last.Blocker.By != "" && !last.Blocker.IsPDB:
 		return true
 	}
-	return (d.pdbRefuses(m.pod) || last.ByPDB) && !d.takesTurns(m)
+	return (d.pdbRefuses(m.pod) || last.Blocker.IsPDB) && !d.takesTurns(m)
 }
 
 // blocked reports whether a pod may never leave, so that the drain may have to give up.
@@ -158,7 +158,7 @@ func (d *decision) outOfTurn(m move) bool {
 
 // awaitsScheduler reports whether the scheduler has yet to say if there is room for a pod's copy or its placeholder.
 func (d *decision) awaitsScheduler(m move) bool {
-	if m.why == forPlaceholder {
+	if m.awaitsPlaceholder {
 		return true
 	}
 	w := m.of

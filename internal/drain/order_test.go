@@ -41,7 +41,7 @@ func TestWhatOthersNeedGoesAfterThem(t *testing.T) {
 }
 
 func TestABlockedPodHoldsTheOthersOnlyWhileTheDrainCouldGiveUp(t *testing.T) {
-	byWebhook := spare("db").under(1, 1).with(func(a *app) { a.refusedBy = "admission webhook db" })
+	byWebhook := spare("db").under(1, 1).with(func(a *app) { a.refusedBy.By = "admission webhook db" })
 	runRows(t, []row{
 		{name: "a PDB that allows nothing is asked first", apps: []app{spare("web"), strict, deployment("api", 1, "here")}, want: "evict strict-0"},
 		{name: "a mark holds them too", apps: []app{spare("web"), protected}, want: "hold marked-0"},
@@ -69,7 +69,7 @@ func TestEachWaitGivesWayAsTheDeadlineComesNear(t *testing.T) {
 		{name: "then its pods go one by one", terms: forcing, at: 490 * second, apps: []app{blocked}, want: "force db-0, evict db-1, evict db-2"},
 		{name: "also those that have not been asked yet", terms: forcing, at: 530 * second, apps: []app{members.under(0, 1)},
 			state: func(s *State) {
-				s.Attempts["db-1"] = Attempt{Asked: true, BlockedBy: "disruption budget db", ByPDB: true}
+				s.Attempts["db-1"] = Attempt{Asked: true, Blocker: fleet.BlockedByPDB("db")}
 			}, want: "force db-1"},
 		{name: "a mark is overridden only by force", terms: lastTry, at: 590 * second, apps: []app{protected}, want: "hold marked-0"},
 		{name: "which deletes the pod", terms: forcing, at: 570 * second, apps: []app{protected}, want: "force marked-0"},

@@ -44,10 +44,9 @@ type Attempt struct {
 	Final bool
 	// Accepted means that the pod has been told to stop.
 	Accepted bool
-	// Asked means that an eviction has been sent, and BlockedBy is what kept the pod.
-	Asked     bool
-	BlockedBy string
-	ByPDB     bool
+	// Asked means that an eviction has been sent, and Blocker is what kept the pod.
+	Asked   bool
+	Blocker fleet.Blocker
 	// PDBAllowed means that the pod had no PDB, or one that seemed to allow the last request.
 	PDBAllowed bool
 }

@@ -31,7 +31,7 @@ func TestWhenARequestIsRepeated(t *testing.T) {
 		a.Asked, a.RetryAt = true, start.Add(time.Hour)
 		return func(s *State) { s.Attempts["web-0"] = a }
 	}
-	web, refused := spare("web"), Attempt{BlockedBy: "disruption budget web", ByPDB: true}
+	web, refused := spare("web"), Attempt{Blocker: fleet.BlockedByPDB("web")}
 	runRows(t, []row{
 		{name: "not before its pause ends", apps: []app{web.under(0, 1)}, state: last(refused), want: "wait"},
 		{name: "unless its PDB now allows it", apps: []app{web.under(1, 1)}, state: last(refused), want: "evict web-0"},

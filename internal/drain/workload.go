@@ -33,6 +33,8 @@ type move struct {
 	action action
 	// why completes "it waits for".
 	why string
+	// awaitsPlaceholder means that it waits for the scheduler to look at its placeholder.
+	awaitsPlaceholder bool
 	// noCopy may be set with undoDetach, as in Request.
 	noCopy string
 	// noRoom is set with waitForRoom.
@@ -58,7 +60,7 @@ func (d *decision) decidePod(m move, left *tally) move {
 	// A pod that will be deleted in spite of its mark gets a copy first, if it can have one.
 	keptByMark := m.pod.Protected != "" && (!d.Force || w.method != CopyFirst)
 	switch {
-	case d.SkipsWaits && m.pod.Detached && d.Attempts[m.pod.UID].ByPDB && slices.Contains(d.Unwanted, w.id):
+	case d.SkipsWaits && m.pod.Detached && d.Attempts[m.pod.UID].Blocker.IsPDB && slices.Contains(d.Unwanted, w.id):
 		m.action = undoDetach // its ReplicaSet deletes it, and asks no PDB
 		return m
 	case d.SkipsWaits, !NeedsReplicas(m.pod), keptByMark:
@@ -166,7 +168,7 @@ func (d *decision) decideTurn(m move, left *tally) move {
 		return d.waits(m, forReplacement)
 	}
 	if left.without(m) == 0 && d.awaitsPlaceholder(m.pod) {
-		m.action, m.why = wait, forPlaceholder
+		m.action, m.why, m.awaitsPlaceholder = wait, forPlaceholder, true
 		return m
 	}
 	return d.evicts(m, left)

@@ -21,9 +21,7 @@ var (
 )
 
 // BlockedError is an eviction that a PDB or an admission webhook does not allow now.
-type BlockedError struct {
-	By string // as in Block.By
-}
+type BlockedError struct{ Blocker }
 
 func (e *BlockedError) Error() string { return "blocked by " + e.By }
 

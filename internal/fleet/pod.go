@@ -1,9 +1,6 @@
 package fleet
 
-import (
-	"strings"
-	"time"
-)
+import "time"
 
 // Pod is a pod on a node that is being drained, or soon will be.
 type Pod struct {
@@ -82,19 +79,23 @@ type Placeholder struct {
 // Block is a pod that cannot be evicted, and the reason.
 type Block struct {
 	Pod string `json:"pod"` // namespace/name
-	// By completes "blocked by ...": "disruption budget web", or an annotation.
+	// By completes "blocked by ...": "disruption budget web", or an annotation. It is only for people to read.
 	By string `json:"by"`
 }
 
 func (b Block) String() string { return "pod " + b.Pod + " is blocked by " + b.By }
 
-// ByPDB reports whether a PDB blocks the pod, and returns its name if that is known.
-func (b Block) ByPDB() (name string, ok bool) {
-	_, name, ok = strings.Cut(b.By, "disruption budget")
-	if name, named := strings.CutPrefix(name, " "); named {
-		return name, ok
-	}
-	return "", ok
+// Blocker is what keeps a pod from being evicted. The zero value is nothing.
+type Blocker struct {
+	By string // as in Block
+	// IsPDB means that it is one or several PDBs. PDB is the name, if there is one and that is known.
+	IsPDB bool
+	PDB   string
+}
+
+// BlockedByPDB describes the PDB with this name.
+func BlockedByPDB(name string) Blocker {
+	return Blocker{By: "disruption budget " + name, IsPDB: true, PDB: name}
 }
 
 // Disruption is one pod that a retirement could not move safely.
@@ -103,6 +104,8 @@ type Disruption struct {
 	// ReasonGraceShortened, ReasonPodsNotDrained, ReasonLocalData, ReasonJobInterrupted or ReasonWorkloadDown.
 	Reason Reason `json:"reason"`
 	Block         // By is empty if nothing blocked the pod
+	// PDB names the PDB that blocked the pod, if that is known. In what 0.1.0 and 0.2.0 stored, only By names it.
+	PDB string `json:"pdb,omitempty"`
 	// Workload is the pod's. It is zero in what 0.2.0 stored.
 	Workload WorkloadID `json:"workload,omitzero"`
 	// Since and Seconds are only for ReasonWorkloadDown. The workload had no Ready pod from Since on, for

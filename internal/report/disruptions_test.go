@@ -11,7 +11,7 @@ import (
 	"node-recycler/windows"
 )
 
-var overridden = fleet.Disruption{Reason: fleet.ReasonBudgetOverridden, Block: fleet.Block{Pod: "shop/db-1", By: "disruption budget db"}}
+var overridden = fleet.Disruption{Reason: fleet.ReasonBudgetOverridden, Block: fleet.Block{Pod: "shop/db-1", By: "disruption budget db"}, PDB: "db"}
 
 func planWithAnOverride(t *testing.T) *plan.Result {
 	t.Helper()
@@ -48,7 +48,7 @@ func TestTheWebhookNamesADisruptedPodAndItsPDB(t *testing.T) {
 	for _, reason := range []fleet.Reason{fleet.ReasonNoRoom, fleet.ReasonBudgetOverridden, fleet.ReasonPodsNotDrained, fleet.ReasonJobInterrupted, fleet.ReasonWorkloadDown} {
 		e := &fleet.Event{Reason: reason, Warning: true, Disruptions: []fleet.Disruption{overridden}}
 		body, err := defaultBody(e)
-		if err != nil || headline(e) == "" || !strings.Contains(string(body), `"disruptions":[{"reason":"BudgetOverridden","pod":"shop/db-1","by":"disruption budget db"}]`) {
+		if err != nil || headline(e) == "" || !strings.Contains(string(body), `"disruptions":[{"reason":"BudgetOverridden","pod":"shop/db-1","by":"disruption budget db","pdb":"db"}]`) {
 			t.Errorf("%s: the headline is %q, the body %s and the error %v", reason, headline(e), body, err)
 		}
 	}

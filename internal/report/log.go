@@ -86,7 +86,7 @@ func LogEvent(log *logrus.Entry, e fleet.Event) {
 	}
 	if len(e.Disruptions) == 1 {
 		fields["pod"] = e.Disruptions[0].Pod
-		fields["pdb"], _ = e.Disruptions[0].ByPDB()
+		fields["pdb"] = e.Disruptions[0].PDB
 		if workload := e.Disruptions[0].Workload; workload.Name != "" {
 			fields["workload"] = workload.String()
 		}

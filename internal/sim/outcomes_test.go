@@ -49,7 +49,7 @@ func TestARetirementIsRecordedOnceAndWholeWhereverTheProcessIsKilled(t *testing.
 		s.runTo(2 * time.Hour)
 
 		s.checkEachOutcomeWasRecordedOnce()
-		overridden := fleet.Disruption{Reason: fleet.ReasonBudgetOverridden, Block: fleet.Block{Pod: "default/db", By: "disruption budget db"}}
+		overridden := fleet.Disruption{Reason: fleet.ReasonBudgetOverridden, Block: fleet.Block{Pod: "default/db", By: "disruption budget db"}, PDB: "db"}
 		// A drain that was interrupted for too long is cancelled, so there may be two outcomes.
 		var pods []string
 		overrides := 0

@@ -97,7 +97,8 @@ func (w *World) terminate(s *slot, p *pod, grace time.Duration) {
 			}
 		})
 	}
-	if p.Deletion, p.DeletionGrace = since.Add(grace).Truncate(time.Second), grace; p.Deletion.Before(w.now) {
+	p.Deletion, p.DeletionGrace = since.Add(grace).Truncate(time.Second), grace
+	if p.Deletion.Before(w.now) {
 		p.Deletion, p.DeletionGrace = w.now.Truncate(time.Second), time.Second
 	}
 	w.podsChanged(s)
@@ -159,7 +160,7 @@ func (c *controller) Evict(ctx context.Context, target fleet.Pod, grace time.Dur
 		}
 		c.observe(act{what: actEvict, slot: s, marks: s.node.Marks, pod: p, grace: grace})
 		if p.blocked(c.now) && !p.Terminating() {
-			return &fleet.BlockedError{By: "disruption budget " + cmp.Or(p.pdb, p.Owner)}
+			return &fleet.BlockedError{Blocker: fleet.BlockedByPDB(cmp.Or(p.pdb, p.Owner))}
 		}
 		c.terminate(s, p, grace)
 		return nil

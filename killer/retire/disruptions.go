@@ -34,8 +34,8 @@ func withDisruptions(list, more []fleet.Disruption) []fleet.Disruption {
 	return list
 }
 
-func disruptionOf(reason fleet.Reason, pod fleet.Pod, by string) fleet.Disruption {
-	return fleet.Disruption{Reason: reason, Block: fleet.Block{Pod: pod.Key(), By: by}, Workload: pod.Workload}
+func disruptionOf(reason fleet.Reason, pod fleet.Pod) fleet.Disruption {
+	return fleet.Disruption{Reason: reason, Block: fleet.Block{Pod: pod.Key()}, Workload: pod.Workload}
 }
 
 func withReason(list []fleet.Disruption, reason fleet.Reason) []fleet.Disruption {
@@ -46,7 +46,8 @@ func withReason(list []fleet.Disruption, reason fleet.Reason) []fleet.Disruption
 func podNames(list []fleet.Disruption) string {
 	names := make([]string, len(list))
 	for i, d := range list {
-		if names[i] = "pod " + d.Pod; d.By != "" {
+		names[i] = "pod " + d.Pod
+		if d.By != "" {
 			names[i] += " (blocked by " + d.By + ")"
 		}
 	}
@@ -67,7 +68,8 @@ func describeDisruptions(list []fleet.Disruption) (text string) {
 		{fleet.ReasonNoRoom, "Had no room on another node"},
 	} {
 		if pods := withReason(list, part.reason); len(pods) > 0 {
-			if text += ". " + part.title + ": " + podNames(pods); len(pods) == fleet.MaxDisruptions {
+			text += ". " + part.title + ": " + podNames(pods)
+			if len(pods) == fleet.MaxDisruptions {
 				text += ", and perhaps more"
 			}
 		}
@@ -76,19 +78,17 @@ func describeDisruptions(list []fleet.Disruption) (text string) {
 }
 
 // reportBlock warns of a pod that is blocked, and once more if that lasts.
-func (d *drainStage) reportBlock(n *node, request drain.Request, by string, last attempt, terms plan.Terms) {
-	block := fleet.Block{Pod: request.Pod.Key(), By: by}
-	_, byPDB := block.ByPDB()
-	text := block.String()
-	if advice := drain.PDBAdvice(request.Pod, d.described.PDBs[request.Pod.UID]); byPDB && advice != "" {
+func (d *drainStage) reportBlock(n *node, request drain.Request, blocker fleet.Blocker, last attempt, terms plan.Terms) {
+	text := fleet.Block{Pod: request.Pod.Key(), By: blocker.By}.String()
+	if advice := drain.PDBAdvice(request.Pod, d.described.PDBs[request.Pod.UID]); blocker.IsPDB && advice != "" {
 		text += ". " + advice
 	}
 	e := n.event(fleet.ReasonDrainBlocked, "")
 	length := fleet.Earliest(terms.Timeout, terms.Deadline).Sub(terms.Started)
 	switch {
-	case byPDB && request.TakesTurns:
+	case blocker.IsPDB && request.TakesTurns:
 		return
-	case by != last.BlockedBy:
+	case blocker != last.Blocker:
 		e.Message, e.Transient = "Waiting: "+text, true
 	case !d.escalated && n.now().Sub(last.First) >= min(escalateAfter, length/4):
 		e.Message, d.escalated = "Still waiting: "+text, true
@@ -100,7 +100,7 @@ func (d *drainStage) reportBlock(n *node, request drain.Request, by string, last
 }
 
 // reportStopped records a pod that has been told to stop, and warns if it was not moved safely.
-func (d *drainStage) reportStopped(n *node, request sentRequest, deleted bool, blockedBy string, terms plan.Terms) {
+func (d *drainStage) reportStopped(n *node, request sentRequest, deleted bool, blocker fleet.Blocker, terms plan.Terms) {
 	pod := request.Pod
 	if !pod.Terminating() {
 		how := "Evicted"
@@ -118,7 +118,7 @@ func (d *drainStage) reportStopped(n *node, request sentRequest, deleted bool, b
 		n.outcomes.SparePodStopped(pod, request.at)
 	}
 	delete(n.outcome.risked, pod.Key())
-	for _, h := range n.harmsOf(request.Request, deleted, blockedBy, terms) {
+	for _, h := range n.harmsOf(request.Request, deleted, blocker, terms) {
 		if h.Reason == fleet.ReasonBudgetOverridden {
 			e := n.event(fleet.ReasonPodDeleted, describeDeletion(request.Request))
 			e.Warning = true
@@ -139,32 +139,34 @@ type harm struct {
 }
 
 // harmsOf describes what a request has done to a pod that it told to stop.
-func (n *node) harmsOf(request drain.Request, deleted bool, blockedBy string, terms plan.Terms) (harms []harm) {
+func (n *node) harmsOf(request drain.Request, deleted bool, blocker fleet.Blocker, terms plan.Terms) (harms []harm) {
 	pod := request.Pod
-	add := func(reason fleet.Reason, by, message string) {
-		harms = append(harms, harm{disruptionOf(reason, pod, by), message})
+	add := func(reason fleet.Reason, by fleet.Blocker, message string) {
+		d := disruptionOf(reason, pod)
+		d.By, d.PDB = by.By, by.PDB
+		harms = append(harms, harm{d, message})
 	}
 	if request.NoRoom {
-		add(fleet.ReasonNoRoom, "", "")
+		add(fleet.ReasonNoRoom, fleet.Blocker{}, "")
 	}
 	if request.Unfinished {
-		add(fleet.ReasonJobInterrupted, "", describeUnfinished(pod))
+		add(fleet.ReasonJobInterrupted, fleet.Blocker{}, describeUnfinished(pod))
 	}
-	_, byPDB := fleet.Block{By: blockedBy}.ByPDB()
+	held := fleet.Blocker{By: request.HeldBy}
 	shortened := request.Grace+graceTolerance < pod.Grace && terms.PodGrace == 0
 	switch {
-	case deleted && byPDB:
-		add(fleet.ReasonBudgetOverridden, blockedBy, "Deleted pod "+pod.Key()+" although it was blocked by "+blockedBy)
+	case deleted && blocker.IsPDB:
+		add(fleet.ReasonBudgetOverridden, blocker, "Deleted pod "+pod.Key()+" although it was blocked by "+blocker.By)
 	case deleted:
-		add(fleet.ReasonPodDeleted, blockedBy, describeDeletion(request))
+		add(fleet.ReasonPodDeleted, blocker, describeDeletion(request))
 	case pod.Protected != "" && request.HeldBy != "":
-		add(fleet.ReasonPodDeleted, request.HeldBy, "Evicted pod "+pod.Key()+" despite "+request.HeldBy+", as its VM is about to stop")
+		add(fleet.ReasonPodDeleted, held, "Evicted pod "+pod.Key()+" despite "+request.HeldBy+", as its VM is about to stop")
 	case request.HeldBy != "" && !request.NoRoom:
-		add(fleet.ReasonPodDeleted, request.HeldBy, "Evicted pod "+pod.Key()+" because the time had run out, although it was waiting for "+request.HeldBy)
+		add(fleet.ReasonPodDeleted, held, "Evicted pod "+pod.Key()+" because the time had run out, although it was waiting for "+request.HeldBy)
 	case shortened && n.Unreachable:
-		add(fleet.ReasonGraceShortened, "", "Pod "+pod.Key()+" stops with its VM and gets no grace period, as no kubelet answers on its node")
+		add(fleet.ReasonGraceShortened, fleet.Blocker{}, "Pod "+pod.Key()+" stops with its VM and gets no grace period, as no kubelet answers on its node")
 	case shortened:
-		add(fleet.ReasonGraceShortened, "",
+		add(fleet.ReasonGraceShortened, fleet.Blocker{},
 			fmt.Sprintf("Gave pod %s only %s of its grace period of %s, as the drain has to end by then", pod.Key(), request.Grace, pod.Grace))
 	}
 	return harms
@@ -189,16 +191,16 @@ func (d *drainStage) expectRequests(ctx context.Context, n *node, pods []fleet.P
 	for _, request := range requests {
 		pod, last := request.Pod, d.attempts[request.Pod.UID]
 		// An eviction that is repeated in vain must not cost a write each time.
-		sameAsRefused := last.BlockedBy != "" && last.PDBAllowed == request.PDBAllows && !request.Delete
+		sameAsRefused := last.Blocker.By != "" && last.PDBAllowed == request.PDBAllows && !request.Delete
 		if !request.Stops() || sameAsRefused {
 			continue
 		}
 		var risked []fleet.Disruption
-		for _, h := range n.harmsOf(request, request.Delete && !pod.Terminating(), cmp.Or(last.BlockedBy, request.HeldBy), terms) {
+		for _, h := range n.harmsOf(request, request.Delete && !pod.Terminating(), d.lastBlocker(request), terms) {
 			risked = append(risked, h.Disruption)
 		}
 		if request.MayBeLast {
-			down := disruptionOf(fleet.ReasonWorkloadDown, pod, "")
+			down := disruptionOf(fleet.ReasonWorkloadDown, pod)
 			down.Since = n.now()
 			risked = append(risked, down)
 		}
@@ -211,6 +213,11 @@ func (d *drainStage) expectRequests(ctx context.Context, n *node, pods []fleet.P
 	}
 }
 
+// lastBlocker is what is known to keep a pod before a request for it has been answered.
+func (d *drainStage) lastBlocker(request drain.Request) fleet.Blocker {
+	return cmp.Or(d.attempts[request.Pod.UID].Blocker, fleet.Blocker{By: request.HeldBy})
+}
+
 // reportUnanswered does what reportStopped does, for the requests that seemed to fail
 // but have had their effect. pods are all that are on the node.
 func (d *drainStage) reportUnanswered(n *node, pods []fleet.Pod, terms plan.Terms) {
@@ -218,7 +225,7 @@ func (d *drainStage) reportUnanswered(n *node, pods []fleet.Pod, terms plan.Term
 		if slices.ContainsFunc(pods, func(p fleet.Pod) bool { return p.UID == r.Pod.UID && (!p.Terminating() || p.DeletionGrace > r.Grace) }) {
 			return false
 		}
-		d.reportStopped(n, r, r.Delete && !r.Pod.Terminating(), cmp.Or(d.attempts[r.Pod.UID].BlockedBy, r.HeldBy), terms)
+		d.reportStopped(n, r, r.Delete && !r.Pod.Terminating(), d.lastBlocker(r.Request), terms)
 		return true
 	})
 }
@@ -226,7 +233,7 @@ func (d *drainStage) reportUnanswered(n *node, pods []fleet.Pod, terms plan.Term
 func (d *drainStage) reportNotDrained(n *node, running []fleet.Pod) {
 	var pods []fleet.Disruption
 	for _, pod := range running {
-		pods = append(pods, disruptionOf(fleet.ReasonPodsNotDrained, pod, ""))
+		pods = append(pods, disruptionOf(fleet.ReasonPodsNotDrained, pod))
 		if drain.Serves(pod) {
 			n.mayBeDown(pod, n.now())
 			d.noteOutageIsFollowed(pod)
@@ -252,7 +259,7 @@ func (d *drainStage) noteOutageIsFollowed(pod fleet.Pod) {
 func (r *release) reportRunningPods(ctx context.Context, n *node, cached []fleet.Pod) {
 	unreported := func(pods []fleet.Pod) (list []fleet.Disruption) {
 		for _, pod := range pods {
-			d := disruptionOf(fleet.ReasonPodsNotDrained, pod, "")
+			d := disruptionOf(fleet.ReasonPodsNotDrained, pod)
 			running := !pod.StaysOnNode && !pod.Finished && !pod.Terminating()
 			if running && !pod.Pinned && !pod.Self && !slices.Contains(n.progress().Disruptions, d) {
 				list = append(list, d)
@@ -291,7 +298,7 @@ func (r *release) reportLastPods(ctx context.Context, n *node, vm fleet.VM) {
 	byReadyTime := func(a, b fleet.Pod) int { return a.Created.Add(a.Startup).Compare(b.Created.Add(b.Startup)) }
 	for _, pod := range slices.SortedStableFunc(slices.Values(pods), byReadyTime) {
 		// The cache may not show the last evictions yet.
-		left := pod.Created.After(n.progress().Started) || slices.Contains(n.progress().Disruptions, disruptionOf(fleet.ReasonPodsNotDrained, pod, ""))
+		left := pod.Created.After(n.progress().Started) || slices.Contains(n.progress().Disruptions, disruptionOf(fleet.ReasonPodsNotDrained, pod))
 		if left && drain.Serves(pod) && !pod.Pinned {
 			n.mayBeDown(pod, n.now())
 			r.lastPods = append(r.lastPods, pod)
@@ -311,7 +318,7 @@ func (r *release) withdrawLastPods(n *node) {
 func (d *drainStage) reportCutShort(n *node, stopping []fleet.Pod) {
 	var pods []fleet.Disruption
 	for _, pod := range stopping {
-		pods = append(pods, disruptionOf(fleet.ReasonGraceShortened, pod, ""))
+		pods = append(pods, disruptionOf(fleet.ReasonGraceShortened, pod))
 	}
 	if len(pods) > 0 {
 		n.disrupted("The node stopped before the end of the grace period of "+podNames(pods), pods...)

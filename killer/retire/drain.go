@@ -271,5 +271,5 @@ func (d *drainStage) keepSelf(n *node, pods []fleet.Pod) {
 	self := pods[slices.IndexFunc(pods, func(p fleet.Pod) bool { return p.Self })]
 	d.keptSelf = true
 	n.disrupted("The controller's own pod "+self.Key()+" may have no other node to go to, so it is not evicted, and stops with the VM",
-		disruptionOf(fleet.ReasonNoRoom, self, ""))
+		disruptionOf(fleet.ReasonNoRoom, self))
 }

@@ -30,9 +30,9 @@ const (
 
 // response is how a drain.Request was answered.
 type response struct {
-	blockedBy string
-	deleted   bool
-	err       error
+	blocker fleet.Blocker
+	deleted bool
+	err     error
 }
 
 // attempt is what has come of the requests for one pod.
@@ -101,12 +101,12 @@ func (d *drainStage) send(ctx context.Context, n *node, request drain.Request, n
 		}
 		res.err = try(until, d.pods.Evict, grace)
 		if blocked, ok := errors.AsType[*fleet.BlockedError](res.err); ok {
-			res.blockedBy, res.err = blocked.By, nil
+			res.blocker, res.err = blocked.Blocker, nil
 		} else if res.err == nil {
 			return res
 		}
 	default:
-		res.blockedBy = request.HeldBy
+		res.blocker.By = request.HeldBy
 	}
 	if request.Delete {
 		res.err = try(nextForce, d.pods.DeletePod, request.Grace)
@@ -131,7 +131,6 @@ func (d *drainStage) record(n *node, request sentRequest, res response, terms pl
 		pause = d.recordEviction(n, request, res, &a, terms)
 	}
 	a.First, a.RetryAt, a.Final = cmp.Or(a.First, n.now()), n.now().Add(pause), a.Accepted || request.Delete
-	_, a.ByPDB = fleet.Block{By: a.BlockedBy}.ByPDB()
 	d.attempts[request.Pod.UID] = a
 	return a.RetryAt
 }
@@ -139,7 +138,7 @@ func (d *drainStage) record(n *node, request sentRequest, res response, terms pl
 func (d *drainStage) recordEviction(n *node, request sentRequest, res response, a *attempt, terms plan.Terms) (pause time.Duration) {
 	pod := request.Pod
 	a.Asked, a.PDBAllowed = a.Asked || request.Evict, request.PDBAllows
-	accepted := res.deleted || res.err == nil && res.blockedBy == ""
+	accepted := res.deleted || res.err == nil && res.blocker.By == ""
 	// If an eviction is refused, so was an earlier one that got no answer. A deletion may still arrive.
 	mayBeDeleted := slices.ContainsFunc(d.unanswered, func(r sentRequest) bool { return r.Pod.UID == pod.UID && r.Delete })
 	if accepted || res.err != nil || request.Evict && !mayBeDeleted {
@@ -147,8 +146,8 @@ func (d *drainStage) recordEviction(n *node, request sentRequest, res response, 
 	}
 	switch {
 	case accepted:
-		d.reportStopped(n, request, res.deleted, cmp.Or(res.blockedBy, a.BlockedBy), terms)
-		a.BlockedBy, a.Accepted = "", true
+		d.reportStopped(n, request, res.deleted, cmp.Or(res.blocker, a.Blocker), terms)
+		a.Blocker, a.Accepted = fleet.Blocker{}, true
 		d.rounds[pod.Owner], d.progressed = max(d.rounds[pod.Owner], a.round+1), n.now()
 		return retryAccepted
 	case res.err == nil:
@@ -159,11 +158,11 @@ func (d *drainStage) recordEviction(n *node, request sentRequest, res response, 
 		if risked, ok := n.outcome.risked[pod.Key()]; ok {
 			n.outcome.risked[pod.Key()] = slices.DeleteFunc(risked, func(d fleet.Disruption) bool { return d.Reason == fleet.ReasonWorkloadDown })
 		}
-		d.reportBlock(n, request.Request, res.blockedBy, *a, terms)
-		a.BlockedBy = res.blockedBy
+		d.reportBlock(n, request.Request, res.blocker, *a, terms)
+		a.Blocker = res.blocker
 		return retryBlocked
 	}
-	d.unanswered, a.BlockedBy = append(d.unanswered, request), cmp.Or(res.blockedBy, a.BlockedBy)
+	d.unanswered, a.Blocker = append(d.unanswered, request), cmp.Or(res.blocker, a.Blocker)
 	switch {
 	case errors.Is(res.err, fleet.ErrRateLimited):
 		a.throttled++
