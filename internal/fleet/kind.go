@@ -27,12 +27,12 @@ const (
 var kinds = map[Kind]traits{
 	Expiry:         {reason: "Expiry", why: "its VM is near its deadline or MAX_AGE", voluntary: true, optional: true, deletesVM: true, spaced: true},
 	Manual:         {reason: "Manual", why: "an operator asked to recycle it", voluntary: true, optional: true, deletesVM: true},
-	ExtraVM:        {reason: "ExtraVM", why: "its extra VM is no longer needed", voluntary: true, optional: true, deletesVM: true},
+	ExtraVM:        {reason: "ExtraVM", why: "its extra VM is no longer needed", voluntary: true, optional: true, deletesVM: true, surplus: true},
 	Unhealthy:      {reason: "Unhealthy", why: "it is unhealthy", optional: true, deletesVM: true, forces: true, urgency: 1},
 	Rebalance:      {reason: "RebalanceRecommendation", why: "the cloud recommends leaving it", fromCloud: true, voluntary: true, optional: true, taint: "rebalance-recommendation"},
 	ScheduledEvent: {reason: "ScheduledEvent", why: "the cloud has scheduled maintenance", fromCloud: true, deletesVM: true, spaced: true, taint: "scheduled-maintenance"},
 	StateChange:    {reason: "StateChange", why: "its instance is stopping", fromCloud: true, immediate: true, forces: true, abrupt: true, urgency: 2},
-	ASGLifecycle:   {reason: "ASGLifecycle", why: "its Auto Scaling group is terminating it", fromCloud: true, immediate: true, forces: true, urgency: 3, taint: "asg-lifecycle-termination"},
+	ASGLifecycle:   {reason: "ASGLifecycle", why: "its Auto Scaling group is terminating it", fromCloud: true, immediate: true, forces: true, hook: true, urgency: 3, taint: "asg-lifecycle-termination"},
 	SpotITN:        {reason: "SpotInterruption", why: "the cloud is preempting its spot VM", fromCloud: true, immediate: true, forces: true, abrupt: true, urgency: 4, taint: "spot-itn"},
 }
 
@@ -42,6 +42,7 @@ type traits struct {
 	urgency                                   int
 	fromCloud, voluntary, optional, immediate bool
 	deletesVM, forces, spaced, abrupt         bool
+	surplus, hook                             bool
 }
 
 // Kinds returns every kind, sorted by name.
@@ -84,6 +85,12 @@ func (k Kind) Spaced() bool { return kinds[k].spaced }
 // Abrupt reports whether the VM stops within minutes, whatever we do. There is no time
 // for LOAD_BALANCER_DELAY, and a pod's do-not-disrupt mark cannot save it.
 func (k Kind) Abrupt() bool { return kinds[k].abrupt }
+
+// Surplus reports whether the VM is one too many, so that it is deleted only to shrink its group, and gets no replacement.
+func (k Kind) Surplus() bool { return kinds[k].surplus }
+
+// HasHook reports whether a lifecycle hook holds the VM, so that it stops as soon as we complete that.
+func (k Kind) HasHook() bool { return kinds[k].hook }
 
 // Taint returns the taint that aws-node-termination-handler uses for the kind. It is the zero
 // Taint if there is none, or if effect is empty.

@@ -139,7 +139,8 @@ func (n *Node) Cloud() string {
 // SetPool sets the pool that the Node's labels name. If they name none, the pool is the VM's
 // group, as soon as the state has one.
 func (n *Node) SetPool(label string) {
-	if n.Pool, n.Unlabelled = label, label == ""; n.Unlabelled {
+	n.Pool, n.Unlabelled = label, label == ""
+	if n.Unlabelled {
 		n.Pool = n.State.VM.Group[strings.LastIndex(n.State.VM.Group, "/")+1:]
 	}
 }

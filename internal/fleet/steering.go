@@ -56,7 +56,8 @@ func (s Steering) With(command Steering) Steering {
 	case command.Paused:
 		pools = append(pools, command)
 	}
-	if s.Pools, s.LastPool = pools, command.Pool; command.Pool != "" {
+	s.Pools, s.LastPool = pools, command.Pool
+	if command.Pool != "" {
 		s.LastPoolAt = command.At
 	}
 	return s

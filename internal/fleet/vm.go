@@ -92,7 +92,8 @@ func (n *Node) WithVM(vm VM) *Node {
 		c.State.Plan, c.State.FailedAttempt, c.State.AckedRequest, c.Request = Plan{}, nil, "", Request{}
 		c.State.AheadUndone, c.State.Unhealthy, c.State.LocalVolumes = false, nil, nil
 	}
-	if c.State.VM, c.State.BootID = vm, n.BootID; c.Unlabelled {
+	c.State.VM, c.State.BootID = vm, n.BootID
+	if c.Unlabelled {
 		c.SetPool("")
 	}
 	return &c

@@ -145,7 +145,8 @@ func (w *Webhook) Run(ctx context.Context) {
 			w.enqueue(w.bursts.endPeriod()...)
 		case <-ctx.Done():
 		}
-		if stopping = ctx.Err() != nil; stopping {
+		stopping = ctx.Err() != nil
+		if stopping {
 			w.enqueue(w.bursts.endPeriod()...)
 		}
 		if n := w.overflow.Swap(0); n > 0 {

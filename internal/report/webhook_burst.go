@@ -65,7 +65,8 @@ func (s *bursts) holdBack(e *fleet.Event) bool {
 }
 
 func (b *burst) add(e *fleet.Event) {
-	if b.held++; b.held == 1 {
+	b.held++
+	if b.held == 1 {
 		b.soonest, b.pools = *e, map[string]bool{}
 	} else if fleet.CompareTimes(e.Deadline, b.soonest.Deadline) < 0 {
 		b.soonest = *e

@@ -246,7 +246,8 @@ func (w *World) edit(s *slot, change func(*fleet.Node)) {
 func (w *World) publish(s *slot, n *fleet.Node) {
 	s.version++
 	version := s.version
-	if s.node = n; n != nil {
+	s.node = n
+	if n != nil {
 		n.Version = strconv.Itoa(version)
 	} else {
 		w.removePods(s)

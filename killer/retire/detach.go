@@ -17,12 +17,7 @@ const (
 
 // detach is the stage that gives volumes and load balancers time to let go. A disk
 // that is still attached when its VM is deleted takes minutes to become free.
-type detach struct {
-	pods      Pods
-	workloads Workloads
-}
-
-func (d *detach) run(ctx context.Context, n *node, terms plan.Terms) (result, error) {
+func detach(ctx context.Context, n *node, terms plan.Terms) (result, error) {
 	progress, policy, now := n.progress(), n.settings.For(n.Node), n.now()
 	excluded := progress.Started
 	if progress.ExcludesLate {
@@ -36,16 +31,16 @@ func (d *detach) run(ctx context.Context, n *node, terms plan.Terms) (result, er
 		}
 	}
 	// The VM stops as soon as we delete it, or complete its terminate hook.
-	stopsNext := terms.Release || terms.Notice.Kind == fleet.ASGLifecycle
+	stopsNext := terms.Release || terms.Notice.Kind.HasHook()
 	if until := fleet.Earliest(excluded.Add(connectionDraining), terms.Deadline); now.Before(until) && n.State.Owned.Exclusion && stopsNext && !n.Unreachable {
 		// Any node may forward the connections of any Service of type LoadBalancer or NodePort.
-		if found, err := d.workloads.HasLoadBalancers(ctx); found || err != nil && !fleet.Permanent(err) {
+		if found, err := n.workloads.HasLoadBalancers(ctx); found || err != nil && !fleet.Permanent(err) {
 			return waitUntil(until), nil
 		}
 	}
 	limit := fleet.Earliest(progress.Drained.Add(policy.VolumeDetachTimeout), terms.Deadline)
 	if now.Before(limit) && !n.Unreachable {
-		volumes, err := d.pods.Attached(ctx, n.name)
+		volumes, err := n.pods.Attached(ctx, n.name)
 		n.retrying(ctx, "read its volume attachments", err)
 		if len(volumes) > 0 || err != nil && !fleet.Permanent(err) {
 			return waitUntil(fleet.Earliest(now.Add(detachPoll), limit)), nil

@@ -274,9 +274,9 @@ func (r *release) reportRunningPods(ctx context.Context, n *node, cached []fleet
 	}
 	// The cache may not show the last evictions yet. It is used only if the list fails, because a report must not
 	// delay the deletion. A list can take long to fail, so the cache is then read again.
-	pods, err := r.pods.ListPods(ctx, n.name)
+	pods, err := n.pods.ListPods(ctx, n.name)
 	if err != nil {
-		pods, err = r.pods.WatchPods(ctx, n.name)
+		pods, err = n.pods.WatchPods(ctx, n.name)
 	}
 	if err != nil {
 		pods = cached
@@ -293,7 +293,7 @@ func (r *release) reportLastPods(ctx context.Context, n *node, vm fleet.VM) {
 	if !vm.Running {
 		return // an earlier request has stopped them
 	}
-	pods, _ := r.pods.WatchPods(ctx, n.name) // the watch is running, so this reads its cache
+	pods, _ := n.pods.WatchPods(ctx, n.name) // the watch is running, so this reads its cache
 	// A pod that became Ready after an earlier call must not seem to end an outage of one that still runs beside it.
 	byReadyTime := func(a, b fleet.Pod) int { return a.Created.Add(a.Startup).Compare(b.Created.Add(b.Startup)) }
 	for _, pod := range slices.SortedStableFunc(slices.Values(pods), byReadyTime) {

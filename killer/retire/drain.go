@@ -25,10 +25,7 @@ const (
 // drainStage gets the pods off the node by the deadline. It reads what drain.Decide needs
 // (workloads.go, room.go), sends the requests that it returns (evict.go), and reports their effects (disruptions.go).
 type drainStage struct {
-	pods      Pods
-	workloads Workloads
 	evictions *Evictions
-	localData *localData
 	room      drainRoom
 
 	// described and replicas are what was last read of the pods' workloads.
@@ -53,10 +50,9 @@ type drainStage struct {
 	escalated bool
 }
 
-func newDrain(o *Options, localData *localData, unanswered []sentRequest) drainStage {
+func newDrain(o *Options, unanswered []sentRequest) drainStage {
 	return drainStage{
-		pods: o.Pods, workloads: o.Workloads, evictions: o.Evictions, localData: localData, unanswered: unanswered,
-		room:    newDrainRoom(o),
+		evictions: o.Evictions, room: newDrainRoom(o), unanswered: unanswered,
 		history: map[fleet.WorkloadID]drain.History{}, attempts: map[string]attempt{}, rounds: map[string]int{},
 	}
 }
@@ -69,7 +65,7 @@ func (d *drainStage) run(ctx context.Context, n *node, terms plan.Terms) (result
 	if n.now().Before(terms.Evict) {
 		return waitUntil(terms.Evict), nil // load balancers are still sending traffic
 	}
-	pods, err := d.pods.WatchPods(ctx, n.name)
+	pods, err := n.pods.WatchPods(ctx, n.name)
 	if err != nil {
 		return result{}, fmt.Errorf("read its pods: %w", err)
 	}
@@ -83,7 +79,7 @@ func (d *drainStage) run(ctx context.Context, n *node, terms plan.Terms) (result
 	waiting := len(pods) == 0 && d.decide(n, terms, nil).Waiting
 	overdue := !n.now().Before(terms.Deadline) && !terms.Notice.Kind.Immediate() && len(terms.StillStopping(pods, n.now())) == 0
 	if !waiting && (len(pods) == 0 || overdue) {
-		pods, err = d.pods.ListPods(fleet.WithPriority(ctx, fleet.Background), n.name)
+		pods, err = n.pods.ListPods(fleet.WithPriority(ctx, fleet.Background), n.name)
 		if err != nil {
 			return result{}, fmt.Errorf("list its pods: %w", err)
 		}
@@ -96,8 +92,8 @@ func (d *drainStage) run(ctx context.Context, n *node, terms plan.Terms) (result
 		return result{stop: notEmpty(pods[0])}, nil
 	}
 	// An evicted pod no longer shows that the VM has its data, so that is stored first.
-	if !terms.Notice.Kind.Immediate() && len(d.localData.uncheckedClaims(pods)) > 0 {
-		if changed, err := d.localData.checkInRetirement(ctx, n, pods); changed || err != nil {
+	if !terms.Notice.Kind.Immediate() && len(n.localData.uncheckedClaims(pods)) > 0 {
+		if changed, err := n.localData.checkInRetirement(ctx, n, pods); changed || err != nil {
 			return n.again(err)
 		}
 	}
@@ -168,7 +164,7 @@ func (d *drainStage) beforeRequests(ctx context.Context, n *node, terms plan.Ter
 		pod, last := request.Pod, fleet.LastPod{Pod: request.Pod.Key(), Workload: request.Pod.Workload}
 		progress.StartedFirst = progress.StartedFirst || request.Detach
 		// The replacement of a pod that is tied to this node gets no other, however long we wait.
-		awaited := request.MayBeLast && !terms.MustFinish && !pod.Pinned && !d.localData.tiesToNode(pod)
+		awaited := request.MayBeLast && !terms.MustFinish && !pod.Pinned && !n.localData.tiesToNode(pod)
 		if awaited && !slices.Contains(progress.LastPods, last) {
 			progress.LastPods = append(slices.Clip(progress.LastPods), last)
 		}

@@ -51,7 +51,7 @@ type sentRequest struct {
 // evict sends the step's requests, all at once, and returns when the next is due.
 func (d *drainStage) evict(ctx context.Context, n *node, step drain.Step, terms plan.Terms) time.Time {
 	sent, responses := n.now(), make([]response, len(step.Requests))
-	d.pods.Parallel(ctx, len(responses), func(ctx context.Context, i int) {
+	n.pods.Parallel(ctx, len(responses), func(ctx context.Context, i int) {
 		responses[i] = d.send(ctx, n, step.Requests[i], step.NextForce)
 	})
 	next := fleet.Earliest(step.NextForce, step.Next)
@@ -85,11 +85,11 @@ func (d *drainStage) send(ctx context.Context, n *node, request drain.Request, n
 	switch {
 	case request.Detach:
 		res.err = try(nextForce, func(ctx context.Context, pod fleet.Pod, _ time.Duration) error {
-			return d.workloads.Detach(ctx, pod)
+			return n.workloads.Detach(ctx, pod)
 		}, 0)
 	case request.UndoDetach:
 		res.err = try(nextForce, func(ctx context.Context, pod fleet.Pod, _ time.Duration) error {
-			return d.workloads.UndoDetach(ctx, pod)
+			return n.workloads.UndoDetach(ctx, pod)
 		}, 0)
 	case request.Evict:
 		until, grace := nextForce, request.Grace
@@ -99,7 +99,7 @@ func (d *drainStage) send(ctx context.Context, n *node, request drain.Request, n
 		if grace == pod.Grace {
 			grace = 0 // the pod's own
 		}
-		res.err = try(until, d.pods.Evict, grace)
+		res.err = try(until, n.pods.Evict, grace)
 		if blocked, ok := errors.AsType[*fleet.BlockedError](res.err); ok {
 			res.blocker, res.err = blocked.Blocker, nil
 		} else if res.err == nil {
@@ -109,7 +109,7 @@ func (d *drainStage) send(ctx context.Context, n *node, request drain.Request, n
 		res.blocker.By = request.HeldBy
 	}
 	if request.Delete {
-		res.err = try(nextForce, d.pods.DeletePod, request.Grace)
+		res.err = try(nextForce, n.pods.DeletePod, request.Grace)
 		res.deleted = res.err == nil && !pod.Terminating()
 	}
 	return res

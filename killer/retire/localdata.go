@@ -25,8 +25,6 @@ var localDataBackoff = backoff.Backoff{First: 5 * time.Second, Max: 2 * time.Min
 
 // localData keeps State.LocalVolumes up to date. Package plan decides what follows from that list.
 type localData struct {
-	pods Pods
-
 	// checked holds the UIDs of the pods whose claims have been read.
 	checked map[string]bool
 	// local holds the claims that have been found to be local, whether or not their data may be lost.
@@ -79,7 +77,7 @@ func (l *localData) read(ctx context.Context, n *node, from *fleet.Node, pods []
 	defer cancel()
 	// The pods that our own drain has evicted were checked before that.
 	if ownDrain := from.Retiring() && from.State.Owned.Cordon; from.Cordoned && !ownDrain {
-		unscheduled, claims, err = l.pods.UnscheduledClaims(ctx, n.name)
+		unscheduled, claims, err = n.pods.UnscheduledClaims(ctx, n.name)
 	}
 	keys := l.uncheckedClaims(pods)
 	for _, v := range from.State.LocalVolumes {
@@ -92,7 +90,7 @@ func (l *localData) read(ctx context.Context, n *node, from *fleet.Node, pods []
 		return claims, unscheduled, err
 	}
 	all := map[string]fleet.Claim{}
-	onNode, readErr := l.pods.ReadClaims(ctx, n.name, slices.Compact(slices.Sorted(slices.Values(keys))))
+	onNode, readErr := n.pods.ReadClaims(ctx, n.name, slices.Compact(slices.Sorted(slices.Values(keys))))
 	maps.Copy(all, claims)
 	maps.Copy(all, onNode)
 	// An error that may pass comes first, so that the caller tries again.
@@ -221,7 +219,7 @@ func (l *localData) poll(ctx context.Context, n *node) (time.Time, error) {
 	}
 	l.polls++
 	l.nextPoll = n.now().Add(localDataBackoff.Delay(l.polls))
-	pods, err := l.pods.PollPods(ctx, n.name)
+	pods, err := n.pods.PollPods(ctx, n.name)
 	if err != nil {
 		return l.nextPoll, fmt.Errorf("list its pods: %w", err)
 	}

@@ -11,6 +11,7 @@ import (
 	"node-recycler/internal/plan"
 	"node-recycler/killer/events"
 	"node-recycler/killer/outcomes"
+	"node-recycler/killer/vmcache"
 )
 
 // node is what every stage works on. It reads and writes the retirement on one
@@ -34,15 +35,21 @@ type node struct {
 	// recordons counts the times that someone has uncordoned the node, and we have cordoned it again.
 	recordons backoff.Repeats
 
+	// localData is shared by the stages.
+	localData *localData
+
 	settings    *plan.Settings
 	nodes       Nodes
+	pods        Pods
+	workloads   Workloads
+	room        Room
+	ledger      Ledger
+	vms         *vmcache.Cache
 	outcomes    *outcomes.Writer
-	steering    func() fleet.Steering
 	events      events.Recorder
 	now         func() time.Time
 	withTimeout func(context.Context, time.Duration) (context.Context, context.CancelFunc)
 	replan      func()
-	watchPods   func(context.Context, string) ([]fleet.Pod, error)
 }
 
 // effects are what a retirement's requests have done to pods.
@@ -67,9 +74,9 @@ type pendingWrite struct {
 
 func newNode(o *Options, name string) *node {
 	return &node{
-		name: name, settings: o.Settings, nodes: o.Nodes, outcomes: o.Outcomes, events: o.Events,
-		now: o.Now, withTimeout: o.WithTimeout, replan: o.Replan, watchPods: o.Pods.WatchPods,
-		steering: func() fleet.Steering { return o.Ledger.Ledger().Steering },
+		name: name, localData: &localData{local: map[string]bool{}},
+		settings: o.Settings, nodes: o.Nodes, pods: o.Pods, workloads: o.Workloads, room: o.Room, ledger: o.Ledger, vms: o.VMs,
+		outcomes: o.Outcomes, events: o.Events, now: o.Now, withTimeout: o.WithTimeout, replan: o.Replan,
 	}
 }
 
@@ -77,7 +84,8 @@ func newNode(o *Options, name string) *node {
 // to work on. That includes one whose Node has gone since the last step.
 func (n *node) load() bool {
 	latest := n.nodes.Node(n.name)
-	if n.gone = n.Node != nil && (latest == nil || latest.UID != n.UID); n.gone {
+	n.gone = n.Node != nil && (latest == nil || latest.UID != n.UID)
+	if n.gone {
 		return true
 	}
 	if latest == nil || !latest.Retiring() || !n.settings.Owns(latest) {
@@ -98,7 +106,7 @@ func (n *node) progress() fleet.Retirement {
 func (n *node) terms() plan.Terms { return n.termsFor(n.Node) }
 
 func (n *node) termsFor(version *fleet.Node) plan.Terms {
-	return n.settings.Terms(version, n.steering(), n.now())
+	return n.settings.Terms(version, n.ledger.Ledger().Steering, n.now())
 }
 
 // latestTerms looks at the latest Node and the clock, and makes no request. It is
@@ -201,7 +209,7 @@ func (n *node) written(ctx context.Context, latest *fleet.Node, events []fleet.E
 	var pods []string
 	for _, e := range events {
 		if e.Reason == fleet.ReasonStarted {
-			onNode, _ := n.watchPods(ctx, n.name) // the drain reports any failure
+			onNode, _ := n.pods.WatchPods(ctx, n.name) // the drain reports any failure
 			pods = ranOn(onNode)
 			e.Pods = pods
 		}

@@ -57,7 +57,7 @@ func (n *node) follow(ctx context.Context) {
 		return
 	}
 	// If the pods cannot be read, none counts as running, so that the result is not wrongly clean.
-	pods, _ := n.watchPods(ctx, n.name)
+	pods, _ := n.pods.WatchPods(ctx, n.name)
 	// Nor does a pod that came later, because a StatefulSet's new pod has the name of the one that was stopped.
 	pods = slices.DeleteFunc(slices.Clone(pods), func(p fleet.Pod) bool { return p.Created.After(stored.Started) })
 	for _, d := range unconfirmed {
@@ -118,7 +118,7 @@ func (n *node) endedWith(result fleet.Result, message string, disruptions []flee
 
 // forgetRunningPods leaves only the pods that have moved, for a retirement after which the others go on running.
 func (n *node) forgetRunningPods(ctx context.Context) {
-	pods, err := n.watchPods(ctx, n.name)
+	pods, err := n.pods.WatchPods(ctx, n.name)
 	n.outcome.podsUnknown = n.outcome.podsUnknown || err != nil
 	n.outcome.pods = slices.DeleteFunc(slices.Clone(n.outcome.pods), func(pod string) bool { return err != nil || runs(pods, pod) })
 }

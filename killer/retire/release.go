@@ -11,7 +11,6 @@ import (
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
 	"node-recycler/killer/queue"
-	"node-recycler/killer/vmcache"
 )
 
 const (
@@ -33,11 +32,7 @@ var pollBackoff = backoff.Backoff{First: 200 * time.Millisecond, Max: 5 * time.S
 // Two stored fields say how far the deletion has come. RequestID is written before
 // it is sent, so it may be under way. Operation is written when it was accepted.
 type release struct {
-	vms          *vmcache.Cache
-	ledger       Ledger
-	pods         Pods
 	surge        surge
-	localData    *localData
 	newRequestID func() string
 
 	polls, failures int
@@ -117,7 +112,7 @@ var errNotAllowed = errors.New("the deletion is no longer allowed")
 
 // deleteVM stores what it is about to do, and then does it.
 func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, error) {
-	progress, cloud := n.progress(), r.vms.Cloud(n.Cloud())
+	progress, cloud := n.progress(), n.vms.Cloud(n.Cloud())
 	if err := plan.Deletable(n.Node, vm); err != nil {
 		return r.fail(ctx, n, err, progress)
 	}
@@ -126,7 +121,7 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 		// If the size is unknown, a group that shrinks looks like a late replacement.
 		groupSize, _ = cloud.GroupSize(ctx, vm.Group)
 	}
-	if committed, extra := r.committed(n), progress.Kind == fleet.ExtraVM; !committed || extra {
+	if committed, extra := r.committed(n), progress.Kind.Surplus(); !committed || extra {
 		shrinks, err := r.surge.shrinks(ctx, n)
 		if !committed {
 			progress.Shrinks = shrinks
@@ -141,7 +136,7 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 			return stopFor(plan.NoticeEnded), nil
 		}
 	}
-	pods, err := r.pods.WatchPods(ctx, n.name)
+	pods, err := n.pods.WatchPods(ctx, n.name)
 	if err != nil {
 		return r.fail(ctx, n, fmt.Errorf("read its pods: %w", err), n.progress())
 	}
@@ -155,7 +150,7 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 		}
 	}
 	// A pod that stays on the node, or that has come despite the cordon, may have a local volume.
-	changed, err := r.localData.checkInRetirement(ctx, n, pods)
+	changed, err := n.localData.checkInRetirement(ctx, n, pods)
 	if changed {
 		return n.again(err)
 	}
@@ -165,7 +160,8 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 	r.reportRunningPods(ctx, n, pods)
 	r.reportLastPods(ctx, n, vm)
 	progress.Disruptions = n.progress().Disruptions
-	if progress.UnconfirmedSince = (time.Time{}); progress.RequestID == "" {
+	progress.UnconfirmedSince = time.Time{}
+	if progress.RequestID == "" {
 		progress.RequestID, r.unsent = r.newRequestID(), true
 	}
 	if err := n.save(ctx, progress); err != nil {

@@ -11,7 +11,7 @@ import (
 
 // expectReplacement records in the ledger that the node's pool is short of a VM.
 func (r *release) expectReplacement(ctx context.Context, n *node, pods []fleet.Pod, groupSize int) error {
-	if n.progress().Kind == fleet.ExtraVM {
+	if n.progress().Kind.Surplus() {
 		return nil
 	}
 	cluster := n.nodes.Snapshot()
@@ -20,14 +20,14 @@ func (r *release) expectReplacement(ctx context.Context, n *node, pods []fleet.P
 		peer = plan.ReadyPeer(n.Node, cluster.Nodes)
 	}
 	if peer != nil {
-		peerPods, err := r.pods.PollPods(ctx, peer.Name)
+		peerPods, err := n.pods.PollPods(ctx, peer.Name)
 		if err != nil {
 			return fmt.Errorf("list the pods of node %s, to compare the replacement with: %w", peer.Name, err)
 		}
 		pods = slices.Concat(pods, peerPods)
 	}
 	record := n.settings.ExpectReplacement(n.Node, pods, cluster, groupSize, n.now())
-	err := r.ledger.UpdateLedger(ctx, func(l *fleet.Ledger) {
+	err := n.ledger.UpdateLedger(ctx, func(l *fleet.Ledger) {
 		if r.unsent {
 			l.Replacements = slices.DeleteFunc(l.Replacements, record.SameVM)
 		}
@@ -47,12 +47,12 @@ func (r *release) expectReplacement(ctx context.Context, n *node, pods []fleet.P
 
 // cancelReplacement removes the record of a deletion that did not happen.
 func (r *release) cancelReplacement(ctx context.Context, n *node) error {
-	ledger, ours := r.ledger.Ledger(), fleet.Replacement{UID: n.UID, Instance: n.State.VM.ID}
+	ledger, ours := n.ledger.Ledger(), fleet.Replacement{UID: n.UID, Instance: n.State.VM.ID}
 	// While releasing, the cache may lack a record whose write got no answer.
 	if ledger.Damage != "" || n.Phase() != fleet.Releasing && !slices.ContainsFunc(ledger.Replacements, ours.SameVM) {
 		return nil
 	}
-	err := r.ledger.UpdateLedger(ctx, func(l *fleet.Ledger) { l.Replacements = slices.DeleteFunc(l.Replacements, ours.SameVM) })
+	err := n.ledger.UpdateLedger(ctx, func(l *fleet.Ledger) { l.Replacements = slices.DeleteFunc(l.Replacements, ours.SameVM) })
 	if err != nil && !fleet.Permanent(err) {
 		return fmt.Errorf("remove the record of its replacement: %w", err)
 	}

@@ -18,7 +18,7 @@ func (r *release) deleteNode(ctx context.Context, n *node) (result, error) {
 			return result{}, fmt.Errorf("remove its pod objects: %w", err)
 		}
 	}
-	vm, err := r.vms.Lookup(ctx, n.Node)
+	vm, err := n.vms.Lookup(ctx, n.Node)
 	switch {
 	case fleet.IgnoreGone(err) != nil:
 		return result{}, fmt.Errorf("look for a replacement: %w", err)
@@ -42,16 +42,17 @@ func (r *release) deleteNode(ctx context.Context, n *node) (result, error) {
 // removeTerminatingPods removes the pod objects that no kubelet will ever finish,
 // so that their StatefulSets can start them elsewhere at once.
 func (r *release) removeTerminatingPods(ctx context.Context, n *node) error {
-	pods, err := r.pods.ListPods(ctx, n.name)
+	pods, err := n.pods.ListPods(ctx, n.name)
 	pods = slices.DeleteFunc(pods, func(p fleet.Pod) bool { return !p.Terminating() })
 	errs := make([]error, len(pods))
-	r.pods.Parallel(ctx, len(pods), func(ctx context.Context, i int) {
+	n.pods.Parallel(ctx, len(pods), func(ctx context.Context, i int) {
 		// A new boot means that a kubelet runs on the Node again.
 		if latest := n.nodes.Node(n.name); latest == nil || latest.BootID == n.BootID {
-			errs[i] = fleet.IgnoreGone(r.pods.DeletePod(ctx, pods[i], 0))
+			errs[i] = fleet.IgnoreGone(n.pods.DeletePod(ctx, pods[i], 0))
 		}
 	})
-	if err = errors.Join(err, errors.Join(errs...)); fleet.Permanent(err) {
+	err = errors.Join(err, errors.Join(errs...))
+	if fleet.Permanent(err) {
 		return nil // Kubernetes removes them a minute after the Node
 	}
 	return err
@@ -64,6 +65,7 @@ func (r *release) afterNodeGone(ctx context.Context, n *node) (result, error) {
 	if n.progress().RequestID != "" && r.gone == vmExists && n.now().Sub(r.nodeGoneAt) < giveUpAfter {
 		switch status, vm, err := r.status(ctx, n); {
 		case fleet.Permanent(err):
+			return stopFor(plan.NodeRemoved), nil
 		case err != nil:
 			return result{}, err
 		case status == vmDeleting, status == vmExists && !vm.Running && !vm.Assumed:

@@ -26,7 +26,7 @@ var errOperationFailed = errors.New("the deletion of its VM failed")
 func (r *release) status(ctx context.Context, n *node) (vmStatus, fleet.VM, error) {
 	operation := n.progress().Operation
 	if operation != "" {
-		switch done, err := r.vms.Cloud(n.Cloud()).Poll(ctx, n.Node, operation); {
+		switch done, err := n.vms.Cloud(n.Cloud()).Poll(ctx, n.Node, operation); {
 		case done:
 			return vmGone, fleet.VM{}, nil
 		case err == nil:
@@ -37,7 +37,7 @@ func (r *release) status(ctx context.Context, n *node) (vmStatus, fleet.VM, erro
 			return vmExists, fleet.VM{}, fmt.Errorf("follow the deletion of its VM: %w", err)
 		}
 	}
-	switch vm, err := r.vms.Lookup(ctx, n.Node); {
+	switch vm, err := n.vms.Lookup(ctx, n.Node); {
 	case fleet.IgnoreGone(err) != nil:
 		return vmExists, fleet.VM{}, fmt.Errorf("look up its VM: %w", err)
 	case err != nil, vm.ID != n.State.VM.ID && !vm.Assumed:
@@ -51,11 +51,13 @@ func (r *release) status(ctx context.Context, n *node) (vmStatus, fleet.VM, erro
 
 // recordGone remembers that the VM is gone, and reports it if we deleted it.
 func (r *release) recordGone(n *node, status vmStatus) {
-	switch r.gone = status; {
-	case n.progress().RequestID == "" || r.unsent:
-	case status == vmGone:
-		n.emit(n.event(fleet.ReasonVMDeleted, "VM deleted"))
-	default:
-		n.emit(n.event(fleet.ReasonVMDeleted, "VM deletion accepted; the role cannot confirm it"))
+	r.gone = status
+	if n.progress().RequestID == "" || r.unsent {
+		return
 	}
+	message := "VM deleted"
+	if status == vmAssumedGone {
+		message = "VM deletion accepted; the role cannot confirm it"
+	}
+	n.emit(n.event(fleet.ReasonVMDeleted, message))
 }

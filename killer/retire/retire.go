@@ -36,15 +36,11 @@ import (
 type Retirement struct {
 	options *Options
 	node    *node
-	// localData is shared by the stages.
-	localData *localData
 
 	prepare prepare
 	cordon  cordon
 	drain   drainStage
-	detach  detach
 	release release
-	wait    wait
 	// attempt is the start of the retirement that the stages' memory is about.
 	attempt time.Time
 	// unrecorded is when we first failed to record an urgent notice on the Node.
@@ -71,11 +67,11 @@ func (r *Retirement) stages(terms plan.Terms) []stage {
 		// Move its pods, each workload as its own rollout would.
 		{phase: fleet.Draining, run: r.drain.run, skip: terms.CordonOnly},
 		// Wait for volumes and load balancers to let go.
-		{phase: fleet.Detaching, run: r.detach.run, skip: terms.CordonOnly},
+		{phase: fleet.Detaching, run: detach, skip: terms.CordonOnly},
 		// Delete the VM and then the Node. That ends the retirement.
 		{phase: fleet.Releasing, run: r.release.run, skip: !terms.Release && !r.release.committed(r.node)},
 		// If the VM is not ours to delete, keep the node cordoned until the cloud acts.
-		{phase: fleet.Waiting, run: r.wait.run},
+		{phase: fleet.Waiting, run: waitForCloud},
 	}
 }
 
@@ -95,8 +91,8 @@ func stopFor(reason plan.StopReason) result { return result{stop: plan.Stop{Reas
 
 // New returns the task for the node with this name.
 func New(o *Options, name string) *Retirement {
-	r := &Retirement{options: o, node: newNode(o, name), localData: &localData{pods: o.Pods, local: map[string]bool{}}}
-	r.prepare = prepare{starts: o.Starts, pods: o.Pods, room: o.Room, workloads: o.Workloads, surge: newSurge(o), localData: r.localData}
+	r := &Retirement{options: o, node: newNode(o, name)}
+	r.prepare = prepare{starts: o.Starts, pods: o.Pods, room: o.Room, workloads: o.Workloads, surge: newSurge(o), localData: r.node.localData}
 	r.resetStages(time.Time{})
 	return r
 }
@@ -106,11 +102,9 @@ func New(o *Options, name string) *Retirement {
 func (r *Retirement) resetStages(attempt time.Time) {
 	o := r.options
 	r.attempt, r.node.effects, r.unrecordedEffects = attempt, r.unrecordedEffects, effects{}
-	r.cordon = cordon{starts: o.Starts, preflight: o.Preflight, vms: o.VMs, pods: o.Pods, room: o.Room, workloads: o.Workloads, localData: r.localData}
-	r.drain = newDrain(o, r.localData, r.drain.unanswered)
-	r.detach = detach{pods: o.Pods, workloads: o.Workloads}
-	r.release = release{vms: o.VMs, ledger: o.Ledger, pods: o.Pods, surge: newSurge(o), localData: r.localData, newRequestID: o.NewRequestID}
-	r.wait = wait{pods: o.Pods, room: o.Room, localData: r.localData}
+	r.cordon = cordon{starts: o.Starts, preflight: o.Preflight, vms: o.VMs, pods: o.Pods, room: o.Room, workloads: o.Workloads, localData: r.node.localData}
+	r.drain = newDrain(o, r.drain.unanswered)
+	r.release = release{surge: newSurge(o), newRequestID: o.NewRequestID}
 }
 
 // Step does the next thing that the node needs, and returns when to run again. After

@@ -24,9 +24,7 @@ const (
 
 // drainRoom is what a drain knows of the room for its pods, and what it does to get more.
 type drainRoom struct {
-	room      Room
-	workloads Workloads
-	surge     surge
+	surge surge
 
 	// seen has, by pod UID, the last that was seen of each placeholder. They are deleted during the drain.
 	seen map[string]fleet.Placeholder
@@ -43,10 +41,7 @@ type drainRoom struct {
 }
 
 func newDrainRoom(o *Options) drainRoom {
-	return drainRoom{
-		room: o.Room, workloads: o.Workloads, surge: newSurge(o),
-		seen: map[string]fleet.Placeholder{}, freed: map[string]bool{},
-	}
+	return drainRoom{surge: newSurge(o), seen: map[string]fleet.Placeholder{}, freed: map[string]bool{}}
 }
 
 // besideKarpenter reports whether a real pod may get a node from Karpenter, which adds none for a placeholder.
@@ -72,7 +67,7 @@ func (r *drainRoom) read(ctx context.Context, n *node, pods, noCopy []fleet.Pod,
 	bounded, cancel := n.withTimeout(ctx, workloadsTimeout)
 	defer cancel()
 	n.retrying(ctx, "get room for its pods", r.makeMissing(bounded, n, pods, noCopy))
-	for _, p := range r.room.Placeholders(n.name) {
+	for _, p := range n.room.Placeholders(n.name) {
 		if p.Problem == "" {
 			r.seen[p.For] = p
 		}
@@ -80,7 +75,7 @@ func (r *drainRoom) read(ctx context.Context, n *node, pods, noCopy []fleet.Pod,
 	unplaced := slices.ContainsFunc(pods, func(pod fleet.Pod) bool { return r.seen[pod.UID].Unschedulable })
 	if unplaced && !r.expendableRead {
 		var err error
-		r.expendable, err = r.workloads.HasExpendablePods(bounded)
+		r.expendable, err = n.workloads.HasExpendablePods(bounded)
 		r.expendableRead = err == nil || fleet.Permanent(err)
 		n.retrying(ctx, "look for pods of a negative priority", err)
 	}
@@ -101,7 +96,7 @@ func (r *drainRoom) makeMissing(ctx context.Context, n *node, pods, noCopy []fle
 	if r.refused || n.Karpenter || !n.settings.For(n.Node).MakeRoom {
 		return nil
 	}
-	current := r.room.Placeholders(n.name)
+	current := n.room.Placeholders(n.name)
 	missing := slices.DeleteFunc(drain.PodsToMakeRoomFor(pods), func(pod fleet.Pod) bool {
 		_, had := r.seen[pod.UID]
 		wanted := had || slices.ContainsFunc(noCopy, func(other fleet.Pod) bool { return other.UID == pod.UID })
@@ -110,7 +105,7 @@ func (r *drainRoom) makeMissing(ctx context.Context, n *node, pods, noCopy []fle
 	var err error
 	if len(missing) > 0 && n.now().Sub(r.remadeAt) >= remakeEvery {
 		r.remadeAt = n.now()
-		err = r.room.MakeRoom(ctx, n.Node, missing)
+		err = n.room.MakeRoom(ctx, n.Node, missing)
 	}
 	if fleet.Permanent(err) {
 		n.events.Skipped(n.Node, fleet.ReasonNoRoom, "placeholders (MAKE_ROOM)", err)
@@ -162,7 +157,7 @@ func (r *drainRoom) free(ctx context.Context, n *node, pods []fleet.Pod, request
 	keep := slices.DeleteFunc(slices.Clone(pods), func(pod fleet.Pod) bool { return pod.Terminating() || pod.Detached || r.freed[pod.UID] })
 	bounded, cancel := n.withTimeout(ctx, freeRoomTimeout)
 	defer cancel()
-	n.retrying(ctx, "delete its placeholders", r.room.FreeRoom(bounded, n.name, keep))
+	n.retrying(ctx, "delete its placeholders", n.room.FreeRoom(bounded, n.name, keep))
 }
 
 // holdAgain lets a pod that stays after all get a new placeholder, because another pod may have taken the room that was freed for it.

@@ -64,7 +64,7 @@ func (r *Retirement) evictUnrecorded(ctx context.Context) time.Time {
 	if terms.Stop.Stopped() || terms.CordonOnly || !now.Before(terms.Deadline) {
 		return time.Time{}
 	}
-	pods, _ := n.watchPods(ctx, n.name) // after a failure there are none, and we look again soon
+	pods, _ := n.pods.WatchPods(ctx, n.name) // after a failure there are none, and we look again soon
 	// Without a cordon, an evicted pod's replacement may be scheduled here again.
 	pods = slices.DeleteFunc(terms.PodsToDrain(&draft, pods, now), func(p fleet.Pod) bool { return p.Created.After(terms.Started) })
 	step := r.drain.decide(&n, terms, pods)

@@ -59,7 +59,7 @@ func (d *drainStage) describeWorkloads(ctx context.Context, n *node, pods []flee
 	bounded, cancel := n.withTimeout(ctx, workloadsTimeout)
 	defer cancel()
 	var err error
-	d.described, err = d.workloads.DescribeWorkloads(bounded, pods)
+	d.described, err = n.workloads.DescribeWorkloads(bounded, pods)
 	if fleet.Permanent(err) {
 		n.events.Skipped(n.Node, fleet.ReasonNodeProblem, "reading the pods' workloads", err)
 	} else if err != nil {
@@ -114,7 +114,7 @@ func (d *drainStage) decideAgain(n *node, terms plan.Terms, pods []fleet.Pod) dr
 	}
 	state.Surged = d.room.surge.recordOf(n.Node) != nil
 	for _, pod := range pods {
-		if pod.Detached && !d.workloads.WantsPods(pod.Workload) {
+		if pod.Detached && !n.workloads.WantsPods(pod.Workload) {
 			state.Unwanted = append(state.Unwanted, pod.Workload)
 		}
 		state.Attempts[pod.UID] = d.attempts[pod.UID].Attempt
@@ -139,7 +139,7 @@ func (d *drainStage) readReplicas(n *node, pods []fleet.Pod, requested func(uid 
 	n.watchesReplicas = true
 	d.replicas = map[fleet.WorkloadID][]fleet.Replica{}
 	lost := map[string]bool{n.name: false, "": false}
-	for id, cached := range d.workloads.WatchReplicas(n.name, sorted) {
+	for id, cached := range n.workloads.WatchReplicas(n.name, sorted) {
 		history, size := d.history[id], 0
 		replicas := make([]fleet.Replica, 0, len(cached))
 		for _, r := range cached {
