@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -98,7 +99,7 @@ func (w *namespaceWatch) replicasOf(id fleet.WorkloadID) []fleet.Replica {
 			replicas = append(replicas, pod.Replica)
 		}
 	}
-	sortReplicas(replicas)
+	slices.SortFunc(replicas, func(a, b fleet.Replica) int { return cmp.Or(fleet.NewestFirst(a, b), cmp.Compare(a.Name, b.Name)) })
 	return replicas
 }
 

@@ -52,6 +52,10 @@ func TestWatchReplicasFollowsAWorkloadOnAllNodes(t *testing.T) {
 	ok(t, f.Admin.CoreV1().Pods("default").Delete(t.Context(), "serving", metav1.DeleteOptions{}))
 	f.eventually("a terminating pod and an unschedulable one", func() bool {
 		replicas := f.awaitReplicas(k, "a", web)[web]
+		if !slices.IsSortedFunc(replicas, fleet.NewestFirst) {
+			t.Errorf("the newest is not first: %+v", replicas)
+		}
+		sortReplicas(replicas) // both may have been created in the same second
 		return len(replicas) == 2 && replicas[0].Terminating && replicas[1].Unschedulable == "no room" && !replicas[1].Ready()
 	})
 

@@ -1,8 +1,6 @@
 package drain
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -45,26 +43,21 @@ type workload struct {
 func (d *decision) workloadOf(id fleet.WorkloadID, here []fleet.Pod) *workload {
 	spec, described := d.Workloads.ByID[id]
 	replicas, listed := d.Replicas[id]
-	w := &workload{Workload: spec, history: d.History[id], id: id, here: here, known: described && listed, available: map[string]bool{}}
-	w.NoCopy = cmp.Or(spec.NoCopy, w.history.NoCopy)
-	// Kubernetes does not enforce the access mode of a network volume such as NFS.
-	w.OneNodeOnly = spec.OneNodeOnly && !w.history.OnOtherNodes
+	w := &workload{Workload: d.History[id].Apply(spec), history: d.History[id], id: id, here: here, known: described && listed, available: map[string]bool{}}
 	if len(here) > 0 {
 		w.method = MethodOf(here[0], w.Workload, d.StartFirst)
 	}
-	replicas = slices.Clone(replicas)
-	for i, r := range replicas {
-		// The node's own pods are the newer source, because they show our requests at once.
-		if pod, ok := d.podsByUID[r.UID]; ok {
-			replicas[i].Detached, replicas[i].Terminating = pod.Detached, r.Terminating || d.leaving(pod)
-		}
-	}
 	// The detached pods are counted first, and then the others from the newest on.
-	slices.SortStableFunc(replicas, func(a, b fleet.Replica) int {
-		return cmp.Or(compareBools(b.Detached, a.Detached), b.Created.Compare(a.Created))
-	})
-	for _, r := range replicas {
-		d.count(w, r)
+	for _, detached := range []bool{true, false} {
+		for _, r := range replicas {
+			// The node's own pods are the newer source, because they show our requests at once.
+			if pod, ok := d.podsByUID[r.UID]; ok {
+				r.Detached, r.Terminating = pod.Detached, r.Terminating || d.leaving(pod)
+			}
+			if r.Detached == detached {
+				d.count(w, r)
+			}
+		}
 	}
 	if !w.replacing && !w.history.SeenTerminating.IsZero() {
 		w.replacing = !d.reached(w.history.SeenTerminating.Add(creationTime))

@@ -3,6 +3,7 @@ package drain
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -108,6 +109,7 @@ func stateOf(apps ...app) State {
 				a.addPod(&s, id, r)
 			}
 		}
+		slices.SortStableFunc(s.Replicas[id], fleet.NewestFirst)
 		if a.unread {
 			delete(s.Replicas, id)
 		}

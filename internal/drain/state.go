@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -11,7 +12,7 @@ type State struct {
 	// Pods are those that the drain still has to remove.
 	Pods      []fleet.Pod
 	Workloads fleet.Workloads
-	// Replicas has the pods of their workloads on all nodes. A workload is missing until its pods have been read.
+	// Replicas has the pods of their workloads on all nodes, the newest first. A workload is missing until its pods have been read.
 	// A pod that any drain has asked to stop is Terminating here, and one on a node that is lost is not Ready.
 	Replicas map[fleet.WorkloadID][]fleet.Replica
 	// Unwanted has the workloads of detached pods that are gone or are scaled to 0. That is known even if no workload is read.
@@ -65,6 +66,14 @@ type History struct {
 	OnOtherNodes bool
 	// SeenTerminating is when one of its pods was last seen terminating.
 	SeenTerminating time.Time
+}
+
+// Apply returns a workload with what has been found out about it.
+func (h History) Apply(w fleet.Workload) fleet.Workload {
+	w.NoCopy = cmp.Or(w.NoCopy, h.NoCopy)
+	// Kubernetes does not enforce the access mode of a network volume such as NFS.
+	w.OneNodeOnly = w.OneNodeOnly && !h.OnOtherNodes
+	return w
 }
 
 // Step is what a drain does at one moment.

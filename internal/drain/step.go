@@ -204,6 +204,7 @@ func (d *decision) mayBeLast(pod fleet.Pod) bool {
 }
 
 // Serves reports whether a pod is Ready, and is of a workload that is down while it has no such pod.
+// No other pod need follow a Job's or one with no controller, and we cannot observe our own absence.
 func Serves(pod fleet.Pod) bool {
 	return pod.Ready() && !pod.Terminating() && !pod.Self && NeedsReplicas(pod)
 }

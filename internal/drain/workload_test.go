@@ -189,3 +189,21 @@ func TestWhichEvictionsMayLeaveAWorkloadWithNoPod(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAPodThatNeedsAReplacementServes(t *testing.T) {
+	for name, c := range map[string]struct {
+		pod  fleet.Pod
+		want bool
+	}{
+		"a server":               {fleet.Pod{}, true},
+		"a terminating pod":      {fleet.Pod{Deletion: start}, false},
+		"a Job's pod":            {fleet.Pod{RunsToEnd: true}, false},
+		"our own pod":            {fleet.Pod{Self: true}, false},
+		"one with no controller": {fleet.Pod{Workload: fleet.WorkloadID{Kind: fleet.KindPod}}, false},
+	} {
+		c.pod.Startup = second
+		if got := Serves(c.pod); got != c.want {
+			t.Errorf("%s: Serves is %t", name, got)
+		}
+	}
+}

@@ -89,3 +89,6 @@ type Replica struct {
 
 // Ready reports whether the pod's Ready condition is true.
 func (r Replica) Ready() bool { return !r.ReadySince.IsZero() }
+
+// NewestFirst orders replicas by their creation.
+func NewestFirst(a, b Replica) int { return b.Created.Compare(a.Created) }

@@ -34,6 +34,7 @@ func (a *app) describeReplicas() []fleet.Replica {
 		}
 		replicas[i] = r
 	}
+	slices.SortStableFunc(replicas, fleet.NewestFirst)
 	return replicas
 }
 

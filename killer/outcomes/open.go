@@ -1,7 +1,6 @@
 package outcomes
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +43,7 @@ func (w *Writer) expect(expected fleet.Expected) (changed bool) {
 		w.open = append(w.open, o)
 	}
 	o.followed = true
-	risks := o.dated(expected.Outages(), w.Now())
+	risks := expected.Outages()
 	expected.Outcome = expected.WithOutages(nil)
 	if reflect.DeepEqual(o.Expected, expected) && slices.Equal(o.risks, risks) {
 		return false
@@ -52,19 +51,6 @@ func (w *Writer) expect(expected fleet.Expected) (changed bool) {
 	w.version++
 	o.Expected, o.risks, o.version = expected, risks, w.version
 	return true
-}
-
-// dated gives each risk that has no Since the time at which it was first expected.
-func (o *open) dated(risks []fleet.Disruption, now time.Time) []fleet.Disruption {
-	for i, risk := range risks {
-		first := now
-		known := slices.IndexFunc(o.risks, func(d fleet.Disruption) bool { return d.Pod == risk.Pod })
-		if known >= 0 {
-			first = o.risks[known].Since
-		}
-		risks[i].Since = cmp.Or(risk.Since, first)
-	}
-	return risks
 }
 
 // openRisks returns a retirement's risks, without those of the pods that PodStopped has been told of since.

@@ -16,21 +16,14 @@ const Observer = ""
 // outagePoll is how often outages are observed if nothing changes, which shows a broken watch and the end of a time limit.
 const outagePoll = 5 * time.Second
 
-// PodStopped says that a retirement has told a Ready pod to stop, or leaves it to stop with its VM,
-// and does not know of another available pod of its workload.
+// PodStopped says that a retirement has told a pod to stop, or leaves it to stop with its VM, and does
+// not know of another available pod of its workload. It is only for a pod that drain.Serves accepts.
 func (w *Writer) PodStopped(retirementID string, pod fleet.Pod, at time.Time) {
-	// No other pod need follow a Job's or one with no controller, and we cannot observe our own absence.
-	if pod.RunsToEnd || pod.Workload.Kind == fleet.KindPod || pod.Self {
-		return
-	}
 	defer w.Changed()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.rememberStop(pod, at)
 	o := w.findOutage(pod.Workload)
-	if o != nil && pod.Terminating() {
-		return // it had stopped before, or it is observed like any other terminating pod
-	}
 	// A pod that became Ready after the others had stopped has ended their outage.
 	ready := pod.Created.Add(pod.Startup)
 	if o != nil && o.endsWith(pod.Key(), ready) {

@@ -415,7 +415,7 @@ func TestTheEndOfARetirementIsAWarningWhileItsOutageLasts(t *testing.T) {
 }
 
 func TestARiskIsFollowedOnlyIfTheDrainDoesNotLiveToSayWhatBecameOfIt(t *testing.T) {
-	risk := fleet.Disruption{Reason: fleet.ReasonWorkloadDown, Block: fleet.Block{Pod: "shop/old"}, Workload: web}
+	risk := fleet.Disruption{Reason: fleet.ReasonWorkloadDown, Block: fleet.Block{Pod: "shop/old"}, Workload: web, Since: at(1)}
 	for name, c := range map[string]struct {
 		old  life
 		then func(*fixture)
@@ -471,14 +471,6 @@ func TestANewLeaderPostsAnOutageThatTheLastOneDidNotLiveToPost(t *testing.T) {
 	f.step()
 	f.newLeader()
 	assert.Equal(t, "the number of posts", len(posts), 1)
-}
-
-func TestPodsThatNeedNoReplacementAreNotFollowed(t *testing.T) {
-	f := newFixture(t)
-	for _, pod := range []fleet.Pod{{Workload: web, RunsToEnd: true}, {Workload: web, Self: true}, {Workload: fleet.WorkloadID{Kind: fleet.KindPod}}} {
-		f.PodStopped("a", pod, f.now)
-	}
-	assert.Equal(t, "whether any is followed", f.FollowsOutages(), false)
 }
 
 func TestThousandsOfOutagesLeaveSpaceInTheLedgerAndAllReachTheHistory(t *testing.T) {

@@ -124,8 +124,8 @@ type Workloads interface {
 	// requests only when it first needs something. If it may not read something, it returns the rest
 	// together with fleet.ErrDenied.
 	DescribeWorkloads(ctx context.Context, pods []fleet.Pod) (fleet.Workloads, error)
-	// WatchReplicas returns, from a cache, the pods of these workloads on all nodes. It never waits: a workload
-	// is missing until its pods have been read. Each call replaces what is watched for this node, and a change
+	// WatchReplicas returns, from a cache, a copy of the pods of these workloads on all nodes, the newest first.
+	// It never waits: a workload is missing until its pods have been read. Each call replaces what is watched for this node, and a change
 	// in any of that is reported like one of the node's own pods.
 	WatchReplicas(node string, ids []fleet.WorkloadID) map[fleet.WorkloadID][]fleet.Replica
 	// WantsPods is false only if a cache shows that a workload is gone or is scaled to 0. It makes no request.

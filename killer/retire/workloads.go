@@ -81,8 +81,7 @@ func (d *drainStage) describeWorkloads(ctx context.Context, n *node, pods []flee
 func (d *drainStage) withoutCopy(terms plan.Terms, pods []fleet.Pod) []fleet.Pod {
 	return slices.DeleteFunc(slices.Clone(pods), func(pod fleet.Pod) bool {
 		w, described := d.described.ByID[pod.Workload]
-		w.NoCopy = cmp.Or(w.NoCopy, d.history[pod.Workload].NoCopy)
-		method := drain.MethodOf(pod, w, terms.StartFirst && !d.mayNotDetach)
+		method := drain.MethodOf(pod, d.history[pod.Workload].Apply(w), terms.StartFirst && !d.mayNotDetach)
 		return !described || !drain.Serves(pod) || method == drain.CopyFirst
 	})
 }
@@ -141,7 +140,7 @@ func (d *drainStage) readReplicas(n *node, pods []fleet.Pod, requested func(uid 
 	lost := map[string]bool{n.name: false, "": false}
 	for id, cached := range n.workloads.WatchReplicas(n.name, sorted) {
 		history, size := d.history[id], 0
-		replicas := make([]fleet.Replica, 0, len(cached))
+		replicas := cached[:0]
 		for _, r := range cached {
 			if _, known := lost[r.Node]; !known {
 				lost[r.Node] = isLost(n, n.nodes.Node(r.Node))
