@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/api/compute/v1"
+	"cloud.google.com/go/compute/apiv1/computepb"
 
 	"node-recycler/internal/fleet"
 )
@@ -81,7 +81,7 @@ func (c *Cloud) probe(ctx context.Context, ref vmRef) *probes {
 	var wg sync.WaitGroup
 	wg.Go(func() { p.granted, p.test = c.testPermissions(ctx, ref, permDelete) })
 	wg.Go(func() { p.onlyReads = c.session.onlyReads(ctx) })
-	wg.Go(func() { _, p.list = c.listPage(ctx, ref.zoneRef, 1, "") })
+	wg.Go(func() { _, _, p.list = c.listPage(ctx, ref.zoneRef, 1, "") })
 	wg.Go(func() { _, p.poll = c.getOperation(ctx, ref.zoneRef, absent) })
 	wg.Go(func() {
 		var vm fleet.VM
@@ -91,9 +91,9 @@ func (c *Cloud) probe(ctx context.Context, ref vmRef) *probes {
 			group = groupRef{project: ref.project, location: ref.zone, name: absent}
 		}
 		p.regional = group.regional
-		var manager *compute.InstanceGroupManager
+		var manager *computepb.InstanceGroupManager
 		manager, p.group = c.getGroup(ctx, group)
-		p.notRebuilt = cmp.Or(vm.NotRebuilt, whyNotRebuilt(orEmpty(manager)))
+		p.notRebuilt = cmp.Or(vm.NotRebuilt, whyNotRebuilt(manager))
 	})
 	if c.surge {
 		// This is a request of its own, because Google may reject a group's permission on a VM.
@@ -107,10 +107,13 @@ func (c *Cloud) probe(ctx context.Context, ref vmRef) *probes {
 }
 
 func (c *Cloud) testPermissions(ctx context.Context, ref vmRef, permissions ...string) ([]string, error) {
-	resp, err := call(ctx, c, "", func(ctx context.Context, api *compute.Service) (*compute.TestPermissionsResponse, error) {
-		return api.Instances.TestIamPermissions(ref.project, ref.zone, ref.name, &compute.TestPermissionsRequest{Permissions: permissions}).Context(ctx).Do()
+	resp, err := call(ctx, c, "", func(ctx context.Context, api *clients) (*computepb.TestPermissionsResponse, error) {
+		return api.instances.TestIamPermissions(ctx, &computepb.TestIamPermissionsInstanceRequest{
+			Project: ref.project, Zone: ref.zone, Resource: ref.name,
+			TestPermissionsRequestResource: &computepb.TestPermissionsRequest{Permissions: permissions},
+		})
 	})
-	return orEmpty(resp).Permissions, err
+	return resp.GetPermissions(), err
 }
 
 // checkAccess reports whether the API can be reached and accepts our credentials.

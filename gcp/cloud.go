@@ -12,8 +12,9 @@ import (
 	"sync"
 	"time"
 
+	"cloud.google.com/go/compute/apiv1/computepb"
+	"github.com/googleapis/gax-go/v2"
 	"github.com/googleapis/gax-go/v2/callctx"
-	"google.golang.org/api/compute/v1"
 
 	"node-recycler/internal/fleet"
 )
@@ -69,8 +70,8 @@ func (c *Cloud) Lookup(ctx context.Context, n *fleet.Node) (fleet.VM, error) {
 }
 
 func (c *Cloud) get(ctx context.Context, ref vmRef) (fleet.VM, error) {
-	instance, err := call(ctx, c, instanceFields, func(ctx context.Context, api *compute.Service) (*compute.Instance, error) {
-		return api.Instances.Get(ref.project, ref.zone, ref.name).Context(ctx).Do()
+	instance, err := call(ctx, c, instanceFields, func(ctx context.Context, api *clients) (*computepb.Instance, error) {
+		return api.instances.Get(ctx, &computepb.GetInstanceRequest{Project: ref.project, Zone: ref.zone, Instance: ref.name}, noRetry())
 	})
 	if err != nil {
 		return fleet.VM{}, fmt.Errorf("get VM %s: %w", ref, err)
@@ -81,9 +82,9 @@ func (c *Cloud) get(ctx context.Context, ref vmRef) (fleet.VM, error) {
 // call makes one request with a timeout, reports it to Observe, and classifies its error.
 // fields is the field mask of the response, or "" for all fields. send is called with a token
 // already fetched.
-func call[Result any](ctx context.Context, c *Cloud, fields string, send func(context.Context, *compute.Service) (*Result, error)) (result *Result, err error) {
+func call[Result any](ctx context.Context, c *Cloud, fields string, send func(context.Context, *clients) (Result, error)) (result Result, err error) {
 	if err := ctx.Err(); err != nil {
-		return nil, err
+		return result, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
@@ -92,13 +93,10 @@ func call[Result any](ctx context.Context, c *Cloud, fields string, send func(co
 		if fields != "" {
 			ctx = callctx.SetHeaders(ctx, callctx.XGoogFieldMaskHeader, fields)
 		}
-		result, err = send(ctx, api.Service)
-	}
-	if err == nil && result == nil {
-		err = errNull
+		result, err = send(ctx, api)
 	}
 	if notSent, ok := errors.AsType[notSentError](err); ok {
-		return nil, notSent.error
+		return result, notSent.error
 	}
 	err = classify(err)
 	if errors.Is(err, fleet.ErrCredentials) {
@@ -110,10 +108,8 @@ func call[Result any](ctx context.Context, c *Cloud, fields string, send func(co
 	return result, err
 }
 
-var errNull = errors.New("the response is null")
-
 // notSentError is how a send function tells call that it decided not to send its request.
 type notSentError struct{ error }
 
-// orEmpty lets a part of a response be read although it may be missing.
-func orEmpty[T any](part *T) *T { return cmp.Or(part, new(T)) }
+// noRetry turns off the SDK's own retries, which go on for ten minutes.
+func noRetry() gax.CallOption { return gax.WithRetry(nil) }

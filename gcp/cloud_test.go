@@ -206,24 +206,15 @@ func TestErrorsAreClassifiedAndNeverRetried(t *testing.T) {
 }
 
 func TestAnEmptyResponseIsAnError(t *testing.T) {
-	const group = "projects/1/zones/z/instanceGroupManagers/web"
-	for _, body := range []string{"{}", "null", `{"metadata":{"items":[null,{"key":"created-by"}]}}`} {
-		f := setUp(t)
-		n := f.add(gce.VM{Name: "web"})
-		f.api.Inject(gce.Fault{Status: http.StatusOK, Body: body})
-		_, err := f.Lookup(t.Context(), n)
-		wantError(t, err, errTransient)
-		_, err = f.GroupSize(t.Context(), group)
-		wantError(t, err, errTransient)
-		_, err = f.Delete(t.Context(), n, deletionOf(n.InstanceID, firstRequest))
-		wantError(t, err, errTransient)
-	}
-	for _, body := range []string{"null", `{"managedInstances":[null]}`} {
-		f := setUp(t)
-		f.api.Inject(gce.Fault{Status: http.StatusOK, Body: body})
-		_, err := f.GroupVMs(t.Context(), group)
-		wantError(t, err, errTransient)
-	}
+	f := setUp(t)
+	n := f.add(gce.VM{Name: "web"})
+	f.api.Inject(gce.Fault{Status: http.StatusOK, Body: "{}"})
+	_, err := f.Lookup(t.Context(), n)
+	wantError(t, err, errTransient)
+	_, err = f.GroupSize(t.Context(), "projects/1/zones/z/instanceGroupManagers/web")
+	wantError(t, err, errTransient)
+	_, err = f.Delete(t.Context(), n, deletionOf(n.InstanceID, firstRequest))
+	wantError(t, err, errTransient)
 }
 
 func TestAHangingRequestTimesOut(t *testing.T) {

@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"net/http"
 
-	"google.golang.org/api/compute/v1"
+	compute "cloud.google.com/go/compute/apiv1"
+	"cloud.google.com/go/compute/apiv1/computepb"
 
 	"node-recycler/internal/fleet"
 )
@@ -33,11 +34,8 @@ func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (op
 	}
 	if d.Shrink != "" {
 		operation, err = c.shrink(ctx, ref, d)
-	} else {
-		operation, err = c.sendDelete(ctx, ref.zoneRef, id, d)
-		if rejectsID(err) {
-			operation, err = c.deleteByName(ctx, ref, d, err)
-		}
+	} else if operation, err = c.sendDelete(ctx, ref.zoneRef, id, d); rejectsID(err) {
+		operation, err = c.deleteByName(ctx, ref, d, err)
 	}
 	if err != nil {
 		return "", fmt.Errorf("delete VM %s (id %s): %w", ref, id, err)
@@ -73,8 +71,9 @@ func (c *Cloud) confirmID(ctx context.Context, ref vmRef, id string) error {
 }
 
 func (c *Cloud) sendDelete(ctx context.Context, zone zoneRef, nameOrID string, d fleet.Deletion) (string, error) {
-	op, err := c.startOperation(ctx, d.Confirm, func(ctx context.Context, api *compute.Service) (*compute.Operation, error) {
-		return api.Instances.Delete(zone.project, zone.zone, nameOrID).Context(ctx).Do(optional("requestId", d.RequestID)...)
+	req := &computepb.DeleteInstanceRequest{Project: zone.project, Zone: zone.zone, Instance: nameOrID, RequestId: optional(d.RequestID)}
+	op, err := c.startOperation(ctx, d.Confirm, func(ctx context.Context, api *clients) (*compute.Operation, error) {
+		return api.instances.Delete(ctx, req, noRetry())
 	})
 	if err != nil {
 		return "", err
@@ -83,7 +82,7 @@ func (c *Cloud) sendDelete(ctx context.Context, zone zoneRef, nameOrID string, d
 	if _, err := operationResult(op, alreadyDeleted); err != nil {
 		return "", err
 	}
-	return op.Name, nil
+	return op.GetName(), nil
 }
 
 // Poll reports whether a deletion has succeeded.
@@ -102,8 +101,7 @@ func (c *Cloud) Poll(ctx context.Context, n *fleet.Node, operation string) (done
 	if err != nil {
 		return false, pollError(fmt.Errorf("get operation %s: %w", operation, err))
 	}
-	done, err = operationResult(op, alreadyDeleted)
-	if err != nil {
+	if done, err = operationResult(op, alreadyDeleted); err != nil {
 		return false, fmt.Errorf("delete VM %s: %w", ref, err)
 	}
 	return done, nil

@@ -10,7 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/api/compute/v1"
+	compute "cloud.google.com/go/compute/apiv1"
+	"cloud.google.com/go/compute/apiv1/computepb"
 
 	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
@@ -29,24 +30,6 @@ type members map[string]string
 func (m members) has(name string) bool {
 	action, listed := m[name]
 	return listed && action != "DELETING" && action != "ABANDONING"
-}
-
-func (m members) add(page *compute.InstanceGroupManagersListManagedInstancesResponse) error {
-	if page == nil {
-		return errNull
-	}
-	for _, member := range page.ManagedInstances {
-		member = orEmpty(member)
-		name := cmp.Or(member.Name, path.Base(member.Instance))
-		if !namePattern.MatchString(name) {
-			return errors.New("the response has a VM without a valid name")
-		}
-		m[name] = member.CurrentAction
-	}
-	if len(m) > maxMembers {
-		return fmt.Errorf("there are more than the limit of %d VMs", maxMembers)
-	}
-	return nil
 }
 
 func parseZonalGroup(text string) (groupRef, error) {
@@ -74,9 +57,27 @@ func (c *Cloud) GroupVMs(ctx context.Context, group string) ([]string, error) {
 
 func (c *Cloud) listMembers(ctx context.Context, ref groupRef) (members, error) {
 	const fields = "nextPageToken,managedInstances.name,managedInstances.instance,managedInstances.currentAction"
-	found := members{}
-	_, err := call(ctx, c, fields, func(ctx context.Context, api *compute.Service) (*members, error) {
-		return &found, api.InstanceGroupManagers.ListManagedInstances(ref.project, ref.location, ref.name).Pages(ctx, found.add)
+	found, err := call(ctx, c, fields, func(ctx context.Context, api *clients) (members, error) {
+		// The shared client cannot be used, because its lists do not return when ctx ends.
+		client, err := compute.NewInstanceGroupManagersRESTClient(ctx, c.session.clientOptions(listTransport{ctx, api.transport})...)
+		if err != nil {
+			return nil, err
+		}
+		req := &computepb.ListManagedInstancesInstanceGroupManagersRequest{Project: ref.project, Zone: ref.location, InstanceGroupManager: ref.name}
+		found := members{}
+		for member, err := range client.ListManagedInstances(ctx, req, noRetry()).All() {
+			if err != nil {
+				return nil, err
+			}
+			name := cmp.Or(member.GetName(), path.Base(member.GetInstance()))
+			if !namePattern.MatchString(name) {
+				return nil, errors.New("the response has a VM without a valid name")
+			}
+			if found[name] = member.GetCurrentAction(); len(found) > maxMembers {
+				return nil, fmt.Errorf("there are more than the limit of %d VMs", maxMembers)
+			}
+		}
+		return found, nil
 	})
 	if err != nil {
 		return nil, fmt.Errorf("list the VMs of instance group %s: %w", ref.name, err)
@@ -86,10 +87,14 @@ func (c *Cloud) listMembers(ctx context.Context, ref groupRef) (members, error) 
 
 // AddVM has a zonal group create a VM with this name, and raises its size by one.
 func (c *Cloud) AddVM(ctx context.Context, group, name, requestID string) error {
-	err := c.setMembership(ctx, group, name, true, func(ref groupRef) (*compute.Operation, error) {
-		return c.startOperation(ctx, nil, func(ctx context.Context, api *compute.Service) (*compute.Operation, error) {
-			body := &compute.InstanceGroupManagersCreateInstancesRequest{Instances: []*compute.PerInstanceConfig{{Name: name}}}
-			return api.InstanceGroupManagers.CreateInstances(ref.project, ref.location, ref.name, body).Context(ctx).Do(optional("requestId", requestID)...)
+	err := c.setMembership(ctx, group, name, true, func(ref groupRef) (*computepb.Operation, error) {
+		return c.startOperation(ctx, nil, func(ctx context.Context, api *clients) (*compute.Operation, error) {
+			return api.zonalGroups.CreateInstances(ctx, &computepb.CreateInstancesInstanceGroupManagerRequest{
+				Project: ref.project, Zone: ref.location, InstanceGroupManager: ref.name, RequestId: optional(requestID),
+				InstanceGroupManagersCreateInstancesRequestResource: &computepb.InstanceGroupManagersCreateInstancesRequest{
+					Instances: []*computepb.PerInstanceConfig{{Name: &name}},
+				},
+			}, noRetry())
 		})
 	})
 	if err != nil {
@@ -101,7 +106,7 @@ func (c *Cloud) AddVM(ctx context.Context, group, name, requestID string) error 
 // RemoveVM has a zonal group delete the VM with this name, and lowers its size by one. It does
 // nothing if the group has no such VM, or is already removing it.
 func (c *Cloud) RemoveVM(ctx context.Context, group, name string, confirm func() error) error {
-	err := c.setMembership(ctx, group, name, false, func(ref groupRef) (*compute.Operation, error) {
+	err := c.setMembership(ctx, group, name, false, func(ref groupRef) (*computepb.Operation, error) {
 		return c.deleteMember(ctx, ref, name, "", confirm)
 	})
 	if err != nil {
@@ -110,19 +115,21 @@ func (c *Cloud) RemoveVM(ctx context.Context, group, name string, confirm func()
 	return nil
 }
 
-func (c *Cloud) deleteMember(ctx context.Context, ref groupRef, name, requestID string, confirm func() error) (*compute.Operation, error) {
-	return c.startOperation(ctx, confirm, func(ctx context.Context, api *compute.Service) (*compute.Operation, error) {
-		body := &compute.InstanceGroupManagersDeleteInstancesRequest{
-			Instances: []string{"zones/" + ref.location + "/instances/" + name}, SkipInstancesOnValidationError: true,
-		}
-		return api.InstanceGroupManagers.DeleteInstances(ref.project, ref.location, ref.name, body).Context(ctx).Do(optional("requestId", requestID)...)
+func (c *Cloud) deleteMember(ctx context.Context, ref groupRef, name, requestID string, confirm func() error) (*computepb.Operation, error) {
+	return c.startOperation(ctx, confirm, func(ctx context.Context, api *clients) (*compute.Operation, error) {
+		return api.zonalGroups.DeleteInstances(ctx, &computepb.DeleteInstancesInstanceGroupManagerRequest{
+			Project: ref.project, Zone: ref.location, InstanceGroupManager: ref.name, RequestId: optional(requestID),
+			InstanceGroupManagersDeleteInstancesRequestResource: &computepb.InstanceGroupManagersDeleteInstancesRequest{
+				Instances: []string{"zones/" + ref.location + "/instances/" + name}, SkipInstancesOnValidationError: new(true),
+			},
+		}, noRetry())
 	})
 }
 
 // setMembership calls send unless the VM's membership is already as wanted, and waits until the
 // group has scheduled the change. It lists the members first, because Google does not document
 // what a second request for the same name does to the group's size.
-func (c *Cloud) setMembership(ctx context.Context, group, name string, wanted bool, send func(groupRef) (*compute.Operation, error)) error {
+func (c *Cloud) setMembership(ctx context.Context, group, name string, wanted bool, send func(groupRef) (*computepb.Operation, error)) error {
 	ref, err := parseZonalGroup(group)
 	if err != nil {
 		return err
@@ -155,10 +162,10 @@ func (c *Cloud) setMembership(ctx context.Context, group, name string, wanted bo
 
 // awaitChange waits until a group's operation is done. Whenever the operation cannot be read,
 // it asks tookEffect instead.
-func (c *Cloud) awaitChange(ctx context.Context, zone zoneRef, op *compute.Operation, tookEffect func(context.Context) (bool, error)) error {
+func (c *Cloud) awaitChange(ctx context.Context, zone zoneRef, op *computepb.Operation, tookEffect func(context.Context) (bool, error)) error {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	name := op.Name
+	name := op.GetName()
 	for polls := 1; ; polls++ {
 		if done, err := operationResult(op); done || err != nil {
 			return err

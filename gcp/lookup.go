@@ -10,7 +10,9 @@ import (
 	"strings"
 	"sync"
 
-	"google.golang.org/api/compute/v1"
+	compute "cloud.google.com/go/compute/apiv1"
+	"cloud.google.com/go/compute/apiv1/computepb"
+	"google.golang.org/api/iterator"
 
 	"node-recycler/internal/fleet"
 )
@@ -77,18 +79,17 @@ func (z *zoneLookup) run(ctx context.Context) {
 func (z *zoneLookup) list(ctx context.Context) error {
 	token := ""
 	for range maxPages {
-		page, err := z.cloud.listPage(ctx, z.zone, pageSize, token)
+		instances, next, err := z.cloud.listPage(ctx, z.zone, pageSize, token)
 		if err != nil {
 			return err
 		}
-		for _, instance := range page.Items {
-			if name := orEmpty(instance).Name; z.wanted[name] != nil {
+		for _, instance := range instances {
+			if name := instance.GetName(); z.wanted[name] != nil {
 				vm, err := toVM(vmRef{z.zone, name}, instance)
 				z.report(name, vm, err)
 			}
 		}
-		token = page.NextPageToken
-		if token == "" || len(z.wanted) == 0 {
+		if token = next; token == "" || len(z.wanted) == 0 {
 			return nil
 		}
 	}
@@ -131,9 +132,16 @@ func (z *zoneLookup) failRemaining(err error) {
 // answered reports whether a read was allowed and carried out.
 func answered(err error) bool { return err == nil || errors.Is(err, fleet.ErrGone) }
 
-func (c *Cloud) listPage(ctx context.Context, zone zoneRef, size int64, token string) (*compute.InstanceList, error) {
+func (c *Cloud) listPage(ctx context.Context, zone zoneRef, size int, token string) (instances []*computepb.Instance, next string, err error) {
 	fields := "nextPageToken,items." + strings.ReplaceAll(instanceFields, ",", ",items.")
-	return call(ctx, c, fields, func(ctx context.Context, api *compute.Service) (*compute.InstanceList, error) {
-		return api.Instances.List(zone.project, zone.zone).MaxResults(size).Context(ctx).Do(optional("pageToken", token)...)
+	next, err = call(ctx, c, fields, func(ctx context.Context, api *clients) (string, error) {
+		// The shared client cannot be used, because its List does not return when ctx ends.
+		client, err := compute.NewInstancesRESTClient(ctx, c.session.clientOptions(listTransport{ctx, api.transport})...)
+		if err != nil {
+			return "", err
+		}
+		all := client.List(ctx, &computepb.ListInstancesRequest{Project: zone.project, Zone: zone.zone}, noRetry())
+		return iterator.NewPager(all, size, token).NextPage(&instances)
 	})
+	return instances, next, err
 }

@@ -160,10 +160,10 @@ func TestAListAsksForFewFieldsAndLimitsTheSizeOfTheResponse(t *testing.T) {
 	headers := make(chan http.Header, 1)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		headers <- r.Header
-		_, _ = w.Write(make([]byte, maxResponse+1))
+		_, _ = w.Write(make([]byte, maxListResponse+1))
 	}))
 	defer server.Close()
-	_, err := New(Options{Endpoint: server.URL}).listPage(t.Context(), zoneRef{"shop", "a"}, pageSize, "")
+	_, _, err := New(Options{Endpoint: server.URL}).listPage(t.Context(), zoneRef{"shop", "a"}, pageSize, "")
 	if err == nil || !strings.Contains(err.Error(), "larger than the limit of 64 MiB") {
 		t.Errorf("error = %v, want one that names the limit", err)
 	}

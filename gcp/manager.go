@@ -7,7 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"google.golang.org/api/compute/v1"
+	compute "cloud.google.com/go/compute/apiv1"
+	"cloud.google.com/go/compute/apiv1/computepb"
 
 	"node-recycler/internal/fleet"
 )
@@ -15,8 +16,8 @@ import (
 const (
 	// policyMaxAge is how long one read of a group, or its failure, serves the lookups of its VMs.
 	policyMaxAge = 10 * time.Second
-	// maxErrorPages is how many pages of a group's errors are read. A page has up to 500.
-	maxErrorPages = 10
+	// maxGroupErrors is how many of a group's errors are read.
+	maxGroupErrors = 5000
 )
 
 // groupPolicy says whether a group rebuilds its VMs.
@@ -61,11 +62,11 @@ func (c *Cloud) withGroupPolicy(ctx context.Context, n *fleet.Node, vm fleet.VM,
 	return vm, nil
 }
 
-func whyNotRebuilt(manager *compute.InstanceGroupManager) string {
+func whyNotRebuilt(manager *computepb.InstanceGroupManager) string {
 	switch {
-	case orEmpty(manager.InstanceLifecyclePolicy).DefaultActionOnFailure == "DO_NOTHING":
+	case manager.GetInstanceLifecyclePolicy().GetDefaultActionOnFailure() == "DO_NOTHING":
 		return "its instance group has repairs turned off, so it would not rebuild the VM"
-	case orEmpty(manager.TargetSizePolicy).Mode == "BULK":
+	case manager.GetTargetSizePolicy().GetMode() == "BULK":
 		return "its instance group creates VMs only all at once"
 	}
 	return ""
@@ -78,22 +79,22 @@ func (c *Cloud) GroupSize(ctx context.Context, group string) (int, error) {
 		return 0, fmt.Errorf("%w: %q is not a managed instance group", fleet.ErrRefused, group)
 	}
 	manager, err := c.getGroup(ctx, ref)
-	if err == nil && manager.Name == "" {
-		// An empty response must not be read as a size of 0, which means that the group was scaled down.
-		err = errors.New("the response describes no group")
+	if err == nil && manager.TargetSize == nil {
+		// A missing size must not be read as 0, which means that the group was scaled down.
+		err = errors.New("the response has no targetSize")
 	}
 	if err != nil {
 		return 0, fmt.Errorf("get instance group %s: %w", ref.name, err)
 	}
-	return int(manager.TargetSize), nil
+	return int(manager.GetTargetSize()), nil
 }
 
-func (c *Cloud) getGroup(ctx context.Context, ref groupRef) (*compute.InstanceGroupManager, error) {
-	return call(ctx, c, "name,targetSize,instanceLifecyclePolicy,targetSizePolicy", func(ctx context.Context, api *compute.Service) (*compute.InstanceGroupManager, error) {
+func (c *Cloud) getGroup(ctx context.Context, ref groupRef) (*computepb.InstanceGroupManager, error) {
+	return call(ctx, c, "targetSize,instanceLifecyclePolicy,targetSizePolicy", func(ctx context.Context, api *clients) (*computepb.InstanceGroupManager, error) {
 		if ref.regional {
-			return api.RegionInstanceGroupManagers.Get(ref.project, ref.location, ref.name).Context(ctx).Do()
+			return api.regionalGroups.Get(ctx, &computepb.GetRegionInstanceGroupManagerRequest{Project: ref.project, Region: ref.location, InstanceGroupManager: ref.name}, noRetry())
 		}
-		return api.InstanceGroupManagers.Get(ref.project, ref.location, ref.name).Context(ctx).Do()
+		return api.zonalGroups.Get(ctx, &computepb.GetInstanceGroupManagerRequest{Project: ref.project, Zone: ref.location, InstanceGroupManager: ref.name}, noRetry())
 	})
 }
 
@@ -103,33 +104,42 @@ func (c *Cloud) GroupFailure(ctx context.Context, group string, since time.Time)
 	if !ok {
 		return "", fmt.Errorf("%w: %q is not a managed instance group", fleet.ErrRefused, group)
 	}
-	token := ""
-	for range maxErrorPages {
-		page, err := c.listGroupErrors(ctx, ref, token)
+	failure, err := call(ctx, c, "", func(ctx context.Context, api *clients) (string, error) {
+		list, err := c.listGroupErrors(ctx, api, ref)
 		if err != nil {
-			return "", fmt.Errorf("list the errors of instance group %s: %w", ref.name, err)
+			return "", err
 		}
-		for _, item := range page.Items { // Google promises no order
-			item = orEmpty(item)
-			action, failure := orEmpty(item.InstanceActionDetails).Action, orEmpty(item.Error)
-			if !firstTime(item.Timestamp).Before(wholeSeconds(since)) && action != "DELETING" && action != "ABANDONING" {
-				return oneLine(failure.Code + ": " + failure.Message), nil
+		read := 0
+		for item, err := range list.All() { // Google promises no order
+			if read++; err != nil || read > maxGroupErrors {
+				return "", err
+			}
+			action := item.GetInstanceActionDetails().GetAction()
+			if !firstTime(item.GetTimestamp()).Before(wholeSeconds(since)) && action != "DELETING" && action != "ABANDONING" {
+				return oneLine(item.GetError().GetCode() + ": " + item.GetError().GetMessage()), nil
 			}
 		}
-		token = page.NextPageToken
-		if token == "" {
-			break
-		}
+		return "", nil
+	})
+	if err != nil {
+		return "", fmt.Errorf("list the errors of instance group %s: %w", ref.name, err)
 	}
-	return "", nil
+	return failure, nil
 }
 
-func (c *Cloud) listGroupErrors(ctx context.Context, ref groupRef, token string) (*compute.InstanceGroupManagersListErrorsResponse, error) {
-	return call(ctx, c, "", func(ctx context.Context, api *compute.Service) (*compute.InstanceGroupManagersListErrorsResponse, error) {
-		if ref.regional {
-			page, err := api.RegionInstanceGroupManagers.ListErrors(ref.project, ref.location, ref.name).Context(ctx).Do(optional("pageToken", token)...)
-			return (*compute.InstanceGroupManagersListErrorsResponse)(page), err
+// listGroupErrors cannot use the shared clients, because their lists do not return when ctx ends.
+func (c *Cloud) listGroupErrors(ctx context.Context, api *clients, ref groupRef) (*compute.InstanceManagedByIgmErrorIterator, error) {
+	options := c.session.clientOptions(listTransport{ctx, api.transport})
+	if ref.regional {
+		client, err := compute.NewRegionInstanceGroupManagersRESTClient(ctx, options...)
+		if err != nil {
+			return nil, err
 		}
-		return api.InstanceGroupManagers.ListErrors(ref.project, ref.location, ref.name).Context(ctx).Do(optional("pageToken", token)...)
-	})
+		return client.ListErrors(ctx, &computepb.ListErrorsRegionInstanceGroupManagersRequest{Project: ref.project, Region: ref.location, InstanceGroupManager: ref.name}, noRetry()), nil
+	}
+	client, err := compute.NewInstanceGroupManagersRESTClient(ctx, options...)
+	if err != nil {
+		return nil, err
+	}
+	return client.ListErrors(ctx, &computepb.ListErrorsInstanceGroupManagersRequest{Project: ref.project, Zone: ref.location, InstanceGroupManager: ref.name}, noRetry()), nil
 }

@@ -8,16 +8,16 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/api/compute/v1"
-	"google.golang.org/api/googleapi"
+	compute "cloud.google.com/go/compute/apiv1"
+	"cloud.google.com/go/compute/apiv1/computepb"
 
 	"node-recycler/internal/fleet"
 )
 
 // startOperation sends a request that changes something. confirm, if it is not nil, is called
 // right before the request, and can prevent it.
-func (c *Cloud) startOperation(ctx context.Context, confirm func() error, send func(context.Context, *compute.Service) (*compute.Operation, error)) (*compute.Operation, error) {
-	op, err := call(ctx, c, "", func(ctx context.Context, api *compute.Service) (*compute.Operation, error) {
+func (c *Cloud) startOperation(ctx context.Context, confirm func() error, send func(context.Context, *clients) (*compute.Operation, error)) (*computepb.Operation, error) {
+	op, err := call(ctx, c, "", func(ctx context.Context, api *clients) (*compute.Operation, error) {
 		if confirm != nil {
 			if err := confirm(); err != nil {
 				return nil, notSentError{err}
@@ -28,41 +28,41 @@ func (c *Cloud) startOperation(ctx context.Context, confirm func() error, send f
 	switch {
 	case err != nil:
 		return nil, err
-	case !operationPattern.MatchString(op.Name):
+	case !operationPattern.MatchString(op.Name()):
 		return nil, errors.New("the response names no operation")
 	}
-	return op, nil
+	return op.Proto(), nil
 }
 
-// optional returns a parameter of a request, or none if its value is empty.
-func optional(name, value string) []googleapi.CallOption {
-	if value == "" {
+// optional returns nil for an empty text, so that the SDK leaves the parameter out.
+func optional(text string) *string {
+	if text == "" {
 		return nil
 	}
-	return []googleapi.CallOption{googleapi.QueryParameter(name, value)}
+	return &text
 }
 
-func (c *Cloud) getOperation(ctx context.Context, zone zoneRef, name string) (*compute.Operation, error) {
-	return call(ctx, c, "", func(ctx context.Context, api *compute.Service) (*compute.Operation, error) {
-		return api.ZoneOperations.Get(zone.project, zone.zone, name).Context(ctx).Do()
+func (c *Cloud) getOperation(ctx context.Context, zone zoneRef, name string) (*computepb.Operation, error) {
+	return call(ctx, c, "", func(ctx context.Context, api *clients) (*computepb.Operation, error) {
+		return api.operations.Get(ctx, &computepb.GetZoneOperationRequest{Project: zone.project, Zone: zone.zone, Operation: name}, noRetry())
 	})
 }
 
 // operationResult reads an operation. DONE alone does not mean success. Errors with the
 // harmless codes are ignored.
-func operationResult(op *compute.Operation, harmless ...string) (done bool, err error) {
-	if op.Status != "DONE" {
+func operationResult(op *computepb.Operation, harmless ...string) (done bool, err error) {
+	if op.GetStatus() != computepb.Operation_DONE {
 		return false, nil
 	}
 	var failures []string
-	listed := orEmpty(op.Error).Errors
+	listed := op.GetError().GetErrors()
 	for _, e := range listed {
-		if e := orEmpty(e); !slices.Contains(harmless, e.Code) {
-			failures = append(failures, e.Code+": "+e.Message)
+		if !slices.Contains(harmless, e.GetCode()) {
+			failures = append(failures, e.GetCode()+": "+e.GetMessage())
 		}
 	}
-	if status := op.HttpErrorStatusCode; len(listed) == 0 && (status >= http.StatusBadRequest || op.Error != nil) {
-		failures = append(failures, fmt.Sprintf("HTTP %d %s", status, op.HttpErrorMessage))
+	if status := op.GetHttpErrorStatusCode(); len(listed) == 0 && (status >= http.StatusBadRequest || op.GetError() != nil) {
+		failures = append(failures, fmt.Sprintf("HTTP %d %s", status, op.GetHttpErrorMessage()))
 	}
 	if len(failures) > 0 {
 		return false, fmt.Errorf("%w: the operation failed: %s", fleet.ErrRefused, oneLine(strings.Join(failures, "; ")))

@@ -16,30 +16,34 @@ import (
 	"cloud.google.com/go/auth"
 	"cloud.google.com/go/auth/credentials"
 	"cloud.google.com/go/auth/httptransport"
-	"google.golang.org/api/compute/v1"
+	compute "cloud.google.com/go/compute/apiv1"
 	"google.golang.org/api/option"
 
 	"node-recycler/internal/fleet"
 )
 
-// maxResponse is well above a page of VMs that all have the most metadata that Google allows.
-const maxResponse = 64 << 20
+// maxListResponse is well above a page of VMs that all have the most metadata that Google allows.
+const maxListResponse = 64 << 20
 
-// session holds the connections, the credentials and the SDK's client that all requests share.
+// session holds the connections, the credentials and the SDK clients that all requests share.
 type session struct {
 	endpoint string
 	// metadataHost is defaultMetadataHost, except in tests.
 	metadataHost string
 	network      *http.Transport
-	// open creates the client on its first call, and returns the same result after that.
-	open atomic.Pointer[func() (*client, error)]
+	// open creates the clients on its first call, and returns the same result after that.
+	open atomic.Pointer[func() (*clients, error)]
 }
 
-// client is the SDK's client for one set of credentials. It retries nothing. Google's newer client,
-// cloud.google.com/go/compute, keeps 10 MB of protobuf descriptors in memory, and its lists ignore their context.
-type client struct {
-	*compute.Service
+// clients are the SDK's clients for one set of credentials.
+type clients struct {
 	credentials *auth.Credentials // nil for a plain http endpoint
+	transport   http.RoundTripper
+
+	instances      *compute.InstancesClient
+	operations     *compute.ZoneOperationsClient
+	zonalGroups    *compute.InstanceGroupManagersClient
+	regionalGroups *compute.RegionInstanceGroupManagersClient
 }
 
 func newTransport() *http.Transport {
@@ -60,21 +64,20 @@ func (s *session) anonymous() bool { return strings.HasPrefix(s.endpoint, "http:
 // reset makes the next request load the credentials again, so that a replaced key is used
 // without a restart.
 func (s *session) reset() {
-	open := sync.OnceValues(s.newClient)
+	open := sync.OnceValues(s.newClients)
 	s.open.Store(&open)
 }
 
-// connect returns the client once it has a token. It fetches the token before the request,
+// connect returns the clients once they have a token. It fetches the token before the request,
 // so that bad credentials can be told from a bad network.
-func (s *session) connect(ctx context.Context) (*client, error) {
+func (s *session) connect(ctx context.Context) (*clients, error) {
 	// The SDK ignores ctx while it looks for credentials, and while it waits for another
 	// caller's token fetch. The goroutine lets this caller return when ctx ends.
-	var api *client
+	var api *clients
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		api, err = (*s.open.Load())()
-		if err == nil && api.credentials != nil {
+		if api, err = (*s.open.Load())(); err == nil && api.credentials != nil {
 			_, err = api.credentials.Token(ctx)
 		}
 		done <- err
@@ -102,38 +105,55 @@ func skipMetadataProbe(host string) {
 	}
 }
 
-func (s *session) newClient() (api *client, err error) {
-	api = &client{}
+func (s *session) newClients() (api *clients, err error) {
+	api = &clients{}
 	if !s.anonymous() {
 		skipMetadataProbe(s.metadataHost)
 		api.credentials, err = credentials.DetectDefault(&credentials.DetectOptions{
-			Scopes: []string{compute.ComputeScope, compute.CloudPlatformScope},
+			Scopes: compute.DefaultAuthScopes(),
 			Client: &http.Client{Transport: s.network, Timeout: requestTimeout},
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
-	signed, err := httptransport.NewClient(&httptransport.Options{
-		Credentials: api.credentials, DisableAuthentication: s.anonymous(), BaseRoundTripper: limitedTransport{s.network}, DisableTelemetry: true,
+	client, err := httptransport.NewClient(&httptransport.Options{
+		Credentials: api.credentials, DisableAuthentication: s.anonymous(), BaseRoundTripper: s.network, DisableTelemetry: true,
 		// Google compresses responses only for a user agent that contains "gzip".
 		Headers: http.Header{"User-Agent": {"node-recycler (gzip)"}},
 	})
 	if err != nil {
 		return nil, err
 	}
-	signed.CheckRedirect = refuseRedirect
-	api.Service, err = compute.NewService(context.Background(), option.WithEndpoint(s.endpoint+"/compute/v1/"), option.WithHTTPClient(signed))
-	return api, err
+	api.transport = client.Transport
+
+	ctx, opts := context.Background(), s.clientOptions(api.transport)
+	var errs [4]error
+	api.instances, errs[0] = compute.NewInstancesRESTClient(ctx, opts...)
+	api.operations, errs[1] = compute.NewZoneOperationsRESTClient(ctx, opts...)
+	api.zonalGroups, errs[2] = compute.NewInstanceGroupManagersRESTClient(ctx, opts...)
+	api.regionalGroups, errs[3] = compute.NewRegionInstanceGroupManagersRESTClient(ctx, opts...)
+	return api, errors.Join(errs[:]...)
 }
 
-// limitedTransport limits the size of a response.
-type limitedTransport struct{ next http.RoundTripper }
+func (s *session) clientOptions(transport http.RoundTripper) []option.ClientOption {
+	return []option.ClientOption{
+		option.WithEndpoint(s.endpoint),
+		option.WithHTTPClient(&http.Client{Transport: transport, CheckRedirect: refuseRedirect}),
+	}
+}
 
-func (t limitedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, err := t.next.RoundTrip(req)
+// listTransport sends requests with its own context, because the SDK sends list requests
+// without one. It also limits the size of a response.
+type listTransport struct {
+	ctx  context.Context
+	next http.RoundTripper
+}
+
+func (t listTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := t.next.RoundTrip(req.WithContext(t.ctx))
 	if err == nil {
-		resp.Body = http.MaxBytesReader(nil, resp.Body, maxResponse)
+		resp.Body = http.MaxBytesReader(nil, resp.Body, maxListResponse)
 	}
 	return resp, err
 }

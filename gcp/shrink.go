@@ -47,7 +47,7 @@ func (c *Cloud) shrink(ctx context.Context, vm vmRef, d fleet.Deletion) (string,
 	if err != nil {
 		return "", err
 	}
-	return handle + op.Name, nil
+	return handle + op.GetName(), nil
 }
 
 // pollShrink reports whether the VM with this id is gone. A group's operation is done as soon

@@ -6,13 +6,13 @@ import (
 	"strconv"
 	"time"
 
-	"google.golang.org/api/compute/v1"
+	"cloud.google.com/go/compute/apiv1/computepb"
 
 	"node-recycler/internal/fleet"
 )
 
-// Names become parts of URL paths. They come from a Node or from a VM's metadata,
-// so they are first checked against Google's naming rules.
+// The SDK puts names into URL paths without escaping them. These names come from a Node or from
+// a VM's metadata, so they are first checked against Google's naming rules.
 const (
 	labelSyntax = `[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?`
 	// A name starts with a letter, so that it can never be mistaken for an id.
@@ -69,49 +69,48 @@ func isID(s string) bool {
 // instanceFields is the field mask for the fields that toVM reads.
 const instanceFields = "id,name,status,creationTimestamp,lastStartTimestamp,deletionProtection,scheduling,resourceStatus,metadata.items"
 
-func toVM(ref vmRef, in *compute.Instance) (fleet.VM, error) {
-	scheduling, status := orEmpty(in.Scheduling), orEmpty(in.ResourceStatus)
+func toVM(ref vmRef, in *computepb.Instance) (fleet.VM, error) {
 	vm := fleet.VM{
-		ID:           strconv.FormatUint(in.Id, 10),
-		Started:      firstTime(in.LastStartTimestamp, in.CreationTimestamp),
-		Class:        classOf(scheduling),
-		Terminates:   firstTime(orEmpty(status.Scheduling).TerminationTimestamp, scheduling.TerminationTime),
-		Group:        groupOf(orEmpty(in.Metadata)),
-		Protected:    in.DeletionProtection,
-		Running:      in.Status == "RUNNING",
-		ExtraWarning: time.Duration(orEmpty(scheduling.PreemptionNoticeDuration).Seconds) * time.Second,
+		ID:         strconv.FormatUint(in.GetId(), 10),
+		Started:    firstTime(in.GetLastStartTimestamp(), in.GetCreationTimestamp()),
+		Class:      classOf(in.GetScheduling()),
+		Terminates: firstTime(in.GetResourceStatus().GetScheduling().GetTerminationTimestamp(), in.GetScheduling().GetTerminationTime()),
+		Group:      groupOf(in.GetMetadata()),
+		Protected:  in.GetDeletionProtection(),
+		Running:    in.GetStatus() == "RUNNING",
 	}
-	if in.Id == 0 || vm.Started.IsZero() {
+	if in.GetId() == 0 || vm.Started.IsZero() {
 		return fleet.VM{}, fmt.Errorf("the response for VM %s lacks its id or its start time", ref)
 	}
-	if scheduling.ProvisioningModel == "FLEX_START" {
+	vm.ExtraWarning = time.Duration(in.GetScheduling().GetPreemptionNoticeDuration().GetSeconds()) * time.Second
+	if in.GetScheduling().GetProvisioningModel() == "FLEX_START" {
 		vm.NotRebuilt = flexStart
 	}
-	if scheduling.OnHostMaintenance != migrate {
-		m := orEmpty(status.UpcomingMaintenance)
-		if start := firstTime(m.WindowStartTime, m.LatestWindowStartTime); !start.IsZero() {
-			vm.Notices = []fleet.Notice{maintenanceNotice("compute/maintenance", fleet.SourceCompute, m.Type, start, firstTime(m.WindowEndTime))}
+	if in.GetScheduling().GetOnHostMaintenance() != migrate {
+		m := in.GetResourceStatus().GetUpcomingMaintenance()
+		if start := firstTime(m.GetWindowStartTime(), m.GetLatestWindowStartTime()); !start.IsZero() {
+			vm.Notices = []fleet.Notice{maintenanceNotice("compute/maintenance", fleet.SourceCompute, m.GetType(), start, firstTime(m.GetWindowEndTime()))}
 		}
 	}
 	return vm, nil
 }
 
 // classOf tests for Spot first, because a Spot VM may be marked as preemptible too.
-func classOf(s *compute.Scheduling) fleet.Class {
+func classOf(s *computepb.Scheduling) fleet.Class {
 	switch {
-	case s.ProvisioningModel == "SPOT":
+	case s.GetProvisioningModel() == "SPOT":
 		return fleet.Spot
-	case s.Preemptible:
+	case s.GetPreemptible():
 		return fleet.Preemptible
 	}
 	return fleet.Standard
 }
 
 // groupOf uses created-by only if it names a group. On a VM without a group it can be any text.
-func groupOf(metadata *compute.Metadata) string {
-	for _, item := range metadata.Items {
-		if orEmpty(item).Key == "created-by" && groupPattern.MatchString(*orEmpty(item.Value)) {
-			return *item.Value
+func groupOf(metadata *computepb.Metadata) string {
+	for _, item := range metadata.GetItems() {
+		if item.GetKey() == "created-by" && groupPattern.MatchString(item.GetValue()) {
+			return item.GetValue()
 		}
 	}
 	return ""
