@@ -65,3 +65,10 @@ func (r *replacer) record(pods []fleet.Pod, err error) {
 		r.asked[pod.UID] = err == nil
 	}
 }
+
+// deletedByUs notes that a pod's placeholder is missing for no reason that a person has to look at.
+func (r *replacer) deletedByUs(pod fleet.Pod) {
+	if r.asked[pod.UID] {
+		r.asked[pod.UID] = false
+	}
+}

@@ -16,8 +16,6 @@ import (
 const (
 	// stockOutPoll is how often the cloud is asked why the extra VM of a surge has not come.
 	stockOutPoll = 15 * time.Second
-	// remakeEvery is how often missing placeholders are made.
-	remakeEvery = 10 * time.Second
 	// freeRoomTimeout is the longest that evictions wait for the deletion of their placeholders.
 	freeRoomTimeout = 2 * time.Second
 )
@@ -28,9 +26,9 @@ type drainRoom struct {
 
 	// seen has, by pod UID, the last that was seen of each placeholder. They are deleted during the drain.
 	seen map[string]fleet.Placeholder
-	// freed has the pods whose placeholders we have deleted, and remadeAt is when missing ones were last made.
+	// freed has the pods whose placeholders we have deleted.
 	freed    map[string]bool
-	remadeAt time.Time
+	replacer replacer
 	// refused means that no placeholder may be created.
 	refused bool
 	// expendable means that pods run which a real pod can preempt and a placeholder cannot.
@@ -103,9 +101,9 @@ func (r *drainRoom) makeMissing(ctx context.Context, n *node, pods, noCopy []fle
 		return !wanted || pod.Detached || r.freed[pod.UID] || slices.ContainsFunc(current, func(p fleet.Placeholder) bool { return p.For == pod.UID && p.Problem == "" })
 	})
 	var err error
-	if len(missing) > 0 && n.now().Sub(r.remadeAt) >= remakeEvery {
-		r.remadeAt = n.now()
-		err = n.room.MakeRoom(ctx, n.Node, missing)
+	if due, _ := r.replacer.due(n, n.Node, missing, current); len(due) > 0 {
+		err = n.room.MakeRoom(ctx, n.Node, due)
+		r.replacer.record(due, err)
 	}
 	if fleet.Permanent(err) {
 		n.events.Skipped(n.Node, fleet.ReasonNoRoom, "placeholders (MAKE_ROOM)", err)
@@ -161,7 +159,10 @@ func (r *drainRoom) free(ctx context.Context, n *node, pods []fleet.Pod, request
 }
 
 // holdAgain lets a pod that stays after all get a new placeholder, because another pod may have taken the room that was freed for it.
-func (r *drainRoom) holdAgain(pod fleet.Pod) { delete(r.freed, pod.UID) }
+func (r *drainRoom) holdAgain(pod fleet.Pod) {
+	delete(r.freed, pod.UID)
+	r.replacer.deletedByUs(pod)
+}
 
 // addVM gives the node's group one more VM under SURGE. It reports whether it has done that now, and when to call it again.
 func (r *drainRoom) addVM(ctx context.Context, n *node, terms plan.Terms, shortages []drain.Shortage) (added bool, again time.Time) {
