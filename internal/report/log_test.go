@@ -77,3 +77,14 @@ func TestNoTextCanForgeALogLine(t *testing.T) {
 		}
 	})
 }
+
+func TestTheLogNamesAPDBOnlyIfTheDisruptionDoes(t *testing.T) {
+	e := fleet.Event{Time: now, Message: "Deleted", Disruptions: []fleet.Disruption{overridden}}
+	if line := logged(false, logrus.InfoLevel, e); !strings.Contains(line, " pdb=db ") {
+		t.Errorf("the PDB is missing from %q", line)
+	}
+	e.Disruptions[0].By, e.Disruptions[0].PDB = "its copy, which a disruption budget policy refuses", ""
+	if line := logged(false, logrus.InfoLevel, e); strings.Contains(line, "pdb=") {
+		t.Errorf("a PDB is named in %q", line)
+	}
+}
