@@ -1,4 +1,4 @@
-// Package killer is the controller's loop. It plans for all nodes whenever
+// Package killer is the controller's loop. It tells the planner whenever
 // something changes, and gives the resulting work to tasks. It reaches the cluster,
 // the clouds and the clock only through Options, and is not offered as a library.
 //
@@ -8,6 +8,7 @@ package killer
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -35,10 +36,9 @@ const (
 const (
 	outagesJob = iota
 	outcomesJob
-	retireJob
+	nodeJob
 	hookJob
 	lookupJob
-	storePlansJob
 	restoreJob
 	ledgerJob
 	settleJob
@@ -104,7 +104,7 @@ type Killer struct {
 	nodes   *restore.Nodes
 
 	retire        *retire.Options
-	plans         *planWriter
+	tasks         *nodeTasks
 	ledger        *ledgerWriter
 	restoreLedger *restore.Ledger
 	losses        *lossWatcher
@@ -112,15 +112,21 @@ type Killer struct {
 
 	wake     chan struct{}
 	dirty    atomic.Bool
-	latest   atomic.Pointer[plan.Result]
+	cluster  atomic.Pointer[plan.Cluster]
 	lastStep atomic.Int64
 
+	// shown is the plan that Plan last made, from the cluster shownFor.
+	showing  sync.Mutex
+	shown    *plan.Result
+	shownFor *plan.Cluster
+
 	// Only the loop uses the rest.
-	planner                 *plan.Planner
-	announcer               announcer
-	steeringID              string
-	nextReconcile, nextTick time.Time
-	debounce                time.Duration
+	planner                             *plan.Planner
+	announcer                           announcer
+	steeringID                          string
+	snapshot                            fleet.Snapshot
+	nextReconcile, nextTick, nextLookup time.Time
+	debounce                            time.Duration
 	// watchingSince is since when we have seen every change to the Nodes.
 	watchingSince time.Time
 }
@@ -130,21 +136,20 @@ func New(o Options) *Killer {
 	if o.WithTimeout == nil {
 		o.WithTimeout = context.WithTimeout
 	}
-	k := &Killer{options: o, planner: plan.New(o.Settings), wake: make(chan struct{}, 1)}
+	k := &Killer{options: o, planner: plan.NewPlanner(o.Settings, !o.DryRun), tasks: newNodeTasks(), wake: make(chan struct{}, 1)}
 	k.events = events.NewRecorder(k.now, k.record)
 	k.announcer.events = k.events
 	k.queue = &queue.Queue{Now: k.now, Sequential: o.Sequential, Stepped: k.wakeUp}
 	k.vms = &vmcache.Cache{Clouds: o.Clouds, Unmanaged: o.Settings.Notices.Scheduled, Now: k.now, Events: k.events, Changed: k.Changed}
 	k.nodes = &restore.Nodes{Nodes: o.Cluster, Settings: o.Settings, Now: k.now, Events: k.events}
 	k.restoreLedger = &restore.Ledger{Cache: o.Cluster, Now: k.now, Events: k.events}
-	k.plans = &planWriter{settings: o.Settings, nodes: k.nodes, parallel: o.Cluster.Parallel, now: k.now, events: k.events, replan: k.replan}
 	k.ledger = &ledgerWriter{cache: o.Cluster, nodes: k.nodes, now: k.now, events: k.events}
 	k.outcomes = &outcomes.Writer{Cluster: o.Cluster, Cloud: k.vms.Cloud, Post: o.Post, Now: k.now, Events: k.events, Changed: k.addOutcomeTasks}
 	k.losses = &lossWatcher{settings: o.Settings, cluster: o.Cluster, vms: k.vms, outcomes: k.outcomes, dryRun: o.DryRun, now: k.now, events: k.events}
 	k.retire = &retire.Options{
-		Settings: o.Settings, Starts: &retire.Starts{}, Evictions: &retire.Evictions{}, Nodes: k.nodes, Pods: o.Cluster, Room: o.Cluster, Workloads: o.Cluster,
+		Settings: o.Settings, Evictions: &retire.Evictions{}, Nodes: k.nodes, Pods: o.Cluster, Room: o.Cluster, Workloads: o.Cluster,
 		Ledger: o.Cluster, VMs: k.vms, Events: k.events, Outcomes: k.outcomes,
-		Preflight: o.Preflight, NewRequestID: o.NewRequestID, Now: k.now, WithTimeout: o.WithTimeout, Replan: k.replan,
+		Preflight: o.Preflight, NewRequestID: o.NewRequestID, Now: k.now, WithTimeout: o.WithTimeout, Replan: k.replan, Cluster: k.cluster.Load, Expected: k.tasks.expected,
 	}
 	if !o.DryRun && o.Settings.Any(func(p *plan.Policy) bool { return p.StartFirst }) {
 		k.queue.Add(queue.Key{Job: restoreJob, Name: "pods"}, retire.ReattachLeftovers(k.retire))
@@ -188,13 +193,16 @@ func (k *Killer) Step(ctx context.Context) time.Time {
 // Changed tells the loop that a Node has changed, or with "" something else.
 func (k *Killer) Changed(node string) {
 	k.restoreLedger.Removed() // it remembers a removal that another write may repair before the next plan
-	k.enqueue(node)
+	if node != "" {
+		k.tasks.markChanged(node)
+		k.enqueue(node)
+	}
 	k.replan()
 }
 
 // PodsChanged tells a node's drain, or outcomes.Observer, that the pods that it watches have changed.
 func (k *Killer) PodsChanged(watcher string) {
-	key := queue.Key{Job: retireJob, Name: watcher}
+	key := nodeKey(watcher)
 	if watcher == outcomes.Observer {
 		key = queue.Key{Job: outagesJob}
 	}
@@ -204,12 +212,17 @@ func (k *Killer) PodsChanged(watcher string) {
 
 // Plan returns the plan as of now, or nil before the first.
 func (k *Killer) Plan() *plan.Result {
-	latest := k.latest.Load()
-	if latest == nil {
+	k.showing.Lock()
+	defer k.showing.Unlock()
+	cluster := k.cluster.Load()
+	if cluster == nil {
 		return nil
 	}
-	// It is still current, because the loop plans again whenever the plan would change.
-	res := *latest
+	if cluster != k.shownFor {
+		k.shown, k.shownFor = cluster.Plan(k.now()), cluster
+	}
+	// It is still current, because the loop has a new cluster whenever the plan would change.
+	res := *k.shown
 	res.Now = k.now()
 	return &res
 }

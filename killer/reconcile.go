@@ -11,159 +11,111 @@ import (
 	"node-recycler/killer/retire"
 )
 
-// reconcile plans for all nodes, adds the tasks that the plan needs, and returns
+// reconcile tells the planner what has changed, adds the tasks that its decisions need, and returns
 // when it next has to run. It reads only caches, so it never waits for a request.
 func (k *Killer) reconcile(now time.Time) time.Time {
-	// The starts are read first, so that a cordon written meanwhile is in one or both.
-	in := k.retire.Starts.Input(now)
-	if in.Snapshot = k.nodes.Snapshot(); k.options.DryRun {
-		in.Preparations = nil
-	}
-	snapshot, starting := in.Snapshot, in.Starting
-	stored := slices.Clone(snapshot.Nodes)
-	if k.watchingSince.IsZero() || snapshot.Stale {
-		k.watchingSince = now
-	}
 	tick := !now.Before(k.nextTick)
 	if tick {
 		k.nextTick = now.Add(k.options.Interval)
-		k.vms.Expire(stored, now)
 	}
-	nextLookup := k.addVMs(snapshot.Nodes, in.Holdoffs, now)
-
-	res := k.planner.Plan(in)
-	var gone []string
-	if last := k.latest.Swap(res); last != nil {
-		for i := range last.Entries {
-			if name := last.Entries[i].Node.Name; plan.Named(snapshot.Nodes, name) == nil {
-				gone = append(gone, name)
-			}
-		}
+	changes := k.readChanges(now, tick)
+	decisions := k.planner.Update(changes)
+	k.cluster.Store(decisions.Cluster)
+	if decisions.Result != nil {
+		k.announcer.announce(decisions.Result, tick)
 	}
-	k.announcer.announce(res, tick)
-	if k.losses.observe(snapshot.Nodes, gone, snapshot, tick) {
+	changed := make([]*fleet.Node, len(changes.Nodes))
+	for i, change := range changes.Nodes {
+		changed[i] = change.Node
+	}
+	if k.losses.observe(changed, changes.Gone, decisions.Cluster.Snapshot(), tick) {
 		k.queue.Add(queue.Key{Job: lossesJob}, k.losses.step)
 	}
-	next := fleet.Earliest(k.nextTick, res.Next, nextLookup)
+
 	if k.options.DryRun {
-		k.announcer.announceDryRun(res)
-		return next
+		k.announcer.announceDryRun(decisions.Result)
+	} else {
+		k.addNodeTasks(decisions, changes)
+		k.addLedgerTasks(changes, decisions.Cluster)
+	}
+	return fleet.Earliest(k.nextTick, k.nextLookup, decisions.Next)
+}
+
+// readChanges returns what has changed since it was last called, and adds tasks for the lookups that are due.
+func (k *Killer) readChanges(now time.Time, tick bool) plan.Changes {
+	// The findings are read first, so that a cordon written meanwhile is in them, in the snapshot, or in both.
+	names := k.tasks.readFindings(now)
+	last, snapshot := k.snapshot, k.nodes.Snapshot()
+	k.snapshot = snapshot
+	if k.watchingSince.IsZero() || snapshot.Stale || last.Stale {
+		k.watchingSince = now
+	}
+	if tick {
+		k.vms.Expire(snapshot.Nodes, now)
 	}
 
-	k.outcomes.Load(snapshot.Ledger)
+	changed, gone := fleet.Diff(last.Nodes, snapshot.Nodes)
+	for _, name := range names {
+		if n := plan.Named(snapshot.Nodes, name); n != nil && plan.Named(last.Nodes, name) == n {
+			changed = append(changed, n)
+		}
+	}
+	all := tick || fleet.CompareTimes(k.nextLookup, now) <= 0
+	if all {
+		changed, k.nextLookup = snapshot.Nodes, time.Time{}
+	}
+	// A dry run retires nothing, so only the forecast can say what would happen.
+	changes := plan.Changes{Now: now, Ledger: snapshot.Ledger, Stale: snapshot.Stale, Gone: gone, Forecast: all || k.options.DryRun}
+	changes.Nodes = make([]plan.Change, len(changed))
+	for i, n := range changed {
+		changes.Nodes[i] = k.withAllWeKnow(n, now)
+	}
+	return changes
+}
+
+// withAllWeKnow returns a node with its latest known VM and its findings. It has the VM looked up if that is due.
+func (k *Killer) withAllWeKnow(n *fleet.Node, now time.Time) plan.Change {
+	change, vm := plan.Change{Node: n, Findings: k.tasks.findings[n.Name]}, k.vms.Status(n, now)
+	k.nextLookup = fleet.Earliest(k.nextLookup, vm.RetryAt)
+	if vm.Due {
+		cloud := n.Cloud()
+		k.addNow(queue.Key{Job: lookupJob, Name: cloud}, func(ctx context.Context) (time.Time, error) {
+			k.vms.Refresh(ctx, cloud, k.nodes.Snapshot().Nodes)
+			return queue.Finished, nil
+		})
+	}
+	if vm.Err != nil && n.Scope.Managed {
+		change.Findings.LookupFailure = plan.FailureOf(vm.Err, "its VM cannot be looked up: "+vm.Err.Error())
+		change.Findings.LookupFailure.Since = vm.FailsSince
+	}
+	// A retirement stores changes to its VM itself, after checking that it is the same VM.
+	if !n.Retiring() && k.options.Settings.Owns(n) {
+		change.Node = k.options.Settings.Observe(vm.Apply(plan.Adopt(n, now)), k.watchingSince, now)
+	}
+	return change
+}
+
+// addLedgerTasks adds the tasks for what the ledger has, or lacks.
+func (k *Killer) addLedgerTasks(changes plan.Changes, cluster *plan.Cluster) {
+	stored := changes.Ledger
+	k.outcomes.Load(stored)
 	if k.outcomes.HasUnseenEnds() {
 		k.queue.Add(queue.Key{Job: unseenEndsJob}, k.outcomes.ReportUnseenEnds)
 	}
 	k.addOutcomeTasks()
-	k.addRetirements(res, stored, starting)
-	k.addLedgerTasks(snapshot.Ledger, res.Ledger)
-	if len(res.PendingReplacements) > 0 {
+	if cluster.PendingReplacements > 0 {
 		k.queue.Add(queue.Key{Job: readinessJob}, (&readinessChecker{Options: k.retire}).step)
 	}
-	if len(k.nodes.Lost()) > 0 {
-		k.addNow(queue.Key{Job: restoreJob, Name: "nodes"}, k.nodes.Step)
-	}
-	pending, nextWrite := k.plans.update(res, stored, starting)
-	if pending {
-		k.queue.Add(queue.Key{Job: storePlansJob}, k.plans.step)
-	}
-	return fleet.Earliest(next, nextWrite)
-}
-
-// addVMs replaces each node with one that has the latest known VM, and adds tasks
-// for the lookups that are due. It returns when a failed lookup is next due.
-func (k *Killer) addVMs(nodes []*fleet.Node, holdoffs map[string]plan.Holdoff, now time.Time) (next time.Time) {
-	for i, n := range nodes {
-		vm := k.vms.Status(n, now)
-		if next = fleet.Earliest(next, vm.RetryAt); vm.Due {
-			k.queue.Add(queue.Key{Job: lookupJob, Name: n.Cloud()}, func(ctx context.Context) (time.Time, error) {
-				k.vms.Refresh(ctx, n.Cloud(), k.nodes.Snapshot().Nodes)
-				return queue.Finished, nil
-			})
-		}
-		if vm.Err != nil && n.Scope.Managed {
-			holdoff := holdoffs[n.Name]
-			if holdoff.Why == "" {
-				holdoff = plan.HoldoffFor(vm.Err, "its VM cannot be looked up: "+vm.Err.Error())
-			}
-			holdoff.LookupsFailSince = vm.FailsSince
-			holdoffs[n.Name] = holdoff
-		}
-		// A retirement stores changes to its VM itself, after checking that it is the same VM.
-		if !n.Retiring() && k.options.Settings.Owns(n) {
-			nodes[i] = k.options.Settings.Observe(vm.Apply(plan.Adopt(n, now)), k.watchingSince, now)
-		}
-	}
-	return next
-}
-
-// addRetirements adds a task for each of our nodes that is being prepared, may start,
-// is starting or is retiring, or that still has placeholders.
-func (k *Killer) addRetirements(res *plan.Result, stored []*fleet.Node, starting map[string]bool) {
-	add := func(name string) {
-		var r *retire.Retirement // it is made at the first step, because most calls find a task already
-		k.queue.Add(queue.Key{Job: retireJob, Name: name}, func(ctx context.Context) (time.Time, error) {
-			if r == nil {
-				r = retire.New(k.retire, name)
-			}
-			return r.Step(ctx)
-		})
-	}
-	for name := range starting {
-		add(name)
-	}
-	for _, name := range k.options.Cluster.NodesWithPlaceholders() {
-		add(name)
-	}
-	for _, name := range k.retire.Starts.Prepare(res.Entries) {
-		add(name)
-		k.enqueue(name)
-	}
-	steered := res.Ledger.Steering.ID != k.steeringID
-	k.steeringID = res.Ledger.Steering.ID
-	for i := range res.Entries {
-		e := &res.Entries[i]
-		if e.StartNow {
-			k.retire.Starts.Admit(*e, stored[i])
-		} else if !e.Node.Retiring() && !e.Estimate && !e.MakeRoom || !k.options.Settings.Owns(e.Node) {
-			continue
-		}
-		if add(e.Node.Name); e.StartNow || steered {
-			k.enqueue(e.Node.Name)
-		} else {
-			k.escalate(e.Node.Name)
-		}
-	}
-}
-
-// enqueue has a node's task run now, if it has one.
-func (k *Killer) enqueue(node string) {
-	k.queue.Enqueue(queue.Key{Job: retireJob, Name: node})
-	k.escalate(node)
-}
-
-// escalate makes the task of a node with an urgent notice urgent, which cancels a
-// slow step. A node that is being released has no pods that would wait for that.
-func (k *Killer) escalate(node string) {
-	n := k.options.Cluster.Node(node)
-	if _, urgent := k.options.Settings.UrgentNotice(n, k.now()); urgent && n.Phase() != fleet.Releasing {
-		k.queue.Escalate(queue.Key{Job: retireJob, Name: node})
-	}
-}
-
-// addLedgerTasks adds the tasks for the ledger. planned is stored with the
-// replacements that the planner has matched.
-func (k *Killer) addLedgerTasks(stored, planned fleet.Ledger) {
 	if k.restoreLedger.Removed() {
 		k.queue.Add(queue.Key{Job: restoreJob, Name: "ledger"}, k.restoreLedger.Step)
 	}
 	if stored.Damage != "" {
 		return
 	}
-	if k.ledger.outdated(stored, planned) {
+	if k.ledger.outdated(stored, cluster.Ledger) {
 		k.queue.Add(queue.Key{Job: ledgerJob}, k.ledger.step)
 	}
-	if slices.ContainsFunc(planned.Replacements, awaitsGroup) {
+	if slices.ContainsFunc(cluster.Ledger.Replacements, awaitsGroup) {
 		k.queue.Add(queue.Key{Job: groupSizesJob}, groupWatcher{k.retire}.step)
 	}
 	if slices.ContainsFunc(stored.Replacements, retire.Settling) {
@@ -173,11 +125,11 @@ func (k *Killer) addLedgerTasks(stored, planned fleet.Ledger) {
 		k.queue.Add(queue.Key{Job: surgeJob, Name: surge.Group + "/" + surge.ExtraVM}, retire.UndoSurge(k.retire, surge))
 	}
 	for _, hook := range stored.Hooks {
-		task := &hookTask{
-			hook: hook, nextHeartbeat: hook.Seen.Add(k.options.Settings.Notices.HeartbeatInterval), hooks: k.options.Hooks,
-			settings: k.options.Settings, nodes: k.nodes, ledger: k.options.Cluster, now: k.now, events: k.events,
+		key := queue.Key{Job: hookJob, Name: hook.Key()}
+		k.queue.Add(key, newHookTask(k.retire, k.options.Hooks, hook).step)
+		if slices.Contains(changes.Gone, hook.Node) || slices.ContainsFunc(changes.Nodes, func(c plan.Change) bool { return c.Node.Name == hook.Node }) {
+			k.queue.Enqueue(key)
 		}
-		k.addNow(queue.Key{Job: hookJob, Name: hook.Key()}, task.step)
 	}
 }
 

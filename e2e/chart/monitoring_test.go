@@ -129,7 +129,7 @@ func scrape(t *testing.T) string {
 			Now: now, Settings: &plan.Settings{Default: plan.Policy{Calendar: calendar}},
 			Ledger:  fleet.Ledger{Steering: fleet.Steering{Paused: true, At: now, Pools: []fleet.Steering{{Pool: "p", Paused: true, At: now}}}},
 			Entries: []plan.Entry{{Node: node, Kind: fleet.Expiry, Start: now, Deadline: now}, {Node: failing, Kind: fleet.Expiry}},
-			Pools:   []plan.Pool{{Name: "p"}},
+			Pools:   []plan.PoolSummary{{Pool: plan.Pool{Name: "p"}}},
 		}
 	})
 	metrics.SetLeader(true)

@@ -87,7 +87,7 @@ func (r *Recycling) expect(e plan.Entry) error {
 	case e.Missed && !r.request.Now:
 		return fmt.Errorf("%s would not be recycled before the cloud takes it on %s (%s); --now goes outside the windows",
 			e.Node.Name, input.FormatTime(e.Deadline, r.in.Config.Location()), e.Note)
-	case e.Start.IsZero() && !e.Held: // A node that waits goes when its pause or its budget lets it.
+	case e.Start.IsZero() && !e.Held(): // A node that waits goes when its pause or its budget lets it.
 		return fmt.Errorf("%s would not be recycled: %s", e.Node.Name, e.Note)
 	}
 	return nil

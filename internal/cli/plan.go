@@ -215,7 +215,7 @@ func planSummary(res *plan.Result, zone *time.Location) string {
 			missed++
 		case !e.Start.IsZero():
 			planned++
-		case e.Held:
+		case e.Held():
 			held++
 		}
 		if e.AtRisk && !e.Missed {

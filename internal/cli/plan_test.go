@@ -91,8 +91,8 @@ func TestPlanPutsPauseAndWarningsOnTopAndEscapesClusterText(t *testing.T) {
 
 func TestPlanMarksAndCountsNodesThatWaitOrAreAtRisk(t *testing.T) {
 	res := &plan.Result{Now: testNow, Entries: []plan.Entry{
-		{Note: "waiting: paused", Held: true, AtRisk: true},
-		{Note: "waiting: paused", Held: true},
+		{Note: "waiting: paused", Hold: &plan.Hold{}, AtRisk: true},
+		{Note: "waiting: paused", Hold: &plan.Hold{}},
 		{Note: "left to the cloud", AtRisk: true, Missed: true},
 		{Note: "reaches MAX_AGE", Start: testNow},
 	}}

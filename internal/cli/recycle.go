@@ -157,7 +157,7 @@ func describeStart(e plan.Entry, steering fleet.Steering, roomTimeout time.Durat
 		return fmt.Sprintf("%s is being recycled now. It first waits up to %s for room for its pods; --now would not.", name, input.FormatDuration(roomTimeout))
 	case e.StartNow:
 		return name + " is being recycled now."
-	case e.Start.After(now) && e.Waiting:
+	case e.Start.After(now) && e.Hold != nil:
 		return fmt.Sprintf("%s will be recycled in about %s (%s).", name, display.ShortDuration(e.Start.Sub(now)), e.Note)
 	case e.Start.After(now):
 		return fmt.Sprintf("%s will be recycled on %s, in %s (%s). --now would not wait for a window.", name, input.FormatTime(e.Start, zone), display.ShortDuration(e.Start.Sub(now)), e.Note)

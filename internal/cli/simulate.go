@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,9 +23,6 @@ const (
 	maxRecyclesPerNodeDay = 1.3
 	// progressInterval is the time between lines of progress.
 	progressInterval = 2 * time.Second
-	// minSimulatedInterval keeps a short INTERVAL, which changes no result, from
-	// slowing a run down.
-	minSimulatedInterval = time.Hour
 )
 
 type simulateOptions struct {
@@ -96,11 +92,9 @@ func (a *app) simulate(ctx context.Context, cfg *config.Config, o simulateOption
 	a.warn(cfg.Warnings...)
 	a.warn(config.CalendarWarningsOf(policy, from)...)
 
-	// A simulation allocates a lot and keeps little, so it is faster with fewer collections.
-	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	warned := map[fleet.Reason]bool{}
 	world := sim.New(sim.Options{
-		Settings: &cfg.Plan, Interval: max(cfg.Interval, minSimulatedInterval), Start: from, Seed: o.seed, Boot: o.boot, Drain: o.drain,
+		Settings: &cfg.Plan, Interval: cfg.Interval, Start: from, Seed: o.seed, Boot: o.boot, Drain: o.drain,
 		Record: func(e fleet.Event) {
 			if e.Warning && !e.Transient && !warned[e.Reason] {
 				warned[e.Reason] = true

@@ -26,8 +26,8 @@ const (
 // apart from how its start is chosen and which settings turn it on.
 var kinds = map[Kind]traits{
 	Expiry:         {reason: "Expiry", why: "its VM is near its deadline or MAX_AGE", voluntary: true, optional: true, deletesVM: true, spaced: true},
-	Manual:         {reason: "Manual", why: "an operator asked to recycle it", voluntary: true, optional: true, deletesVM: true},
-	ExtraVM:        {reason: "ExtraVM", why: "its extra VM is no longer needed", voluntary: true, optional: true, deletesVM: true, surplus: true},
+	Manual:         {reason: "Manual", why: "an operator asked to recycle it", note: "asked for by an operator", voluntary: true, optional: true, deletesVM: true},
+	ExtraVM:        {reason: "ExtraVM", why: "its extra VM is no longer needed", note: "SURGE added it for a retirement that did not happen", voluntary: true, optional: true, deletesVM: true, surplus: true},
 	Unhealthy:      {reason: "Unhealthy", why: "it is unhealthy", optional: true, deletesVM: true, forces: true, urgency: 1},
 	Rebalance:      {reason: "RebalanceRecommendation", why: "the cloud recommends leaving it", fromCloud: true, voluntary: true, optional: true, taint: "rebalance-recommendation"},
 	ScheduledEvent: {reason: "ScheduledEvent", why: "the cloud has scheduled maintenance", fromCloud: true, deletesVM: true, spaced: true, taint: "scheduled-maintenance"},
@@ -38,7 +38,7 @@ var kinds = map[Kind]traits{
 
 // traits is a row of kinds. The methods of Kind explain its fields.
 type traits struct {
-	reason, why, taint                        string
+	reason, why, note, taint                  string
 	urgency                                   int
 	fromCloud, voluntary, optional, immediate bool
 	deletesVM, forces, spaced, abrupt         bool
@@ -53,6 +53,17 @@ func (k Kind) Reason() string { return cmp.Or(kinds[k].reason, "UnknownInterrupt
 
 // Why completes "the node is retired because ...".
 func (k Kind) Why() string { return cmp.Or(kinds[k].why, "of "+string(k)) }
+
+// Note says in a plan why a retirement starts as soon as it may.
+func (k Kind) Note() string {
+	if k.Immediate() {
+		return "the cloud is taking it"
+	}
+	return cmp.Or(kinds[k].note, k.Why())
+}
+
+// IgnoresBudget reports whether the retirement starts however many nodes of its pool are out.
+func (k Kind) IgnoresBudget() bool { return kinds[k].forces || kinds[k].surplus }
 
 // Urgency decides which of a node's notices its retirement follows: the highest.
 func (k Kind) Urgency() int { return kinds[k].urgency }

@@ -1,273 +1,149 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
+	"time"
 
 	"node-recycler/internal/fleet"
 )
 
-// clusterUnhealthy is the least share of a cluster that may be unhealthy before
-// it counts as an outage, however strict a pool's own threshold is.
-var clusterUnhealthy = Share{Value: 20, Percent: true}
+// Admission says what happens now to the nodes whose start is near.
+type Admission struct {
+	// Starts are the nodes that begin their retirement.
+	Starts map[*Node]Start
+	// Waits says what each of the other candidates that are due is waiting for.
+	Waits map[*Candidate]*Hold
+	// Room are the nodes whose pods get placeholders.
+	Room map[*Node]bool
+	// Next is when the same nodes may be admitted differently. It is zero for never.
+	Next time.Time
 
-// admit fills in the entries. It starts the candidates that are due, the most
-// urgent of the whole cluster first, until the budgets are used up.
-func (p *pass) admit(pools []*pool) {
-	var due []*candidate
-	for _, pool := range pools {
-		var shown *candidate
-		for i := range pool.candidates {
-			c := &pool.candidates[i]
-			if shown == nil || shown.entry != c.entry || c.before(shown) {
-				shown = c
-				if c.fillEntry(c.note); c.entry.MakeRoom && !p.Preparations[c.entry.Node.Name].Ready {
-					c.entry.Note += "; making room for its pods"
-				}
-			}
-			if c.start <= p.now {
-				due = append(due, c)
-			}
-			p.wakeAtInstant(c.goesAt())
-			p.wakeAtInstant(c.overBudgetAt)
+	// startsIn counts the starts that take a place in each pool's budget.
+	startsIn map[*Pool]int
+}
+
+// Start is the beginning of a retirement.
+type Start struct {
+	candidate *Candidate
+	// overBudget means that its pool's budget was used up.
+	overBudget bool
+	// limit and noLaterTurn are for fleet.Retirement.
+	limit       time.Time
+	noLaterTurn bool
+}
+
+// admitter is one run of Admit.
+type admitter struct {
+	*Cluster
+	Admission
+	timer *timer
+	// scheduledBy is when the scheduler will have looked at the placeholders of a pool's nodes that are due.
+	scheduledBy map[*Pool]time.Time
+}
+
+// Admit starts the candidates that are due and that nothing holds, the most urgent of the whole
+// cluster first, until the budgets are used up. It looks only at the nodes whose start is near.
+func Admit(cluster *Cluster, near []*Node) Admission {
+	a := &admitter{
+		Cluster: cluster, timer: newTimer(cluster.Now), scheduledBy: map[*Pool]time.Time{},
+		Admission: Admission{Starts: map[*Node]Start{}, Waits: map[*Candidate]*Hold{}, Room: map[*Node]bool{}, startsIn: map[*Pool]int{}},
+	}
+	a.chooseRoom(near)
+
+	var due []*Candidate
+	for c := range candidatesOf(near) {
+		a.timer.wakeAt(c.forcedAt)
+		if a.timer.reached(c.start) {
+			due = append(due, c)
 		}
 	}
-	slices.SortStableFunc(due, p.compareDue)
+	slices.SortStableFunc(due, func(x, y *Candidate) int { return compareTurns(x, y, a.second) })
 	for _, c := range due {
-		e := c.entry
-		if e.StartNow || p.Starting[e.Node.Name] {
+		if a.starts(c.node) || c.node.Starting {
 			continue
 		}
-		why := p.whyWait(c.pool, c)
-		if why == "" {
-			p.startNow(c)
+		hold := a.whyWait(c)
+		if hold == nil {
+			a.start(c)
 			continue
 		}
-		if e.Kind == c.kind() {
-			c.fillEntry("waiting: " + why)
-			e.Waiting = true
-		}
-		// Plan again when the window closes, in case the wait lasts longer than that.
-		window, _ := c.allowed.around(p.now)
-		p.wakeAtInstant(window.last + 1)
+		a.Waits[c] = hold
+		// It needs a new start if the wait lasts longer than its window.
+		window, _ := c.allowed.around(a.second)
+		a.timer.wakeAt(window.last.Add(time.Second))
 	}
+	a.Next = orZero(a.timer.next)
+	return a.Admission
 }
 
-func (p *pass) startNow(c *candidate) {
-	e, pool := c.entry, c.pool
-	if c.fillEntry(c.note); c.kind() == fleet.Expiry && p.overBudget(c) {
-		e.Note += "; over the pool's budget, as ON_MISSED_BUDGET=recycle"
-	}
-	if !c.kind().AlwaysForces() {
-		if by := p.neededBy(pool, c); by != never {
-			// If the others would have to start earlier to leave it another turn, it cannot go after them.
-			e.Limit, e.NoLaterTurn = (by - seconds(rebuildTime)).time(), p.neededByAll(pool, c.policy, nil) < by
-		}
-	}
-	e.StartNow, e.IgnoresCalendar, e.OnlyIfEmpty = true, c.ignoresCalendar || c.overBudgetAt <= p.now, c.early
-	if !e.out && c.kind() != fleet.ExtraVM {
-		pool.Out++
-	}
-	p.cluster.out++
-}
-
-// compareDue orders the candidates that are due, the most urgent first.
-func (p *pass) compareDue(a, b *candidate) int {
-	return cmp.Or(cmp.Compare(p.urgency(b), p.urgency(a)), cmp.Compare(a.deadline, b.deadline), cmp.Compare(a.start, b.start))
-}
-
-// compareTurns orders any candidates as they will be admitted.
-func (p *pass) compareTurns(a, b *candidate) int {
-	if order := cmp.Compare(max(a.start, p.now), max(b.start, p.now)); order != 0 {
-		return order
-	}
-	return p.compareDue(a, b)
-}
-
-// urgency puts the candidates that ignore the budget first, so that the others see how
-// much of it is really left.
-func (p *pass) urgency(c *candidate) int {
-	if c.overBudgetAt <= p.now || c.kind() == fleet.Manual && c.ignoresCalendar {
-		return 1
-	}
-	return 2 * c.kind().Urgency()
-}
-
-// before reports whether c takes the node out of service earlier than other.
-func (c *candidate) before(other *candidate) bool {
-	return c.goesAt() < other.goesAt()
-}
-
-// goesAt is the candidate's start, or the cloud's deadline if it has no start.
-func (c *candidate) goesAt() instant {
-	if c.missed {
-		return c.deadline
-	}
-	return c.start
-}
-
-// fillEntry describes c in the node's entry.
-func (c *candidate) fillEntry(note string) {
-	e := c.entry
-	if e.Node.Retiring() && c.start > c.earliest {
-		return
-	}
-	e.Kind, e.Source, e.NoticeID = c.kind(), c.notice.Source, c.notice.ID
-	e.Start, e.Deadline = c.start.time(), c.deadline.time()
-	e.Note, e.Missed, e.Held, e.Waiting = note, c.missed, false, false
-}
-
-// whyWait says why a candidate that is due cannot begin.
-func (p *pass) whyWait(pool *pool, c *candidate) string {
-	n, kind := c.entry.Node, c.kind()
-	if t, ok := p.Holdoffs[n.Name]; ok && t.Kind == kind && p.Now.Before(t.Until) {
-		p.wakeAt(t.Until)
-		return t.Why
-	}
-	if kind.Immediate() || c.overBudgetAt <= p.now {
-		return ""
-	}
-	if notice, ok := p.settings.UrgentNotice(n, p.Now); ok && fleet.CompareTimes(p.Now, notice.Deadline) < 0 {
-		p.wakeAt(notice.Deadline)
-		return "the cloud is taking it"
-	}
-	if p.Stale {
-		return "the API server cannot be watched"
-	}
-	if hold := p.onHold(c); hold != nil {
-		return hold.why
-	}
-	if p.overBudget(c) && !p.reached(c.ignoresBudgetAt()) {
-		return poolBudgetUsed
-	}
-	if p.needsBudget(c) && p.cluster.out >= p.cluster.budget && !p.reached(c.lastSafeStart) {
-		return clusterBudgetUsed
-	}
-	return p.waitsForWorkloads(pool, c)
+func (a Admission) starts(n *Node) bool {
+	_, starts := a.Starts[n]
+	return starts
 }
 
 const (
 	poolBudgetUsed    = "the pool's budget (MAX_UNAVAILABLE) is used up"
 	clusterBudgetUsed = "the cluster's budget (CLUSTER_MAX_UNAVAILABLE) is used up"
-
-	checkTheGroup = "Check the group's quota and capacity; `node-recycler resume` stops the wait"
-	checkTheNode  = "Repair that node, or correct its group's template and run `node-recycler recycle --now` for it; `node-recycler resume` stops the wait"
-
-	ledgerDamaged, repairTheLedger = "the ConfigMap is damaged", "Repair it as the LedgerDamaged warning says"
 )
 
-// needsBudget reports whether starting c takes a place in the budgets.
-func (p *pass) needsBudget(c *candidate) bool {
-	return !p.ignoresBudget(c) && !c.entry.out
-}
-
-func (p *pass) overBudget(c *candidate) bool {
-	return p.needsBudget(c) && c.pool.Out >= p.budgetFor(c)
-}
-
-// ignoresBudgetAt returns when c stops waiting for its pool's budget. It may be never.
-func (c *candidate) ignoresBudgetAt() instant {
-	if c.kind() == fleet.Expiry && c.policy.RecycleOnMissedBudget {
-		return c.lastSafeStart
-	}
-	return c.overBudgetAt
-}
-
-// obstacle is something that keeps a retirement from starting.
-type obstacle struct {
-	why string
-	// fix says what a person can do about it, as a whole sentence.
-	fix string
-	// until is when it is expected to end. It may be never.
-	until instant
-}
-
-// onHold says why a retirement that is our own choice must not begin, or returns nil.
-func (p *pass) onHold(c *candidate) *obstacle {
-	kind, request, pause := c.kind(), &c.entry.Node.Request, c.pool.pause
-	if c.notice.Effect == fleet.Failing {
-		return p.holdsEarlyStart(c)
-	}
-	// If there are several, the one that lasts the longest is returned.
-	longest := p.localDataHold(c)
-	if !kind.Optional() || kind == fleet.ExtraVM && c.ignoresCalendar {
-		return longest
-	}
-	add := func(why, fix string, until instant) {
-		if longest == nil || until > longest.until {
-			longest = &obstacle{why, fix, until}
-		}
-	}
-	if pause != nil && !request.IgnoresPause(kind) {
-		add("paused", "Run `"+pause.ResumeCommand()+"`", orNever(pause.Until))
-	}
-	if p.Ledger.Damage != "" {
-		add(ledgerDamaged, repairTheLedger, never)
-	}
-	if until := c.entry.Node.PostponedUntil(p.Now); until.After(p.Now) && kind.Voluntary() && !request.Forces(kind) {
-		p.wakeAt(until)
-		add("marked do-not-disrupt until "+c.policy.clock(until), removeTheMark, notBefore(until))
+// whyWait says why a candidate that is due cannot begin, or returns nil.
+func (a *admitter) whyWait(c *Candidate) *Hold {
+	if hold := a.firstHold(c, Delays, DelaysBriefly, NoStart); hold != nil {
+		return hold
 	}
 	switch {
-	case kind == fleet.Unhealthy && longest == nil && c.start <= p.now:
-		if why := p.repairBlocked(c.pool, c.policy); why != "" {
-			add(why, "Look for a common cause", never)
-		}
-	case p.ignoresBudget(c):
-	case c.pool.Late > 0:
-		halt := c.pool.halt(never)
-		add(halt.why, halt.fix, halt.until)
-	case p.estafetteUntil.After(p.Now):
-		add("estafette-gke-preemptible-killer is still running", "Uninstall it", notBefore(p.estafetteUntil))
+	case c.kind().Immediate() || c.forced(a.second):
+		return nil
+	case a.overBudget(c) && !a.timer.reached(c.ignoresBudgetAt()):
+		return &Hold{Why: poolBudgetUsed}
+	case c.needsBudget() && a.outInCluster() >= a.Budget && !a.timer.reached(c.lastSafeStart):
+		return &Hold{Why: clusterBudgetUsed}
 	}
-	return longest
+	return a.waitForWorkloads(c)
 }
 
-// halt describes why a pool with a late replacement is halted.
-func (pool *pool) halt(until instant) *obstacle {
-	if pool.bad != nil {
-		return &obstacle{"the pool is halted by a replacement that cannot run pods: " + pool.bad.Problem, checkTheNode, until}
+// firstHold returns the first of a candidate's holds that has one of these effects, and has Admit run again when it ends.
+func (a *admitter) firstHold(c *Candidate, effects ...Effect) *Hold {
+	hold := firstWith(a.holds(c), effects...)
+	if hold != nil {
+		a.timer.wakeAt(hold.Until)
 	}
-	return &obstacle{"the pool is halted by a late replacement", checkTheGroup, until}
+	return hold
 }
 
-// holdsEarlyStart returns what keeps a node on failing hardware for now. To leave it early
-// is our own choice, so what holds voluntary work delays that, but only until the event is near.
-func (p *pass) holdsEarlyStart(c *candidate) *obstacle {
-	n, pause := c.entry.Node, c.pool.pause
-	switch until := n.PostponedUntil(p.Now); {
-	case n.DoNotDisrupt:
-		return &obstacle{"marked do-not-disrupt", removeTheMark, c.overBudgetAt}
-	case len(n.State.LocalVolumes) > 0:
-		return localDataObstacle(n, c.overBudgetAt)
-	case until.After(p.Now):
-		p.wakeAt(until)
-		return &obstacle{"marked do-not-disrupt until " + c.policy.clock(until), removeTheMark, min(notBefore(until), c.overBudgetAt)}
-	case pause != nil:
-		return &obstacle{"paused", "Run `" + pause.ResumeCommand() + "`", min(orNever(pause.Until), c.overBudgetAt)}
-	case c.pool.Late > 0:
-		return c.pool.halt(c.overBudgetAt)
-	case p.Ledger.Damage != "":
-		return &obstacle{ledgerDamaged, repairTheLedger, c.overBudgetAt}
+func (a *admitter) start(c *Candidate) {
+	pool, start := a.pool(c.node.Pool), Start{candidate: c, overBudget: a.overBudget(c)}
+	if by := a.neededByOthers(c); !c.kind().AlwaysForces() && !isNever(by) {
+		start.limit = by.Add(-rebuildTime)
+		// If the others would have to start earlier to leave it another turn, it cannot go after them.
+		start.noLaterTurn = a.lastStarts.neededBy(pool, c.node.Policy, a.outIn(pool), a.starts).Before(by)
 	}
-	return nil
+	a.Starts[c.node] = start
+	if !c.node.out && c.kind() != fleet.ExtraVM {
+		a.startsIn[pool]++
+	}
 }
 
-func (p *pass) ignoresBudget(c *candidate) bool {
-	return c.kind().AlwaysForces() || c.kind() == fleet.ExtraVM || c.kind() == fleet.Manual && c.entry.Node.Request.Now
+// neededByOthers returns when the pool's other nodes need c's place in the budget. It may be never.
+func (a *admitter) neededByOthers(c *Candidate) time.Time {
+	pool := a.pool(c.node.Pool)
+	return a.lastStarts.neededBy(pool, c.node.Policy, a.outIn(pool), func(n *Node) bool { return n == c.node || a.starts(n) })
 }
 
-// repairBlocked says why repair must wait: so many nodes are unhealthy that they are
-// unlikely to be the cause themselves.
-func (p *pass) repairBlocked(pool *pool, policy *Policy) string {
-	limit, size := policy.Repair.MaxUnhealthy, len(p.Nodes)
-	switch {
-	case pool.Unhealthy > limit.Of(pool.Size):
-		pool.RepairBlocked = true
-		return "repair is blocked: too much of the pool is unhealthy (REPAIR_MAX_UNHEALTHY)"
-	case p.unhealthy > max(limit.Of(size), clusterUnhealthy.Of(size)), size > 1 && p.unhealthy >= size:
-		pool.RepairBlocked = true
-		return "repair is blocked: too much of the cluster is unhealthy (REPAIR_MAX_UNHEALTHY)"
+// outIn and outInCluster include the nodes that have just been admitted.
+func (a *admitter) outIn(pool *Pool) int { return pool.Out + a.startsIn[pool] }
+func (a *admitter) outInCluster() int    { return a.Out + len(a.Starts) }
+
+func (a *admitter) overBudget(c *Candidate) bool {
+	return c.needsBudget() && a.outIn(a.pool(c.node.Pool)) >= a.budgetFor(c)
+}
+
+// budgetFor returns how many nodes of c's pool may be out, besides its tainted peers.
+func (a *admitter) budgetFor(c *Candidate) int {
+	pool := a.pool(c.node.Pool)
+	budget, peers := c.node.Policy.MaxUnavailable.Of(pool.Size), pool.taintedPeers(c.node)
+	if len(peers) == 0 || a.timer.reached(a.taintsCountUntil(c.node)) {
+		return budget
 	}
-	return ""
+	return budget - len(peers)
 }

@@ -1,116 +1,135 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
 	"node-recycler/internal/fleet"
 )
 
+// This file decides what happens to a node ahead of its start.
+
 // minOpen is the share of a pool that is never cordoned ahead, so that new pods have somewhere to go.
 var minOpen = Share{Value: 10, Percent: true}
 
-// markAhead chooses the nodes that get the soft taint, and those that are cordoned without a
-// retirement. Both keep new pods off a node that goes soon, by our act or by the cloud's.
-func (p *pass) markAhead(pool *pool) {
-	// The cloud may have found the node cordoned by us, so its drain depends on our cordon.
-	for _, e := range pool.members {
-		e.Cordon = e.Node.CloudDraining != "" && e.Node.CordonedAhead()
-		e.Empty = p.Preparations[e.Node.Name].Empty
-	}
-	var cordon []*candidate
-	for i := range pool.candidates {
-		c := &pool.candidates[i]
-		e, n := c.entry, c.entry.Node
-		paused := pool.pause != nil && c.kind().Optional()
-		if e.Kind != c.kind() || c.start == never && !c.missed || c.kind().AlwaysForces() || n.Retiring() || paused || n.CloudDraining != "" {
+// markAhead chooses the nodes whose pods are looked at, those that get the soft taint, and those that are cordoned
+// without a retirement. Both marks keep new pods off a node that goes soon, by our act or by the cloud's.
+func (c *Cluster) markAhead(near []*draft, admission Admission, timer *timer) {
+	toCordon := map[*Pool][]*draft{}
+	for _, d := range near {
+		n := d.node
+		d.Estimate = c.needsEstimate(n, timer)
+		if n.CloudDraining != "" {
+			// The cloud may have found the node cordoned by us, so its drain depends on our cordon.
+			d.Cordon = n.CordonedAhead()
+			continue
+		}
+		if !c.getsMarks(d) {
 			continue
 		}
 		// Karpenter would take the taint for a hard one, and add nodes because of it.
-		e.Taint = !n.Karpenter && (n.Scope.Managed || c.spaced) && p.goesWithin(c, c.policy.PrepareAhead, n.Tainted)
+		d.Taint = !n.Karpenter && (n.Scope.Managed || d.shown.spaced) && c.goesWithin(d, n.Policy.PrepareAhead, n.Tainted, timer)
 		// After the last attempt has failed, the node stays cordoned until the cloud takes it.
-		givenUp := c.missed && n.CordonedAhead() && n.State.FailedAttempt != nil
-		switch {
-		case e.StartNow, uncordonedByHand(n), !givenUp && !p.goesWithin(c, c.policy.CordonAhead, n.CordonedAhead()):
-		case !e.out:
-			cordon = append(cordon, c)
-		case !n.Ready:
-			e.Cordon = n.CordonedAhead()
+		givenUp := d.Missed && n.CordonedAhead() && n.State.FailedAttempt != nil
+		if d.StartNow || uncordonedByHand(n.Node) || !givenUp && !c.goesWithin(d, n.Policy.CordonAhead, n.CordonedAhead(), timer) {
+			continue
+		}
+		if n.out {
+			d.Cordon = !n.Ready && n.CordonedAhead()
+		} else {
+			toCordon[c.pool(n.Pool)] = append(toCordon[c.pool(n.Pool)], d)
 		}
 	}
-	if len(cordon) > 0 {
-		slices.SortStableFunc(cordon, func(a, b *candidate) int { return cmp.Compare(p.expectedEnd(a), p.expectedEnd(b)) })
-		p.cordonAhead(pool, cordon)
+	for pool, drafts := range toCordon {
+		slices.SortStableFunc(drafts, func(a, b *draft) int { return c.expectedEnd(a).Compare(c.expectedEnd(b)) })
+		c.cordonAhead(pool, drafts, admission)
 	}
 }
 
-// cordonAhead cordons the candidates in order. It keeps minOpen of the pool open, and one
+func (c *Cluster) needsEstimate(n *Node, timer *timer) bool {
+	if !c.prepares || n.Retiring() || !n.owned {
+		return false
+	}
+	ahead := n.Policy.PrepareAhead
+	soon := func(c Candidate) bool {
+		return !isNever(c.start) && (c.kind() == fleet.ExtraVM || n.CordonedAhead() || c.spaced && ahead > 0 && timer.reached(c.start.Add(-ahead)))
+	}
+	// Stored local volumes are looked at until they are gone.
+	return len(n.State.LocalVolumes) > 0 || slices.ContainsFunc(n.schedule.Candidates, soon)
+}
+
+func (c *Cluster) getsMarks(d *draft) bool {
+	if d.shown == nil || isNever(d.shown.goesAt()) || d.Kind.AlwaysForces() || d.node.Retiring() {
+		return false
+	}
+	// An operator who pauses expects us to leave the nodes as they were.
+	return !d.Kind.Optional() || !c.Ledger.Steering.For(d.node.Pool, c.Now).PausedAt(c.Now)
+}
+
+// cordonAhead cordons the nodes in order. It keeps minOpen of the pool open, and one
 // node in each zone that has several, because a pod with a disk cannot leave its zone.
-func (p *pass) cordonAhead(pool *pool, candidates []*candidate) {
-	most := max(pool.Size-pool.Out-minOpen.Of(pool.Size), 0)
+func (c *Cluster) cordonAhead(pool *Pool, drafts []*draft, admission Admission) {
+	most := max(pool.Size-pool.Out-admission.startsIn[pool]-minOpen.Of(pool.Size), 0)
 	spare := most
 	inZone, openInZone := map[string]int{}, map[string]int{}
-	for _, e := range pool.members {
-		inZone[e.Node.Zone]++
-		if e.StartNow || e.out {
+	for _, n := range pool.members {
+		inZone[n.Zone]++
+		if n.out || admission.starts(n) {
 			continue
 		}
-		openInZone[e.Node.Zone]++
+		openInZone[n.Zone]++
 		// A cordon that is to be lifted counts until it has been.
-		if e.Node.CordonedAhead() {
+		if n.CordonedAhead() {
 			spare--
 		}
 	}
-	for _, c := range candidates {
-		e, zone := c.entry, c.entry.Node.Zone
-		tainted, taintedInZone := openTaintedPeers(e)
-		if most <= tainted || inZone[zone] > 1 && openInZone[zone]-taintedInZone == 1 {
-			e.KeptOpen = true
+	cordoned := map[*Node]bool{}
+	for _, d := range drafts {
+		n := d.node
+		// These nodes seem open, but their taints may keep n's pods off.
+		tainted, taintedInZone := 0, 0
+		for _, peer := range pool.taintedPeers(n) {
+			if admission.starts(peer) || cordoned[peer] {
+				continue
+			}
+			tainted++
+			if peer.Zone == n.Zone {
+				taintedInZone++
+			}
+		}
+		if most <= tainted || inZone[n.Zone] > 1 && openInZone[n.Zone]-taintedInZone == 1 {
+			d.KeptOpen = true
 			continue
 		}
 		most--
-		openInZone[zone]--
-		if !e.Node.CordonedAhead() {
+		openInZone[n.Zone]--
+		if !n.CordonedAhead() {
 			spare--
 		}
-		e.Cordon = e.Node.CordonedAhead() || spare >= tainted && !p.Stale
+		d.Cordon = n.CordonedAhead() || spare >= tainted && !c.Stale
+		cordoned[n] = d.Cordon
 	}
-}
-
-// openTaintedPeers counts the nodes that seem open, but whose taints may keep e's pods off.
-func openTaintedPeers(e *Entry) (inPool, inZone int) {
-	for _, peer := range e.taintedPeers {
-		if peer.StartNow || peer.Cordon {
-			continue
-		}
-		inPool++
-		if peer.Node.Zone == e.Node.Zone {
-			inZone++
-		}
-	}
-	return inPool, inZone
 }
 
 // expectedEnd is the node's expected start, or else the cloud's deadline. It may be never.
-func (p *pass) expectedEnd(c *candidate) instant {
-	if c.entry.expected == never && c.deadline > p.now {
-		return c.deadline
+func (c *Cluster) expectedEnd(d *draft) time.Time {
+	if isNever(d.expected) && d.shown.deadline.After(c.second) {
+		return d.shown.deadline
 	}
-	return c.entry.expected
+	return d.expected
 }
 
 // goesWithin reports whether a node needs a mark that comes this long before its end. A node
 // that has the mark keeps it if the forecast moves a little. One that is due gets no new mark.
-func (p *pass) goesWithin(c *candidate, ahead time.Duration, marked bool) bool {
-	end := p.expectedEnd(c)
-	if ahead == 0 || end == never {
+func (c *Cluster) goesWithin(d *draft, ahead time.Duration, marked bool, timer *timer) bool {
+	end := c.expectedEnd(d)
+	if ahead == 0 || isNever(end) {
 		return false
 	}
 	if marked {
-		return end-2*seconds(ahead) <= p.now
+		return end.Sub(c.second) <= 2*ahead
 	}
-	return p.reached(end-seconds(ahead)) && end > p.now
+	return timer.reached(end.Add(-ahead)) && end.After(c.second)
 }
 
 // uncordonedByHand reports whether a person has removed a cordon of ours from this VM's node.
@@ -118,24 +137,25 @@ func uncordonedByHand(n *fleet.Node) bool {
 	return n.State.AheadUndone || n.State.FailedAttempt != nil && n.State.FailedAttempt.Uncordoned
 }
 
-// startEmptyNodes brings forward the start of each node that was cordoned ahead and has no pods
-// left. Both the VM and its replacement must get half a life, or that would recycle for nothing.
-func (p *pass) startEmptyNodes(pool *pool) {
-	for i := range pool.candidates {
-		c := &pool.candidates[i]
-		n := c.entry.Node
-		if !c.spaced || c.kind() != fleet.Expiry || !n.CordonedAhead() || !p.Preparations[n.Name].Empty || c.ignoresCalendar {
-			continue
-		}
-		born := at(n.State.VM.Started)
-		life := c.target - born
-		t := c.allowed.after(max(p.now, c.earliest, born+life/2))
-		if t >= c.start || c.allowed.before(t+life-seconds(c.policy.SafetyMargin+c.policy.DrainTimeout)) < t+life/2 {
-			continue
-		}
-		// It gives way to the nodes that need the budget for their deadlines.
-		if t+pool.turnaround(c.policy) < p.neededBy(pool, c) {
-			c.start, c.early, c.note = t, true, "it was cordoned ahead, and has no pods left"
-		}
+func (n *Node) emptiedAhead() bool { return n.CordonedAhead() && n.Preparation.Empty }
+
+// earlyStart returns one more candidate for a node that was cordoned ahead and has no pods left.
+// Both the VM and its replacement must get half a life, or that would recycle for nothing.
+func (c *Cluster) earlyStart(n *Node) (early Candidate, ok bool) {
+	expiry := n.firstCandidate(fleet.Expiry)
+	if !n.emptiedAhead() || expiry == nil || !expiry.spaced || expiry.ignoresCalendar {
+		return Candidate{}, false
 	}
+	pool, life := c.pool(n.Pool), expiry.target.Sub(n.born())
+	half := divide(life, 2)
+	start := expiry.allowed.after(maxTime(c.second, expiry.earliest, n.born().Add(half)))
+	replacementsStart := expiry.allowed.before(pool.lastSafeStart(n.Policy, start, start.Add(life)))
+	if !start.Before(expiry.start) || replacementsStart.Before(start.Add(half)) {
+		return Candidate{}, false
+	}
+	// It gives way to the nodes that need the budget for their deadlines.
+	neededBy := c.lastStarts.neededBy(pool, n.Policy, pool.Out, func(other *Node) bool { return other == n })
+	early = *expiry
+	early.start, early.spaced, early.onlyIfEmpty, early.note = start, false, true, "it was cordoned ahead, and has no pods left"
+	return early, start.Add(pool.turnaround(n.Policy)).Before(neededBy)
 }

@@ -1,21 +1,14 @@
 package plan
 
 import (
-	"math"
 	"sort"
+	"sync"
 	"time"
 
 	"node-recycler/windows"
 )
 
-// instant is a time in Unix seconds. It is much cheaper to compare than a time.Time.
-type instant int64
-
 const (
-	distantPast instant = math.MinInt64 / 2
-	never       instant = math.MaxInt64 / 2
-
-	day = 24 * time.Hour
 	// horizon is how far ahead the calendar is read. It is more than the longest MAX_AGE.
 	horizon = 400 * day
 	// releaseTime is what a retirement needs in its window besides its drain.
@@ -25,42 +18,20 @@ const (
 	windowEndMargin = time.Minute
 )
 
-func at(t time.Time) instant { return instant(t.Unix()) }
-
-// notBefore is like at, but rounds up.
-func notBefore(t time.Time) instant { return at(t.Add(time.Second - 1)) }
-
-// orNever is like notBefore, but reads the zero time as never.
-func orNever(t time.Time) instant {
-	if t.IsZero() {
-		return never
-	}
-	return notBefore(t)
-}
-
-func seconds(d time.Duration) instant { return instant((d + time.Second - 1) / time.Second) }
-
-func (i instant) time() time.Time {
-	if i == never {
-		return time.Time{}
-	}
-	return time.Unix(int64(i), 0).UTC()
-}
-
-// interval is the instants from first to last, both included.
-type interval struct{ first, last instant }
+// interval is the seconds from first to last, both included.
+type interval struct{ first, last time.Time }
 
 // intervals are disjoint and in order.
 type intervals []interval
 
 // from returns the index of the first interval that has not ended before t.
-func (s intervals) from(t instant) int {
-	return sort.Search(len(s), func(i int) bool { return s[i].last >= t })
+func (s intervals) from(t time.Time) int {
+	return sort.Search(len(s), func(i int) bool { return !s[i].last.Before(t) })
 }
 
 // around returns the interval that holds t.
-func (s intervals) around(t instant) (interval, bool) {
-	if i := s.from(t); i < len(s) && s[i].first <= t {
+func (s intervals) around(t time.Time) (interval, bool) {
+	if i := s.from(t); i < len(s) && !s[i].first.After(t) {
 		return s[i], true
 	}
 	return interval{}, false
@@ -71,65 +42,81 @@ func (s intervals) around(t instant) (interval, bool) {
 type allowedStarts struct{ intervals }
 
 // always is for a retirement that ignores the calendar.
-var always = allowedStarts{intervals{{distantPast, never}}}
+var always = allowedStarts{intervals{{longAgo, never}}}
+
+// calendars remembers what follows from the settings alone. It is safe for concurrent use.
+type calendars struct {
+	checksums map[*Policy]uint32
+
+	mu      sync.Mutex
+	day     time.Time
+	allowed map[allowedKey]allowedStarts
+}
 
 type allowedKey struct {
 	calendar *windows.Calendar
 	drain    time.Duration
 }
 
-func (p *pass) allowedStartsFor(calendar *windows.Calendar, drain time.Duration) allowedStarts {
-	if today := p.now - p.now%seconds(day); p.allowed == nil || p.day != today {
-		p.day, p.allowed = today, map[allowedKey]allowedStarts{}
+// allowedStarts reads each calendar once a day.
+func (c *calendars) allowedStarts(calendar *windows.Calendar, drain time.Duration, now time.Time) allowedStarts {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if today := now.Truncate(day); !c.day.Equal(today) {
+		c.day, c.allowed = today, map[allowedKey]allowedStarts{}
 	}
 	key := allowedKey{calendar, drain}
-	o, ok := p.allowed[key]
+	allowed, ok := c.allowed[key]
 	if !ok {
-		from := p.day.time().Add(-2 * day)
-		for _, span := range calendar.Spans(from, from.Add(horizon)) {
-			s := interval{notBefore(span.Start), at(span.End) - seconds(drain+releaseTime)}
-			if span.Start.Equal(from) {
-				s.first = distantPast
-			}
-			if s.first <= s.last {
-				o.intervals = append(o.intervals, s)
-			}
-		}
-		p.allowed[key] = o
+		allowed = readCalendar(calendar, drain, c.day.Add(-2*day))
+		c.allowed[key] = allowed
 	}
-	return o
+	return allowed
+}
+
+func readCalendar(calendar *windows.Calendar, drain time.Duration, from time.Time) (allowed allowedStarts) {
+	for _, span := range calendar.Spans(from, from.Add(horizon)) {
+		s := interval{roundUp(span.Start), roundDown(span.End.Add(-drain - releaseTime))}
+		if span.Start.Equal(from) {
+			s.first = longAgo
+		}
+		if !s.first.After(s.last) {
+			allowed.intervals = append(allowed.intervals, s)
+		}
+	}
+	return allowed
 }
 
 // after returns the first start from t on, or never.
-func (o allowedStarts) after(t instant) instant {
+func (o allowedStarts) after(t time.Time) time.Time {
 	i := o.from(t)
 	if i == len(o.intervals) {
 		return never
 	}
-	return max(t, o.intervals[i].first)
+	return maxTime(t, o.intervals[i].first)
 }
 
-// before returns the last start up to t that is worth planning, or distantPast.
-func (o allowedStarts) before(t instant) instant {
+// before returns the last start up to t that is worth planning, or longAgo.
+func (o allowedStarts) before(t time.Time) time.Time {
 	i := o.from(t)
-	if i == len(o.intervals) || o.intervals[i].first > t {
+	if i == len(o.intervals) || o.intervals[i].first.After(t) {
 		i--
 	}
 	if i < 0 {
-		return distantPast
+		return longAgo
 	}
 	s := o.intervals[i]
-	return min(t, max(s.first, s.last-seconds(windowEndMargin)))
+	return minTime(t, maxTime(s.first, s.last.Add(-windowEndMargin)))
 }
 
-// usable counts the seconds from t to t+length in which a retirement may start.
-func (o allowedStarts) usable(t, length instant) instant {
-	var total instant
+// usable returns how much of the time from t to t+length allows a start.
+func (o allowedStarts) usable(t time.Time, length time.Duration) (total time.Duration) {
+	end := t.Add(length)
 	for _, s := range o.intervals[o.from(t):] {
-		if s.first >= t+length {
+		if !s.first.Before(end) {
 			break
 		}
-		total += min(s.last+1, t+length) - max(s.first, t)
+		total += minTime(s.last.Add(time.Second), end).Sub(maxTime(s.first, t))
 	}
 	return total
 }

@@ -41,11 +41,3 @@ func WhyKept(n *fleet.Node) string {
 	}
 	return n.Undeletable
 }
-
-// undeletable is WhyKept as a plan's note.
-func undeletable(n *fleet.Node) string {
-	if why := WhyKept(n); why != "" {
-		return "left alone: " + why
-	}
-	return ""
-}

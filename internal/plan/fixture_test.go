@@ -59,7 +59,17 @@ func nodes(count int, born time.Time, step time.Duration) []*fleet.Node {
 }
 
 func planAt(s *Settings, now time.Time, ledger fleet.Ledger, nodes ...*fleet.Node) *Result {
-	return New(s).Plan(Input{Snapshot: fleet.Snapshot{Nodes: nodes, Ledger: ledger}, Now: now})
+	return Plan(s, Input{Snapshot: fleet.Snapshot{Nodes: nodes, Ledger: ledger}, Now: now})
+}
+
+// nextUpdate returns when the planner wants to look at these nodes again.
+func nextUpdate(s *Settings, now time.Time, ledger fleet.Ledger, found Findings, nodes ...*fleet.Node) time.Time {
+	changes := Changes{Now: now, Ledger: ledger}
+	for _, n := range nodes {
+		changes.Nodes = append(changes.Nodes, Change{Node: n})
+	}
+	changes.Nodes[0].Findings = found
+	return NewPlanner(s, true).Update(changes).Next
 }
 
 func going(res *Result) (names []string) {

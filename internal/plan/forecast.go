@@ -12,238 +12,274 @@ import (
 const (
 	// overrun is how much longer something that is already late is expected to take.
 	overrun = time.Minute
-	// shortOutage is how long a cloud may fail to answer before that counts as a risk.
-	shortOutage = 15 * time.Minute
 	// maxNamed is how many nodes one message names.
 	maxNamed = 3
 )
 
+// Outlook is what is expected to happen to all nodes.
+type Outlook struct {
+	// Expectations are by node name. A node has none if it is not expected to differ from its schedule.
+	Expectations map[string]Expectation
+	// AtRisk are the nodes that the cloud is expected to take undrained. A warning says why.
+	AtRisk    map[*Node]bool
+	Summaries []PoolSummary
+	Warnings  []Warning
+	// Next is when the same cluster may get other warnings. It is zero for never.
+	Next time.Time
+}
+
+// Expectation is when a node will really start.
+type Expectation struct {
+	// start may be never. Otherwise kind is that of the candidate that starts then.
+	start time.Time
+	kind  fleet.Kind
+	// delays has what each candidate is expected to wait for last.
+	delays map[fleet.Kind]*Hold
+}
+
+// forecaster is one run of Forecast.
+type forecaster struct {
+	*Cluster
+	Outlook
+	admission Admission
+	timer     *timer
+	// expected has the start of each node that has got one so far.
+	expected map[*Node]time.Time
+	// busy is the cluster's budget, and budgets are the pools'.
+	busy    busyUntil
+	budgets map[*Pool]*poolBudget
+}
+
+// poolBudget is the forecast's view of a pool's budget.
+type poolBudget struct {
+	busy busyUntil
+	// stuck describes the nodes that are out, and that we are not retiring.
+	stuck         []string
+	warnedOfTaint bool
+}
+
 // busyUntil holds the times, in order, at which the nodes that use a budget give it back.
-type busyUntil []instant
+type busyUntil []time.Time
 
 // free returns when a budget of this size next has room.
-func (b busyUntil) free(budget int) instant {
+func (b busyUntil) free(budget int) time.Time {
 	if len(b) < max(budget, 1) {
-		return distantPast
+		return longAgo
 	}
 	return b[len(b)-max(budget, 1)]
 }
 
-func (b *busyUntil) use(until instant) {
-	if last := len(*b) - 1; last < 0 || (*b)[last] <= until {
-		*b = append(*b, until)
-		return
-	}
-	i, _ := slices.BinarySearch(*b, until)
+func (b *busyUntil) use(until time.Time) {
+	i, _ := slices.BinarySearchFunc(*b, until, time.Time.Compare)
 	*b = slices.Insert(*b, i, until)
 }
 
-// forecast plays the candidates through in order, against everything that is known to hold
-// them or to use the budgets, and gives each entry the start that it will really get.
-func (p *pass) forecast(pools []*pool) {
-	var cluster busyUntil
-	waiting := make([]*candidate, 0, len(p.Nodes))
-	for _, pool := range pools {
-		p.forecastOut(pool, &cluster)
-		for i := range pool.candidates {
-			if c := &pool.candidates[i]; c.start != never && !c.entry.StartNow && !p.Starting[c.entry.Node.Name] {
-				c.turn = p.turn(c)
-				waiting = append(waiting, c)
-			}
-		}
-	}
-	slices.SortStableFunc(waiting, func(a, b *candidate) int {
-		if a.turn != b.turn {
-			return cmp.Compare(a.turn, b.turn)
-		}
-		return p.compareTurns(a, b)
-	})
-	for _, c := range waiting {
-		if e := c.entry; e.expected == never {
-			e.expected = p.expectedStart(c, &cluster)
-			p.showForecast(c)
-		}
-	}
+// turn is a candidate's place in the forecast.
+type turn struct {
+	*Candidate
+	// at is when it first needs a place in the budget.
+	at time.Time
+	// hold is its longest, or nil.
+	hold *Hold
 }
 
-// turn returns when c first needs a place in the budget. If c is held, that is its first allowed start after the hold.
-func (p *pass) turn(c *candidate) instant {
-	t := max(c.start, p.now)
-	if hold := p.onHold(c); hold != nil && hold.until > t && hold.until != never {
-		return c.nextStart(hold.until)
+// Forecast plays all candidates through in order, against everything that is known to hold them or to use
+// the budgets. It then warns of the nodes that would be too late (risk.go), and of other problems (warnings.go).
+func Forecast(cluster *Cluster, admission Admission) Outlook {
+	f := &forecaster{
+		Cluster: cluster, admission: admission, timer: newTimer(cluster.Now),
+		expected: make(map[*Node]time.Time, len(cluster.Nodes)), budgets: map[*Pool]*poolBudget{},
+		Outlook: Outlook{Expectations: map[string]Expectation{}, AtRisk: map[*Node]bool{}},
 	}
-	return t
+	for _, pool := range cluster.Pools {
+		f.budgets[pool] = f.budgetOf(pool)
+	}
+	for _, t := range f.turns() {
+		if _, starts := f.expected[t.node]; !starts {
+			start, delay := f.expectedStart(t)
+			f.expect(t.Candidate, start, delay)
+		}
+	}
+	for _, pool := range cluster.Pools {
+		f.Summaries = append(f.Summaries, f.warnOfPool(pool))
+	}
+	f.warnOfCluster()
+	f.Next = orZero(f.timer.next)
+	return f.Outlook
 }
 
-// forecastOut notes when each node that uses a budget now will give it back.
-func (p *pass) forecastOut(pool *pool, cluster *busyUntil) {
-	turnaround, soon := pool.likelyTurnaround(pool.Policy), p.now+seconds(overrun)
-	for _, r := range p.Ledger.Replacements {
-		if r.Pool == pool.Name && r.By == "" && pool.awaited[r.Node] {
-			back := max(at(cmp.Or(r.Started, r.Since))+turnaround, soon)
-			pool.busy.use(back)
-			if !r.Late(p.Now) {
-				cluster.use(back)
-			}
-		}
-	}
-	for _, e := range pool.members {
-		n := e.Node
-		if e.StartNow || p.Starting[n.Name] {
-			e.expected = p.now
-		}
-		if !e.StartNow && !e.out || pool.awaited[n.Name] || onlyFinalizersLeft(n) || p.besideOldNode(n) && !n.Retiring() {
+// turns returns the candidates that have not started, in order. One that is held has its turn after
+// the hold, so that it keeps no other node waiting until then.
+func (f *forecaster) turns() []turn {
+	turns := make([]turn, 0, len(f.Nodes))
+	for c := range candidatesOf(f.Nodes) {
+		if _, starts := f.expected[c.node]; starts || isNever(c.start) {
 			continue
 		}
-		back, why := p.now+turnaround, ""
-		switch r := n.State.Retirement; {
-		case e.expected == p.now:
-			back = p.now + turnaround
-		case r != nil && r.Phase != fleet.Waiting:
-			back = at(r.Started) + turnaround
-		case n.CloudDraining != "" && r == nil:
-			why = "is left to the cloud's own drain"
-		case r != nil && r.Kind.Immediate(), n.Removing:
-		case r != nil:
-			back, why = min(orNever(r.For)+turnaround, never), "is cordoned until the cloud acts"
-		case n.Cordoned && !n.CordonedAhead():
-			back, why = never, "is cordoned by someone else"
-		case n.Ready:
-			back, why = p.readyAgain(n, turnaround), "cannot run pods"
-		default:
-			back, why = p.readyAgain(n, turnaround), "is not Ready"
+		t := turn{Candidate: c, at: maxTime(c.start, f.second), hold: firstWith(f.holds(c), Delays, FailsStart)}
+		if t.hold != nil && t.hold.Until.After(t.at) {
+			t.at = f.nextStart(c, roundUp(t.hold.Until))
 		}
-		pool.busy.use(max(back, soon))
-		if e.StartNow || p.beingRetired(n) {
-			cluster.use(max(back, soon))
+		turns = append(turns, t)
+	}
+	slices.SortFunc(turns, func(a, b turn) int {
+		if order := a.at.Compare(b.at); order != 0 {
+			return order
 		}
-		if why != "" {
-			pool.stuck = append(pool.stuck, n.Name+" "+why)
+		return cmp.Or(compareTurns(a.Candidate, b.Candidate, f.second), cmp.Compare(a.node.Name, b.node.Name), cmp.Compare(a.kind(), b.kind()))
+	})
+	return turns
+}
+
+func (f *forecaster) expect(c *Candidate, start time.Time, delay *Hold) {
+	if !isNever(start) {
+		f.expected[c.node] = start
+	}
+	if delay == nil && len(c.node.schedule.Candidates) == 1 {
+		return
+	}
+	e, ok := f.Expectations[c.node.Name]
+	if !ok {
+		e.delays = map[fleet.Kind]*Hold{}
+	}
+	e.start, e.kind, e.delays[c.kind()] = start, c.kind(), delay
+	f.Expectations[c.node.Name] = e
+}
+
+// budgetOf notes when each node that uses a pool's budget now will give it back.
+func (f *forecaster) budgetOf(pool *Pool) *poolBudget {
+	budget, turnaround, soon := &poolBudget{}, pool.likelyTurnaround(pool.Policy), f.second.Add(overrun)
+	for _, r := range f.Ledger.Replacements {
+		if n := f.find(r.Node); r.Pool == pool.Name && r.By == "" && (n == nil || n.role.awaited) {
+			back := maxTime(roundDown(cmp.Or(r.Started, r.Since)).Add(turnaround), soon)
+			budget.busy.use(back)
+			if !r.Late(f.Now) {
+				f.busy.use(back)
+			}
 		}
 	}
+	for _, n := range pool.members {
+		admitted := f.admission.starts(n)
+		if admitted || n.Starting {
+			f.expected[n] = f.second
+		}
+		if !admitted && !n.out || n.role.awaited || onlyFinalizersLeft(n.Node) || n.role.besideOldNode && !n.Retiring() {
+			continue
+		}
+		back, why := f.backInService(n, turnaround)
+		budget.busy.use(maxTime(back, soon))
+		if admitted || n.beingRetired() {
+			f.busy.use(maxTime(back, soon))
+		}
+		if why != "" {
+			budget.stuck = append(budget.stuck, n.Name+" "+why)
+		}
+	}
+	return budget
+}
+
+// backInService returns when a node that is out, or its replacement, is expected back. If that is not up to us, it also says why the node is out.
+func (f *forecaster) backInService(n *Node, turnaround time.Duration) (back time.Time, why string) {
+	r, ifRetiredNow := n.State.Retirement, f.second.Add(turnaround)
+	switch {
+	case f.admission.starts(n) || n.Starting:
+		return ifRetiredNow, ""
+	case r != nil && r.Phase != fleet.Waiting:
+		return roundDown(r.Started).Add(turnaround), ""
+	case n.CloudDraining != "" && r == nil:
+		return ifRetiredNow, "is left to the cloud's own drain"
+	case r != nil && r.Kind.Immediate(), n.Removing:
+		return ifRetiredNow, ""
+	case r != nil:
+		return minTime(orNever(r.For).Add(turnaround), never), "is cordoned until the cloud acts"
+	case n.Cordoned && !n.CordonedAhead():
+		return never, "is cordoned by someone else"
+	case n.Ready:
+		return f.readyAgain(n, turnaround), "cannot run pods"
+	}
+	return f.readyAgain(n, turnaround), "is not Ready"
 }
 
 // readyAgain returns when a node that is not Ready is expected back. Most are only starting, or
 // being rebuilt. One that takes longer than REPLACEMENT_TIMEOUT is expected to need a repair.
-func (p *pass) readyAgain(n *fleet.Node, turnaround instant) instant {
-	policy, since := p.settings.For(n), n.Created
+func (f *forecaster) readyAgain(n *Node, turnaround time.Duration) time.Time {
+	since := n.Created
 	if i := slices.IndexFunc(n.Faults, func(f fleet.Fault) bool { return f.Condition == "Ready" }); i >= 0 {
-		since = faultStart(n, n.Faults[i])
+		since = faultStart(n.Node, n.Faults[i])
 	}
-	if !p.reached(at(since.Add(policy.ReplacementTimeout))) {
-		return at(since.Add(rebuildTime))
+	if !f.timer.reached(since.Add(n.Policy.ReplacementTimeout)) {
+		return roundDown(since.Add(rebuildTime))
 	}
-	if _, when, ok := policy.Repair.due(n); ok && policy.Repair.Enabled && n.Scope.Managed && !p.reached(notBefore(when)+1) {
-		return at(when) + turnaround
+	_, repair, unhealthy := n.Policy.Repair.due(n.Node)
+	if unhealthy && n.Policy.Repair.Enabled && n.Scope.Managed && !f.timer.reached(roundUp(repair).Add(time.Second)) {
+		return roundDown(repair).Add(turnaround)
 	}
 	return never
 }
 
-// expectedStart returns when c will start, or never, and takes its places in the budgets.
-func (p *pass) expectedStart(c *candidate, cluster *busyUntil) instant {
-	n, pool := c.entry.Node, c.pool
-	t := max(c.start, p.now)
-	wait := func(o *obstacle) {
-		if o != nil && o.until > t {
-			t, c.delay = o.until, o
+// expectedStart returns when a candidate will start, or never, and what it waits for last. It takes its places in the budgets.
+func (f *forecaster) expectedStart(c turn) (start time.Time, delay *Hold) {
+	pool, policy := f.pool(c.node.Pool), c.node.Policy
+	budget := f.budgets[pool]
+	start = maxTime(c.start, f.second)
+	wait := func(hold *Hold) {
+		if hold != nil && orNever(hold.Until).After(start) {
+			start, delay = orNever(hold.Until), hold
 		}
 	}
-	if failed, ok := p.Holdoffs[n.Name]; ok && failed.Kind == c.kind() && failed.Permanent {
-		wait(&obstacle{failed.Why, runCheck, never})
-	}
-	if !c.kind().FromCloud() {
-		wait(p.lookupsFail(n))
-	}
-	wait(p.onHold(c))
-	needsBudget := p.needsBudget(c)
-	if free := pool.busy.free(c.policy.MaxUnavailable.Of(pool.Size)); needsBudget && free > t {
-		wait(pool.budgetObstacle(min(free, c.ignoresBudgetAt())))
-	}
-	if needsBudget {
-		wait(p.forecastTaints(c))
+	wait(c.hold)
+	if c.needsBudget() {
+		if free := budget.busy.free(policy.MaxUnavailable.Of(pool.Size)); free.After(start) {
+			wait(budget.hold(minTime(free, c.ignoresBudgetAt())))
+		}
+		wait(f.taintsHold(c.Candidate, pool))
 	}
 	// A start that its own pool delays is too uncertain to keep other pools waiting.
-	onTime := c.delay == nil
-	if needsBudget && cluster.free(p.cluster.budget) > t {
-		wait(&obstacle{clusterBudgetUsed, "Raise CLUSTER_MAX_UNAVAILABLE", min(cluster.free(p.cluster.budget), c.lastSafeStart)})
+	onTime := delay == nil
+	if free := f.busy.free(f.Budget); c.needsBudget() && free.After(start) {
+		wait(&Hold{Why: clusterBudgetUsed, Fix: "Raise CLUSTER_MAX_UNAVAILABLE", Until: orZero(minTime(free, c.lastSafeStart))})
 	}
-	if c.delay != nil && t != never {
-		t = c.nextStart(t)
+	if delay != nil && !isNever(start) {
+		start = f.nextStart(c.Candidate, start)
 	}
-	if c.delay != nil && c.deadline > p.now && t >= c.deadline {
-		return never
+	if delay != nil && c.deadline.After(f.second) && !start.Before(c.deadline) {
+		return never, delay
 	}
-	back := t + pool.likelyTurnaround(c.policy)
-	if needsBudget {
-		pool.busy.use(back)
+	if c.needsBudget() {
+		back := start.Add(pool.likelyTurnaround(policy))
+		budget.busy.use(back)
 		if onTime {
-			cluster.use(back)
+			f.busy.use(back)
 		}
 	}
-	return t
+	return start, delay
 }
 
-// lookupsFail returns an obstacle if the node's VM could not be looked up for so long
-// that it is no longer expected to work again by itself.
-func (p *pass) lookupsFail(n *fleet.Node) *obstacle {
-	failed := p.Holdoffs[n.Name]
-	if failed.LookupsFailSince.IsZero() || !p.reached(at(failed.LookupsFailSince.Add(shortOutage))) {
-		return nil
-	}
-	return &obstacle{failed.Why, runCheck, never}
-}
-
-// nextStart returns the first start from t on, and leaves the calendar where the planner would.
-func (c *candidate) nextStart(t instant) instant {
+// nextStart returns a candidate's first start from t on, and leaves the calendar where Schedule would.
+func (f *forecaster) nextStart(c *Candidate, t time.Time) time.Time {
 	next := c.allowed.after(t)
-	if next > c.lastStart {
+	if next.After(c.lastStart) {
 		next = c.permitted.after(t)
 	}
-	if next > c.lastStart && c.kind() == fleet.ScheduledEvent {
-		return max(t, c.lastStart)
-	}
-	if next > c.lastStart && c.policy.RecycleOnMissedWindow {
+	switch {
+	case !next.After(c.lastStart):
+		return next
+	case c.kind() == fleet.ScheduledEvent:
+		return maxTime(t, c.lastStart)
+	case c.node.Policy.RecycleOnMissedWindow:
 		// c.lastStart is in the last window, which may close long before the deadline.
-		return min(next, max(t, c.lastStart, c.deadline-seconds(c.policy.SafetyMargin+c.policy.DrainTimeout)))
+		return minTime(next, maxTime(t, c.lastStart, f.pool(c.node.Pool).lastSafeStart(c.node.Policy, c.node.born(), c.deadline)))
 	}
 	return next
 }
 
-func (pool *pool) budgetObstacle(until instant) *obstacle {
-	if len(pool.stuck) == 0 {
-		return &obstacle{poolBudgetUsed, "Raise MAX_UNAVAILABLE, widen the allowed hours, or set ON_MISSED_BUDGET=recycle", until}
+func (b *poolBudget) hold(until time.Time) *Hold {
+	if len(b.stuck) == 0 {
+		return &Hold{Why: poolBudgetUsed, Fix: "Raise MAX_UNAVAILABLE, widen the allowed hours, or set ON_MISSED_BUDGET=recycle", Until: orZero(until)}
 	}
-	why := poolBudgetUsed + ": " + strings.Join(pool.stuck[:min(len(pool.stuck), maxNamed)], ", ")
-	if len(pool.stuck) > maxNamed {
+	why := poolBudgetUsed + ": " + strings.Join(b.stuck[:min(len(b.stuck), maxNamed)], ", ")
+	if len(b.stuck) > maxNamed {
 		why += ", and more"
 	}
-	return &obstacle{why, "Uncordon or replace the nodes that are out, raise MAX_UNAVAILABLE, or set ON_MISSED_BUDGET=recycle", until}
-}
-
-// showForecast puts c's expected start into the entry. If the notice that the entry shows
-// has no start, or is held until after c's, c takes its place.
-func (p *pass) showForecast(c *candidate) {
-	e, alsoHeld := c.entry, ""
-	// The forecast takes a node's notices in the order of their turns. So if the entry's notice was due before c, it is held.
-	overtakes := e.Start.IsZero() || max(at(e.Start), p.now) < c.start
-	switch {
-	case e.Node.Retiring() && c.start > c.earliest, e.Kind != c.kind() && (e.expected == never || !overtakes):
-		return
-	case e.Kind != c.kind() && e.expected > orNever(e.Deadline):
-		return
-	case e.Kind != c.kind():
-		if e.Held {
-			alsoHeld = "; " + string(e.Kind) + " is " + e.Note
-		}
-		c.fillEntry(c.note)
-	}
-	switch {
-	case c.delay == nil:
-	case e.expected == never, c.start <= p.now:
-		e.Start, e.Note = e.expected.time(), "waiting: "+c.delay.why
-		e.Held, e.Waiting = e.expected == never, true
-	case e.expected >= c.start+seconds(overrun):
-		e.Start, e.Note = e.expected.time(), e.Note+"; delayed: "+c.delay.why
-	}
-	e.Note += alsoHeld
+	return &Hold{Why: why, Fix: "Uncordon or replace the nodes that are out, raise MAX_UNAVAILABLE, or set ON_MISSED_BUDGET=recycle", Until: orZero(until)}
 }

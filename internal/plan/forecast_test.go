@@ -161,8 +161,8 @@ func TestOneSlowRetirementDoesNotChangeTheTurnaround(t *testing.T) {
 		RecordReplacements(&ledger, []*fleet.Node{fresh}, started.Add(time.Duration(seconds)*time.Second))
 		RecordReplacements(&ledger, []*fleet.Node{fresh}, started.Add(90*time.Minute))
 	}
-	if got := secondLongest(ledger.Turnarounds["pool"]); got != 220 {
-		t.Errorf("the turnaround is %d s, from %v", got, ledger.Turnarounds)
+	if got := secondLongest(ledger.Turnarounds["pool"]); got != 220*time.Second {
+		t.Errorf("the turnaround is %s, from %v", got, ledger.Turnarounds)
 	}
 }
 

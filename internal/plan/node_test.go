@@ -100,8 +100,8 @@ func TestWhenOneNodeGoes(t *testing.T) {
 			if missed := strings.HasPrefix(e.Note, "left to the cloud"); missed != e.Missed || missed != (warned(res, fleet.ReasonMissedWindow) != "") {
 				t.Errorf("missed is %t, with the note %q and the warnings %v", e.Missed, e.Note, res.Warnings)
 			}
-			if e.Start.After(res.Now) && (res.Next.IsZero() || res.Next.After(e.Start)) {
-				t.Errorf("would sleep until %s", res.Next)
+			if next := nextUpdate(res.Settings, res.Now, res.Ledger, Findings{}, e.Node); e.Start.After(res.Now) && next.After(e.Start) {
+				t.Errorf("would sleep until %s", next)
 			}
 		})
 	}

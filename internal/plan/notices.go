@@ -108,28 +108,6 @@ func (r *RepairPolicy) due(n *fleet.Node) (fault fleet.Fault, when time.Time, fo
 	return fault, when, found
 }
 
-// exemption says why a node must not have this kind of retirement, or returns "".
-func exemption(n *fleet.Node, kind fleet.Kind) string {
-	theirCordon := n.Cordoned && !n.State.Owned.Cordon
-	switch {
-	case n.CloudDraining != "" && !kind.Immediate() && (n.Phase() != fleet.Waiting || n.State.Retirement.Kind != kind):
-		return "left alone: " + n.CloudDraining
-	case !kind.Optional():
-		return ""
-	case len(n.Finalizers) > 0:
-		return "left alone: " + heldBy(n)
-	case n.Removing:
-		return "left alone: someone else is removing it"
-	case n.DoNotDisrupt && kind.Voluntary() && !n.Request.Forces(kind):
-		return "left alone: marked do-not-disrupt"
-	case theirCordon && kind != fleet.Manual:
-		return "left alone: cordoned by someone else"
-	case !kind.DeletesVM():
-		return ""
-	}
-	return undeletable(n)
-}
-
 // UrgentNotice returns a live notice that the cloud is taking the node's VM now.
 func (s *Settings) UrgentNotice(n *fleet.Node, now time.Time) (fleet.Notice, bool) {
 	if n != nil && s.Owns(n) {

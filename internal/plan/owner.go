@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
 
 	"node-recycler/internal/fleet"
@@ -50,53 +49,28 @@ func (s *Settings) MarksToStore(e *Entry, stored *fleet.Node) (fleet.Marks, bool
 // otherOwner returns the installation that this one leaves a pool to, or "". Each
 // has its own ledger, so two that shared a pool would go over its budget. The pool
 // belongs to the one that owns more of the nodes that we would manage.
-func (p *pass) otherOwner(pool *pool) string {
-	ours := p.settings.Installation
-	if !slices.ContainsFunc(pool.members, func(e *Entry) bool { return e.Node.State.Owner != "" && e.Node.State.Owner != ours }) {
+func (c *Cluster) otherOwner(pool *Pool) string {
+	ours := c.Settings.Installation
+	if ours == "" || !slices.ContainsFunc(pool.members, func(n *Node) bool { return !n.owned }) {
 		return ""
 	}
 	best, owned := ours, map[string]int{}
-	for _, e := range pool.members {
-		if owner := e.Node.State.Owner; owner != "" && e.Node.Scope.Managed {
-			if owned[owner]++; owned[owner] > owned[best] || owned[owner] == owned[best] && owner < best {
-				best = owner
-			}
+	for _, n := range pool.members {
+		owner := n.State.Owner
+		if owner == "" || !n.Scope.Managed {
+			continue
+		}
+		owned[owner]++
+		if owned[owner] > owned[best] || owned[owner] == owned[best] && owner < best {
+			best = owner
 		}
 	}
-	if best == ours || ours == "" {
+	if best == ours {
 		return ""
 	}
 	return best
 }
 
-func ownedBy(namespace string) string {
-	return "left alone: the installation in namespace " + namespace + " manages it"
-}
-
-// leaveAlone explains a node that this installation does not own. It warns if we
-// would otherwise have acted on the node.
-func (p *pass) leaveAlone(pool *pool, e *Entry) {
-	n := e.Node
-	switch owner := n.State.Owner; {
-	case n.NewerFormat:
-		e.Note = "left alone: a later release of node-recycler wrote its state"
-	case !n.Scope.Filtered:
-		e.Note = p.idleNote(n)
-		if owner == "" && n.Cordoned && n.State.Owned.Cordon {
-			p.warnProblem(n, n.Pool, "node-recycler cordoned this node, but it does not pass our FILTERS and its state names no owner. "+
-				"If no other installation is retiring it, run: kubectl uncordon "+n.Name)
-		}
-	default:
-		if e.Note = ownedBy(owner); n.Scope.Managed || len(n.Notices) > 0 {
-			pool.sharedWith = owner
-		}
-	}
-}
-
-func (p *pass) warnShared(pool *pool) {
-	if pool.sharedWith != "" {
-		p.warnProblem(nil, pool.Name, fmt.Sprintf(
-			"The installation in namespace %[1]s also selects nodes of %[2]s, so this one leaves them alone. Give the two different FILTERS; or, if that one is gone, run `node-recycler cleanup -n %[1]s`",
-			pool.sharedWith, poolName(pool.Name)))
-	}
+func managedBy(namespace string) string {
+	return "the installation in namespace " + namespace + " manages it"
 }

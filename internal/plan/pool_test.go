@@ -72,10 +72,10 @@ func TestWhoIsAdmitted(t *testing.T) {
 		{name: "another pool has its own", want: []string{first, second, last},
 			last: func(s *Settings, n *fleet.Node) { n.Pool, s.ClusterMaxUnavailable = "other", Share{Value: 3} }},
 		{name: "but shares the cluster's", last: func(_ *Settings, n *fleet.Node) { n.Pool = "other" }, want: []string{first, second}},
-		{name: "a cordon in flight uses budget", input: func(in *Input) { in.Starting = map[string]bool{first: true} }, want: []string{second}},
+		{name: "a cordon in flight uses budget", input: func(in *Input) { in.Findings = map[string]Findings{first: {Starting: true}} }, want: []string{second}},
 		{name: "a node that fails does not", want: []string{second, "n00002"},
 			input: func(in *Input) {
-				in.Holdoffs = map[string]Holdoff{first: {Kind: fleet.Expiry, Until: on("Mon 22:01"), Why: "no"}}
+				in.Findings = map[string]Findings{first: {StartFailure: Failure{Kind: fleet.Expiry, RetryAt: on("Mon 22:01"), Why: "no"}}}
 			}},
 		{name: "an awaited replacement does", ledger: awaited("Mon 22:01"), want: []string{first}},
 		{name: "a late one halts the pool", ledger: awaited("Mon 22:00")},
@@ -97,7 +97,7 @@ func TestWhoIsAdmitted(t *testing.T) {
 		if c.input != nil {
 			c.input(&in)
 		}
-		if diff := cmp.Diff(c.want, going(New(s).Plan(in))); diff != "" {
+		if diff := cmp.Diff(c.want, going(Plan(s, in))); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", c.name, diff)
 		}
 	}
@@ -192,13 +192,13 @@ func BenchmarkPlan(b *testing.B) {
 			n.Zone = "abc"[i%3 : i%3+1]
 		}
 		for _, state := range []string{"new", "stored"} {
-			planner, in := New(s), Input{Snapshot: fleet.Snapshot{Nodes: all}, Now: now}
+			in := Input{Snapshot: fleet.Snapshot{Nodes: all}, Now: now}
 			b.Run(fmt.Sprintf("%d/%s", size, state), func(b *testing.B) {
 				for b.Loop() {
-					planner.Plan(in)
+					Plan(s, in)
 				}
 			})
-			for i, e := range planner.Plan(in).Entries {
+			for i, e := range Plan(s, in).Entries {
 				all[i].State.Plan = e.Plan
 			}
 		}

@@ -16,7 +16,7 @@ func roomSettings(t *testing.T, hours string) *Settings {
 }
 
 func planWith(s *Settings, now string, found Preparation, ledger fleet.Ledger, nodes ...*fleet.Node) *Result {
-	return New(s).Plan(Input{Snapshot: fleet.Snapshot{Nodes: nodes, Ledger: ledger}, Now: on(now), Preparations: map[string]Preparation{nodes[0].Name: found}})
+	return Plan(s, Input{Snapshot: fleet.Snapshot{Nodes: nodes, Ledger: ledger}, Now: on(now), Prepares: true, Findings: map[string]Findings{nodes[0].Name: {Preparation: found}}})
 }
 
 func stepsOf(e Entry) string {
@@ -68,8 +68,9 @@ func TestWhenANodeIsPreparedAndHowLongItWaitsForRoom(t *testing.T) {
 			change(s, all[0])
 		}
 		res := planWith(s, c.now, c.found, c.ledger, all...)
-		if got := stepsOf(res.Entries[0]); got != c.want || c.next != "" && !res.Next.Equal(on(c.next)) {
-			t.Errorf("%s: got %q until %s (%s), want %q until %s", c.name, got, res.Next, res.Entries[0].Note, c.want, c.next)
+		next := nextUpdate(s, res.Now, c.ledger, Findings{Preparation: c.found}, all...)
+		if got := stepsOf(res.Entries[0]); got != c.want || c.next != "" && !next.Equal(fleet.Earliest(on(c.next), res.Now.Add(forecastEvery))) {
+			t.Errorf("%s: got %q until %s (%s), want %q until %s", c.name, got, next, res.Entries[0].Note, c.want, c.next)
 		}
 	}
 }
@@ -91,9 +92,12 @@ func TestANodeThatFailsToStartDoesNotKeepOthersFromGettingRoom(t *testing.T) {
 	for _, n := range all {
 		asked(false)(s, n)
 	}
-	res := New(s).Plan(Input{
-		Snapshot: fleet.Snapshot{Nodes: all}, Now: on("Mon 09:00"), Preparations: map[string]Preparation{all[0].Name: {Since: on("Mon 08:30")}},
-		Holdoffs: map[string]Holdoff{all[0].Name: {Kind: fleet.Manual, Until: on("Mon 09:01"), Why: "its VM is not running"}},
+	res := Plan(s, Input{
+		Snapshot: fleet.Snapshot{Nodes: all}, Now: on("Mon 09:00"), Prepares: true,
+		Findings: map[string]Findings{all[0].Name: {
+			Preparation:  Preparation{Since: on("Mon 08:30")},
+			StartFailure: Failure{Kind: fleet.Manual, RetryAt: on("Mon 09:01"), Why: "its VM is not running"},
+		}},
 	})
 	if e := res.Entries[1]; !e.MakeRoom {
 		t.Errorf("the second node: %s", e.Note)

@@ -124,7 +124,7 @@ func TestTheTermsOfARetirement(t *testing.T) {
 		for _, change := range c.changes {
 			change(s, n)
 		}
-		full := s.Terms(n, fleet.Steering{}, on(c.now))
+		full := NewPlanner(s, false).cluster.Terms(n, fleet.Steering{}, on(c.now))
 		got := terms{full.Notice.Kind, full.Stop.String(), full.Release, full.Force, full.CordonOnly, fleet.Earliest(full.Timeout, full.Deadline).Sub(full.Evict)}
 		if diff := cmp.Diff(c.want, got); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", c.name, diff)

@@ -12,14 +12,9 @@ type Result struct {
 	Settings *Settings
 	Ledger   fleet.Ledger
 
-	// Entries are in the order of the input's nodes, one for each.
-	Entries  []Entry
-	Pools    []Pool // by name
+	Entries  []Entry       // by name, one for each node
+	Pools    []PoolSummary // by name
 	Warnings []Warning
-	// PendingReplacements names the new nodes that do not count as replacements yet.
-	PendingReplacements map[string]bool
-	// Next is the first instant at which the same input plans differently.
-	Next time.Time
 }
 
 // Expiring counts the managed nodes that the cloud will take by a time unless we retire
@@ -48,15 +43,24 @@ type Entry struct {
 	Start time.Time
 	// Note says why, in a few words for a person.
 	Note string
-	// Held means that it has no start only because something holds it for an unknown time.
-	Held bool
-	// Waiting means that Note says what it waits for, and not why it goes.
-	Waiting bool
+	// Hold is what it waits for, if Note says that and not why it goes. Otherwise it is nil.
+	Hold *Hold
 	// Missed means that no allowed start is left before the deadline.
 	Missed bool
 	// AtRisk means that the cloud is expected to take the node undrained. A warning says why.
 	AtRisk bool
+	// NoticeID is the ID of the notice that sets the start, if it has one.
+	NoticeID string
 
+	Orders
+}
+
+// Orders are what a node's task is to do now.
+type Orders struct {
+	// Plan is what to store on the node.
+	Plan fleet.Plan
+	// OtherOwnsPool means that the node's pool is left to another installation.
+	OtherOwnsPool bool
 	// Taint and Cordon are the marks that steer new pods away before the start.
 	Taint, Cordon bool
 	// Empty means that its pods have been read, and that a drain would have none to remove.
@@ -65,31 +69,18 @@ type Entry struct {
 	KeptOpen bool
 	// Estimate means that its drain is to be estimated, and MakeRoom that its pods are to get placeholders.
 	Estimate, MakeRoom bool
-	// Limit and NoLaterTurn are for fleet.Retirement. They are set with StartNow.
-	Limit       time.Time
-	NoLaterTurn bool
-	// StartNow means that the retirement may begin now.
+
+	// StartNow means that the retirement may begin now. The fields below are set only then.
 	StartNow bool
-	// IgnoresCalendar means that it may begin outside the calendar.
-	IgnoresCalendar bool
-	// OtherOwnsPool means that the node's pool is left to another installation.
-	OtherOwnsPool bool
-	// NoticeID is the ID of the notice that sets the start, if it has one.
-	NoticeID string
-	// Plan is what to store on the node. Only a start that was spaced among the
-	// pool's others is stored; any other follows from its notice alone.
-	Plan fleet.Plan
 	// OnlyIfEmpty means that the start has been brought forward because the node has no pods.
 	OnlyIfEmpty bool
-
-	// expected is the forecast's start, or never.
-	expected instant
-	// out means that the node counts against its pool's budget, before this plan starts any.
-	out bool
-	// taintedPeers are the nodes that are built like this one and are not out, but have a taint that it
-	// lacks. Its pods may be unable to run there, so they count as out for its retirement.
-	taintedPeers []*Entry
+	// These are for fleet.Retirement.
+	IgnoresCalendar, NoLaterTurn bool
+	Limit                        time.Time
 }
+
+// Held reports whether the node has no start only because something holds it for an unknown time.
+func (e Entry) Held() bool { return e.Hold != nil && e.Start.IsZero() }
 
 // Born is when the node's VM last started, or else when the Node was created.
 func (e Entry) Born() time.Time { return e.Node.StoredOrAssumedVM().Started }
@@ -99,21 +90,13 @@ func (e Entry) Event(reason fleet.Reason, message string) fleet.Event {
 	return fleet.Event{Reason: reason, Message: message, Kind: e.Kind, Source: e.Source, NoticeID: e.NoticeID, Start: e.Start, Deadline: e.Deadline}
 }
 
-// Pool is the state of one pool.
-type Pool struct {
-	Name    string
-	Policy  *Policy // that of its first node
-	Size    int     // awaited replacements included
-	Managed int
-	Budget  int
-	Out     int
+// PoolSummary is a pool with what the forecast expects of it. Its Out includes the nodes that
+// start now, and those whose moved pods have not recovered yet.
+type PoolSummary struct {
+	Pool
+	Missed int // nodes that have no allowed start before their deadline
+	AtRisk int // nodes that the cloud is expected to take undrained, for any reason
 
-	Awaited int // replacements
-	Late    int // awaited for too long; one is enough to halt voluntary retirements
-	Missed  int // nodes that have no allowed start before their deadline
-	AtRisk  int // nodes that the cloud is expected to take undrained, for any reason
-
-	Unhealthy     int
 	RepairBlocked bool
 	Overbooked    bool
 }

@@ -1,62 +1,67 @@
 package plan
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // slots are the starts that are already taken.
 type slots struct {
-	taken []instant
-	// tooClose holds, for each gap tried so far, the instants that are nearer than that to a
+	taken []time.Time
+	// tooClose holds, for each gap tried so far, the times that are nearer than that to a
 	// start. They are merged, so a search skips many starts in one step.
-	tooClose map[instant]intervals
+	tooClose map[time.Duration]intervals
 }
 
-// spacing places the candidates of one batch.
+// spacing places the choices of one batch.
 type spacing struct {
 	pool, cluster *slots
 	// gap is wanted between a pool's starts. Its budget needs pace, and the cluster's clusterPace.
-	gap, pace, clusterPace instant
+	gap, pace, clusterPace time.Duration
 }
 
-// place gives a start to each candidate. They are sorted by urgency.
-func (s *spacing) place(candidates []*candidate) {
-	if candidates[0].shift == later {
-		for _, c := range candidates {
+// place gives a start to each choice. They are sorted by urgency.
+func (s *spacing) place(choices []*choice) {
+	if choices[0].shift == later {
+		for _, c := range choices {
 			s.placeOne(c)
 		}
 		return
 	}
-	starts := make([]instant, len(candidates))
-	for i, c := range slices.Backward(candidates) {
+	starts := make([]time.Time, len(choices))
+	for i, c := range slices.Backward(choices) {
 		starts[i] = s.placeOne(c)
 	}
 	// Smaller gaps put starts out of order, so give the earliest to the most urgent again.
-	slices.Sort(starts)
-	for i, c := range candidates {
+	slices.SortFunc(starts, time.Time.Compare)
+	for i, c := range choices {
 		if !c.allows(starts[i]) {
 			return
 		}
 	}
-	for i, c := range candidates {
+	for i, c := range choices {
 		c.start = starts[i]
 	}
 }
 
-func (s *spacing) placeOne(c *candidate) instant {
+func (s *spacing) placeOne(c *choice) time.Time {
 	start := s.withinBudget(c)
-	if start == never && c.policy.Preferred != nil && c.target == c.deadline {
+	if isNever(start) && c.policy.Preferred != nil && c.target.Equal(c.deadline) {
 		avoided := *c
-		if avoided.allowed = c.permitted; c.shift == earlier {
+		avoided.allowed = c.permitted
+		if c.shift == earlier {
 			avoided.start = c.permitted.before(c.latest)
 		}
-		if start = s.withinBudget(&avoided); start != never {
+		start = s.withinBudget(&avoided)
+		if !isNever(start) {
 			c.allowed = c.permitted
 		}
 	}
 	// Starts that are closer than pace will wait for the budget, so the earliest is best.
-	for gap := s.pace / 2; start == never && gap > 0; gap /= 2 {
+	for gap := divide(s.pace, 2); isNever(start) && gap > 0; gap = divide(gap, 2) {
 		start = c.firstFree(s.pool.near(gap))
 	}
-	if start != never {
+	if !isNever(start) {
 		c.start = start
 	}
 	s.pool.add(c.start)
@@ -66,12 +71,13 @@ func (s *spacing) placeOne(c *candidate) instant {
 
 // withinBudget returns a start that the pool's budget can sustain, or never. It gives up
 // the full gap first, and then taking turns with the other pools.
-func (s *spacing) withinBudget(c *candidate) instant {
-	for _, clusterPace := range [...]instant{s.clusterPace, 0} {
-		for gap := max(s.gap, s.pace); ; gap = max(gap/2, s.pace) {
-			if start := s.nearest(c, gap, clusterPace); start != never {
+func (s *spacing) withinBudget(c *choice) time.Time {
+	for _, clusterPace := range [...]time.Duration{s.clusterPace, 0} {
+		for gap := max(s.gap, s.pace); ; gap = max(divide(gap, 2), s.pace) {
+			if start := s.nearest(c, gap, clusterPace); !isNever(start) {
 				return start
-			} else if gap == s.pace {
+			}
+			if gap == s.pace {
 				break
 			}
 		}
@@ -80,33 +86,34 @@ func (s *spacing) withinBudget(c *candidate) instant {
 }
 
 // nearest returns the free start that is nearest to c's best, or never.
-func (s *spacing) nearest(c *candidate, gap, clusterGap instant) instant {
+func (s *spacing) nearest(c *choice, gap, clusterGap time.Duration) time.Time {
 	if c.shift == later {
 		// These are overdue or have no deadline, so they take turns with other pools when they are admitted.
 		return c.firstFree(s.pool.near(gap))
 	}
 	start := c.lastFree(s.pool.near(gap), s.cluster.near(clusterGap))
 	window, _ := c.allowed.around(c.start)
-	if start == c.start || window.last-window.first > seconds(day) {
+	length := window.last.Sub(window.first)
+	if start.Equal(c.start) || length > day {
 		return start
 	}
 	// Retirements differ in length, so the replacements' best starts are not as evenly spaced as the
 	// starts were. Moving ahead of a whole row of starts for that would soon bring the node
 	// to the opening of its window, where it has to be recycled twice. So the gap may be smaller.
-	others := s.cluster.near(clusterGap * 3 / 4)
-	closer := c.lastFree(s.pool.near(gap-s.pace/4), others)
-	if tenth := max((window.last-window.first)/10, s.pace); tenth < gap && c.lastFree(s.pool.near(tenth), others) == c.start {
+	others := s.cluster.near(divide(3*clusterGap, 4))
+	closer := c.lastFree(s.pool.near(gap-divide(s.pace, 4)), others)
+	if tenth := max(divide(length, 10), s.pace); tenth < gap && c.lastFree(s.pool.near(tenth), others).Equal(c.start) {
 		closer = c.start
 	}
-	if closer != never && (start == never || closer-start > gap) {
+	if !isNever(closer) && (isNever(start) || closer.Sub(start) > gap) {
 		return closer
 	}
 	return start
 }
 
 // lastFree returns the last allowed start up to c's best that is in neither of the sets.
-func (c *candidate) lastFree(a, b intervals) instant {
-	for t := c.start; t >= c.earliest; {
+func (c *choice) lastFree(a, b intervals) time.Time {
+	for t := c.start; !t.Before(c.earliest); {
 		run, taken := a.around(t)
 		if !taken {
 			run, taken = b.around(t)
@@ -114,51 +121,51 @@ func (c *candidate) lastFree(a, b intervals) instant {
 		if !taken {
 			return t
 		}
-		t = c.allowed.before(run.first - 1)
+		t = c.allowed.before(run.first.Add(-time.Second))
 	}
 	return never
 }
 
-func (c *candidate) firstFree(tooClose intervals) instant {
-	for t := c.allowed.after(c.earliest); t != never && t <= c.latest; {
+func (c *choice) firstFree(tooClose intervals) time.Time {
+	for t := c.allowed.after(c.earliest); !isNever(t) && !t.After(c.latest); {
 		run, taken := tooClose.around(t)
 		if !taken {
 			return t
 		}
-		t = c.allowed.after(run.last + 1)
+		t = c.allowed.after(run.last.Add(time.Second))
 	}
 	return never
 }
 
-func (s *slots) add(start instant) {
+func (s *slots) add(start time.Time) {
 	s.taken = append(s.taken, start)
 	for gap, near := range s.tooClose {
 		s.tooClose[gap] = near.with(start, gap)
 	}
 }
 
-func (s *slots) near(gap instant) intervals {
+func (s *slots) near(gap time.Duration) intervals {
 	near, ok := s.tooClose[gap]
 	if !ok && gap > 0 {
-		slices.Sort(s.taken)
+		slices.SortFunc(s.taken, time.Time.Compare)
 		for _, start := range s.taken {
 			near = near.with(start, gap)
 		}
 		if s.tooClose == nil {
-			s.tooClose = map[instant]intervals{}
+			s.tooClose = map[time.Duration]intervals{}
 		}
 		s.tooClose[gap] = near
 	}
 	return near
 }
 
-// with adds the instants that are nearer than gap to start.
-func (s intervals) with(start, gap instant) intervals {
-	added := interval{start - gap + 1, start + gap - 1}
-	i := s.from(added.first - 1)
+// with adds the seconds that are nearer than gap to start.
+func (s intervals) with(start time.Time, gap time.Duration) intervals {
+	added := interval{roundDown(start.Add(time.Second - gap)), roundUp(start.Add(gap - time.Second))}
+	i := s.from(added.first.Add(-time.Second))
 	j := i
-	for ; j < len(s) && s[j].first <= added.last+1; j++ {
-		added = interval{min(added.first, s[j].first), max(added.last, s[j].last)}
+	for ; j < len(s) && s[j].first.Sub(added.last) <= time.Second; j++ {
+		added = interval{minTime(added.first, s[j].first), maxTime(added.last, s[j].last)}
 	}
 	return slices.Replace(s, i, j, added)
 }

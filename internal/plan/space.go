@@ -16,133 +16,153 @@ const (
 	packingPercent = 70
 )
 
-// batch is what candidates must share for their starts to be interchangeable.
-type batch struct {
-	policy          *Policy
-	kind            fleet.Kind
-	shift           shift
-	ignoresCalendar bool
-	retries         bool
-}
-
-// space gives each spaced candidate its start: the stored one if that is still
+// space gives each spaced choice its start: the stored one if that is still
 // good, or else the nearest to its best that keeps a gap from the others.
-func (p *pass) space(pools []*pool) {
-	unplaced := make([][]*candidate, len(pools))
-	for i, pool := range pools {
-		pool.taken = slices.Grow(pool.taken, pool.spaced)
-		for j := range pool.candidates {
-			switch c := &pool.candidates[j]; {
-			case !c.spaced:
-			case p.keepStored(c) || c.shift == fixed:
-				pool.taken = append(pool.taken, c.start)
-			default:
-				unplaced[i] = append(unplaced[i], c)
+func space(cluster *Cluster, byPool map[*Pool][]*choice) {
+	unplaced, kept := map[*Pool][]*choice{}, map[*Pool][]time.Time{}
+	for pool, choices := range byPool {
+		for _, c := range choices {
+			if !c.spaced {
+				continue
+			}
+			if c.keepStored(cluster) || c.shift == fixed {
+				kept[pool] = append(kept[pool], c.start)
+			} else {
+				unplaced[pool] = append(unplaced[pool], c)
 			}
 		}
+	}
+	if len(unplaced) == 0 {
+		return
 	}
 	var all slots
-	for _, pool := range pools {
-		all.taken = append(all.taken, pool.taken...)
+	own, waiting := make([]slots, len(cluster.Pools)), make([]int, len(cluster.Pools))
+	for i, pool := range cluster.Pools {
+		planned := append(plannedStarts(pool), kept[pool]...)
+		waiting[i] = len(planned) + len(unplaced[pool])
+		own[i].taken = append(planned, pastStarts(cluster, pool)...)
+		all.taken = append(all.taken, own[i].taken...)
 	}
-	for i, pool := range pools {
-		p.place(pool, unplaced[i], &all)
-		p.paceScheduled(pool)
-		for j := range pool.candidates {
-			if c := &pool.candidates[j]; c.spaced {
-				c.entry.Plan = fleet.Plan{Kind: c.kind(), Start: c.start.time(), For: c.target.time(), IgnoresCalendar: c.ignoresCalendar, Settings: p.checksums[c.policy]}
+	for i, pool := range cluster.Pools {
+		for _, batch := range batchesOf(unplaced[pool]) {
+			policy := batch[0].policy
+			s := spacing{pool: &own[i], cluster: &all, pace: pool.pace(policy), clusterPace: pace(pool.turnaround(policy), cluster.Budget)}
+			if !batch[0].retries {
+				s.gap = batch[len(batch)-1].gap(max(waiting[i], pool.Managed+pool.Awaited), cluster.second)
 			}
+			s.place(batch)
 		}
 	}
 }
 
-// place chooses new starts in one pool. all has the starts of every pool.
-func (p *pass) place(pool *pool, candidates []*candidate, all *slots) {
-	var order []batch
-	batches := map[batch][]*candidate{}
-	for _, c := range candidates {
-		b := batch{c.policy, c.kind(), c.shift, c.ignoresCalendar, c.retries}
-		if batches[b] == nil {
-			order = append(order, b)
+// plannedStarts returns the spaced starts of the pool's nodes that have a schedule.
+func plannedStarts(pool *Pool) []time.Time {
+	starts := make([]time.Time, 0, len(pool.members))
+	for _, n := range pool.members {
+		if start := n.schedule.Plan.Start; !start.IsZero() {
+			starts = append(starts, start)
 		}
-		batches[b] = append(batches[b], c)
 	}
-	// Candidates that have a deadline choose first.
-	slices.SortStableFunc(order, func(a, b batch) int { return cmp.Compare(a.shift, b.shift) })
-	own := slots{taken: pool.taken}
-	for _, b := range order {
-		candidates := interleaveZones(batches[b])
-		s := spacing{pool: &own, cluster: all, pace: pool.pace(b.policy), clusterPace: pace(pool.turnaround(b.policy), p.cluster.budget)}
-		if !b.retries {
-			s.gap = p.gap(candidates[len(candidates)-1], max(pool.spaced, pool.Managed+pool.Awaited))
+	return starts
+}
+
+// pastStarts returns the starts of the pool's retirements that are under way, or have just deleted a VM.
+func pastStarts(cluster *Cluster, pool *Pool) (starts []time.Time) {
+	for _, n := range pool.members {
+		if n.owned && n.Retiring() {
+			starts = append(starts, roundDown(n.State.Retirement.Started))
 		}
-		s.place(candidates)
 	}
+	for _, o := range cluster.Ledger.Recent {
+		if o.Pool == pool.Name && (o.Result == fleet.Recycled || o.Result == fleet.Undrained) {
+			starts = append(starts, roundDown(o.Started))
+		}
+	}
+	return starts
+}
+
+// batchesOf groups the choices whose starts are interchangeable. Those that have a deadline come first.
+func batchesOf(choices []*choice) (batches [][]*choice) {
+	for _, c := range choices {
+		i := slices.IndexFunc(batches, func(batch []*choice) bool {
+			o := batch[0]
+			return o.policy == c.policy && o.kind() == c.kind() && o.shift == c.shift && o.ignoresCalendar == c.ignoresCalendar && o.retries == c.retries
+		})
+		if i < 0 {
+			i, batches = len(batches), append(batches, nil)
+		}
+		batches[i] = append(batches[i], c)
+	}
+	slices.SortStableFunc(batches, func(a, b []*choice) int { return cmp.Compare(a[0].shift, b[0].shift) })
+	for _, batch := range batches {
+		interleaveZones(batch)
+	}
+	return batches
 }
 
 // keepStored takes over the stored start, unless it has become invalid or the settings
 // have changed. One that has passed is due for as long as its own window stays open.
-func (p *pass) keepStored(c *candidate) bool {
-	stored := c.entry.Node.State.Plan
-	adopted := stored.For.IsZero() && c.kind() == fleet.Expiry
-	if stored.Start.IsZero() || stored.Kind != c.kind() || stored.IgnoresCalendar != c.ignoresCalendar ||
-		!adopted && !stored.For.Equal(c.target.time()) || stored.Settings != 0 && stored.Settings != p.checksums[c.policy] {
+func (c *choice) keepStored(cluster *Cluster) bool {
+	stored, wanted := c.node.State.Plan, c.plan(cluster)
+	// A start that was taken over from estafette has no target.
+	sameTarget := stored.For.Equal(wanted.For) || stored.For.IsZero() && c.kind() == fleet.Expiry
+	sameSettings := stored.Settings == wanted.Settings || stored.Settings == 0
+	if stored.Start.IsZero() || stored.Kind != wanted.Kind || stored.IgnoresCalendar != wanted.IgnoresCalendar || !sameTarget || !sameSettings {
 		return false
 	}
-	start, allowed := at(stored.Start), c.allowed
-	if _, preferred := allowed.around(start); !preferred && stored.Settings != 0 && c.target == c.deadline {
+	start, allowed := roundDown(stored.Start), c.allowed
+	if _, preferred := allowed.around(start); !preferred && stored.Settings != 0 && c.target.Equal(c.deadline) {
 		allowed = c.permitted // the preferred hours were full
 	}
-	from := max(start, p.now)
-	if window, open := allowed.around(from); !open || start < window.first || from < c.earliest || from > c.latest {
+	from := maxTime(start, cluster.second)
+	if window, open := allowed.around(from); !open || start.Before(window.first) || from.Before(c.earliest) || from.After(c.latest) {
 		return false
 	}
 	c.start, c.allowed = start, allowed
 	return true
 }
 
-// gap is MIN_GAP, or less if all of a pool's starts would not fit into one VM's life.
-func (p *pass) gap(c *candidate, nodes int) instant {
-	return min(seconds(c.policy.MinGap), p.usable(c)*packingPercent/100/instant(nodes))
+// gap is MIN_GAP, or less if the starts of this many nodes would not fit into one VM's life.
+func (c *choice) gap(nodes int, now time.Time) time.Duration {
+	return min(c.policy.MinGap, divide(c.usable(now)*packingPercent/100, nodes))
 }
 
-// usable counts the seconds that allow a start in one VM's life, from c's window on.
-func (p *pass) usable(c *candidate) instant {
-	life := seconds(day)
+// usable returns how much of one VM's life allows a start, from the candidate's window on.
+func (c *Candidate) usable(now time.Time) time.Duration {
+	life := day
 	if c.kind() == fleet.Expiry {
-		life = c.target - at(c.entry.Born())
+		life = c.target.Sub(c.node.born())
 	}
 	window, _ := c.allowed.around(c.start)
-	return c.allowed.usable(max(window.first, p.now), life)
+	return c.allowed.usable(maxTime(window.first, now), life)
 }
 
-// interleaveZones sorts candidates by target. Among those whose targets are nearly equal
+// interleaveZones sorts choices by target. Among those whose targets are nearly equal
 // it alternates the zones, so that no zone is emptied first.
-func interleaveZones(candidates []*candidate) []*candidate {
-	slices.SortStableFunc(candidates, func(a, b *candidate) int { return cmp.Compare(a.target, b.target) })
-	for rest := candidates; len(rest) > 0; {
+func interleaveZones(choices []*choice) {
+	slices.SortStableFunc(choices, func(a, b *choice) int { return a.target.Compare(b.target) })
+	for rest := choices; len(rest) > 0; {
 		size, mixed := 1, false
-		for ; size < len(rest) && rest[size].target-rest[0].target <= seconds(cohortSpan); size++ {
-			mixed = mixed || rest[size].entry.Node.Zone != rest[0].entry.Node.Zone
+		for ; size < len(rest) && rest[size].target.Sub(rest[0].target) <= cohortSpan; size++ {
+			mixed = mixed || rest[size].node.Zone != rest[0].node.Zone
 		}
 		if mixed {
 			takeTurns(rest[:size])
 		}
 		rest = rest[size:]
 	}
-	return candidates
 }
 
-func takeTurns(cohort []*candidate) {
+func takeTurns(cohort []*choice) {
 	first := cohort[0].start
-	var zones [][]*candidate
+	var zones [][]*choice
 	index := map[string]int{}
 	for _, c := range cohort {
 		// The order is about to change, so all of them get the earliest start.
 		if c.shift == earlier && c.allows(first) {
 			c.start = first
 		}
-		zone := c.entry.Node.Zone
+		zone := c.node.Zone
 		if _, ok := index[zone]; !ok {
 			index[zone] = len(zones)
 			zones = append(zones, nil)
@@ -154,34 +174,6 @@ func takeTurns(cohort []*candidate) {
 		for _, zone := range zones {
 			cohort = append(cohort, zone[turn])
 		}
-		zones = slices.DeleteFunc(zones, func(zone []*candidate) bool { return len(zone) == turn+1 })
-	}
-}
-
-// paceScheduled spreads out the times at which scheduled events stop waiting for the
-// budget, so that nodes with the same event do not all exceed it together.
-func (p *pass) paceScheduled(pool *pool) {
-	var events []*candidate
-	for i := range pool.candidates {
-		if c := &pool.candidates[i]; c.kind() == fleet.ScheduledEvent {
-			events = append(events, c)
-		}
-	}
-	slices.SortStableFunc(events, func(a, b *candidate) int {
-		return cmp.Or(cmp.Compare(a.overBudgetAt, b.overBudgetAt), cmp.Compare(a.start, b.start))
-	})
-	next, behind := never, (*Entry)(nil)
-	for _, c := range slices.Backward(events) {
-		if c.entry != behind {
-			next = min(c.overBudgetAt, next-pool.pace(c.policy))
-		}
-		behind = c.entry
-		if c.spaced {
-			c.overBudgetAt = max(next, c.start)
-		} else {
-			// Another notice is planned earlier, so this one starts only at the last moment.
-			c.overBudgetAt = min(c.overBudgetAt, max(next, c.earliest))
-			c.start = c.overBudgetAt
-		}
+		zones = slices.DeleteFunc(zones, func(zone []*choice) bool { return len(zone) == turn+1 })
 	}
 }

@@ -24,9 +24,8 @@ const (
 	VMReplaced
 	VMRestarted
 	NoticeEnded
-	Paused
 	WindowClosed
-	Exempt
+	Held
 	Uncordoned
 	Interrupted
 	DrainTimedOut
@@ -44,9 +43,8 @@ var stopReasons = map[StopReason]struct {
 	VMReplaced:    {fleet.Vanished, "its VM has been replaced"},
 	VMRestarted:   {fleet.Cancelled, "the VM has restarted"},
 	NoticeEnded:   {fleet.Cancelled, "its notice has ended"},
-	Paused:        {fleet.Cancelled, "paused"},
 	WindowClosed:  {fleet.Cancelled, "the window has closed"},
-	Exempt:        {fleet.Cancelled, "the node is exempt"},
+	Held:          {fleet.Cancelled, "the node is held"},
 	Uncordoned:    {fleet.Cancelled, "someone uncordoned it"},
 	Interrupted:   {fleet.Cancelled, "the drain was interrupted for too long"},
 	DrainTimedOut: {fleet.Failed, "the drain timed out"},

@@ -3,15 +3,10 @@ package plan
 import (
 	"crypto/sha256"
 	"encoding/base32"
-	"slices"
 	"strings"
-	"time"
 
 	"node-recycler/internal/fleet"
 )
-
-// warnExtraVMAfter is how long an unwanted VM may stay without a warning.
-const warnExtraVMAfter = time.Minute
 
 // ExtraVMName names the VM that SURGE adds for a node. It depends only on the old VM,
 // so asking again adds no second one. It has the group's own prefix, and a suffix
@@ -31,30 +26,13 @@ func IsExtraVM(s fleet.Surge, n *fleet.Node) bool {
 	return n.VMName() == s.ExtraVM && n.Cloud() == s.Cloud && (!n.KnowsVM() || n.State.VM.Group == s.Group)
 }
 
-// surgeOf returns the surge that added a node's VM, or nil.
-func (p *pass) surgeOf(n *fleet.Node) *fleet.Surge {
-	if i := slices.IndexFunc(p.Ledger.Surges, func(s fleet.Surge) bool { return IsExtraVM(s, n) }); i >= 0 {
-		return &p.Ledger.Surges[i]
+// nodesOfSurge returns the nodes on the VM that a surge added, and whether the node that it was added for is still there.
+func nodesOfSurge(s fleet.Surge, nodes []*fleet.Node) (extra []*fleet.Node, oldIsThere bool) {
+	for _, n := range nodes {
+		if IsExtraVM(s, n) {
+			extra = append(extra, n)
+		}
+		oldIsThere = oldIsThere || n.VMName() == s.OldVM
 	}
-	return nil
-}
-
-// besideOldNode reports whether a surge added the node for one that is still there.
-// Such a node is no member of its pool yet, so it does not change the budget.
-func (p *pass) besideOldNode(n *fleet.Node) bool {
-	s := p.surgeOf(n)
-	return s != nil && slices.ContainsFunc(p.Nodes, func(old *fleet.Node) bool { return old.VMName() == s.OldVM })
-}
-
-// unwanted reports whether a node has to go so that its group gets back to its size.
-func (p *pass) unwanted(n *fleet.Node) bool {
-	s := p.surgeOf(n)
-	return s != nil && !s.Unwanted.IsZero()
-}
-
-func (p *pass) warnExtraVM(n *fleet.Node) {
-	if p.unwanted(n) && !n.Retiring() && p.reached(at(p.surgeOf(n).Unwanted.Add(warnExtraVMAfter))) {
-		p.warnProblem(n, n.Pool, "SURGE added this node for the retirement of "+p.surgeOf(n).Node+
-			", which did not happen. Its group is one VM too large until this node can be retired; `node-recycler plan` shows when")
-	}
+	return extra, oldIsThere
 }

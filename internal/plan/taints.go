@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"time"
 
 	"node-recycler/internal/fleet"
 )
@@ -28,78 +29,90 @@ func extraTaint(n *fleet.Node, expected []string) string {
 	return ""
 }
 
-// findTaintedPeers fills in Entry.taintedPeers. Nodes that are built alike and have the
-// same taints share one list, so that a large pool is not compared node by node.
-func (p *pass) findTaintedPeers(pool *pool) {
-	var tainted, compared []*Entry
-	for _, e := range pool.members {
-		if len(e.Node.Taints) > 0 && !e.out && !p.besideOldNode(e.Node) {
-			tainted = append(tainted, e)
+// peerList is the result of taintedPeers for the nodes that are built like one node, and have its taints.
+type peerList struct {
+	of    *Node
+	peers []*Node
+}
+
+// findTaintedPeers prepares the answers of taintedPeers. Nodes that are built alike and have
+// the same taints share one list, so that a large pool is not compared node by node.
+func (pool *Pool) findTaintedPeers() {
+	var tainted []*Node
+	for _, n := range pool.members {
+		if len(n.Taints) > 0 && !n.out && !n.role.besideOldNode {
+			tainted = append(tainted, n)
 		}
 	}
 	if len(tainted) == 0 {
 		return
 	}
-	for i := range pool.candidates {
-		e := pool.candidates[i].entry
-		same := func(other *Entry) bool {
-			return e == other || builtAlike(e.Node, other.Node) && slices.Equal(e.Node.Taints, other.Node.Taints)
-		}
-		if j := slices.IndexFunc(compared, same); j >= 0 {
-			e.taintedPeers = compared[j].taintedPeers
+	for _, n := range pool.members {
+		// A node whose group is not known is built like no other.
+		if pool.peerListOf(n) != nil || !builtAlike(n.Node, n.Node) {
 			continue
 		}
-		compared = append(compared, e)
+		list := peerList{of: n}
 		for _, peer := range tainted {
-			if builtAlike(e.Node, peer.Node) && extraTaint(peer.Node, e.Node.Taints) != "" {
-				e.taintedPeers = append(e.taintedPeers, peer)
+			if builtAlike(n.Node, peer.Node) && extraTaint(peer.Node, n.Taints) != "" {
+				list.peers = append(list.peers, peer)
 			}
 		}
+		pool.peerLists = append(pool.peerLists, list)
 	}
 }
 
-// taintsCountUntil returns when c's tainted peers stop counting as out. A taint may be harmless,
+func (pool *Pool) peerListOf(n *Node) *peerList {
+	for i, list := range pool.peerLists {
+		if builtAlike(n.Node, list.of.Node) && slices.Equal(n.Taints, list.of.Taints) {
+			return &pool.peerLists[i]
+		}
+	}
+	return nil
+}
+
+// taintedPeers returns the nodes that are built like n and are not out, but have a taint that it
+// lacks. Its pods may be unable to run there, so they count as out for its retirement.
+func (pool *Pool) taintedPeers(n *Node) []*Node {
+	if list := pool.peerListOf(n); list != nil {
+		return list.peers
+	}
+	return nil
+}
+
+// taintsCountUntil returns when a node's tainted peers stop counting as out. A taint may be harmless,
 // so it does not keep a node that the cloud is about to take anyway. It may be never.
-func (p *pass) taintsCountUntil(c *candidate) instant {
-	return orNever(p.settings.deadlineNearAt(c.entry.Node, p.Now))
+func (c *Cluster) taintsCountUntil(n *Node) time.Time {
+	return orNever(c.Settings.deadlineNearAt(n.Node, c.Now))
 }
 
-// budgetFor returns how many nodes of c's pool may be out, besides its tainted peers.
-func (p *pass) budgetFor(c *candidate) int {
-	budget, peers := c.policy.MaxUnavailable.Of(c.pool.Size), c.entry.taintedPeers
-	if len(peers) == 0 || p.reached(p.taintsCountUntil(c)) {
-		return budget
-	}
-	return budget - len(peers)
-}
-
-// forecastTaints returns how long c waits for the budget because of its tainted peers, or nil. A peer is
+// taintsHold returns how long c waits for the budget because of its tainted peers, or nil. A peer is
 // expected to keep its taint, unless it is still starting or is retired first.
-func (p *pass) forecastTaints(c *candidate) *obstacle {
-	budget := c.policy.MaxUnavailable.Of(c.pool.Size)
-	var named *fleet.Node
-	for _, peer := range c.entry.taintedPeers {
-		if budget > 0 && peer.expected == never && p.reached(at(peer.Born().Add(c.policy.ReplacementTimeout))) {
-			named = peer.Node
-			budget--
+func (f *forecaster) taintsHold(c *Candidate, pool *Pool) *Hold {
+	places, budget := c.node.Policy.MaxUnavailable.Of(pool.Size), f.budgets[pool]
+	var named *Node
+	for _, peer := range pool.taintedPeers(c.node) {
+		if _, goesFirst := f.expected[peer]; places > 0 && !goesFirst && f.timer.reached(peer.born().Add(c.node.Policy.ReplacementTimeout)) {
+			named = peer
+			places--
 		}
 	}
 	if named == nil {
 		return nil
 	}
 	free := never
-	if budget > 0 {
-		free = c.pool.busy.free(budget)
+	if places > 0 {
+		free = budget.busy.free(places)
 	}
-	taint := extraTaint(named, c.entry.Node.Taints)
-	held := &obstacle{
-		why:   poolBudgetUsed + ": node " + named.Name + " has the taint " + taint + ", which node " + c.entry.Node.Name + " does not have",
-		fix:   "Repair or recycle the tainted node. If the taint is meant to be there, add it to the pool's other nodes or raise MAX_UNAVAILABLE",
-		until: min(free, c.ignoresBudgetAt(), p.taintsCountUntil(c)),
+	taint, until := extraTaint(named.Node, c.node.Taints), minTime(free, c.ignoresBudgetAt(), f.taintsCountUntil(c.node))
+	hold := &Hold{
+		Why:   poolBudgetUsed + ": node " + named.Name + " has the taint " + taint + ", which node " + c.node.Name + " does not have",
+		Fix:   "Repair or recycle the tainted node. If the taint is meant to be there, add it to the pool's other nodes or raise MAX_UNAVAILABLE",
+		Until: orZero(until),
 	}
-	if free == never && held.until > p.now && c.start <= p.now && !c.pool.warnedOfTaint {
-		c.pool.warnedOfTaint = true
-		p.warnBecause(taint, fleet.ReasonNodeProblem, named, c.pool.Name, "A retirement has to wait, because "+held.why+". "+held.fix)
+	if isNever(free) && until.After(f.second) && f.timer.reached(c.start) && !budget.warnedOfTaint {
+		budget.warnedOfTaint = true
+		f.warn(Warning{Reason: fleet.ReasonNodeProblem, Node: named.Node, Pool: pool.Name, Cause: taint, Message: "A retirement has to wait, because " + hold.Why + ". " + hold.Fix})
 	}
-	return held
+	return hold
 }

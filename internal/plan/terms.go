@@ -31,7 +31,15 @@ type Terms struct {
 
 // Terms derives the terms for a retiring node. It is called again before every
 // request, so that nothing is done because of an earlier answer.
-func (s *Settings) Terms(n *fleet.Node, steering fleet.Steering, now time.Time) Terms {
+// The node and the steering are the latest ones. The rest of the cluster is as it was last counted.
+func (c *Cluster) Terms(n *fleet.Node, steering fleet.Steering, now time.Time) Terms {
+	latest := *c
+	latest.Ledger.Steering, latest.Now = steering, now
+	return latest.terms(n)
+}
+
+func (c *Cluster) terms(n *fleet.Node) Terms {
+	s, now := c.Settings, c.Now
 	r, policy, vm := n.State.Retirement, s.For(n), n.State.VM
 	t := Terms{CordonOnly: true, Terms: drain.Terms{
 		Started: r.Started, Limit: r.Limit, NoRoomSince: r.NoRoomSince, StartFirst: policy.StartFirst, RoomTimeout: policy.RoomTimeout,
@@ -60,7 +68,7 @@ func (s *Settings) Terms(n *fleet.Node, steering fleet.Steering, now time.Time) 
 		if !s.serves(n, notice, now) {
 			continue
 		}
-		if why := s.mustStop(n, notice, steering, now); why.Stopped() {
+		if why := c.mustStop(n, notice); why.Stopped() {
 			stop = why
 			continue
 		}
@@ -134,15 +142,15 @@ func (s *Settings) setDeadline(t *Terms, n *fleet.Node, cloudActs, now time.Time
 	if t.Force {
 		t.Deadline = endBy(time.Time{})
 		leastGrace := t.LeastGrace
-		switch {
-		case kind != fleet.ASGLifecycle || policy.OnDrainTimeout == Force:
-		case policy.OnDrainTimeout == Abort:
+		switch holdsHook := kind == fleet.ASGLifecycle && policy.OnDrainTimeout != Force; {
+		case holdsHook && policy.OnDrainTimeout == Abort:
 			t.Deadline, t.LeastGrace = endBy(r.Started.Add(longestDrain)), fleet.HookLife
-		case t.Notice.Source != fleet.SourceSQS:
+		case holdsHook && t.Notice.Source != fleet.SourceSQS:
 			t.LeastGrace = fleet.HookLife // the hook's timeout is not known, and the queue may yet have us hold it
-		default:
+		case holdsHook:
 			// Unless HEARTBEAT_UNTIL ends them, our heartbeats go on while a pod is stopping.
-			if t.Deadline = endBy(t.Notice.Seen.Add(s.hookHold(n) - s.Notices.HookDelay)); s.Notices.HeartbeatUntil == 0 {
+			t.Deadline = endBy(t.Notice.Seen.Add(s.hookHold(n) - s.Notices.HookDelay))
+			if s.Notices.HeartbeatUntil == 0 {
 				t.LeastGrace, t.WaitsForGrace = fleet.HookLife, true
 			}
 		}
@@ -163,7 +171,8 @@ func (s *Settings) setDeadline(t *Terms, n *fleet.Node, cloudActs, now time.Time
 			last = fleet.Earliest(last, cloudActs.Add(-drain.ReleaseTime-registrationTime))
 		}
 	}
-	if t.Deadline = endBy(last); cloudActs.IsZero() {
+	t.Deadline = endBy(last)
+	if cloudActs.IsZero() {
 		return
 	}
 
@@ -173,7 +182,8 @@ func (s *Settings) setDeadline(t *Terms, n *fleet.Node, cloudActs, now time.Time
 	}
 	retry := fleet.Latest(fleet.Earliest(t.Timeout, t.Deadline), now).Add(retryPause)
 	fits := func(w windows.Span) bool { return w.End.Sub(fleet.Latest(w.Start, retry)) >= length+drain.ReleaseTime }
-	if t.Last = t.imminent || !slices.ContainsFunc(open, fits); policy.OnDrainTimeout == Abort && kind.Voluntary() {
+	t.Last = t.imminent || !slices.ContainsFunc(open, fits)
+	if policy.OnDrainTimeout == Abort && kind.Voluntary() {
 		return
 	}
 	if !t.Last && fleet.CompareTimes(retry.Add(length), r.Limit) <= 0 {
@@ -197,39 +207,31 @@ func (s *Settings) serves(n *fleet.Node, notice *fleet.Notice, now time.Time) bo
 		return started && !now.Before(when)
 	case fleet.ScheduledEvent:
 		postponed := notice.Deadline.After(r.For.Add(time.Second))
-		return started && !postponed || s.isNear(n, notice, now)
+		return started && !postponed || !now.Before(s.lastSafeStartForEvent(n, notice.Deadline))
 	default:
 		return started || notice.Kind.Immediate()
 	}
 }
 
-// isNear reports whether the last safe start for a scheduled event has come.
-func (s *Settings) isNear(n *fleet.Node, notice *fleet.Notice, now time.Time) bool {
-	return !now.Add(s.For(n).SafetyMargin + s.DrainTimeout(n, notice.Kind)).Before(notice.Deadline)
-}
-
 // mustStop says why a retirement for this notice must not go on.
-func (s *Settings) mustStop(n *fleet.Node, notice *fleet.Notice, steering fleet.Steering, now time.Time) Stop {
-	r, policy, kind := n.State.Retirement, s.For(n), notice.Kind
-	if why := exemption(n, kind); why != "" {
-		return Stop{Exempt, why}
+func (c *Cluster) mustStop(n *fleet.Node, notice *fleet.Notice) Stop {
+	r, policy, kind := n.State.Retirement, c.Settings.For(n), notice.Kind
+	subject := Subject{Node: newNode(c.Settings, Change{Node: n}, role{}), Notice: notice, Pool: c.pool(n.Pool), Cluster: c, IgnoresCalendar: r.IgnoresCalendar}
+	// Soft holds stop no drain, except one that began early for a scheduled event.
+	subject.LastSafeStart = r.Started
+	if kind == fleet.ScheduledEvent && !r.IgnoresCalendar {
+		subject.LastSafeStart = c.Settings.lastSafeStartForEvent(n, notice.Deadline)
 	}
-	if kind.Voluntary() && n.PostponedUntil(now).After(now) && !n.Request.Forces(kind) {
-		return Stop{Exempt, "marked do-not-disrupt"}
+	for _, hold := range Holds(&subject) {
+		if hold.StopsDrain {
+			return Stop{Held, hold.Why}
+		}
 	}
-	if s.WaitsForLocalData(n, kind, now) {
-		return Stop{Exempt, fleet.DescribeLocalVolumes(n.State.LocalVolumes)}
-	}
-	switch {
-	case !kind.FromCloud() && (!n.KnowsVM() || n.State.VM.Started.After(r.Started)):
+	if !kind.FromCloud() && (!n.KnowsVM() || n.State.VM.Started.After(r.Started)) {
 		return Stop{Reason: VMRestarted}
-	case notice.Effect == fleet.Failing && r.Phase != fleet.Waiting && !s.isNear(n, notice, now) && steering.For(n.Pool, now).PausedAt(now):
-		return Stop{Reason: Paused}
-	case !kind.Optional(), r.Phase == fleet.Waiting && r.Kind == kind, kind == fleet.ExtraVM && r.IgnoresCalendar:
-	case steering.For(n.Pool, now).PausedAt(now) && !n.Request.IgnoresPause(kind):
-		return Stop{Reason: Paused}
-	case kind == fleet.Expiry && r.IgnoresCalendar && policy.RecycleOnMissedWindow:
-	case followsCalendar(n, kind, policy) && !policy.Calendar.Allowed(now):
+	}
+	leftTheCalendar := r.IgnoresCalendar && (kind == fleet.ExtraVM || kind == fleet.Expiry && policy.RecycleOnMissedWindow)
+	if followsCalendar(n, kind, policy) && !leftTheCalendar && !subject.waitsForCloud() && !policy.Calendar.Allowed(c.Now) {
 		return Stop{Reason: WindowClosed}
 	}
 	return Stop{}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -20,37 +21,34 @@ const (
 // turnaround is how long one retirement is expected to use the pool's budget. It is the
 // second longest of the last few, so that one outage does not change every plan. Until
 // the pool has had a retirement, it is a cautious guess.
-func (pool *pool) turnaround(policy *Policy) instant {
-	if pool.measured > 0 {
-		return pool.measured
-	}
-	return seconds(min(policy.DrainTimeout, longDrain) + rebuildTime)
+func (pool *Pool) turnaround(policy *Policy) time.Duration {
+	return cmp.Or(pool.measured, min(policy.DrainTimeout, longDrain)+rebuildTime)
 }
 
 // likelyTurnaround is like turnaround, but its guess is not cautious, because that would cause false warnings.
-func (pool *pool) likelyTurnaround(policy *Policy) instant {
-	if pool.measured > 0 {
-		return pool.measured
-	}
-	return pool.turnaround(policy) / 2
+func (pool *Pool) likelyTurnaround(policy *Policy) time.Duration {
+	return cmp.Or(pool.measured, divide(pool.turnaround(policy), 2))
 }
 
-func secondLongest(turnarounds []int64) instant {
+// secondLongest takes seconds, as the ledger stores them.
+func secondLongest(turnarounds []int64) time.Duration {
 	if len(turnarounds) == 0 {
 		return 0
 	}
 	sorted := slices.Sorted(slices.Values(turnarounds))
-	return instant(min(sorted[max(len(sorted)-2, 0)], int64(seconds(longestDrain))))
+	return time.Duration(min(sorted[max(len(sorted)-2, 0)], inSeconds(longestDrain))) * time.Second
 }
 
+// inSeconds rounds up.
+func inSeconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
+
 // pace is the least gap between starts that a pool's budget can sustain.
-func (pool *pool) pace(policy *Policy) instant {
+func (pool *Pool) pace(policy *Policy) time.Duration {
 	return pace(pool.turnaround(policy), policy.MaxUnavailable.Of(pool.Size))
 }
 
-func pace(turnaround instant, budget int) instant {
-	places := instant(max(budget, 1))
-	return (turnaround + places - 1) / places
+func pace(turnaround time.Duration, budget int) time.Duration {
+	return time.Duration(inSeconds(turnaround/time.Duration(max(budget, 1)))) * time.Second
 }
 
 // RecordReplacements updates the ledger with the replacements that have come, and with
@@ -76,7 +74,7 @@ func RecordReplacements(l *fleet.Ledger, nodes []*fleet.Node, now time.Time, pas
 		maps.DeleteFunc(l.Turnarounds, func(pool string, _ []int64) bool {
 			return !slices.ContainsFunc(nodes, func(n *fleet.Node) bool { return n.Pool == pool })
 		})
-		all := slices.Concat(l.Turnarounds[r.Pool], []int64{int64(seconds(fleet.Earliest(now, r.SettleBy).Sub(r.Started)))})
+		all := slices.Concat(l.Turnarounds[r.Pool], []int64{inSeconds(fleet.Earliest(now, r.SettleBy).Sub(r.Started))})
 		l.Turnarounds[r.Pool] = all[max(len(all)-keptTurnarounds, 0):]
 	}
 	l.Replacements = matched

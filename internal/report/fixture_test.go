@@ -45,7 +45,7 @@ func resultOf(t testing.TB, entries ...plan.Entry) *plan.Result {
 	for _, e := range entries {
 		if _, ok := index[e.Node.Pool]; !ok {
 			index[e.Node.Pool] = len(r.Pools)
-			r.Pools = append(r.Pools, plan.Pool{Name: e.Node.Pool, Policy: r.Settings.For(e.Node)})
+			r.Pools = append(r.Pools, plan.PoolSummary{Pool: plan.Pool{Name: e.Node.Pool, Policy: r.Settings.For(e.Node)}})
 		}
 		p := &r.Pools[index[e.Node.Pool]]
 		p.Size++
@@ -73,7 +73,7 @@ func expiring(name, pool, start, deadline string) plan.Entry {
 // held is a node that a pause puts at risk.
 func held(name, pool, deadline string) plan.Entry {
 	e := expiring(name, pool, "", deadline)
-	e.Note, e.Held, e.AtRisk = "waiting: paused", true, true
+	e.Note, e.Hold, e.AtRisk = "waiting: paused", &plan.Hold{Why: "paused"}, true
 	return e
 }
 

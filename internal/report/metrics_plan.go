@@ -60,26 +60,26 @@ func pausedSince(l *fleet.Ledger) time.Time {
 }
 
 func collectPools(out chan<- prometheus.Metric, r *plan.Result) {
-	each := func(name, help string, value func(*plan.Pool) int) {
+	each := func(name, help string, value func(*plan.PoolSummary) int) {
 		send := gauge(out, name, help, "pool")
 		for i := range r.Pools {
 			send(int64(value(&r.Pools[i])), r.Pools[i].Name)
 		}
 	}
-	each("window_open", "1 while the pool is in allowed time.", func(p *plan.Pool) int {
+	each("window_open", "1 while the pool is in allowed time.", func(p *plan.PoolSummary) int {
 		return boolToInt(cmp.Or(p.Policy, &r.Settings.Default).Calendar.Allowed(r.Now))
 	})
-	each("pool_paused", "1 while the pool is paused, alone or with all pools.", func(p *plan.Pool) int {
+	each("pool_paused", "1 while the pool is paused, alone or with all pools.", func(p *plan.PoolSummary) int {
 		return boolToInt(r.Ledger.Steering.For(p.Name, r.Now).PausedAt(r.Now))
 	})
-	each("pool_budget", "Nodes of the pool that may be out at once.", func(p *plan.Pool) int { return p.Budget })
-	each("pool_out", "Nodes of the pool that are out, for any reason.", func(p *plan.Pool) int { return p.Out })
-	each("pool_overbooked", "1 if the pool's nodes do not all fit into its allowed time.", func(p *plan.Pool) int { return boolToInt(p.Overbooked) })
-	each("missed_window_nodes", "Nodes with no allowed start left before their deadline.", func(p *plan.Pool) int { return p.Missed })
-	each("at_risk_nodes", "Nodes that the cloud is expected to take undrained, for any reason.", func(p *plan.Pool) int { return p.AtRisk })
-	each("replacements_awaited", "Deleted VMs that have not been replaced yet.", func(p *plan.Pool) int { return p.Awaited })
-	each("replacements_late", "Replacements later than REPLACEMENT_TIMEOUT; any halts the pool.", func(p *plan.Pool) int { return p.Late })
-	each("repair_blocked", "1 if too many nodes are unhealthy for repair to go on.", func(p *plan.Pool) int { return boolToInt(p.RepairBlocked) })
+	each("pool_budget", "Nodes of the pool that may be out at once.", func(p *plan.PoolSummary) int { return p.Budget })
+	each("pool_out", "Nodes of the pool that are out, for any reason.", func(p *plan.PoolSummary) int { return p.Out })
+	each("pool_overbooked", "1 if the pool's nodes do not all fit into its allowed time.", func(p *plan.PoolSummary) int { return boolToInt(p.Overbooked) })
+	each("missed_window_nodes", "Nodes with no allowed start left before their deadline.", func(p *plan.PoolSummary) int { return p.Missed })
+	each("at_risk_nodes", "Nodes that the cloud is expected to take undrained, for any reason.", func(p *plan.PoolSummary) int { return p.AtRisk })
+	each("replacements_awaited", "Deleted VMs that have not been replaced yet.", func(p *plan.PoolSummary) int { return p.Awaited })
+	each("replacements_late", "Replacements later than REPLACEMENT_TIMEOUT; any halts the pool.", func(p *plan.PoolSummary) int { return p.Late })
+	each("repair_blocked", "1 if too many nodes are unhealthy for repair to go on.", func(p *plan.PoolSummary) int { return boolToInt(p.RepairBlocked) })
 
 	type poolPhase struct {
 		pool  string

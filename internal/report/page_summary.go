@@ -49,7 +49,7 @@ func overviewOf(r *plan.Result, f filter, c timeFormatter) overview {
 		o.Blocked += boolToInt(blocked(e))
 		o.Failing += boolToInt(failing(e))
 		o.Planned += boolToInt(!e.Node.Retiring() && !e.Start.IsZero() && e.Start.Sub(r.Now) < lookAhead)
-		o.Held += boolToInt(e.Held)
+		o.Held += boolToInt(e.Held())
 		o.AtRisk += boolToInt(e.AtRisk)
 	}
 	o.Pools = len(pools)
@@ -70,19 +70,19 @@ func overviewOf(r *plan.Result, f filter, c timeFormatter) overview {
 }
 
 func nextOf(entries []*plan.Entry, c timeFormatter) *nextRetirement {
-	entries = slices.DeleteFunc(slices.Clone(entries), func(e *plan.Entry) bool { return e.Node.Retiring() || e.Start.IsZero() && !e.Held })
+	entries = slices.DeleteFunc(slices.Clone(entries), func(e *plan.Entry) bool { return e.Node.Retiring() || e.Start.IsZero() && !e.Held() })
 	if len(entries) == 0 {
 		return nil
 	}
 	e := slices.MinFunc(entries, compareByStart)
 	next := &nextRetirement{Node: linkTo(e.Node.Name), Kind: kindTitle(e.Kind), Note: truncate(e.Note, maxText)}
 	switch {
-	case e.Held:
+	case e.Held():
 		next.When = "on hold"
 	case e.Start.After(c.now):
 		next.Start = c.format(e.Start)
 		next.When = next.Start.Relative
-	case e.Waiting:
+	case e.Hold != nil:
 		next.When = "waiting"
 	default:
 		next.When = "due"

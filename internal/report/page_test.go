@@ -158,7 +158,7 @@ func TestThePageShowsHeldNodesNodesAtRiskAndLostNodes(t *testing.T) {
 
 func TestANodeThatIsDueButWaitsHasNoCountdown(t *testing.T) {
 	e := expiring("a", "web", "-3m", "1h")
-	e.Waiting, e.Note = true, "waiting: for moved pods"
+	e.Hold, e.Note = &plan.Hold{}, "waiting: for moved pods"
 	expectText(t, pageOf(t, resultOf(t, e)), "/", "Next retirement waiting a Expiry · waiting: for moved pods")
 }
 

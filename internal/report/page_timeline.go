@@ -45,7 +45,7 @@ type bar struct{ X, Width string }
 type shading struct{ Allowed, Preferred []bar }
 
 type poolRows struct {
-	plan.Pool
+	plan.PoolSummary
 	Link   string
 	Paused bool
 	Rows   []row
@@ -129,7 +129,7 @@ func (s scale) shading(p *plan.Policy) shading {
 func timelineOf(r *plan.Result, entries []*plan.Entry, f filter, c timeFormatter) timeline {
 	s := newScale(c.now)
 	t := timeline{Now: s.x(c.now), Ticks: s.ticks(), Matches: len(entries)}
-	pools := make(map[string]*plan.Pool, len(r.Pools))
+	pools := make(map[string]*plan.PoolSummary, len(r.Pools))
 	for i := range r.Pools {
 		pools[r.Pools[i].Name] = &r.Pools[i]
 	}
@@ -142,9 +142,9 @@ func timelineOf(r *plan.Result, entries []*plan.Entry, f filter, c timeFormatter
 	var policies []*plan.Policy
 	for _, e := range entries {
 		if name := e.Node.Pool; len(t.Pools) == 0 || t.Pools[len(t.Pools)-1].Name != name {
-			pool := cmp.Or(pools[name], &plan.Pool{Name: name})
+			pool := cmp.Or(pools[name], &plan.PoolSummary{Pool: plan.Pool{Name: name}})
 			t.Pools = append(t.Pools, poolRows{
-				Pool: *pool, Link: filter{Pool: name, ByPool: true}.link(), More: shortened[name],
+				PoolSummary: *pool, Link: filter{Pool: name, ByPool: true}.link(), More: shortened[name],
 				Paused: r.Ledger.Steering.For(name, r.Now).PausedAt(r.Now),
 			})
 		}
@@ -162,7 +162,7 @@ func timelineOf(r *plan.Result, entries []*plan.Entry, f filter, c timeFormatter
 // groupByPool sorts entries by pool, with pools that have no managed node last. For a large
 // fleet without a filter, it keeps only the first entries of each pool, so that every pool is
 // shown.
-func groupByPool(entries []*plan.Entry, pools map[string]*plan.Pool, f filter) (kept []*plan.Entry, shortened map[string]bool) {
+func groupByPool(entries []*plan.Entry, pools map[string]*plan.PoolSummary, f filter) (kept []*plan.Entry, shortened map[string]bool) {
 	unmanaged := func(e *plan.Entry) int { p := pools[e.Node.Pool]; return boolToInt(p == nil || p.Managed == 0) }
 	slices.SortFunc(entries, func(a, b *plan.Entry) int {
 		if a.Node.Pool == b.Node.Pool {
@@ -207,7 +207,7 @@ func rowOf(e *plan.Entry, calendar int, s scale, c timeFormatter) row {
 		r.Class, r.Tag = "missed", "Missed"
 	case e.AtRisk:
 		r.Class, r.Tag = "at-risk", "At risk"
-	case e.Held:
+	case e.Held():
 		r.Class, r.Tag = "held", "Held"
 	case end.IsZero():
 		r.Class = "idle"

@@ -22,7 +22,7 @@ func phaseOf(e *plan.Entry) fleet.Phase {
 	switch {
 	case e.Node.Retiring():
 		return e.Node.Phase()
-	case !e.Start.IsZero(), e.Held:
+	case !e.Start.IsZero(), e.Held():
 		return fleet.Planned
 	}
 	return fleet.Idle

@@ -112,7 +112,7 @@ func TestALocalVolumeKeepsItsVMUntilItIsMarkedDisposable(t *testing.T) {
 				t.Errorf("the node was cordoned or is tainted\n%s", s.tail("n-1"))
 			}
 			preview := plan.Preview(s.Settings, fleet.Snapshot{Nodes: []*fleet.Node{v.slot.node}}, s.now).Entries[0]
-			if !preview.Held || !strings.Contains(preview.Note, "local volume") {
+			if !preview.Held() || !strings.Contains(preview.Note, "local volume") {
 				t.Errorf("the plan shows %+v", preview)
 			}
 			s.markDisposable(v)

@@ -34,9 +34,11 @@ type task struct {
 	failures int
 	// earliest is how soon Enqueue may make it due.
 	earliest time.Time
-	urgent   bool
-	// cancel is set while the step runs.
-	cancel context.CancelFunc
+	// An urgent task's requests go first. A background task waits until fewer than maxInBackground run.
+	urgent, background bool
+	// cancel is set while the step runs, and usesSlot if that counts against maxInBackground.
+	cancel   context.CancelFunc
+	usesSlot bool
 	// enqueued and added say that Enqueue or Add was called while the step ran.
 	enqueued, added bool
 }
@@ -53,20 +55,32 @@ type Queue struct {
 	running sync.WaitGroup
 	mu      sync.Mutex
 	tasks   map[Key]*task
+	// inBackground counts the background steps that run. No other starts before backgroundFrom.
+	inBackground   int
+	backgroundFrom time.Time
 }
 
-// Add adds a task that is due at once, unless there is one with that key.
-func (q *Queue) Add(key Key, step Step) {
+// maxInBackground is how many background steps run at once. Without a limit, the first
+// plans of a large cluster would each have a goroutine that waits for its request.
+const maxInBackground = 8
+
+// Add adds a task that is due at once. If there is one with that key, it only leaves the background.
+func (q *Queue) Add(key Key, step Step) { q.add(key, step, false) }
+
+// AddInBackground is Add for work that can wait, and that thousands of tasks may have at once.
+func (q *Queue) AddInBackground(key Key, step Step) { q.add(key, step, true) }
+
+func (q *Queue) add(key Key, step Step, background bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if t, ok := q.tasks[key]; ok {
-		t.added = true
+		t.added, t.background = true, t.background && background
 		return
 	}
 	if q.tasks == nil {
 		q.tasks = map[Key]*task{}
 	}
-	q.tasks[key] = &task{key: key, step: step, due: q.Now()}
+	q.tasks[key] = &task{key: key, step: step, due: q.Now(), background: background}
 }
 
 // minRetry is the least pause of a task that keeps failing. Its own failed writes can
@@ -88,7 +102,7 @@ func (q *Queue) Escalate(key Key) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if t, ok := q.tasks[key]; ok && !t.urgent {
-		t.urgent, t.due, t.enqueued = true, q.Now(), true
+		t.urgent, t.background, t.due, t.enqueued = true, false, q.Now(), true
 		t.failures, t.earliest = 0, time.Time{}
 		if t.cancel != nil {
 			t.cancel()
@@ -107,14 +121,30 @@ func (q *Queue) Run(ctx context.Context) {
 	}
 }
 
+// startsAt returns when a task's next step may start, or zero if another step has to end first.
+func (q *Queue) startsAt(t *task) time.Time {
+	switch {
+	case t.cancel != nil, t.background && q.inBackground >= maxInBackground:
+		return time.Time{}
+	case t.background:
+		return fleet.Latest(t.due, q.backgroundFrom)
+	}
+	return t.due
+}
+
 func (q *Queue) takeDue(ctx context.Context) (runs []func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	var due []*task
 	now := q.Now()
 	for _, t := range q.tasks {
-		if t.cancel == nil && !t.due.After(now) {
-			due = append(due, t)
+		if at := q.startsAt(t); at.IsZero() || at.After(now) {
+			continue
+		}
+		due = append(due, t)
+		t.usesSlot = t.background && !q.Sequential
+		if t.usesSlot {
+			q.inBackground++
 		}
 	}
 	slices.SortFunc(due, func(a, b *task) int {
@@ -122,7 +152,8 @@ func (q *Queue) takeDue(ctx context.Context) (runs []func()) {
 	})
 	for _, t := range due {
 		ctx, cancel := context.WithCancel(ctx)
-		if t.cancel, t.enqueued, t.added = cancel, false, false; t.urgent {
+		t.cancel, t.enqueued, t.added = cancel, false, false
+		if t.urgent {
 			ctx = fleet.WithPriority(ctx, fleet.Urgent)
 		}
 		runs = append(runs, func() {
@@ -144,6 +175,13 @@ func (q *Queue) reschedule(t *task, next time.Time, err error) (again bool) {
 		t.failures++
 		t.due = q.Now().Add(Backoff(t.failures, err))
 	}
+	if t.usesSlot {
+		q.inBackground--
+	}
+	// The cause may be the same for all of them, so they slow down together.
+	if t.background && t.failures > 0 && !errors.Is(err, fleet.ErrConflict) {
+		q.backgroundFrom = q.Now().Add(minRetry)
+	}
 	if t.failures > 1 {
 		t.earliest = fleet.Earliest(t.due, q.Now().Add(minRetry))
 	}
@@ -162,9 +200,7 @@ func (q *Queue) NextDue() (next time.Time) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, t := range q.tasks {
-		if t.cancel == nil {
-			next = fleet.Earliest(next, t.due)
-		}
+		next = fleet.Earliest(next, q.startsAt(t))
 	}
 	return next
 }
@@ -180,7 +216,8 @@ func Backoff(failures int, err error) time.Duration {
 	b := backoff.Backoff{First: time.Second, Max: 30 * time.Second}
 	switch {
 	case errors.Is(err, fleet.ErrConflict):
-		if failures -= freeConflicts; failures <= 0 {
+		failures -= freeConflicts
+		if failures <= 0 {
 			return 0
 		}
 	case fleet.Permanent(err):

@@ -3,7 +3,6 @@ package restore
 import (
 	"cmp"
 	"context"
-	"maps"
 	"reflect"
 	"slices"
 	"sync"
@@ -27,7 +26,10 @@ type Nodes struct {
 	// writes is never compared with a record from after it.
 	mu      sync.Mutex
 	records map[string]*record // by node name
-	all     backoff.Repeats    // of any node, for the warning
+	// lost names the Nodes that lacked our state when they were last read.
+	lost map[string]bool
+	// viewed are the Nodes of the last snapshot, as the cache had them.
+	viewed []*fleet.Node
 }
 
 type record struct {
@@ -37,7 +39,6 @@ type record struct {
 	unanswered []fleet.State
 	// writes counts our writes.
 	writes   int
-	lost     bool
 	rewrites backoff.Repeats
 }
 
@@ -49,17 +50,20 @@ func (s *Nodes) view(n *fleet.Node) *fleet.Node {
 	if n == nil {
 		return nil
 	}
+	if s.records == nil {
+		s.records, s.lost = map[string]*record{}, map[string]bool{}
+	}
 	r := s.records[n.Name]
 	if r == nil || r.trusted.UID != n.UID {
-		if r = (&record{trusted: n}); s.records == nil {
-			s.records = map[string]*record{}
-		}
+		r = &record{trusted: n}
 		s.records[n.Name] = r
 	}
-	if r.lost = n != r.trusted && !s.accepts(r, n); !r.lost {
+	if n == r.trusted || s.accepts(r, n) {
 		r.trusted = n
+		delete(s.lost, n.Name)
 		return n
 	}
+	s.lost[n.Name] = true
 	restored := *n
 	restored.State = r.trusted.State
 	return &restored
@@ -107,11 +111,21 @@ func (s *Nodes) Snapshot() fleet.Snapshot {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	snapshot := s.Nodes.Snapshot()
-	for i, n := range snapshot.Nodes {
-		snapshot.Nodes[i] = s.view(n)
+	changed, gone := fleet.Diff(s.viewed, snapshot.Nodes)
+	s.viewed = append(s.viewed[:0], snapshot.Nodes...)
+	for _, n := range changed {
+		s.view(n)
 	}
-	if len(s.records) > len(snapshot.Nodes) {
-		maps.DeleteFunc(s.records, func(name string, _ *record) bool { return s.Nodes.Node(name) == nil })
+	for _, name := range gone {
+		delete(s.records, name)
+	}
+	for name := range s.lost {
+		i, found := slices.BinarySearchFunc(snapshot.Nodes, name, func(n *fleet.Node, name string) int { return cmp.Compare(n.Name, name) })
+		if found {
+			snapshot.Nodes[i] = s.view(snapshot.Nodes[i])
+		} else {
+			delete(s.lost, name)
+		}
 	}
 	return snapshot
 }
@@ -147,34 +161,26 @@ func (s *Nodes) Mark(ctx context.Context, n *fleet.Node, want fleet.Marks) (*fle
 	}
 	// Writes are conditional, so once the latest has succeeded no earlier one can happen.
 	if err == nil && write == r.writes {
-		r.trusted, r.unanswered, r.lost = written, nil, false
+		r.trusted, r.unanswered = written, nil
 	}
 	return written, err
 }
 
-// Lost returns the names of the Nodes that lacked our state when they were last read.
-func (s *Nodes) Lost() (names []string) {
+// IsLost reports whether a Node lacked our state when it was last read.
+func (s *Nodes) IsLost(name string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for name, r := range s.records {
-		if r.lost {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return names
+	return s.lost[name]
 }
 
-// Step writes the lost states again, each when its backoff allows. It is a queue.Step.
-func (s *Nodes) Step(ctx context.Context) (next time.Time, _ error) {
-	for _, name := range s.Lost() {
-		n, due := s.startRewrite(name)
-		if next = fleet.Earliest(next, due); n != nil {
-			_, err := s.Mark(fleet.WithPriority(ctx, fleet.Background), n, n.Marks)
-			s.Events.Retrying(ctx, n, "restore its state", fleet.IgnoreGone(err))
-		}
+// Rewrite writes a node's state again if it is lost, and its backoff allows. It returns when to look at the node again, or zero.
+func (s *Nodes) Rewrite(ctx context.Context, name string) time.Time {
+	n, due := s.startRewrite(name)
+	if n != nil {
+		_, err := s.Mark(fleet.WithPriority(ctx, fleet.Background), n, n.Marks)
+		s.Events.Retrying(ctx, n, "restore its state", fleet.IgnoreGone(err))
 	}
-	return next, nil
+	return due
 }
 
 // startRewrite returns the node if its state is to be written now, and when to look at it again.
@@ -183,7 +189,7 @@ func (s *Nodes) startRewrite(name string) (*fleet.Node, time.Time) {
 	defer s.mu.Unlock()
 	n, now := s.view(s.Nodes.Node(name)), s.Now()
 	r := s.records[name]
-	if n == nil || !r.lost {
+	if n == nil || !s.lost[name] {
 		return nil, time.Time{}
 	}
 	if due := r.rewrites.Due(rewriteBackoff, now); now.Before(due) {
@@ -191,7 +197,7 @@ func (s *Nodes) startRewrite(name string) (*fleet.Node, time.Time) {
 	}
 	r.rewrites.Add(now)
 	// The plan warns of an annotation that cannot be read.
-	if n.Damage == "" && s.all.Add(now) == 1 {
+	if n.Damage == "" && s.Events.IsNew(events.Key{What: fleet.StateAnnotation}) {
 		s.Events.Emit(n, fleet.Event{Reason: fleet.ReasonNodeProblem, Warning: true, Message: "Someone else removed or changed the annotation " +
 			fleet.StateAnnotation + " on this node, and perhaps on others. It is written again, with backoff. Make the tool that manages Node annotations ignore " + fleet.Prefix + "*"})
 	}

@@ -7,33 +7,41 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
-	"node-recycler/killer/vmcache"
+	"node-recycler/killer/queue"
 )
 
 // cordon is the stage that starts a retirement, unless it could not be finished.
 type cordon struct {
-	starts    *Starts
 	preflight func(ctx context.Context, n *fleet.Node, deletesVM bool) error
-	vms       *vmcache.Cache
-	pods      Pods
-	room      Room
-	workloads Workloads
-	localData *localData
 }
 
 // run makes one attempt. After a failure the planner decides when to make the next,
 // so that another node can use the budget meanwhile.
 func (c *cordon) run(ctx context.Context, n *node, _ plan.Terms) (result, error) {
-	a := c.starts.take(n.name)
+	a := &n.orders
+	if a.Kind == fleet.ExtraVM || a.OnlyIfEmpty {
+		n.findings.Preparation = plan.Preparation{} // if this attempt does not remove it, its pods have to be read again
+	}
 	err := c.start(ctx, n, a)
-	c.starts.record(a, err, n.now())
+	n.findings.StartFailure = startFailure(n, err)
 	n.events.Retrying(ctx, a.Node, "start its retirement", err)
 	n.noteFailure(err)
 	return n.again(nil)
 }
 
+// startFailure describes an attempt that has ended with err, which may be nil.
+func startFailure(n *node, err error) plan.Failure {
+	if err == nil {
+		return plan.Failure{}
+	}
+	failure := plan.FailureOf(err, err.Error())
+	failure.Kind, failure.Count = n.orders.Kind, n.findings.StartFailure.Count+1
+	failure.RetryAt = n.now().Add(queue.Backoff(failure.Count, err))
+	return failure
+}
+
 // start returns nil without a cordon if something has changed since the plan was made.
-func (c *cordon) start(ctx context.Context, n *node, a *admission) error {
+func (c *cordon) start(ctx context.Context, n *node, a *Orders) error {
 	if _, urgent := n.urgentNotice(); urgent && !a.Kind.Immediate() {
 		return nil
 	}
@@ -41,7 +49,7 @@ func (c *cordon) start(ctx context.Context, n *node, a *admission) error {
 		return err
 	}
 	if !a.Kind.FromCloud() {
-		vm, err := c.vms.Lookup(ctx, a.Node)
+		vm, err := n.vms.Lookup(ctx, a.Node)
 		switch {
 		case err != nil:
 			return fmt.Errorf("look up its VM: %w", err)
@@ -62,12 +70,12 @@ func (c *cordon) start(ctx context.Context, n *node, a *admission) error {
 		}
 	}
 	if n.settings.ProtectsLocalData(a.Node, a.Kind, n.now()) {
-		if changed, err := c.localData.checkBeforeCordon(ctx, n, a, onNode.pods); changed || err != nil {
+		if changed, err := n.localData.checkBeforeCordon(ctx, n, a, onNode.pods); changed || err != nil {
 			return err
 		}
 	}
 	// Waiting for a slot to send a request can be slow too, so it comes before the last check.
-	c.pods.Parallel(ctx, 1, func(ctx context.Context, _ int) { err = c.write(ctx, n, a, onNode) })
+	n.pods.Parallel(ctx, 1, func(ctx context.Context, _ int) { err = c.write(ctx, n, a, onNode) })
 	return err
 }
 
@@ -78,12 +86,12 @@ type podsAtCordon struct {
 	lastBackend bool
 }
 
-func (c *cordon) readPods(ctx context.Context, n *node, a *admission) (podsAtCordon, error) {
-	pods, err := c.pods.WatchPods(ctx, n.name)
+func (c *cordon) readPods(ctx context.Context, n *node, a *Orders) (podsAtCordon, error) {
+	pods, err := n.pods.WatchPods(ctx, n.name)
 	if err != nil || len(pods) == 0 || a.Node.Excluded || !n.settings.For(a.Node).ExcludeFromLoadBalancers {
 		return podsAtCordon{pods: pods}, err
 	}
-	service, err := c.workloads.LastLocalBackend(ctx, pods)
+	service, err := n.workloads.LastLocalBackend(ctx, pods)
 	if fleet.Permanent(err) {
 		n.events.Skipped(a.Node, fleet.ReasonNodeProblem, "reading the Services that send traffic only to local pods", err)
 	} else {
@@ -94,12 +102,12 @@ func (c *cordon) readPods(ctx context.Context, n *node, a *admission) (podsAtCor
 }
 
 // write looks at the latest Node and the clock, and cordons the node.
-func (c *cordon) write(ctx context.Context, n *node, a *admission, onNode podsAtCordon) error {
+func (c *cordon) write(ctx context.Context, n *node, a *Orders, onNode podsAtCordon) error {
 	latest, draft := n.nodes.Node(n.name), cordoned(n, a, onNode)
 	terms := n.termsFor(draft)
 	hasPods := len(terms.PodsToDrain(draft, onNode.pods, n.now())) > 0
 	switch {
-	case latest == nil || !latest.Same(a.stored):
+	case latest == nil || !latest.Same(a.Stored):
 		return nil
 	case terms.Stop.Stopped():
 		return errors.New(terms.Stop.String())
@@ -115,13 +123,13 @@ func (c *cordon) write(ctx context.Context, n *node, a *admission, onNode podsAt
 	if terms.Release && hasPods {
 		draft.Marks = a.Node.WithScaleDownDisabled(draft.Marks)
 	}
-	draft.State.Retirement.NoRoomSince = noRoomSince(n, c.room.Placeholders(n.name))
+	draft.State.Retirement.NoRoomSince = noRoomSince(n, n.room.Placeholders(n.name))
 	return n.write(ctx, latest, draft.Marks, a.Event(fleet.ReasonStarted, "Retiring: "+a.Note))
 }
 
 // cordoned returns the Node as it will be. The cordon, its ownership and the phase
 // go in one write, so that no crash can leave a cordon without an owner.
-func cordoned(n *node, a *admission, onNode podsAtCordon) *fleet.Node {
+func cordoned(n *node, a *Orders, onNode podsAtCordon) *fleet.Node {
 	draft := *a.Node
 	draft.Marks = draft.Unmarked()
 	draft.Tainted = a.Node.Tainted // removing it would cost a request

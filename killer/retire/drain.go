@@ -106,7 +106,7 @@ func (d *drainStage) run(ctx context.Context, n *node, terms plan.Terms) (result
 
 // notEmpty stops the retirement of a node that may go only while it has no pod to evict.
 func notEmpty(pod fleet.Pod) plan.Stop {
-	return plan.Stop{Reason: plan.Exempt, Detail: "pod " + pod.Key() + " was scheduled on it, so it has to wait for allowed time"}
+	return plan.Stop{Reason: plan.Held, Detail: "pod " + pod.Key() + " was scheduled on it, so it has to wait for allowed time"}
 }
 
 // move sends the requests that are due, and stores what has come of them.

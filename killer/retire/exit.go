@@ -42,7 +42,7 @@ func exitMarks(n *node, stop plan.Stop, successor fleet.VM) fleet.Marks {
 		marks.Tainted = n.Tainted
 	}
 	expiryTimedOut := stop.Reason == plan.DrainTimedOut && n.progress().Kind == fleet.Expiry
-	goesSoon := expiryTimedOut && (n.terms().Last || n.settings.For(n.Node).CordonAhead > 0) || stop.Reason == plan.Exempt && n.CloudDraining != ""
+	goesSoon := expiryTimedOut && (n.terms().Last || n.settings.For(n.Node).CordonAhead > 0) || stop.Reason == plan.Held && n.CloudDraining != ""
 	if goesSoon && n.Cordoned && n.State.Owned.Cordon {
 		marks.Cordoned, marks.State.Owned = true, fleet.Owned{Cordon: true, Ahead: true}
 		marks = n.WithScaleDownDisabled(marks)

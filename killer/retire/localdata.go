@@ -175,9 +175,9 @@ func (l *localData) update(ctx context.Context, n *node, from *fleet.Node, marks
 }
 
 // checkBeforeCordon reads all claims again, because an annotation may have changed since they were last read.
-func (l *localData) checkBeforeCordon(ctx context.Context, n *node, a *admission, pods []fleet.Pod) (changed bool, err error) {
+func (l *localData) checkBeforeCordon(ctx context.Context, n *node, a *Orders, pods []fleet.Pod) (changed bool, err error) {
 	l.checked = nil
-	return l.update(ctx, n, a.stored, a.Node.Marks, pods)
+	return l.update(ctx, n, a.Stored, a.Node.Marks, pods)
 }
 
 // checkAhead looks at the new pods of a node that is being prepared.

@@ -20,6 +20,9 @@ type node struct {
 	// Node is the Node as it was last seen retiring, or nil.
 	*fleet.Node
 	name string
+	// orders are those of this step, and findings are what the steps have found out before the cordon.
+	orders   Orders
+	findings *plan.Findings
 	// gone means that this Node no longer exists.
 	gone bool
 	// pending is a write that failed, and so may or may not have happened.
@@ -46,6 +49,7 @@ type node struct {
 	ledger      Ledger
 	vms         *vmcache.Cache
 	outcomes    *outcomes.Writer
+	cluster     func() *plan.Cluster
 	events      events.Recorder
 	now         func() time.Time
 	withTimeout func(context.Context, time.Duration) (context.Context, context.CancelFunc)
@@ -76,7 +80,7 @@ func newNode(o *Options, name string) *node {
 	return &node{
 		name: name, localData: &localData{local: map[string]bool{}},
 		settings: o.Settings, nodes: o.Nodes, pods: o.Pods, workloads: o.Workloads, room: o.Room, ledger: o.Ledger, vms: o.VMs,
-		outcomes: o.Outcomes, events: o.Events, now: o.Now, withTimeout: o.WithTimeout, replan: o.Replan,
+		outcomes: o.Outcomes, events: o.Events, now: o.Now, withTimeout: o.WithTimeout, replan: o.Replan, cluster: o.Cluster,
 	}
 }
 
@@ -106,7 +110,7 @@ func (n *node) progress() fleet.Retirement {
 func (n *node) terms() plan.Terms { return n.termsFor(n.Node) }
 
 func (n *node) termsFor(version *fleet.Node) plan.Terms {
-	return n.settings.Terms(version, n.ledger.Ledger().Steering, n.now())
+	return n.cluster().Terms(version, n.ledger.Ledger().Steering, n.now())
 }
 
 // latestTerms looks at the latest Node and the clock, and makes no request. It is

@@ -16,7 +16,6 @@ import (
 // and wrap the errors of package fleet.
 type Options struct {
 	Settings  *plan.Settings
-	Starts    *Starts
 	Evictions *Evictions
 	Nodes     Nodes
 	Pods      Pods
@@ -32,6 +31,10 @@ type Options struct {
 	NewRequestID func() string
 	Now          func() time.Time
 	WithTimeout  func(context.Context, time.Duration) (context.Context, context.CancelFunc)
+	// Cluster returns the cluster as the planner last counted it.
+	Cluster func() *plan.Cluster
+	// Expected reports whether a node gets room or is starting.
+	Expected func(node string) bool
 	// Replan tells the loop that something has changed.
 	Replan func()
 }

@@ -30,12 +30,7 @@ const (
 // It stores no phase, because the placeholders themselves record it. The planner
 // decides when it begins and ends, from what the stage reports.
 type prepare struct {
-	starts    *Starts
-	pods      Pods
-	room      Room
-	workloads Workloads
-	surge     surge
-	localData *localData
+	surge surge
 
 	estimatedAt time.Time
 	// These are about the present wait for room.
@@ -49,36 +44,29 @@ func (p *prepare) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 	}
 	ctx, cancel := n.withTimeout(ctx, prepareTimeout)
 	defer cancel()
-	order, found := p.starts.ordered(n.name)
-	if order == nil {
-		return result{idle: true}, p.room.FreeRoom(ctx, n.name, nil)
+	order, found := &n.orders.Entry, &n.findings.Preparation
+	if !n.orders.Prepares() {
+		return result{idle: true}, n.room.FreeRoom(ctx, n.name, nil)
 	}
 
 	var errs [3]error
-	wake, before := n.now().Add(estimateAgain), found
+	wake := n.now().Add(estimateAgain)
 	if order.Estimate && (!found.Estimated || n.now().Sub(p.estimatedAt) >= estimateAgain) {
-		errs[0] = p.estimate(ctx, n, order.Node, &found)
+		errs[0] = p.estimate(ctx, n, order.Node, found)
 	}
 	if order.MakeRoom && !waitsForLocalData(n, order.Kind) {
 		if found.Since.IsZero() {
 			found.Since, p.refused, p.announced, p.surge.done = n.now(), false, false, false
 			p.replacer = replacer{}
 		}
-		wake, errs[1] = p.makeRoom(ctx, n, order, &found)
+		wake, errs[1] = p.makeRoom(ctx, n, order, found)
 	} else {
 		found.Since, found.Ready = time.Time{}, false
-		errs[1] = p.room.FreeRoom(ctx, n.name, nil)
+		errs[1] = n.room.FreeRoom(ctx, n.name, nil)
 	}
 	var nextPoll time.Time
-	nextPoll, errs[2] = p.localData.poll(ctx, n)
-	wake = fleet.Earliest(wake, nextPoll)
-	// What is found ahead of the start changes the plan only if the drain is a long or a blocked one, or the node may go early.
-	ahead := order.Plan.Start.After(n.now()) && order.Start.Equal(order.Plan.Start)
-	long := max(before.Needs, found.Needs) > n.settings.DrainTimeout(order.Node, order.Kind)
-	if p.starts.report(n.name, found) && (!ahead || long || found.Blocked != before.Blocked || order.Node.CordonedAhead()) {
-		n.replan()
-	}
-	return waitUntil(wake), errors.Join(errs[:]...)
+	nextPoll, errs[2] = n.localData.poll(ctx, n)
+	return waitUntil(fleet.Earliest(wake, nextPoll)), errors.Join(errs[:]...)
 }
 
 // waitsForLocalData looks at the latest Node, which the planner may not have seen yet.
@@ -89,15 +77,15 @@ func waitsForLocalData(n *node, kind fleet.Kind) bool {
 
 // estimate finds out how long the drain will take.
 func (p *prepare) estimate(ctx context.Context, n *node, latest *fleet.Node, found *plan.Preparation) error {
-	pods, err := p.pods.ListPods(ctx, n.name)
+	pods, err := n.pods.ListPods(ctx, n.name)
 	if err != nil {
 		return fmt.Errorf("list its pods: %w", err)
 	}
-	if _, err := p.localData.checkAhead(ctx, n, pods); err != nil {
+	if _, err := n.localData.checkAhead(ctx, n, pods); err != nil {
 		return err
 	}
 	pods = drain.Terms{Started: n.now()}.PodsToDrain(latest, pods, n.now())
-	workloads, err := p.workloads.DescribeWorkloads(ctx, pods)
+	workloads, err := n.workloads.DescribeWorkloads(ctx, pods)
 	if err != nil && !fleet.Permanent(err) { // the drain warns of that
 		return fmt.Errorf("read its pods' workloads: %w", err)
 	}
@@ -110,20 +98,20 @@ func (p *prepare) estimate(ctx context.Context, n *node, latest *fleet.Node, fou
 // makeRoom keeps one placeholder for each pod that will move, and returns when to look again.
 func (p *prepare) makeRoom(ctx context.Context, n *node, order *plan.Entry, found *plan.Preparation) (time.Time, error) {
 	wake := n.now().Add(recheck)
-	pods, err := p.pods.WatchPods(ctx, n.name)
+	pods, err := n.pods.WatchPods(ctx, n.name)
 	if err != nil {
 		return wake, fmt.Errorf("read its pods: %w", err)
 	}
 	// A node that has to stay needs no room, so the planner decides again first.
-	if changed, err := p.localData.checkAhead(ctx, n, pods); changed || err != nil {
+	if changed, err := n.localData.checkAhead(ctx, n, pods); changed || err != nil {
 		return n.now().Add(surgeAfter), err
 	}
 	var replaceAt time.Time
 	pods = drain.PodsToMakeRoomFor(pods)
 	if !p.refused {
 		var due []fleet.Pod
-		due, replaceAt = p.replacer.due(n, order.Node, pods, p.room.Placeholders(n.name))
-		err = cmp.Or(p.ignored(n), p.room.MakeRoom(ctx, order.Node, due))
+		due, replaceAt = p.replacer.due(n, order.Node, pods, n.room.Placeholders(n.name))
+		err = cmp.Or(p.ignored(n), n.room.MakeRoom(ctx, order.Node, due))
 		p.replacer.record(due, err)
 		if fleet.Permanent(err) {
 			n.events.Skipped(order.Node, fleet.ReasonNoRoom, "placeholders (MAKE_ROOM)", err)
@@ -133,10 +121,10 @@ func (p *prepare) makeRoom(ctx context.Context, n *node, order *plan.Entry, foun
 	if p.refused {
 		pods = nil
 	}
-	err = errors.Join(err, p.room.FreeRoom(ctx, n.name, pods))
+	err = errors.Join(err, n.room.FreeRoom(ctx, n.name, pods))
 
 	placed, unschedulableSince := map[string]bool{}, time.Time{}
-	for _, placeholder := range p.room.Placeholders(n.name) {
+	for _, placeholder := range n.room.Placeholders(n.name) {
 		placed[placeholder.For] = placeholder.Placed
 		found.Since = fleet.Earliest(found.Since, placeholder.Created)
 		if placeholder.Unschedulable {
@@ -156,11 +144,11 @@ func (p *prepare) makeRoom(ctx context.Context, n *node, order *plan.Entry, foun
 		n.events.Emit(order.Node, e)
 	case len(pods) == 0:
 		wake = n.now().Add(estimateAgain) // the watch reports a new pod
-	case found.Ready:
-	case !n.settings.For(order.Node).Surge || unschedulableSince.IsZero() || n.now().Sub(unschedulableSince) < surgeAfter:
+	case !found.Ready:
 		wake = n.now().Add(surgeAfter) // a placeholder's node may become Ready without any change to the placeholder
-	default:
-		wake, err = n.now().Add(surgeAfter), errors.Join(err, p.surge.addVM(ctx, n, order))
+		if n.settings.For(order.Node).Surge && !unschedulableSince.IsZero() && n.now().Sub(unschedulableSince) >= surgeAfter {
+			err = errors.Join(err, p.surge.addVM(ctx, n, order))
+		}
 	}
 	return fleet.Earliest(wake, replaceAt), err
 }
@@ -168,7 +156,7 @@ func (p *prepare) makeRoom(ctx context.Context, n *node, order *plan.Entry, foun
 // ignored fails if the scheduler has neither bound nor rejected any of the node's
 // placeholders, for example because a queueing system holds them. They then tell us nothing.
 func (p *prepare) ignored(n *node) error {
-	placeholders := p.room.Placeholders(n.name)
+	placeholders := n.room.Placeholders(n.name)
 	answered := func(p fleet.Placeholder) bool {
 		return p.Bound || p.Unschedulable || n.now().Sub(p.Created) < schedulerTimeout
 	}

@@ -3,10 +3,10 @@
 //
 // This file is the whole sequence. An expiry goes through it like this:
 //
-//  1. While the node's start is near, the planner passes it to Starts.Prepare, and each
-//     Step runs the prepare stage: it looks at the pods, and gets room for them.
-//  2. When the node is due and its pool has budget for it, the planner passes it to
-//     Starts.Admit. Step runs the cordon stage, which stores the retirement on the Node.
+//  1. While the node's start is near, its Orders say so, and each Step runs the
+//     prepare stage: it looks at the pods, and gets room for them.
+//  2. When the node is due and its pool has budget for it, the planner admits it.
+//     Step runs the cordon stage, which stores the retirement on the Node.
 //  3. Each later Step runs the guards, and then the stage that the stored phase
 //     names: drain, detach, release.
 //  4. When a stage is done, the next phase is stored. So any step can be repeated,
@@ -92,7 +92,7 @@ func stopFor(reason plan.StopReason) result { return result{stop: plan.Stop{Reas
 // New returns the task for the node with this name.
 func New(o *Options, name string) *Retirement {
 	r := &Retirement{options: o, node: newNode(o, name)}
-	r.prepare = prepare{starts: o.Starts, pods: o.Pods, room: o.Room, workloads: o.Workloads, surge: newSurge(o), localData: r.node.localData}
+	r.prepare = prepare{surge: newSurge(o)}
 	r.resetStages(time.Time{})
 	return r
 }
@@ -102,15 +102,16 @@ func New(o *Options, name string) *Retirement {
 func (r *Retirement) resetStages(attempt time.Time) {
 	o := r.options
 	r.attempt, r.node.effects, r.unrecordedEffects = attempt, r.unrecordedEffects, effects{}
-	r.cordon = cordon{starts: o.Starts, preflight: o.Preflight, vms: o.VMs, pods: o.Pods, room: o.Room, workloads: o.Workloads, localData: r.node.localData}
+	r.cordon = cordon{preflight: o.Preflight}
 	r.drain = newDrain(o, r.drain.unanswered)
 	r.release = release{surge: newSurge(o), newRequestID: o.NewRequestID}
 }
 
 // Step does the next thing that the node needs, and returns when to run again. After
-// an error, the queue runs it again with backoff.
-func (r *Retirement) Step(ctx context.Context) (time.Time, error) {
+// an error, the queue runs it again with backoff. It updates the findings.
+func (r *Retirement) Step(ctx context.Context, orders Orders, findings *plan.Findings) (time.Time, error) {
 	n := r.node
+	n.orders, n.findings = orders, findings
 	wake, err := r.advance(ctx)
 	// The cloud's own controller can remove the Node during one of our writes. The next step sees that.
 	nodeWent := errors.Is(err, fleet.ErrGone) && r.options.Nodes.Node(n.name) == nil
@@ -122,9 +123,7 @@ func (r *Retirement) Step(ctx context.Context) (time.Time, error) {
 	}
 	// Once the cordon shows in the cache, or is known to have failed, the planner
 	// no longer needs to be told that the node is starting.
-	if n.pending == nil && r.options.Starts.finish(n.name) {
-		r.options.Replan()
-	}
+	findings.Starting = findings.Starting && n.pending != nil
 	// If the cloud is taking the VM and the Node cannot be written, evict all the same.
 	n.noteFailure(err)
 	if next := r.evictUnrecorded(ctx); !next.IsZero() {
@@ -134,7 +133,7 @@ func (r *Retirement) Step(ctx context.Context) (time.Time, error) {
 		r.options.Workloads.WatchReplicas(n.name, nil)
 		n.watchesReplicas = false
 	}
-	if n.Node == nil && !r.options.Starts.expected(n.name) {
+	if n.Node == nil && !findings.Starting && !orders.MakeRoom {
 		r.options.Pods.UnwatchPods(n.name)
 	}
 	return wake, err
@@ -151,7 +150,7 @@ func (r *Retirement) advance(ctx context.Context) (time.Time, error) {
 	var res result
 	var err error
 	switch {
-	case r.options.Starts.admitted(n.name):
+	case n.orders.Admitted:
 		phase = fleet.Planned
 	case n.load():
 		if started := n.progress().Started; !started.Equal(r.attempt) {

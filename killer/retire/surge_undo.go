@@ -73,7 +73,7 @@ func (u *surgeUndo) step(ctx context.Context) (time.Time, error) {
 func (u *surgeUndo) inUse() bool {
 	n := u.nodes.Node(u.record.Node)
 	return n != nil && n.UID == u.record.UID && n.State.VM.ID == u.record.Instance && len(n.Finalizers) == 0 &&
-		(n.Retiring() || u.options.Starts.expected(n.Name))
+		(n.Retiring() || u.options.Expected(n.Name))
 }
 
 // vmWithoutNode names one of the two VMs that runs no pod because it has no Node, or returns "".

@@ -23,8 +23,7 @@ type Cache struct {
 	Unmanaged bool
 	Now       func() time.Time
 	Events    events.Recorder
-	// Changed is called with "" when an answer may change the plan, and with a
-	// node's name when Refresh has an answer for its retirement.
+	// Changed is called with a node's name when an answer may change its plan, or Refresh has one for its retirement.
 	Changed func(node string)
 
 	mu      sync.Mutex
@@ -126,7 +125,8 @@ func (c *Cache) Refresh(ctx context.Context, cloud string, nodes []*fleet.Node) 
 	answered := make(map[*fleet.Node]bool, len(nodes))
 	c.Cloud(cloud).LookupAll(ctx, nodes, func(n *fleet.Node, vm fleet.VM, err error) {
 		answered[n] = true
-		if _, err = c.record(n, vm, err, now); fleet.IgnoreGone(err) != nil && !fleet.Permanent(err) {
+		_, err = c.record(n, vm, err, now)
+		if fleet.IgnoreGone(err) != nil && !fleet.Permanent(err) {
 			failure = err
 		}
 		if n.Retiring() {
@@ -158,7 +158,7 @@ func (c *Cache) record(n *fleet.Node, vm fleet.VM, err error, asked time.Time) (
 		vm, err = Assume(n, asked), nil
 	}
 	if c.store(n, &entry{machine: machineOf(n), vm: vm, err: err, asked: asked}, denied) {
-		c.Changed("")
+		c.Changed(n.Name)
 	}
 	return vm, err
 }
@@ -171,14 +171,16 @@ func (c *Cache) store(n *fleet.Node, e *entry, denied bool) (changed bool) {
 		return false
 	}
 	if e.err != nil && !fleet.Permanent(e.err) {
-		if e.failures = 1; old != nil {
+		e.failures = 1
+		if old != nil {
 			// Keep the last answer, so that a failure is never read as a cancelled notice.
 			e.failures, e.vm = old.failures+1, old.vm
 		}
 		e.retryAt = c.Now().Add(2 * queue.Backoff(e.failures, e.err))
 	}
 	if fleet.IgnoreGone(e.err) != nil {
-		if e.failsSince = e.asked; old != nil {
+		e.failsSince = e.asked
+		if old != nil {
 			e.failsSince = fleet.Earliest(old.failsSince, e.asked)
 		}
 	}

@@ -1,0 +1,143 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// Node is a node with all that the planner knows about it. It is never changed once it has been scheduled.
+type Node struct {
+	*fleet.Node
+	Findings
+	Policy *Policy
+
+	role role
+	// out means that it counts against its pool's budget.
+	out bool
+	// owned means that this installation may change it.
+	owned bool
+
+	schedule NodeSchedule
+	// scheduledUntil is when it needs a new schedule, even if it has not changed.
+	scheduledUntil time.Time
+	// nearFrom is from when Admit and markAhead have to look at it.
+	nearFrom time.Time
+}
+
+// Findings are what the leader has found out about a node, and has not stored on it.
+type Findings struct {
+	// Starting means that it has been admitted, so its cordon may have been written by now.
+	Starting bool
+	// StartFailure is about the last attempt to cordon it, and LookupFailure about the last lookup of its VM.
+	StartFailure, LookupFailure Failure
+	Preparation                 Preparation
+}
+
+// Failure is something that the leader could not do. The zero value is none.
+type Failure struct {
+	Why string
+	// Permanent means that trying again is unlikely to help, and Denied that a permission is missing.
+	Permanent, Denied bool
+	// Kind is the kind of retirement that could not be started, Count times in a row. RetryAt is when it may be tried again.
+	Kind    fleet.Kind
+	Count   int
+	RetryAt time.Time
+	// Since is when the lookups began to fail.
+	Since time.Time
+}
+
+// FailureOf describes an error. why is the text for people.
+func FailureOf(err error, why string) Failure {
+	return Failure{Why: why, Permanent: fleet.Permanent(err), Denied: errors.Is(err, fleet.ErrDenied)}
+}
+
+func (f *Findings) failure() Failure { return cmp.Or(f.StartFailure, f.LookupFailure) }
+
+// Preparation is what the prepare stage has found out about a node.
+type Preparation struct {
+	// Estimated means that its pods have been read. Empty, Needs and Blocked are known only then.
+	Estimated bool
+	Empty     bool
+	Needs     time.Duration // how long its drain is expected to take
+	// Blocked is a pod that is not expected to leave when it is asked to, if there is one.
+	Blocked fleet.Block
+
+	// Since is when the wait for room began. Ready means that there is room, or that
+	// we are not allowed to make any.
+	Since time.Time
+	Ready bool
+}
+
+// role is what the ledger says about a node.
+type role struct {
+	// awaited means that a VM of its name is deleted, and has not been replaced yet.
+	awaited bool
+	// pending means that it is a new node that does not count as a replacement yet.
+	pending bool
+	// besideOldNode means that SURGE added it for a node that is still there. It is no member of its pool yet.
+	besideOldNode bool
+	// unwanted means that SURGE added it, and that it has to go so that its group gets back to its size.
+	unwanted bool
+}
+
+// rolesIn returns the roles that the ledger gives, by node name.
+func rolesIn(ledger fleet.Ledger, nodes []*fleet.Node) map[string]role {
+	roles := map[string]role{}
+	for _, r := range ledger.Replacements {
+		if isAwaited(r, Named(nodes, r.Node)) {
+			roles[r.Node] = role{awaited: true}
+		}
+	}
+	for _, p := range PendingReplacements(ledger.Replacements, nodes) {
+		roles[p.Node.Name] = role{awaited: roles[p.Node.Name].awaited, pending: true}
+	}
+	for _, surge := range ledger.Surges {
+		extra, oldIsThere := nodesOfSurge(surge, nodes)
+		for _, n := range extra {
+			r := roles[n.Name]
+			r.besideOldNode, r.unwanted = oldIsThere, !surge.Unwanted.IsZero()
+			roles[n.Name] = r
+		}
+	}
+	return roles
+}
+
+// newNode returns a node that is not scheduled yet.
+func newNode(settings *Settings, c Change, role role) *Node {
+	n := c.Node
+	unusable := !n.Ready || n.NetworkUnavailable || role.pending
+	cordoned := n.Cordoned && !n.CordonedAhead()
+	leaving := n.Retiring() || c.Findings.Starting || role.awaited || n.Removing && !reusedDespiteFinalizers(n)
+	return &Node{Node: n, Findings: c.Findings, Policy: settings.For(n), role: role, out: unusable || cordoned || leaving, owned: settings.Owns(n)}
+}
+
+func (n *Node) unscheduled(settings *Settings, role role) *Node {
+	return newNode(settings, Change{n.Node, n.Findings}, role)
+}
+
+func (n *Node) setSchedule(schedule NodeSchedule, now time.Time) {
+	n.schedule, n.scheduledUntil, n.nearFrom = schedule, never, never
+	ahead := max(n.Policy.PrepareAhead, n.Policy.CordonAhead, n.Policy.RoomTimeout)
+	for i := range schedule.Candidates {
+		c := &schedule.Candidates[i]
+		// Once it is due, its start follows the clock.
+		n.scheduledUntil = minTime(n.scheduledUntil, c.goesAt(), orNever(c.notice.Ends))
+		n.nearFrom = minTime(n.nearFrom, c.start.Add(-ahead), c.deadline.Add(-ahead))
+	}
+	if n.emptiedAhead() {
+		n.scheduledUntil = now
+	}
+	if n.Tainted || n.CordonedAhead() || len(n.State.LocalVolumes) > 0 || n.role.unwanted {
+		n.nearFrom = now
+	}
+}
+
+// beingRetired reports whether the node counts against the cluster's budget.
+func (n *Node) beingRetired() bool {
+	return n.owned && (n.Starting || n.Retiring() && n.Phase() != fleet.Waiting)
+}
+
+func (n *Node) born() time.Time { return roundDown(n.StoredOrAssumedVM().Started) }

@@ -1,0 +1,182 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// forecastEvery is how old the forecast may get while nothing unusual happens.
+const forecastEvery = 5 * time.Minute
+
+// Planner keeps a plan up to date. It schedules only the nodes that have changed, and admits only those whose
+// start is near. It plans for all nodes every few minutes, and at once after a change that the forecast has not
+// expected (routine.go). It is not safe for concurrent use, but the Clusters that it returns are.
+type Planner struct {
+	// cluster is the last one. Before the first update it has no nodes.
+	cluster      *Cluster
+	roles        map[string]role
+	expectations map[string]Expectation
+	nextForecast time.Time
+}
+
+// NewPlanner returns a Planner that knows no nodes. prepares is as in Input.
+func NewPlanner(settings *Settings, prepares bool) *Planner {
+	return &Planner{cluster: &Cluster{Settings: settings, prepares: prepares, calendars: &calendars{checksums: settings.checksums()}}}
+}
+
+// Changes are what has happened since the last update.
+type Changes struct {
+	Now    time.Time
+	Ledger fleet.Ledger
+	Stale  bool
+	// Nodes are those that are new or have changed, and Gone names those that no longer exist.
+	Nodes []Change
+	Gone  []string
+	// Forecast asks for a new forecast, even if none is due.
+	Forecast bool
+}
+
+// Change is the latest of one node.
+type Change struct {
+	Node     *fleet.Node
+	Findings Findings
+}
+
+// Decisions are the result of an update.
+type Decisions struct {
+	Cluster *Cluster
+	// Entries has at least the nodes that have changed, and those whose orders may have.
+	Entries []Entry
+	// Result is nil unless there is a new forecast.
+	Result *Result
+	// Next is when the next update is due, if nothing changes before that.
+	Next time.Time
+}
+
+// Update brings the plan up to date.
+func (p *Planner) Update(changes Changes) Decisions {
+	cluster, fresh := p.apply(changes)
+	if !changes.Forecast && changes.Now.Before(p.nextForecast) && p.scheduleIfRoutine(cluster, fresh, changes) {
+		p.cluster = cluster
+		return cluster.decide(fresh, Admit(cluster, cluster.near()), p.expectations, p.nextForecast)
+	}
+	decisions, outlook := cluster.planAll(changes.Now)
+	p.cluster, p.expectations = decisions.Cluster, outlook.Expectations
+	p.nextForecast = fleet.Earliest(changes.Now.Add(forecastEvery), outlook.Next)
+	return decisions
+}
+
+// apply returns the cluster after the changes, not counted yet, and those of its nodes that need a schedule.
+func (p *Planner) apply(changes Changes) (cluster *Cluster, fresh []*Node) {
+	settings, nodes, plain := p.cluster.Settings, slices.Clone(p.cluster.Nodes), slices.Clone(p.cluster.plain)
+	for _, name := range changes.Gone {
+		if i, found := findNode(nodes, name); found {
+			nodes, plain = slices.Delete(nodes, i, i+1), slices.Delete(plain, i, i+1)
+		}
+	}
+	for _, change := range changes.Nodes {
+		i, found := findNode(nodes, change.Node.Name)
+		if !found {
+			nodes, plain = slices.Insert(nodes, i, nil), slices.Insert(plain, i, nil)
+		}
+		nodes[i], plain[i] = newNode(settings, change, p.roles[change.Node.Name]), change.Node
+	}
+
+	ledger := changes.Ledger
+	ledger.Replacements = MatchReplacements(ledger.Replacements, plain)
+	roles := rolesIn(ledger, plain)
+	for _, name := range slices.Concat(slices.Collect(maps.Keys(roles)), slices.Collect(maps.Keys(p.roles))) {
+		if i, found := findNode(nodes, name); found && nodes[i].role != roles[name] {
+			nodes[i] = nodes[i].unscheduled(settings, roles[name])
+		}
+	}
+	p.roles = roles
+
+	for i, n := range nodes {
+		if !n.scheduledUntil.After(changes.Now) {
+			nodes[i] = n.unscheduled(settings, n.role)
+			fresh = append(fresh, nodes[i])
+		}
+	}
+	return p.cluster.with(nodes, plain, ledger, changes.Stale, changes.Now), fresh
+}
+
+// Plan plans again for all nodes, and changes nothing.
+func (c *Cluster) Plan(now time.Time) *Result {
+	decisions, _ := c.planAll(now)
+	return decisions.Result
+}
+
+func (c *Cluster) planAll(now time.Time) (Decisions, Outlook) {
+	nodes := make([]*Node, len(c.Nodes))
+	for i, n := range c.Nodes {
+		nodes[i] = n.unscheduled(c.Settings, n.role)
+	}
+	cluster := c.with(nodes, c.plain, c.Ledger, c.Stale, now)
+	cluster.count()
+	cluster.setSchedules(nodes, Schedule(cluster, nodes), nil)
+	admission := Admit(cluster, cluster.near())
+	outlook := Forecast(cluster, admission)
+
+	decisions := cluster.decide(nodes, admission, outlook.Expectations, fleet.Earliest(now.Add(forecastEvery), outlook.Next))
+	for i, n := range nodes {
+		decisions.Entries[i].AtRisk = outlook.AtRisk[n]
+	}
+	decisions.Result = &Result{Now: now, Settings: c.Settings, Ledger: c.Ledger, Entries: decisions.Entries, Pools: outlook.Summaries, Warnings: outlook.Warnings}
+	return decisions, outlook
+}
+
+// setSchedules gives the cluster's fresh nodes their schedules. others are the last starts of its other nodes.
+func (c *Cluster) setSchedules(fresh []*Node, schedules []NodeSchedule, others lastStarts) {
+	for i, n := range fresh {
+		n.setSchedule(schedules[i], c.Now)
+	}
+	c.lastStarts = others.with(fresh)
+	for _, n := range fresh {
+		if early, ok := c.earlyStart(n); ok {
+			n.schedule.Candidates = append(n.schedule.Candidates, early)
+		}
+	}
+}
+
+// near returns the nodes whose start is near.
+func (c *Cluster) near() (near []*Node) {
+	for _, n := range c.Nodes {
+		if !n.nearFrom.After(c.Now) {
+			near = append(near, n)
+		}
+	}
+	return near
+}
+
+// decide returns the entries of the nodes that are fresh or near, by name. latest is when the next update is due at the latest.
+func (c *Cluster) decide(fresh []*Node, admission Admission, expectations map[string]Expectation, latest time.Time) Decisions {
+	timer := &timer{now: c.Now, next: fleet.Earliest(latest, admission.Next)}
+	for _, r := range c.Ledger.Replacements {
+		timer.wakeAt(r.Due)
+	}
+	var drafts, near []*draft
+	for _, n := range c.Nodes {
+		timer.wakeAt(n.scheduledUntil)
+		timer.wakeAt(n.nearFrom)
+		isFresh, isNear := len(fresh) > 0 && n == fresh[0], !n.nearFrom.After(c.Now)
+		if isFresh {
+			fresh = fresh[1:]
+		}
+		if isFresh || isNear {
+			drafts = append(drafts, new(c.describe(n, admission, expectations)))
+		}
+		if isNear {
+			near = append(near, drafts[len(drafts)-1])
+		}
+	}
+	c.markAhead(near, admission, timer)
+	entries := make([]Entry, len(drafts))
+	for i, d := range drafts {
+		entries[i] = d.Entry
+	}
+	return Decisions{Cluster: c, Entries: entries, Next: timer.next}
+}
