@@ -140,7 +140,7 @@ func New(o Options) *Killer {
 	k.events = events.NewRecorder(k.now, k.record)
 	k.announcer.events = k.events
 	k.queue = &queue.Queue{Now: k.now, Sequential: o.Sequential, Stepped: k.wakeUp}
-	k.vms = &vmcache.Cache{Clouds: o.Clouds, Unmanaged: o.Settings.Notices.Scheduled, Now: k.now, Events: k.events, Changed: k.Changed}
+	k.vms = &vmcache.Cache{Clouds: o.Clouds, Unmanaged: o.Settings.Notices.Scheduled, Now: k.now, Events: k.events, Changed: k.replanNode, Refreshed: k.Changed}
 	k.nodes = &restore.Nodes{Nodes: o.Cluster, Settings: o.Settings, Now: k.now, Events: k.events}
 	k.restoreLedger = &restore.Ledger{Cache: o.Cluster, Now: k.now, Events: k.events}
 	k.ledger = &ledgerWriter{cache: o.Cluster, nodes: k.nodes, now: k.now, events: k.events}
@@ -193,10 +193,7 @@ func (k *Killer) Step(ctx context.Context) time.Time {
 // Changed tells the loop that a Node has changed, or with "" something else.
 func (k *Killer) Changed(node string) {
 	k.restoreLedger.Removed() // it remembers a removal that another write may repair before the next plan
-	if node != "" {
-		k.tasks.markChanged(node)
-		k.enqueue(node)
-	}
+	k.enqueue(node)
 	k.replan()
 }
 
@@ -238,6 +235,12 @@ func (k *Killer) Stuck() error {
 func (k *Killer) now() time.Time { return k.options.Clock.Now().UTC() }
 
 func (k *Killer) replan() { k.wakeUp(true) }
+
+// replanNode is for a change that the node's own object does not show.
+func (k *Killer) replanNode(name string) {
+	k.tasks.markChanged(name)
+	k.replan()
+}
 
 // wakeUp wakes the loop, so that it starts what is due and perhaps plans again.
 func (k *Killer) wakeUp(replan bool) {

@@ -35,7 +35,7 @@ func TestWhateverHoldsANodeIsReportedHoursBeforeItIsLost(t *testing.T) {
 	for cause, hold := range map[string]func(*testWorld){
 		"n-05 is cordoned by someone else": func(s *testWorld) { s.cordonByHand("n-05") },
 		"n-05 is not Ready":                func(s *testWorld) { s.killKubelet("n-05") },
-		"someone else has cordoned it":     func(s *testWorld) { s.cordonByHand("n-01") },
+		"cordoned by someone else":         func(s *testWorld) { s.cordonByHand("n-01") },
 		"paused":                           func(s *testWorld) { s.steer(fleet.Steering{Paused: true}) },
 		"marked do-not-disrupt":            func(s *testWorld) { s.edit(s.slots["n-01"], func(n *fleet.Node) { n.DoNotDisrupt = true }) },
 		"its VM cannot be looked up": func(s *testWorld) {

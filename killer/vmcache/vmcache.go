@@ -23,14 +23,13 @@ type Cache struct {
 	Unmanaged bool
 	Now       func() time.Time
 	Events    events.Recorder
-	// Changed is called with a node's name when an answer may change its plan, or Refresh has one for its retirement.
-	Changed func(node string)
+	// Changed is called when an answer may change a node's plan, and Refreshed when Refresh has one for a node that is retiring.
+	Changed, Refreshed func(node string)
 
 	mu      sync.Mutex
 	entries map[string]*entry // by node name
 	// expired is the time before which every answer is out of date.
 	expired time.Time
-	warned  bool // about a role that may only delete
 }
 
 type entry struct {
@@ -130,7 +129,7 @@ func (c *Cache) Refresh(ctx context.Context, cloud string, nodes []*fleet.Node) 
 			failure = err
 		}
 		if n.Retiring() {
-			c.Changed(n.Name)
+			c.Refreshed(n.Name)
 		}
 	})
 	for _, n := range nodes {
@@ -185,8 +184,7 @@ func (c *Cache) store(n *fleet.Node, e *entry, denied bool) (changed bool) {
 		}
 	}
 	c.entries[n.Name] = e
-	if denied && !c.warned {
-		c.warned = true
+	if denied && c.Events.IsNew(events.Key{What: "delete-only role"}) {
 		c.Events.Emit(nil, fleet.Event{Reason: fleet.ReasonLimitedRole, Warning: true, Message: "The cloud role may not read VMs, so each Node's own age, " +
 			"instance id and pool label are trusted, and an accepted deletion is taken as done. `node-recycler check` shows the full role"})
 	}
