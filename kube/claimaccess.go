@@ -12,17 +12,18 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// The access modes of a claim never change, but a claim may be replaced by another of the same name.
+// The access modes and the volume of a bound claim never change, but a claim may be replaced by another of the same name.
 const (
 	rememberedClaims = 5000
 	claimMaxAge      = 30 * time.Minute
-	// unreadClaimMaxAge is for a claim that is missing, or that we may not read.
+	// unreadClaimMaxAge is for a claim that is missing or unbound, or that we may not read.
 	unreadClaimMaxAge = 10 * time.Second
 )
 
 // claimAccess is what we remember of a PersistentVolumeClaim.
 type claimAccess struct {
 	oneNodeOnly bool // two nodes cannot use it at once
+	volume      string
 	missing     bool
 	denied      error // set if we may not read it
 }
@@ -52,16 +53,20 @@ func (c *Client) readClaimAccesses(ctx context.Context, keys []string) (map[stri
 func (c *Client) readClaimAccess(ctx context.Context, key string) (claimAccess, error) {
 	namespace, name, _ := strings.Cut(key, "/")
 	claim, err := c.getClaim(ctx, namespace, name)
-	access, maxAge := claimAccess{}, unreadClaimMaxAge
+	var access claimAccess
 	switch {
 	case err == nil:
-		access.oneNodeOnly, maxAge = !shareable(claim.Spec.AccessModes), claimMaxAge
+		access.oneNodeOnly, access.volume = !shareable(claim.Spec.AccessModes), claim.Spec.VolumeName
 	case errors.Is(err, fleet.ErrDenied):
 		access.denied = err
 	case errors.Is(err, fleet.ErrGone):
 		access.missing = true
 	default:
 		return access, err
+	}
+	maxAge := claimMaxAge
+	if access.volume == "" {
+		maxAge = unreadClaimMaxAge
 	}
 	c.claims.Add(key, access, maxAge)
 	return access, nil

@@ -15,9 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
 
 	"node-recycler/internal/fleet"
 )
@@ -51,7 +51,7 @@ type Client struct {
 	api  kubernetes.Interface
 	core coreclient.CoreV1Interface // that of api
 
-	config       *rest.Config
+	host         string
 	namespace    string
 	podName      string
 	podNamespace string
@@ -102,17 +102,19 @@ func Connect(o Options) (*Client, error) {
 	// client-go's rate limit would queue a preemption's evictions behind bulk
 	// work, so our limiter bounds the requests in flight instead.
 	config.QPS = -1
-	c.config = config
+	c.host = config.Host
 	c.api, err = kubernetes.NewForConfig(config)
 	if err != nil {
-		return nil, fmt.Errorf("the credentials for %s cannot be used: %w", c.config.Host, err)
+		return nil, fmt.Errorf("the credentials for %s cannot be used: %w", c.host, err)
 	}
 	c.core = c.api.CoreV1()
 	return c, nil
 }
 
-// RESTConfig returns the Client's settings and credentials, for another clientset.
-func (c *Client) RESTConfig() *rest.Config { return rest.CopyConfig(c.config) }
+// Authorization is the client of the authorization API group. Make its requests with Do.
+func (c *Client) Authorization() authorizationclient.AuthorizationV1Interface {
+	return c.api.AuthorizationV1()
+}
 
 // Core is the client of the core API group. Make its requests with Do.
 func (c *Client) Core() coreclient.CoreV1Interface { return c.core }
@@ -126,7 +128,7 @@ func (c *Client) Leases() coordinationclient.LeaseInterface {
 }
 
 // Host is the API server's address.
-func (c *Client) Host() string { return c.config.Host }
+func (c *Client) Host() string { return c.host }
 
 // Namespace is where the Client looks for the ConfigMap and the Lease.
 func (c *Client) Namespace() string { return c.namespace }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,8 +17,6 @@ import (
 type podWatch struct {
 	*watcher[trimmedPod]
 	stop context.CancelFunc
-
-	volumeOfClaim sync.Map // by namespace/name
 }
 
 // WatchPods returns a node's pods from a cache. The first call fills that and

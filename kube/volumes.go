@@ -41,7 +41,7 @@ func (k *Cluster) Attached(ctx context.Context, node string) ([]string, error) {
 	if len(attached) == 0 {
 		return nil, nil
 	}
-	staying, err := k.stayingVolumes(ctx, pods)
+	staying, err := k.stayingVolumes(ctx, pods.values())
 	if err != nil {
 		return nil, err
 	}
@@ -55,38 +55,30 @@ func (k *Cluster) Attached(ctx context.Context, node string) ([]string, error) {
 	return volumes, nil
 }
 
-// stayingVolumes returns the volumes of the pods that no drain removes. It reads each claim once.
-func (c *Client) stayingVolumes(ctx context.Context, pods *podWatch) (map[string]bool, error) {
-	volumes := map[string]bool{}
-	for _, t := range pods.values() {
-		if p := t.pod; !p.StaysOnNode && (!p.ToleratesCordon || p.Terminating() || p.Finished) {
-			continue
-		}
-		for _, name := range t.claims {
-			key := t.pod.Namespace + "/" + name
-			volume, known := pods.volumeOfClaim.Load(key)
-			if !known {
-				claim, err := c.getClaim(ctx, t.pod.Namespace, name)
-				if fleet.IgnoreGone(err) != nil {
-					return nil, err
-				}
-				volume = cmp.Or(claim, &corev1.PersistentVolumeClaim{}).Spec.VolumeName
-				pods.volumeOfClaim.Store(key, volume)
-			}
-			volumes[volume.(string)] = true
+// stayingVolumes returns the volumes of the pods that no drain removes.
+func (c *Client) stayingVolumes(ctx context.Context, pods []*trimmedPod) (map[string]bool, error) {
+	var keys []string
+	for _, t := range pods {
+		if p := t.pod; p.StaysOnNode || p.ToleratesCordon && !p.Terminating() && !p.Finished {
+			keys = append(keys, t.claims...)
 		}
 	}
-	return volumes, nil
+	claims, err := c.readClaimAccesses(ctx, keys)
+	volumes := map[string]bool{}
+	for _, claim := range claims {
+		volumes[claim.volume] = true
+		err = cmp.Or(err, claim.denied)
+	}
+	return volumes, err
 }
 
-// claims returns the names of the pod's PersistentVolumeClaims.
-func claims(pod *corev1.Pod) (names []string) {
+// claims returns the namespace/names of the pod's PersistentVolumeClaims, with those of its ephemeral volumes.
+func claims(pod *corev1.Pod) []string {
+	keys := persistentClaims(pod)
 	for _, v := range pod.Spec.Volumes {
-		if v.PersistentVolumeClaim != nil {
-			names = append(names, v.PersistentVolumeClaim.ClaimName)
-		} else if v.Ephemeral != nil {
-			names = append(names, pod.Name+"-"+v.Name)
+		if v.Ephemeral != nil {
+			keys = append(keys, keyOf(pod)+"-"+v.Name)
 		}
 	}
-	return names
+	return keys
 }

@@ -54,7 +54,7 @@ func connect(t *testing.T, p helm.Container) admin.Client {
 	t.Helper()
 	client, err := kube.Connect(kube.Options{Kubeconfig: p.Env["KUBECONFIG"], PodNamespace: p.Env["POD_NAMESPACE"]})
 	assert.NoError(t, err)
-	return testenv.Must(admin.New(client))(t)
+	return admin.New(client)
 }
 
 func addNode(t *testing.T, admin kubernetes.Interface, name string, annotations map[string]string) {

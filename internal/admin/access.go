@@ -68,7 +68,7 @@ func (c Client) review(ctx context.Context, r kube.Rule) fleet.Finding {
 	}
 	review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attributes}}
 	answer, err := kube.Fetch(ctx, c.Client, "review access", func(ctx context.Context) (*authorizationv1.SelfSubjectAccessReview, error) {
-		return c.authorization.SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+		return c.Authorization().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
 	})
 
 	f := fleet.Finding{Verdict: fleet.OK, Subject: "rbac: " + r.Verb + " " + r.Resource, Detail: "allowed " + where}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
-	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
@@ -19,20 +18,18 @@ import (
 
 const pollInterval = 250 * time.Millisecond
 
-// Client is a kube.Client that also reaches the authorization API, which only this package uses.
+// Client is a kube.Client with what the commands and the checks need.
 type Client struct {
 	*kube.Client
 	// Settings decide which permissions are checked, and where START_FIRST is on.
 	Settings *plan.Settings
 
-	authorization     authorizationclient.AuthorizationV1Interface
 	mostSurveyedNodes int
 }
 
 // New returns a Client with the credentials of client. It contacts nothing.
-func New(client *kube.Client) (Client, error) {
-	authorization, err := authorizationclient.NewForConfig(client.RESTConfig())
-	return Client{client, &plan.Settings{}, authorization, mostSurveyedNodes()}, err
+func New(client *kube.Client) Client {
+	return Client{client, &plan.Settings{}, mostSurveyedNodes()}
 }
 
 var errTimedOut = errors.New("timed out")

@@ -48,7 +48,7 @@ func (c cluster) account(namespace, name string, rules []kube.Rule) string {
 
 func (c cluster) connect(kubeconfig, namespace string) Client {
 	client := testenv.Must(kube.Connect(kube.Options{Kubeconfig: kubeconfig, Namespace: namespace}))(c.t)
-	return testenv.Must(New(client))(c.t)
+	return New(client)
 }
 
 // tryFind looks for the controller as a command with these flags does.

@@ -72,9 +72,9 @@ func Connect(cfg *config.Config, log logrus.FieldLogger, observe func(fleet.Call
 	if err != nil {
 		return admin.Client{}, input.Invalid(err)
 	}
-	c, err := admin.New(client)
+	c := admin.New(client)
 	c.Settings = &cfg.Plan
-	return c, err
+	return c, nil
 }
 
 // NewWebhook returns the webhook that the settings name, or nil if there is none.
