@@ -31,11 +31,15 @@ const (
 
 var errTooLarge = fmt.Errorf("it unpacks to more than the limit of %d MiB, %d JSON objects or %d values", maxText>>20, maxObjects, maxValues)
 
-// header is the first line of the stored text. Each further line is one fleet.Outcome.
+// header is the first line of the stored text. Each further line is a watchedLine or a fleet.Outcome.
 type header struct {
-	Version int               `json:"v"`
-	CutAt   time.Time         `json:"cutAt,omitzero"`
-	Watched []fleet.WatchedVM `json:"watched,omitempty"`
+	Version int       `json:"v"`
+	CutAt   time.Time `json:"cutAt,omitzero"`
+}
+
+// watchedLine holds only one VM, because package json keeps a whole line in memory.
+type watchedLine struct {
+	Watched fleet.WatchedVM `json:"watched"`
 }
 
 // textLimit is a Writer that fails once the text is past a limit. It also counts
@@ -68,16 +72,9 @@ func Decode(data []byte) (h History, err error) {
 	if err == nil && head.Version > version {
 		return h, fmt.Errorf("format %d is %w", head.Version, fleet.ErrNewerFormat)
 	}
-	h.CutAt, h.Watched = head.CutAt, head.Watched
+	h.CutAt = head.CutAt
 	for err == nil {
-		var o fleet.Outcome
-		err = lines.Decode(&o)
-		if err == nil && o.Node == "" {
-			err = errors.New("a retirement names no node")
-		}
-		if err == nil {
-			h.Outcomes = append(h.Outcomes, o)
-		}
+		err = h.addLine(lines)
 	}
 	switch {
 	case errors.Is(err, errTooLarge):
@@ -86,6 +83,24 @@ func Decode(data []byte) (h History, err error) {
 		return h, fmt.Errorf("not the JSON that we write: %w", err)
 	}
 	return h, nil
+}
+
+func (h *History) addLine(lines *json.Decoder) error {
+	var line struct {
+		watchedLine
+		fleet.Outcome
+	}
+	switch err := lines.Decode(&line); {
+	case err != nil:
+		return err
+	case line.Watched.Node != "":
+		h.Watched = append(h.Watched, line.Watched)
+	case line.Node != "":
+		h.Outcomes = append(h.Outcomes, line.Outcome)
+	default:
+		return errors.New("a retirement names no node")
+	}
+	return nil
 }
 
 // Encode returns the history as it is stored, without the retirements that are too old or do not fit.
@@ -110,7 +125,10 @@ func (h History) encode() ([]byte, error) {
 	var data bytes.Buffer
 	zip := gzip.NewWriter(&data)
 	lines := json.NewEncoder(io.MultiWriter(&textLimit{}, zip))
-	err := lines.Encode(header{version, h.CutAt, h.Watched})
+	err := lines.Encode(header{version, h.CutAt})
+	for _, vm := range h.Watched {
+		err = cmp.Or(err, lines.Encode(watchedLine{vm}))
+	}
 	for _, o := range h.Outcomes {
 		err = cmp.Or(err, lines.Encode(o))
 	}
