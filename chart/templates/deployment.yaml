@@ -22,8 +22,6 @@
 {{- $env = merge $env (include "recycler.logFormat" . | fromYaml) }}
 {{- if $config }}{{ $_ := set $env "CONFIG_FILE" "/etc/node-recycler/config.yaml" }}{{ end }}
 {{- if $key }}{{ $_ := set $env "GOOGLE_APPLICATION_CREDENTIALS" "/var/run/secrets/google/key.json" }}{{ end }}
-{{- /* Go's default of 100 would need more than the memory request at 5,000 nodes. extraEnv overrides this. */}}
-{{- $_ := set $env "GOGC" "25" }}
 
 {{- /* Settings are read at start, so a change to them has to restart the pods. */}}
 {{- $annotations := dict "checksum/settings" (list $config (include "recycler.keyFile" .) .Values.webhook .Values.secret.workloadIdentityServiceAccount .Values.serviceAccount.annotations | toJson | sha256sum) }}

@@ -112,7 +112,6 @@ nodeSelector: {on-demand: true}
 		"WEBHOOK_TEMPLATE": `{"text": "{{ $n := .NodeName }}$(POD_NAME) $$ #1"}`,
 		"REPAIR":           "true", "NO": "false", "ZERO": "0", "BIG": "12345678901",
 		"SHARE": "10%", "OCTAL": "010", "MAP": "a: {b}", "WORD": "null",
-		"GOGC": "25",
 	})
 	pod := controllerPod(t, m)
 	assert.Equal(t, "labels", []string{pod.Labels["billed"], pod.Labels["centre"], pod.Labels["app.kubernetes.io/name"]}, []string{"true", "12345678", "node-recycler"})
