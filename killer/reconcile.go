@@ -79,8 +79,9 @@ func (k *Killer) withAllWeKnow(n *fleet.Node, now time.Time) plan.Change {
 	k.nextLookup = fleet.Earliest(k.nextLookup, vm.RetryAt)
 	if vm.Due {
 		cloud := n.Cloud()
+		k.vms.Ask(n)
 		k.addNow(queue.Key{Job: lookupJob, Name: cloud}, func(ctx context.Context) (time.Time, error) {
-			k.vms.Refresh(ctx, cloud, k.nodes.Snapshot().Nodes)
+			k.vms.Refresh(ctx, cloud, k.nodes.Node)
 			return queue.Finished, nil
 		})
 	}

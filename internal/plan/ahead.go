@@ -14,10 +14,10 @@ var minOpen = Share{Value: 10, Percent: true}
 
 // markAhead chooses the nodes whose pods are looked at, those that get the soft taint, and those that are cordoned
 // without a retirement. Both marks keep new pods off a node that goes soon, by our act or by the cloud's.
-func (c *Cluster) markAhead(near []*draft, admission Admission, timer *timer) {
+func (c *Cluster) markAhead(drafts []draft, admission Admission, timer *timer) {
 	toCordon := map[*Pool][]*draft{}
-	for _, d := range near {
-		n := d.node
+	for i := range drafts {
+		d, n := &drafts[i], drafts[i].node
 		d.Estimate = c.needsEstimate(n, timer)
 		if n.CloudDraining != "" {
 			// The cloud may have found the node cordoned by us, so its drain depends on our cordon.
@@ -40,9 +40,9 @@ func (c *Cluster) markAhead(near []*draft, admission Admission, timer *timer) {
 			toCordon[c.pool(n.Pool)] = append(toCordon[c.pool(n.Pool)], d)
 		}
 	}
-	for pool, drafts := range toCordon {
-		slices.SortStableFunc(drafts, func(a, b *draft) int { return c.expectedEnd(a).Compare(c.expectedEnd(b)) })
-		c.cordonAhead(pool, drafts, admission)
+	for pool, wanting := range toCordon {
+		slices.SortStableFunc(wanting, func(a, b *draft) int { return c.expectedEnd(a).Compare(c.expectedEnd(b)) })
+		c.cordonAhead(pool, wanting, admission)
 	}
 }
 

@@ -61,7 +61,11 @@ type Pool struct {
 	bad *fleet.Replacement
 	// otherOwner is the installation that the whole pool is left to, or "".
 	otherOwner string
-	peerLists  []peerList
+	// shared means that it has a node that is not ours.
+	shared bool
+	// tainted are its members that are in service and have a taint.
+	tainted   []*Node
+	peerLists []peerList
 }
 
 // pool returns the pool of this name. It is empty if there is none.
@@ -106,12 +110,13 @@ func (c *Cluster) with(nodes []*Node, plain []*fleet.Node, ledger fleet.Ledger, 
 
 // count sorts the nodes into pools, and counts what is out.
 func (c *Cluster) count() {
-	var pool *Pool
-	for _, n := range c.Nodes {
-		if pool == nil || pool.Name != n.Pool {
-			pool = c.addPool(n.Pool, n.Policy)
+	for rest := c.Nodes; len(rest) > 0; {
+		// The nodes of a pool mostly have similar names, so they come in long runs.
+		pool, length := c.addPool(rest[0].Pool, rest[0].Policy), 0
+		for ; length < len(rest) && rest[length].Pool == pool.Name; length++ {
+			c.countNode(pool, rest[length])
 		}
-		c.countNode(pool, n)
+		pool.members, rest = append(pool.members, rest[:length]...), rest[length:]
 	}
 	for _, r := range c.Ledger.Replacements {
 		c.countReplacement(r)
@@ -151,7 +156,10 @@ func (c *Cluster) addPool(name string, policy *Policy) *Pool {
 }
 
 func (c *Cluster) countNode(pool *Pool, n *Node) {
-	pool.members = append(pool.members, n)
+	if !n.out && len(n.Taints) > 0 && !n.role.besideOldNode {
+		pool.tainted = append(pool.tainted, n)
+	}
+	pool.shared = pool.shared || !n.owned
 	if seen := n.State.EstafetteSeen; !seen.IsZero() {
 		c.estafetteUntil = maxTime(c.estafetteUntil, seen.Add(estafetteHold))
 	}
@@ -178,7 +186,7 @@ func (c *Cluster) countNode(pool *Pool, n *Node) {
 	if n.out {
 		pool.Out++
 	}
-	if _, _, unhealthy := n.Policy.Repair.due(n.Node); unhealthy {
+	if len(n.Faults) > 0 && n.Policy.Repair.watches(n.Node) {
 		pool.Unhealthy++
 	}
 }

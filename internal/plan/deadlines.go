@@ -122,7 +122,11 @@ func (l lastStarts) with(nodes []*Node) lastStarts {
 func (l lastStarts) neededBy(pool *Pool, policy *Policy, out int, skip func(*Node) bool) time.Time {
 	// The first of them can use the budget's other places.
 	by, ahead, pace := never, 1+out-policy.MaxUnavailable.Of(pool.Size), pool.pace(policy)
-	for _, c := range l {
+	for i, c := range l {
+		// Even if all the rest had this last start, they would not need the place earlier.
+		if c.lastStart.Add(-time.Duration(ahead+len(l)-i) * pace).After(by) {
+			break
+		}
 		if c.node.Pool != pool.Name || skip(c.node) {
 			continue
 		}

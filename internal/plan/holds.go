@@ -99,29 +99,27 @@ const (
 	voluntary
 )
 
-func (s *Subject) in(scope scope) bool {
+// scopes says which of the scopes the retirement is in.
+func (s *Subject) scopes() [voluntary + 1]bool {
 	kind, failing := s.Notice.Kind, s.Notice.Effect == fleet.Failing
-	switch scope {
-	case notUrgent:
-		return !kind.Immediate()
-	case optional:
-		return kind.Optional()
-	case ourChoice:
-		emptyExtra := kind == fleet.ExtraVM && s.IgnoresCalendar
-		return failing || kind.Optional() && !emptyExtra
-	case withinBudget:
-		return s.in(ourChoice) && !ignoresBudget(s.Node.Node, kind)
-	case voluntary:
-		return failing || kind.Voluntary() && !s.Node.Request.Forces(kind)
+	emptyExtra := kind == fleet.ExtraVM && s.IgnoresCalendar
+	chosen := failing || kind.Optional() && !emptyExtra
+	return [...]bool{
+		everyKind:    true,
+		notUrgent:    !kind.Immediate(),
+		optional:     kind.Optional(),
+		ourChoice:    chosen,
+		withinBudget: chosen && !ignoresBudget(s.Node.Node, kind),
+		voluntary:    failing || kind.Voluntary() && !s.Node.Request.Forces(kind),
 	}
-	return true
 }
 
 // Holds returns all that keeps a retirement from starting now. What is expected to last the longest comes first.
 // The schedule, admission, the forecast, the guards of a drain and every command get their answer here.
 func Holds(s *Subject) (holds []Hold) {
+	in := s.scopes()
 	for _, rule := range rules {
-		if !s.in(rule.appliesTo) {
+		if !in[rule.appliesTo] {
 			continue
 		}
 		hold := rule.find(s)

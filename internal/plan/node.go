@@ -11,8 +11,11 @@ import (
 // Node is a node with all that the planner knows about it. It is never changed once it has been scheduled.
 type Node struct {
 	*fleet.Node
-	Findings
 	Policy *Policy
+	// scheduledUntil is when it needs a new schedule, even if it has not changed.
+	scheduledUntil time.Time
+	// nearFrom is from when each update has to look at it, because it competes with other nodes for the budget, for room or for a cordon.
+	nearFrom time.Time
 
 	role role
 	// out means that it counts against its pool's budget.
@@ -20,11 +23,8 @@ type Node struct {
 	// owned means that this installation may change it.
 	owned bool
 
+	Findings
 	schedule NodeSchedule
-	// scheduledUntil is when it needs a new schedule, even if it has not changed.
-	scheduledUntil time.Time
-	// nearFrom is from when Admit and markAhead have to look at it.
-	nearFrom time.Time
 }
 
 // Findings are what the leader has found out about a node, and has not stored on it.
@@ -111,7 +111,8 @@ func newNode(settings *Settings, c Change, role role) *Node {
 	unusable := !n.Ready || n.NetworkUnavailable || role.pending
 	cordoned := n.Cordoned && !n.CordonedAhead()
 	leaving := n.Retiring() || c.Findings.Starting || role.awaited || n.Removing && !reusedDespiteFinalizers(n)
-	return &Node{Node: n, Findings: c.Findings, Policy: settings.For(n), role: role, out: unusable || cordoned || leaving, owned: settings.Owns(n)}
+	out, owned := unusable || cordoned || leaving, settings.Owns(n)
+	return &Node{Node: n, Findings: c.Findings, Policy: settings.For(n), role: role, out: out, owned: owned}
 }
 
 func (n *Node) unscheduled(settings *Settings, role role) *Node {
@@ -120,17 +121,20 @@ func (n *Node) unscheduled(settings *Settings, role role) *Node {
 
 func (n *Node) setSchedule(schedule NodeSchedule, now time.Time) {
 	n.schedule, n.scheduledUntil, n.nearFrom = schedule, never, never
-	ahead := max(n.Policy.PrepareAhead, n.Policy.CordonAhead, n.Policy.RoomTimeout)
+	ahead := max(n.Policy.CordonAhead, n.Policy.RoomTimeout)
 	for i := range schedule.Candidates {
 		c := &schedule.Candidates[i]
 		// Once it is due, its start follows the clock.
 		n.scheduledUntil = minTime(n.scheduledUntil, c.goesAt(), orNever(c.notice.Ends))
+		if prepare := c.goesAt().Add(-n.Policy.PrepareAhead); prepare.After(now) {
+			n.scheduledUntil = minTime(n.scheduledUntil, prepare)
+		}
 		n.nearFrom = minTime(n.nearFrom, c.start.Add(-ahead), c.deadline.Add(-ahead))
 	}
 	if n.emptiedAhead() {
 		n.scheduledUntil = now
 	}
-	if n.Tainted || n.CordonedAhead() || len(n.State.LocalVolumes) > 0 || n.role.unwanted {
+	if n.CordonedAhead() {
 		n.nearFrom = now
 	}
 }

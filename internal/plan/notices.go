@@ -35,7 +35,7 @@ func (s *Settings) notices(n *fleet.Node, now time.Time) iter.Seq[*fleet.Notice]
 		if n.Request.ID != "" && !yield(&requested) {
 			return
 		}
-		if _, _, ok := policy.Repair.due(n); ok && policy.Repair.Enabled && !yield(&unhealthy) {
+		if policy.Repair.Enabled && policy.Repair.watches(n) && !yield(&unhealthy) {
 			return
 		}
 		if vm := &n.State.VM; vm.Known() && (policy.MaxAge > 0 || !vm.Deadline().IsZero()) {
@@ -90,6 +90,12 @@ func (r *RepairPolicy) toleration(f fleet.Fault) (after time.Duration, watched b
 		}
 	}
 	return after, watched
+}
+
+// watches reports whether the node has a fault that repair watches.
+func (r *RepairPolicy) watches(n *fleet.Node) bool {
+	_, _, found := r.due(n)
+	return found
 }
 
 // due returns the node's fault whose toleration runs out first, and when.

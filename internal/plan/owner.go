@@ -1,8 +1,6 @@
 package plan
 
 import (
-	"slices"
-
 	"node-recycler/internal/fleet"
 )
 
@@ -51,7 +49,7 @@ func (s *Settings) MarksToStore(e *Entry, stored *fleet.Node) (fleet.Marks, bool
 // belongs to the one that owns more of the nodes that we would manage.
 func (c *Cluster) otherOwner(pool *Pool) string {
 	ours := c.Settings.Installation
-	if ours == "" || !slices.ContainsFunc(pool.members, func(n *Node) bool { return !n.owned }) {
+	if ours == "" || !pool.shared {
 		return ""
 	}
 	best, owned := ours, map[string]int{}

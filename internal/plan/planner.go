@@ -158,7 +158,7 @@ func (c *Cluster) decide(fresh []*Node, admission Admission, expectations map[st
 	for _, r := range c.Ledger.Replacements {
 		timer.wakeAt(r.Due)
 	}
-	var drafts, near []*draft
+	drafts := make([]draft, 0, len(fresh))
 	for _, n := range c.Nodes {
 		timer.wakeAt(n.scheduledUntil)
 		timer.wakeAt(n.nearFrom)
@@ -167,16 +167,13 @@ func (c *Cluster) decide(fresh []*Node, admission Admission, expectations map[st
 			fresh = fresh[1:]
 		}
 		if isFresh || isNear {
-			drafts = append(drafts, new(c.describe(n, admission, expectations)))
-		}
-		if isNear {
-			near = append(near, drafts[len(drafts)-1])
+			drafts = append(drafts, c.describe(n, admission, expectations))
 		}
 	}
-	c.markAhead(near, admission, timer)
+	c.markAhead(drafts, admission, timer)
 	entries := make([]Entry, len(drafts))
-	for i, d := range drafts {
-		entries[i] = d.Entry
+	for i := range drafts {
+		entries[i] = drafts[i].Entry
 	}
 	return Decisions{Cluster: c, Entries: entries, Next: timer.next}
 }

@@ -39,7 +39,7 @@ func (s *Settings) ExpectReplacement(n *fleet.Node, pods []fleet.Pod, cluster fl
 			own, r.Since = surge, surge.Since // its replacement is the extra VM
 		}
 	}
-	for _, peer := range cluster.Nodes {
+	for _, peer := range createdSince(cluster.Nodes, []fleet.Replacement{r}) {
 		if isNewFor(r, peer) && !IsExtraVM(own, peer) {
 			r.Peers = append(r.Peers, peer.UID)
 		}
@@ -120,8 +120,9 @@ func createdSince(nodes []*fleet.Node, records []fleet.Replacement) (fresh []*fl
 	for _, r := range records {
 		oldest = fleet.Earliest(oldest, r.Since)
 	}
+	oldest = oldest.Add(-clockSlack)
 	for _, n := range nodes {
-		if !n.Created.Before(oldest.Add(-clockSlack)) {
+		if !n.Created.Before(oldest) {
 			fresh = append(fresh, n)
 		}
 	}

@@ -148,8 +148,11 @@ func (s *slots) near(gap time.Duration) intervals {
 	near, ok := s.tooClose[gap]
 	if !ok && gap > 0 {
 		slices.SortFunc(s.taken, time.Time.Compare)
-		for _, start := range s.taken {
-			near = near.with(start, gap)
+		for i, start := range s.taken {
+			if i == 0 || start.Sub(s.taken[i-1]) >= 2*gap {
+				near = append(near, around(start, gap))
+			}
+			near[len(near)-1].last = around(start, gap).last
 		}
 		if s.tooClose == nil {
 			s.tooClose = map[time.Duration]intervals{}
@@ -159,9 +162,14 @@ func (s *slots) near(gap time.Duration) intervals {
 	return near
 }
 
+// around returns the seconds that are nearer than gap to start.
+func around(start time.Time, gap time.Duration) interval {
+	return interval{roundDown(start.Add(time.Second - gap)), roundUp(start.Add(gap - time.Second))}
+}
+
 // with adds the seconds that are nearer than gap to start.
 func (s intervals) with(start time.Time, gap time.Duration) intervals {
-	added := interval{roundDown(start.Add(time.Second - gap)), roundUp(start.Add(gap - time.Second))}
+	added := around(start, gap)
 	i := s.from(added.first.Add(-time.Second))
 	j := i
 	for ; j < len(s) && s[j].first.Sub(added.last) <= time.Second; j++ {

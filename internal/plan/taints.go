@@ -38,13 +38,7 @@ type peerList struct {
 // findTaintedPeers prepares the answers of taintedPeers. Nodes that are built alike and have
 // the same taints share one list, so that a large pool is not compared node by node.
 func (pool *Pool) findTaintedPeers() {
-	var tainted []*Node
-	for _, n := range pool.members {
-		if len(n.Taints) > 0 && !n.out && !n.role.besideOldNode {
-			tainted = append(tainted, n)
-		}
-	}
-	if len(tainted) == 0 {
+	if len(pool.tainted) == 0 {
 		return
 	}
 	for _, n := range pool.members {
@@ -53,7 +47,7 @@ func (pool *Pool) findTaintedPeers() {
 			continue
 		}
 		list := peerList{of: n}
-		for _, peer := range tainted {
+		for _, peer := range pool.tainted {
 			if builtAlike(n.Node, peer.Node) && extraTaint(peer.Node, n.Taints) != "" {
 				list.peers = append(list.peers, peer)
 			}

@@ -70,7 +70,7 @@ func (t *timer) reached(at time.Time) bool {
 }
 
 func (t *timer) wakeAt(at time.Time) {
-	if at.After(t.now) && at.Before(t.next) {
+	if at.Before(t.next) && at.After(t.now) {
 		t.next = at
 	}
 }

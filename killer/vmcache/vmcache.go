@@ -28,6 +28,8 @@ type Cache struct {
 
 	mu      sync.Mutex
 	entries map[string]*entry // by node name
+	// wanted names the nodes to look up, by cloud.
+	wanted map[string][]string
 	// expired is the time before which every answer is out of date.
 	expired time.Time
 }
@@ -116,10 +118,33 @@ func (c *Cache) Expire(nodes []*fleet.Node, now time.Time) {
 	c.entries, c.expired = kept, now
 }
 
-// Refresh looks up those of the nodes that are on one cloud and are due.
-func (c *Cache) Refresh(ctx context.Context, cloud string, nodes []*fleet.Node) {
+// Ask has the next Refresh of its cloud look up a node's VM.
+func (c *Cache) Ask(n *fleet.Node) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.wanted == nil {
+		c.wanted = map[string][]string{}
+	}
+	c.wanted[n.Cloud()] = append(c.wanted[n.Cloud()], n.Name)
+}
+
+// Refresh looks up the VMs that have been asked for on one cloud, if they are still due. find returns the latest Node of a name, or nil.
+func (c *Cache) Refresh(ctx context.Context, cloud string, find func(name string) *fleet.Node) {
+	c.mu.Lock()
+	names := slices.Compact(slices.Sorted(slices.Values(c.wanted[cloud])))
+	delete(c.wanted, cloud)
+	c.mu.Unlock()
+
 	now := c.Now()
-	nodes = slices.DeleteFunc(nodes, func(n *fleet.Node) bool { return !c.Status(n, now).Due || n.Cloud() != cloud })
+	var nodes []*fleet.Node
+	for _, name := range names {
+		if n := find(name); n != nil && n.Cloud() == cloud && c.Status(n, now).Due {
+			nodes = append(nodes, n)
+		}
+	}
+	if len(nodes) == 0 {
+		return
+	}
 	var failure error
 	answered := make(map[*fleet.Node]bool, len(nodes))
 	c.Cloud(cloud).LookupAll(ctx, nodes, func(n *fleet.Node, vm fleet.VM, err error) {
