@@ -148,6 +148,7 @@ func (s *slots) near(gap time.Duration) intervals {
 	near, ok := s.tooClose[gap]
 	if !ok && gap > 0 {
 		slices.SortFunc(s.taken, time.Time.Compare)
+		near = make(intervals, 0, len(s.taken))
 		for i, start := range s.taken {
 			if i == 0 || start.Sub(s.taken[i-1]) >= 2*gap {
 				near = append(near, around(start, gap))

@@ -94,7 +94,7 @@ func (w *Writer) writeHistory(ctx context.Context) error {
 	}
 	w.mu.Lock()
 	added := slices.DeleteFunc(slices.Clone(w.ended), func(e *ended) bool { return !w.dueForHistory(e) })
-	watched, watchedVersion, storesWatched := maps.Clone(w.watched), w.watchedVersion, w.watchedDue()
+	watchedVersion, storesWatched := w.watchedVersion, w.watchedDue()
 	outcomes := make([]fleet.Outcome, len(added))
 	for i, e := range added {
 		outcomes[i] = e.Outcome
@@ -114,9 +114,12 @@ func (w *Writer) writeHistory(ctx context.Context) error {
 		if damage != nil {
 			h.CutAt = w.Now().Add(-time.Second) // any earlier retirement may be missing
 		}
-		if storesWatched {
-			h.Watched = sortedVMs(watched)
+		w.mu.Lock()
+		// If they have changed meanwhile, they may not fit these outcomes. The next write stores them.
+		if storesWatched && w.watchedVersion == watchedVersion {
+			h.Watched = sortedVMs(w.watched)
 		}
+		w.mu.Unlock()
 		if len(old) == 0 && len(h.Outcomes)+len(h.Watched) == 0 {
 			return nil, nil
 		}
