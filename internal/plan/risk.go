@@ -99,7 +99,8 @@ func (f *forecaster) riskBeforeStart(c *Candidate) *Hold {
 // blockedAhead names a pod that will block the drain of an expiry, if no attempt may delete it.
 func (f *forecaster) blockedAhead(c *Candidate) *Hold {
 	blocked, policy := c.node.Preparation.Blocked, c.node.Policy
-	if blocked.Pod == "" || c.node.firstToGo(f.second) != c || policy.OnDrainTimeout == Force {
+	goesFirst := len(c.node.schedule.Candidates) == 1 || f.Expectations[c.node.Name].kind == fleet.Expiry
+	if blocked.Pod == "" || !goesFirst || policy.OnDrainTimeout == Force {
 		return nil
 	}
 	lastWindow, _ := c.permitted.around(c.permitted.before(c.deadline))
