@@ -34,8 +34,11 @@ func (c *Cloud) Delete(ctx context.Context, n *fleet.Node, d fleet.Deletion) (op
 	}
 	if d.Shrink != "" {
 		operation, err = c.shrink(ctx, ref, d)
-	} else if operation, err = c.sendDelete(ctx, ref.zoneRef, id, d); rejectsID(err) {
-		operation, err = c.deleteByName(ctx, ref, d, err)
+	} else {
+		operation, err = c.sendDelete(ctx, ref.zoneRef, id, d)
+		if rejectsID(err) {
+			operation, err = c.deleteByName(ctx, ref, d, err)
+		}
 	}
 	if err != nil {
 		return "", fmt.Errorf("delete VM %s (id %s): %w", ref, id, err)
@@ -101,7 +104,8 @@ func (c *Cloud) Poll(ctx context.Context, n *fleet.Node, operation string) (done
 	if err != nil {
 		return false, pollError(fmt.Errorf("get operation %s: %w", operation, err))
 	}
-	if done, err = operationResult(op, alreadyDeleted); err != nil {
+	done, err = operationResult(op, alreadyDeleted)
+	if err != nil {
 		return false, fmt.Errorf("delete VM %s: %w", ref, err)
 	}
 	return done, nil

@@ -73,7 +73,8 @@ func (c *Cloud) listMembers(ctx context.Context, ref groupRef) (members, error) 
 			if !namePattern.MatchString(name) {
 				return nil, errors.New("the response has a VM without a valid name")
 			}
-			if found[name] = member.GetCurrentAction(); len(found) > maxMembers {
+			found[name] = member.GetCurrentAction()
+			if len(found) > maxMembers {
 				return nil, fmt.Errorf("there are more than the limit of %d VMs", maxMembers)
 			}
 		}

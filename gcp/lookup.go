@@ -89,7 +89,8 @@ func (z *zoneLookup) list(ctx context.Context) error {
 				z.report(name, vm, err)
 			}
 		}
-		if token = next; token == "" || len(z.wanted) == 0 {
+		token = next
+		if token == "" || len(z.wanted) == 0 {
 			return nil
 		}
 	}

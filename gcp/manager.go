@@ -111,7 +111,8 @@ func (c *Cloud) GroupFailure(ctx context.Context, group string, since time.Time)
 		}
 		read := 0
 		for item, err := range list.All() { // Google promises no order
-			if read++; err != nil || read > maxGroupErrors {
+			read++
+			if err != nil || read > maxGroupErrors {
 				return "", err
 			}
 			action := item.GetInstanceActionDetails().GetAction()

@@ -25,7 +25,7 @@ import (
 // maxListResponse is well above a page of VMs that all have the most metadata that Google allows.
 const maxListResponse = 64 << 20
 
-// session holds the connections, the credentials and the SDK's client that all requests share.
+// session holds the connections, the credentials and the SDK clients that all requests share.
 type session struct {
 	endpoint string
 	// metadataHost is defaultMetadataHost, except in tests.
@@ -77,7 +77,8 @@ func (s *session) connect(ctx context.Context) (*clients, error) {
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		if api, err = (*s.open.Load())(); err == nil && api.credentials != nil {
+		api, err = (*s.open.Load())()
+		if err == nil && api.credentials != nil {
 			_, err = api.credentials.Token(ctx)
 		}
 		done <- err
