@@ -43,7 +43,7 @@ lint: ## Run gofmt, go vet and golangci-lint
 bench: ## Measure the binary against a real API server, and failed requests on real nodes
 	@hack/tools.sh require bench
 	go mod download
-	go test -count=1 -p 1 -timeout 60m -run '^$$' -bench . -benchtime 1x ./e2e/bench ./e2e/realnodes
+	go test -count=1 -p 1 -timeout 60m -run '^$$' -bench . -benchtime 1x ./internal/sim ./e2e/bench ./e2e/realnodes
 	@hack/tools.sh report bench
 
 soak: ## Check the promises in 10,000 simulated clusters

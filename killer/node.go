@@ -11,7 +11,7 @@ import (
 	"node-recycler/killer/retire"
 )
 
-// Each node that has something to do has one task, which makes every write to its Node.
+// Each node that has something to do has one task, which makes every write of our marks to its Node.
 
 func nodeKey(name string) queue.Key { return queue.Key{Job: nodeJob, Name: name} }
 

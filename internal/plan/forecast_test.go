@@ -81,6 +81,10 @@ func TestAPostponedNodeDoesNotDelayTheForecastOfTheOthers(t *testing.T) {
 		if e := res.Entries[1]; !e.Start.Equal(on("Mon 14:55")) {
 			t.Errorf("%s: the other node starts at %s (%s)", name, e.Start, e.Note)
 		}
+		s.Default.PrepareAhead = time.Hour
+		if entries := planAt(s, on("Mon 13:55"), fleet.Ledger{}, a, b).Entries; entries[0].Taint || !entries[1].Taint {
+			t.Errorf("%s: an hour before that, the postponed node's taint is %t, and the other's is %t", name, entries[0].Taint, entries[1].Taint)
+		}
 	}
 }
 

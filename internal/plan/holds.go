@@ -56,11 +56,15 @@ type Subject struct {
 	IgnoresCalendar bool
 }
 
-// rules has a row for each kind of hold. find returns nil if the retirement is not held.
-var rules = []struct {
+// rule is one kind of hold.
+type rule struct {
 	appliesTo scope
-	find      func(*Subject) *Hold
-}{
+	// find returns nil if the retirement is not held. It need not check whether the hold's Until has passed.
+	find func(*Subject) *Hold
+}
+
+// rules has every kind of hold. To add one, write its function below and add a row here.
+var rules = []rule{
 	{notUrgent, cloudIsDraining},
 	{optional, heldByFinalizers},
 	{optional, beingRemoved},

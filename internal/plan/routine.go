@@ -39,11 +39,11 @@ func (p *Planner) scheduleIfRoutine(cluster *Cluster, fresh []*Node, changes Cha
 		if n == nil || len(n.schedule.Candidates) == 0 {
 			delete(p.expectations, old.Name)
 		}
-		if !n.same(old) && !last.isRoutine(old) {
+		if !n.same(old) && !p.isRoutine(old, last) {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(fresh, func(n *Node) bool { return !n.same(last.find(n.Name)) && !cluster.isRoutine(n) })
+	return !slices.ContainsFunc(fresh, func(n *Node) bool { return !n.same(last.find(n.Name)) && !p.isRoutine(n, cluster) })
 }
 
 // same reports whether a node was scheduled again only because time has passed. Either may be nil.
@@ -95,7 +95,7 @@ func (p *Planner) continues(before NodeSchedule, after *NodeSchedule, cluster *C
 }
 
 // isRoutine reports whether a node is as the forecast expects any node to be.
-func (c *Cluster) isRoutine(n *Node) bool {
+func (p *Planner) isRoutine(n *Node, c *Cluster) bool {
 	timer := newTimer(c.Now)
 	switch {
 	case !n.owned:
@@ -103,7 +103,7 @@ func (c *Cluster) isRoutine(n *Node) bool {
 	case len(c.problemsOf(n, timer)) > 0:
 		return false
 	case n.Phase() == fleet.Draining:
-		return c.riskInDrain(n, timer) == nil && timer.next.After(c.Now.Add(forecastEvery))
+		return c.riskInDrain(n, timer) == nil && !timer.next.Before(p.nextForecast)
 	case n.Retiring():
 		return n.Phase() != fleet.Waiting
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -77,5 +78,43 @@ func TestBackoff(t *testing.T) {
 		if !slices.Equal(got, want) {
 			t.Errorf("%v: got %v seconds, want %v", err, got, want)
 		}
+	}
+}
+
+func TestOnlyAFewBackgroundStepsRunAtOnceAndTheyDelayNoOtherTask(t *testing.T) {
+	q, started, release := newQueue(), make(chan string, 100), make(chan struct{})
+	add := func(add func(Key, Step), name string) {
+		add(Key{Name: name}, func(context.Context) (time.Time, error) { started <- name; <-release; return Finished, nil })
+	}
+	for i := range maxInBackground + 3 {
+		add(q.AddInBackground, strconv.Itoa(i))
+	}
+	q.Run(t.Context())
+	if due := q.NextDue(); !due.IsZero() {
+		t.Errorf("another background step is due at %s", due)
+	}
+	add(q.AddInBackground, "admitted")
+	add(q.Add, "admitted")
+	q.Run(t.Context())
+	close(release)
+	q.Wait()
+	if len(started) != maxInBackground+1 {
+		t.Errorf("%d steps have run, want %d in the background and one other", len(started), maxInBackground)
+	}
+	q.Run(t.Context())
+	q.Wait()
+	if len(started) != maxInBackground+4 {
+		t.Errorf("in the end, %d steps have run", len(started))
+	}
+}
+
+func TestAFailureInTheBackgroundDelaysTheOtherBackgroundTasks(t *testing.T) {
+	q := newQueue()
+	q.AddInBackground(Key{Name: "a"}, func(context.Context) (time.Time, error) { return Finished, errors.New("timeout") })
+	q.Run(t.Context())
+	q.Wait()
+	q.AddInBackground(Key{Name: "b"}, func(context.Context) (time.Time, error) { return Finished, nil })
+	if wait := q.NextDue().Sub(q.Now()); wait != minRetry {
+		t.Errorf("the next is due in %s", wait)
 	}
 }

@@ -1,0 +1,101 @@
+package plan
+
+import (
+	"testing"
+	"time"
+
+	"node-recycler/internal/fleet"
+)
+
+// plannerOf returns a Planner that has made a forecast for ten nodes at 11:48, and has had their plans stored. The first is due at 11:50.
+func plannerOf(t *testing.T) (*Planner, []*fleet.Node) {
+	s, all := settingsWith(t, "", ""), nodes(10, on("Sun 12:00"), time.Hour)
+	s.Default.PrepareAhead = time.Hour
+	changes := Changes{Now: on("Mon 11:48")}
+	for i, e := range planAt(s, changes.Now, fleet.Ledger{}, all...).Entries {
+		all[i].State.Plan = e.Plan
+		changes.Nodes = append(changes.Nodes, Change{Node: all[i]})
+	}
+	p := NewPlanner(s, true)
+	p.Update(changes)
+	return p, all
+}
+
+func edited(n *fleet.Node, edit func(*fleet.Node)) []Change {
+	c := *n
+	edit(&c)
+	return []Change{{Node: &c}}
+}
+
+func TestARetirementThatGoesAsPlannedNeedsNoNewForecast(t *testing.T) {
+	p, all := plannerOf(t)
+	old, fresh := all[0], node("new", on("Mon 11:52"))
+	awaited := fleet.Ledger{Replacements: []fleet.Replacement{{
+		Node: old.Name, UID: old.UID, Instance: old.InstanceID, BootID: old.BootID, Pool: "pool", Group: "group", Since: on("Mon 11:51"), Due: on("Mon 12:06"),
+	}}}
+	draining := edited(old, func(n *fleet.Node) {
+		n.Cordoned, n.State.Owned.Cordon, n.State.Plan = true, true, fleet.Plan{}
+		n.State.Retirement = &fleet.Retirement{Phase: fleet.Draining, Kind: fleet.Expiry, Started: on("Mon 11:50")}
+	})
+	for _, step := range []struct {
+		changes Changes
+		out     int
+		is      func(Entry) bool
+	}{
+		{Changes{Now: on("Mon 11:50")}, 0, func(e Entry) bool { return e.Node == old && e.StartNow }},
+		{Changes{Now: on("Mon 11:50"), Nodes: []Change{{old, Findings{Starting: true}}}}, 1, func(e Entry) bool { return e.Node == old && !e.StartNow }},
+		{Changes{Now: on("Mon 11:50"), Nodes: draining}, 1, func(e Entry) bool { return e.Note == "draining" }},
+		{Changes{Now: on("Mon 11:51"), Ledger: awaited, Gone: []string{old.Name}}, 1, nil},
+		{Changes{Now: on("Mon 11:52"), Ledger: awaited, Nodes: []Change{{Node: fresh}}}, 0, func(e Entry) bool { return e.Plan.Start.Equal(on("Tue 11:42")) }},
+	} {
+		d := p.Update(step.changes)
+		if d.Result != nil || d.Cluster.Pools[0].Out != step.out {
+			t.Fatalf("at %s, %d are out, and the forecast is %+v", step.changes.Now, d.Cluster.Pools[0].Out, d.Result)
+		}
+		// The second node gets its taint at 11:50.
+		if len(d.Entries) > 2 || step.is != nil && !step.is(d.Entries[0]) {
+			t.Fatalf("at %s, the entries are %+v", step.changes.Now, d.Entries)
+		}
+	}
+	if d := p.Update(Changes{Now: on("Mon 11:53")}); d.Result == nil {
+		t.Error("there is no new forecast after five minutes")
+	}
+}
+
+func TestWhatTheForecastHasNotExpectedBringsANewOneAtOnce(t *testing.T) {
+	late := fleet.Replacement{Node: "gone", Pool: "pool", Since: on("Mon 11:48"), Due: on("Mon 11:49")}
+	for name, c := range map[string]struct {
+		edit     func(*fleet.Node)
+		findings Findings
+		changes  Changes
+	}{
+		"a pause":                  {changes: Changes{Ledger: fleet.Ledger{Steering: fleet.Steering{ID: "pause", Paused: true}}}},
+		"a damaged ConfigMap":      {changes: Changes{Ledger: fleet.Ledger{Damage: "bad"}}},
+		"a late replacement":       {changes: Changes{Ledger: fleet.Ledger{Replacements: []fleet.Replacement{late}}}},
+		"a broken watch":           {changes: Changes{Stale: true}},
+		"someone else's cordon":    {edit: func(n *fleet.Node) { n.Cordoned = true }},
+		"a node that is not Ready": {edit: func(n *fleet.Node) { n.Ready = false }},
+		"a postponement":           {edit: func(n *fleet.Node) { n.Postponed.Until = on("Tue 09:00") }},
+		"a request":                {edit: func(n *fleet.Node) { n.Request.ID = "request" }},
+		"a cloud's notice":         {edit: func(n *fleet.Node) { noticed(fleet.ScheduledEvent, "Fri 12:00")(nil, n) }},
+		"a damaged annotation":     {edit: func(n *fleet.Node) { n.Damage = "bad" }},
+		"an earlier deadline":      {edit: func(n *fleet.Node) { n.State.VM.Terminates = on("Mon 13:00") }},
+		"a failed lookup":          {findings: Findings{LookupFailure: Failure{Why: "no answer"}}},
+		"a blocked pod":            {findings: Findings{Preparation: Preparation{Blocked: fleet.Block{Pod: "default/db-0"}}}},
+		"slow pods":                {findings: Findings{Preparation: Preparation{Needs: time.Hour}}},
+	} {
+		p, all := plannerOf(t)
+		if c.edit == nil {
+			c.edit = func(*fleet.Node) {}
+		}
+		c.changes.Now, c.changes.Nodes = on("Mon 11:49"), edited(all[5], c.edit)
+		c.changes.Nodes[0].Findings = c.findings
+		if p.Update(c.changes).Result == nil {
+			t.Errorf("%s brings no forecast", name)
+		}
+		// The same holds when it ends.
+		if p.Update(Changes{Now: on("Mon 11:49:30"), Nodes: []Change{{Node: all[5]}}}).Result == nil {
+			t.Errorf("the end of %s brings no forecast", name)
+		}
+	}
+}
