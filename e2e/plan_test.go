@@ -86,3 +86,30 @@ func TestAPoolIsNamedByPoolLabelThenByTheCloudsLabelThenByTheGroup(t *testing.T)
 		}
 	}
 }
+
+func TestTheCommandsAndTheStandbyShowTheLeadersMissingPermission(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	r.AddUnrelatedNode()
+	r.AddNode("web-1", time.Hour)
+	settings := []string{"LEADER_ELECT=true", "KUBECONFIG=" + r.AccountWithout("delete", "nodes")}
+	leader := r.StartForCommands(settings...)
+	standby := r.Start(settings...)
+	waiting := r.StartAsOperator("recycle", "web-1", "--wait")
+
+	const problem = "a check has failed: rbac: delete nodes"
+	standby.AwaitPlan(problem)
+	row := standby.Plan()["web-1"]
+	want := row.Note + ". Run `node-recycler check`"
+	leader.Eventually("the leader to have the standby's row", func() bool { return leader.Plan()["web-1"] == row })
+	leader.Eventually("recycle --wait to say so", func() bool { return strings.Contains(waiting.Stdout(), want) })
+	assert.Contains(t, r.RunAsOperator("plan"), want)
+	assert.Contains(t, r.RunAsOperator("plan", "-o", "json"), `"fix":"Run `+"`node-recycler check`")
+	_, page := standby.Get("/?node=web-1")
+	assert.Contains(t, page, problem, "Run `node-recycler check`")
+
+	standby.Stop()
+	leader.Stop()
+	if plan := r.RunAsAdmin("plan").Stdout; !strings.Contains(plan, "web-1") || strings.Contains(plan, problem) {
+		t.Errorf("with no leader, the plan is:\n%s", plan)
+	}
+}

@@ -51,7 +51,7 @@ func TestCancelStopsADrainAndTheCommandThatWaitsForIt(t *testing.T) {
 	controller.Eventually("the page and the command to name the blocked pod", func() bool {
 		_, page := controller.Get("/")
 		return strings.Contains(page, "<code>default/checkout</code>") && strings.Contains(page, "blocked by disruption budget") &&
-			strings.Contains(waiting.Stdout(), "draining; default/checkout is blocked by disruption budget")
+			strings.Contains(waiting.Stdout(), "draining: default/checkout is blocked by disruption budget")
 	})
 
 	assert.Contains(t, r.RunAsOperator("recycle", "web-1", "--cancel"), "is withdrawn")

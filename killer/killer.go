@@ -48,6 +48,7 @@ const (
 	lossesJob
 	unseenEndsJob
 	historyJob
+	publishJob
 )
 
 // Cluster is the Kubernetes side.
@@ -106,6 +107,7 @@ type Killer struct {
 	retire        *retire.Options
 	tasks         *nodeTasks
 	ledger        *ledgerWriter
+	publisher     *publisher
 	restoreLedger *restore.Ledger
 	losses        *lossWatcher
 	outcomes      *outcomes.Writer
@@ -151,6 +153,7 @@ func New(o Options) *Killer {
 		Ledger: o.Cluster, VMs: k.vms, Events: k.events, Outcomes: k.outcomes,
 		Preflight: o.Preflight, NewRequestID: o.NewRequestID, Now: k.now, WithTimeout: o.WithTimeout, Replan: k.replan, Cluster: k.cluster.Load, Expected: k.tasks.expected,
 	}
+	k.publisher = &publisher{Options: k.retire}
 	if !o.DryRun && o.Settings.Any(func(p *plan.Policy) bool { return p.StartFirst }) {
 		k.queue.Add(queue.Key{Job: restoreJob, Name: "pods"}, retire.ReattachLeftovers(k.retire))
 	}

@@ -71,10 +71,6 @@ func (k *Killer) reportMarks(e *retire.Orders, n *fleet.Node, marks fleet.Marks)
 	before, stored := n.State.Plan, marks.State.Plan
 	before.Settings = stored.Settings
 	if !stored.Start.IsZero() && stored != before && (!e.MakeRoom || stored.Start.After(k.now())) {
-		message := "Planned: " + e.Note
-		if e.Hold != nil {
-			message = "Planned, but " + e.Note
-		}
-		k.events.Emit(e.Node, e.Event(fleet.ReasonPlanned, message))
+		k.events.Emit(e.Node, e.Event(fleet.ReasonPlanned, "Planned: "+e.Note))
 	}
 }

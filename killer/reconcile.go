@@ -116,6 +116,9 @@ func (k *Killer) addLedgerTasks(changes plan.Changes, cluster *plan.Cluster) {
 	if k.ledger.outdated(stored, cluster.Ledger) {
 		k.queue.Add(queue.Key{Job: ledgerJob}, k.ledger.step)
 	}
+	if mayBeOutdated(changes) {
+		k.queue.Add(queue.Key{Job: publishJob}, k.publisher.step)
+	}
 	if slices.ContainsFunc(cluster.Ledger.Replacements, awaitsGroup) {
 		k.queue.Add(queue.Key{Job: groupSizesJob}, groupWatcher{k.retire}.step)
 	}

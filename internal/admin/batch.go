@@ -38,7 +38,8 @@ func (in *Installation) Select(ctx context.Context, s Selection, timeout time.Du
 	switch {
 	case err != nil:
 	case s.Selector != "":
-		if names, err = in.NodeNames(ctx, s.Selector); err == nil && len(names) == 0 {
+		names, err = in.NodeNames(ctx, s.Selector)
+		if err == nil && len(names) == 0 {
 			err = fmt.Errorf("no node matches the selector %q", s.Selector)
 		}
 	case s.Pool != "":
@@ -57,7 +58,7 @@ func (in *Installation) Select(ctx context.Context, s Selection, timeout time.Du
 		if n, err := in.node(snapshot.Nodes, name); err != nil {
 			b.Skipped = append(b.Skipped, err)
 		} else {
-			b.Nodes = append(b.Nodes, &Recycling{Before: snapshot, Node: n, in: in, timeout: timeout})
+			b.Nodes = append(b.Nodes, &Recycling{Node: n, earlier: snapshot.Ledger.Recent, in: in, timeout: timeout})
 		}
 	}
 	return b, b.refusal()
@@ -84,7 +85,8 @@ func (b *Batch) keep(check func(*Recycling) error) {
 
 // Preview works out what the controller would plan for a request, and sorts the nodes by their starts. It changes nothing.
 func (b *Batch) Preview(request fleet.Request) (err error) {
-	if request.ID, err = fleet.EncodeRequest(request); err != nil {
+	request.ID, err = fleet.EncodeRequest(request)
+	if err != nil {
 		return err
 	}
 	after := b.before
@@ -111,7 +113,8 @@ func (b *Batch) Request(ctx context.Context) (err error) {
 	gone := map[*Recycling]error{}
 	skip := func(r *Recycling) { gone[r] = fmt.Errorf("%s has gone", r.Node.Name) }
 	for _, r := range b.Nodes {
-		if err = b.in.Annotate(ctx, r.Node.Name, fleet.RequestAnnotation, r.request.ID); !goneOrDenied(err) {
+		err = b.in.Annotate(ctx, r.Node.Name, fleet.RequestAnnotation, r.request.ID)
+		if !goneOrDenied(err) {
 			stored = append(stored, r)
 		}
 		if errors.Is(err, fleet.ErrGone) {
@@ -124,13 +127,7 @@ func (b *Batch) Request(ctx context.Context) (err error) {
 	open := slices.Clone(stored)
 	if err == nil {
 		err = poll(ctx, b.timeout, func(ctx context.Context) (_ bool, err error) {
-			open, err = b.read(ctx, open, func(r *Recycling, n *fleet.Node, _ fleet.Ledger) bool {
-				acknowledged := r.acknowledged(n)
-				if n == nil && !acknowledged {
-					skip(r)
-				}
-				return n == nil || acknowledged
-			})
+			open, err = b.unacknowledged(ctx, open, skip)
 			return len(open) == 0, err
 		})
 	}
@@ -152,32 +149,26 @@ func (b *Batch) Request(ctx context.Context) (err error) {
 	return errors.Join(failures...)
 }
 
-// nodesPerRead is how many Nodes are read before the ledger is read again.
-const nodesPerRead = 100
-
-// read calls done with each node as it is now, and returns those for which that was not true.
-func (b *Batch) read(ctx context.Context, open []*Recycling, done func(*Recycling, *fleet.Node, fleet.Ledger) bool) (left []*Recycling, err error) {
-	for len(open) > 0 {
-		group := open[:min(len(open), nodesPerRead)]
-		nodes := make([]*fleet.Node, len(group))
-		for i, r := range group {
-			if nodes[i], err = r.readNode(ctx); err != nil {
-				return append(left, open...), err
-			}
-		}
-		ledger, err := b.in.ReadLedger(ctx)
-		if err != nil {
-			return append(left, open...), err
-		}
-		for _, r := range b.Nodes {
+// unacknowledged returns those of open whose request has not been acknowledged. It calls gone for one whose Node has gone before that.
+func (b *Batch) unacknowledged(ctx context.Context, open []*Recycling, gone func(*Recycling)) (left []*Recycling, err error) {
+	for i, r := range open {
+		n, err := r.readNode(ctx)
+		if err == nil && (n == nil || n.Request.ID == "") {
+			// The whole retirement may be over already.
+			var ledger fleet.Ledger
+			ledger, err = b.in.ReadLedger(ctx)
 			r.noteOutcome(ledger)
 		}
-		for i, r := range group {
-			if !done(r, nodes[i], ledger) {
-				left = append(left, r)
-			}
+		switch {
+		case err != nil:
+			return append(left, open[i:]...), err
+		case r.acknowledged(n):
+			continue
+		case n == nil:
+			gone(r)
+		default:
+			left = append(left, r)
 		}
-		open = open[len(group):]
 	}
 	return left, nil
 }

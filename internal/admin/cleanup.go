@@ -68,7 +68,8 @@ func (in *Installation) Cleanup(ctx context.Context, deployment string) (done Cl
 	if err := in.stopController(ctx, deployment, &done); err != nil {
 		return done, err
 	}
-	if err = in.undoMarks(ctx, &done); err == nil {
+	err = in.undoMarks(ctx, &done)
+	if err == nil {
 		err = in.deleteState(ctx, &done)
 	}
 	return done, incomplete(err)

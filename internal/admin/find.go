@@ -67,7 +67,8 @@ func (in *Installation) givenNamespace() string {
 
 func (in *Installation) find(ctx context.Context) (err error) {
 	settings := map[string]string{}
-	if in.DryRun = askDryRun(ctx, in.Config); in.DryRun != nil {
+	in.DryRun = askDryRun(ctx, in.Config)
+	if in.DryRun != nil {
 		settings[in.Namespace()] = in.DryRun.Settings
 	} else if namespace := in.givenNamespace(); namespace != "" {
 		err = fleet.IgnoreGone(in.getSettings(ctx, namespace, settings))
@@ -94,7 +95,8 @@ func (in *Installation) find(ctx context.Context) (err error) {
 	merged, err := in.Config.WithPublished(settings[in.Namespace()])
 	in.Config, in.SettingsErr = cmp.Or(merged, in.Config), err
 	in.Config.Plan.Installation = in.Namespace()
-	if in.noLease = in.DryRun != nil; in.noLease {
+	if in.DryRun != nil {
+		in.noLease = true
 		return nil
 	}
 	return in.readLease(ctx)
@@ -102,7 +104,8 @@ func (in *Installation) find(ctx context.Context) (err error) {
 
 func (in *Installation) readLease(ctx context.Context) (err error) {
 	in.leader, err = in.Leader(ctx)
-	if in.noLease = goneOrDenied(err); in.noLease {
+	in.noLease = goneOrDenied(err)
+	if in.noLease {
 		return nil
 	}
 	return err
@@ -143,20 +146,29 @@ func (in *Installation) Leaderless() bool {
 	return in.NotFound == nil && in.leader == "" && !in.noLease
 }
 
-// Snapshot reads the Nodes, and the ledger if a controller was found.
+// Snapshot reads the Nodes, and the ledger and the Lease if a controller was found.
+// If there is no Lease that we may read, it takes the controller to be running.
 func (in *Installation) Snapshot(ctx context.Context) (fleet.Snapshot, error) {
 	if in.NotFound != nil {
 		nodes, err := in.ListNodes(ctx)
 		return fleet.Snapshot{Nodes: nodes}, err
 	}
 	snapshot, err := in.ReadSnapshot(ctx)
+	if err != nil {
+		return snapshot, err
+	}
 	if in.DryRun != nil {
 		for i, n := range snapshot.Nodes {
 			if vm, known := in.DryRun.VMs[n.UID]; known {
 				snapshot.Nodes[i] = plan.Adopt(n, time.Now()).WithVM(vm)
 			}
 		}
+		return snapshot, nil
 	}
+	if !in.noLease {
+		err = in.readLease(ctx)
+	}
+	snapshot.HasLeader = !in.Leaderless()
 	return snapshot, err
 }
 

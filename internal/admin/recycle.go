@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -16,15 +15,16 @@ import (
 // of the request, it compares the cluster with how it was before, and never
 // compares times, because the controller's clock may differ from ours.
 type Recycling struct {
-	// Before is the cluster before the request, and Node is the node in it.
-	Before fleet.Snapshot
-	Node   *fleet.Node
+	// Node is the node before the request.
+	Node *fleet.Node
 	// Expected is what the controller will plan for the request.
 	Expected plan.Entry
 
 	in      *Installation
 	timeout time.Duration // of each wait for the controller
 	request fleet.Request
+	// earlier are the outcomes from before the request.
+	earlier []fleet.Outcome
 	// outcome is the node's latest since the request, as far as we have seen. It is zero if there is none.
 	outcome fleet.Outcome
 }
@@ -42,22 +42,15 @@ func (in *Installation) node(nodes []*fleet.Node, name string) (*fleet.Node, err
 func findNode(nodes []*fleet.Node, name string) (*fleet.Node, error) {
 	var names []string
 	for _, n := range nodes {
-		if names = append(names, n.Name); n.Name == name {
+		if n.Name == name {
 			return n, nil
 		}
+		names = append(names, n.Name)
 	}
 	if nearest := input.Nearest(name, names); nearest != "" {
 		return nil, fmt.Errorf("there is no node %s; did you mean %q?", input.Quote(name), nearest)
 	}
 	return nil, fmt.Errorf(`there is no node %s; "node-recycler plan" lists them`, input.Quote(name))
-}
-
-// RoomTimeout is the longest that the request waits for room. It is 0 if it does not wait.
-func (r *Recycling) RoomTimeout() time.Duration {
-	if policy := r.in.Config.Plan.For(r.Node); policy.MakeRoom && !r.request.Now {
-		return policy.RoomTimeout
-	}
-	return 0
 }
 
 // requested returns the node as it will be with the request. It fails if that could never be carried out.
@@ -83,22 +76,15 @@ func (r *Recycling) requested() (*fleet.Node, error) {
 
 // expect notes the node's entry in the plan. It fails if the node would never be recycled.
 func (r *Recycling) expect(e plan.Entry) error {
-	switch r.Expected = e; {
+	r.Expected = e
+	switch {
 	case e.Missed && !r.request.Now:
 		return fmt.Errorf("%s would not be recycled before the cloud takes it on %s (%s); --now goes outside the windows",
 			e.Node.Name, input.FormatTime(e.Deadline, r.in.Config.Location()), e.Note)
 	case e.Start.IsZero() && !e.Held(): // A node that waits goes when its pause or its budget lets it.
-		return fmt.Errorf("%s would not be recycled: %s", e.Node.Name, e.Note)
+		return fmt.Errorf("%s would not be recycled: %s", e.Node.Name, e.Describe())
 	}
 	return nil
-}
-
-// Pause returns the pause that holds the request, if PausedAt of the result is true.
-func (r *Recycling) Pause(steering fleet.Steering, now time.Time) fleet.Steering {
-	if r.request.IgnoresPause(fleet.Manual) {
-		return fleet.Steering{}
-	}
-	return steering.For(r.Node.Pool, now)
 }
 
 // revert replaces our request with the one that was there before, if any. It
@@ -147,19 +133,24 @@ func (r *Recycling) AwaitWithdrawal(ctx context.Context) (n *fleet.Node, err err
 	return n, nil
 }
 
-// readNode returns nil if the Node is gone, or if another Node has its name.
+// readNode returns nil if the Node is gone.
 func (r *Recycling) readNode(ctx context.Context) (*fleet.Node, error) {
 	n, err := r.in.GetNode(ctx, r.Node.Name)
-	if errors.Is(err, fleet.ErrGone) || err == nil && n.UID != r.Node.UID {
-		return nil, nil
+	return r.ifSame(n), fleet.IgnoreGone(err)
+}
+
+// ifSame returns nil for another Node that has the same name.
+func (r *Recycling) ifSame(n *fleet.Node) *fleet.Node {
+	if n == nil || n.UID != r.Node.UID {
+		return nil
 	}
-	return n, err
+	return n
 }
 
 // noteOutcome remembers the node's latest outcome, because the ledger keeps it for only a few minutes.
 func (r *Recycling) noteOutcome(ledger fleet.Ledger) {
 	for _, o := range ledger.Recent {
-		if o.Node == r.Node.Name && !slices.ContainsFunc(r.Before.Ledger.Recent, o.Same) {
+		if o.Node == r.Node.Name && !slices.ContainsFunc(r.earlier, o.Same) {
 			r.outcome = o
 		}
 	}

@@ -36,7 +36,7 @@ func TestPreviewGivesTheStartOrTheReasonToRefuse(t *testing.T) {
 		{true, func(n *fleet.Node) { n.Created = testNow.Add(-20 * time.Hour) }, "starts in 0s"},
 		{true, func(n *fleet.Node) { n.Scope.Managed = false }, "a is not managed"},
 		{true, func(n *fleet.Node) { n.DoNotDisrupt = true }, "a is marked do-not-disrupt"},
-		{true, func(n *fleet.Node) { *n = *n.WithVM(fleet.VM{ID: "1", Started: n.Created}) }, "a would not be recycled: left alone: no group"},
+		{true, func(n *fleet.Node) { *n = *n.WithVM(fleet.VM{ID: "1", Started: n.Created}) }, "a would not be recycled: left alone: no group would rebuild its VM. Drain it yourself"},
 	} {
 		n := preemptibleNode("a", time.Hour)
 		c.change(n)
@@ -62,7 +62,7 @@ func TestPreviewAcceptsARequestThatWaitsForAnUnknownTime(t *testing.T) {
 
 // preview asks for the first node by its name.
 func preview(in *Installation, before fleet.Snapshot, request fleet.Request) (plan.Entry, error) {
-	r := &Recycling{in: in, Before: before, Node: before.Nodes[0]}
+	r := &Recycling{in: in, Node: before.Nodes[0]}
 	err := (&Batch{Nodes: []*Recycling{r}, in: in, before: before, named: true}).Preview(request)
 	return r.Expected, err
 }
@@ -98,6 +98,7 @@ func TestProgressSaysWhatHasBecomeOfARequest(t *testing.T) {
 	held := func(n *fleet.Node) {
 		n.State.Retirement, n.Finalizers = &fleet.Retirement{Phase: fleet.Releasing}, []string{"example.com/a", "example.com/b"}
 	}
+	const asInThePlan = "the plan's note. Its fix"
 	const finalizers = "; the Node is deleted, but stays until these finalizers are removed: example.com/a, example.com/b"
 	for name, c := range map[string]struct {
 		change       func(*fleet.Node) // nil if the Node is gone
@@ -105,9 +106,9 @@ func TestProgressSaysWhatHasBecomeOfARequest(t *testing.T) {
 		acknowledged bool
 		want         string
 	}{
-		"an older request was acknowledged": {change: func(n *fleet.Node) { n.State.AckedRequest = "older" }, want: "waiting to start"},
-		"another node was recycled":         {acked, ended("b", fleet.Manual, fleet.Recycled), true, "waiting to start"},
-		"an expiry was given up":            {acked, ended("a", fleet.Expiry, fleet.Failed), true, "waiting to start"},
+		"an older request was acknowledged": {change: func(n *fleet.Node) { n.State.AckedRequest = "older" }, want: asInThePlan},
+		"another node was recycled":         {acked, ended("b", fleet.Manual, fleet.Recycled), true, asInThePlan},
+		"an expiry was given up":            {acked, ended("a", fleet.Expiry, fleet.Failed), true, asInThePlan},
 		"gone, with no outcome yet":         {want: "gone: the node is gone"},
 		"taken over by a new VM":            {change: func(n *fleet.Node) { n.BootID, n.Request = "new", fleet.Request{} }, want: "gone: "},
 		"over before it was seen":           {nil, ended("a", fleet.Manual, fleet.Recycled), true, "done: recycled in 1m"},
@@ -118,25 +119,24 @@ func TestProgressSaysWhatHasBecomeOfARequest(t *testing.T) {
 		"taken by the cloud":                {nil, ended("a", "", fleet.Lost), false, "failed: a was not recycled: why"},
 		"the window closed":                 {acked, ended("a", fleet.Manual, fleet.Cancelled), true, "failed: a was not recycled: why; the request still applies"},
 		"withdrawn":                         {change: func(n *fleet.Node) { n.Request = fleet.Request{} }, want: "failed: a was not recycled: the request has been withdrawn"},
-		"held by finalizers":                {change: held, want: "waiting" + finalizers},
+		"held by finalizers":                {change: held, want: asInThePlan},
 		"recycled, but still held":          {held, ended("a", fleet.Manual, fleet.Recycled), true, "done: recycled in 1m" + finalizers},
-		"given up before":                   {change: func(*fleet.Node) {}, want: "waiting to start"},
+		"given up before":                   {change: func(*fleet.Node) {}, want: asInThePlan},
 		"given up again": {
 			change: func(n *fleet.Node) {
 				n.State.FailedAttempt = &fleet.FailedAttempt{Kind: fleet.Manual, At: testNow, Why: "blocked"}
 			},
 			want: "failed: a was not recycled: blocked; the request still applies",
 		},
-		"blocked": {
+		"withdrawn, but still draining": {
 			change: func(n *fleet.Node) {
-				n.State.Retirement = &fleet.Retirement{Phase: fleet.Draining, Blocked: []fleet.Block{{Pod: "shop/db-0", By: "disruption budget db"}}}
+				n.Request, n.State.Retirement = fleet.Request{}, &fleet.Retirement{Phase: fleet.Draining}
 			},
-			want: "draining; shop/db-0 is blocked by disruption budget db",
+			want: asInThePlan,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := &Recycling{in: &Installation{Config: settings(t)}, Node: preemptibleNode("a", time.Hour), Before: fleet.Snapshot{Ledger: fleet.Ledger{Recent: []fleet.Outcome{earlier}}}, request: fleet.Request{ID: "ours"}}
-			r.in = &Installation{Config: settings(t, "--make-room=false")}
+			r := &Recycling{in: &Installation{Config: settings(t)}, Node: preemptibleNode("a", time.Hour), earlier: []fleet.Outcome{earlier}, request: fleet.Request{ID: "ours"}}
 			r.Node.State.FailedAttempt = &fleet.FailedAttempt{Kind: fleet.Manual, At: earlier.Ended}
 			var n *fleet.Node
 			if c.change != nil {
@@ -152,7 +152,7 @@ func TestProgressSaysWhatHasBecomeOfARequest(t *testing.T) {
 			if got := r.acknowledged(n); got != c.acknowledged {
 				t.Errorf("acknowledged = %t", got)
 			}
-			p, err := r.progress(n, ledger, testNow)
+			p, err := r.progress(n, plan.Entry{Note: "the plan's note", Hold: &plan.Hold{Fix: "Its fix"}})
 			switch {
 			case err != nil:
 				p.text = "failed: " + err.Error()
@@ -168,17 +168,10 @@ func TestProgressSaysWhatHasBecomeOfARequest(t *testing.T) {
 	}
 }
 
-func TestARequestWaitsForRoomShortlyBeforeItsStartUnlessItIsForNow(t *testing.T) {
-	for _, c := range []struct {
-		now      bool
-		startsIn time.Duration
-		want     string
-	}{{false, 0, "waiting for room"}, {false, 10 * time.Minute, "waiting for room"}, {false, time.Hour, "waiting to start"}, {true, 0, "waiting to start"}} {
-		n := preemptibleNode("a", time.Hour)
-		n.Request = fleet.Request{ID: "ours", Now: c.now}
-		r := &Recycling{in: &Installation{Config: settings(t)}, Node: n, request: n.Request, Expected: plan.Entry{Start: testNow.Add(c.startsIn)}}
-		assert.Contains(t, testenv.Must(r.progress(n, fleet.Ledger{}, testNow))(t).text, c.want)
-	}
+func TestARequestWaitsForRoomUnlessItIsForNow(t *testing.T) {
+	in, before := &Installation{Config: settings(t)}, fleet.Snapshot{Nodes: []*fleet.Node{preemptibleNode("a", time.Hour)}, HasLeader: true}
+	assert.Equal(t, "the state", testenv.Must(preview(in, before, fleet.Request{At: testNow}))(t).Describe(), "waiting: making room for its pods")
+	assert.Equal(t, "it starts with --now", testenv.Must(preview(in, before, fleet.Request{Now: true, At: testNow}))(t).StartNow, true)
 }
 
 func TestABatchSkipsANodeThatHasGoneAndNamesTheRequestsThatStillApply(t *testing.T) {

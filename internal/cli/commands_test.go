@@ -33,11 +33,10 @@ func preemptibleNode(name string, age time.Duration) *fleet.Node {
 
 func TestRecycleSaysWhenItWillStart(t *testing.T) {
 	n := &fleet.Node{Name: nodeName("node/Web-1")}
-	wantIn(t, describeStart(plan.Entry{Node: n, Start: testNow.Add(10 * time.Hour)}, fleet.Steering{}, 0, testNow, time.UTC), "web-1 will be recycled on Mon 1 Mar 22:00 UTC, in 10h")
-	wantIn(t, describeStart(plan.Entry{Node: n, Orders: plan.Orders{StartNow: true}}, fleet.Steering{}, 0, testNow, time.UTC), "web-1 is being recycled now")
-	wantIn(t, describeStart(plan.Entry{Node: n, Orders: plan.Orders{StartNow: true}}, fleet.Steering{}, 10*time.Minute, testNow, time.UTC), "It first waits up to 10m for room")
-	wantIn(t, describeStart(plan.Entry{Node: n, AtRisk: true, Deadline: testNow}, fleet.Steering{}, 0, testNow, time.UTC), "the cloud may take it first, on Mon 1 Mar 12:00 UTC")
-	wantIn(t, describeStart(plan.Entry{Node: n, Start: testNow}, fleet.Steering{Paused: true}, 0, testNow, time.UTC), "not yet: the controller is paused until resumed")
+	wantIn(t, describeStart(plan.Entry{Node: n, Start: testNow.Add(10 * time.Hour)}, testNow, time.UTC), "web-1 will be recycled on Mon 1 Mar 22:00 UTC, in 10h")
+	wantIn(t, describeStart(plan.Entry{Node: n, Orders: plan.Orders{StartNow: true}}, testNow, time.UTC), "web-1 is being recycled now")
+	wantIn(t, describeStart(plan.Entry{Node: n, AtRisk: true, Deadline: testNow}, testNow, time.UTC), "the cloud may take it first, on Mon 1 Mar 12:00 UTC")
+	wantIn(t, describeStart(plan.Entry{Node: n, Note: "waiting: paused", Hold: &plan.Hold{Fix: "Resume it"}}, testNow, time.UTC), "web-1 will be recycled: waiting: paused. Resume it.")
 }
 
 func TestCleanupSaysWhoseNodesItLeavesAlone(t *testing.T) {

@@ -1,19 +1,16 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"node-recycler/internal/config"
-	"node-recycler/internal/display"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/history"
 	"node-recycler/internal/input"
@@ -60,9 +57,8 @@ func (a *app) query(o historyOptions, zone *time.Location) (q history.Query, err
 	if ago, err := input.Duration(strings.TrimPrefix(input.Trim(o.since), "-")); err == nil {
 		q.Since = a.now().Add(-ago)
 	} else if o.since != "" {
-		if q.Since, err = a.parseTime(zone, "--since", o.since); err != nil {
-			return q, err
-		}
+		q.Since, err = a.parseTime(zone, "--since", o.since)
+		return q, err
 	}
 	return q, nil
 }
@@ -124,9 +120,7 @@ func printHistory(w io.Writer, found []fleet.Outcome, q history.Query, zone *tim
 		return err
 	}
 	slices.Reverse(found)
-	var rows strings.Builder
-	table := tabwriter.NewWriter(&rows, 0, 0, 2, ' ', 0)
-	printf(table, "ENDED\tNODE\tPOOL\tKIND\tRESULT\tTOOK\tPODS\n")
+	var rows [][]string
 	for _, o := range found {
 		pods, took := q.Pods(o), "-"
 		if more := len(pods) - maxListedPods; more > 0 && q.Node == "" && q.Pod == "" {
@@ -138,17 +132,12 @@ func printHistory(w io.Writer, found []fleet.Outcome, q history.Query, zone *tim
 			pods = append(pods, "and perhaps others")
 		}
 		if o.Took() > 0 {
-			took = display.ShortDuration(o.Took())
+			took = input.ShortDuration(o.Took())
 		}
-		cells := []string{timeCell(o.Ended, zone), o.Node, o.Pool, string(o.Kind), string(o.Result), took, strings.Join(pods, ", ")}
-		for i, cell := range cells {
-			cells[i] = cmp.Or(escape(cell), "-")
-		}
-		printf(table, "%s\n", strings.Join(cells, "\t"))
+		rows = append(rows, []string{timeCell(o.Ended, zone), o.Node, o.Pool, string(o.Kind), string(o.Result), took, strings.Join(pods, ", ")})
 	}
-	_ = table.Flush() // writing to a strings.Builder cannot fail
 
-	lines := strings.SplitAfter(rows.String(), "\n")
+	lines := strings.SplitAfter(table("ENDED\tNODE\tPOOL\tKIND\tRESULT\tTOOK\tPODS", rows), "\n")
 	for i, o := range found {
 		if !o.Clean() {
 			lines[i+1] += "    " + escape(o.Message) + "\n"

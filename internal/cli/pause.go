@@ -132,14 +132,6 @@ func checkPools(ctx context.Context, in *admin.Installation, pools []string) err
 	return nil
 }
 
-// pausedPart names what a pause holds.
-func pausedPart(s fleet.Steering) string {
-	if s.Pool != "" {
-		return "pool " + s.Pool
-	}
-	return "the controller"
-}
-
 // describePause completes "paused ...".
 func describePause(s fleet.Steering, zone *time.Location) string {
 	if s.Until.IsZero() {
@@ -208,7 +200,11 @@ func (a *app) resume(ctx context.Context, cfg *config.Config, o pauseOptions) er
 		}
 	}
 	for _, s := range after.InForce(now) {
-		printf(a.stdout, "%s\n", escape(fmt.Sprintf(`But %s is still paused %s. "%s" ends that.`, pausedPart(s), describePause(s, in.Config.Location()), s.ResumeCommand())))
+		paused := "the controller"
+		if s.Pool != "" {
+			paused = "pool " + s.Pool
+		}
+		printf(a.stdout, "%s\n", escape(fmt.Sprintf(`But %s is still paused %s. "%s" ends that.`, paused, describePause(s, in.Config.Location()), s.ResumeCommand())))
 	}
 	return nil
 }

@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,7 +15,6 @@ import (
 
 	"node-recycler/internal/config"
 	"node-recycler/internal/controller"
-	"node-recycler/internal/display"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/input"
 	"node-recycler/internal/nodefile"
@@ -74,6 +72,9 @@ func (a *app) plan(ctx context.Context, cfg *config.Config, o planOptions) error
 	}
 	a.warn(cfg.Warnings...)
 	a.warn(cfg.CalendarWarnings(now)...)
+	if o.now != "" {
+		snapshot.HasLeader = false // what the leader finds is about the present
+	}
 	res := plan.Preview(&cfg.Plan, snapshot, now)
 	if o.json {
 		return report.WritePlanJSON(a.stdout, res)
@@ -143,24 +144,20 @@ func printPlan(w io.Writer, res *plan.Result, zone *time.Location) error {
 	slices.SortStableFunc(entries, func(a, b plan.Entry) int {
 		return cmp.Or(fleet.CompareTimes(a.Start, b.Start), fleet.CompareTimes(a.Deadline, b.Deadline))
 	})
-	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	if len(entries) > 0 {
-		printf(table, "NODE\tPOOL\tAGE\tKIND\tSOURCE\tSTART\tDEADLINE\tWHY\n")
-	}
+	var rows [][]string
 	for _, e := range entries {
+		why := e.Describe()
 		if e.AtRisk && !e.Missed {
-			e.Note = "AT RISK: " + e.Note
+			why = "AT RISK: " + why
 		}
-		cells := []string{
-			e.Node.Name, e.Node.Pool, display.ShortDuration(res.Now.Sub(e.Born())), string(e.Kind), string(e.Source),
-			timeCell(e.Start, zone), timeCell(e.Deadline, zone), e.Note,
-		}
-		for i, cell := range cells {
-			cells[i] = cmp.Or(escape(cell), "-")
-		}
-		printf(table, "%s\n", strings.Join(cells, "\t"))
+		rows = append(rows, []string{
+			e.Node.Name, e.Node.Pool, input.ShortDuration(res.Now.Sub(e.Born())), string(e.Kind), string(e.Source),
+			timeCell(e.Start, zone), timeCell(e.Deadline, zone), why,
+		})
 	}
-	_ = table.Flush() // writing to a strings.Builder cannot fail
+	if len(rows) > 0 {
+		out.WriteString(table("NODE\tPOOL\tAGE\tKIND\tSOURCE\tSTART\tDEADLINE\tWHY", rows))
+	}
 	_, err := io.WriteString(w, out.String()+planSummary(res, zone))
 	return err
 }
@@ -183,7 +180,8 @@ func planWarnings(res *plan.Result, zone *time.Location) []string {
 	}
 	seen := map[fleet.Reason]int{}
 	for _, w := range res.Warnings {
-		if seen[w.Reason]++; seen[w.Reason] > maxWarningsPerReason {
+		seen[w.Reason]++
+		if seen[w.Reason] > maxWarningsPerReason {
 			continue
 		}
 		subject := string(w.Reason)

@@ -76,11 +76,11 @@ func describePostponed(e plan.Entry, until time.Time, zone *time.Location) strin
 	deadline, start := input.FormatTime(e.Deadline, zone), input.FormatTime(e.Start, zone)
 	switch {
 	case e.AtRisk:
-		return fmt.Sprintf("The cloud comes first: it takes the node on %s, with no planned drain (%s).", deadline, e.Note)
+		return fmt.Sprintf("The cloud comes first: it takes the node on %s, with no planned drain. Its state: %s.", deadline, e.Describe())
 	case e.Start.IsZero():
-		return "It has no start (" + e.Note + ")."
+		return "It has no start: " + e.Describe() + "."
 	case e.Start.Before(until):
 		return fmt.Sprintf("That does not hold it: it is retired on %s, because %s.", start, e.Kind.Why())
 	}
-	return fmt.Sprintf("It is retired on %s (%s).", start, e.Note)
+	return fmt.Sprintf("It is retired on %s: %s.", start, e.Describe())
 }

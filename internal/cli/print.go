@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
 	"strconv"
 	"strings"
+	"text/tabwriter"
 
 	"node-recycler/internal/report"
 )
@@ -29,6 +31,21 @@ func escapeLines(text string) string {
 		lines[i] = escape(strings.ReplaceAll(line, "\t", "  "))
 	}
 	return strings.Join(lines, "\n  ")
+}
+
+// table lines up the cells under a header whose names are separated by tabs. An empty cell is "-".
+func table(header string, rows [][]string) string {
+	var out strings.Builder
+	w := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	printf(w, "%s\n", header)
+	for _, cells := range rows {
+		for i, cell := range cells {
+			cells[i] = cmp.Or(escape(cell), "-")
+		}
+		printf(w, "%s\n", strings.Join(cells, "\t"))
+	}
+	_ = w.Flush() // writing to a strings.Builder cannot fail
+	return out.String()
 }
 
 // plural writes "1 node" or "2 nodes".

@@ -14,7 +14,6 @@ import (
 
 	"node-recycler/internal/admin"
 	"node-recycler/internal/config"
-	"node-recycler/internal/display"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
@@ -100,7 +99,7 @@ func (a *app) recycle(ctx context.Context, cfg *config.Config, o recycleOptions)
 	}
 	a.warnSkipped(batch)
 	for _, r := range batch.Nodes {
-		printf(a.stdout, "%s\n", escape(describeStart(r.Expected, r.Pause(r.Before.Ledger.Steering, now), r.RoomTimeout(), now, zone)))
+		printf(a.stdout, "%s\n", escape(describeStart(r.Expected, now, zone)))
 	}
 	if !o.wait {
 		return nil
@@ -147,27 +146,25 @@ func (a *app) confirm(ctx context.Context, batch *admin.Batch, o recycleOptions)
 }
 
 // describeStart says when the requested node will be recycled.
-func describeStart(e plan.Entry, steering fleet.Steering, roomTimeout time.Duration, now time.Time, zone *time.Location) string {
-	switch name := e.Node.Name; {
-	case steering.PausedAt(now):
-		return fmt.Sprintf(`%s will be recycled, but not yet: %s is paused %s. "%s" ends that.`, name, pausedPart(steering), describePause(steering, zone), steering.ResumeCommand())
+func describeStart(e plan.Entry, now time.Time, zone *time.Location) string {
+	name, state := e.Node.Name, e.Describe()
+	switch {
 	case e.AtRisk:
-		return fmt.Sprintf(`%s is to be recycled, but the cloud may take it first, on %s (%s). "node-recycler plan" says what to do.`, name, input.FormatTime(e.Deadline, zone), e.Note)
-	case e.StartNow && roomTimeout > 0:
-		return fmt.Sprintf("%s is being recycled now. It first waits up to %s for room for its pods; --now would not.", name, input.FormatDuration(roomTimeout))
+		return fmt.Sprintf("%s is to be recycled, but the cloud may take it first, on %s: %s.", name, input.FormatTime(e.Deadline, zone), state)
 	case e.StartNow:
 		return name + " is being recycled now."
 	case e.Start.After(now) && e.Hold != nil:
-		return fmt.Sprintf("%s will be recycled in about %s (%s).", name, display.ShortDuration(e.Start.Sub(now)), e.Note)
+		return fmt.Sprintf("%s will be recycled in about %s: %s.", name, input.ShortDuration(e.Start.Sub(now)), state)
 	case e.Start.After(now):
-		return fmt.Sprintf("%s will be recycled on %s, in %s (%s). --now would not wait for a window.", name, input.FormatTime(e.Start, zone), display.ShortDuration(e.Start.Sub(now)), e.Note)
+		return fmt.Sprintf("%s will be recycled on %s, in %s: %s. --now would not wait for a window.", name, input.FormatTime(e.Start, zone), input.ShortDuration(e.Start.Sub(now)), state)
 	}
-	return fmt.Sprintf("%s will be recycled (%s).", e.Node.Name, e.Note)
+	return fmt.Sprintf("%s will be recycled: %s.", name, state)
 }
 
 func (a *app) cancelRecycle(ctx context.Context, batch *admin.Batch, named bool) error {
 	if !named {
-		if batch.Nodes = slices.DeleteFunc(batch.Nodes, func(r *admin.Recycling) bool { return r.Node.Request.ID == "" }); len(batch.Nodes) == 0 {
+		batch.Nodes = slices.DeleteFunc(batch.Nodes, func(r *admin.Recycling) bool { return r.Node.Request.ID == "" })
+		if len(batch.Nodes) == 0 {
 			printf(a.stdout, "Nobody has asked to recycle any of these nodes.\n")
 		}
 	}

@@ -96,7 +96,8 @@ func (a *app) windows(ctx context.Context, cfg *config.Config, o windowsOptions)
 	}
 	to := from.In(zone).AddDate(0, 0, 7).UTC()
 	if o.to != "" {
-		if to, err = a.parseTime(zone, "--to", o.to); err != nil {
+		to, err = a.parseTime(zone, "--to", o.to)
+		if err != nil {
 			return err
 		}
 	}

@@ -162,7 +162,7 @@ func totalLength(spans []windows.Span) time.Duration {
 	return total
 }
 
-// formatLength is Duration.String without the zeros: "8h", "1h30m".
+// formatLength writes no days, because "71h of 168h" is easier to compare than "2d23h of 7d".
 func formatLength(d time.Duration) string {
 	text := d.String()
 	if d >= time.Minute && d%time.Minute == 0 {

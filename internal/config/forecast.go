@@ -3,28 +3,21 @@ package config
 import (
 	"fmt"
 	"slices"
-	"sort"
 	"time"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
-	"node-recycler/windows"
 )
 
-// This file estimates what a policy will do to preemptible nodes. It repeats the planner's rules
-// in a simple form, so a test in package cli compares its warnings with the simulator's results.
+// This file estimates what a policy will do to preemptible nodes. It asks the planner for the starts,
+// but guesses how long a retirement takes, so a test in package sim compares its warnings with the simulator's results.
 
 const (
-	// windowEndReserve is what a planned start leaves at the end of a window, besides DRAIN_TIMEOUT.
-	windowEndReserve = 65 * time.Second
 	// usualRebirth is the time from a node's start until the VM that replaces it starts, and
 	// usualTurnaround the time until the next node can use its place in the budget.
 	usualRebirth    = 3 * time.Minute
 	usualTurnaround = 4 * time.Minute
-	// fallbackLead is the least time that the planner leaves before a deadline, when it does not
-	// reserve SAFETY_MARGIN and DRAIN_TIMEOUT.
-	fallbackLead = time.Hour
 
 	// A preemptible node needs about one recycle a day. The average is taken over ratePeriod.
 	maxRecyclesPerDay = 1.25
@@ -34,11 +27,8 @@ const (
 // CalendarWarningsOf returns the warnings about one policy that depend on the date, from now on.
 func CalendarWarningsOf(p *plan.Policy, now time.Time) []string {
 	warnings := p.PreferredCalendar().Warnings(now, p.DrainTimeout)
-	f := forecast{Policy: p, now: now, life: cloudLimit(p).life(), allowed: startsIn(p.Calendar, p, now)}
-	f.preferred = f.allowed
-	if p.Preferred != nil {
-		f.preferred = startsIn(p.Preferred, p, now)
-	}
+	alone := plan.NewAlone(p, now)
+	f := forecast{Policy: p, now: now, life: p.AgeAtLastSafeStart(), alone: alone, allowed: alone.Windows()}
 	for _, w := range []string{f.gapWarning(), f.minAgeWarning(), f.rateWarning()} {
 		if w != "" {
 			warnings = append(warnings, w)
@@ -47,73 +37,12 @@ func CalendarWarningsOf(p *plan.Policy, now time.Time) []string {
 	return warnings
 }
 
-// ageLimit is an age at which a node must be gone, and how long before it the settings ask for its start.
-type ageLimit struct {
-	age, reserve         time.Duration
-	ageText, reserveText string
-}
-
-func cloudLimit(p *plan.Policy) ageLimit {
-	return ageLimit{fleet.PreemptibleLife, p.SafetyMargin + p.DrainTimeout, "a preemptible VM's 24h", "SAFETY_MARGIN plus DRAIN_TIMEOUT"}
-}
-
-// firstLimit is MAX_AGE if that starts a preemptible node before the cloud's limit does.
-func firstLimit(p *plan.Policy) ageLimit {
-	byAge := ageLimit{p.MaxAge, p.DrainTimeout, "MAX_AGE", "DRAIN_TIMEOUT"}
-	if p.MaxAge != 0 && byAge.life() < cloudLimit(p).life() {
-		return byAge
-	}
-	return cloudLimit(p)
-}
-
-// reserveIsTooLong reports whether the planner does not keep the reserve.
-func (l ageLimit) reserveIsTooLong() bool { return l.reserve > l.age/2 }
-
-// life is the age of a node at its latest start.
-func (l ageLimit) life() time.Duration {
-	if l.reserveIsTooLong() {
-		return l.age - min(fallbackLead, l.age/2)
-	}
-	return l.age - l.reserve
-}
-
-// window is a span of allowed time that is long enough for a retirement.
-type window struct {
-	windows.Span
-	lastStart time.Time
-}
-
-// starts are windows, in order.
-type starts []window
-
-func startsIn(calendar *windows.Calendar, p *plan.Policy, now time.Time) (s starts) {
-	for _, span := range calendar.Spans(now.Add(-2*day), now.Add(year+day)) {
-		if span.End.Sub(span.Start) > p.DrainTimeout {
-			s = append(s, window{span, fleet.Latest(span.Start, span.End.Add(-p.DrainTimeout-windowEndReserve))})
-		}
-	}
-	return s
-}
-
-// around returns the last start up to t and the first from t on. Each is zero if there is none.
-func (s starts) around(t time.Time) (last, next time.Time) {
-	i := sort.Search(len(s), func(i int) bool { return s[i].Start.After(t) })
-	if i > 0 {
-		if last = s[i-1].lastStart; !last.Before(t) {
-			return t, t
-		}
-	}
-	if i < len(s) {
-		next = s[i].Start
-	}
-	return last, next
-}
-
 type forecast struct {
 	*plan.Policy
-	now                time.Time
-	life               time.Duration // of a preemptible node, at its latest start
-	allowed, preferred starts
+	now     time.Time
+	life    time.Duration // of a preemptible node, at its latest start
+	alone   plan.Alone
+	allowed []plan.Window
 }
 
 // shortGaps returns the index of each window that opens after now, at most 24 hours after the one
@@ -155,9 +84,9 @@ func (f *forecast) gapWarning() string {
 // stops counting once there are enough.
 func (f *forecast) turnsBefore(i, enough int) (turns int) {
 	from := f.allowed[i].Start.Add(-f.life - usualRebirth)
-	for i--; i >= 0 && turns < enough && !f.allowed[i].lastStart.Before(from); i-- {
+	for i--; i >= 0 && turns < enough && !f.allowed[i].LastStart.Before(from); i-- {
 		w := f.allowed[i]
-		turns += 1 + int(w.lastStart.Sub(fleet.Latest(w.Start, from))/usualTurnaround)
+		turns += 1 + int(w.LastStart.Sub(fleet.Latest(w.Start, from))/usualTurnaround)
 	}
 	return turns
 }
@@ -169,7 +98,7 @@ func (f *forecast) minAgeWarning() string {
 		return "" // policyWarnings has one
 	}
 	gaps := slices.DeleteFunc(f.shortGaps(), func(i int) bool {
-		longest := f.life - f.allowed[i].Start.Sub(f.allowed[i-1].lastStart)
+		longest := f.life - f.allowed[i].Start.Sub(f.allowed[i-1].LastStart)
 		// With no more time than this, the fault is the gap's.
 		return longest >= f.MinAge || longest < 3*usualTurnaround
 	})
@@ -196,44 +125,29 @@ func (f *forecast) rateWarning() string {
 	if f.MaxAge != 0 && f.MaxAge < tinyMaxAge {
 		return "" // policyWarnings has one
 	}
-	life, advice := firstLimit(f.Policy).life(), "widen the allowed hours, or lower SAFETY_MARGIN and DRAIN_TIMEOUT"
+	advice := "widen the allowed hours, or lower SAFETY_MARGIN and DRAIN_TIMEOUT"
 	if f.Preferred != nil {
 		advice = "shorten AVOID_HOURS, " + advice
 	}
-	if life < f.life {
+	if firstLimit(f.Policy).life < f.life {
 		advice = "raise MAX_AGE, " + advice
 	}
-	if rate := f.recyclesPerDay(life); rate > maxRecyclesPerDay {
+	if rate := f.recyclesPerDay(); rate > maxRecyclesPerDay {
 		return fmt.Sprintf("each node will be recycled about %.1f times a day, although once is enough for a preemptible VM; %s", rate, advice)
 	}
 	return ""
 }
 
 // recyclesPerDay follows one preemptible node and its replacements.
-func (f *forecast) recyclesPerDay(life time.Duration) float64 {
+func (f *forecast) recyclesPerDay() float64 {
 	recycles := 0
 	for born := f.now; born.Sub(f.now) < ratePeriod; {
 		end := born.Add(fleet.PreemptibleLife)
-		for _, s := range []starts{f.preferred, f.allowed} {
-			if start := f.start(s, born, life); !start.IsZero() && start.Before(end) {
-				end = start
-				recycles++
-				break
-			}
+		if start := f.alone.Start(born); !start.IsZero() && start.Before(end) {
+			end = start
+			recycles++
 		}
 		born = end.Add(usualRebirth)
 	}
 	return float64(recycles) / float64(ratePeriod/day)
-}
-
-// start is the last start before a node reaches the age of life, or else the first after that.
-func (f *forecast) start(s starts, born time.Time, life time.Duration) time.Time {
-	last, next := s.around(born.Add(max(life, f.MinAge)))
-	// The planner does not replace a node that is new in its window, if the replacement would
-	// not live until the next window either.
-	useless := last.Sub(born) < life/2 && next.Sub(last) > life+usualRebirth
-	if last.Before(born.Add(f.MinAge)) || useless {
-		return next
-	}
-	return last
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"node-recycler/internal/fleet"
 	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
 )
@@ -61,17 +62,31 @@ const usualHookTimeout = 5 * time.Minute
 // tinyMaxAge is the MAX_AGE below which its unit was probably forgotten.
 const tinyMaxAge = time.Hour
 
+// ageLimit is an age at which a node must be gone. The settings ask for its start to be reserve before that, and life is its age at the real start.
+type ageLimit struct {
+	age, reserve, life   time.Duration
+	ageText, reserveText string
+}
+
+// firstLimit is MAX_AGE if that starts a preemptible node before the cloud's limit does.
+func firstLimit(p *plan.Policy) ageLimit {
+	if p.MaxAge != 0 && p.AgeAtStartForMaxAge() < p.AgeAtLastSafeStart() {
+		return ageLimit{p.MaxAge, p.DrainTimeout, p.AgeAtStartForMaxAge(), "MAX_AGE", "DRAIN_TIMEOUT"}
+	}
+	return ageLimit{fleet.PreemptibleLife, p.SafetyMargin + p.DrainTimeout, p.AgeAtLastSafeStart(), "a preemptible VM's 24h", "SAFETY_MARGIN plus DRAIN_TIMEOUT"}
+}
+
 func policyWarnings(p *plan.Policy) []string {
 	var warnings []string
 	limit := firstLimit(p)
 	if limit.age < tinyMaxAge {
 		warnings = append(warnings, fmt.Sprintf(`MAX_AGE is only %s, so nodes are replaced all the time; a bare number is seconds: write "12h" or "7d"`, input.FormatDuration(p.MaxAge)))
-	} else if limit.reserveIsTooLong() {
+	} else if limit.life > limit.age-limit.reserve {
 		warnings = append(warnings, fmt.Sprintf(
 			"%s is %s, more than half of %s, so that time is not reserved: a node starts as long before its deadline as the pool's retirements really take, at least 1h and at most half of its life; lower it",
 			limit.reserveText, input.FormatDuration(limit.reserve), limit.ageText))
 	}
-	if p.MinAge >= cloudLimit(p).life() {
+	if p.MinAge >= p.AgeAtLastSafeStart() {
 		warnings = append(warnings, "MIN_AGE, DRAIN_TIMEOUT and SAFETY_MARGIN add up to 24h or more, so no preemptible node can be retired as planned")
 	}
 	if p.CordonAhead > limit.age/4 {

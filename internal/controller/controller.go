@@ -188,7 +188,10 @@ func (c *controller) plan() *plan.Result {
 	defer c.previewing.Unlock()
 	res := c.preview.Load()
 	if res == nil || time.Since(res.Now) > previewMaxAge {
-		res = plan.Preview(&c.cfg.Plan, cluster.Snapshot(), time.Now().UTC())
+		snapshot := cluster.Snapshot()
+		// If no other replica held the Lease, a standby would take it.
+		snapshot.HasLeader = c.cfg.LeaderElect && !c.cfg.DryRun
+		res = plan.Preview(&c.cfg.Plan, snapshot, time.Now().UTC())
 		c.preview.Store(res)
 	}
 	return res

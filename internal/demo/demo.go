@@ -117,14 +117,14 @@ func (d *demo) printEvent(e fleet.Event) {
 	switch {
 	case e.Reason == fleet.ReasonEnded && e.Warning:
 	case e.Reason == fleet.ReasonRoomFound && detailed:
-		text = "room for its pods is ready on another node, after " + display.ShortDuration(e.Took)
+		text = "room for its pods is ready on another node, after " + input.ShortDuration(e.Took)
 	case e.Reason == fleet.ReasonStartedFirst && detailed:
 	case e.Reason == fleet.ReasonStarted && detailed:
 		text = "cordoned for " + string(e.Kind) + ", and draining"
 	case e.Reason == fleet.ReasonEnded && e.Result == fleet.Recycled:
-		text = "recycled at " + display.ShortDuration(e.Start.Sub(e.Node.State.VM.Started)) + " old: drained, VM deleted, Node deleted"
+		text = "recycled at " + input.ShortDuration(e.Start.Sub(e.Node.State.VM.Started)) + " old: drained, VM deleted, Node deleted"
 	case e.Reason == fleet.ReasonEnded && e.Result == fleet.Drained:
-		text = "drained in " + display.ShortDuration(e.Took) + ", ahead of the cloud"
+		text = "drained in " + input.ShortDuration(e.Took) + ", ahead of the cloud"
 	case e.Reason == fleet.ReasonUncordoned, e.Reason == fleet.ReasonDrainBlocked && e.Transient, e.Reason == fleet.ReasonMissedWindow:
 	case e.Reason == fleet.ReasonNodeAtRisk && !e.Transient, e.Reason == fleet.ReasonNodeLost:
 	default:

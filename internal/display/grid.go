@@ -1,3 +1,5 @@
+// Package display formats the text that both the commands and the demo print. It must not
+// import a cloud's SDK or client-go, because the demo is built without them.
 package display
 
 import "time"

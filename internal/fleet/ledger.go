@@ -31,6 +31,8 @@ type Ledger struct {
 	Unposted []string   `json:"unposted,omitempty"`
 	// Turnarounds are, by pool, for how many seconds its last retirements used its budget.
 	Turnarounds map[string][]int64 `json:"turnarounds,omitempty"`
+	// Published is replaced whole, and never changed.
+	Published Published `json:"published,omitzero"`
 }
 
 // Clone returns a copy that can be changed without changing l.

@@ -224,6 +224,8 @@ type Snapshot struct {
 	Ledger Ledger
 	// Stale means that a watch is broken, so others' changes may be missing.
 	Stale bool
+	// HasLeader means that another process is acting on the cluster, so Ledger.Published is current.
+	HasLeader bool
 }
 
 // IsTrue reports whether the value of a label or an annotation means "true".

@@ -78,3 +78,14 @@ func FormatDuration(d time.Duration) string {
 	}
 	return cmp.Or(text, "0s")
 }
+
+// ShortDuration writes a duration in its two largest units.
+func ShortDuration(d time.Duration) string {
+	switch {
+	case d >= 2*Day:
+		d = d.Truncate(time.Hour)
+	case d >= time.Hour:
+		d = d.Truncate(time.Minute)
+	}
+	return FormatDuration(d.Truncate(time.Second))
+}

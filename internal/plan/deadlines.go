@@ -10,12 +10,6 @@ import (
 
 // This file is the one place that says how late a start may be.
 
-// LastSafeStart returns the last start for a VM that the cloud takes at a deadline. It does not
-// look at the calendar, and is for a pool whose retirements have not been measured.
-func (p *Policy) LastSafeStart(born, deadline time.Time) time.Time {
-	return new(Pool).lastSafeStart(p, born, deadline)
-}
-
 // lastSafeStart leaves a whole DRAIN_TIMEOUT, and then SAFETY_MARGIN.
 func (pool *Pool) lastSafeStart(policy *Policy, born, deadline time.Time) time.Time {
 	return pool.startBefore(policy, born, deadline, policy.DrainTimeout+policy.SafetyMargin)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
 )
 
 // This file puts a node's schedule, admission and forecast into words. Every output shows these.
@@ -31,6 +32,9 @@ func (c *Cluster) describe(n *Node, admission Admission, expectations map[string
 		d.showStart(start, c.second)
 	case first != nil:
 		d.showWait(first, admission, expectations[n.Name], c.second)
+		if d.Hold == nil && isNever(d.shown.start) {
+			d.Hold = firstWith(c.holds(d.shown), NoStart)
+		}
 	case n.Retiring() && n.owned:
 		d.showRetirement()
 	default:
@@ -114,7 +118,7 @@ func (d *draft) showDelayed(c *Candidate, admission Admission, forecast Expectat
 	if forecast.kind == c.kind() {
 		expected = forecast.start
 	}
-	if d.MakeRoom && !d.node.Preparation.Ready {
+	if found := d.node.Preparation; d.MakeRoom && !found.Since.IsZero() && !found.Ready {
 		d.Note += "; making room for its pods"
 	}
 	switch wait := admission.Waits[c]; {
@@ -123,7 +127,7 @@ func (d *draft) showDelayed(c *Candidate, admission Admission, forecast Expectat
 	case wait != nil:
 		d.Hold, d.Note = wait, wait.Note()
 	case delay != nil && expected.Sub(c.start) >= overrun:
-		d.Start = expected
+		d.Start, d.Hold = expected, delay
 		d.Note += "; delayed: " + delay.Why
 	}
 }
@@ -151,6 +155,9 @@ func describeProgress(n *fleet.Node, policy *Policy) string {
 	note := "draining"
 	if len(r.Blocked) > 0 {
 		note = fmt.Sprintf("draining: %s is blocked by %s", r.Blocked[0].Pod, r.Blocked[0].By)
+	}
+	if count := r.BlockedCount(); count > 1 {
+		note += fmt.Sprintf(" (%d pods are blocked)", count)
 	}
 	if !r.Outlook.At.IsZero() {
 		note += "; " + r.Outlook.Describe(policy.clock(r.Outlook.At))
@@ -191,7 +198,7 @@ func heldBy(n *fleet.Node) string {
 
 // clock formats a time for people, in the calendar's time zone.
 func (p *Policy) clock(t time.Time) string {
-	return t.In(p.Calendar.Location()).Format("Mon 2 Jan 15:04 MST")
+	return input.FormatTime(t, p.Calendar.Location())
 }
 
 func poolName(name string) string {

@@ -38,18 +38,26 @@ func Plan(settings *Settings, in Input) *Result {
 	return NewPlanner(settings, in.Prepares).Update(changes).Result
 }
 
-// Preview plans without access to the cloud. For a node whose VM is not stored yet, it
-// uses the age and the labels of the Node.
+// Preview plans as the leader does, but from what is stored, and without access to the cloud.
+// For a node whose VM is not stored yet, it uses the age and the labels of the Node.
+//
+// A wait for room needs no publishing: under a leader, a node that is due and that nothing else holds is waiting for room.
 func Preview(settings *Settings, snapshot fleet.Snapshot, now time.Time) *Result {
-	snapshot.Nodes = slices.Clone(snapshot.Nodes)
+	in := Input{Snapshot: snapshot, Now: now, Findings: map[string]Findings{}, Prepares: snapshot.HasLeader}
+	in.Nodes = make([]*fleet.Node, len(snapshot.Nodes))
+	published := snapshot.Ledger.Published.ByKey()
 	for i, n := range snapshot.Nodes {
+		if snapshot.HasLeader && len(published) > 0 {
+			in.Findings[n.Name] = findingsFrom(published[n.ProblemKey()].WithName(n.Name))
+		}
 		n = Adopt(n, now)
-		if n.Scope.Managed && !n.KnowsVM() && !n.Retiring() {
+		lookupFails := in.Findings[n.Name].LookupFailure.Why != ""
+		if n.Scope.Managed && !n.KnowsVM() && !n.Retiring() && !lookupFails {
 			n = n.WithVM(n.AssumedVM())
 		}
-		snapshot.Nodes[i] = n
+		in.Nodes[i] = n
 	}
-	return Plan(settings, Input{Snapshot: snapshot, Now: now})
+	return Plan(settings, in)
 }
 
 // Named finds a node in a list that is sorted by name.

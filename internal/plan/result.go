@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -15,6 +17,15 @@ type Result struct {
 	Entries  []Entry       // by name, one for each node
 	Pools    []PoolSummary // by name
 	Warnings []Warning
+}
+
+// Entry returns the entry of the node with this name. It has no Node if there is none.
+func (r *Result) Entry(name string) Entry {
+	i, found := slices.BinarySearchFunc(r.Entries, name, func(e Entry, name string) int { return cmp.Compare(e.Node.Name, name) })
+	if !found {
+		return Entry{}
+	}
+	return r.Entries[i]
 }
 
 // Expiring counts the managed nodes that the cloud will take by a time unless we retire
@@ -43,7 +54,7 @@ type Entry struct {
 	Start time.Time
 	// Note says why, in a few words for a person.
 	Note string
-	// Hold is what it waits for, if Note says that and not why it goes. Otherwise it is nil.
+	// Hold is what delays the node or leaves it alone, if Note names that. Otherwise it is nil.
 	Hold *Hold
 	// Missed means that no allowed start is left before the deadline.
 	Missed bool
@@ -79,8 +90,16 @@ type Orders struct {
 	Limit                        time.Time
 }
 
-// Held reports whether the node has no start only because something holds it for an unknown time.
-func (e Entry) Held() bool { return e.Hold != nil && e.Start.IsZero() }
+// Describe returns the note, and what would help if the node is held. Every output shows a node's state in these words.
+func (e Entry) Describe() string {
+	if e.Hold == nil || e.Hold.Fix == "" {
+		return e.Note
+	}
+	return e.Note + ". " + e.Hold.Fix
+}
+
+// Held reports whether the node has no start only because it waits for an unknown time.
+func (e Entry) Held() bool { return e.Hold != nil && e.Hold.Effect != NoStart && e.Start.IsZero() }
 
 // Born is when the node's VM last started, or else when the Node was created.
 func (e Entry) Born() time.Time { return e.Node.StoredOrAssumedVM().Started }

@@ -98,17 +98,23 @@ func (f *forecaster) riskBeforeStart(c *Candidate) *Hold {
 
 // blockedAhead names a pod that will block the drain of an expiry, if no attempt may delete it.
 func (f *forecaster) blockedAhead(c *Candidate) *Hold {
-	blocked, policy := c.node.Preparation.Blocked, c.node.Policy
 	goesFirst := len(c.node.schedule.Candidates) == 1 || f.Expectations[c.node.Name].kind == fleet.Expiry
-	if blocked.Pod == "" || !goesFirst || policy.OnDrainTimeout == Force {
+	if !goesFirst || !c.staysBlocked() {
 		return nil
+	}
+	return &Hold{Why: c.node.Preparation.Blocked.String(), Fix: unblockThePod}
+}
+
+// staysBlocked reports whether a pod will block the drain of this expiry, and no attempt may delete it.
+func (c *Candidate) staysBlocked() bool {
+	policy := c.node.Policy
+	if c.node.Preparation.Blocked.Pod == "" || policy.OnDrainTimeout == Force {
+		return false
 	}
 	lastWindow, _ := c.permitted.around(c.permitted.before(c.deadline))
 	closes := lastWindow.last.Add(policy.DrainTimeout + releaseTime - drain.ReleaseTime)
-	if policy.OnDrainTimeout == Auto && policy.ForceWithin > 0 && c.deadline.Sub(closes) <= policy.ForceWithin {
-		return nil
-	}
-	return &Hold{Why: blocked.String(), Fix: unblockThePod}
+	lastAttemptForces := policy.OnDrainTimeout == Auto && policy.ForceWithin > 0 && c.deadline.Sub(closes) <= policy.ForceWithin
+	return !lastAttemptForces
 }
 
 // riskInDrain says why a drain will not end before the VM's deadline, or returns nil.

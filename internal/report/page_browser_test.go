@@ -137,8 +137,8 @@ func TestThePageInABrowser(t *testing.T) {
 		s.show(resultOf(t,
 			blockedBy("web-1", 25, fleet.Outlook{Deletes: checkout(1), At: in("12s")}), blockedBy("web-2", 1, fleet.Outlook{At: in("1m")}),
 		), "")
-		s.AwaitText("article", "web-1", "25 pods are blocked", "shop/checkout-1 is deleted at 22:40 (in 12 s) despite disruption budget checkout", "and 20 more")
-		s.AwaitText("article", "web-2", "1 pod is blocked", "the drain gives up at 22:41 (in 1 min)")
+		s.AwaitText("article", "web-1", "25 pods are blocked", "shop/checkout-1 is deleted at 22:40 (in 12s) despite disruption budget checkout", "and 20 more")
+		s.AwaitText("article", "web-2", "1 pod is blocked", "the drain gives up at 22:41 (in 1m)")
 		s.follow("article .more")
 		s.AwaitText("article", "25 pods are blocked", "shop/checkout-9", "and 15 more")
 	})
@@ -154,7 +154,7 @@ func TestThePageInABrowser(t *testing.T) {
 	run("the next retirement is the one that really goes next", func(t *testing.T) {
 		unchanged := func([]*fleet.Node) {}
 		s.show(planned(t, fleet.Steering{}, unchanged), "")
-		s.AwaitText("#next", "in 10 min", "web-1 at 22:50", "Expiry · ahead of the cloud's deadline")
+		s.AwaitText("#next", "in 10m", "web-1 at 22:50", "Expiry · ahead of the cloud's deadline")
 
 		s.latest.Store(planned(t, fleet.Steering{Paused: true}, unchanged))
 		s.AwaitText("#next", "on hold", "waiting: paused")
@@ -176,7 +176,7 @@ func TestThePageInABrowser(t *testing.T) {
 		s.history.Store(&history.History{Outcomes: pastRetirements(16)})
 		s.show(resultOf(t, idle("db-1", "db", "")), "")
 		s.Expect(pastNames+".length", "17")
-		s.AwaitText("#history li", "web-2", "recycled by force", "took 1 min 48 s", "shop/checkout-1 Budget overridden: disruption budget checkout")
+		s.AwaitText("#history li", "web-2", "recycled by force", "took 1m48s", "shop/checkout-1 Budget overridden: disruption budget checkout")
 		const colour = `getComputedStyle(document.querySelector('#history [data-key^="%s "] .tag')).color`
 		s.Expect(fmt.Sprintf(colour, "web-1"), "rgb(10, 117, 97)")
 		s.Expect(fmt.Sprintf(colour, "web-2"), "rgb(200, 48, 60)")

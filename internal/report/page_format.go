@@ -6,12 +6,13 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
 )
 
 // timeFormatter formats times in the configured zone, relative to the plan's Now.
 type timeFormatter struct{ now time.Time }
 
-// timeText is a time in words: "Sat 03:15" and "in 4 h 20 min".
+// timeText is a time in words: "Sat 03:15" and "in 4h20m".
 type timeText struct{ Stamp, Text, Relative string }
 
 // format returns nil for the zero time.
@@ -33,33 +34,11 @@ func (c timeFormatter) format(t time.Time) *timeText {
 	relative := "now"
 	switch {
 	case fromNow >= time.Second:
-		relative = "in " + formatDuration(fromNow)
+		relative = "in " + input.ShortDuration(fromNow)
 	case fromNow <= -time.Second:
-		relative = formatDuration(fromNow.Abs()) + " ago"
+		relative = input.ShortDuration(fromNow.Abs()) + " ago"
 	}
 	return &timeText{rfc3339(t), t.Format(layout), relative}
-}
-
-// formatDuration writes a duration in its two largest units, with non-breaking spaces.
-func formatDuration(d time.Duration) string {
-	two := func(large, small time.Duration, largeName, smallName string) string {
-		text := fmt.Sprintf("%d\u00a0%s", d/large, largeName)
-		if rest := d % large / small; rest > 0 {
-			text += fmt.Sprintf("\u00a0%d\u00a0%s", rest, smallName)
-		}
-		return text
-	}
-	switch {
-	case d < time.Minute:
-		return two(time.Second, time.Second, "s", "")
-	case d < 10*time.Minute:
-		return two(time.Minute, time.Second, "min", "s")
-	case d < time.Hour:
-		return two(time.Minute, time.Minute, "min", "")
-	case d < 48*time.Hour:
-		return two(time.Hour, time.Minute, "h", "min")
-	}
-	return two(24*time.Hour, time.Hour, "d", "h")
 }
 
 // number groups the digits of a count: 5,000.

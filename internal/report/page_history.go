@@ -7,6 +7,7 @@ import (
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/history"
+	"node-recycler/internal/input"
 )
 
 // past is one page of the past retirements that match the filter, the latest first.
@@ -89,13 +90,14 @@ func outcomeOf(o fleet.Outcome, f filter, c timeFormatter) outcome {
 	switch {
 	case o.Started.IsZero():
 	case o.Result == fleet.Lost: // it starts with the VM, not with a retirement
-		shown.Age = formatDuration(o.Ended.Sub(o.Started))
+		shown.Age = input.ShortDuration(o.Ended.Sub(o.Started))
 	default:
-		shown.Took = formatDuration(o.Took())
+		shown.Took = input.ShortDuration(o.Took())
 	}
 
 	pods, limit := history.Query{}.Pods(o), maxPods
-	if shown.CountPods = len(pods); f.Node != "" {
+	shown.CountPods = len(pods)
+	if f.Node != "" {
 		limit = len(pods)
 	}
 	for _, pod := range pods {

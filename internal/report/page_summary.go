@@ -75,7 +75,7 @@ func nextOf(entries []*plan.Entry, c timeFormatter) *nextRetirement {
 		return nil
 	}
 	e := slices.MinFunc(entries, compareByStart)
-	next := &nextRetirement{Node: linkTo(e.Node.Name), Kind: kindTitle(e.Kind), Note: truncate(e.Note, maxText)}
+	next := &nextRetirement{Node: linkTo(e.Node.Name), Kind: kindTitle(e.Kind), Note: truncate(e.Describe(), maxText)}
 	switch {
 	case e.Held():
 		next.When = "on hold"

@@ -42,10 +42,10 @@ func TestThePageShowsProblemsFirst(t *testing.T) {
 		"Dry run", "Tue 11 Mar 22:40:00 Europe/Berlin",
 		"All pools are paused since 22:30 until Wed 01:10 (incident), asked for by alice", "node-recycler resume ends", "2 nodes reach their deadline",
 		"Failing: loop no pass for 20m", "Missed window gke-prod-batch-91c4e7aa-x0fr",
-		"Next retirement in 42 min gke-prod-web-5d8f1c2b-b7rn", "Open until Wed 03:00", "3 1 blocked 8 planned",
+		"Next retirement in 42m gke-prod-web-5d8f1c2b-b7rn", "Open until Wed 03:00", "3 1 blocked 8 planned",
 		"Under way gke-prod-web-5d8f1c2b-4kx9", "data/redis-1 blocked by disruption budget redis",
 		"Next 48 hours", "batch 4 nodes", "web 7 nodes paused 2 out · budget 2", "b7rn 23:22 23:40", "system 3 nodes, none managed",
-		"History 3 past retirements", "22:02 recycled", "took 1 min 48 s", "21:25 failed", "the drain timed out")
+		"History 3 past retirements", "22:02 recycled", "took 1m48s", "21:25 failed", "the drain timed out")
 }
 
 func TestAnEmptyPageSaysWhy(t *testing.T) {
@@ -153,7 +153,7 @@ func TestThePageShowsHeldNodesNodesAtRiskAndLostNodes(t *testing.T) {
 	r.Warnings = []plan.Warning{{Reason: fleet.ReasonNodeAtRisk, Node: r.Entries[0].Node, Message: "Run resume"}}
 	r.Ledger.Recent = []fleet.Outcome{{Node: "c", Result: fleet.Lost, Started: in("-25h"), Ended: in("-1h"), Message: "taken undrained"}}
 	expectText(t, pageOf(t, r), "/", "Node at risk a Run resume", "Next retirement on hold a Expiry · waiting: paused", "2 held", "Managed nodes 2 1 at risk",
-		"web 2 nodes 1 at risk", "a At risk waiting: paused", "b Held waiting: paused", "21:40 lost c 24 h old taken undrained")
+		"web 2 nodes 1 at risk", "a At risk waiting: paused", "b Held waiting: paused", "21:40 lost c 1d old taken undrained")
 }
 
 func TestANodeThatIsDueButWaitsHasNoCountdown(t *testing.T) {

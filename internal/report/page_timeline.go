@@ -186,7 +186,7 @@ func groupByPool(entries []*plan.Entry, pools map[string]*plan.PoolSummary, f fi
 func rowOf(e *plan.Entry, calendar int, s scale, c timeFormatter) row {
 	end := fleet.Earliest(e.Start, e.Deadline)
 	r := row{
-		Node: linkTo(e.Node.Name), Note: truncate(e.Note, maxText), Calendar: calendar,
+		Node: linkTo(e.Node.Name), Note: truncate(e.Describe(), maxText), Calendar: calendar,
 		Start: c.format(e.Start), Deadline: c.format(e.Deadline), StartX: s.x(e.Start), DeadlineX: s.x(e.Deadline),
 		Life: s.bar(e.Born(), cmp.Or(end, s.to)), Later: end.After(s.to),
 	}

@@ -11,15 +11,29 @@ import (
 )
 
 type nodeJSON struct {
-	Name     string  `json:"name"`
-	Pool     *string `json:"pool"`
-	Kind     *string `json:"kind"`
-	Source   *string `json:"source"`
-	Phase    string  `json:"phase"`
-	Deadline *string `json:"deadline"`
-	Start    *string `json:"start"`
-	Note     *string `json:"note"`
-	AtRisk   bool    `json:"atRisk"`
+	Name     string    `json:"name"`
+	Pool     *string   `json:"pool"`
+	Kind     *string   `json:"kind"`
+	Source   *string   `json:"source"`
+	Phase    string    `json:"phase"`
+	Deadline *string   `json:"deadline"`
+	Start    *string   `json:"start"`
+	Note     *string   `json:"note"`
+	AtRisk   bool      `json:"atRisk"`
+	Hold     *holdJSON `json:"hold"`
+}
+
+type holdJSON struct {
+	Why   string  `json:"why"`
+	Fix   *string `json:"fix"`
+	Until *string `json:"until"`
+}
+
+func holdOf(h *plan.Hold) *holdJSON {
+	if h == nil {
+		return nil
+	}
+	return &holdJSON{h.Why, orNull(h.Fix), orNull(rfc3339(h.Until))}
 }
 
 type pauseJSON struct {
@@ -50,7 +64,7 @@ func WritePlanJSON(w io.Writer, r *plan.Result) error {
 		return nodeJSON{
 			Name: e.Node.Name, Pool: orNull(e.Node.Pool), Kind: orNull(string(e.Kind)), Source: orNull(string(e.Source)),
 			Phase: string(phaseOf(e)), Deadline: orNull(rfc3339(e.Deadline)), Start: orNull(rfc3339(e.Start)), Note: orNull(e.Note),
-			AtRisk: e.AtRisk,
+			AtRisk: e.AtRisk, Hold: holdOf(e.Hold),
 		}
 	})
 	if err := out.Flush(); err != nil {

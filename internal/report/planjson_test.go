@@ -27,6 +27,7 @@ func TestPlanJSONIsSoonestFirstWithNullForNone(t *testing.T) {
 	r := resultOf(t, idle("a", "", "not managed"), retiring(expiring("d", "web", "-1m", "5h"), fleet.Draining),
 		expiring("c", "web", "1h0.5s", "2h"), expiring("b", "web", "", "3h"), held("e", "web", "4h"))
 	r.Entries[2].Start = r.Entries[2].Start.In(time.FixedZone("east", 3600))
+	r.Entries[4].Hold = &plan.Hold{Why: "paused", Fix: "Resume it", Until: r.Now.Add(5 * time.Hour)}
 	r.Ledger.Steering.Paused = true
 	r.Warnings = []plan.Warning{{Reason: fleet.ReasonLedgerDamaged, Message: "unreadable"}}
 
@@ -40,11 +41,11 @@ func TestPlanJSONIsSoonestFirstWithNullForNone(t *testing.T) {
     {"reason":"LedgerDamaged","node":null,"pool":null,"message":"unreadable"}
   ],
   "nodes": [
-    {"name":"d","pool":"web","kind":"EXPIRY","source":"age","phase":"draining","deadline":"2025-03-12T02:40:00Z","start":"2025-03-11T21:39:00Z","note":null,"atRisk":false},
-    {"name":"c","pool":"web","kind":"EXPIRY","source":"age","phase":"planned","deadline":"2025-03-11T23:40:00Z","start":"2025-03-11T22:40:00Z","note":null,"atRisk":false},
-    {"name":"b","pool":"web","kind":"EXPIRY","source":"age","phase":"idle","deadline":"2025-03-12T00:40:00Z","start":null,"note":null,"atRisk":false},
-    {"name":"e","pool":"web","kind":"EXPIRY","source":"age","phase":"planned","deadline":"2025-03-12T01:40:00Z","start":null,"note":"waiting: paused","atRisk":true},
-    {"name":"a","pool":null,"kind":null,"source":null,"phase":"idle","deadline":null,"start":null,"note":"not managed","atRisk":false}
+    {"name":"d","pool":"web","kind":"EXPIRY","source":"age","phase":"draining","deadline":"2025-03-12T02:40:00Z","start":"2025-03-11T21:39:00Z","note":null,"atRisk":false,"hold":null},
+    {"name":"c","pool":"web","kind":"EXPIRY","source":"age","phase":"planned","deadline":"2025-03-11T23:40:00Z","start":"2025-03-11T22:40:00Z","note":null,"atRisk":false,"hold":null},
+    {"name":"b","pool":"web","kind":"EXPIRY","source":"age","phase":"idle","deadline":"2025-03-12T00:40:00Z","start":null,"note":null,"atRisk":false,"hold":null},
+    {"name":"e","pool":"web","kind":"EXPIRY","source":"age","phase":"planned","deadline":"2025-03-12T01:40:00Z","start":null,"note":"waiting: paused","atRisk":true,"hold":{"why":"paused","fix":"Resume it","until":"2025-03-12T02:40:00Z"}},
+    {"name":"a","pool":null,"kind":null,"source":null,"phase":"idle","deadline":null,"start":null,"note":"not managed","atRisk":false,"hold":null}
   ]
 }
 `
