@@ -132,7 +132,7 @@ func TestAPreviewShowsAPodThatWillBlockTheDrain(t *testing.T) {
 	settings := defaults(t, "", "")
 	settings.Default.OnDrainTimeout = plan.Abort
 	s := newTestWorld(t, settings, 1)
-	s.AddBlockedPod(s.pool(1, 23*time.Hour)[0], "db-0", "db", monday.Add(day))
+	s.AddBlockedPod(s.pool(1, 23*time.Hour)[0], "db-0", "db", time.Time{})
 	s.runTo(10 * time.Minute)
 	assert.Contains(t, shown(s.Plan()), "is blocked by")
 	assert.Equal(t, "the preview", shown(s.preview(true)), shown(s.Plan()))
