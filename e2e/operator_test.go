@@ -67,7 +67,7 @@ func TestForceGetsABlockedAndMarkedNodeOutDuringAPause(t *testing.T) {
 	assert.Contains(t, r.StartAsOperator("pause", "--pool", "bd").Wait().String(), "exit 2", "the pools are: db, unrelated")
 	assert.Contains(t, r.RunAsOperator("pause", "--pool", "db"), "Paused pool db until resumed, asked for by system:serviceaccount:shop:on-call")
 
-	assert.Contains(t, r.RunAsOperator("recycle", "bad", "--force"), "not yet: pool db is paused")
+	assert.Contains(t, r.RunAsOperator("recycle", "bad", "--force"), "waiting: paused. Run `node-recycler resume --pool db`")
 	assert.Contains(t, r.RunAsOperator("recycle", "bad", "--force", "--now", "--wait"), "default/db is deleted at", "recycled in", "Deleted despite a PDB")
 	assert.Contains(t, r.RunAsOperator("resume"), "But pool db is still paused")
 	assert.Equal(t, "the output", r.RunAsOperator("resume", "--pool", "db"), "Resumed pool db.\n")

@@ -34,9 +34,11 @@ type Batch struct {
 // Select finds the nodes to recycle. It changes nothing.
 func (in *Installation) Select(ctx context.Context, s Selection, timeout time.Duration) (*Batch, error) {
 	snapshot, err := in.Snapshot(ctx)
+	if err != nil {
+		return nil, err
+	}
 	names := s.Names
 	switch {
-	case err != nil:
 	case s.Selector != "":
 		names, err = in.NodeNames(ctx, s.Selector)
 		if err == nil && len(names) == 0 {

@@ -129,8 +129,10 @@ func (in *Installation) refuseMistypedNamespace(ctx context.Context, done *Clean
 func (in *Installation) stopController(ctx context.Context, deployment string, done *Cleaned) error {
 	// A controller can hold the Lease even though its ConfigMap was not found.
 	err := in.readLease(ctx)
+	if err != nil {
+		return err
+	}
 	switch {
-	case err != nil:
 	case deployment == "" && in.leader != "":
 		err = errTimedOut
 	case deployment == "" && in.noLease && (in.NotFound == nil || errors.Is(in.NotFound, fleet.ErrDenied)):
@@ -234,7 +236,8 @@ func (in *Installation) cleanNodes(ctx context.Context, nodes []MarkedNode, mayC
 		switch {
 		case fleet.IgnoreGone(errs[i]) != nil:
 			failed = append(failed, errs[i])
-		case errs[i] != nil || !n.marked(): // someone else has deleted or cleaned it
+		case errs[i] != nil || !n.marked():
+			continue // someone else has deleted or cleaned it
 		case !mayClean(n.State.Owner):
 			done.Skipped[n.State.Owner]++
 		case n.Cordoned && strings.Contains(n.Damage, "annotation "+fleet.StateAnnotation+":"):

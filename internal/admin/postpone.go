@@ -18,16 +18,16 @@ func (in *Installation) Postpone(ctx context.Context, name string, until time.Ti
 		return plan.Entry{}, err
 	}
 	n, err := in.node(snapshot.Nodes, name)
-	var mark string
 	switch {
 	case err != nil:
 		return plan.Entry{}, err
 	case n.DoNotDisrupt:
 		return plan.Entry{}, fmt.Errorf("%s is marked do-not-disrupt with no end; to change that, first remove its annotation or label %s (or karpenter.sh/do-not-disrupt)", name, fleet.DoNotDisrupt)
-	case until.IsZero():
-	case n.Phase() == fleet.Releasing:
+	case !until.IsZero() && n.Phase() == fleet.Releasing:
 		return plan.Entry{}, fmt.Errorf("it is too late to postpone: the VM of %s is being deleted", name)
-	default:
+	}
+	var mark string
+	if !until.IsZero() {
 		mark = until.UTC().Format(time.RFC3339)
 	}
 	if err := in.Annotate(ctx, name, fleet.DoNotDisrupt, mark); err != nil {

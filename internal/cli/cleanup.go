@@ -69,6 +69,7 @@ func (a *app) cleanup(ctx context.Context, cfg *config.Config, stop, uninstalled
 	a.printCleaned(done, cfg.DryRun)
 	switch {
 	case err != nil:
+		return err
 	case cfg.DryRun:
 		printf(a.stdout, "Would delete any ConfigMap and Lease %s/%s.\n", in.Namespace(), kube.Name)
 	case len(done.Skipped) > 0 && in.NotFound != nil && cfg.Namespace == "":
@@ -80,7 +81,7 @@ func (a *app) cleanup(ctx context.Context, cfg *config.Config, stop, uninstalled
 	default:
 		printf(a.stdout, "Cleaned %s; no mark of ours is left.\n", plural(len(done.Nodes), "node"))
 	}
-	return err
+	return nil
 }
 
 func (a *app) printCleaned(done admin.Cleaned, dryRun bool) {

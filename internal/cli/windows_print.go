@@ -145,6 +145,7 @@ func nextChange(cal *windows.Calendar, from time.Time) (time.Time, bool) {
 	for _, ahead := range []time.Duration{8 * input.Day, 400 * input.Day, maxWindowsRange} {
 		switch spans := cal.Spans(from, from.Add(ahead)); {
 		case len(spans) == 0:
+			continue
 		case spans[0].Start.After(from):
 			return spans[0].Start, true
 		case spans[0].End.Before(from.Add(ahead)):

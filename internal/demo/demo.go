@@ -107,27 +107,32 @@ This is the real controller retiring them before that, in a simulated cluster:
 // printf ignores a failed write, because there is nowhere to report it.
 func (d *demo) printf(format string, args ...any) { _, _ = fmt.Fprintf(d.out, format, args...) }
 
-// printEvent prints an event: every step at first, and later only the ends of expiries.
+// describe returns the text of an event, or "" if it is not shown. It shows every step at first, and later only the ends of expiries.
+func (d *demo) describe(e fleet.Event) string {
+	detailed := e.Time.Sub(d.Start) < 4*time.Hour || e.Kind != fleet.Expiry
+	switch {
+	case e.Reason == fleet.ReasonEnded && e.Warning, e.Reason == fleet.ReasonStartedFirst && detailed,
+		e.Reason == fleet.ReasonUncordoned, e.Reason == fleet.ReasonDrainBlocked && e.Transient,
+		e.Reason == fleet.ReasonMissedWindow, e.Reason == fleet.ReasonNodeAtRisk && !e.Transient, e.Reason == fleet.ReasonNodeLost:
+		return e.Message
+	case e.Reason == fleet.ReasonRoomFound && detailed:
+		return "room for its pods is ready on another node, after " + input.ShortDuration(e.Took)
+	case e.Reason == fleet.ReasonStarted && detailed:
+		return "cordoned for " + string(e.Kind) + ", and draining"
+	case e.Reason == fleet.ReasonEnded && e.Result == fleet.Recycled:
+		return "recycled at " + input.ShortDuration(e.Start.Sub(e.Node.State.VM.Started)) + " old: drained, VM deleted, Node deleted"
+	case e.Reason == fleet.ReasonEnded && e.Result == fleet.Drained:
+		return "drained in " + input.ShortDuration(e.Took) + ", ahead of the cloud"
+	}
+	return ""
+}
+
 func (d *demo) printEvent(e fleet.Event) {
 	if e.Node == nil {
 		return
 	}
-	detailed := e.Time.Sub(d.Start) < 4*time.Hour || e.Kind != fleet.Expiry
-	text := e.Message
-	switch {
-	case e.Reason == fleet.ReasonEnded && e.Warning:
-	case e.Reason == fleet.ReasonRoomFound && detailed:
-		text = "room for its pods is ready on another node, after " + input.ShortDuration(e.Took)
-	case e.Reason == fleet.ReasonStartedFirst && detailed:
-	case e.Reason == fleet.ReasonStarted && detailed:
-		text = "cordoned for " + string(e.Kind) + ", and draining"
-	case e.Reason == fleet.ReasonEnded && e.Result == fleet.Recycled:
-		text = "recycled at " + input.ShortDuration(e.Start.Sub(e.Node.State.VM.Started)) + " old: drained, VM deleted, Node deleted"
-	case e.Reason == fleet.ReasonEnded && e.Result == fleet.Drained:
-		text = "drained in " + input.ShortDuration(e.Took) + ", ahead of the cloud"
-	case e.Reason == fleet.ReasonUncordoned, e.Reason == fleet.ReasonDrainBlocked && e.Transient, e.Reason == fleet.ReasonMissedWindow:
-	case e.Reason == fleet.ReasonNodeAtRisk && !e.Transient, e.Reason == fleet.ReasonNodeLost:
-	default:
+	text := d.describe(e)
+	if text == "" {
 		return
 	}
 	local := e.Time.In(d.cfg.Location())

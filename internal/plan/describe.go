@@ -94,12 +94,11 @@ func (d *draft) showWait(first *Candidate, admission Admission, forecast Expecta
 		return
 	}
 	if d.Start.IsZero() || maxTime(d.Start, now).Before(next.start) {
-		alsoHeld := ""
-		if d.Held() {
-			alsoHeld = "; " + string(d.Kind) + " is " + d.Note
-		}
+		before := d.Entry
 		d.showDelayed(next, admission, forecast, now)
-		d.Note += alsoHeld
+		if before.Held() {
+			d.Note, d.Hold = d.Note+"; "+string(before.Kind)+" is "+before.Note, before.Hold
+		}
 	}
 }
 

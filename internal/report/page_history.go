@@ -87,12 +87,13 @@ func outcomeOf(o fleet.Outcome, f filter, c timeFormatter) outcome {
 	shown := outcome{Node: linkTo(o.Node), Pool: o.Pool, Kind: kindTitle(o.Kind), Ended: c.format(o.Ended), Disruptions: disruptionsOf(o.Disruptions), PodsUnknown: o.PodsUnknown}
 	shown.Result, shown.Class, shown.Message = describeResult(o)
 	shown.Message = truncate(shown.Message, maxText)
-	switch {
-	case o.Started.IsZero():
-	case o.Result == fleet.Lost: // it starts with the VM, not with a retirement
-		shown.Age = input.ShortDuration(o.Ended.Sub(o.Started))
-	default:
-		shown.Took = input.ShortDuration(o.Took())
+	if !o.Started.IsZero() {
+		length := input.ShortDuration(o.Ended.Sub(o.Started))
+		if o.Result == fleet.Lost { // it starts with the VM, not with a retirement
+			shown.Age = length
+		} else {
+			shown.Took = length
+		}
 	}
 
 	pods, limit := history.Query{}.Pods(o), maxPods
