@@ -103,7 +103,8 @@ func outcomeOf(o fleet.Outcome, f filter, c timeFormatter) outcome {
 	}
 	for _, pod := range pods {
 		switch {
-		case slices.ContainsFunc(o.Disruptions, func(d fleet.Disruption) bool { return d.Pod == pod }): // it is listed with its disruption
+		case slices.ContainsFunc(o.Disruptions, func(d fleet.Disruption) bool { return d.Pod == pod }):
+			continue // it is listed with its disruption
 		case f.Search != "" && f.finds(pod):
 			shown.FoundPods = append(shown.FoundPods, pod)
 		default:
