@@ -23,7 +23,7 @@ type Node struct {
 	// owned means that this installation may change it.
 	owned bool
 
-	Findings
+	*Findings
 	schedule NodeSchedule
 }
 
@@ -34,6 +34,16 @@ type Findings struct {
 	// StartFailure is about the last attempt to cordon it, and LookupFailure about the last lookup of its VM.
 	StartFailure, LookupFailure Failure
 	Preparation                 Preparation
+}
+
+// noFindings is shared by all nodes that have none, which are nearly all.
+var noFindings = &Findings{}
+
+func (f Findings) shared() *Findings {
+	if f == *noFindings {
+		return noFindings
+	}
+	return new(f)
 }
 
 // Failure is something that the leader could not do. The zero value is none.
@@ -106,17 +116,16 @@ func rolesIn(ledger fleet.Ledger, nodes []*fleet.Node) map[string]role {
 }
 
 // newNode returns a node that is not scheduled yet.
-func newNode(settings *Settings, c Change, role role) *Node {
-	n := c.Node
+func newNode(settings *Settings, n *fleet.Node, findings *Findings, role role) *Node {
 	unusable := !n.Ready || n.NetworkUnavailable || role.pending
 	cordoned := n.Cordoned && !n.CordonedAhead()
-	leaving := n.Retiring() || c.Findings.Starting || role.awaited || n.Removing && !reusedDespiteFinalizers(n)
+	leaving := n.Retiring() || findings.Starting || role.awaited || n.Removing && !reusedDespiteFinalizers(n)
 	out, owned := unusable || cordoned || leaving, settings.Owns(n)
-	return &Node{Node: n, Findings: c.Findings, Policy: settings.For(n), role: role, out: out, owned: owned}
+	return &Node{Node: n, Findings: findings, Policy: settings.For(n), role: role, out: out, owned: owned}
 }
 
 func (n *Node) unscheduled(settings *Settings, role role) *Node {
-	return newNode(settings, Change{n.Node, n.Findings}, role)
+	return newNode(settings, n.Node, n.Findings, role)
 }
 
 func (n *Node) setSchedule(schedule NodeSchedule, now time.Time) {

@@ -82,7 +82,7 @@ func (p *Planner) apply(changes Changes) (cluster *Cluster, fresh []*Node) {
 		if !found {
 			nodes, plain = slices.Insert(nodes, i, nil), slices.Insert(plain, i, nil)
 		}
-		nodes[i], plain[i] = newNode(settings, change, p.roles[change.Node.Name]), change.Node
+		nodes[i], plain[i] = newNode(settings, change.Node, change.Findings.shared(), p.roles[change.Node.Name]), change.Node
 	}
 
 	ledger := changes.Ledger

@@ -48,7 +48,7 @@ func (p *Planner) scheduleIfRoutine(cluster *Cluster, fresh []*Node, changes Cha
 
 // same reports whether a node was scheduled again only because time has passed. Either may be nil.
 func (n *Node) same(other *Node) bool {
-	return n != nil && other != nil && n.Node == other.Node && n.Findings == other.Findings && n.role == other.role
+	return n != nil && other != nil && n.Node == other.Node && *n.Findings == *other.Findings && n.role == other.role
 }
 
 // sameConditions compares what holds whole pools.

@@ -216,7 +216,7 @@ func (s *Settings) serves(n *fleet.Node, notice *fleet.Notice, now time.Time) bo
 // mustStop says why a retirement for this notice must not go on.
 func (c *Cluster) mustStop(n *fleet.Node, notice *fleet.Notice) Stop {
 	r, policy, kind := n.State.Retirement, c.Settings.For(n), notice.Kind
-	subject := Subject{Node: newNode(c.Settings, Change{Node: n}, role{}), Notice: notice, Pool: c.pool(n.Pool), Cluster: c, IgnoresCalendar: r.IgnoresCalendar}
+	subject := Subject{Node: newNode(c.Settings, n, noFindings, role{}), Notice: notice, Pool: c.pool(n.Pool), Cluster: c, IgnoresCalendar: r.IgnoresCalendar}
 	// Soft holds stop no drain, except one that began early for a scheduled event.
 	subject.LastSafeStart = r.Started
 	if kind == fleet.ScheduledEvent && !r.IgnoresCalendar {
