@@ -38,7 +38,7 @@ func (a Alone) Windows() (all []Window) {
 // Start returns the start of a VM that is created at a time from now on. It is zero if the VM is left to the cloud.
 func (a Alone) Start(born time.Time) time.Time {
 	vm := fleet.VM{Started: born, Class: fleet.Preemptible, Assumed: true}
-	n := newNode(a.cluster.Settings, Change{Node: new(fleet.Node).WithVM(vm)}, role{})
+	n := newNode(a.cluster.Settings, new(fleet.Node).WithVM(vm), noFindings, role{})
 	return orZero(bestStart(a.cluster, a.cluster.pool(n.Pool), n, &expiring).start)
 }
 

@@ -67,7 +67,8 @@ func (a *admitter) waitForWorkloads(c *Candidate) *Hold {
 	since := cmp.Or(found.Since, a.Now)
 	poolSettles := pool.settling > 0 && a.outIn(pool)+pool.settling >= a.budgetFor(c)
 	clusterSettles := a.settling > 0 && a.outInCluster()+a.settling >= a.Budget
-	why, until := "", never
+	var why string
+	until := never
 	switch {
 	case !n.out && (poolSettles || clusterSettles):
 		why = "the pods of the last retirement are not Ready yet"

@@ -38,9 +38,9 @@ func space(cluster *Cluster, byPool map[*Pool][]*choice) {
 	var all slots
 	own, waiting := make([]slots, len(cluster.Pools)), make([]int, len(cluster.Pools))
 	for i, pool := range cluster.Pools {
-		planned := append(plannedStarts(pool), kept[pool]...)
+		planned := slices.Concat(plannedStarts(pool), kept[pool])
 		waiting[i] = len(planned) + len(unplaced[pool])
-		own[i].taken = append(planned, pastStarts(cluster, pool)...)
+		own[i].taken = slices.Concat(planned, pastStarts(cluster, pool))
 		all.taken = append(all.taken, own[i].taken...)
 	}
 	for i, pool := range cluster.Pools {
