@@ -26,7 +26,7 @@ func (k *Killer) storeMarks(ctx context.Context, orders *retire.Orders, memory *
 		return taintDue, nil
 	}
 	n, entry := k.nodes.Node(orders.Node.Name), orders.Entry
-	if n == nil || !n.Same(orders.Stored) {
+	if n == nil || !n.Same(orders.Stored) || k.options.Cluster.Ledger().Steering.ID != orders.SteeringID {
 		return taintDue, nil // the change brings new orders
 	}
 	if due := memory.taints.Due(taintBackoff, k.now()); entry.Taint && !n.Tainted && k.now().Before(due) {

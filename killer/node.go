@@ -36,7 +36,7 @@ func (k *Killer) addNodeTasks(decisions plan.Decisions, changes plan.Changes) {
 		switch lost := k.nodes.IsLost(name); {
 		case orders.Retires() || k.tasks.findings[name].Starting:
 			k.queue.Add(nodeKey(name), k.newNodeTask(name))
-		case areNew && orders.StoreMarks || lost:
+		case orders.StoreMarks || lost:
 			k.queue.AddInBackground(nodeKey(name), k.newNodeTask(name))
 		}
 		if areNew || steered {
@@ -50,8 +50,9 @@ func (k *Killer) ordersFor(e *plan.Entry) retire.Orders {
 	if !k.options.Settings.Owns(e.Node) {
 		return retire.Orders{}
 	}
-	orders := retire.Orders{Entry: *e, Stored: plan.Named(k.snapshot.Nodes, e.Node.Name)}
-	if !e.StartNow && !e.Node.Retiring() && !k.tasks.findings[e.Node.Name].Starting {
+	orders := retire.Orders{Entry: *e, Stored: plan.Named(k.snapshot.Nodes, e.Node.Name), SteeringID: k.steeringID}
+	// The pods of a node that the cloud is taking must not wait for this write.
+	if !e.StartNow && !e.Kind.Immediate() && !e.Node.Retiring() && !k.tasks.findings[e.Node.Name].Starting {
 		_, orders.StoreMarks = k.options.Settings.MarksToStore(e, orders.Stored)
 	}
 	if !orders.Retires() && !orders.StoreMarks && !orders.Taint {
@@ -83,11 +84,8 @@ func (k *Killer) newNodeTask(name string) queue.Step {
 		}
 		orders, memory := k.tasks.take(name)
 		before := memory.Findings
-		var marksDue time.Time
-		var marksErr error
-		// The pods of a node that the cloud is taking must not wait for any other write.
+		marksDue, marksErr := k.storeMarks(ctx, &orders, &memory)
 		if !k.isUrgent(name) {
-			marksDue, marksErr = k.storeMarks(ctx, &orders, &memory)
 			marksDue = fleet.Earliest(marksDue, k.nodes.Rewrite(ctx, name))
 		}
 		stepDue, stepErr := retirement.Step(ctx, orders, &memory.Findings)

@@ -111,6 +111,9 @@ func (r Reader) readConditions(n *fleet.Node, conditions []corev1.NodeCondition)
 		if c.Type == corev1.NodeReady {
 			n.Ready, n.Unreachable = c.Status == corev1.ConditionTrue, c.Status == corev1.ConditionUnknown
 			fault = !n.Ready
+			if n.Ready {
+				n.ReadySince = c.LastTransitionTime.UTC()
+			}
 		}
 		if c.Type == corev1.NodeNetworkUnavailable {
 			n.NetworkUnavailable = c.Status == corev1.ConditionTrue

@@ -18,6 +18,8 @@ type Terms struct {
 	Timeout time.Time
 	// Closes is when the window closes, if that stops the drain.
 	Closes time.Time
+	// CordonedAgain is as in fleet.Retirement.
+	CordonedAgain time.Time
 	// Limit is when other nodes need this node's place in the budget. It may be zero.
 	Limit time.Time
 
@@ -54,7 +56,7 @@ func (t Terms) PodsToDrain(n *fleet.Node, pods []fleet.Pod, now time.Time) []fle
 // PodsToEvict is like PodsToDrain, but includes the DaemonSet pods that ask to be evicted.
 func (t Terms) PodsToEvict(n *fleet.Node, pods []fleet.Pod, now time.Time) []fleet.Pod {
 	return slices.DeleteFunc(slices.Clone(pods), func(p fleet.Pod) bool {
-		isNew := p.Created.After(t.Started)
+		isNew := p.Created.After(fleet.Latest(t.Started, t.CordonedAgain))
 		stays := p.StaysOnNode && (!p.EvictedLast || isNew || n.Unreachable || t.MustBeEmpty)
 		// A pod that tolerates the cordon would come back after every eviction.
 		cameBack := p.ToleratesCordon && isNew && !t.MustBeEmpty

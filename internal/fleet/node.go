@@ -30,6 +30,8 @@ type Node struct {
 	Scope Scope
 
 	Ready bool
+	// ReadySince is when it last became Ready. It is zero if it is not.
+	ReadySince time.Time
 	// Unreachable means Ready is Unknown: no kubelet will confirm anything.
 	Unreachable bool
 	// NetworkUnavailable is the condition of that name.

@@ -98,6 +98,8 @@ type Retirement struct {
 	Drained time.Time `json:"drained,omitzero"`
 	// FirstStarted is the start of the first drain, if the drain has been started again.
 	FirstStarted time.Time `json:"firstStarted,omitzero"`
+	// CordonedAgain is when we last cordoned the node during this drain, after someone had uncordoned it.
+	CordonedAgain time.Time `json:"cordonedAgain,omitzero"`
 	// IgnoresCalendar means that the retirement was allowed to start outside a window.
 	IgnoresCalendar bool `json:"unbound,omitempty"`
 

@@ -18,8 +18,8 @@ type Admission struct {
 	// Next is when the same nodes may be admitted differently. It is zero for never.
 	Next time.Time
 
-	// startsIn counts the starts that take a place in each pool's budget.
-	startsIn map[*Pool]int
+	// placesTaken counts the starts that take a place in each pool's budget.
+	placesTaken map[*Pool]int
 }
 
 // Start is the beginning of a retirement.
@@ -27,8 +27,9 @@ type Start struct {
 	candidate *Candidate
 	// overBudget means that its pool's budget was used up.
 	overBudget bool
-	// limit and noLaterTurn are for fleet.Retirement.
-	limit       time.Time
+	// limit is when a long drain has to end, because the pool's other nodes then need the budget. It is zero if they never do.
+	limit time.Time
+	// noLaterTurn means that if this attempt fails, there is no time for another after those nodes.
 	noLaterTurn bool
 }
 
@@ -37,16 +38,16 @@ type admitter struct {
 	*Cluster
 	Admission
 	timer *timer
-	// scheduledBy is when the scheduler will have looked at the placeholders of a pool's nodes that are due.
-	scheduledBy map[*Pool]time.Time
+	// answeredBy is when kube-scheduler will have looked at the placeholders of a pool's nodes that are due.
+	answeredBy map[*Pool]time.Time
 }
 
 // Admit starts the candidates that are due and that nothing holds, the most urgent of the whole
 // cluster first, until the budgets are used up. It looks only at the nodes whose start is near.
 func Admit(cluster *Cluster, near []*Node) Admission {
 	a := &admitter{
-		Cluster: cluster, timer: newTimer(cluster.Now), scheduledBy: map[*Pool]time.Time{},
-		Admission: Admission{Starts: map[*Node]Start{}, Waits: map[*Candidate]*Hold{}, Room: map[*Node]bool{}, startsIn: map[*Pool]int{}},
+		Cluster: cluster, timer: newTimer(cluster.Now), answeredBy: map[*Pool]time.Time{},
+		Admission: Admission{Starts: map[*Node]Start{}, Waits: map[*Candidate]*Hold{}, Room: map[*Node]bool{}, placesTaken: map[*Pool]int{}},
 	}
 	a.chooseRoom(near)
 
@@ -57,7 +58,7 @@ func Admit(cluster *Cluster, near []*Node) Admission {
 			due = append(due, c)
 		}
 	}
-	slices.SortStableFunc(due, func(x, y *Candidate) int { return compareTurns(x, y, a.second) })
+	slices.SortStableFunc(due, func(x, y *Candidate) int { return compareTurns(x, y, a.wholeNow) })
 	for _, c := range due {
 		if a.starts(c.node) || c.node.Starting {
 			continue
@@ -69,7 +70,7 @@ func Admit(cluster *Cluster, near []*Node) Admission {
 		}
 		a.Waits[c] = hold
 		// It needs a new start if the wait lasts longer than its window.
-		window, _ := c.allowed.around(a.second)
+		window, _ := c.allowed.around(a.wholeNow)
 		a.timer.wakeAt(window.last.Add(time.Second))
 	}
 	a.Next = orZero(a.timer.next)
@@ -92,7 +93,7 @@ func (a *admitter) whyWait(c *Candidate) *Hold {
 		return hold
 	}
 	switch {
-	case c.kind().Immediate() || c.forced(a.second):
+	case c.kind().Immediate() || c.forced(a.wholeNow):
 		return nil
 	case a.overBudget(c) && !a.timer.reached(c.ignoresBudgetAt()):
 		return &Hold{Why: poolBudgetUsed}
@@ -115,12 +116,12 @@ func (a *admitter) start(c *Candidate) {
 	pool, start := a.pool(c.node.Pool), Start{candidate: c, overBudget: a.overBudget(c)}
 	if by := a.neededByOthers(c); !c.kind().AlwaysForces() && !isNever(by) {
 		start.limit = by.Add(-rebuildTime)
-		// If the others would have to start earlier to leave it another turn, it cannot go after them.
+		// If the budget is needed earlier once this node counts among those that still have to start, a second attempt does not fit.
 		start.noLaterTurn = a.lastStarts.neededBy(pool, c.node.Policy, a.outIn(pool), a.starts).Before(by)
 	}
 	a.Starts[c.node] = start
 	if !c.node.out && c.kind() != fleet.ExtraVM {
-		a.startsIn[pool]++
+		a.placesTaken[pool]++
 	}
 }
 
@@ -131,14 +132,14 @@ func (a *admitter) neededByOthers(c *Candidate) time.Time {
 }
 
 // outIn and outInCluster include the nodes that have just been admitted.
-func (a *admitter) outIn(pool *Pool) int { return pool.Out + a.startsIn[pool] }
+func (a *admitter) outIn(pool *Pool) int { return pool.Out + a.placesTaken[pool] }
 func (a *admitter) outInCluster() int    { return a.Out + len(a.Starts) }
 
 func (a *admitter) overBudget(c *Candidate) bool {
 	return c.needsBudget() && a.outIn(a.pool(c.node.Pool)) >= a.budgetFor(c)
 }
 
-// budgetFor returns how many nodes of c's pool may be out, besides its tainted peers.
+// budgetFor returns how many nodes of c's pool may be out, besides those that have a taint which its node lacks (taints.go).
 func (a *admitter) budgetFor(c *Candidate) int {
 	pool := a.pool(c.node.Pool)
 	budget, peers := c.node.Policy.MaxUnavailable.Of(pool.Size), pool.taintedPeers(c.node)

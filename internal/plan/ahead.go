@@ -69,7 +69,7 @@ func (c *Cluster) getsMarks(d *draft) bool {
 // cordonAhead cordons the nodes in order. It keeps minOpen of the pool open, and one
 // node in each zone that has several, because a pod with a disk cannot leave its zone.
 func (c *Cluster) cordonAhead(pool *Pool, drafts []*draft, admission Admission) {
-	most := max(pool.Size-pool.Out-admission.startsIn[pool]-minOpen.Of(pool.Size), 0)
+	most := max(pool.Size-pool.Out-admission.placesTaken[pool]-minOpen.Of(pool.Size), 0)
 	spare := most
 	inZone, openInZone := map[string]int{}, map[string]int{}
 	for _, n := range pool.members {
@@ -113,7 +113,7 @@ func (c *Cluster) cordonAhead(pool *Pool, drafts []*draft, admission Admission) 
 
 // expectedEnd is the node's expected start, or else the cloud's deadline. It may be never.
 func (c *Cluster) expectedEnd(d *draft) time.Time {
-	if isNever(d.expected) && d.shown.deadline.After(c.second) {
+	if isNever(d.expected) && d.shown.deadline.After(c.wholeNow) {
 		return d.shown.deadline
 	}
 	return d.expected
@@ -127,9 +127,9 @@ func (c *Cluster) goesWithin(d *draft, ahead time.Duration, marked bool, timer *
 		return false
 	}
 	if marked {
-		return end.Sub(c.second) <= 2*ahead
+		return end.Sub(c.wholeNow) <= 2*ahead
 	}
-	return timer.reached(end.Add(-ahead)) && end.After(c.second)
+	return timer.reached(end.Add(-ahead)) && end.After(c.wholeNow)
 }
 
 // uncordonedByHand reports whether a person has removed a cordon of ours from this VM's node.
@@ -148,7 +148,7 @@ func (c *Cluster) earlyStart(n *Node) (early Candidate, ok bool) {
 	}
 	pool, life := c.pool(n.Pool), expiry.target.Sub(n.born())
 	half := divide(life, 2)
-	start := expiry.allowed.after(maxTime(c.second, expiry.earliest, n.born().Add(half)))
+	start := expiry.allowed.after(maxTime(c.wholeNow, expiry.earliest, n.born().Add(half)))
 	replacementsStart := expiry.allowed.before(pool.lastSafeStart(n.Policy, start, start.Add(life)))
 	if !start.Before(expiry.start) || replacementsStart.Before(start.Add(half)) {
 		return Candidate{}, false

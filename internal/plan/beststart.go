@@ -166,6 +166,10 @@ func (c *choice) allowForSlowPods(needs, drainTimeout time.Duration) {
 	if extra <= 0 || isNever(c.start) || c.shift == later || !c.kind().Spaced() {
 		return
 	}
+	// To go further outside the allowed hours is worth it only if the pods then get all of their time.
+	if c.ignoresCalendar && c.start.Add(-extra).Before(c.earliest) {
+		return
+	}
 	if !isNever(c.lastStart) {
 		c.lastStart = roundDown(c.lastStart.Add(-extra))
 	}

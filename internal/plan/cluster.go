@@ -32,8 +32,8 @@ type Cluster struct {
 
 	// plain has the Node of each of Nodes.
 	plain []*fleet.Node
-	// second is Now, rounded down.
-	second     time.Time
+	// wholeNow is Now, rounded down to a whole second.
+	wholeNow   time.Time
 	prepares   bool
 	calendars  *calendars
 	lastStarts lastStarts
@@ -104,7 +104,7 @@ func findNode(nodes []*Node, name string) (int, bool) {
 func (c *Cluster) with(nodes []*Node, plain []*fleet.Node, ledger fleet.Ledger, stale bool, now time.Time) *Cluster {
 	return &Cluster{
 		Settings: c.Settings, prepares: c.prepares, calendars: c.calendars,
-		Nodes: nodes, plain: plain, Ledger: ledger, Stale: stale, Now: now, second: roundDown(now),
+		Nodes: nodes, plain: plain, Ledger: ledger, Stale: stale, Now: now, wholeNow: roundDown(now),
 	}
 }
 

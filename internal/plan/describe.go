@@ -12,6 +12,9 @@ import (
 
 // This file puts a node's schedule, admission and forecast into words. Every output shows these.
 
+// leastDelayShown keeps the small errors of the forecast out of the plan.
+const leastDelayShown = time.Minute
+
 // draft is an entry while it is being made.
 type draft struct {
 	Entry
@@ -27,11 +30,11 @@ func (c *Cluster) describe(n *Node, admission Admission, expectations map[string
 	d.Plan, d.Empty, d.MakeRoom = n.schedule.Plan, n.Preparation.Empty, admission.Room[n]
 	d.OtherOwnsPool = n.owned && c.pool(n.Pool).otherOwner != ""
 	start, admitted := admission.Starts[n]
-	switch first := n.firstToGo(c.second); {
+	switch first := n.firstToGo(c.wholeNow); {
 	case admitted:
-		d.showStart(start, c.second)
+		d.showStart(start, c.wholeNow)
 	case first != nil:
-		d.showWait(first, admission, expectations[n.Name], c.second)
+		d.showWait(first, admission, expectations[n.Name], c.wholeNow)
 		if d.Hold == nil && isNever(d.shown.start) {
 			d.Hold = firstWith(c.holds(d.shown), NoStart)
 		}
@@ -96,7 +99,7 @@ func (d *draft) showWait(first *Candidate, admission Admission, forecast Expecta
 	if d.Start.IsZero() || maxTime(d.Start, now).Before(next.start) {
 		before := d.Entry
 		d.showDelayed(next, admission, forecast, now)
-		if before.Held() {
+		if before.Hold != nil && before.Hold.Effect != NoStart {
 			d.Note, d.Hold = d.Note+"; "+string(before.Kind)+" is "+before.Note, before.Hold
 		}
 	}
@@ -125,7 +128,7 @@ func (d *draft) showDelayed(c *Candidate, admission Admission, forecast Expectat
 		d.Start, d.Hold, d.Note = orZero(expected), delay, delay.Note()
 	case wait != nil:
 		d.Hold, d.Note = wait, wait.Note()
-	case delay != nil && expected.Sub(c.start) >= overrun:
+	case delay != nil && expected.Sub(c.start) >= leastDelayShown:
 		d.Start, d.Hold = expected, delay
 		d.Note += "; delayed: " + delay.Why
 	}

@@ -33,7 +33,7 @@ type Expectation struct {
 	// start may be never. Otherwise kind is that of the candidate that starts then.
 	start time.Time
 	kind  fleet.Kind
-	// delays has what each candidate is expected to wait for last.
+	// delays has, for each candidate that is delayed, the cause that is expected to end last.
 	delays map[fleet.Kind]*Hold
 }
 
@@ -79,7 +79,7 @@ type turn struct {
 	*Candidate
 	// at is when it first needs a place in the budget.
 	at time.Time
-	// hold is its longest, or nil.
+	// hold is the one of its holds that lasts the longest, or nil.
 	hold *Hold
 }
 
@@ -116,7 +116,7 @@ func (f *forecaster) turns() []turn {
 		if _, starts := f.expected[c.node]; starts || isNever(c.start) {
 			continue
 		}
-		t := turn{Candidate: c, at: maxTime(c.start, f.second), hold: firstWith(f.holds(c), Delays, FailsStart)}
+		t := turn{Candidate: c, at: maxTime(c.start, f.wholeNow), hold: firstWith(f.holds(c), Delays, FailsStart)}
 		if t.hold != nil && t.hold.Until.After(t.at) {
 			t.at = f.nextStart(c, roundUp(t.hold.Until))
 		}
@@ -126,7 +126,7 @@ func (f *forecaster) turns() []turn {
 		if order := a.at.Compare(b.at); order != 0 {
 			return order
 		}
-		return cmp.Or(compareTurns(a.Candidate, b.Candidate, f.second), cmp.Compare(a.node.Name, b.node.Name), cmp.Compare(a.kind(), b.kind()))
+		return cmp.Or(compareTurns(a.Candidate, b.Candidate, f.wholeNow), cmp.Compare(a.node.Name, b.node.Name), cmp.Compare(a.kind(), b.kind()))
 	})
 	return turns
 }
@@ -148,7 +148,7 @@ func (f *forecaster) expect(c *Candidate, start time.Time, delay *Hold) {
 
 // budgetOf notes when each node that uses a pool's budget now will give it back.
 func (f *forecaster) budgetOf(pool *Pool) *poolBudget {
-	budget, turnaround, soon := &poolBudget{}, pool.likelyTurnaround(pool.Policy), f.second.Add(overrun)
+	budget, turnaround, soon := &poolBudget{}, pool.likelyTurnaround(pool.Policy), f.wholeNow.Add(overrun)
 	for _, r := range f.Ledger.Replacements {
 		if n := f.find(r.Node); r.Pool == pool.Name && r.By == "" && (n == nil || n.role.awaited) {
 			back := maxTime(roundDown(cmp.Or(r.Started, r.Since)).Add(turnaround), soon)
@@ -161,9 +161,11 @@ func (f *forecaster) budgetOf(pool *Pool) *poolBudget {
 	for _, n := range pool.members {
 		admitted := f.admission.starts(n)
 		if admitted || n.Starting {
-			f.expected[n] = f.second
+			f.expected[n] = f.wholeNow
 		}
-		if !admitted && !n.out || n.role.awaited || onlyFinalizersLeft(n.Node) || n.role.besideOldNode && !n.Retiring() {
+		// A node whose replacement is awaited has been counted above, by its record.
+		isMember := !onlyFinalizersLeft(n.Node) && (!n.role.besideOldNode || n.Retiring())
+		if !admitted && !n.out || n.role.awaited || !isMember {
 			continue
 		}
 		back, why := f.backInService(n, turnaround)
@@ -180,7 +182,7 @@ func (f *forecaster) budgetOf(pool *Pool) *poolBudget {
 
 // backInService returns when a node that is out, or its replacement, is expected back. If that is not up to us, it also says why the node is out.
 func (f *forecaster) backInService(n *Node, turnaround time.Duration) (back time.Time, why string) {
-	r, ifRetiredNow := n.State.Retirement, f.second.Add(turnaround)
+	r, ifRetiredNow := n.State.Retirement, f.wholeNow.Add(turnaround)
 	switch {
 	case f.admission.starts(n) || n.Starting:
 		return ifRetiredNow, ""
@@ -217,11 +219,11 @@ func (f *forecaster) readyAgain(n *Node, turnaround time.Duration) time.Time {
 	return never
 }
 
-// expectedStart returns when a candidate will start, or never, and what it waits for last. It takes its places in the budgets.
+// expectedStart returns when a candidate will start, or never, and the cause of its delay that ends last. It takes its places in the budgets.
 func (f *forecaster) expectedStart(c turn) (start time.Time, delay *Hold) {
 	pool, policy := f.pool(c.node.Pool), c.node.Policy
 	budget := f.budgets[pool]
-	start = maxTime(c.start, f.second)
+	start = maxTime(c.start, f.wholeNow)
 	wait := func(hold *Hold) {
 		if hold != nil && orNever(hold.Until).After(start) {
 			start, delay = orNever(hold.Until), hold
@@ -242,7 +244,7 @@ func (f *forecaster) expectedStart(c turn) (start time.Time, delay *Hold) {
 	if delay != nil && !isNever(start) {
 		start = f.nextStart(c.Candidate, start)
 	}
-	if delay != nil && c.deadline.After(f.second) && !start.Before(c.deadline) {
+	if delay != nil && c.deadline.After(f.wholeNow) && !start.Before(c.deadline) {
 		return never, delay
 	}
 	if c.needsBudget() {
@@ -255,7 +257,7 @@ func (f *forecaster) expectedStart(c turn) (start time.Time, delay *Hold) {
 	return start, delay
 }
 
-// nextStart returns a candidate's first start from t on, and leaves the calendar where Schedule would.
+// nextStart returns a candidate's first start from t on. That is outside the allowed hours in the same cases as in Schedule.
 func (f *forecaster) nextStart(c *Candidate, t time.Time) time.Time {
 	next := c.allowed.after(t)
 	if next.After(c.lastStart) {

@@ -12,11 +12,12 @@ type Hold struct {
 	// Why is a few words that can follow "waiting: ". Fix is a whole sentence, without
 	// its full stop, that says what a person can do.
 	Why, Fix string
-	// Until is when it is expected to end, or zero if that is not known.
+	// Until is when it is expected to end, or zero if that is not known. A hold whose Until has passed is dropped.
 	Until time.Time
-	// Soft means that it gives way at the node's last safe start, so that it never costs a node. It stops no drain.
+	// Soft means that it gives way at the node's last safe start, so Holds sets Until to that time if it is earlier.
 	Soft bool
-	// StopsDrain means that a retirement that is under way is cancelled too.
+	// StopsDrain means that a retirement that is under way is cancelled too. If the
+	// hold is soft, that applies only to the early drain of failing hardware.
 	StopsDrain bool
 	Effect     Effect
 }
@@ -59,11 +60,12 @@ type Subject struct {
 // rule is one kind of hold.
 type rule struct {
 	appliesTo scope
-	// find returns nil if the retirement is not held. It need not check whether the hold's Until has passed.
+	// find returns nil if the retirement is not held.
 	find func(*Subject) *Hold
 }
 
-// rules has every kind of hold. To add one, write its function below and add a row here.
+// rules has every kind of hold. To add one, write its function below and add a row here. The order
+// matters only among holds that end at the same time, of which the first is shown.
 var rules = []rule{
 	{notUrgent, cloudIsDraining},
 	{optional, heldByFinalizers},
@@ -81,34 +83,38 @@ var rules = []rule{
 	{ourChoice, repairIsBlocked},
 	{withinBudget, poolIsHalted},
 	{withinBudget, estafetteIsRunning},
+	{withinBudget, doesNotCountYet},
 	{everyKind, startHasJustFailed},
 	{notUrgent, cloudIsTakingTheVM},
 	{notUrgent, cacheIsStale},
 }
 
-// scope says which retirements a rule can hold.
+// scope says which retirements a rule can hold. Two of them need a word here. An extra VM is one that SURGE added for
+// a retirement that then did not happen. A node on failing hardware is drained early, long before its scheduled event.
 type scope int
 
 const (
-	// everyKind includes interruptions, whose VM is going now.
-	everyKind scope = iota
-	notUrgent
-	// optional retirements would not happen without us: expiry, recycle, rebalance, repair and the removal of an extra VM.
-	optional
-	// ourChoice leaves out the removal of an empty extra VM, which disturbs nothing. It adds the early start on failing hardware.
-	ourChoice
-	// withinBudget is ourChoice, without what ignores the budget: repair, recycle --now and any extra VM.
+	// voluntary is expiry, recycle without --force, rebalance, any extra VM, and the early drain of failing hardware.
+	voluntary scope = iota
+	// withinBudget is expiry, recycle without --now, rebalance, and the early drain of failing hardware.
 	withinBudget
-	// voluntary is optional, without repair and recycle --force. It adds the early start on failing hardware.
-	voluntary
+	// ourChoice is expiry, any recycle, rebalance, repair, an extra VM that has pods, and the early drain of failing hardware.
+	ourChoice
+	// optional is expiry, any recycle, rebalance, repair and any extra VM.
+	optional
+	// notUrgent is everything but interruptions, whose VM is going now.
+	notUrgent
+	everyKind
+	numberOfScopes
 )
 
 // scopes says which of the scopes the retirement is in.
-func (s *Subject) scopes() [voluntary + 1]bool {
+func (s *Subject) scopes() [numberOfScopes]bool {
 	kind, failing := s.Notice.Kind, s.Notice.Effect == fleet.Failing
+	// An extra VM may ignore the calendar only while it has no pods.
 	emptyExtra := kind == fleet.ExtraVM && s.IgnoresCalendar
 	chosen := failing || kind.Optional() && !emptyExtra
-	return [...]bool{
+	return [numberOfScopes]bool{
 		everyKind:    true,
 		notUrgent:    !kind.Immediate(),
 		optional:     kind.Optional(),
@@ -209,6 +215,7 @@ func markedDoNotDisrupt(s *Subject) *Hold {
 		return nil
 	}
 	hold := &Hold{Why: "marked do-not-disrupt", Fix: removeTheMark}
+	// Failing hardware needs its start all the same, because the mark gives way before the event.
 	if s.Notice.Kind.Voluntary() {
 		hold.Effect, hold.StopsDrain = NoStart, true
 	}
@@ -329,6 +336,15 @@ func estafetteIsRunning(s *Subject) *Hold {
 		return nil
 	}
 	return &Hold{Why: "estafette-gke-preemptible-killer is still running", Fix: "Uninstall it", Until: s.Cluster.estafetteUntil}
+}
+
+// doesNotCountYet holds a new node that is still being checked. It counts as out, so it would
+// start without a place in the budget, although it may be running pods.
+func doesNotCountYet(s *Subject) *Hold {
+	if !s.Node.role.pending || !s.Node.Ready || s.Node.NetworkUnavailable {
+		return nil
+	}
+	return &Hold{Why: "it does not count as a replacement yet", Soft: true, Effect: DelaysBriefly}
 }
 
 // startHasJustFailed is the backoff after a failed cordon. Another node can use the budget meanwhile.

@@ -108,6 +108,15 @@ func TestWhichRetirementsEachScopeHolds(t *testing.T) {
 	}
 }
 
+func TestARequestThatIsHeldUntilAfterTheNodesExpiryIsStillShown(t *testing.T) {
+	withRule(t, voluntary, Hold{Why: "a backup is running", Until: on("Tue 00:00"), Soft: true})
+	s, n := settingsWith(t, "", ""), node("held", on("Sun 12:00"))
+	asked(false)(s, n)
+	if e := planAt(s, on("Mon 09:00"), fleet.Ledger{}, n).Entries[0]; !e.Start.Equal(on("Mon 11:50")) || !strings.HasSuffix(e.Note, "MANUAL is waiting: a backup is running") {
+		t.Errorf("it starts at %s: %s", e.Start, e.Note)
+	}
+}
+
 func TestTheHoldThatLastsLongestIsShown(t *testing.T) {
 	s, n := settingsWith(t, "", ""), node("n", on("Mon 08:00"))
 	asked(false)(s, n)

@@ -161,3 +161,33 @@ func TestAnExtraVMThatStartsNowIsNotAtRisk(t *testing.T) {
 		t.Errorf("StartNow is %t, with the warning %q", res.Entries[0].StartNow, risk)
 	}
 }
+
+func TestOneNodesSlowPodsDoNotBringForwardTheOtherZones(t *testing.T) {
+	all := nodes(3, on("Sun 12:00"), 0)
+	all[1].Zone, all[2].Zone = "b", "c"
+	for _, e := range planWith(roomSettings(t, ""), "Mon 04:00", Preparation{Estimated: true, Needs: 7 * day}, fleet.Ledger{}, all...).Entries[1:] {
+		if e.Plan.Start.Before(on("Mon 10:00")) {
+			t.Errorf("%s starts at %s", e.Node.Name, e.Plan.Start)
+		}
+	}
+}
+
+func TestSlowPodsTakeANodeFurtherOutOfTheHoursOnlyIfThatGivesThemAllTheirTime(t *testing.T) {
+	for needs, want := range map[time.Duration]string{20 * time.Minute: "Mon 11:35", 7 * day: "Mon 11:50"} {
+		s := roomSettings(t, "02:00-03:00")
+		s.Default.RecycleOnMissedWindow = true
+		if e := planWith(s, "Mon 09:00", Preparation{Estimated: true, Needs: needs}, fleet.Ledger{}, node("a", on("Sun 12:00"))).Entries[0]; !e.Start.Equal(on(want)) {
+			t.Errorf("if they need %s, it starts at %s", needs, e.Start)
+		}
+	}
+}
+
+func TestANewNodeThatMayBeInServiceDoesNotStartBeforeItCountsAsAReplacement(t *testing.T) {
+	s, n := settingsWith(t, "", ""), node("new", on("Mon 09:00"))
+	asked(false)(s, n)
+	record := fleet.Replacement{Node: "old", Pool: "pool", Group: "group", Since: on("Mon 08:59"), Due: on("Mon 09:14"), Old: &fleet.OldNode{}}
+	record.Old.DaemonSets = record.Old.DaemonSets.With("cni")
+	if e := planAt(s, on("Mon 09:01"), fleet.Ledger{Replacements: []fleet.Replacement{record}}, n).Entries[0]; e.StartNow {
+		t.Errorf("it starts: %s", e.Note)
+	}
+}

@@ -30,7 +30,7 @@ func (c *Cluster) problemsToPublish(n *Node) (p fleet.Problems) {
 	if long || lookup.Permanent || !n.KnowsVM() {
 		p.Lookup = fleet.Problem{Why: lookup.Why, Permanent: lookup.Permanent, Long: long}
 	}
-	if expiry := n.firstCandidate(fleet.Expiry); expiry != nil && expiry.hasDeadlineAfter(c.second) && expiry.staysBlocked() {
+	if expiry := n.firstCandidate(fleet.Expiry); expiry != nil && expiry.hasDeadlineAfter(c.wholeNow) && expiry.staysBlocked() {
 		p.Blocked = n.Preparation.Blocked
 	}
 	return p

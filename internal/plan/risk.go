@@ -34,7 +34,7 @@ func (f *forecaster) warnIfAtRisk(n *Node, pool *PoolSummary) {
 		return
 	case !n.KnowsVM() && !n.Retiring() && n.Deadline().After(f.Now):
 		cause = lookupsKeepFailing(&Subject{Node: n, Notice: &expiring, Cluster: f.Cluster})
-	case expiry == nil || !expiry.hasDeadlineAfter(f.second):
+	case expiry == nil || !expiry.hasDeadlineAfter(f.wholeNow):
 		return
 	case expiry.missed && f.expectedOrNever(n).After(expiry.deadline):
 		f.warnOfMissedWindow(expiry, pool)

@@ -19,12 +19,12 @@ func (a *admitter) chooseRoom(near []*Node) {
 			continue
 		}
 		// A node holds no room during the backoff after a failed attempt.
-		from := maxTime(c.start.Add(-c.node.Policy.RoomTimeout), c.retryAfterFailure(a.second).Add(-retryPause))
+		from := maxTime(c.start.Add(-c.node.Policy.RoomTimeout), c.retryAfterFailure(a.wholeNow).Add(-retryPause))
 		if a.wantsRoom(c) && a.timer.reached(from) && a.firstHold(c, Delays) == nil {
 			soon = append(soon, c)
 		}
 	}
-	slices.SortStableFunc(soon, func(x, y *Candidate) int { return compareTurns(x, y, a.second) })
+	slices.SortStableFunc(soon, func(x, y *Candidate) int { return compareTurns(x, y, a.wholeNow) })
 
 	given := map[*Pool]int{}
 	for _, c := range soon {
@@ -40,7 +40,7 @@ func (a *admitter) chooseRoom(near []*Node) {
 		}
 		// One that is due does not wait for the last retirement's pods, because it may have to start without them.
 		free := a.budgetFor(c) - pool.Out - given[pool]
-		if !c.dueAt(a.second) {
+		if !c.dueAt(a.wholeNow) {
 			free -= pool.settling
 		}
 		// A node keeps its room for a while when another one uses up the budget.
@@ -80,16 +80,16 @@ func (a *admitter) waitForWorkloads(c *Candidate) *Hold {
 		why, until = "making room for its pods", roundDown(since.Add(n.Policy.RoomTimeout))
 	}
 
-	window, _ := c.allowed.around(a.second)
+	window, _ := c.allowed.around(a.wholeNow)
 	until = minTime(until, window.last.Add(-windowEndMargin), c.forcedAt, c.deadline.Add(-max(n.Policy.DrainTimeout, found.Needs)-n.Policy.SafetyMargin/2))
-	if until.After(a.second) {
+	if until.After(a.wholeNow) {
 		until = minTime(until, a.neededByOthers(c).Add(-pool.turnaround(n.Policy)))
 	}
 	// Even a late node lets the scheduler answer, or the drain would have to guess whether there is room. No other goes ahead of it meanwhile.
 	if a.Room[n] && !found.Ready {
-		a.scheduledBy[pool] = maxTime(a.scheduledBy[pool], since.Add(schedulerTime))
+		a.answeredBy[pool] = maxTime(a.answeredBy[pool], since.Add(schedulerTime))
 	}
-	until = maxTime(until, minTime(a.scheduledBy[pool], window.last.Add(-schedulerTime), c.deadline.Add(-time.Minute), c.forcedAt))
+	until = maxTime(until, minTime(a.answeredBy[pool], window.last.Add(-schedulerTime), c.deadline.Add(-time.Minute), c.forcedAt))
 	if a.timer.reached(until) {
 		return nil
 	}

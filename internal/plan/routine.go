@@ -83,7 +83,7 @@ func (p *Planner) continues(before NodeSchedule, after *NodeSchedule, cluster *C
 	}
 	for i := range old {
 		was, c := &old[i], &after.Candidates[i]
-		sameStart := c.kind().Spaced() || c.start.Equal(was.start) || c.dueAt(cluster.second) && was.dueAt(cluster.second)
+		sameStart := c.kind().Spaced() || c.start.Equal(was.start) || c.dueAt(cluster.wholeNow) && was.dueAt(cluster.wholeNow)
 		if c.kind() != was.kind() || c.note != was.note || !c.deadline.Equal(was.deadline) || !sameStart {
 			return false
 		}
@@ -112,6 +112,6 @@ func (p *Planner) isRoutine(n *Node, c *Cluster) bool {
 		return false
 	}
 	return !slices.ContainsFunc(n.schedule.Candidates, func(candidate Candidate) bool {
-		return candidate.kind() != fleet.Expiry || isNever(candidate.start) || len(c.holds(&candidate)) > 0
+		return candidate.kind() != fleet.Expiry || isNever(candidate.start) || firstWith(c.holds(&candidate), Delays, FailsStart) != nil
 	})
 }

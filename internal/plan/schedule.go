@@ -44,7 +44,7 @@ func Schedule(cluster *Cluster, nodes []*Node) []NodeSchedule {
 	// From the latest deadline backwards, each start leaves time for those after it (deadlines.go).
 	for pool, choices := range byPool {
 		setForcedStarts(pool, choices)
-		setLastSafeStarts(pool, choices, cluster.second)
+		setLastSafeStarts(pool, choices, cluster.wholeNow)
 	}
 	for i := range nodes {
 		for j := range choices[i] {
@@ -59,7 +59,7 @@ type choice struct {
 	Candidate
 	pool   *Pool
 	policy *Policy
-	// The start has to lie between earliest and latest. shift says which way spacing may move it.
+	// The start has to lie between the candidate's earliest and this. shift says which way spacing may move it. beststart.go sets both.
 	latest time.Time
 	shift  shift
 	// retries means that it follows a failed attempt, so it keeps only the least gap from the others.
@@ -94,7 +94,9 @@ func (c *Cluster) noticesToSchedule(n *Node) (notices []*fleet.Notice) {
 		return nil
 	}
 	add := func(notice *fleet.Notice) {
-		if r == nil || notice.Kind != r.Kind && notice.Kind != fleet.Rebalance && !notice.Kind.Immediate() {
+		// A node that is waiting has had the drain that its own notice, a rebalance or an interruption asks for.
+		served := r != nil && (notice.Kind == r.Kind || notice.Kind == fleet.Rebalance || notice.Kind.Immediate())
+		if !served {
 			notices = append(notices, notice)
 		}
 	}
@@ -107,7 +109,8 @@ func (c *Cluster) noticesToSchedule(n *Node) (notices []*fleet.Notice) {
 	return notices
 }
 
-// bestStarts returns a choice for each of the node's notices. Of those whose kind is spaced, only the first to start is.
+// bestStarts returns a choice for each of the node's notices. A node keeps only one start apart from those of
+// the other nodes: the first among its expiry and its scheduled events.
 func bestStarts(cluster *Cluster, pool *Pool, n *Node) []choice {
 	notices := cluster.noticesToSchedule(n)
 	choices := make([]choice, len(notices))
@@ -126,7 +129,7 @@ func bestStarts(cluster *Cluster, pool *Pool, n *Node) []choice {
 }
 
 func bestStart(cluster *Cluster, pool *Pool, n *Node, notice *fleet.Notice) choice {
-	kind, now := notice.Kind, cluster.second
+	kind, now := notice.Kind, cluster.wholeNow
 	c := choice{pool: pool, policy: n.Policy, latest: never, Candidate: Candidate{
 		node: n, notice: notice, allowed: always, permitted: always,
 		start: never, deadline: deadlineFor(n, notice), target: never, lastStart: never, lastSafeStart: never, forcedAt: never,
@@ -174,7 +177,7 @@ func bestStart(cluster *Cluster, pool *Pool, n *Node, notice *fleet.Notice) choi
 	return c
 }
 
-// deadlineFor returns when the cloud acts, or never. A notice that we derive has the deadline of the VM.
+// deadlineFor returns when the cloud acts, or never. A notice that does not come from the cloud has the deadline of the VM.
 func deadlineFor(n *Node, notice *fleet.Notice) time.Time {
 	deadline := notice.Deadline
 	if deadline.IsZero() && !notice.Kind.FromCloud() {

@@ -48,7 +48,7 @@ func space(cluster *Cluster, byPool map[*Pool][]*choice) {
 			policy := batch[0].policy
 			s := spacing{pool: &own[i], cluster: &all, pace: pool.pace(policy), clusterPace: pace(pool.turnaround(policy), cluster.Budget)}
 			if !batch[0].retries {
-				s.gap = batch[len(batch)-1].gap(max(waiting[i], pool.Managed+pool.Awaited), cluster.second)
+				s.gap = batch[len(batch)-1].gap(max(waiting[i], pool.Managed+pool.Awaited), cluster.wholeNow)
 			}
 			s.place(batch)
 		}
@@ -114,7 +114,7 @@ func (c *choice) keepStored(cluster *Cluster) bool {
 	if _, preferred := allowed.around(start); !preferred && stored.Settings != 0 && c.target.Equal(c.deadline) {
 		allowed = c.permitted // the preferred hours were full
 	}
-	from := maxTime(start, cluster.second)
+	from := maxTime(start, cluster.wholeNow)
 	if window, open := allowed.around(from); !open || start.Before(window.first) || from.Before(c.earliest) || from.After(c.latest) {
 		return false
 	}
@@ -154,12 +154,12 @@ func interleaveZones(choices []*choice) {
 }
 
 func takeTurns(cohort []*choice) {
-	first := cohort[0].start
+	first, latest := cohort[0].start, cohort[0].latest
 	var zones [][]*choice
 	index := map[string]int{}
 	for _, c := range cohort {
-		// The order is about to change, so all of them get the earliest start.
-		if c.shift == earlier && c.allows(first) {
+		// The order is about to change, so all of them get the earliest start, unless that is early because of its own node's pods.
+		if c.shift == earlier && c.allows(first) && c.latest.Sub(latest) <= cohortSpan {
 			c.start = first
 		}
 		zone := c.node.Zone

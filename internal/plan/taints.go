@@ -104,7 +104,7 @@ func (f *forecaster) taintsHold(c *Candidate, pool *Pool) *Hold {
 		Fix:   "Repair or recycle the tainted node. If the taint is meant to be there, add it to the pool's other nodes or raise MAX_UNAVAILABLE",
 		Until: orZero(until),
 	}
-	if isNever(free) && until.After(f.second) && f.timer.reached(c.start) && !budget.warnedOfTaint {
+	if isNever(free) && until.After(f.wholeNow) && f.timer.reached(c.start) && !budget.warnedOfTaint {
 		budget.warnedOfTaint = true
 		f.warn(Warning{Reason: fleet.ReasonNodeProblem, Node: named.Node, Pool: pool.Name, Cause: taint, Message: "A retirement has to wait, because " + hold.Why + ". " + hold.Fix})
 	}

@@ -42,7 +42,7 @@ func (c *Cluster) terms(n *fleet.Node) Terms {
 	s, now := c.Settings, c.Now
 	r, policy, vm := n.State.Retirement, s.For(n), n.State.VM
 	t := Terms{CordonOnly: true, Terms: drain.Terms{
-		Started: r.Started, Limit: r.Limit, NoRoomSince: r.NoRoomSince, StartFirst: policy.StartFirst, RoomTimeout: policy.RoomTimeout,
+		Started: r.Started, CordonedAgain: r.CordonedAgain, Limit: r.Limit, NoRoomSince: r.NoRoomSince, StartFirst: policy.StartFirst, RoomTimeout: policy.RoomTimeout,
 	}}
 	cloudActs := vm.Deadline()
 	if vm.Assumed && cloudActs.Before(r.Started) {

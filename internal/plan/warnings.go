@@ -73,7 +73,7 @@ func (c *Cluster) localDataWarning(n *Node) string {
 // warnOfPool warns of a pool and its nodes, and sums them up.
 func (f *forecaster) warnOfPool(pool *Pool) PoolSummary {
 	summary := PoolSummary{Pool: *pool}
-	summary.Out += f.admission.startsIn[pool] + pool.settling
+	summary.Out += f.admission.placesTaken[pool] + pool.settling
 	sharedWith := ""
 	for _, n := range pool.members {
 		f.warn(f.problemsOf(n, f.timer)...)
@@ -145,7 +145,7 @@ func (f *forecaster) overbooked(pool *Pool) string {
 	var sample *Candidate
 	var starts []time.Time
 	for c := range candidatesOf(pool.members) {
-		if c.spaced && c.kind() == fleet.Expiry && !isNever(c.deadline) && !c.start.Before(f.second) {
+		if c.spaced && c.kind() == fleet.Expiry && !isNever(c.deadline) && !c.start.Before(f.wholeNow) {
 			sample, starts = c, append(starts, c.start)
 		}
 	}
@@ -154,7 +154,7 @@ func (f *forecaster) overbooked(pool *Pool) string {
 	}
 	policy := sample.node.Policy
 	budget, turnaround := max(policy.MaxUnavailable.Of(pool.Size), 1), pool.turnaround(policy)
-	total, usable := time.Duration(len(starts))*turnaround, max(sample.usable(f.second), time.Second)
+	total, usable := time.Duration(len(starts))*turnaround, max(sample.usable(f.wholeNow), time.Second)
 	if need := total / time.Duration(budget); len(starts) > budget && need > usable {
 		return fmt.Sprintf(
 			"The %d nodes of %s may not fit their windows: %d at a time, they need about %d minutes and have %d. Widen the allowed hours, or raise MAX_UNAVAILABLE to %d",

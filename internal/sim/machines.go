@@ -152,7 +152,7 @@ func (w *World) register(s *slot, created time.Time) {
 		n = *s.node
 	}
 	n.InstanceID, n.BootID = s.vm.ID, w.newID("boot")
-	n.Ready, n.Unreachable, n.Faults = true, false, nil
+	n.Ready, n.ReadySince, n.Unreachable, n.Faults = true, created.Truncate(time.Second), false, nil
 	s.vm.problem = s.pool.problem
 	s.describe(&n)
 	w.removePods(s)
@@ -220,7 +220,7 @@ func (w *World) markUnreachable(s *slot, id string) {
 		return
 	}
 	w.edit(s, func(n *fleet.Node) {
-		n.Ready, n.Unreachable = false, true
+		n.Ready, n.ReadySince, n.Unreachable = false, time.Time{}, true
 		n.Faults = []fleet.Fault{{Condition: "Ready", Status: "Unknown", Since: w.now}}
 	})
 	w.appsChangedOn(s)

@@ -44,6 +44,15 @@ var (
 		},
 		tookTurns,
 		excuse[forecast]{
+			name:   "its local volume had just been marked disposable",
+			reason: "The claim is read again only every 2 minutes, so the plan could not know that yet.",
+			applies: func(s *testWorld, f forecast) bool {
+				return slices.ContainsFunc(s.localVolumes, func(v *localVolume) bool {
+					return v.vm == f.vm.machine && f.shown.After(v.markedAt) && f.shown.Sub(v.markedAt) < 2*time.Minute
+				})
+			},
+		},
+		excuse[forecast]{
 			name:   "it was held past its last window, and then spaced again",
 			reason: "ON_MISSED_WINDOW=recycle gives it a new start, which keeps MIN_GAP from the others. The plan does not foresee that.",
 			applies: func(s *testWorld, f forecast) bool {

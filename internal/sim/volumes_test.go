@@ -17,6 +17,7 @@ type localVolume struct {
 	vm         *machine
 	pod        fleet.Pod
 	disposable bool
+	markedAt   time.Time
 	// deleted means that we have asked for its VM's deletion while the data was wanted.
 	deleted bool
 }
@@ -55,7 +56,7 @@ func (s *testWorld) addLocalVolume(slot *slot) *localVolume {
 func (s *testWorld) markDisposable(v *localVolume) {
 	claim := s.claims[v.pod.Claims[0]]
 	claim.Policy = fleet.DataDisposable
-	s.claims[v.pod.Claims[0]], v.disposable = claim, true
+	s.claims[v.pod.Claims[0]], v.disposable, v.markedAt = claim, true, s.now
 	s.noteSurpriseInPods()
 }
 

@@ -31,9 +31,12 @@ func (n *node) cordonAgain(ctx context.Context) (result, error) {
 	}
 	marks := n.Marks
 	marks.Cordoned, marks.State.Owned.Cordon = true, true
+	progress := n.progress()
+	progress.CordonedAgain = n.now()
 	if n.Phase() != fleet.Draining {
-		marks.State.Retirement = new(n.progress().Restarted(n.now()))
+		progress = progress.Restarted(n.now())
 	}
+	marks.State.Retirement = &progress
 	warning := n.event(fleet.ReasonNodeProblem, "Someone keeps uncordoning this node, although its VM is about to stop. It is cordoned again, with backoff. Find the tool that does it")
 	warning.Warning = true
 	err := n.write(ctx, n.Node, marks)

@@ -154,7 +154,11 @@ func (d *drainStage) move(ctx context.Context, n *node, terms plan.Terms, pods [
 	if step.Waiting || slices.ContainsFunc(pods, func(p fleet.Pod) bool { return !p.Terminating() && !p.RunsToEnd }) {
 		pause = retryBlocked
 	}
-	return waitUntil(fleet.Earliest(next, step.Next, step.NextForce, surgeAt, terms.Deadline, now.Add(pause))), nil
+	// A drain that is resumed after its deadline may still have to wait for a workload to be read.
+	if terms.Deadline.After(now) {
+		pause = min(pause, terms.Deadline.Sub(now))
+	}
+	return waitUntil(fleet.Earliest(next, step.Next, step.NextForce, surgeAt, now.Add(pause))), nil
 }
 
 // beforeRequests stores what has to be known if this process is killed right after them.

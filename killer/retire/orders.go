@@ -8,8 +8,9 @@ import (
 // Orders are what the planner last decided for a node. The zero value asks for nothing.
 type Orders struct {
 	plan.Entry
-	// Stored is the Node that the entry was made from.
-	Stored *fleet.Node
+	// Stored is the Node that the entry was made from, and SteeringID names the pauses.
+	Stored     *fleet.Node
+	SteeringID string
 	// Admitted is set for the one step that may cordon the node.
 	Admitted bool
 	// StoreMarks means that the Node lacks the entry's plan or marks.

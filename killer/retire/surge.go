@@ -49,7 +49,8 @@ func (s *surge) cloud(scheme string) (fleet.Surger, error) {
 
 // addVM adds the VM for a node that has found no room.
 func (s *surge) addVM(ctx context.Context, n *node, order *plan.Entry) error {
-	if s.done || !order.Node.Scope.Managed || !order.Kind.DeletesVM() {
+	// To add a VM in order to remove an extra one would leave the group as large as before.
+	if s.done || !order.Node.Scope.Managed || !order.Kind.DeletesVM() || order.Kind.Surplus() {
 		return nil
 	}
 	// One deletion must not seem to end two surges, so a VM is named in only one record.

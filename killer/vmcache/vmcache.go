@@ -216,6 +216,9 @@ func (c *Cache) store(n *fleet.Node, e *entry, denied bool) (changed bool) {
 	return e.err != nil || old != nil && old.err != nil || e.apply(n) != n
 }
 
+// longestBoot is how long a VM may take to become a Ready node.
+const longestBoot = 10 * time.Minute
+
 // Assume describes a VM from its Node, and from anything that the cloud said earlier.
 func Assume(n *fleet.Node, now time.Time) fleet.VM {
 	vm, old := n.AssumedVM(), n.State.VM
@@ -224,6 +227,9 @@ func Assume(n *fleet.Node, now time.Time) fleet.VM {
 	case n.InstanceID != "" && old.ID != "" && n.InstanceID != old.ID:
 		// A new VM has taken over an old Node. It may have started as soon as the old VM ended.
 		vm.Started = fleet.Earliest(now, old.Deadline())
+		if n.ReadySince.Sub(old.Started) > longestBoot { // otherwise it is about the old VM
+			vm.Started = fleet.Earliest(vm.Started, n.ReadySince)
+		}
 		if r := n.State.Retirement; r != nil && (r.Phase != fleet.Waiting || r.Kind.Immediate()) {
 			vm.Started = fleet.Earliest(vm.Started, cmp.Or(r.Drained, r.Started))
 		}
