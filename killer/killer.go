@@ -196,7 +196,8 @@ func (k *Killer) Step(ctx context.Context) time.Time {
 // Changed tells the loop that a Node has changed, or with "" something else.
 func (k *Killer) Changed(node string) {
 	k.restoreLedger.Removed() // it remembers a removal that another write may repair before the next plan
-	k.enqueue(node)
+	k.queue.Enqueue(nodeKey(node))
+	k.escalateIfUrgent(node)
 	k.replan()
 }
 

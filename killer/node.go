@@ -18,9 +18,8 @@ func nodeKey(name string) queue.Key { return queue.Key{Job: nodeJob, Name: name}
 // addNodeTasks passes the planner's orders on, and adds a task for each node that needs one.
 func (k *Killer) addNodeTasks(decisions plan.Decisions, changes plan.Changes) {
 	for _, name := range changes.Gone {
-		if k.tasks.give(name, retire.Orders{}) {
-			k.enqueue(name)
-		}
+		k.tasks.forget(name)
+		k.queue.Enqueue(nodeKey(name))
 	}
 	for _, name := range k.options.Cluster.NodesWithPlaceholders() {
 		k.queue.Add(nodeKey(name), k.newNodeTask(name))
@@ -32,15 +31,16 @@ func (k *Killer) addNodeTasks(decisions plan.Decisions, changes plan.Changes) {
 	for i := range decisions.Entries {
 		name := decisions.Entries[i].Node.Name
 		orders := k.ordersFor(&decisions.Entries[i])
-		areNew := k.tasks.give(name, orders)
+		// This comes first, so that a task that finishes meanwhile is added again.
+		if areNew := k.tasks.give(name, orders); areNew || steered {
+			k.queue.Enqueue(nodeKey(name))
+		}
 		switch lost := k.nodes.IsLost(name); {
 		case orders.Retires() || k.tasks.findings[name].Starting:
 			k.queue.Add(nodeKey(name), k.newNodeTask(name))
+			k.escalateIfUrgent(name)
 		case orders.StoreMarks || lost:
 			k.queue.AddInBackground(nodeKey(name), k.newNodeTask(name))
-		}
-		if areNew || steered {
-			k.enqueue(name)
 		}
 	}
 }
@@ -61,9 +61,8 @@ func (k *Killer) ordersFor(e *plan.Entry) retire.Orders {
 	return orders
 }
 
-// enqueue has a node's task run now, if it has one. An urgent notice makes the task urgent, which cancels a slow step.
-func (k *Killer) enqueue(name string) {
-	k.queue.Enqueue(nodeKey(name))
+// escalateIfUrgent makes the task of a node with an urgent notice urgent, which cancels a slow step.
+func (k *Killer) escalateIfUrgent(name string) {
 	if k.isUrgent(name) {
 		k.queue.Escalate(nodeKey(name))
 	}
@@ -85,7 +84,8 @@ func (k *Killer) newNodeTask(name string) queue.Step {
 		orders, memory := k.tasks.take(name)
 		before := memory.Findings
 		marksDue, marksErr := k.storeMarks(ctx, &orders, &memory)
-		if !k.isUrgent(name) {
+		// The pods of a node that the cloud is taking must not wait for this write either.
+		if n := k.nodes.Node(name); n != nil && (!k.isUrgent(name) || n.Phase() == fleet.Waiting) {
 			marksDue = fleet.Earliest(marksDue, k.nodes.Rewrite(ctx, name))
 		}
 		stepDue, stepErr := retirement.Step(ctx, orders, &memory.Findings)

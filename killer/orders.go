@@ -64,6 +64,14 @@ func (t *nodeTasks) give(name string, orders retire.Orders) (areNew bool) {
 	return orders.StartNow || newMarks || old.Estimate != orders.Estimate || old.MakeRoom != orders.MakeRoom
 }
 
+// forget drops all about a node that is gone.
+func (t *nodeTasks) forget(name string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.byName, name)
+	delete(t.findings, name)
+}
+
 // take returns what a task needs for one step. An admission is returned only once.
 func (t *nodeTasks) take(name string) (retire.Orders, nodeMemory) {
 	t.mu.Lock()

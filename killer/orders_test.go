@@ -45,3 +45,12 @@ func TestWhatWasFoundAboutANodeDoesNotPassToTheNextOfItsName(t *testing.T) {
 		t.Errorf("the findings are %+v", tasks.findings)
 	}
 }
+
+func TestANodeThatGoesBeforeItsTaskHasTakenItsAdmissionIsForgotten(t *testing.T) {
+	tasks := newNodeTasks()
+	tasks.give("n", ordersOf(plan.Orders{StartNow: true, MakeRoom: true}))
+	tasks.forget("n")
+	if orders, _ := tasks.take("n"); orders.Node != nil || tasks.expected("n") {
+		t.Errorf("its orders are %+v", orders)
+	}
+}

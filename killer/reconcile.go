@@ -130,15 +130,15 @@ func (k *Killer) addLedgerTasks(changes plan.Changes, cluster *plan.Cluster) {
 	}
 	for _, hook := range stored.Hooks {
 		key := queue.Key{Job: hookJob, Name: hook.Key()}
-		k.queue.Add(key, newHookTask(k.retire, k.options.Hooks, hook).step)
 		if slices.Contains(changes.Gone, hook.Node) || slices.ContainsFunc(changes.Nodes, func(c plan.Change) bool { return c.Node.Name == hook.Node }) {
 			k.queue.Enqueue(key)
 		}
+		k.queue.Add(key, newHookTask(k.retire, k.options.Hooks, hook).step)
 	}
 }
 
 // addNow adds a task, or has the one that exists run now.
 func (k *Killer) addNow(key queue.Key, step queue.Step) {
+	k.queue.Enqueue(key) // in this order, a task that finishes meanwhile is added again
 	k.queue.Add(key, step)
-	k.queue.Enqueue(key)
 }

@@ -18,6 +18,8 @@ type Admission struct {
 	// Next is when the same nodes may be admitted differently. It is zero for never.
 	Next time.Time
 
+	// exceedsBudget means that some node starts although its pool's or the cluster's budget is used up.
+	exceedsBudget bool
 	// placesTaken counts the starts that take a place in each pool's budget.
 	placesTaken map[*Pool]int
 }
@@ -119,6 +121,7 @@ func (a *admitter) start(c *Candidate) {
 		// If the budget is needed earlier once this node counts among those that still have to start, a second attempt does not fit.
 		start.noLaterTurn = a.lastStarts.neededBy(pool, c.node.Policy, a.outIn(pool), a.starts).Before(by)
 	}
+	a.exceedsBudget = a.exceedsBudget || start.overBudget || c.needsBudget() && a.outInCluster() >= a.Budget
 	a.Starts[c.node] = start
 	if !c.node.out && c.kind() != fleet.ExtraVM {
 		a.placesTaken[pool]++

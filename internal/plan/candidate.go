@@ -14,6 +14,8 @@ type Candidate struct {
 	notice *fleet.Notice
 	// note says why it starts then, or why it has no start.
 	note string
+	// noStart is the hold that leaves it without a start, or nil.
+	noStart *Hold
 
 	// start is when it becomes due, or never.
 	start time.Time

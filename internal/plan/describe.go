@@ -35,9 +35,6 @@ func (c *Cluster) describe(n *Node, admission Admission, expectations map[string
 		d.showStart(start, c.wholeNow)
 	case first != nil:
 		d.showWait(first, admission, expectations[n.Name], c.wholeNow)
-		if d.Hold == nil && isNever(d.shown.start) {
-			d.Hold = firstWith(c.holds(d.shown), NoStart)
-		}
 	case n.Retiring() && n.owned:
 		d.showRetirement()
 	default:
@@ -70,7 +67,7 @@ func (n *Node) firstCandidate(kind fleet.Kind) (first *Candidate) {
 
 func (d *draft) show(c *Candidate) {
 	d.shown, d.Kind, d.Source, d.NoticeID = c, c.kind(), c.notice.Source, c.notice.ID
-	d.Start, d.Deadline, d.Note, d.Missed, d.Hold = orZero(c.start), orZero(c.deadline), c.note, c.missed, nil
+	d.Start, d.Deadline, d.Note, d.Missed, d.Hold = orZero(c.start), orZero(c.deadline), c.note, c.missed, c.noStart
 }
 
 func (d *draft) showStart(start Start, now time.Time) {

@@ -93,15 +93,15 @@ type role struct {
 	unwanted bool
 }
 
-// rolesIn returns the roles that the ledger gives, by node name.
-func rolesIn(ledger fleet.Ledger, nodes []*fleet.Node) map[string]role {
+// rolesIn returns the roles that the ledger gives, by node name. related are those of the nodes that relatedTo returns.
+func rolesIn(ledger fleet.Ledger, related, nodes []*fleet.Node) map[string]role {
 	roles := map[string]role{}
 	for _, r := range ledger.Replacements {
-		if isAwaited(r, Named(nodes, r.Node)) {
+		if isAwaited(r, Named(related, r.Node)) {
 			roles[r.Node] = role{awaited: true}
 		}
 	}
-	for _, p := range PendingReplacements(ledger.Replacements, nodes) {
+	for _, p := range PendingReplacements(ledger.Replacements, related) {
 		roles[p.Node.Name] = role{awaited: roles[p.Node.Name].awaited, pending: true}
 	}
 	for _, surge := range ledger.Surges {
@@ -135,10 +135,16 @@ func (n *Node) setSchedule(schedule NodeSchedule, now time.Time) {
 		c := &schedule.Candidates[i]
 		// Once it is due, its start follows the clock.
 		n.scheduledUntil = minTime(n.scheduledUntil, c.goesAt(), orNever(c.notice.Ends))
+		if c.noStart != nil {
+			n.scheduledUntil = minTime(n.scheduledUntil, orNever(c.noStart.Until))
+		}
 		if prepare := c.goesAt().Add(-n.Policy.PrepareAhead); prepare.After(now) {
 			n.scheduledUntil = minTime(n.scheduledUntil, prepare)
 		}
 		n.nearFrom = minTime(n.nearFrom, c.start.Add(-ahead), c.deadline.Add(-ahead))
+	}
+	if attempted := n.StartFailure.RetryAt.Add(attemptTime); attempted.After(now) {
+		n.scheduledUntil = minTime(n.scheduledUntil, attempted) // it is then no longer published
 	}
 	if n.emptiedAhead() {
 		n.scheduledUntil = now

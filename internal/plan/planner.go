@@ -60,8 +60,11 @@ type Decisions struct {
 func (p *Planner) Update(changes Changes) Decisions {
 	cluster, fresh := p.apply(changes)
 	if !changes.Forecast && changes.Now.Before(p.nextForecast) && p.scheduleIfRoutine(cluster, fresh, changes) {
-		p.cluster = cluster
-		return cluster.decide(fresh, Admit(cluster, cluster.near()), p.expectations, p.nextForecast)
+		// The last safe starts may be out of date, so only a new plan lets a node go over a budget.
+		if admission := Admit(cluster, cluster.near()); !admission.exceedsBudget {
+			p.cluster = cluster
+			return cluster.decide(fresh, admission, p.expectations, p.nextForecast)
+		}
 	}
 	decisions, outlook := cluster.planAll(changes.Now)
 	p.cluster, p.expectations = decisions.Cluster, outlook.Expectations
@@ -86,8 +89,9 @@ func (p *Planner) apply(changes Changes) (cluster *Cluster, fresh []*Node) {
 	}
 
 	ledger := changes.Ledger
-	ledger.Replacements = MatchReplacements(ledger.Replacements, plain)
-	roles := rolesIn(ledger, plain)
+	related := relatedTo(ledger.Replacements, plain)
+	ledger.Replacements = MatchReplacements(ledger.Replacements, related)
+	roles := rolesIn(ledger, related, plain)
 	for _, name := range slices.Concat(slices.Collect(maps.Keys(roles)), slices.Collect(maps.Keys(p.roles))) {
 		if i, found := findNode(nodes, name); found && nodes[i].role != roles[name] {
 			nodes[i] = nodes[i].unscheduled(settings, roles[name])

@@ -99,3 +99,42 @@ func TestWhatTheForecastHasNotExpectedBringsANewOneAtOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestANodeGoesOverABudgetOnlyAfterANewForecast(t *testing.T) {
+	s, all := settingsWith(t, "", ""), nodes(7, on("Sun 12:00"), 0)
+	s.Default.RecycleOnMissedBudget, all[6].Cordoned = true, true
+	changes := Changes{Now: on("Mon 10:58")}
+	for i, e := range planAt(s, on("Mon 08:00"), fleet.Ledger{}, all...).Entries {
+		all[i].State.Plan = e.Plan
+		changes.Nodes = append(changes.Nodes, Change{Node: all[i]})
+	}
+	if got := going(planAt(s, on("Mon 11:00"), fleet.Ledger{}, all...)); len(got) != 1 {
+		t.Fatalf("with all nodes, %v start", got)
+	}
+	p := NewPlanner(s, false)
+	p.Update(changes)
+	// Without these two, the others have 20 minutes more.
+	p.Update(Changes{Now: on("Mon 10:59"), Gone: []string{all[4].Name, all[5].Name}})
+	for _, e := range p.Update(Changes{Now: on("Mon 11:00")}).Entries {
+		if e.StartNow {
+			t.Errorf("%s starts: %s", e.Node.Name, e.Note)
+		}
+	}
+}
+
+func TestThePlannerWakesUpWhenAHoldThatLeavesANodeAloneEnds(t *testing.T) {
+	withRule(t, voluntary, Hold{Why: "a backup is running", Until: on("Mon 11:52"), Effect: NoStart})
+	if next := nextUpdate(settingsWith(t, "", ""), on("Mon 11:51"), fleet.Ledger{}, Findings{}, node("held", on("Sun 12:00"))); !next.Equal(on("Mon 11:52")) {
+		t.Errorf("it sleeps until %s", next)
+	}
+}
+
+func TestARequestWaitsForAFirstLookupThatFails(t *testing.T) {
+	s, n := settingsWith(t, "", ""), node("n", on("Mon 08:00"))
+	asked(false)(s, n)
+	n.State.VM = fleet.VM{}
+	in := Input{Snapshot: fleet.Snapshot{Nodes: []*fleet.Node{n}}, Now: on("Mon 09:00"), Findings: map[string]Findings{"n": {LookupFailure: Failure{Why: "no answer"}}}}
+	if e := Plan(s, in).Entries[0]; !e.Held() || e.Hold.Why != "no answer" {
+		t.Errorf("its note is %q, and its hold %+v", e.Note, e.Hold)
+	}
+}

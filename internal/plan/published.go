@@ -1,8 +1,15 @@
 package plan
 
-import "node-recycler/internal/fleet"
+import (
+	"time"
+
+	"node-recycler/internal/fleet"
+)
 
 // This file turns the leader's findings into what it publishes, and that back into findings for Preview.
+
+// attemptTime is how long an attempt to start may take.
+const attemptTime = 30 * time.Second
 
 // HasProblem reports whether the findings may be worth publishing.
 func (f *Findings) HasProblem() bool { return f.failure().Why != "" || f.Preparation.Blocked.Pod != "" }
@@ -23,7 +30,10 @@ func (c *Cluster) Problems() map[string]fleet.Problems {
 
 func (c *Cluster) problemsToPublish(n *Node) (p fleet.Problems) {
 	start, lookup := n.StartFailure, n.LookupFailure
-	p.Start = fleet.Problem{Why: start.Why, Permanent: start.Permanent, Kind: start.Kind}
+	// The next attempt may itself fail, so the failure is left out only a while after that was due.
+	if start.Permanent || c.Now.Sub(start.RetryAt) < attemptTime {
+		p.Start = fleet.Problem{Why: start.Why, Permanent: start.Permanent, Kind: start.Kind}
+	}
 
 	// A short outage changes nothing for a VM that is known already.
 	long := !lookup.Since.IsZero() && c.Now.Sub(lookup.Since) >= shortOutage

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -112,6 +113,21 @@ func forgetSolvedProblems(records []fleet.Replacement) {
 			records[i].Problem, records[i].ProblemUID = "", ""
 		}
 	}
+}
+
+// relatedTo returns the few nodes that matter to the records, sorted by name: those that they name, and those that may replace these.
+func relatedTo(records []fleet.Replacement, nodes []*fleet.Node) []*fleet.Node {
+	if len(records) == 0 {
+		return nil
+	}
+	related := createdSince(nodes, records)
+	for _, r := range records {
+		if n := Named(nodes, r.Node); n != nil {
+			related = append(related, n)
+		}
+	}
+	slices.SortFunc(related, func(a, b *fleet.Node) int { return cmp.Compare(a.Name, b.Name) })
+	return slices.Compact(related)
 }
 
 // createdSince returns the nodes that are not older than the oldest of the records.

@@ -84,7 +84,7 @@ func (f *forecaster) riskBeforeStart(c *Candidate) *Hold {
 	case !f.expectedOrNever(n).After(last):
 		return f.blockedAhead(c)
 	}
-	if hold := cmp.Or(firstWith(f.holds(c), NoStart), f.Expectations[n.Name].delays[c.kind()]); hold != nil {
+	if hold := cmp.Or(c.noStart, f.Expectations[n.Name].delays[c.kind()]); hold != nil {
 		return hold
 	}
 	switch {

@@ -134,12 +134,12 @@ func bestStart(cluster *Cluster, pool *Pool, n *Node, notice *fleet.Notice) choi
 		node: n, notice: notice, allowed: always, permitted: always,
 		start: never, deadline: deadlineFor(n, notice), target: never, lastStart: never, lastSafeStart: never, forcedAt: never,
 	}}
-	if hold := firstWith(cluster.holds(&c.Candidate), NoStart); hold != nil {
-		c.note = hold.Note()
-		return c
+	c.noStart = firstWith(cluster.holds(&c.Candidate), NoStart)
+	if c.noStart == nil && !kind.FromCloud() && !n.KnowsVM() {
+		c.noStart = &Hold{Why: unknownVM(n)}
 	}
-	if !kind.FromCloud() && !n.KnowsVM() {
-		c.note = unknownVM(n)
+	if c.noStart != nil {
+		c.note = c.noStart.Note()
 		return c
 	}
 

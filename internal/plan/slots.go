@@ -150,10 +150,11 @@ func (s *slots) near(gap time.Duration) intervals {
 		slices.SortFunc(s.taken, time.Time.Compare)
 		near = make(intervals, 0, len(s.taken))
 		for i, start := range s.taken {
-			if i == 0 || start.Sub(s.taken[i-1]) >= 2*gap {
-				near = append(near, around(start, gap))
+			if added := around(start, gap); i == 0 || start.Sub(s.taken[i-1]) >= 2*gap {
+				near = append(near, added)
+			} else {
+				near[len(near)-1].last = added.last
 			}
-			near[len(near)-1].last = around(start, gap).last
 		}
 		if s.tooClose == nil {
 			s.tooClose = map[time.Duration]intervals{}

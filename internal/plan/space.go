@@ -41,6 +41,7 @@ func space(cluster *Cluster, byPool map[*Pool][]*choice) {
 		planned := slices.Concat(plannedStarts(pool), kept[pool])
 		waiting[i] = len(planned) + len(unplaced[pool])
 		own[i].taken = slices.Concat(planned, pastStarts(cluster, pool))
+		slices.SortFunc(own[i].taken, time.Time.Compare)
 		all.taken = append(all.taken, own[i].taken...)
 	}
 	for i, pool := range cluster.Pools {

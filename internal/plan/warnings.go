@@ -57,7 +57,7 @@ func (c *Cluster) problemsOf(n *Node, timer *timer) (warnings []Warning) {
 func (c *Cluster) localDataWarning(n *Node) string {
 	volumes := n.State.LocalVolumes
 	deletes := func(candidate Candidate) bool {
-		return candidate.kind().Voluntary() && candidate.kind().DeletesVM() && firstWith(c.holds(&candidate), NoStart) == nil
+		return candidate.kind().Voluntary() && candidate.kind().DeletesVM() && candidate.noStart == nil
 	}
 	if len(volumes) == 0 || n.Request.Force || !slices.ContainsFunc(n.schedule.Candidates, deletes) {
 		return ""

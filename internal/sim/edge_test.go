@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
@@ -70,5 +71,46 @@ func TestAPodThatToleratesTheCordonIsEvictedIfItCameWhileSomeoneHadUncordonedThe
 	s.runTo(2 * time.Minute)
 	if !slices.ContainsFunc(s.actsOf(actEvict), func(a timedAct) bool { return a.pod == "tolerant" }) {
 		t.Errorf("it was not evicted\n%s", s.tail(""))
+	}
+}
+
+func TestANewLeaderGivesTheUrgentPriorityToADrainThatItTakesOver(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "", ""), 1)
+	s.downtime = 2 * time.Second
+	s.AddPool(Pool{Name: "n", Size: 2, Zones: []string{"a"}, Class: fleet.Spot, Scope: managed, Capacity: 4})
+	s.AddApp(web, "n-1", "n-2")
+	s.runTo(time.Minute)
+	var urgent []bool
+	s.faults.intercept = func(ctx context.Context, c *controller, r request, send func() error) error {
+		err := s.send(ctx, c, r, send)
+		if r.name == "evict pod" && !c.dead {
+			urgent = append(urgent, fleet.PriorityOf(ctx) == fleet.Urgent)
+		}
+		if len(s.crashes) == 0 && s.slots["n-1"].node.Retiring() {
+			s.crash()
+		}
+		return err
+	}
+	s.urgent[s.slots["n-1"].vm.ID] = true
+	s.Preempt("n-1")
+	s.runTo(2 * time.Minute)
+	if !slices.Equal(urgent, []bool{true}) {
+		t.Errorf("the evictions were urgent: %v", urgent)
+	}
+}
+
+func TestAStartThatHasFailedOnceIsNotShownAsTheHoldAfterItsBackoff(t *testing.T) {
+	s := newTestWorld(t, defaults(t, "", ""), 1)
+	nodes := s.fullPool(2, 1, time.Hour)
+	s.AddApp(web, nodes...)
+	s.runTo(time.Minute)
+	s.faults.lookupError = errInjected
+	s.request(fleet.Request{Now: true}, nodes[1])
+	s.runTo(time.Minute + 500*time.Millisecond)
+	s.faults.lookupError = nil
+	s.request(fleet.Request{}, nodes[1])
+	s.runTo(2 * time.Minute)
+	if leader, preview := s.Plan().Entry(nodes[1]).Note, s.preview(true).Entry(nodes[1]).Note; preview != leader {
+		t.Errorf("the leader says %q, and the preview %q", leader, preview)
 	}
 }

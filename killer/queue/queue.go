@@ -55,9 +55,10 @@ type Queue struct {
 	running sync.WaitGroup
 	mu      sync.Mutex
 	tasks   map[Key]*task
-	// inBackground counts the background steps that run. No other starts before backgroundFrom.
-	inBackground   int
-	backgroundFrom time.Time
+	// inBackground counts the background steps that run, and backgroundFailures those that have failed in a row.
+	// No other starts before backgroundFrom.
+	inBackground, backgroundFailures int
+	backgroundFrom                   time.Time
 }
 
 // maxInBackground is how many background steps run at once. Without a limit, the first
@@ -178,9 +179,8 @@ func (q *Queue) reschedule(t *task, next time.Time, err error) (again bool) {
 	if t.usesSlot {
 		q.inBackground--
 	}
-	// The cause may be the same for all of them, so they slow down together.
-	if t.background && t.failures > 0 && !errors.Is(err, fleet.ErrConflict) {
-		q.backgroundFrom = q.Now().Add(minRetry)
+	if t.background {
+		q.paceBackground(err)
 	}
 	if t.failures > 1 {
 		t.earliest = fleet.Earliest(t.due, q.Now().Add(minRetry))
@@ -193,6 +193,18 @@ func (q *Queue) reschedule(t *task, next time.Time, err error) (again bool) {
 	}
 	delete(q.tasks, t.key)
 	return t.added
+}
+
+// paceBackground slows all background tasks down while many of them fail in a row, because the cause is then not in their own nodes.
+func (q *Queue) paceBackground(err error) {
+	if err == nil || errors.Is(err, fleet.ErrConflict) {
+		q.backgroundFailures = 0
+		return
+	}
+	q.backgroundFailures++
+	if q.backgroundFailures >= maxInBackground {
+		q.backgroundFrom = q.Now().Add(minRetry)
+	}
 }
 
 // NextDue returns when Run next has a step to start, or zero if it has none.

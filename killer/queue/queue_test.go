@@ -108,12 +108,17 @@ func TestOnlyAFewBackgroundStepsRunAtOnceAndTheyDelayNoOtherTask(t *testing.T) {
 	}
 }
 
-func TestAFailureInTheBackgroundDelaysTheOtherBackgroundTasks(t *testing.T) {
+func TestBackgroundTasksSlowDownTogetherOnlyWhenManyFailInARow(t *testing.T) {
 	q := newQueue()
-	q.AddInBackground(Key{Name: "a"}, func(context.Context) (time.Time, error) { return Finished, errors.New("timeout") })
-	q.Run(t.Context())
-	q.Wait()
-	q.AddInBackground(Key{Name: "b"}, func(context.Context) (time.Time, error) { return Finished, nil })
+	q.Sequential = true
+	for failures := 1; failures <= maxInBackground; failures++ {
+		q.AddInBackground(Key{Name: strconv.Itoa(failures)}, func(context.Context) (time.Time, error) { return Finished, errors.New("timeout") })
+		if wait := q.NextDue().Sub(q.Now()); wait != 0 {
+			t.Fatalf("after %d failures, the next is due in %s", failures-1, wait)
+		}
+		q.Run(t.Context())
+	}
+	q.AddInBackground(Key{Name: "next"}, func(context.Context) (time.Time, error) { return Finished, nil })
 	if wait := q.NextDue().Sub(q.Now()); wait != minRetry {
 		t.Errorf("the next is due in %s", wait)
 	}
