@@ -17,6 +17,9 @@ type Node struct {
 	// nearFrom is from when each update has to look at it, because it competes with other nodes for the budget, for room or for a cordon.
 	nearFrom time.Time
 
+	// followsClock means that it may start at any moment, so that each update schedules it again.
+	followsClock bool
+
 	role role
 	// out means that it counts against its pool's budget.
 	out bool
@@ -129,26 +132,20 @@ func (n *Node) unscheduled(settings *Settings, role role) *Node {
 }
 
 func (n *Node) setSchedule(schedule NodeSchedule, now time.Time) {
-	n.schedule, n.scheduledUntil, n.nearFrom = schedule, never, never
-	ahead := max(n.Policy.CordonAhead, n.Policy.RoomTimeout)
+	n.schedule, n.nearFrom, n.followsClock = schedule, never, n.emptiedAhead()
+	timer, ahead := newTimer(now), max(n.Policy.CordonAhead, n.Policy.RoomTimeout)
 	for i := range schedule.Candidates {
 		c := &schedule.Candidates[i]
-		// Once it is due, its start follows the clock.
-		n.scheduledUntil = minTime(n.scheduledUntil, c.goesAt(), orNever(c.notice.Ends))
-		if c.noStart != nil {
-			n.scheduledUntil = minTime(n.scheduledUntil, orNever(c.noStart.Until))
-		}
-		if prepare := c.goesAt().Add(-n.Policy.PrepareAhead); prepare.After(now) {
-			n.scheduledUntil = minTime(n.scheduledUntil, prepare)
-		}
+		n.followsClock = timer.reached(c.goesAt()) || n.followsClock
 		n.nearFrom = minTime(n.nearFrom, c.start.Add(-ahead), c.deadline.Add(-ahead))
+		timer.wakeAt(c.goesAt().Add(-n.Policy.PrepareAhead))
+		timer.wakeAt(c.notice.Ends)
+		if c.noStart != nil {
+			timer.wakeAt(c.noStart.Until)
+		}
 	}
-	if attempted := n.StartFailure.RetryAt.Add(attemptTime); attempted.After(now) {
-		n.scheduledUntil = minTime(n.scheduledUntil, attempted) // it is then no longer published
-	}
-	if n.emptiedAhead() {
-		n.scheduledUntil = now
-	}
+	timer.wakeAt(n.StartFailure.RetryAt.Add(attemptTime)) // it is then no longer published
+	n.scheduledUntil = timer.next
 	if n.CordonedAhead() {
 		n.nearFrom = now
 	}

@@ -100,7 +100,7 @@ func (p *Planner) apply(changes Changes) (cluster *Cluster, fresh []*Node) {
 	p.roles = roles
 
 	for i, n := range nodes {
-		if !n.scheduledUntil.After(changes.Now) {
+		if n.followsClock || !n.scheduledUntil.After(changes.Now) {
 			nodes[i] = n.unscheduled(settings, n.role)
 			fresh = append(fresh, nodes[i])
 		}
