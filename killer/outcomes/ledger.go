@@ -69,7 +69,7 @@ func (w *Writer) fill(l *fleet.Ledger) {
 	l.Open = nil
 	for _, o := range w.open {
 		expected := o.Expected
-		expected.Outcome = o.WithOutages(append(w.outagesOf(o.ID), w.openRisks(o)...))
+		expected.Outcome = o.WithOutages(slices.Concat(w.earlierStops(o.ID), w.outagesOf(o.ID), w.openRisks(o)))
 		if left.takeOutcome(expected.Outcome) {
 			l.Open = append(l.Open, expected)
 		}

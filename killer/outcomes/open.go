@@ -66,6 +66,19 @@ func (w *Writer) openRisks(o *open) []fleet.Disruption {
 	return slices.DeleteFunc(slices.Clone(o.risks), func(risk fleet.Disruption) bool { return !stopped[risk.Pod].Before(risk.Since) })
 }
 
+// earlierStops returns, as risks, a retirement's stops that came before the start of an outage whose pods have not been read.
+// They may turn out to have caused an outage of their own, so the next leader needs them too.
+func (w *Writer) earlierStops(retirementID string) (risks []fleet.Disruption) {
+	for _, o := range w.outages {
+		for _, s := range o.stops {
+			if o.state == unread && s.retirementID == retirementID && s.at.Before(o.since) {
+				risks = append(risks, fleet.Disruption{Reason: fleet.ReasonWorkloadDown, Block: fleet.Block{Pod: s.pod}, Workload: o.workload, Since: s.at})
+			}
+		}
+	}
+	return risks
+}
+
 // Await returns once the ledger has what is expected of a retirement.
 func (w *Writer) Await(ctx context.Context, id string) error {
 	w.mu.Lock()

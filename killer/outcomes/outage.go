@@ -43,6 +43,8 @@ type sight struct {
 	behind bool
 	// stopped has the UIDs of all pods that have been stopped within showsWithin, whether or not an outage followed.
 	stopped map[string]time.Time
+	// vmDeleted reports whether the cloud has accepted the deletion of a node's VM. Unlike stopped, it includes the work of earlier leaders.
+	vmDeleted func(node string) bool
 }
 
 // state is what the last sight has shown.
@@ -236,10 +238,11 @@ func (o *outage) classify(s sight) (_ state, ready time.Time) {
 	ready = o.readyAgain
 	for _, r := range s.serving {
 		_, stoppedLately := s.stopped[r.UID]
-		stopped := stoppedLately || o.hasStopped(r) || o.sharesVM(r, s)
-		servedThroughout := o.lastDown.IsZero() && (stopped || !r.ReadySince.After(o.start()))
+		partOfOutage := o.hasStopped(r) || o.sharesVM(r, s)
+		stopped := stoppedLately || partOfOutage
+		servedThroughout := o.lastDown.IsZero() && (partOfOutage || !r.ReadySince.After(o.start()))
 		switch {
-		case stopped && (!r.Terminating || !o.lastDown.IsZero()):
+		case s.vmDeleted(r.Node), stopped && (!r.Terminating || !o.lastDown.IsZero()):
 			looksRunning = true
 		case r.Terminating && servedThroughout:
 			lingers = true

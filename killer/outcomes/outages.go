@@ -162,7 +162,7 @@ func (w *Writer) observe() (events []fleet.Event, changed bool) {
 		wanted := w.Cluster.WantsPods(o.workload) || slices.ContainsFunc(pods, func(r fleet.Replica) bool { return !r.Terminating })
 		behind := slices.ContainsFunc(pods, func(r fleet.Replica) bool { return r.Ready() && w.Cluster.Node(r.Node) == nil })
 		before := o.entries()
-		o.observe(sight{now: now, read: read, serving: w.serving(pods), wanted: wanted, behind: behind, stopped: w.stopped})
+		o.observe(sight{now: now, read: read, serving: w.serving(pods), wanted: wanted, behind: behind, stopped: w.stopped, vmDeleted: w.vmDeleted})
 		maps.Copy(retirements, changedRetirements(before, o.entries()))
 		if o.state == over {
 			events = append(events, w.outageEvent(o))
@@ -193,13 +193,16 @@ func (w *Writer) serving(pods []fleet.Replica) (serving []fleet.Replica) {
 		if !r.Ready() || r.Terminating && !r.PreStop {
 			continue
 		}
-		// A pod can start on a VM that is being deleted, if we had to lift the cordon.
-		n := w.Cluster.Node(r.Node)
-		if n != nil && n.Ready && (!n.Retiring() || n.State.Retirement.Operation == "" || n.Cordoned) {
+		if n := w.Cluster.Node(r.Node); n != nil && n.Ready {
 			serving = append(serving, r)
 		}
 	}
 	return serving
+}
+
+func (w *Writer) vmDeleted(node string) bool {
+	n := w.Cluster.Node(node)
+	return n != nil && n.Retiring() && n.State.Retirement.Operation != ""
 }
 
 // changedRetirements returns the IDs whose entries differ.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"node-recycler/internal/drain"
 	"node-recycler/internal/fleet"
@@ -187,7 +188,15 @@ func describeDeletion(request drain.Request) string {
 // A process that is killed right after a request cannot record its effect.
 func (d *drainStage) expectRequests(ctx context.Context, n *node, pods []fleet.Pod, requests []drain.Request, terms plan.Terms) {
 	n.outcome.add(ranOn(pods)...)
-	wait := false
+	wait := d.noteRisks(n, requests, terms)
+	n.expectUnseenEnd()
+	if wait {
+		n.awaitExpected(ctx)
+	}
+}
+
+// noteRisks remembers the harm that these requests may do. It reports whether any of them may stop a pod.
+func (d *drainStage) noteRisks(n *node, requests []drain.Request, terms plan.Terms) (mayStop bool) {
 	for _, request := range requests {
 		pod, last := request.Pod, d.attempts[request.Pod.UID]
 		// An eviction that is repeated in vain must not cost a write each time.
@@ -205,12 +214,9 @@ func (d *drainStage) expectRequests(ctx context.Context, n *node, pods []fleet.P
 			risked = append(risked, down)
 		}
 		n.outcome.risked[pod.Key()] = risked
-		wait = true
+		mayStop = true
 	}
-	n.expectUnseenEnd()
-	if wait {
-		n.awaitExpected(ctx)
-	}
+	return mayStop
 }
 
 // lastBlocker is what is known to keep a pod before a request for it has been answered.
@@ -228,6 +234,19 @@ func (d *drainStage) reportUnanswered(n *node, pods []fleet.Pod, terms plan.Term
 		d.reportStopped(n, r, r.Delete && !r.Pod.Terminating(), d.lastBlocker(r.Request), terms)
 		return true
 	})
+}
+
+// reportReadyMeanwhile follows the workloads of the pods that became Ready while the request that stopped them was on its way.
+func (d *drainStage) reportReadyMeanwhile(n *node, pods []fleet.Pod) {
+	for _, pod := range pods {
+		a := d.attempts[pod.UID]
+		if a.stoppedUnready.IsZero() || !pod.Ready() || pod.Self || !drain.NeedsReplicas(pod) {
+			continue
+		}
+		n.mayBeDown(pod, fleet.Latest(a.stoppedUnready, pod.Created.Add(pod.Startup)))
+		a.stoppedUnready = time.Time{}
+		d.attempts[pod.UID] = a
+	}
 }
 
 func (d *drainStage) reportNotDrained(n *node, running []fleet.Pod) {

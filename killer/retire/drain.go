@@ -127,6 +127,7 @@ func (d *drainStage) move(ctx context.Context, n *node, terms plan.Terms, pods [
 		return result{}, err
 	}
 	next := d.evict(ctx, n, step, terms)
+	n.expectUnseenEnd() // the answers have settled some risks, and errors may delay the next step for long
 	if step.KeepsSelf {
 		d.keepSelf(n, pods)
 		return n.again(nil)
@@ -235,6 +236,7 @@ func (d *drainStage) storeProgress(ctx context.Context, n *node, terms plan.Term
 // remaining returns those of the node's pods that the drain still has to remove.
 func (d *drainStage) remaining(n *node, terms plan.Terms, pods []fleet.Pod) []fleet.Pod {
 	d.reportUnanswered(n, pods, terms)
+	d.reportReadyMeanwhile(n, pods)
 	// A pod that has stopped without a request of ours is no longer a risk.
 	maps.DeleteFunc(n.outcome.risked, func(pod string, _ []fleet.Disruption) bool { return !d.mayStop(pods, pod) })
 	pods = slices.DeleteFunc(terms.PodsToEvict(n.Node, pods, n.now()), func(p fleet.Pod) bool {

@@ -40,6 +40,8 @@ type attempt struct {
 	drain.Attempt
 	throttled int
 	round     int // drainStage.rounds of its owner when the pod was first seen
+	// stoppedUnready is when the request was sent that has stopped the pod, if the pod has not been seen Ready.
+	stoppedUnready time.Time
 }
 
 // sentRequest is a request, and when it was sent.
@@ -147,6 +149,9 @@ func (d *drainStage) recordEviction(n *node, request sentRequest, res response, 
 	switch {
 	case accepted:
 		d.reportStopped(n, request, res.deleted, cmp.Or(res.blocker, a.Blocker), terms)
+		if !pod.Ready() && !pod.Terminating() {
+			a.stoppedUnready = request.at
+		}
 		a.Blocker, a.Accepted = fleet.Blocker{}, true
 		d.rounds[pod.Owner], d.progressed = max(d.rounds[pod.Owner], a.round+1), n.now()
 		return retryAccepted

@@ -78,7 +78,7 @@ type pendingWrite struct {
 
 func newNode(o *Options, name string) *node {
 	return &node{
-		name: name, localData: &localData{local: map[string]bool{}},
+		name: name, localData: &localData{local: map[string]bool{}}, outcome: outcome{risked: map[string][]fleet.Disruption{}},
 		settings: o.Settings, nodes: o.Nodes, pods: o.Pods, workloads: o.Workloads, room: o.Room, ledger: o.Ledger, vms: o.VMs,
 		outcomes: o.Outcomes, events: o.Events, now: o.Now, withTimeout: o.WithTimeout, replan: o.Replan, cluster: o.Cluster,
 	}

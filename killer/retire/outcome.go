@@ -41,8 +41,12 @@ func (n *node) follow(ctx context.Context) {
 		return
 	}
 	n.outcomes.Abandon(n.outcome.id)
+	// Risks that belong to no retirement are those of an interruption that has evicted pods before its cordon.
+	if n.outcome.id != "" {
+		clear(n.outcome.risked)
+	}
 	expected := n.outcomes.Expected(id)
-	n.outcome = outcome{id: id, pods: expected.Pods, podsUnknown: expected.PodsUnknown, risked: map[string][]fleet.Disruption{}}
+	n.outcome = outcome{id: id, pods: expected.Pods, podsUnknown: expected.PodsUnknown, risked: n.outcome.risked}
 	if id == "" {
 		return
 	}

@@ -47,6 +47,9 @@ func (r *Retirement) evictUnrecorded(ctx context.Context) time.Time {
 	if !urgent {
 		r.unrecordedEffects = effects{}
 	}
+	if !urgent && r.node.outcome.id == "" {
+		clear(r.node.outcome.risked)
+	}
 	if !urgent || !failed && (recorded || r.unrecorded.IsZero()) {
 		r.unrecorded = time.Time{}
 		return time.Time{}
@@ -71,6 +74,8 @@ func (r *Retirement) evictUnrecorded(ctx context.Context) time.Time {
 	// The ledger can only follow a retirement that is stored on this Node.
 	if stored := r.node.Node; stored != nil && stored.UID == latest.UID && stored.Retiring() && stored.RetirementID() == r.node.outcome.id {
 		r.drain.expectRequests(ctx, r.node, pods, step.Requests, terms)
+	} else if r.node.outcome.id == "" {
+		r.drain.noteRisks(&n, step.Requests, terms)
 	}
 	next := r.drain.evict(ctx, &n, step, terms)
 	r.node.effects, r.unrecordedEffects = n.effects, n.effects
