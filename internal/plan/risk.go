@@ -34,6 +34,8 @@ func (f *forecaster) warnIfAtRisk(n *Node, pool *PoolSummary) {
 		return
 	case !n.KnowsVM() && !n.Retiring() && n.Deadline().After(f.Now):
 		cause = lookupsKeepFailing(&Subject{Node: n, Notice: &expiring, Cluster: f.Cluster})
+	case expiry != nil && f.isDueAfterAssumedDeadline(expiry):
+		cause = f.riskBeforeStart(expiry)
 	case expiry == nil || !expiry.hasDeadlineAfter(f.wholeNow):
 		return
 	case expiry.missed && f.expectedOrNever(n).After(expiry.deadline):
@@ -51,6 +53,13 @@ func (f *forecaster) warnIfAtRisk(n *Node, pool *PoolSummary) {
 		Reason: fleet.ReasonNodeAtRisk, Node: n.Node, Pool: n.Pool, Cause: cause.Fix,
 		Message: "The cloud takes this node at " + n.Policy.clock(n.Deadline()) + ", and it is not expected to be drained by then: " + cause.Why + ". " + cause.Fix,
 	})
+}
+
+// isDueAfterAssumedDeadline reports whether an expiry should have started, and the cloud may take its VM at any moment.
+func (f *forecaster) isDueAfterAssumedDeadline(c *Candidate) bool {
+	n := c.node
+	passed := n.State.VM.Assumed && !c.deadline.After(f.wholeNow)
+	return passed && n.Ready && !n.Retiring() && c.dueAt(f.wholeNow)
 }
 
 func (f *forecaster) expectedOrNever(n *Node) time.Time { return orNever(f.expected[n]) }

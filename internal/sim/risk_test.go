@@ -183,3 +183,15 @@ func TestAnEarlyLossIsReportedOnceIfPodsWereNotMoved(t *testing.T) {
 		})
 	}
 }
+
+func TestANodePastItsAssumedDeadlineIsWarnedOfBeforeItsCordon(t *testing.T) {
+	s, slot := oneNode(t, "", 23*time.Hour)
+	s.faults.deleteOnly, s.downtime = true, time.Hour
+	s.runTo(time.Second)
+	s.crash()
+	s.failRequests("patch Node", failure)
+	s.runTo(time.Hour + 10*time.Second)
+	if len(s.eventsOf(fleet.ReasonNodeAtRisk)) == 0 {
+		t.Errorf("there is no warning after the assumed deadline %s\n%s", slot.node.Deadline(), s.tail(""))
+	}
+}
