@@ -53,7 +53,7 @@ type suspect struct {
 // observe takes the nodes that differ since its last call, and reports whether step has work. The first
 // call has to get all nodes. cluster has the same versions of them.
 // On a tick, the cloud is asked again about the VMs that it said were running.
-func (w *lossWatcher) observe(changed []*fleet.Node, gone []string, cluster fleet.Snapshot, tick bool) (pending bool) {
+func (w *lossWatcher) observe(changed []*fleet.Node, gone []string, cluster *plan.Cluster, tick bool) (pending bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.inService == nil {
@@ -74,7 +74,7 @@ func (w *lossWatcher) observe(changed []*fleet.Node, gone []string, cluster flee
 		}
 	}
 	w.clearSuspects(func(s *suspect) bool {
-		latest := plan.Named(cluster.Nodes, s.last.Name)
+		latest := cluster.Node(s.last.Name)
 		if latest != nil && latest.Ready && plan.StillInService(s.last, latest) || plan.WeDeleted(s.last, latest, cluster.Ledger) {
 			return true
 		}

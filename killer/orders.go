@@ -94,7 +94,7 @@ func (t *nodeTasks) report(name string, memory nodeMemory) {
 	}
 }
 
-// remember stores a task's memory, as far as it fits the latest orders.
+// remember stores a task's memory, as far as it fits the latest orders. It forgets a node that needs nothing.
 func (t *nodeTasks) remember(name string, task *nodeTask, memory nodeMemory) {
 	memory.Starting = memory.Starting || task.orders.Admitted
 	if !task.orders.Prepares() {
@@ -104,6 +104,9 @@ func (t *nodeTasks) remember(name string, task *nodeTask, memory nodeMemory) {
 		t.changed[name] = true
 	}
 	task.nodeMemory = memory
+	if task.orders.Node == nil && task.Findings == (plan.Findings{}) {
+		delete(t.byName, name)
+	}
 }
 
 // markChanged has the planner look at a node again.
@@ -113,18 +116,22 @@ func (t *nodeTasks) markChanged(name string) {
 	t.changed[name] = true
 }
 
-// readFindings brings findings up to date, and returns the names of the nodes that have changed. It forgets the nodes that need nothing.
-func (t *nodeTasks) readFindings(now time.Time) []string {
+// forgetOldFailures ends the failures of starts that have not been tried again.
+func (t *nodeTasks) forgetOldFailures(now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for name, task := range t.byName {
-		if failure := &task.StartFailure; failure.Why != "" && now.Sub(failure.RetryAt) > failureMemory {
-			task.StartFailure, t.changed[name] = plan.Failure{}, true
-		}
-		if task.orders.Node == nil && task.Findings == (plan.Findings{}) {
-			delete(t.byName, name)
+		if memory := task.nodeMemory; memory.StartFailure.Why != "" && now.Sub(memory.StartFailure.RetryAt) > failureMemory {
+			memory.StartFailure = plan.Failure{}
+			t.remember(name, task, memory)
 		}
 	}
+}
+
+// readFindings brings findings up to date, and returns the names of the nodes that have changed.
+func (t *nodeTasks) readFindings() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	names := slices.Sorted(maps.Keys(t.changed))
 	clear(t.changed)
 	for _, name := range names {

@@ -2,7 +2,6 @@ package killer
 
 import (
 	"testing"
-	"time"
 
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
@@ -20,7 +19,7 @@ func TestAStepThatBeganBeforeAnAdmissionDoesNotFreeItsPlaceInTheBudget(t *testin
 	_, memory := tasks.take("n")
 	tasks.give("n", ordersOf(plan.Orders{StartNow: true}))
 	tasks.report("n", memory)
-	tasks.readFindings(time.Time{})
+	tasks.readFindings()
 	if !tasks.findings["n"].Starting {
 		t.Error("the node does not count as starting")
 	}
@@ -40,7 +39,7 @@ func TestWhatWasFoundAboutANodeDoesNotPassToTheNextOfItsName(t *testing.T) {
 	memory.Preparation.Empty = true
 	tasks.report("n", memory)
 	tasks.give("n", retire.Orders{})
-	tasks.readFindings(time.Time{})
+	tasks.readFindings()
 	if len(tasks.findings)+len(tasks.byName) > 0 {
 		t.Errorf("the findings are %+v", tasks.findings)
 	}

@@ -23,12 +23,13 @@ func (k *Killer) reconcile(now time.Time) time.Time {
 	k.cluster.Store(decisions.Cluster)
 	if decisions.Result != nil {
 		k.announcer.announce(decisions.Result, tick)
+		k.tasks.forgetOldFailures(now)
 	}
 	changed := make([]*fleet.Node, len(changes.Nodes))
 	for i, change := range changes.Nodes {
 		changed[i] = change.Node
 	}
-	if k.losses.observe(changed, changes.Gone, decisions.Cluster.Snapshot(), tick) {
+	if k.losses.observe(changed, changes.Gone, decisions.Cluster, tick) {
 		k.queue.Add(queue.Key{Job: lossesJob}, k.losses.step)
 	}
 
@@ -44,7 +45,7 @@ func (k *Killer) reconcile(now time.Time) time.Time {
 // readChanges returns what has changed since it was last called, and adds tasks for the lookups that are due.
 func (k *Killer) readChanges(now time.Time, tick bool) plan.Changes {
 	// The findings are read first, so that a cordon written meanwhile is in them, in the snapshot, or in both.
-	names := k.tasks.readFindings(now)
+	names := k.tasks.readFindings()
 	last, snapshot := k.snapshot, k.nodes.Snapshot()
 	k.snapshot = snapshot
 	if k.watchingSince.IsZero() || snapshot.Stale || last.Stale {

@@ -72,7 +72,7 @@ func (c *Cluster) cordonAhead(pool *Pool, drafts []*draft, admission Admission) 
 	most := max(pool.Size-pool.Out-admission.placesTaken[pool]-minOpen.Of(pool.Size), 0)
 	spare := most
 	inZone, openInZone := map[string]int{}, map[string]int{}
-	for _, n := range pool.members {
+	for _, n := range c.membersOf(pool) {
 		inZone[n.Zone]++
 		if n.out || admission.starts(n) {
 			continue

@@ -30,12 +30,13 @@ type Cluster struct {
 	// estafetteUntil is when estafette stops counting as running.
 	estafetteUntil time.Time
 
-	// plain has the Node of each of Nodes.
-	plain []*fleet.Node
+	// active are the nodes that do not rest (resting.go), by name. In a plan for all nodes, none rests.
+	active []*Node
 	// wholeNow is Now, rounded down to a whole second.
-	wholeNow   time.Time
-	prepares   bool
-	calendars  *calendars
+	wholeNow  time.Time
+	prepares  bool
+	calendars *calendars
+	// lastStarts is changed by the next update, so only the Planner may use it.
 	lastStarts lastStarts
 }
 
@@ -52,7 +53,10 @@ type Pool struct {
 	Late      int // awaited for too long; one is enough to halt voluntary retirements
 	Unhealthy int
 
+	// members are its active nodes.
 	members []*Node
+	// policies are those of its nodes that there is a reason to retire.
+	policies []*Policy
 	// settling counts the replaced nodes whose moved pods have not recovered yet.
 	settling int
 	// measured is how long its retirements have used the budget, or 0 if none has been measured.
@@ -88,35 +92,44 @@ func (c *Cluster) find(name string) *Node {
 	return nil
 }
 
-// node is find for the Node itself.
-func (c *Cluster) node(name string) *fleet.Node { return Named(c.plain, name) }
-
-// Snapshot returns the Nodes themselves. The caller must not change the list.
-func (c *Cluster) Snapshot() fleet.Snapshot {
-	return fleet.Snapshot{Nodes: c.plain, Ledger: c.Ledger, Stale: c.Stale}
+// Node is find for the Node itself.
+func (c *Cluster) Node(name string) *fleet.Node {
+	if n := c.find(name); n != nil {
+		return n.Node
+	}
+	return nil
 }
+
+// membersOf returns all nodes of a pool, including those that rest.
+func (c *Cluster) membersOf(pool *Pool) []*Node {
+	if len(c.active) == len(c.Nodes) {
+		return pool.members
+	}
+	return slices.DeleteFunc(slices.Clone(c.Nodes), func(n *Node) bool { return n.Pool != pool.Name })
+}
+
+func compareNames(a, b *Node) int { return cmp.Compare(a.Name, b.Name) }
 
 func findNode(nodes []*Node, name string) (int, bool) {
 	return slices.BinarySearchFunc(nodes, name, func(n *Node, name string) int { return cmp.Compare(n.Name, name) })
 }
 
 // with returns another cluster under the same settings. It is not counted yet.
-func (c *Cluster) with(nodes []*Node, plain []*fleet.Node, ledger fleet.Ledger, stale bool, now time.Time) *Cluster {
+func (c *Cluster) with(nodes, active []*Node, ledger fleet.Ledger, stale bool, now time.Time) *Cluster {
 	return &Cluster{
 		Settings: c.Settings, prepares: c.prepares, calendars: c.calendars,
-		Nodes: nodes, plain: plain, Ledger: ledger, Stale: stale, Now: now, wholeNow: roundDown(now),
+		Nodes: nodes, active: active, Ledger: ledger, Stale: stale, Now: now, wholeNow: roundDown(now),
 	}
 }
 
-// count sorts the nodes into pools, and counts what is out.
-func (c *Cluster) count() {
-	for rest := c.Nodes; len(rest) > 0; {
-		// The nodes of a pool mostly have similar names, so they come in long runs.
-		pool, length := c.addPool(rest[0].Pool, rest[0].Policy), 0
-		for ; length < len(rest) && rest[length].Pool == pool.Name; length++ {
-			c.countNode(pool, rest[length])
-		}
-		pool.members, rest = append(pool.members, rest[:length]...), rest[length:]
+// count sorts the nodes into pools, and counts what is out. rest has the nodes that are not active.
+func (c *Cluster) count(rest resting) {
+	for _, sum := range rest.pools {
+		pool := c.addPool(sum.Name, sum.Policy)
+		pool.Size, pool.Managed, pool.policies = sum.Size, sum.Managed, sum.policies
+	}
+	for _, n := range c.active {
+		c.countNode(c.addPool(n.Pool, n.Policy), n)
 	}
 	for _, r := range c.Ledger.Replacements {
 		c.countReplacement(r)
@@ -128,24 +141,15 @@ func (c *Cluster) count() {
 		pool.findTaintedPeers()
 		c.Unhealthy += pool.Unhealthy
 		size += pool.Size
-		largest = max(largest, c.largestBudget(pool))
+		for _, policy := range pool.policies {
+			largest = max(largest, policy.MaxUnavailable.Of(pool.Size))
+		}
 	}
 	c.Budget = cmp.Or(c.Settings.ClusterMaxUnavailable.Of(size), max(defaultClusterBudget.Of(size), largest))
 }
 
 // defaultClusterBudget applies unless a pool's own budget is larger.
 var defaultClusterBudget = Share{Value: 10, Percent: true}
-
-// largestBudget returns the largest budget that any node of the pool has, if there is a reason to retire it.
-func (c *Cluster) largestBudget(pool *Pool) (largest int) {
-	var counted *Policy
-	for _, n := range pool.members {
-		if n.Policy != counted && len(c.noticesToSchedule(n)) > 0 {
-			counted, largest = n.Policy, max(largest, n.Policy.MaxUnavailable.Of(pool.Size))
-		}
-	}
-	return largest
-}
 
 func (c *Cluster) addPool(name string, policy *Policy) *Pool {
 	i, found := c.findPool(name)
@@ -156,6 +160,10 @@ func (c *Cluster) addPool(name string, policy *Policy) *Pool {
 }
 
 func (c *Cluster) countNode(pool *Pool, n *Node) {
+	pool.members = append(pool.members, n)
+	if !slices.Contains(pool.policies, n.Policy) && len(c.noticesToSchedule(n)) > 0 {
+		pool.policies = append(pool.policies, n.Policy)
+	}
 	if !n.out && len(n.Taints) > 0 && !n.role.besideOldNode {
 		pool.tainted = append(pool.tainted, n)
 	}
@@ -179,15 +187,20 @@ func (c *Cluster) countNode(pool *Pool, n *Node) {
 		}
 		return
 	}
-	pool.Size++
-	if n.Scope.Managed {
-		pool.Managed++
-	}
+	pool.addMember(n, 1)
 	if n.out {
 		pool.Out++
 	}
 	if len(n.Faults) > 0 && n.Policy.Repair.watches(n.Node) {
 		pool.Unhealthy++
+	}
+}
+
+// addMember adds a node to the pool's size, or with -1 takes it away.
+func (pool *Pool) addMember(n *Node, count int) {
+	pool.Size += count
+	if n.Scope.Managed {
+		pool.Managed += count
 	}
 }
 
@@ -200,7 +213,7 @@ func (c *Cluster) countReplacement(r fleet.Replacement) {
 		}
 		return
 	}
-	pool, n, late := c.addPool(r.Pool, &c.Settings.Default), c.node(r.Node), r.Late(c.Now)
+	pool, n, late := c.addPool(r.Pool, &c.Settings.Default), c.Node(r.Node), r.Late(c.Now)
 	if !isAwaited(r, n) {
 		if late && takenOverUnchecked(r, n) {
 			pool.Late++

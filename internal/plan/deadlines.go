@@ -89,9 +89,8 @@ func setForcedStarts(pool *Pool, choices []*choice) {
 // lastStarts are the candidates that have a last safe start, in the order of compareLastStarts.
 type lastStarts []*Candidate
 
-// without returns a copy of the list that lacks the candidates of these nodes.
+// without removes the candidates of these nodes.
 func (l lastStarts) without(nodes []*Node) lastStarts {
-	l = slices.Clone(l)
 	for c := range candidatesOf(nodes) {
 		if i, found := slices.BinarySearchFunc(l, c, compareLastStarts); found && c.spaced {
 			l = slices.Delete(l, i, i+1)

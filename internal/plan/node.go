@@ -96,15 +96,15 @@ type role struct {
 	unwanted bool
 }
 
-// rolesIn returns the roles that the ledger gives, by node name. related are those of the nodes that relatedTo returns.
-func rolesIn(ledger fleet.Ledger, related, nodes []*fleet.Node) map[string]role {
+// rolesIn returns the roles that the ledger gives, by node name. nodes has at least those that it names, and the new ones.
+func rolesIn(ledger fleet.Ledger, nodes []*fleet.Node) map[string]role {
 	roles := map[string]role{}
 	for _, r := range ledger.Replacements {
-		if isAwaited(r, Named(related, r.Node)) {
+		if isAwaited(r, Named(nodes, r.Node)) {
 			roles[r.Node] = role{awaited: true}
 		}
 	}
-	for _, p := range PendingReplacements(ledger.Replacements, related) {
+	for _, p := range PendingReplacements(ledger.Replacements, nodes) {
 		roles[p.Node.Name] = role{awaited: roles[p.Node.Name].awaited, pending: true}
 	}
 	for _, surge := range ledger.Surges {

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -16,7 +15,10 @@ const forecastEvery = 5 * time.Minute
 // expected (routine.go). It is not safe for concurrent use, but the Clusters that it returns are.
 type Planner struct {
 	// cluster is the last one. Before the first update it has no nodes.
-	cluster      *Cluster
+	cluster *Cluster
+	// active and resting are its nodes, for the next update.
+	active       []*Node
+	resting      resting
 	roles        map[string]role
 	expectations map[string]Expectation
 	nextForecast time.Time
@@ -58,54 +60,83 @@ type Decisions struct {
 
 // Update brings the plan up to date.
 func (p *Planner) Update(changes Changes) Decisions {
-	cluster, fresh := p.apply(changes)
-	if !changes.Forecast && changes.Now.Before(p.nextForecast) && p.scheduleIfRoutine(cluster, fresh, changes) {
+	// An old record may be for a replacement that rests.
+	all := changes.Forecast || !changes.Now.Before(p.nextForecast) ||
+		fleet.CompareTimes(earliestReplacement(changes.Ledger.Replacements), p.resting.createdBefore) < 0
+	cluster, fresh := p.apply(changes, all)
+	if !all && p.scheduleIfRoutine(cluster, fresh, changes) {
 		// The last safe starts may be out of date, so only a new plan lets a node go over a budget.
 		if admission := Admit(cluster, cluster.near()); !admission.exceedsBudget {
-			p.cluster = cluster
+			p.cluster, p.active = cluster, cluster.active
 			return cluster.decide(fresh, admission, p.expectations, p.nextForecast)
 		}
 	}
 	decisions, outlook := cluster.planAll(changes.Now)
 	p.cluster, p.expectations = decisions.Cluster, outlook.Expectations
 	p.nextForecast = fleet.Earliest(changes.Now.Add(forecastEvery), outlook.Next)
+	p.resting, p.active = p.cluster.splitResting(p.nextForecast)
 	return decisions
 }
 
 // apply returns the cluster after the changes, not counted yet, and those of its nodes that need a schedule.
-func (p *Planner) apply(changes Changes) (cluster *Cluster, fresh []*Node) {
-	settings, nodes, plain := p.cluster.Settings, slices.Clone(p.cluster.Nodes), slices.Clone(p.cluster.plain)
-	for _, name := range changes.Gone {
-		if i, found := findNode(nodes, name); found {
-			nodes, plain = slices.Delete(nodes, i, i+1), slices.Delete(plain, i, i+1)
+// With all, no node rests, and planAll has to follow.
+func (p *Planner) apply(changes Changes, all bool) (cluster *Cluster, fresh []*Node) {
+	settings, nodes, active := p.cluster.Settings, slices.Clone(p.cluster.Nodes), slices.Clone(p.active)
+	if all || len(changes.Ledger.Surges) > 0 { // a surge names VMs, so its nodes have to be searched for
+		active, p.resting.pools = slices.Clone(nodes), nil
+	}
+	// put replaces the node of a name, or with nil removes it. It is active from then on.
+	put := func(name string, n *Node) {
+		var old, oldActive *Node
+		nodes, old = replaceNode(nodes, name, n)
+		active, oldActive = replaceNode(active, name, n)
+		if old != oldActive {
+			p.resting.remove(old)
 		}
+	}
+	for _, name := range changes.Gone {
+		put(name, nil)
 	}
 	for _, change := range changes.Nodes {
-		i, found := findNode(nodes, change.Node.Name)
-		if !found {
-			nodes, plain = slices.Insert(nodes, i, nil), slices.Insert(plain, i, nil)
+		put(change.Node.Name, newNode(settings, change.Node, change.Findings.shared(), p.roles[change.Node.Name]))
+	}
+	for _, r := range changes.Ledger.Replacements {
+		if i, found := findNode(nodes, r.Node); found {
+			put(r.Node, nodes[i])
 		}
-		nodes[i], plain[i] = newNode(settings, change.Node, change.Findings.shared(), p.roles[change.Node.Name]), change.Node
 	}
 
-	ledger := changes.Ledger
-	related := relatedTo(ledger.Replacements, plain)
-	ledger.Replacements = MatchReplacements(ledger.Replacements, related)
-	roles := rolesIn(ledger, related, plain)
-	for _, name := range slices.Concat(slices.Collect(maps.Keys(roles)), slices.Collect(maps.Keys(p.roles))) {
-		if i, found := findNode(nodes, name); found && nodes[i].role != roles[name] {
-			nodes[i] = nodes[i].unscheduled(settings, roles[name])
+	ledger, plain := changes.Ledger, make([]*fleet.Node, len(active))
+	for i, n := range active {
+		plain[i] = n.Node
+	}
+	ledger.Replacements = MatchReplacements(ledger.Replacements, plain)
+	p.roles = rolesIn(ledger, plain)
+	for _, n := range active {
+		role := p.roles[n.Name]
+		if role != n.role || !all && (n.followsClock || !n.scheduledUntil.After(changes.Now)) {
+			fresh = append(fresh, n.unscheduled(settings, role))
+			put(n.Name, fresh[len(fresh)-1])
 		}
 	}
-	p.roles = roles
+	return p.cluster.with(nodes, active, ledger, changes.Stale, changes.Now), fresh
+}
 
-	for i, n := range nodes {
-		if n.followsClock || !n.scheduledUntil.After(changes.Now) {
-			nodes[i] = n.unscheduled(settings, n.role)
-			fresh = append(fresh, nodes[i])
-		}
+// replaceNode changes a list that is sorted by name. It returns the list, and the node that had this name, or nil.
+func replaceNode(nodes []*Node, name string, n *Node) ([]*Node, *Node) {
+	i, found := findNode(nodes, name)
+	switch {
+	case !found && n == nil:
+		return nodes, nil
+	case !found:
+		return slices.Insert(nodes, i, n), nil
 	}
-	return p.cluster.with(nodes, plain, ledger, changes.Stale, changes.Now), fresh
+	old := nodes[i]
+	if n == nil {
+		return slices.Delete(nodes, i, i+1), old
+	}
+	nodes[i] = n
+	return nodes, old
 }
 
 // Plan plans again for all nodes, and changes nothing.
@@ -119,8 +150,8 @@ func (c *Cluster) planAll(now time.Time) (Decisions, Outlook) {
 	for i, n := range c.Nodes {
 		nodes[i] = n.unscheduled(c.Settings, n.role)
 	}
-	cluster := c.with(nodes, c.plain, c.Ledger, c.Stale, now)
-	cluster.count()
+	cluster := c.with(nodes, nodes, c.Ledger, c.Stale, now)
+	cluster.count(resting{})
 	cluster.setSchedules(nodes, Schedule(cluster, nodes), nil)
 	admission := Admit(cluster, cluster.near())
 	outlook := Forecast(cluster, admission)
@@ -148,7 +179,7 @@ func (c *Cluster) setSchedules(fresh []*Node, schedules []NodeSchedule, others l
 
 // near returns the nodes whose start is near.
 func (c *Cluster) near() (near []*Node) {
-	for _, n := range c.Nodes {
+	for _, n := range c.active {
 		if !n.nearFrom.After(c.Now) {
 			near = append(near, n)
 		}
@@ -163,7 +194,7 @@ func (c *Cluster) decide(fresh []*Node, admission Admission, expectations map[st
 		timer.wakeAt(r.Due)
 	}
 	drafts := make([]draft, 0, len(fresh))
-	for _, n := range c.Nodes {
+	for _, n := range c.active {
 		timer.wakeAt(n.scheduledUntil)
 		timer.wakeAt(n.nearFrom)
 		isFresh, isNear := len(fresh) > 0 && n == fresh[0], !n.nearFrom.After(c.Now)

@@ -1,8 +1,12 @@
 package plan
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 	"time"
+
+	"pgregory.net/rapid"
 
 	"node-recycler/internal/fleet"
 )
@@ -137,4 +141,62 @@ func TestARequestWaitsForAFirstLookupThatFails(t *testing.T) {
 	if e := Plan(s, in).Entries[0]; !e.Held() || e.Hold.Why != "no answer" {
 		t.Errorf("its note is %q, and its hold %+v", e.Note, e.Hold)
 	}
+}
+
+// Between two forecasts most nodes are not looked at, so this compares the counts and the starts with those of a new plan.
+func TestAnUpdateCountsAndAdmitsAsAPlanForAllNodesWould(t *testing.T) {
+	rapid.Check(t, func(r *rapid.T) {
+		s, all := settingsWith(t, "", ""), nodes(12, on("Sun 12:00"), 10*time.Minute)
+		s.Default.MaxUnavailable, s.Default.MinGap = Share{Value: 25, Percent: true}, 0
+		for i, n := range all {
+			n.Pool = "ab"[i%2 : i%2+1]
+		}
+		p, changes := NewPlanner(s, false), Changes{Now: on("Mon 11:30")}
+		for _, n := range all {
+			changes.Nodes = append(changes.Nodes, Change{Node: n})
+		}
+		for step := range 30 {
+			d := p.Update(changes)
+			want, _ := d.Cluster.planAll(changes.Now)
+			counts := func(c *Cluster) string {
+				text := fmt.Sprint(c.Budget, c.Out, c.Unhealthy, c.PendingReplacements, len(c.Ledger.Replacements))
+				for _, pool := range c.Pools {
+					text += fmt.Sprint(" ", pool.Name, pool.Size, pool.Managed, pool.Budget, pool.Out, pool.Awaited, pool.Late, len(pool.tainted))
+				}
+				return text
+			}
+			matched := MatchReplacements(changes.Ledger.Replacements, all)
+			if got := counts(d.Cluster); got != counts(want.Cluster) || len(matched) != len(d.Cluster.Ledger.Replacements) {
+				r.Fatalf("step %d: got %s, want %s with %d records", step, got, counts(want.Cluster), len(matched))
+			}
+			if got := going(&Result{Entries: d.Entries}); !slices.Equal(got, going(want.Result)) {
+				r.Fatalf("step %d: %v start, want %v", step, got, going(want.Result))
+			}
+
+			changes = Changes{Now: changes.Now.Add(time.Duration(rapid.IntRange(0, 90).Draw(r, "seconds")) * time.Second), Ledger: d.Cluster.Ledger}
+			i := rapid.IntRange(0, len(all)-1).Draw(r, "node")
+			n := *all[i]
+			switch rapid.IntRange(0, 6).Draw(r, "change") {
+			case 0:
+				if len(all) > 6 {
+					since := changes.Now.Add(-rapid.SampledFrom([]time.Duration{0, 8 * time.Minute}).Draw(r, "recorded late"))
+					record := fleet.Replacement{Node: n.Name, UID: n.UID, Pool: n.Pool, Group: "group", Since: since, Due: since.Add(time.Hour)}
+					changes.Ledger.Replacements = append(slices.Clone(changes.Ledger.Replacements), record)
+					changes.Gone, all = []string{n.Name}, slices.Delete(all, i, i+1)
+				}
+				continue
+			case 1:
+				pool := n.Pool
+				n = *node(fmt.Sprintf("z%02d", step), changes.Now)
+				n.Pool, i, all = pool, len(all), append(all, nil)
+			case 2:
+				n.Ready = !n.Ready
+			case 3:
+				n.Taints = []string{"broken=true:NoSchedule"}
+			case 4:
+				n.Scope.Managed = !n.Scope.Managed
+			}
+			all[i], changes.Nodes = &n, []Change{{Node: &n}}
+		}
+	})
 }

@@ -17,7 +17,7 @@ func (f *Findings) HasProblem() bool { return f.failure().Why != "" || f.Prepara
 // Problems returns, by fleet.Node.ProblemKey, the findings that change what a plan shows.
 func (c *Cluster) Problems() map[string]fleet.Problems {
 	byKey := map[string]fleet.Problems{}
-	for _, n := range c.Nodes {
+	for _, n := range c.active {
 		if !n.HasProblem() {
 			continue
 		}

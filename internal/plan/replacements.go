@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -115,30 +114,19 @@ func forgetSolvedProblems(records []fleet.Replacement) {
 	}
 }
 
-// relatedTo returns the few nodes that matter to the records, sorted by name: those that they name, and those that may replace these.
-func relatedTo(records []fleet.Replacement, nodes []*fleet.Node) []*fleet.Node {
-	if len(records) == 0 {
-		return nil
-	}
-	related := createdSince(nodes, records)
+// earliestReplacement returns the earliest creation of a node that could count for one of the records. It is zero if there are none.
+func earliestReplacement(records []fleet.Replacement) (earliest time.Time) {
 	for _, r := range records {
-		if n := Named(nodes, r.Node); n != nil {
-			related = append(related, n)
-		}
+		earliest = fleet.Earliest(earliest, r.Since.Add(-clockSlack))
 	}
-	slices.SortFunc(related, func(a, b *fleet.Node) int { return cmp.Compare(a.Name, b.Name) })
-	return slices.Compact(related)
+	return earliest
 }
 
 // createdSince returns the nodes that are not older than the oldest of the records.
 func createdSince(nodes []*fleet.Node, records []fleet.Replacement) (fresh []*fleet.Node) {
-	oldest := records[0].Since
-	for _, r := range records {
-		oldest = fleet.Earliest(oldest, r.Since)
-	}
-	oldest = oldest.Add(-clockSlack)
+	earliest := earliestReplacement(records)
 	for _, n := range nodes {
-		if !n.Created.Before(oldest) {
+		if !n.Created.Before(earliest) {
 			fresh = append(fresh, n)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 // scheduleIfRoutine schedules the cluster's fresh nodes, and reports whether the last forecast is still good.
 func (p *Planner) scheduleIfRoutine(cluster *Cluster, fresh []*Node, changes Changes) bool {
 	last := p.cluster
-	cluster.count()
+	cluster.count(p.resting)
 	if !sameConditions(last, cluster) {
 		return false
 	}

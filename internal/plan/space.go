@@ -38,7 +38,7 @@ func space(cluster *Cluster, byPool map[*Pool][]*choice) {
 	var all slots
 	own, waiting := make([]slots, len(cluster.Pools)), make([]int, len(cluster.Pools))
 	for i, pool := range cluster.Pools {
-		planned := slices.Concat(plannedStarts(pool), kept[pool])
+		planned := slices.Concat(plannedStarts(cluster.membersOf(pool)), kept[pool])
 		waiting[i] = len(planned) + len(unplaced[pool])
 		own[i].taken = slices.Concat(planned, pastStarts(cluster, pool))
 		slices.SortFunc(own[i].taken, time.Time.Compare)
@@ -56,10 +56,10 @@ func space(cluster *Cluster, byPool map[*Pool][]*choice) {
 	}
 }
 
-// plannedStarts returns the spaced starts of the pool's nodes that have a schedule.
-func plannedStarts(pool *Pool) []time.Time {
-	starts := make([]time.Time, 0, len(pool.members))
-	for _, n := range pool.members {
+// plannedStarts returns the spaced starts of those of the nodes that have a schedule.
+func plannedStarts(nodes []*Node) []time.Time {
+	starts := make([]time.Time, 0, len(nodes))
+	for _, n := range nodes {
 		if start := n.schedule.Plan.Start; !start.IsZero() {
 			starts = append(starts, start)
 		}

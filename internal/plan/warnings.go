@@ -120,7 +120,7 @@ func (f *forecaster) warnIfHalted(pool *Pool) {
 		if r.Pool != pool.Name || !r.Late(f.Now) {
 			continue
 		}
-		n := f.node(r.Node)
+		n := f.Node(r.Node)
 		if takenOverUnchecked(r, n) {
 			warn("unchecked "+r.Node, fmt.Sprintf(
 				"The replacement for %s is not checked until the deletion of the old VM is confirmed. Voluntary work in %s is halted until then", r.Node, poolName(pool.Name)))

@@ -54,7 +54,7 @@ type Queue struct {
 
 	running sync.WaitGroup
 	mu      sync.Mutex
-	tasks   map[Key]*task
+	tasks   []*task // by key
 	// inBackground counts the background steps that run, and backgroundFailures those that have failed in a row.
 	// No other starts before backgroundFrom.
 	inBackground, backgroundFailures int
@@ -74,14 +74,23 @@ func (q *Queue) AddInBackground(key Key, step Step) { q.add(key, step, true) }
 func (q *Queue) add(key Key, step Step, background bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if t, ok := q.tasks[key]; ok {
+	i, t := q.find(key)
+	if t != nil {
 		t.added, t.background = true, t.background && background
 		return
 	}
-	if q.tasks == nil {
-		q.tasks = map[Key]*task{}
+	q.tasks = slices.Insert(q.tasks, i, &task{key: key, step: step, due: q.Now(), background: background})
+}
+
+// find returns the place of a key among the tasks, and its task or nil.
+func (q *Queue) find(key Key) (int, *task) {
+	i, found := slices.BinarySearchFunc(q.tasks, key, func(t *task, key Key) int {
+		return cmp.Or(cmp.Compare(t.key.Job, key.Job), cmp.Compare(t.key.Name, key.Name))
+	})
+	if !found {
+		return i, nil
 	}
-	q.tasks[key] = &task{key: key, step: step, due: q.Now(), background: background}
+	return i, q.tasks[i]
 }
 
 // minRetry is the least pause of a task that keeps failing. Its own failed writes can
@@ -92,7 +101,7 @@ const minRetry = time.Second
 func (q *Queue) Enqueue(key Key) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if t, ok := q.tasks[key]; ok {
+	if _, t := q.find(key); t != nil {
 		t.due, t.enqueued = fleet.Latest(q.Now(), t.earliest), true
 	}
 }
@@ -102,7 +111,7 @@ func (q *Queue) Enqueue(key Key) {
 func (q *Queue) Escalate(key Key) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if t, ok := q.tasks[key]; ok && !t.urgent {
+	if _, t := q.find(key); t != nil && !t.urgent {
 		t.urgent, t.background, t.due, t.enqueued = true, false, q.Now(), true
 		t.failures, t.earliest = 0, time.Time{}
 		if t.cancel != nil {
@@ -148,9 +157,6 @@ func (q *Queue) takeDue(ctx context.Context) (runs []func()) {
 			q.inBackground++
 		}
 	}
-	slices.SortFunc(due, func(a, b *task) int {
-		return cmp.Or(cmp.Compare(a.key.Job, b.key.Job), cmp.Compare(a.key.Name, b.key.Name))
-	})
 	for _, t := range due {
 		ctx, cancel := context.WithCancel(ctx)
 		t.cancel, t.enqueued, t.added = cancel, false, false
@@ -191,7 +197,8 @@ func (q *Queue) reschedule(t *task, next time.Time, err error) (again bool) {
 	if !t.due.IsZero() {
 		return false
 	}
-	delete(q.tasks, t.key)
+	i, _ := q.find(t.key)
+	q.tasks = slices.Delete(q.tasks, i, i+1)
 	return t.added
 }
 
