@@ -97,12 +97,16 @@ func (s *Settings) StartupTime(n *fleet.Node) time.Duration {
 // describeOldNode returns what the replacement of a node with these pods is compared with. A node that
 // is itself a bad replacement passes on what it was compared with, or its problems would count as normal.
 func describeOldNode(n *fleet.Node, pods []fleet.Pod, cluster fleet.Snapshot) *fleet.OldNode {
+	own := &fleet.OldNode{Taints: n.Taints, DaemonSets: readyDaemonSets(pods)}
+	if !slices.ContainsFunc(cluster.Ledger.Replacements, func(r fleet.Replacement) bool { return r.Node == n.Name || isNewFor(r, n) }) {
+		return own
+	}
 	for _, r := range PendingReplacements(MatchReplacements(cluster.Ledger.Replacements, cluster.Nodes), cluster.Nodes) {
 		if r.Node.UID == n.UID && r.Record.Old != nil {
 			return r.Record.Old
 		}
 	}
-	return &fleet.OldNode{Taints: n.Taints, DaemonSets: readyDaemonSets(pods)}
+	return own
 }
 
 func readyDaemonSets(pods []fleet.Pod) (owners fleet.NameSet) {

@@ -164,9 +164,9 @@ func (s *slots) near(gap time.Duration) intervals {
 	return near
 }
 
-// around returns the seconds that are nearer than gap to start.
+// around returns the seconds that are nearer than gap to start. Both are whole seconds.
 func around(start time.Time, gap time.Duration) interval {
-	return interval{roundDown(start.Add(time.Second - gap)), roundUp(start.Add(gap - time.Second))}
+	return interval{start.Add(time.Second - gap), start.Add(gap - time.Second)}
 }
 
 // with adds the seconds that are nearer than gap to start.

@@ -125,7 +125,7 @@ func (c *choice) keepStored(cluster *Cluster) bool {
 
 // gap is MIN_GAP, or less if the starts of this many nodes would not fit into one VM's life.
 func (c *choice) gap(nodes int, now time.Time) time.Duration {
-	return min(c.policy.MinGap, divide(c.usable(now)*packingPercent/100, nodes))
+	return min(c.policy.MinGap.Truncate(time.Second), divide(c.usable(now)*packingPercent/100, nodes))
 }
 
 // usable returns how much of one VM's life allows a start, from the candidate's window on.

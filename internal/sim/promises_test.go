@@ -69,10 +69,11 @@ func TestPromises(t *testing.T) {
 // These worlds have combinations of faults that the default seeds lack.
 func TestPromisesInRareWorlds(t *testing.T) {
 	for name, seed := range map[string]uint64{
-		"a drain begins after an assumed deadline":                      4289,
-		"a Node goes between a new leader's first plan and its history": 7250,
-		"a pod that was not drained has a request with no answer":       9449,
-		"a scale-down frees the quota for a copy":                       3228,
+		"a drain begins after an assumed deadline":                         4289,
+		"a Node goes between a new leader's first plan and its history":    7250,
+		"a pod that was not drained has a request with no answer":          9449,
+		"a local volume is marked disposable just before the plan is read": 708,
+		"a scale-down frees the quota for a copy":                          3228,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, pools := randomWorld(t, seed)

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -56,7 +57,7 @@ func (s *testWorld) addLocalVolume(slot *slot) *localVolume {
 func (s *testWorld) markDisposable(v *localVolume) {
 	claim := s.claims[v.pod.Claims[0]]
 	claim.Policy = fleet.DataDisposable
-	s.claims[v.pod.Claims[0]], v.disposable, v.markedAt = claim, true, s.now
+	s.claims[v.pod.Claims[0]], v.disposable, v.markedAt = claim, true, cmp.Or(v.markedAt, s.now)
 	s.noteSurpriseInPods()
 }
 
