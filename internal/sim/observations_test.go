@@ -61,6 +61,8 @@ type observations struct {
 	// stops are the pods of apps that we have stopped, and stoppedWithVM those whose VM we deleted while they served.
 	stops         map[*pod]*harm
 	stoppedWithVM map[*pod]bool
+	// takenWithVM is when the cloud stopped each pod's VM.
+	takenWithVM map[*pod]time.Time
 	// strays are the detached pods for which a check is due.
 	strays map[*pod]bool
 
@@ -82,6 +84,7 @@ func newObservations() observations {
 		noticed: map[string][]fleet.Notice{}, postponedAt: map[string]time.Time{}, closedSince: map[string]time.Time{},
 		posts: map[string][]*controller{}, recordedPosts: map[string]bool{}, postedAsClean: map[string]bool{}, answeredDeletions: map[string]bool{},
 		seenApps: map[*app]*seenApp{}, changing: map[*app]bool{}, stops: map[*pod]*harm{}, stoppedWithVM: map[*pod]bool{}, strays: map[*pod]bool{},
+		takenWithVM: map[*pod]time.Time{},
 	}
 }
 

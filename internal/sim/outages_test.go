@@ -143,3 +143,54 @@ func TestAnUnansweredEvictionBeforeTheCordonIsStoredWithTheRetirement(t *testing
 		t.Errorf("after %d kills, the history has %+v\n%s", len(s.crashes), s.outcomes(), s.tail(""))
 	}
 }
+
+func TestAWorkloadThatIsScaledToZeroWhileItsLastPodStillServesHasNoOutageUnderTheNextLeader(t *testing.T) {
+	slow := web
+	slow.PreStop, slow.Exit = true, 25*time.Second
+	s, slot := loneApp(t, slow)
+	s.place(slot, fleet.Pod{Name: "batch", Grace: 5 * time.Minute}, 5*time.Minute) // keeps the drain going
+	s.terminateWithHook(slot)
+	s.runUntilFirst(actEvict, 12*time.Second)
+	s.scale(s.apps["web"], 0)
+	s.runTo(3 * time.Minute)
+	s.scale(s.apps["web"], 1)
+	s.crash()
+	s.runTo(20 * time.Minute)
+	s.wantOutagesAfter()
+}
+
+func TestAPodThatCannotBeToldToStopIsDownFromWhenTheCloudTakesItsVM(t *testing.T) {
+	s, slot := loneApp(t, web)
+	s.chooseFault = func(r request) fault {
+		if r.name == "evict pod" || r.name == "delete pod" {
+			return failure
+		}
+		return noFault
+	}
+	s.Preempt(slot.name)
+	s.runTo(20 * time.Minute)
+	s.wantOutagesAfter("default/web-0")
+}
+
+func TestATerminatingPodWhoseKubeletIsDeadIsDownFromWhenItsVMIsDeleted(t *testing.T) {
+	slow := web
+	slow.PreStop, slow.Exit = true, 25*time.Second
+	s, slot := loneApp(t, slow)
+	s.ScheduleMaintenance(slot.name, s.now.Add(10*time.Minute))
+	s.noticed[slot.vm.ID] = slot.vm.Notices
+	s.runUntilFirst(actEvict, 20*time.Second)
+	s.killKubelet(slot.name)
+	s.runTo(30 * time.Minute)
+	s.wantOutagesAfter("default/web-0")
+}
+
+func TestAnOutageCountsFromTheDeletionThatSucceedsIfTheWatchShowedThePodAsNotReadyAtAnEarlierOne(t *testing.T) {
+	tolerant := web
+	tolerant.Pod.ToleratesCordon = true
+	s, slot := loneApp(t, tolerant)
+	s.faults.lag, s.faults.failDeletions = 20*time.Second, 2
+	s.ScheduleMaintenance(slot.name, s.now.Add(10*time.Minute))
+	s.noticed[slot.vm.ID] = slot.vm.Notices
+	s.runTo(30 * time.Minute)
+	s.wantOutagesAfter("default/web-0", "default/web-1")
+}

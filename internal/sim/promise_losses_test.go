@@ -86,6 +86,7 @@ func describeLife(s *testWorld, life *Life) string {
 
 // noteLoss takes each VM that the cloud takes.
 func (s *testWorld) noteLoss(slot *slot) {
+	s.noteVMTaken(slot)
 	life := slot.vm.life
 	if life.Ending != Expired || !life.Undrained || !slot.pool.Scope.Managed {
 		return

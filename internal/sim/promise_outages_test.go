@@ -116,6 +116,8 @@ type seenApp struct {
 	downtimes    []*downtime
 	// services are the times in which its earlier pods served.
 	services []service
+	// lastAnswered is when the last of those really stopped. That is before the end of its service if the cloud took its VM.
+	lastAnswered time.Time
 }
 
 // service is the time in which the pod with this namespace/name served.
@@ -129,6 +131,8 @@ type downtime struct {
 	app *app
 	// end is zero while it lasts.
 	start, end time.Time
+	// lastAnswered is when its last pod really stopped. That is before start if the cloud took the VM, and the node was marked later.
+	lastAnswered time.Time
 	// endedBy is the namespace/name of the next pod that served. It is empty if the app was scaled to 0 first.
 	endedBy string
 	// wantedAgain is when it was then scaled up, or zero.
@@ -172,6 +176,23 @@ func (s *testWorld) noteStop(a act) {
 	}
 }
 
+// noteVMDeleted takes each deletion of a VM. It also stops the terminating pods that still served, as they do if their kubelet is dead.
+func (s *testWorld) noteVMDeleted(slot *slot) {
+	for _, p := range slot.pods {
+		if p.app != nil && p.Terminating() && s.isUp(p) && s.faults.failDeletions == 0 {
+			s.stoppedWithVM[p] = true
+			s.noteApp(p.app)
+		}
+	}
+}
+
+// noteVMTaken takes each VM that the cloud stops.
+func (s *testWorld) noteVMTaken(slot *slot) {
+	for _, p := range slot.pods {
+		s.takenWithVM[p] = cmp.Or(s.takenWithVM[p], s.now)
+	}
+}
+
 // noteApp takes each change of an app or its pods.
 func (s *testWorld) noteApp(a *app) {
 	s.watchStrays(a.pods)
@@ -184,6 +205,7 @@ func (s *testWorld) noteApp(a *app) {
 	seen.up = up
 	for _, p := range gone {
 		seen.services = append(seen.services, service{p.Key(), p.readySince, s.now})
+		seen.lastAnswered = fleet.Latest(seen.lastAnswered, cmp.Or(s.takenWithVM[p], s.now))
 	}
 	staying := slices.DeleteFunc(slices.Clone(up), (*pod).terminating)
 	for _, p := range seen.staying {
@@ -211,7 +233,9 @@ func (s *testWorld) noteApp(a *app) {
 			seen.downtimes[i].endedBy = up[0].Key()
 		}
 	case isDown && len(gone) > 0:
-		seen.downtimes = append(seen.downtimes, &downtime{app: a, start: s.now, placed: placed, lastPod: seen.lastToStop, cause: s.stops[seen.lastToStop]})
+		seen.downtimes = append(seen.downtimes, &downtime{
+			app: a, start: s.now, lastAnswered: seen.lastAnswered, placed: placed, lastPod: seen.lastToStop, cause: s.stops[seen.lastToStop],
+		})
 	case i >= 0:
 		d := seen.downtimes[i]
 		if d.placed && !placed {
@@ -230,6 +254,9 @@ func (s *testWorld) observable(d *downtime) (earliestStart, latestStart, latestE
 	earliestStart, latestStart = s.hungBefore(d.start), d.start
 	if d.app.PreStop || d.cause == nil {
 		latestStart = s.shownAt(d.start) // only the watch shows when such a pod has stopped
+	}
+	if d.cause == nil {
+		earliestStart = s.hungBefore(d.lastAnswered) // a drain that leaves a pod to the cloud knows when its VM stops
 	}
 	if d.cause != nil && (s.wasAway(d.cause.at, latestStart) || s.shownAt(d.cause.at).After(d.start)) {
 		earliestStart = s.hungBefore(d.cause.at) // it counts from the last time at which the pod was seen to serve

@@ -105,6 +105,9 @@ func (s *testWorld) checkWorkloads(a act) {
 			s.checkNoWorkloadNeedsVM(a)
 			s.checkVMIsDrained(a)
 		}
+		if a.what == actDeleteVM {
+			s.noteVMDeleted(a.slot)
+		}
 	case actCompleteHook:
 		if a.instance == a.slot.vm.ID {
 			s.checkHook(a)

@@ -71,7 +71,7 @@ func (w *Writer) openRisks(o *open) []fleet.Disruption {
 func (w *Writer) earlierStops(retirementID string) (risks []fleet.Disruption) {
 	for _, o := range w.outages {
 		for _, s := range o.stops {
-			if o.state == unread && s.retirementID == retirementID && s.at.Before(o.since) {
+			if o.state == unread && !o.unwanted && s.retirementID == retirementID && s.at.Before(o.since) {
 				risks = append(risks, fleet.Disruption{Reason: fleet.ReasonWorkloadDown, Block: fleet.Block{Pod: s.pod}, Workload: o.workload, Since: s.at})
 			}
 		}

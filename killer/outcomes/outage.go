@@ -212,6 +212,15 @@ func (o *outage) dropStopsWithoutEffect(s sight) {
 	})
 }
 
+// doubtStop has a pod's stop forgotten as soon as the pod is seen to run.
+func (o *outage) doubtStop(uid string) {
+	for i, s := range o.stops {
+		if s.uid == uid {
+			o.stops[i].showsBy = time.Time{}
+		}
+	}
+}
+
 // noteLaterStops moves the start past the stops of other pods that served until then.
 func (o *outage) noteLaterStops(s sight) {
 	for _, r := range s.serving {

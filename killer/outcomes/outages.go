@@ -55,7 +55,12 @@ func (w *Writer) PodKeepsRunning(pod fleet.Pod) {
 	defer w.mu.Unlock()
 	delete(w.stopped, pod.UID)
 	o := w.findOutage(pod.Workload)
-	if o == nil || !o.lastDown.IsZero() {
+	if o == nil {
+		return
+	}
+	// Either something else has stopped the pod, or the watch had not yet shown it as Ready. The next sight tells which.
+	if !o.lastDown.IsZero() {
+		o.doubtStop(pod.UID)
 		return
 	}
 	before := o.entries()
