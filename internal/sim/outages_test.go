@@ -194,3 +194,17 @@ func TestAnOutageCountsFromTheDeletionThatSucceedsIfTheWatchShowedThePodAsNotRea
 	s.runTo(30 * time.Minute)
 	s.wantOutagesAfter("default/web-0", "default/web-1")
 }
+
+func TestAPodThatCannotBeToldToStopServesUntilTheLifecycleHookIsCompleted(t *testing.T) {
+	s, slot := loneApp(t, web)
+	s.Settings.Notices.HookDelay, s.faults.lag = 10*time.Second, 20*time.Second
+	s.chooseFault = func(r request) fault {
+		if r.name == "evict pod" || r.name == "delete pod" {
+			return failure
+		}
+		return noFault
+	}
+	s.terminateWithHook(slot)
+	s.runTo(time.Hour)
+	s.wantOutagesAfter("default/web-0")
+}

@@ -30,6 +30,8 @@ type stop struct {
 	node string
 	// showsBy is the time from which a pod that still runs was not stopped after all.
 	showsBy time.Time
+	// hookCompleted is when we let the cloud stop its VM, if a lifecycle hook held that.
+	hookCompleted time.Time
 }
 
 // sight is what was seen of a workload at one moment.
@@ -39,6 +41,8 @@ type sight struct {
 	read    bool
 	serving []fleet.Replica
 	wanted  bool
+	// stranded are the pods that nothing has told to stop, and whose Node is not Ready.
+	stranded []fleet.Replica
 	// behind means that a pod is Ready on a Node that is gone, so the pods may be shown as they were some time ago.
 	behind bool
 	// stopped has the UIDs of all pods that have been stopped within showsWithin, whether or not an outage followed.
@@ -221,11 +225,17 @@ func (o *outage) doubtStop(uid string) {
 	}
 }
 
-// noteLaterStops moves the start past the stops of other pods that served until then.
+// noteLaterStops moves the start past the stops of other pods that served until then,
+// and past the completion of a lifecycle hook if a pod turns out to have stopped only with its VM.
 func (o *outage) noteLaterStops(s sight) {
 	for _, r := range s.serving {
 		if o.lastDown.IsZero() && !r.ReadySince.After(o.start()) {
 			o.lastServed = fleet.Latest(o.lastServed, s.stopped[r.UID])
+		}
+	}
+	for _, own := range o.stops {
+		if o.lastDown.IsZero() && slices.ContainsFunc(s.stranded, func(r fleet.Replica) bool { return own.isOf(o.workload.Namespace, r) }) {
+			o.lastServed = fleet.Latest(o.lastServed, own.hookCompleted)
 		}
 	}
 }

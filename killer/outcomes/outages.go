@@ -71,6 +71,19 @@ func (w *Writer) PodKeepsRunning(pod fleet.Pod) {
 	w.amend(changedRetirements(before, o.entries()))
 }
 
+// noteHookCompleted remembers that the cloud may stop a node's VM from now on.
+func (w *Writer) noteHookCompleted(node string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, o := range w.outages {
+		for i, s := range o.stops {
+			if outcome, _ := w.findOutcome(s.retirementID); outcome.Node == node {
+				o.stops[i].hookCompleted = w.Now()
+			}
+		}
+	}
+}
+
 func (w *Writer) rememberStop(pod fleet.Pod, at time.Time) {
 	if w.stopped == nil {
 		w.stopped = map[string]time.Time{}
@@ -167,7 +180,10 @@ func (w *Writer) observe() (events []fleet.Event, changed bool) {
 		wanted := w.Cluster.WantsPods(o.workload) || slices.ContainsFunc(pods, func(r fleet.Replica) bool { return !r.Terminating })
 		behind := slices.ContainsFunc(pods, func(r fleet.Replica) bool { return r.Ready() && w.Cluster.Node(r.Node) == nil })
 		before := o.entries()
-		o.observe(sight{now: now, read: read, serving: w.serving(pods), wanted: wanted, behind: behind, stopped: w.stopped, vmDeleted: w.vmDeleted})
+		o.observe(sight{
+			now: now, read: read, serving: w.serving(pods), stranded: w.stranded(pods),
+			wanted: wanted, behind: behind, stopped: w.stopped, vmDeleted: w.vmDeleted,
+		})
 		maps.Copy(retirements, changedRetirements(before, o.entries()))
 		if o.state == over {
 			events = append(events, w.outageEvent(o))
@@ -203,6 +219,13 @@ func (w *Writer) serving(pods []fleet.Replica) (serving []fleet.Replica) {
 		}
 	}
 	return serving
+}
+
+func (w *Writer) stranded(pods []fleet.Replica) []fleet.Replica {
+	return slices.DeleteFunc(slices.Clone(pods), func(r fleet.Replica) bool {
+		n := w.Cluster.Node(r.Node)
+		return r.Terminating || n != nil && n.Ready
+	})
 }
 
 func (w *Writer) vmDeleted(node string) bool {

@@ -140,6 +140,9 @@ func (w *Writer) load(ledger fleet.Ledger) (unposted []fleet.Event) {
 // Record keeps the outcome of an event that has one, adds its outages to the event, and sets the event's Posted.
 // It returns false if that outcome has been reported before, and the event is then to be dropped.
 func (w *Writer) Record(e *fleet.Event) (isNew bool) {
+	if e.Reason == fleet.ReasonHookCompleted && e.Node != nil {
+		w.noteHookCompleted(e.Node.Name)
+	}
 	outcome, ok := e.Outcome()
 	if !ok {
 		return true
