@@ -73,6 +73,7 @@ func (c *Cluster) localDataWarning(n *Node) string {
 // warnOfPool warns of a pool and its nodes, and sums them up.
 func (f *forecaster) warnOfPool(pool *Pool) PoolSummary {
 	summary := PoolSummary{Pool: *pool}
+	summary.members, summary.tainted, summary.peerLists = nil, nil, nil // a Result is kept for longer than its Cluster
 	summary.Out += f.admission.placesTaken[pool] + pool.settling
 	sharedWith := ""
 	for _, n := range pool.members {

@@ -32,6 +32,9 @@ type ServerOptions struct {
 	Public bool
 }
 
+// rememberPlanEvery limits how often the readiness probe has a plan made, because that looks at every node.
+const rememberPlanEvery = time.Minute
+
 // Server serves health, metrics and the status page. No route changes anything.
 type Server struct {
 	listener net.Listener
@@ -61,7 +64,9 @@ func newRoutes(o ServerOptions) map[string]http.HandlerFunc {
 		// People often open the page only after an outage has begun. The readiness probe comes every
 		// few seconds, so the page remembers a plan then, and has a recent one to show to them.
 		readiness = func() []part {
-			p.currentOrLast()
+			if last := p.last.Load(); last == nil || time.Since(last.Now) >= rememberPlanEvery {
+				p.currentOrLast()
+			}
 			return health.readiness()
 		}
 	}
