@@ -73,6 +73,7 @@ func TestPromisesInRareWorlds(t *testing.T) {
 		"a Node goes between a new leader's first plan and its history":    7250,
 		"a pod that was not drained has a request with no answer":          9449,
 		"a local volume is marked disposable just before the plan is read": 708,
+		"a StatefulSet's next pod has no node when a hook is completed":    4652,
 		"a scale-down frees the quota for a copy":                          3228,
 	} {
 		t.Run(name, func(t *testing.T) {

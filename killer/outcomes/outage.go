@@ -234,7 +234,11 @@ func (o *outage) noteLaterStops(s sight) {
 		}
 	}
 	for _, own := range o.stops {
-		if o.lastDown.IsZero() && slices.ContainsFunc(s.stranded, func(r fleet.Replica) bool { return own.isOf(o.workload.Namespace, r) }) {
+		// A StatefulSet's next pod has the same name, and may have no node yet.
+		isOwn := func(r fleet.Replica) bool {
+			return own.isOf(o.workload.Namespace, r) && r.Node != "" && r.Created.Before(own.at)
+		}
+		if o.lastDown.IsZero() && slices.ContainsFunc(s.stranded, isOwn) {
 			o.lastServed = fleet.Latest(o.lastServed, own.hookCompleted)
 		}
 	}
