@@ -81,6 +81,11 @@ type Options struct {
 
 	// Preflight says why a retirement of this node could not be finished.
 	Preflight func(ctx context.Context, n *fleet.Node, deletesVM bool) error
+	// ReadAlerts asks Alertmanager or Prometheus, and has a timeout of its own. It is nil if neither is set.
+	ReadAlerts func(context.Context) fleet.Alerts
+	// NamespacesOn is fleet.Snapshot.NamespacesOn for one node, from a cache. NamespacesChanged has to be called
+	// when its result changes. It is nil if no Namespaces are watched.
+	NamespacesOn func(node string) []string
 	// Record takes every event. It must not block.
 	Record func(fleet.Event)
 	// Post, if there is a webhook, also takes every event, and those that an earlier leader
@@ -200,6 +205,10 @@ func (k *Killer) Changed(node string) {
 	k.escalateIfUrgent(node)
 	k.replan()
 }
+
+// NamespacesChanged tells the loop that the result of Options.NamespacesOn has changed for a node.
+// A change of fleet.Snapshot.Namespaces needs only Changed("").
+func (k *Killer) NamespacesChanged(node string) { k.replanNode(node) }
 
 // PodsChanged tells a node's drain, or outcomes.Observer, that the pods that it watches have changed.
 func (k *Killer) PodsChanged(watcher string) {

@@ -7,48 +7,51 @@ type Reason string
 
 // Things that happen in the normal course.
 const (
-	ReasonPlanned       Reason = "Planned"       // a new start was stored
-	ReasonSkipped       Reason = "Skipped"       // a tick found a planned node not yet due
-	ReasonDryRun        Reason = "DryRun"        // what would have been done
-	ReasonStarted       Reason = "Started"       // has Pods; to Kubernetes it is Kind.Reason()
-	ReasonDrained       Reason = "Drained"       // has Took
-	ReasonPodEviction   Reason = "PodEviction"   // has Pod, which has been evicted or deleted
-	ReasonVMDeleted     Reason = "VMDeleted"     // the cloud has confirmed it
-	ReasonNodeDeleted   Reason = "NodeDeleted"   // the message is "Node deleted"
-	ReasonCordonedAhead Reason = "CordonedAhead" // by CORDON_AHEAD; no pod is evicted yet
-	ReasonUncordoned    Reason = "Uncordoned"
-	ReasonEnded         Reason = "Ended" // has Result and Took
-	ReasonHookCompleted Reason = "LifecycleActionCompleted"
-	ReasonRoomFound     Reason = "RoomFound"    // every placeholder is placed; has Took
-	ReasonStartedFirst  Reason = "StartedFirst" // a pod is detached, so that its copy starts
-	ReasonVMAdded       Reason = "VMAdded"      // SURGE has added a VM to the node's group
-	ReasonVMRemoved     Reason = "VMRemoved"    // a VM without a Node is removed, to restore its group's size
-	ReasonPaused        Reason = "Paused"
-	ReasonResumed       Reason = "Resumed"
+	ReasonPlanned         Reason = "Planned"       // a new start was stored
+	ReasonSkipped         Reason = "Skipped"       // a tick found a planned node not yet due
+	ReasonDryRun          Reason = "DryRun"        // what would have been done
+	ReasonStarted         Reason = "Started"       // has Pods; to Kubernetes it is Kind.Reason()
+	ReasonDrained         Reason = "Drained"       // has Took
+	ReasonPodEviction     Reason = "PodEviction"   // has Pod, which has been evicted or deleted
+	ReasonVMDeleted       Reason = "VMDeleted"     // the cloud has confirmed it
+	ReasonNodeDeleted     Reason = "NodeDeleted"   // the message is "Node deleted"
+	ReasonCordonedAhead   Reason = "CordonedAhead" // by CORDON_AHEAD; no pod is evicted yet
+	ReasonUncordoned      Reason = "Uncordoned"
+	ReasonEnded           Reason = "Ended" // has Result and Took
+	ReasonHookCompleted   Reason = "LifecycleActionCompleted"
+	ReasonRoomFound       Reason = "RoomFound"       // every placeholder is placed; has Took
+	ReasonStartedFirst    Reason = "StartedFirst"    // a pod is detached, so that its copy starts
+	ReasonVMAdded         Reason = "VMAdded"         // SURGE has added a VM to the node's group
+	ReasonVMRemoved       Reason = "VMRemoved"       // a VM without a Node is removed, to restore its group's size
+	ReasonEvictionPlanned Reason = "EvictionPlanned" // has Pod, whose node goes at Start
+	ReasonPaused          Reason = "Paused"
+	ReasonResumed         Reason = "Resumed"
 )
 
 // Things that a person may have to look at.
 const (
-	ReasonRetrying         Reason = "Retrying" // a step failed; the message has the error
-	ReasonDrainBlocked     Reason = "DrainBlocked"
-	ReasonPodDeleted       Reason = "PodDeleted" // a forcing drain deleted a blocked pod
-	ReasonNoRoom           Reason = "NoRoom"
-	ReasonBudgetOverridden Reason = "BudgetOverridden" // a PDB blocked the pod that was deleted
-	ReasonGraceShortened   Reason = "GraceShortened"
-	ReasonPodsNotDrained   Reason = "PodsNotDrained" // they were still running when the drain had to end
-	ReasonWorkloadDown     Reason = "WorkloadDown"   // a workload had no Ready pod; its Disruption says for how long
-	ReasonJobInterrupted   Reason = "JobInterrupted" // a Job's pod, or one with no controller, was stopped before it had finished
-	ReasonLocalData        Reason = "LocalData"      // a local volume keeps the VM; in a Disruption, it was lost
-	ReasonMissedWindow     Reason = "MissedWindow"
-	ReasonNodeAtRisk       Reason = "NodeAtRisk" // the cloud is expected to take it undrained; has Deadline
-	ReasonNodeLost         Reason = "NodeLost"   // the cloud has taken it undrained
-	ReasonReplacementLate  Reason = "ReplacementLate"
-	ReasonRepairBlocked    Reason = "RepairBlocked"
-	ReasonPoolOverbooked   Reason = "PoolOverbooked"
-	ReasonNodeProblem      Reason = "NodeProblem" // damaged or contested state, or a VM that cannot be looked up or deleted
-	ReasonLedgerDamaged    Reason = "LedgerDamaged"
-	ReasonLimitedRole      Reason = "LimitedRole"
-	ReasonEstafetteRunning Reason = "EstafetteRunning"
+	ReasonRetrying          Reason = "Retrying" // a step failed; the message has the error
+	ReasonDrainBlocked      Reason = "DrainBlocked"
+	ReasonPodDeleted        Reason = "PodDeleted" // a forcing drain deleted a blocked pod
+	ReasonNoRoom            Reason = "NoRoom"
+	ReasonBudgetOverridden  Reason = "BudgetOverridden" // a PDB blocked the pod that was deleted
+	ReasonGraceShortened    Reason = "GraceShortened"
+	ReasonPodsNotDrained    Reason = "PodsNotDrained" // they were still running when the drain had to end
+	ReasonWorkloadDown      Reason = "WorkloadDown"   // a workload had no Ready pod; its Disruption says for how long
+	ReasonJobInterrupted    Reason = "JobInterrupted" // a Job's pod, or one with no controller, was stopped before it had finished
+	ReasonLocalData         Reason = "LocalData"      // a local volume keeps the VM; in a Disruption, it was lost
+	ReasonMissedWindow      Reason = "MissedWindow"
+	ReasonNodeAtRisk        Reason = "NodeAtRisk" // the cloud is expected to take it undrained; has Deadline
+	ReasonNodeLost          Reason = "NodeLost"   // the cloud has taken it undrained
+	ReasonReplacementLate   Reason = "ReplacementLate"
+	ReasonRepairBlocked     Reason = "RepairBlocked"
+	ReasonPoolOverbooked    Reason = "PoolOverbooked"
+	ReasonNodeProblem       Reason = "NodeProblem" // damaged or contested state, or a VM that cannot be looked up or deleted
+	ReasonLedgerDamaged     Reason = "LedgerDamaged"
+	ReasonLimitedRole       Reason = "LimitedRole"
+	ReasonEstafetteRunning  Reason = "EstafetteRunning"
+	ReasonHeldByAlert       Reason = "HeldByAlert"       // an alert holds a pool, or the alerts cannot be read
+	ReasonAvoidHoursIgnored Reason = "AvoidHoursIgnored" // has Namespace
 )
 
 // Event is something that the controller did or found. Logs, Kubernetes Events,
@@ -67,6 +70,8 @@ type Event struct {
 	Node *Node // nil if it is about a pool, the cluster or a Node that is gone
 	Pool string
 	Pod  *Pod // nil unless it is about one pod that was moved
+	// Namespace is nil unless it is about a Namespace's annotation. Its Kubernetes Event is then in that namespace.
+	Namespace *Namespace
 
 	Kind     Kind
 	Source   Source

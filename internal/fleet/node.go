@@ -228,6 +228,11 @@ type Snapshot struct {
 	Stale bool
 	// HasLeader means that another process is acting on the cluster, so Ledger.Published is current.
 	HasLeader bool
+
+	Namespaces Namespaces
+	// NamespacesOn has, by node name, the sorted names of those Namespaces that have a pod on the node which a
+	// drain would move. It is only for plan.Preview, because the leader asks its cache for one node at a time.
+	NamespacesOn map[string][]string
 }
 
 // IsTrue reports whether the value of a label or an annotation means "true".

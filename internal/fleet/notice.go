@@ -101,7 +101,11 @@ type Request struct {
 	Now bool // whatever the calendar and the budget say
 	// Force overrides PDBs and do-not-disrupt marks, and together with Now a pause.
 	Force bool
-	At    time.Time // zero if it was written by hand
+	// Roll means that the command asked for more than one node.
+	Roll bool
+	// Gap is the least time from the end of the last retirement that had a Gap until the start of this one.
+	Gap time.Duration
+	At  time.Time // zero if it was written by hand
 }
 
 // Forces reports whether a retirement of this kind is one that the request forces.

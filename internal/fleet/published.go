@@ -10,9 +10,8 @@ import (
 
 // Published is what only the leader knows. It stores this in the ledger, so that the commands
 // and a standby can show the same holds as it does. The leader itself decides nothing from it.
-//
-// A fact about the whole cluster belongs here too, as another field.
 type Published struct {
+	Alerts Alerts           `json:"alerts,omitzero"`
 	Groups []PublishedGroup `json:"groups,omitempty"`
 }
 

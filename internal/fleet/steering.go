@@ -8,8 +8,10 @@ import (
 // Steering is what operators have paused and resumed.
 type Steering struct {
 	// ID is the stored text, so that any edit is a new Steering. "" is none.
-	ID     string    `json:"-"`
-	Paused bool      `json:"paused"`
+	ID     string `json:"-"`
+	Paused bool   `json:"paused"`
+	// Soft means that the pause gives way at each node's last safe start, and cancels no drain.
+	Soft   bool      `json:"soft,omitempty"`
 	At     time.Time `json:"at,omitzero"`
 	Until  time.Time `json:"until,omitzero"`
 	Reason string    `json:"reason,omitempty"`
@@ -30,15 +32,23 @@ func (s Steering) PausedAt(now time.Time) bool {
 	return s.Paused && (s.Until.IsZero() || now.Before(s.Until))
 }
 
-// For returns the pause that holds a pool for longest: its own, or that of all pools. If
+// For returns the hard pause that holds a pool for longest: its own, or that of all pools. If
 // there is none, PausedAt of the result is false.
-func (s Steering) For(pool string, now time.Time) Steering {
+func (s Steering) For(pool string, now time.Time) Steering { return s.longest(pool, false, now) }
+
+// SoftFor is For for the soft pauses. A pool can have both.
+func (s Steering) SoftFor(pool string, now time.Time) Steering { return s.longest(pool, true, now) }
+
+func (s Steering) longest(pool string, soft bool, now time.Time) (longest Steering) {
+	if s.Soft == soft && s.PausedAt(now) {
+		longest = s
+	}
 	for _, own := range s.Pools {
-		if own.Pool == pool && own.PausedAt(now) && (!s.PausedAt(now) || CompareTimes(own.Until, s.Until) > 0) {
-			return own
+		if own.Pool == pool && own.Soft == soft && own.PausedAt(now) && (!longest.Paused || CompareTimes(own.Until, longest.Until) > 0) {
+			longest = own
 		}
 	}
-	return s
+	return longest
 }
 
 // InForce returns the pauses that are in force, that of all pools first.

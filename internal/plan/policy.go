@@ -70,6 +70,9 @@ type Policy struct {
 	// RecycleOnMissedBudget is ON_MISSED_BUDGET=recycle.
 	RecycleOnMissedBudget bool
 
+	// HoldAlerts is HOLD_ALERTS, as a key of fleet.Alerts.Firing. It is empty if no alert holds these nodes.
+	HoldAlerts string
+
 	// PrepareAhead is how long before its start a node is tainted and its pods are looked at,
 	// and CordonAhead how long before its start it is cordoned. Each is 0 for never.
 	PrepareAhead time.Duration

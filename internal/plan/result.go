@@ -13,10 +13,22 @@ type Result struct {
 	Now      time.Time
 	Settings *Settings
 	Ledger   fleet.Ledger
+	Alerts   fleet.Alerts
 
 	Entries  []Entry       // by name, one for each node
 	Pools    []PoolSummary // by name
 	Warnings []Warning
+	Rolls    []Roll // the oldest first
+}
+
+// Roll is the nodes that one recycle command has asked for, and that have not been recycled yet.
+// Its request has Roll or a Gap.
+type Roll struct {
+	Request fleet.Request
+	Left    int
+	// Ends is when the last of them is expected to have been replaced. It is zero if Held of them wait for an unknown time.
+	Ends time.Time
+	Held int
 }
 
 // Entry returns the entry of the node with this name. It has no Node if there is none.
@@ -80,11 +92,15 @@ type Orders struct {
 	KeptOpen bool
 	// Estimate means that its drain is to be estimated, and MakeRoom that its pods are to get placeholders.
 	Estimate, MakeRoom bool
+	// Announce means that its retirement is expected within PREPARE_AHEAD, so that its pods are to be told. Estimate is then set too.
+	Announce bool
 
 	// StartNow means that the retirement may begin now. The fields below are set only then.
 	StartNow bool
 	// OnlyIfEmpty means that the start has been brought forward because the node has no pods.
 	OnlyIfEmpty bool
+	// AskAlerts means that an alert would hold this start, so the alerts have to be read again before the cordon.
+	AskAlerts bool
 	// These are for fleet.Retirement.
 	IgnoresCalendar, NoLaterTurn bool
 	Limit                        time.Time
@@ -118,14 +134,18 @@ type PoolSummary struct {
 
 	RepairBlocked bool
 	Overbooked    bool
+	// HeldByAlert means that an alert holds its voluntary retirements, or that the alerts cannot be read.
+	HeldByAlert bool
 }
 
 // Warning is something in a plan that a person should know.
 type Warning struct {
-	Reason  fleet.Reason
-	Node    *fleet.Node // nil if it is about a pool or the cluster
-	Pool    string
-	Message string
+	Reason fleet.Reason
+	Node   *fleet.Node // nil if it is about a pool or the cluster
+	Pool   string
+	// Namespace is nil unless it is about a Namespace's annotation.
+	Namespace *fleet.Namespace
+	Message   string
 	// Cause tells warnings of one reason and node apart. Each is reported on its own.
 	Cause string
 }
