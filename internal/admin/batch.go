@@ -17,6 +17,8 @@ import (
 type Selection struct {
 	Names          []string
 	Selector, Pool string
+	// CreatedBefore leaves out the nodes whose VM started at this time or later. It is zero for no limit.
+	CreatedBefore time.Time
 }
 
 // Batch is the nodes of one recycle command. The controller takes them in turn, within the budget.
@@ -24,10 +26,17 @@ type Batch struct {
 	Nodes []*Recycling
 	// Skipped says why nodes that a selector or a pool has selected are left out.
 	Skipped []error
+	// Newer counts the nodes that Selection.CreatedBefore has left out. Missing are the names that
+	// it has excused although no node has them, because a node that was recycled often loses its name.
+	Newer   int
+	Missing []error
+	// Roll is what the controller will plan for all of Nodes. Its Left is 0 if the request is not for a roll.
+	Roll plan.Roll
 
 	in      *Installation
 	before  fleet.Snapshot
 	named   bool
+	several bool // more than one node was selected, whatever its age
 	timeout time.Duration
 }
 
@@ -55,15 +64,28 @@ func (in *Installation) Select(ctx context.Context, s Selection, timeout time.Du
 	if err != nil {
 		return nil, err
 	}
-	b := &Batch{in: in, before: snapshot, named: len(s.Names) > 0, timeout: timeout}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		if n, err := in.node(snapshot.Nodes, name); err != nil {
+	b := in.batchOf(snapshot, names, s, timeout)
+	return b, b.refusal()
+}
+
+func (in *Installation) batchOf(snapshot fleet.Snapshot, names []string, s Selection, timeout time.Duration) *Batch {
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	b := &Batch{in: in, before: snapshot, named: len(s.Names) > 0, several: len(names) > 1, timeout: timeout}
+	byAge := !s.CreatedBefore.IsZero()
+	for _, name := range names {
+		n, err := in.node(snapshot.Nodes, name)
+		switch {
+		case byAge && plan.Named(snapshot.Nodes, name) == nil:
+			b.Missing = append(b.Missing, err)
+		case err != nil:
 			b.Skipped = append(b.Skipped, err)
-		} else {
-			b.Nodes = append(b.Nodes, &Recycling{Node: n, earlier: snapshot.Ledger.Recent, in: in, timeout: timeout})
+		case byAge && !n.StoredOrAssumedVM().Started.Before(s.CreatedBefore):
+			b.Newer++
+		default:
+			b.Nodes = append(b.Nodes, &Recycling{Node: n, createdBefore: s.CreatedBefore, earlier: snapshot.Ledger.Recent, in: in, timeout: timeout})
 		}
 	}
-	return b, b.refusal()
+	return b
 }
 
 // refusal fails if a node that was asked for by name is skipped, or if all are.
@@ -87,6 +109,7 @@ func (b *Batch) keep(check func(*Recycling) error) {
 
 // Preview works out what the controller would plan for a request, and sorts the nodes by their starts. It changes nothing.
 func (b *Batch) Preview(request fleet.Request) (err error) {
+	request.Roll = b.several
 	request.ID, err = fleet.EncodeRequest(request)
 	if err != nil {
 		return err
@@ -95,27 +118,53 @@ func (b *Batch) Preview(request fleet.Request) (err error) {
 	after.Nodes = slices.Clone(after.Nodes)
 	index := func(r *Recycling) int { return slices.Index(b.before.Nodes, r.Node) }
 	b.keep(func(r *Recycling) error {
-		r.request = request
+		r.choose(request)
 		n, err := r.requested()
 		if err == nil {
 			after.Nodes[index(r)] = n
 		}
 		return err
 	})
-	entries := plan.Preview(&b.in.Config.Plan, after, request.At).Entries
-	b.keep(func(r *Recycling) error { return r.expect(entries[index(r)]) })
+	requested := len(b.Nodes)
+	res := plan.Preview(&b.in.Config.Plan, after, request.At)
+	b.keep(func(r *Recycling) error { return r.expect(res.Entries[index(r)]) })
+	if len(b.Nodes) > 0 && len(b.Nodes) < requested {
+		return b.Preview(request) // The others may go sooner without the nodes that were just skipped.
+	}
+	b.Roll = b.rollIn(res.Rolls)
 	slices.SortStableFunc(b.Nodes, func(a, b *Recycling) int { return fleet.CompareTimes(a.Expected.Start, b.Expected.Start) })
 	return b.refusal()
 }
 
-// Request stores the request of Preview on each node, and skips those that have gone meanwhile. It withdraws
+// rollIn joins the rolls that have a node of the batch. There are several if some nodes keep an earlier request.
+func (b *Batch) rollIn(rolls []plan.Roll) (joined plan.Roll) {
+	for _, roll := range rolls {
+		if !slices.ContainsFunc(b.Nodes, func(r *Recycling) bool { return r.request.ID == roll.Request.ID }) {
+			continue
+		}
+		if joined.Left == 0 {
+			joined.Request = roll.Request
+		}
+		joined.Request.Gap = max(joined.Request.Gap, roll.Request.Gap)
+		joined.Left, joined.Held, joined.Ends = joined.Left+roll.Left, joined.Held+roll.Held, fleet.Latest(joined.Ends, roll.Ends)
+	}
+	if joined.Held > 0 {
+		joined.Ends = time.Time{}
+	}
+	return joined
+}
+
+// Request stores the request of Preview on each node that needs it, and skips those that have gone meanwhile. It withdraws
 // the requests that are not acknowledged, which would otherwise delete a VM whenever a controller next runs.
 func (b *Batch) Request(ctx context.Context) (err error) {
 	var stored []*Recycling
 	gone := map[*Recycling]error{}
 	skip := func(r *Recycling) { gone[r] = fmt.Errorf("%s has gone", r.Node.Name) }
 	for _, r := range b.Nodes {
-		err = b.in.Annotate(ctx, r.Node.Name, fleet.RequestAnnotation, r.request.ID)
+		if r.Unchanged {
+			continue
+		}
+		err = r.store(ctx)
 		if !goneOrDenied(err) {
 			stored = append(stored, r)
 		}

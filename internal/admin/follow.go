@@ -105,6 +105,8 @@ func (r *Recycling) progress(n *fleet.Node, e plan.Entry) (progress, error) {
 		return progress{text: "the node is gone", gone: true}, nil
 	case r.failedAgain(n):
 		return progress{}, fmt.Errorf("%s was not recycled: %s%s", name, n.State.FailedAttempt.Why, retried)
+	case n.Request.ID == "" && !n.Retiring() && r.request.ID == "":
+		return progress{}, fmt.Errorf("%s was not recycled: the retirement that was under way has stopped; run the command again", name)
 	case n.Request.ID == "" && !n.Retiring():
 		return progress{}, fmt.Errorf("%s was not recycled: the request has been withdrawn", name)
 	}

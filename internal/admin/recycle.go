@@ -19,10 +19,13 @@ type Recycling struct {
 	Node *fleet.Node
 	// Expected is what the controller will plan for the request.
 	Expected plan.Entry
+	// Unchanged means that nothing is written to the node, because it is on its way already.
+	Unchanged bool
 
-	in      *Installation
-	timeout time.Duration // of each wait for the controller
-	request fleet.Request
+	createdBefore time.Time // as in Selection
+	in            *Installation
+	timeout       time.Duration // of each wait for the controller
+	request       fleet.Request
 	// earlier are the outcomes from before the request.
 	earlier []fleet.Outcome
 	// outcome is the node's latest since the request, as far as we have seen. It is zero if there is none.
@@ -53,6 +56,62 @@ func findNode(nodes []*fleet.Node, name string) (*fleet.Node, error) {
 	return nil, fmt.Errorf(`there is no node %s; "node-recycler plan" lists them`, input.Quote(name))
 }
 
+// choose decides which request the node is to have: the new one, or the one that it has.
+func (r *Recycling) choose(request fleet.Request) {
+	r.request, r.Unchanged = request, r.hasSame(request) || r.wouldDisturb(request)
+	if r.Unchanged {
+		r.request = r.Node.Request
+	}
+}
+
+// hasSame reports whether the controller has accepted a request with the same terms. After a failed
+// attempt that is not enough, because a new request is how an operator has it tried again at once.
+func (r *Recycling) hasSame(request fleet.Request) bool {
+	n := r.Node
+	request.ID, request.At = n.Request.ID, n.Request.At
+	failed := n.State.FailedAttempt != nil && n.State.FailedAttempt.Request == n.Request.ID && !n.Retiring()
+	return n.Request.ID != "" && n.Request == request && n.State.AckedRequest == n.Request.ID && !failed
+}
+
+// wouldDisturb reports whether a request for old VMs has to stay away from a retirement that is under way. It could
+// reach the next VM of a node that is being deleted, or take --now or --force from a drain. Any other changes no drain.
+func (r *Recycling) wouldDisturb(request fleet.Request) bool {
+	n := r.Node
+	if r.createdBefore.IsZero() || !n.Retiring() {
+		return false
+	}
+	return n.Phase() == fleet.Releasing || !n.KnowsVM() || n.Request.Now && !request.Now || n.Request.Force && !request.Force
+}
+
+// checkAge fails if the node's VM seems to be old, but may be a new one that has taken over the Node.
+func (r *Recycling) checkAge() error {
+	n := r.Node
+	switch {
+	case r.createdBefore.IsZero() || r.Unchanged:
+		return nil
+	case !n.KnowsVM():
+		return fmt.Errorf("%s may have a new VM, which the controller has not looked up yet; run the command again later", n.Name)
+	case n.State.VM.Assumed && (!n.Ready || !n.ReadySince.Before(r.createdBefore)):
+		return fmt.Errorf("%s may have a new VM: the controller cannot ask the cloud when it started, and the Node has not been Ready all the time since --created-before; "+
+			"if its VM is old, recycle it by name without --created-before", n.Name)
+	}
+	return nil
+}
+
+// store writes the request. A request for an old VM fails with fleet.ErrGone if another has taken its place since Select.
+func (r *Recycling) store(ctx context.Context) error {
+	if !r.createdBefore.IsZero() {
+		n, err := r.readNode(ctx)
+		if err != nil {
+			return err
+		}
+		if n == nil || r.hasNewVM(n) {
+			return fleet.ErrGone
+		}
+	}
+	return r.in.Annotate(ctx, r.Node.Name, fleet.RequestAnnotation, r.request.ID)
+}
+
 // requested returns the node as it will be with the request. It fails if that could never be carried out.
 func (r *Recycling) requested() (*fleet.Node, error) {
 	n := *r.Node
@@ -65,6 +124,9 @@ func (r *Recycling) requested() (*fleet.Node, error) {
 		return nil, fmt.Errorf("%s is not managed, so its VM may not be deleted: it does not match NODE_SELECTOR", n.Name)
 	case n.DoNotDisrupt && !r.request.Force:
 		return nil, fmt.Errorf("%s is marked do-not-disrupt; pass --force, or remove its annotation or label %s (or karpenter.sh/do-not-disrupt)", n.Name, fleet.DoNotDisrupt)
+	}
+	if err := r.checkAge(); err != nil {
+		return nil, err
 	}
 	if !n.KnowsVM() && !n.Retiring() {
 		// Otherwise the planner would take the request to be for an earlier VM, and drop it.
@@ -150,7 +212,9 @@ func (r *Recycling) ifSame(n *fleet.Node) *fleet.Node {
 // noteOutcome remembers the node's latest outcome, because the ledger keeps it for only a few minutes.
 func (r *Recycling) noteOutcome(ledger fleet.Ledger) {
 	for _, o := range ledger.Recent {
-		if o.Node == r.Node.Name && !slices.ContainsFunc(r.earlier, o.Same) {
+		// A deletion that was under way may have had its outcome before the command began.
+		ofDeletion := r.Node.Phase() == fleet.Releasing && o.Ended.After(r.Node.State.Retirement.Started)
+		if o.Node == r.Node.Name && (ofDeletion || !slices.ContainsFunc(r.earlier, o.Same)) {
 			r.outcome = o
 		}
 	}

@@ -119,6 +119,19 @@ func (d *durationFlag) Set(text string) error {
 	return err
 }
 
+// timeFlag is the text of a time, which can be read only once the controller's time zone is known. It
+// refuses a malformed time at once, and also an empty one, so that a script's unset variable is noticed.
+type timeFlag string
+
+func (t *timeFlag) Type() string   { return "time" }
+func (t *timeFlag) String() string { return string(*t) }
+
+func (t *timeFlag) Set(text string) error {
+	*t = timeFlag(input.Trim(text))
+	_, err := input.Time(text, time.Now(), time.UTC)
+	return err
+}
+
 func addTimeout(flags *pflag.FlagSet, timeout *time.Duration) {
 	*timeout = defaultTimeout
 	flags.Var((*durationFlag)(timeout), "timeout", "how long to wait for the controller to acknowledge")

@@ -3,26 +3,29 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"node-recycler/internal/admin"
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/input"
-	"node-recycler/internal/plan"
 )
 
 const maxReason = 1000
 
 type pauseOptions struct {
 	length, timeout time.Duration
+	until           timeFlag
+	soft            bool
 	reason          string
 	pools           []string
+	flags           *pflag.FlagSet
 }
 
 func (a *app) pauseCommand() *cobra.Command {
@@ -32,14 +35,21 @@ func (a *app) pauseCommand() *cobra.Command {
 		Short: "Stop voluntary retirements and repair, including drains in progress",
 		Long: `Stop voluntary retirements and repair, including drains in progress. Cloud
 notices are still acted on, so scheduled maintenance still deletes a managed VM,
-and the cloud still takes preemptible VMs at 24 hours.`,
+and the cloud still takes preemptible VMs at 24 hours.
+
+With --soft, no node is lost to the pause: a node that has a cloud deadline goes at
+its last safe start, and drains in progress go on.`,
 		Example: `  node-recycler pause --for 2h --reason "database failover"
+  node-recycler pause --soft --until "Mon 09:00" --reason "sales weekend"
   node-recycler pause --pool db --pool cache`,
 		PreRunE: o.readPools,
 		RunE:    a.withConfig(func(ctx context.Context, cfg *config.Config, _ []string) error { return a.pause(ctx, cfg, o) }),
 	}
 	f := cmd.Flags()
+	o.flags = f
+	f.BoolVar(&o.soft, "soft", false, "hold each node only until its last safe start, and let drains in progress go on")
 	f.Var((*durationFlag)(&o.length), "for", "end the pause by itself after this long (default until resumed)")
+	f.Var(&o.until, "until", "end the pause by itself at this time, such as \"tomorrow 09:00\"")
 	f.StringArrayVar(&o.pools, "pool", nil, "pause only the pool with this `name`; repeat it for several")
 	f.StringVar(&o.reason, "reason", "", "`text` that plan and the status page show")
 	addTimeout(f, &o.timeout)
@@ -50,42 +60,94 @@ func (a *app) pause(ctx context.Context, cfg *config.Config, o pauseOptions) err
 	if len(o.reason) > maxReason {
 		return input.Errorf("--reason is longer than the limit of %d bytes; shorten it", maxReason)
 	}
+	if o.length > 0 && o.until != "" {
+		return input.Errorf("--for and --until both say when the pause ends; pass one")
+	}
 	in, err := a.connectToController(ctx, cfg)
 	if err != nil {
 		return err
 	}
-	s := fleet.Steering{Paused: true, At: a.now().UTC(), Reason: strings.Join(strings.Fields(o.reason), " "), By: in.User(ctx)}
-	if o.length > 0 {
-		s.Until = s.At.Add(o.length)
+	s := fleet.Steering{Paused: true, Soft: o.soft, At: a.now().UTC(), Reason: strings.Join(strings.Fields(o.reason), " "), By: in.User(ctx)}
+	zone := in.Config.Location()
+	s.Until, err = o.end(s.At, zone)
+	if err != nil {
+		return err
 	}
 	if err := checkPools(ctx, in, o.pools); err != nil {
 		return err
 	}
-	pauses, zone := o.commands(s), in.Config.Location()
-	if _, err := in.Steer(ctx, pauses, o.timeout); err != nil {
+	before, err := in.ReadLedger(ctx)
+	if err != nil {
 		return err
 	}
-	if len(o.pools) == 0 {
-		printf(a.stdout, "Paused %s.\n", escape(describePause(s, zone)))
+	pauses := o.commands(s)
+	after, err := in.Steer(ctx, pauses, o.timeout)
+	if err != nil {
+		return err
 	}
-	for _, pool := range o.pools {
-		printf(a.stdout, "Paused pool %s %s.\n", escape(pool), escape(describePause(s, zone)))
+	for _, line := range describePaused(pauses, before.Steering, after, zone) {
+		printf(a.stdout, "%s\n", escape(line))
 	}
 
 	// The pause is in force even if this fails.
 	snapshot, err := in.Snapshot(ctx)
 	if err != nil {
-		a.warn("cannot tell how many nodes will expire meanwhile: " + err.Error())
+		a.warn("cannot tell what happens to the nodes meanwhile: " + err.Error())
 		return nil
 	}
-	res := plan.Preview(&in.Config.Plan, snapshot, s.At)
-	for _, pause := range pauses {
-		if len(pauses) > 1 {
-			printf(a.stdout, "Pool %s: ", escape(pause.Pool))
-		}
-		printf(a.stdout, "%s\n", describeExpiring(res, pause, zone))
+	lines, losesNodes := describeEffects(&in.Config.Plan, snapshot, pauses, zone)
+	if losesNodes {
+		lines = append(lines, "A soft pause would drain each of them at its last safe start. To change to one, run: "+o.softCommand(s.Until, zone))
+	}
+	for _, line := range lines {
+		printf(a.stdout, "%s\n", escape(line))
 	}
 	return nil
+}
+
+// end returns when the pause ends by itself, or zero if it does not.
+func (o *pauseOptions) end(now time.Time, zone *time.Location) (time.Time, error) {
+	switch {
+	case o.length > 0:
+		return now.Add(o.length), nil
+	case o.until == "":
+		return time.Time{}, nil
+	}
+	t, err := input.Time(string(o.until), now, zone)
+	if err != nil {
+		return t, input.Errorf("--until: %w", err)
+	}
+	if !t.After(now) {
+		return t, input.Errorf(`--until %s has passed, so nothing was paused; give a later time, such as "tomorrow 06:00"`, input.FormatTime(t, zone))
+	}
+	return t, nil
+}
+
+// softCommand returns the command that makes the same pause a soft one, in the same cluster.
+func (o *pauseOptions) softCommand(until time.Time, zone *time.Location) string {
+	words := []string{"node-recycler", "pause", "--soft"}
+	for _, pool := range o.pools {
+		words = append(words, "--pool", shellWord(pool))
+	}
+	if !until.IsZero() {
+		words = append(words, "--until", until.In(zone).Format(time.RFC3339))
+	}
+	o.flags.Visit(func(f *pflag.Flag) {
+		if f.Name == "reason" || config.GroupOf(f) == config.Cluster {
+			words = append(words, "--"+f.Name, shellWord(f.Value.String()))
+		}
+	})
+	return strings.Join(words, " ")
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+:,./-]+$`)
+
+// shellWord quotes text for a POSIX shell, if it needs that.
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 // readPools refuses an empty name, so that a script's unset variable does not pause or resume all pools.
@@ -132,33 +194,11 @@ func checkPools(ctx context.Context, in *admin.Installation, pools []string) err
 	return nil
 }
 
-// describePause completes "paused ...".
-func describePause(s fleet.Steering, zone *time.Location) string {
-	if s.Until.IsZero() {
-		return "until resumed" + s.Details()
-	}
-	return "until " + input.FormatTime(s.Until, zone) + s.Details()
-}
-
-// describeExpiring says how many VMs the cloud will take before a pause ends.
-func describeExpiring(res *plan.Result, pause fleet.Steering, zone *time.Location) string {
-	count, first := res.Expiring(pause.Pool, pause.Until)
-	if count == 0 {
-		return "No node will expire meanwhile."
-	}
-	when := "meanwhile"
-	if pause.Until.IsZero() {
-		when = "unless you resume in time"
-	}
-	return fmt.Sprintf("%s will expire %s, and be taken by the cloud with no planned drain; the first on %s.",
-		plural(count, "node"), when, input.FormatTime(first, zone))
-}
-
 func (a *app) resumeCommand() *cobra.Command {
 	var o pauseOptions
 	cmd := &cobra.Command{
 		Use: "resume", GroupID: controlCommands, Args: noArgs, PreRunE: o.readPools,
-		Short: "End a pause, and stop waiting for late replacements",
+		Short: "End a pause, soft or hard, and stop waiting for late replacements",
 		RunE:  a.withConfig(func(ctx context.Context, cfg *config.Config, _ []string) error { return a.resume(ctx, cfg, o) }),
 	}
 	cmd.Flags().StringArrayVar(&o.pools, "pool", nil, "end the pause of the pool with this `name`, which a resume without it leaves in force; repeat it for several")
@@ -176,9 +216,7 @@ func (a *app) resume(ctx context.Context, cfg *config.Config, o pauseOptions) er
 		return err
 	}
 	now := a.now().UTC()
-	wasPaused := func(pool string) bool {
-		return slices.ContainsFunc(before.Steering.InForce(now), func(s fleet.Steering) bool { return s.Pool == pool })
-	}
+	wasPaused := func(pool string) bool { return before.Steering.Own(pool, now).Paused }
 	// A pool that is paused or halted may have no node left.
 	unknown := slices.DeleteFunc(slices.Clone(o.pools), func(pool string) bool {
 		return wasPaused(pool) || slices.ContainsFunc(before.Replacements, func(r fleet.Replacement) bool { return r.Pool == pool })
@@ -200,24 +238,7 @@ func (a *app) resume(ctx context.Context, cfg *config.Config, o pauseOptions) er
 		}
 	}
 	for _, s := range after.InForce(now) {
-		paused := "the controller"
-		if s.Pool != "" {
-			paused = "pool " + s.Pool
-		}
-		printf(a.stdout, "%s\n", escape(fmt.Sprintf(`But %s is still paused %s. "%s" ends that.`, paused, describePause(s, in.Config.Location()), s.ResumeCommand())))
+		printf(a.stdout, "%s\n", escape(describeStillPaused(s, in.Config.Location())))
 	}
 	return nil
-}
-
-// describeResume says what a resume did to the pause of one pool, or of all if pool is empty.
-func describeResume(pool string, wasPaused bool) string {
-	switch {
-	case pool == "" && wasPaused:
-		return "Resumed."
-	case pool == "":
-		return "Resumed; it was not paused."
-	case wasPaused:
-		return "Resumed pool " + pool + "."
-	}
-	return "Pool " + pool + " had no pause of its own."
 }

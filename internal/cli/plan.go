@@ -133,7 +133,7 @@ const maxWarningsPerReason = 5
 // printPlan shows a plan to a person: what needs attention, then the nodes in order of start.
 func printPlan(w io.Writer, res *plan.Result, zone *time.Location) error {
 	var out strings.Builder
-	for _, line := range planWarnings(res, zone) {
+	for _, line := range append(planWarnings(res, zone), report.DescribeRolls(res.Rolls, zone)...) {
 		out.WriteString(escape(line) + "\n")
 	}
 	if out.Len() > 0 {
@@ -172,11 +172,16 @@ func timeCell(t time.Time, zone *time.Location) string {
 func planWarnings(res *plan.Result, zone *time.Location) []string {
 	var lines []string
 	for _, s := range res.Ledger.Steering.InForce(res.Now) {
-		if s.Pool == "" {
-			lines = append(lines, "PAUSED "+describePause(s, zone)+". Only cloud notices are acted on.")
-		} else {
-			lines = append(lines, "PAUSED in pool "+s.Pool+" "+describePause(s, zone)+".")
+		line := "PAUSED " + describePause(s, zone) + "."
+		if s.Pool != "" {
+			line = "PAUSED in pool " + s.Pool + " " + describePause(s, zone) + "."
 		}
+		if s.Soft {
+			line += " " + softPauseRule
+		} else if s.Pool == "" {
+			line += " Only cloud notices are acted on."
+		}
+		lines = append(lines, line)
 	}
 	seen := map[fleet.Reason]int{}
 	for _, w := range res.Warnings {

@@ -17,12 +17,14 @@ import (
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
+	"node-recycler/internal/report"
 )
 
 type recycleOptions struct {
 	admin.Selection
 	now, force, yes, wait, cancel bool
-	timeout                       time.Duration
+	gap, timeout                  time.Duration
+	createdBefore                 timeFlag
 }
 
 func (a *app) recycleCommand() *cobra.Command {
@@ -33,8 +35,12 @@ func (a *app) recycleCommand() *cobra.Command {
 		Long: `Ask the controller to drain managed nodes and delete their VMs, at the first allowed
 time and in turn, within each pool's budget. Only --now --force goes ahead during a pause.
 
+With a fixed time in --created-before, the same command can be run again until
+nothing is left: it recycles no new VM, and disturbs no drain.
+
 If the controller does not acknowledge a request, the request is withdrawn.`,
 		Example: `  node-recycler recycle --pool batch --wait
+  node-recycler recycle -l app=kafka --created-before "2027-03-01 09:00" --gap 30m
   node-recycler recycle gke-prod-batch-1a2b --now --force
   node-recycler recycle -l topology.kubernetes.io/zone=europe-west1-b --cancel`,
 		Args: func(_ *cobra.Command, args []string) error { return o.setArgs(args) },
@@ -43,6 +49,8 @@ If the controller does not acknowledge a request, the request is withdrawn.`,
 	f := cmd.Flags()
 	f.StringVarP(&o.Selector, "selector", "l", "", "recycle the nodes that match this label `selector`")
 	f.StringVar(&o.Pool, "pool", "", "recycle the nodes of the pool with this `name`")
+	f.Var(&o.createdBefore, "created-before", "recycle only the VMs that started before this time, such as \"2027-03-01 09:00\"")
+	f.Var((*durationFlag)(&o.gap), "gap", "recycle one node at a time, and wait this long after each has been replaced")
 	f.BoolVar(&o.now, "now", false, "start at once, whatever the windows and MAX_UNAVAILABLE say, and without waiting for room")
 	f.BoolVar(&o.force, "force", false, "ignore do-not-disrupt marks, destroy the data on local volumes, and delete the pods that stay blocked, in time to stop within DRAIN_TIMEOUT")
 	f.BoolVarP(&o.yes, "yes", "y", false, "do not ask before --now or --force applies to several nodes")
@@ -65,6 +73,12 @@ func (o *recycleOptions) setArgs(args []string) error {
 		return fmt.Errorf(`-l: %w; write a label selector such as "team=shop"`, err)
 	case o.cancel && (o.now || o.force):
 		return errors.New("--cancel and --now or --force contradict each other; pass one")
+	case o.cancel && (o.gap > 0 || o.createdBefore != ""):
+		return errors.New("--cancel withdraws every request for these nodes; leave out --gap and --created-before")
+	case o.now && o.gap > 0:
+		return errors.New("--now starts all nodes at once, and --gap starts them one at a time; pass one")
+	case o.gap > fleet.MaxGap:
+		return fmt.Errorf("--gap is longer than the limit of %s; shorten it", input.FormatDuration(fleet.MaxGap))
 	}
 	return nil
 }
@@ -79,6 +93,11 @@ func (a *app) recycle(ctx context.Context, cfg *config.Config, o recycleOptions)
 	if err != nil {
 		return err
 	}
+	now, zone := a.now(), in.Config.Location()
+	o.CreatedBefore, err = a.readCreatedBefore(o.createdBefore, now, zone)
+	if err != nil {
+		return err
+	}
 	batch, err := in.Select(ctx, o.Selection, o.timeout)
 	if err != nil {
 		return err
@@ -86,8 +105,14 @@ func (a *app) recycle(ctx context.Context, cfg *config.Config, o recycleOptions)
 	if o.cancel {
 		return a.cancelRecycle(ctx, batch, len(o.Names) > 0)
 	}
-	now, zone := a.now(), in.Config.Location()
-	if err := batch.Preview(fleet.Request{Now: o.now, Force: o.force, At: now}); err != nil {
+	for _, why := range batch.Missing {
+		a.warn("taken to be recycled already: " + why.Error())
+	}
+	if len(batch.Nodes) == 0 {
+		printf(a.stdout, "Nothing is left to recycle: none of these nodes has a VM that started before %s.\n", input.FormatTime(o.CreatedBefore, zone))
+		return nil
+	}
+	if err := batch.Preview(fleet.Request{Now: o.now, Force: o.force, Gap: o.gap, At: now}); err != nil {
 		return err
 	}
 	a.warnSkipped(batch)
@@ -98,9 +123,7 @@ func (a *app) recycle(ctx context.Context, cfg *config.Config, o recycleOptions)
 		return err
 	}
 	a.warnSkipped(batch)
-	for _, r := range batch.Nodes {
-		printf(a.stdout, "%s\n", escape(describeStart(r.Expected, now, zone)))
-	}
+	a.printBatch(batch, o.CreatedBefore, now, zone)
 	if !o.wait {
 		return nil
 	}
@@ -110,6 +133,38 @@ func (a *app) recycle(ctx context.Context, cfg *config.Config, o recycleOptions)
 		}
 		printf(a.stdout, "%s  %s\n", a.now().In(zone).Format(time.TimeOnly), escape(progress))
 	})
+}
+
+// readCreatedBefore returns the zero time if the flag is not given.
+func (a *app) readCreatedBefore(flag timeFlag, now time.Time, zone *time.Location) (time.Time, error) {
+	if flag == "" {
+		return time.Time{}, nil
+	}
+	t, err := input.Time(string(flag), now.Truncate(time.Second), zone)
+	if err != nil {
+		return t, input.Errorf("--created-before: %w", err)
+	}
+	if t.After(now) {
+		return t, input.Errorf(`--created-before %s is in the future, so new VMs would count as old; give a date and a time that have passed, or "now"`, input.FormatTime(t, zone))
+	}
+	if !input.IsFixedTime(string(flag), zone) {
+		a.warn(fmt.Sprintf("--created-before %s will mean a later time when you run this again, so new VMs could be recycled; pass --created-before %s then",
+			input.Quote(string(flag)), t.In(zone).Format(time.RFC3339)))
+	}
+	return t, nil
+}
+
+// printBatch says what will happen to each node, and when a roll should end.
+func (a *app) printBatch(batch *admin.Batch, createdBefore, now time.Time, zone *time.Location) {
+	if batch.Newer > 0 {
+		printf(a.stdout, "Leaving out %s whose VM did not start before %s.\n", plural(batch.Newer, "node"), input.FormatTime(createdBefore, zone))
+	}
+	for _, r := range batch.Nodes {
+		printf(a.stdout, "%s\n", escape(describeStart(r.Expected, now, zone)))
+	}
+	if batch.Roll.Left > 0 {
+		printf(a.stdout, "%s\n", report.DescribeRoll(batch.Roll, zone))
+	}
 }
 
 // warnSkipped warns of the nodes that were skipped since it was last called.
@@ -149,6 +204,8 @@ func (a *app) confirm(ctx context.Context, batch *admin.Batch, o recycleOptions)
 func describeStart(e plan.Entry, now time.Time, zone *time.Location) string {
 	name, state := e.Node.Name, e.Describe()
 	switch {
+	case e.Node.Retiring() && !e.StartNow && e.Hold == nil && !e.Start.After(now):
+		return fmt.Sprintf("%s is being retired already: %s.", name, state)
 	case e.AtRisk:
 		return fmt.Sprintf("%s is to be recycled, but the cloud may take it first, on %s: %s.", name, input.FormatTime(e.Deadline, zone), state)
 	case e.StartNow:

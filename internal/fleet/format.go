@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -78,6 +79,8 @@ type storedRequest struct {
 	versioned
 	Now   bool      `json:"now,omitempty"`
 	Force bool      `json:"force,omitempty"`
+	Roll  bool      `json:"roll,omitempty"`
+	Gap   string    `json:"gap,omitempty"` // such as "10m0s"
 	At    time.Time `json:"at"`
 }
 
@@ -189,7 +192,11 @@ func DecodeLedger(text string) (Ledger, error) {
 
 // EncodeRequest returns the text of RequestAnnotation.
 func EncodeRequest(r Request) (string, error) {
-	return encode(storedRequest{versioned{requestVersion}, r.Now, r.Force, r.At.UTC()})
+	stored := storedRequest{versioned: versioned{requestVersion}, Now: r.Now, Force: r.Force, Roll: r.Roll, At: r.At.UTC()}
+	if r.Gap > 0 {
+		stored.Gap = r.Gap.String()
+	}
+	return encode(stored)
 }
 
 // DecodeRequest reads RequestAnnotation. By hand, it is "true", "now" or "force", which is also now.
@@ -208,7 +215,11 @@ func DecodeRequest(text string) (Request, error) {
 	if err != nil {
 		return Request{}, fmt.Errorf(`write "true", "now" or "force": %w`, err)
 	}
-	return Request{ID: text, Now: r.Now, Force: r.Force, At: r.At}, nil
+	gap, err := time.ParseDuration(cmp.Or(r.Gap, "0s"))
+	if err != nil || gap < 0 || gap > MaxGap {
+		return Request{}, fmt.Errorf(`write its "gap" as a duration of at most %.0fh, such as "10m"`, MaxGap.Hours())
+	}
+	return Request{ID: text, Now: r.Now, Force: r.Force, Roll: r.Roll, Gap: gap, At: r.At}, nil
 }
 
 // EncodeSteering returns the text of the operators' key in the ConfigMap.
@@ -216,7 +227,7 @@ func EncodeSteering(s Steering) (string, error) {
 	return encode(storedSteering{versioned{steeringVersion}, s})
 }
 
-// DecodeSteering reads the operators' key in the ConfigMap. By hand, it is "pause" or
+// DecodeSteering reads the operators' key in the ConfigMap. By hand, it is "pause", "pause --soft" or
 // "resume", and then any reason. Text that cannot be read counts as a pause.
 func DecodeSteering(text string) Steering {
 	word, reason, _ := strings.Cut(strings.TrimSpace(text), " ")
@@ -224,6 +235,10 @@ func DecodeSteering(text string) Steering {
 	case "", "resume":
 		return Steering{ID: text}
 	case "pause":
+		flag, rest, _ := strings.Cut(strings.TrimSpace(reason), " ")
+		if strings.EqualFold(flag, "--soft") {
+			return Steering{ID: text, Paused: true, Soft: true, Reason: strings.TrimSpace(rest)}
+		}
 		return Steering{ID: text, Paused: true, Reason: reason}
 	}
 	s, err := decode[storedSteering](text, steeringVersion)

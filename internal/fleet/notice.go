@@ -94,6 +94,9 @@ func (notice Notice) Live(n *Node, now time.Time) bool {
 	return !rebooted
 }
 
+// MaxGap is the longest Gap of a request.
+const MaxGap = 7 * 24 * time.Hour
+
 // Request is an operator's request to recycle a node.
 type Request struct {
 	// ID is the annotation's text, which State.AckedRequest echoes. "" is no request.

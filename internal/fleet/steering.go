@@ -56,8 +56,19 @@ func (s Steering) InForce(now time.Time) []Steering {
 	return slices.DeleteFunc(append([]Steering{s}, s.Pools...), func(pause Steering) bool { return !pause.PausedAt(now) })
 }
 
+// Own returns the pause that is in force for exactly this pool, or for all pools if pool is empty.
+// If there is none, the result is not Paused.
+func (s Steering) Own(pool string, now time.Time) Steering {
+	for _, pause := range s.InForce(now) {
+		if pause.Pool == pool {
+			return pause
+		}
+	}
+	return Steering{}
+}
+
 // With returns the steering after a pause or a resume, of command.Pool or else of all pools.
-// The pauses of other pools stay.
+// It replaces the pause that Own returns, whether that is soft or hard. All other pauses stay.
 func (s Steering) With(command Steering) Steering {
 	pools := slices.DeleteFunc(slices.Clone(s.Pools), func(own Steering) bool { return own.Pool == command.Pool || !own.PausedAt(command.At) })
 	switch {

@@ -24,6 +24,14 @@ func Time(text string, now time.Time, loc *time.Location) (time.Time, error) {
 	return t.UTC(), nil
 }
 
+// IsFixedTime reports whether Time reads text as the same instant on any day, as it does "2027-03-01" but not "yesterday".
+func IsFixedTime(text string, loc *time.Location) bool {
+	someDay := time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
+	first, err := Time(text, someDay, loc)
+	second, _ := Time(text, someDay.AddDate(1, 0, 0), loc)
+	return err == nil && first.Equal(second)
+}
+
 // FormatTime writes an instant for use in a sentence.
 func FormatTime(t time.Time, loc *time.Location) string {
 	return t.In(loc).Format("Mon 2 Jan 15:04 MST")

@@ -46,10 +46,10 @@ type shading struct{ Allowed, Preferred []bar }
 
 type poolRows struct {
 	plan.PoolSummary
-	Link   string
-	Paused bool
-	Rows   []row
-	More   bool // the pool has further nodes, behind Link
+	Link                 string
+	Paused, SoftlyPaused bool
+	Rows                 []row
+	More                 bool // the pool has further nodes, behind Link
 }
 
 type row struct {
@@ -145,7 +145,7 @@ func timelineOf(r *plan.Result, entries []*plan.Entry, f filter, c timeFormatter
 			pool := cmp.Or(pools[name], &plan.PoolSummary{Pool: plan.Pool{Name: name}})
 			t.Pools = append(t.Pools, poolRows{
 				PoolSummary: *pool, Link: filter{Pool: name, ByPool: true}.link(), More: shortened[name],
-				Paused: r.Ledger.Steering.For(name, r.Now).PausedAt(r.Now),
+				Paused: r.Ledger.Steering.For(name, r.Now).Paused, SoftlyPaused: r.Ledger.Steering.SoftFor(name, r.Now).Paused,
 			})
 		}
 		policy := r.Settings.For(e.Node)

@@ -29,6 +29,7 @@ type view struct {
 	Nodes     int
 	Pauses    []pause
 	Warnings  []alert
+	Rolls     []string
 	Summary   overview
 
 	Retirements     []retirement
@@ -48,7 +49,8 @@ type pause struct {
 	Pool, Link      string // empty if all pools are paused
 	Since, Until    *timeText
 	Details, Resume string
-	Expiring        int // nodes that reach their deadline meanwhile
+	Soft            bool
+	Expiring        int // nodes that reach their deadline during a hard pause
 }
 
 func (p *page) view(f filter) *view {
@@ -68,6 +70,7 @@ func (p *page) view(f filter) *view {
 
 	v.Now, v.Zone, v.Stale, v.Nodes = c.now.Format("Mon 2 Jan 15:04:05"), zone.String(), stale, len(r.Entries)
 	v.Pauses, v.Warnings, v.Summary = pausesOf(r, c), warningsOf(r, f), overviewOf(r, f, c)
+	v.Rolls = DescribeRolls(r.Rolls, zone)
 	v.Retirements, v.MoreRetirements = retirementsOf(entries, c)
 	v.Timeline = timelineOf(r, entries, f, c)
 	v.Workloads = p.workloadsOf(r, f, c)
@@ -77,13 +80,15 @@ func (p *page) view(f filter) *view {
 
 func pausesOf(r *plan.Result, c timeFormatter) (pauses []pause) {
 	for _, s := range r.Ledger.Steering.InForce(r.Now) {
-		p := pause{Pool: s.Pool, Since: c.format(s.At), Until: c.format(s.Until), Details: truncate(s.Details(), maxText), Resume: s.ResumeCommand()}
+		p := pause{Pool: s.Pool, Soft: s.Soft, Since: c.format(s.At), Until: c.format(s.Until), Details: truncate(s.Details(), maxText), Resume: s.ResumeCommand()}
 		if s.Pool == "" {
 			p.Since = c.format(pausedSince(&r.Ledger))
 		} else {
 			p.Link = filter{Pool: s.Pool, ByPool: true}.link()
 		}
-		p.Expiring, _ = r.Expiring(s.Pool, s.Until)
+		if !s.Soft {
+			p.Expiring, _ = r.Expiring(s.Pool, s.Until)
+		}
 		pauses = append(pauses, p)
 	}
 	return pauses

@@ -41,6 +41,15 @@ type pauseJSON struct {
 	Until  *string `json:"until"`
 	By     *string `json:"by"`
 	Reason *string `json:"reason"`
+	Soft   bool    `json:"soft"`
+}
+
+type rollJSON struct {
+	Requested  *string `json:"requested"`
+	GapSeconds float64 `json:"gapSeconds"`
+	Left       int     `json:"left"`
+	Held       int     `json:"held"`
+	Ends       *string `json:"ends"`
 }
 
 type warningJSON struct {
@@ -55,7 +64,10 @@ func WritePlanJSON(w io.Writer, r *plan.Result) error {
 	out := bufio.NewWriter(w)
 	_, _ = fmt.Fprintf(out, "{\n  \"now\": %q,\n  \"paused\": %t,\n", rfc3339(r.Now), r.Ledger.Steering.PausedAt(r.Now))
 	writeList(out, "pauses", ",\n", r.Ledger.Steering.InForce(r.Now), func(s fleet.Steering) pauseJSON {
-		return pauseJSON{orNull(s.Pool), orNull(rfc3339(s.Until)), orNull(s.By), orNull(s.Reason)}
+		return pauseJSON{orNull(s.Pool), orNull(rfc3339(s.Until)), orNull(s.By), orNull(s.Reason), s.Soft}
+	})
+	writeList(out, "rolls", ",\n", r.Rolls, func(roll plan.Roll) rollJSON {
+		return rollJSON{orNull(rfc3339(roll.Request.At)), roll.Request.Gap.Seconds(), roll.Left, roll.Held, orNull(rfc3339(roll.Ends))}
 	})
 	writeList(out, "warnings", ",\n", r.Warnings, func(w plan.Warning) warningJSON {
 		return warningJSON{string(w.Reason), orNull(nameOf(w.Node)), orNull(w.Pool), w.Message}
@@ -74,11 +86,11 @@ func WritePlanJSON(w io.Writer, r *plan.Result) error {
 }
 
 // writeList does not return write errors, because out reports them at its Flush.
-func writeList[T any, J nodeJSON | warningJSON | pauseJSON](out *bufio.Writer, key, after string, items []T, convert func(T) J) {
+func writeList[T any, J nodeJSON | warningJSON | pauseJSON | rollJSON](out *bufio.Writer, key, after string, items []T, convert func(T) J) {
 	_, _ = fmt.Fprintf(out, "  %q: [", key)
 	separator, end := "\n    ", "]"
 	for _, item := range items {
-		line, _ := toJSON(convert(item)) // J has only strings and booleans, which can always be encoded
+		line, _ := toJSON(convert(item)) // J has only strings, finite numbers and booleans, which can always be encoded
 		_, _ = out.WriteString(separator + string(line))
 		separator, end = ",\n    ", "\n  ]"
 	}

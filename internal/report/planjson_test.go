@@ -35,8 +35,9 @@ func TestPlanJSONIsSoonestFirstWithNullForNone(t *testing.T) {
   "now": "2025-03-11T21:40:00Z",
   "paused": true,
   "pauses": [
-    {"pool":null,"until":null,"by":null,"reason":null}
+    {"pool":null,"until":null,"by":null,"reason":null,"soft":false}
   ],
+  "rolls": [],
   "warnings": [
     {"reason":"LedgerDamaged","node":null,"pool":null,"message":"unreadable"}
   ],
