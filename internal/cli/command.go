@@ -119,8 +119,8 @@ func (d *durationFlag) Set(text string) error {
 	return err
 }
 
-// timeFlag is the text of a time, which can be read only once the controller's time zone is known. It
-// refuses a malformed time at once, and also an empty one, so that a script's unset variable is noticed.
+// timeFlag is the text of a time, which can be read only once the controller's time zone is known.
+// It refuses an empty text, so that a script's unset variable is noticed.
 type timeFlag string
 
 func (t *timeFlag) Type() string   { return "time" }
@@ -128,8 +128,10 @@ func (t *timeFlag) String() string { return string(*t) }
 
 func (t *timeFlag) Set(text string) error {
 	*t = timeFlag(input.Trim(text))
-	_, err := input.Time(text, time.Now(), time.UTC)
-	return err
+	if *t == "" {
+		return errors.New("write a time, or leave the flag out")
+	}
+	return nil
 }
 
 func addTimeout(flags *pflag.FlagSet, timeout *time.Duration) {

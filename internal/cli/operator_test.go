@@ -17,13 +17,13 @@ import (
 
 func TestFlagsOfPauseAndRecycleThatMakeNoSenseAreRefusedWithoutACluster(t *testing.T) {
 	for want, in := range map[string]invocation{
-		"--for and --until":                    invoke("pause", "--for", "1h", "--until", "22:00"),
-		`"soon" is not a time`:                 invoke("pause", "--until", "soon"),
-		`"--created-before" flag: "" is not a`: invoke("recycle", "a", "--created-before", ""),
-		"--gap starts them one at a time":      invoke("recycle", "a", "--gap", "1m", "--now"),
-		"leave out --gap":                      invoke("recycle", "a", "--gap", "1m", "--cancel"),
-		"and --created-before":                 invoke("recycle", "a", "--created-before", "now", "--cancel"),
-		"the limit of 7d":                      invoke("recycle", "a", "--gap", "8d"),
+		"--for and --until":                     invoke("pause", "--for", "1h", "--until", "22:00"),
+		`"soon" is not a time`:                  invoke("pause", "--until", "soon"),
+		`"--created-before" flag: write a time`: invoke("recycle", "a", "--created-before", ""),
+		"--gap starts them one at a time":       invoke("recycle", "a", "--gap", "1m", "--now"),
+		"leave out --gap":                       invoke("recycle", "a", "--gap", "1m", "--cancel"),
+		"and --created-before":                  invoke("recycle", "a", "--created-before", "now", "--cancel"),
+		"the limit of 7d":                       invoke("recycle", "a", "--gap", "8d"),
 	} {
 		got := in.run(t)
 		assert.Equal(t, want, got.code, 2)
@@ -33,17 +33,19 @@ func TestFlagsOfPauseAndRecycleThatMakeNoSenseAreRefusedWithoutACluster(t *testi
 
 func TestUntilMustBeAheadAndCreatedBeforeMustHavePassed(t *testing.T) {
 	tokyo := time.FixedZone("JST", 9*60*60) // testNow is 21:00 there
-	assert.Equal(t, "the end", testenv.Must((&pauseOptions{until: "22:00"}).end(testNow, tokyo))(t), testNow.Add(time.Hour))
-	_, err := (&pauseOptions{until: "20:00"}).end(testNow, tokyo)
+	var stderr strings.Builder
+	a := &app{stderr: &stderr, now: func() time.Time { return testNow }}
+	assert.Equal(t, "the end", testenv.Must(a.endOfPause(pauseOptions{until: "22:00"}, testNow, tokyo))(t), testNow.Add(time.Hour))
+	_, err := a.endOfPause(pauseOptions{until: "20:00"}, testNow, tokyo)
 	wantIn(t, fmt.Sprint(err), "--until Mon 1 Mar 20:00 JST has passed")
 
 	for text, warning := range map[timeFlag]string{"2027-03-01 20:00": "", "20:00": "pass --created-before 2027-03-01T20:00:00+09:00", "-1h": "new VMs could be recycled"} {
-		var stderr strings.Builder
-		assert.Equal(t, string(text), testenv.Must((&app{stderr: &stderr}).readCreatedBefore(text, testNow, tokyo))(t), testNow.Add(-time.Hour))
+		stderr.Reset()
+		assert.Equal(t, string(text), testenv.Must(a.readCreatedBefore(text, tokyo))(t), testNow.Add(-time.Hour))
 		assert.Equal(t, string(text)+" draws a warning", stderr.Len() > 0, warning != "")
 		wantIn(t, stderr.String(), warning)
 	}
-	_, err = (&app{}).readCreatedBefore("22:00", testNow, tokyo)
+	_, err = a.readCreatedBefore("22:00", tokyo)
 	wantIn(t, fmt.Sprint(err), "Mon 1 Mar 22:00 JST is in the future")
 }
 

@@ -63,13 +63,17 @@ func (a *app) pause(ctx context.Context, cfg *config.Config, o pauseOptions) err
 	if o.length > 0 && o.until != "" {
 		return input.Errorf("--for and --until both say when the pause ends; pass one")
 	}
+	// Refuse a malformed time before contacting the cluster, whose time zone is not known yet.
+	if _, err := a.parseTime(time.UTC, "--until", string(o.until)); err != nil {
+		return err
+	}
 	in, err := a.connectToController(ctx, cfg)
 	if err != nil {
 		return err
 	}
 	s := fleet.Steering{Paused: true, Soft: o.soft, At: a.now().UTC(), Reason: strings.Join(strings.Fields(o.reason), " "), By: in.User(ctx)}
 	zone := in.Config.Location()
-	s.Until, err = o.end(s.At, zone)
+	s.Until, err = a.endOfPause(o, s.At, zone)
 	if err != nil {
 		return err
 	}
@@ -105,17 +109,17 @@ func (a *app) pause(ctx context.Context, cfg *config.Config, o pauseOptions) err
 	return nil
 }
 
-// end returns when the pause ends by itself, or zero if it does not.
-func (o *pauseOptions) end(now time.Time, zone *time.Location) (time.Time, error) {
+// endOfPause returns when the pause ends by itself, or zero if it does not.
+func (a *app) endOfPause(o pauseOptions, now time.Time, zone *time.Location) (time.Time, error) {
 	switch {
 	case o.length > 0:
 		return now.Add(o.length), nil
 	case o.until == "":
 		return time.Time{}, nil
 	}
-	t, err := input.Time(string(o.until), now, zone)
+	t, err := a.parseTime(zone, "--until", string(o.until))
 	if err != nil {
-		return t, input.Errorf("--until: %w", err)
+		return t, err
 	}
 	if !t.After(now) {
 		return t, input.Errorf(`--until %s has passed, so nothing was paused; give a later time, such as "tomorrow 06:00"`, input.FormatTime(t, zone))

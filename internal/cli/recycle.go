@@ -89,12 +89,16 @@ func nodeName(arg string) string {
 }
 
 func (a *app) recycle(ctx context.Context, cfg *config.Config, o recycleOptions) error {
+	// Refuse a malformed time before contacting the cluster, whose time zone is not known yet.
+	if _, err := a.parseTime(time.UTC, "--created-before", string(o.createdBefore)); err != nil {
+		return err
+	}
 	in, err := a.connectToController(ctx, cfg)
 	if err != nil {
 		return err
 	}
 	now, zone := a.now(), in.Config.Location()
-	o.CreatedBefore, err = a.readCreatedBefore(o.createdBefore, now, zone)
+	o.CreatedBefore, err = a.readCreatedBefore(o.createdBefore, zone)
 	if err != nil {
 		return err
 	}
@@ -136,15 +140,15 @@ func (a *app) recycle(ctx context.Context, cfg *config.Config, o recycleOptions)
 }
 
 // readCreatedBefore returns the zero time if the flag is not given.
-func (a *app) readCreatedBefore(flag timeFlag, now time.Time, zone *time.Location) (time.Time, error) {
+func (a *app) readCreatedBefore(flag timeFlag, zone *time.Location) (time.Time, error) {
 	if flag == "" {
 		return time.Time{}, nil
 	}
-	t, err := input.Time(string(flag), now.Truncate(time.Second), zone)
+	t, err := a.parseTime(zone, "--created-before", string(flag))
 	if err != nil {
-		return t, input.Errorf("--created-before: %w", err)
+		return t, err
 	}
-	if t.After(now) {
+	if t.After(a.now()) {
 		return t, input.Errorf(`--created-before %s is in the future, so new VMs would count as old; give a date and a time that have passed, or "now"`, input.FormatTime(t, zone))
 	}
 	if !input.IsFixedTime(string(flag), zone) {
