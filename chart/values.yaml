@@ -78,6 +78,15 @@ webhook:
   existingSecret: ""
   template: "" # a Go template of the body; empty follows config.webhookFormat
 
+# While a critical alert fires, no voluntary retirement starts: see docs/holding.md.
+# Set one of the two URLs. config.holdAlerts chooses other alerts.
+# The URL and the headers reach the pod only through a Secret.
+alerts:
+  alertmanagerURL: "" # "http://alertmanager-operated.monitoring.svc:9093"
+  prometheusURL: "" # it knows no silences
+  headers: {}
+  existingSecret: "" # in place of headers: a Secret of yours, with a JSON object under the key headers
+
 # A pod on every node that reports its metadata server's notices: preemption,
 # spot interruption, maintenance. It needs Kubernetes 1.30.
 agent:

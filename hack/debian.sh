@@ -3,12 +3,13 @@
 set -euo pipefail
 
 packages=()
-for need in make:make gcc:gcc promtool:prometheus chromium:chromium nft:nftables ip:iproute2; do
+for need in make:make gcc:gcc promtool:prometheus prometheus:prometheus prometheus-alertmanager:prometheus-alertmanager \
+	chromium:chromium nft:nftables ip:iproute2; do
 	command -v "${need%:*}" >/dev/null || packages+=("${need#*:}")
 done
 [ ${#packages[@]} -gt 0 ] || exit 0
 
-# Installing prometheus would start a server, unless this file says no.
+# Installing Prometheus or Alertmanager would start a server, unless this file says no.
 policy=/usr/sbin/policy-rc.d
 if [ ! -e $policy ]; then
 	trap 'rm -f $policy' EXIT

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Finds the programs that a make target needs, and installs the missing ones
-# into .tools/. A program on PATH is always preferred. Chromium, promtool, nft
-# and ip are installed only for root, with apt-get.
+# into .tools/. A program on PATH is always preferred. Chromium, Prometheus,
+# Alertmanager, nft and ip are installed only for root, with apt-get.
 #
 #   tools.sh install TARGET   install what can be installed
 #   tools.sh report TARGET    say which tests could not run
@@ -23,7 +23,7 @@ if can_run_nodes; then
 fi
 
 case ${2-} in
-test) programs="$control_plane kubectl helm moto_server ec2-metadata-mock promtool chromium $node $released" ;;
+test) programs="$control_plane kubectl helm moto_server ec2-metadata-mock promtool prometheus prometheus-alertmanager chromium $node $released" ;;
 bench) programs="$control_plane kubectl helm moto_server ec2-metadata-mock $node" ;;
 lint) programs=golangci-lint ;;
 dist) programs=helm ;;
@@ -44,7 +44,8 @@ describe() {
 	ec2-metadata-mock)
 		tests="IMDS" from=go packages="github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@v1.13.0"
 		;;
-	promtool) tests="alert" from=debian packages="prometheus" ;;
+	promtool | prometheus) tests="alert" from=debian packages="prometheus" ;;
+	prometheus-alertmanager) tests="alert" from=debian packages="prometheus-alertmanager" ;;
 	chromium) tests="browser" from=debian packages="chromium" ;;
 	nft) tests="real-node" from=debian packages="nftables" ;;
 	ip) tests="real-node" from=debian packages="iproute2" ;;

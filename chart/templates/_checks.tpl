@@ -38,6 +38,23 @@ runs this template too, so every "fail" of the chart belongs here.
 {{- end }}
 {{- end }}
 
+{{- range $name, $value := dict "ALERTMANAGER_URL" "alerts.alertmanagerURL" "PROMETHEUS_URL" "alerts.prometheusURL" "ALERTS_HEADERS" "alerts.headers or alerts.existingSecret" }}
+{{- if include "recycler.setting" (list $ $name) }}
+{{- fail (printf "%s may have a secret in it, and config, extraEnv and extraArgs are not secret. Set %s instead." $name $value) }}
+{{- end }}
+{{- end }}
+{{- with .Values.alerts }}
+{{- if and .alertmanagerURL .prometheusURL }}
+{{- fail "alerts.alertmanagerURL is set, and so is alerts.prometheusURL. Keep one. Only Alertmanager knows which alerts are silenced." }}
+{{- end }}
+{{- if and .existingSecret .headers }}
+{{- fail "alerts.existingSecret is set, and so is alerts.headers. Put the headers in the Secret, or unset it." }}
+{{- end }}
+{{- if and (or .headers .existingSecret) (not (or .alertmanagerURL .prometheusURL)) }}
+{{- fail "alerts.headers and alerts.existingSecret do nothing without alerts.alertmanagerURL or alerts.prometheusURL. Set one of those." }}
+{{- end }}
+{{- end }}
+
 {{- range $name, $value := dict "WHITELIST_HOURS" "whitelistHours" "BLACKLIST_HOURS" "blacklistHours" "AVOID_HOURS" "avoidHours" "TIMEZONE" "timezone" "DRY_RUN" "dryRun" "QUEUE_URL" "queueURL" }}
 {{- if and (get $.Values $value) (include "recycler.setting" (list $ $name)) }}
 {{- fail (printf "%s is set, and so is %s in config, extraEnv or extraArgs. One would silently replace the other: keep one." $value $name) }}

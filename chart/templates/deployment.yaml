@@ -24,7 +24,7 @@
 {{- if $key }}{{ $_ := set $env "GOOGLE_APPLICATION_CREDENTIALS" "/var/run/secrets/google/key.json" }}{{ end }}
 
 {{- /* Settings are read at start, so a change to them has to restart the pods. */}}
-{{- $annotations := dict "checksum/settings" (list $config (include "recycler.keyFile" .) .Values.webhook .Values.secret.workloadIdentityServiceAccount .Values.serviceAccount.annotations | toJson | sha256sum) }}
+{{- $annotations := dict "checksum/settings" (list $config (include "recycler.keyFile" .) .Values.webhook .Values.alerts .Values.secret.workloadIdentityServiceAccount .Values.serviceAccount.annotations | toJson | sha256sum) }}
 {{- if not .Values.serviceMonitor.enabled }}
 {{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" (include "recycler.port" .) "prometheus.io/path" (include "recycler.metricsPath" .)) }}
 {{- end }}
@@ -105,6 +105,19 @@ spec:
                   name: {{ $.Values.webhook.existingSecret | default (include "recycler.suffixedName" (list $ "webhook")) | quote }}
                   key: {{ . }}
                   optional: {{ ne . "url" }}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.alerts }}
+            {{- $ours := include "recycler.suffixedName" (list $ "alerts") }}
+            {{- if or .alertmanagerURL .prometheusURL }}
+            - name: {{ if .alertmanagerURL }}ALERTMANAGER_URL{{ else }}PROMETHEUS_URL{{ end }}
+              valueFrom:
+                secretKeyRef: {name: {{ quote $ours }}, key: url}
+            {{- end }}
+            {{- if or .headers .existingSecret }}
+            - name: ALERTS_HEADERS
+              valueFrom:
+                secretKeyRef: {name: {{ .existingSecret | default $ours | quote }}, key: headers}
             {{- end }}
             {{- end }}
           ports:

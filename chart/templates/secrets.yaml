@@ -18,22 +18,26 @@ data:
 {{- end }}
 type: Opaque
 {{- end }}
-{{- if .Values.webhook.url }}
+{{- $alerts := .Values.alerts | default dict }}
+{{- $servers := dict "webhook" .Values.webhook "alerts" (dict "url" (or $alerts.alertmanagerURL $alerts.prometheusURL) "headers" $alerts.headers) }}
+{{- range $suffix, $server := $servers }}
+{{- if $server.url }}
 ---
 apiVersion: v1
 kind: Secret
 metadata:
-  name: {{ include "recycler.suffixedName" (list . "webhook") | quote }}
-  namespace: {{ quote .Release.Namespace }}
+  name: {{ include "recycler.suffixedName" (list $ $suffix) | quote }}
+  namespace: {{ quote $.Release.Namespace }}
   labels:
-    {{- include "recycler.labels" (list . "controller") | nindent 4 }}
+    {{- include "recycler.labels" (list $ "controller") | nindent 4 }}
 type: Opaque
 data:
-  url: {{ b64enc .Values.webhook.url | quote }}
-  {{- with .Values.webhook.headers }}
+  url: {{ b64enc $server.url | quote }}
+  {{- with $server.headers }}
   headers: {{ include "recycler.strings" . | fromYaml | toJson | b64enc | quote }}
   {{- end }}
-  {{- with .Values.webhook.proxy }}
+  {{- with $server.proxy }}
   proxy: {{ b64enc . | quote }}
   {{- end }}
+{{- end }}
 {{- end }}

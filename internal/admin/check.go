@@ -46,7 +46,7 @@ func (in *Installation) CheckController(inPod bool) []fleet.Finding {
 	}
 
 	identity := fleet.Finding{Verdict: fleet.OK, Subject: "identity", Detail: "checking this pod's ServiceAccount and cloud credentials"}
-	if inPod && in.Config.Kubeconfig == "" && in.Config.Context == "" {
+	if in.usesOwnPod(inPod) {
 		return []fleet.Finding{controller, identity}
 	}
 	user := "your kubeconfig's current context"
@@ -56,10 +56,20 @@ func (in *Installation) CheckController(inPod bool) []fleet.Finding {
 	identity.Detail = "checking the user of " + user + ", and this machine's cloud credentials"
 	if in.NotFound == nil {
 		identity.Verdict, identity.Detail = fleet.Warning, identity.Detail+", which may not be the controller's"
-		pod, _, _ := strings.Cut(in.leader, "_")
-		identity.Fix = "to check its own: kubectl -n " + in.Namespace() + " exec " + cmp.Or(pod, "POD") + " -- /node-recycler check"
+		identity.Fix = "to check its own: " + in.checkInPod()
 	}
 	return []fleet.Finding{controller, identity}
+}
+
+// usesOwnPod reports whether this process runs in a pod, and checks that pod's own cluster.
+func (in *Installation) usesOwnPod(inPod bool) bool {
+	return inPod && in.Config.Kubeconfig == "" && in.Config.Context == ""
+}
+
+// checkInPod returns the command that runs the checks in the leader's pod.
+func (in *Installation) checkInPod() string {
+	pod, _, _ := strings.Cut(in.leader, "_")
+	return "kubectl -n " + in.Namespace() + " exec " + cmp.Or(pod, "POD") + " -- /node-recycler check"
 }
 
 // CheckPlaceholderClass warns if only the lack of a PriorityClass keeps placeholders from being made.

@@ -32,6 +32,9 @@ This changes nothing, and exits 1 if a check fails.
 
 It checks the credentials that it runs with. For the controller's, run it in that pod.
 
+It also says which alerts would hold retirements now. In the controller's pod it asks
+Alertmanager or Prometheus itself. Elsewhere it shows the leader's last answer.
+
 With --values it contacts nothing. It exits 2 if Helm would refuse the file, or if
 a setting that the chart would give the controller or the agent is bad.`,
 		Example: `  node-recycler check
@@ -48,7 +51,7 @@ a setting that the chart would give the controller or the agent is bad.`,
 	cmd.Flags().StringArrayVar(&values, "values", nil, "check only this `file` of the chart's values, offline; - is standard input")
 	cmd.Flags().Lookup("values").DefValue = "" // help would show "[]"
 	cmd.Flags().StringVar(&valuesKey, "values-key", "", "the `key` that the values are under, such as spec.values; node-recycler is found without it")
-	return withSettings(cmd, []config.Group{config.General, config.Nodes, config.Clouds, config.Cluster}, "queue-url")
+	return withSettings(cmd, []config.Group{config.General, config.Nodes, config.Alerts, config.Clouds, config.Cluster}, "queue-url")
 }
 
 // checkValues returns only errors that are bad input.
@@ -88,17 +91,19 @@ func (a *app) check(ctx context.Context, cfg *config.Config) error {
 		return err
 	}
 	var findings []fleet.Finding
+	inPod := a.getenv("KUBERNETES_SERVICE_HOST") != ""
 	switch in, err := a.connect(ctx, cfg); {
 	case input.IsInvalid(err):
 		return err
 	case err != nil:
 		findings = append(admin.CheckSettings(cfg, a.now()), fleet.Finding{Verdict: fleet.Failure, Subject: "kubernetes api", Detail: err.Error()})
 	default:
-		clouds, inPod := controller.NewClouds(in.Config, nil), a.getenv("KUBERNETES_SERVICE_HOST") != ""
+		clouds := controller.NewClouds(in.Config, nil)
 		findings = slices.Concat(admin.CheckSettings(in.Config, a.now()), in.CheckController(inPod), in.CheckCluster(ctx, clouds.Providers, clouds.CheckQueue))
 		if inPod {
 			findings = append(findings, in.CheckPlaceholderClass(ctx)...)
 		}
+		findings = append(findings, in.CheckAlerts(ctx, inPod)...)
 	}
 	if err := ctx.Err(); err != nil {
 		return err

@@ -27,6 +27,7 @@ var chartVariables = map[string]string{
 	"whitelistHours": whitelist, "blacklistHours": blacklist, "avoidHours": avoid, "timezone": timezone,
 	"dryRun": "DRY_RUN", "drainTimeout": "DRAIN_TIMEOUT", "interval": "INTERVAL", "logFormat": "ESTAFETTE_LOG_FORMAT", "queueURL": "QUEUE_URL",
 	"webhook.url": "WEBHOOK_URL", "webhook.headers": "WEBHOOK_HEADERS", "webhook.proxy": "WEBHOOK_PROXY", "webhook.template": "WEBHOOK_TEMPLATE",
+	"alerts.alertmanagerURL": "ALERTMANAGER_URL", "alerts.prometheusURL": "PROMETHEUS_URL", "alerts.headers": "ALERTS_HEADERS",
 }
 
 // LoadChartValues works out the settings that the chart gives the controller for a
@@ -169,7 +170,7 @@ func (c *chartReader) variables() (layer, error) {
 		if n == nil {
 			continue
 		}
-		if name == "WEBHOOK_HEADERS" {
+		if name == "WEBHOOK_HEADERS" || name == "ALERTS_HEADERS" {
 			read = flattenHeaders
 		}
 		switch text, err := read(n); {

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"node-recycler/internal/alerts"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
 )
@@ -49,6 +50,8 @@ type Config struct {
 	AWSRegion   string
 	Queue       Queue
 	Webhook     Webhook
+	// Alerts are what this process would ask. What holds nodes is in Plan.
+	Alerts alerts.Options
 
 	Placeholders Placeholders
 
@@ -56,6 +59,9 @@ type Config struct {
 	selector labels.Selector // nil for GKE's preemptible and Spot nodes
 	given    layer           // from flags, variables and the file
 	final    layer           // given, on top of what a controller has published
+
+	// hasAlertsURL means that the controller has ALERTMANAGER_URL or PROMETHEUS_URL. It may be another process.
+	hasAlertsURL bool
 }
 
 // Placeholders says how the pods that hold room are made.

@@ -155,6 +155,8 @@ func resolve(given, published layer) (*Config, error) {
 	}
 	c := &b.Config
 	c.given, c.final = given, final
+	c.hasAlertsURL = controllerHasAlertsURL(c.Alerts, published)
+	c.holdOnAlerts(&c.Plan.Default, b.holdAlerts)
 	c.Plan.Overrides = map[string]*plan.Policy{}
 	inherited, poolWindows := final.forPools(), 0
 	for _, p := range final.pools {
@@ -168,9 +170,13 @@ func resolve(given, published layer) (*Config, error) {
 			return nil, fmt.Errorf("pool %s: the hours of the pools up to this one open more windows a year than the limit of %d; write fewer, longer windows",
 				p.name, maxPoolWindows)
 		}
+		c.holdOnAlerts(&policy, override.holdAlerts)
 		c.Plan.Overrides[p.name] = &policy
 	}
-	c.Warnings = slices.Concat(final.warnings, b.warnings(), c.perPolicy(policyWarnings))
+	if len(c.Alerts.Hold) > maxHoldAlerts {
+		return nil, fmt.Errorf("%s has more different values than the limit of %d; give several pools the same matchers", holdAlerts, maxHoldAlerts)
+	}
+	c.Warnings = slices.Concat(final.warnings, b.warnings(), b.alertsWarnings(), c.perPolicy(policyWarnings))
 	return c, nil
 }
 
@@ -238,6 +244,7 @@ func (b *builder) derive(l layer) {
 	if !b.queueEnabled && l.values["ENABLE_SQS_TERMINATION_DRAINING"].text != "" {
 		b.Queue.URL = ""
 	}
+	b.deriveAlerts()
 	if !b.taintNode {
 		notices.TaintEffect = ""
 	}

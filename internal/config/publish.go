@@ -15,6 +15,9 @@ func (c *Config) Publish() string {
 	var out strings.Builder // %q is valid YAML, whose double quotes have every escape that Go's have
 	settings := allSettings()
 	for _, s := range settings {
+		if s.name == holdAlerts && !c.hasAlertsURL {
+			continue // see controllerHasAlertsURL
+		}
 		if text := cmp.Or(c.final.values[s.name].text, s.def); s.published() && text != "" {
 			fmt.Fprintf(&out, "%s: %q\n", s.key(), text)
 		}

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"time"
 
+	"node-recycler/internal/alerts"
 	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
 )
@@ -17,6 +18,7 @@ const (
 	Calendar Group = "Calendar"
 	Nodes    Group = "Nodes"
 	Planning Group = "Planning"
+	Alerts   Group = "Holding while alerts fire"
 	Room     Group = "Room for pods"
 	Draining Group = "Draining"
 	Repair   Group = "Repair"
@@ -30,7 +32,7 @@ const (
 )
 
 // Groups lists every group, in the order in which they are shown.
-var Groups = []Group{General, Calendar, Nodes, Planning, Room, Draining, Repair, Notices, SQS, Clouds, Webhooks, Cluster, Process, Logging}
+var Groups = []Group{General, Calendar, Nodes, Planning, Alerts, Room, Draining, Repair, Notices, SQS, Clouds, Webhooks, Cluster, Process, Logging}
 
 // visibility says where a setting may be given, and who can see it.
 type visibility int
@@ -49,6 +51,7 @@ const (
 	blacklist  = "BLACKLIST_HOURS"
 	avoid      = "AVOID_HOURS"
 	timezone   = "TIMEZONE"
+	holdAlerts = "HOLD_ALERTS"
 
 	day  = input.Day
 	week = 7 * day
@@ -94,6 +97,9 @@ type builder struct {
 	estafetteFormat            string
 	queueEnabled, checkTag     bool
 	taintNode                  bool
+	alertmanagerURL            string
+	prometheusURL              string
+	holdAlerts                 alerts.Matchers
 }
 
 // settings is the one declaration of every setting. Its parsers fill in b.
@@ -138,6 +144,15 @@ func (b *builder) settings() []setting {
 			"with the pool's budget used up at a node's last safe start: keep waiting, or recycle it over budget"},
 		{"CLUSTER_MAX_UNAVAILABLE", "", Planning, global, "", parserFor(&b.Plan.ClusterMaxUnavailable, "n|n%", parseShare),
 			"most retirements at once across all pools, except at a node's last safe start; unset is 10%, or the largest pool's budget if more"},
+
+		{"ALERTMANAGER_URL", "", Alerts, secret, "", parserFor(&b.alertmanagerURL, "url", parseAlertsURL),
+			"Alertmanager to ask which alerts fire; silenced and inhibited alerts do not hold"},
+		{"PROMETHEUS_URL", "", Alerts, secret, "", parserFor(&b.prometheusURL, "url", parseAlertsURL),
+			"Prometheus, Thanos or Mimir to ask if ALERTMANAGER_URL is unset; it knows no silences"},
+		{holdAlerts, "", Alerts, perPool, `severity="critical"`, parserFor(&b.holdAlerts, matchersShape, parseHoldAlerts),
+			"label matchers of the alerts that hold voluntary retirements, or none; it needs one of the two URLs"},
+		{"ALERTS_HEADERS", "", Alerts, secret, "", parserFor(&b.Alerts.Headers, headersShape, parseHeaders),
+			"headers of each request for the alerts, as a JSON object"},
 
 		{"MAKE_ROOM", "", Room, perPool, "true", boolean(&p.MakeRoom),
 			"before a drain, get room on other nodes with a placeholder pod for each pod that will move"},

@@ -25,6 +25,7 @@ const (
 	rulesShape    shape = "rules"
 	filtersShape  shape = "filters"
 	selectorShape shape = "selector"
+	matchersShape shape = "matchers"
 	headersShape  shape = "json"
 )
 

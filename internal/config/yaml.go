@@ -156,6 +156,8 @@ func flatten(n *yaml.Node, s shape) (string, error) {
 		return joinList(n, "; ", flattenFilters)
 	case selectorShape:
 		return joinList(n, ", ", flattenSelector)
+	case matchersShape:
+		return flattenMatchers(n)
 	case headersShape:
 		return flattenHeaders(n)
 	}
@@ -198,6 +200,15 @@ func flattenSelector(n *yaml.Node) (string, error) {
 		}
 		return key + " in (" + values + ")", nil
 	})
+}
+
+// flattenMatchers also reads a list, as under "matchers" in Alertmanager's configuration.
+func flattenMatchers(n *yaml.Node) (string, error) {
+	text, err := joinList(n, ", ", scalar)
+	if err == nil && n.Kind == yaml.SequenceNode && text == "" {
+		err = errors.New("a list with no matcher could mean every alert or no alert; add a matcher, or write none")
+	}
+	return text, err
 }
 
 func flattenHeaders(n *yaml.Node) (string, error) {
