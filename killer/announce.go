@@ -15,7 +15,12 @@ type announcer struct {
 	events events.Recorder
 	dryRun map[string]dryRunPlan // by Node UID
 	// paused has the pools whose pauses are in force, and "" for the pause of all.
-	paused []string
+	paused []pause
+}
+
+type pause struct {
+	pool string
+	soft bool
 }
 
 // riskMemory is how long a NodeAtRisk is not repeated after the risk has ended. A forecast
@@ -45,15 +50,19 @@ func (a *announcer) announce(res *plan.Result, tick bool) {
 func (a *announcer) announcePauses(pauses []fleet.Steering) {
 	before := a.paused
 	a.paused = nil
-	for _, pause := range pauses {
-		a.paused = append(a.paused, pause.Pool)
-		if !slices.Contains(before, pause.Pool) {
-			a.events.Emit(nil, fleet.Event{Reason: fleet.ReasonPaused, Message: "Paused: no voluntary work and no repair" + pause.Details(), Pool: pause.Pool, Deadline: pause.Until})
+	for _, s := range pauses {
+		a.paused = append(a.paused, pause{s.Pool, s.Soft})
+		message := "Paused: no voluntary work and no repair"
+		if s.Soft {
+			message = "Paused with --soft: each planned retirement waits until its last safe start"
+		}
+		if !slices.Contains(before, pause{s.Pool, s.Soft}) {
+			a.events.Emit(nil, fleet.Event{Reason: fleet.ReasonPaused, Message: message + s.Details(), Pool: s.Pool, Deadline: s.Until})
 		}
 	}
-	for _, pool := range before {
-		if !slices.Contains(a.paused, pool) {
-			a.events.Emit(nil, fleet.Event{Reason: fleet.ReasonResumed, Message: "Resumed", Pool: pool})
+	for _, ended := range before {
+		if !slices.ContainsFunc(a.paused, func(p pause) bool { return p.pool == ended.pool }) {
+			a.events.Emit(nil, fleet.Event{Reason: fleet.ReasonResumed, Message: "Resumed", Pool: ended.pool})
 		}
 	}
 }
@@ -72,7 +81,7 @@ func (a *announcer) announceWarnings(res *plan.Result) {
 		if !begun[keyOf(w)] {
 			continue
 		}
-		e := fleet.Event{Reason: w.Reason, Warning: true, Message: w.Message, Pool: w.Pool}
+		e := fleet.Event{Reason: w.Reason, Warning: true, Message: w.Message, Pool: w.Pool, Namespace: w.Namespace}
 		if isRisk(w) {
 			e.Kind, e.Source, e.Deadline = fleet.Expiry, fleet.SourceAge, w.Node.Deadline()
 		}
@@ -96,6 +105,8 @@ func keyOf(w plan.Warning) events.Key {
 		key.Subject += "/" + w.Node.Name + "/" + cmp.Or(w.Node.State.VM.ID, w.Node.UID)
 	case w.Node != nil:
 		key.Subject += "/" + w.Node.Name + "/" + w.Node.UID
+	case w.Namespace != nil:
+		key.Subject += "/" + w.Namespace.Name + "/" + w.Namespace.UID
 	}
 	return key
 }

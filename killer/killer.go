@@ -34,7 +34,8 @@ const (
 
 // The jobs of the queue's tasks, in the order in which they start.
 const (
-	outagesJob = iota
+	alertsJob = iota
+	outagesJob
 	outcomesJob
 	nodeJob
 	hookJob
@@ -111,6 +112,7 @@ type Killer struct {
 
 	retire        *retire.Options
 	tasks         *nodeTasks
+	alerts        *alertWatcher
 	ledger        *ledgerWriter
 	publisher     *publisher
 	restoreLedger *restore.Ledger
@@ -149,6 +151,7 @@ func New(o Options) *Killer {
 	k.queue = &queue.Queue{Now: k.now, Sequential: o.Sequential, Stepped: k.wakeUp}
 	k.vms = &vmcache.Cache{Clouds: o.Clouds, Unmanaged: o.Settings.Notices.Scheduled, Now: k.now, Events: k.events, Changed: k.replanNode, Refreshed: k.Changed}
 	k.nodes = &restore.Nodes{Nodes: o.Cluster, Settings: o.Settings, Now: k.now, Events: k.events}
+	k.alerts = newAlertWatcher(o.ReadAlerts, k.now, k.replan)
 	k.restoreLedger = &restore.Ledger{Cache: o.Cluster, Now: k.now, Events: k.events}
 	k.ledger = &ledgerWriter{cache: o.Cluster, nodes: k.nodes, now: k.now, events: k.events}
 	k.outcomes = &outcomes.Writer{Cluster: o.Cluster, Cloud: k.vms.Cloud, Post: o.Post, Now: k.now, Events: k.events, Changed: k.addOutcomeTasks}
@@ -156,11 +159,14 @@ func New(o Options) *Killer {
 	k.retire = &retire.Options{
 		Settings: o.Settings, Evictions: &retire.Evictions{}, Nodes: k.nodes, Pods: o.Cluster, Room: o.Cluster, Workloads: o.Cluster,
 		Ledger: o.Cluster, VMs: k.vms, Events: k.events, Outcomes: k.outcomes,
-		Preflight: o.Preflight, NewRequestID: o.NewRequestID, Now: k.now, WithTimeout: o.WithTimeout, Replan: k.replan, Cluster: k.cluster.Load, Expected: k.tasks.expected,
+		Preflight: o.Preflight, AskAlerts: k.alerts.ask, NewRequestID: o.NewRequestID, Now: k.now, WithTimeout: o.WithTimeout, Replan: k.replan, Cluster: k.cluster.Load, Expected: k.tasks.expected,
 	}
 	k.publisher = &publisher{Options: k.retire}
 	if !o.DryRun && o.Settings.Any(func(p *plan.Policy) bool { return p.StartFirst }) {
 		k.queue.Add(queue.Key{Job: restoreJob, Name: "pods"}, retire.ReattachLeftovers(k.retire))
+	}
+	if o.ReadAlerts != nil {
+		k.queue.Add(queue.Key{Job: alertsJob}, k.alerts.step)
 	}
 	k.lastStep.Store(k.now().Unix())
 	return k

@@ -20,7 +20,7 @@ const (
 	newTextsEvery = 5 * time.Minute
 )
 
-// publisher stores in the ledger the problems that only the leader knows of, for the commands and a standby to show.
+// publisher stores in the ledger the problems and the alerts that only the leader knows of, for the commands and a standby to show.
 type publisher struct {
 	*retire.Options
 
@@ -31,7 +31,9 @@ type publisher struct {
 
 // mayBeOutdated reports whether the published problems have to be compared with the leader's own.
 func mayBeOutdated(changes plan.Changes) bool {
-	return len(changes.Ledger.Published.Groups) > 0 || slices.ContainsFunc(changes.Nodes, func(c plan.Change) bool { return c.Findings.HasProblem() })
+	published := changes.Ledger.Published
+	return len(published.Groups) > 0 || !published.Alerts.Equal(changes.Alerts) ||
+		slices.ContainsFunc(changes.Nodes, func(c plan.Change) bool { return c.Findings.HasProblem() })
 }
 
 func (p *publisher) step(ctx context.Context) (time.Time, error) {
@@ -42,7 +44,8 @@ func (p *publisher) step(ctx context.Context) (time.Time, error) {
 	if next := p.seenAt.Add(publishEvery); now.Before(next) {
 		return next, nil
 	}
-	found := p.Cluster().Problems()
+	cluster := p.Cluster()
+	found := cluster.Problems()
 	lasting := maps.Clone(found)
 	maps.DeleteFunc(lasting, func(key string, _ fleet.Problems) bool { return p.seen[key] == fleet.Problems{} })
 	p.seen, p.seenAt = found, now
@@ -52,8 +55,13 @@ func (p *publisher) step(ctx context.Context) (time.Time, error) {
 		next = now.Add(publishEvery)
 	}
 	published := fleet.Publish(lasting)
+	published.Alerts = cluster.Alerts
+	if cluster.Alerts.Pending {
+		published.Alerts = ledger.Published.Alerts
+	}
+	sameGroups := reflect.DeepEqual(published.Groups, ledger.Published.Groups)
 	sameButForTexts := maps.EqualFunc(lasting, ledger.Published.ByKey(), func(a, b fleet.Problems) bool { return a.InGeneral() == b.InGeneral() })
-	if reflect.DeepEqual(published, ledger.Published) || sameButForTexts && now.Sub(p.writtenAt) < newTextsEvery {
+	if published.Alerts.Equal(ledger.Published.Alerts) && (sameGroups || sameButForTexts && now.Sub(p.writtenAt) < newTextsEvery) {
 		return next, nil
 	}
 	err := p.Ledger.UpdateLedger(ctx, func(l *fleet.Ledger) { l.Published = published })

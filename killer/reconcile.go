@@ -66,7 +66,8 @@ func (k *Killer) readChanges(now time.Time, tick bool) plan.Changes {
 		changed, k.nextLookup = snapshot.Nodes, time.Time{}
 	}
 	// A dry run retires nothing, so only the forecast can say what would happen.
-	changes := plan.Changes{Now: now, Ledger: snapshot.Ledger, Stale: snapshot.Stale, Gone: gone, Forecast: all || k.options.DryRun}
+	changes := plan.Changes{Now: now, Gone: gone, Forecast: all || k.options.DryRun}
+	changes.Facts = plan.Facts{Ledger: snapshot.Ledger, Stale: snapshot.Stale, Alerts: *k.alerts.latest.Load(), Namespaces: snapshot.Namespaces}
 	changes.Nodes = make([]plan.Change, len(changed))
 	for i, n := range changed {
 		changes.Nodes[i] = k.withAllWeKnow(n, now)
@@ -77,6 +78,9 @@ func (k *Killer) readChanges(now time.Time, tick bool) plan.Changes {
 // withAllWeKnow returns a node with its latest known VM and its findings. It has the VM looked up if that is due.
 func (k *Killer) withAllWeKnow(n *fleet.Node, now time.Time) plan.Change {
 	change, vm := plan.Change{Node: n, Findings: k.tasks.findings[n.Name]}, k.vms.Status(n, now)
+	if k.options.NamespacesOn != nil {
+		change.Namespaces = k.options.NamespacesOn(n.Name)
+	}
 	k.nextLookup = fleet.Earliest(k.nextLookup, vm.RetryAt)
 	if vm.Due {
 		cloud := n.Cloud()
@@ -114,7 +118,7 @@ func (k *Killer) addLedgerTasks(changes plan.Changes, cluster *plan.Cluster) {
 	if stored.Damage != "" {
 		return
 	}
-	if k.ledger.outdated(stored, cluster.Ledger) {
+	if k.ledger.outdated(stored, cluster) {
 		k.queue.Add(queue.Key{Job: ledgerJob}, k.ledger.step)
 	}
 	if mayBeOutdated(changes) {

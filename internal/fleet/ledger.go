@@ -31,8 +31,17 @@ type Ledger struct {
 	Unposted []string   `json:"unposted,omitempty"`
 	// Turnarounds are, by pool, for how many seconds its last retirements used its budget.
 	Turnarounds map[string][]int64 `json:"turnarounds,omitempty"`
+	Roll        RollProgress       `json:"roll,omitzero"`
 	// Published is replaced whole, and never changed.
 	Published Published `json:"published,omitzero"`
+}
+
+// RollProgress is about the retirements whose Request has a Gap.
+type RollProgress struct {
+	// Out means that one of them is under way, or that its replacement or its pods are awaited.
+	Out bool `json:"out,omitempty"`
+	// Ended is when Out last ended.
+	Ended time.Time `json:"ended,omitzero"`
 }
 
 // Clone returns a copy that can be changed without changing l.
@@ -59,6 +68,8 @@ type Replacement struct {
 	Due      time.Time `json:"due"` // if no replacement has come by then, the pool is halted
 	// Started is the start of the retirement. It is cleared once its turnaround is recorded.
 	Started time.Time `json:"started,omitzero"`
+	// HasGap means that the node's Request had a Gap.
+	HasGap bool `json:"hasGap,omitempty"`
 	// Peers are the UIDs of Nodes that existed before the deletion, but are too new for
 	// their creation time to show that.
 	Peers []string `json:"peers,omitempty"`

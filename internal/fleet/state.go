@@ -68,6 +68,8 @@ type Plan struct {
 	IgnoresCalendar bool `json:"unbound,omitempty"`
 	// Settings is a checksum of the settings that Start was chosen under. It is 0 if that is not known.
 	Settings uint32 `json:"settings,omitempty"`
+	// Namespaces is a checksum of the avoid-hours that Start lies within or was moved out of. It is 0 if there are none.
+	Namespaces uint32 `json:"namespaces,omitempty"`
 }
 
 // Phase is how far a node has come.

@@ -31,6 +31,8 @@ type Start struct {
 	overBudget bool
 	// limit is when a long drain has to end, because the pool's other nodes then need the budget. It is zero if they never do.
 	limit time.Time
+	// askAlerts is as in Orders.
+	askAlerts bool
 	// noLaterTurn means that if this attempt fails, there is no time for another after those nodes.
 	noLaterTurn bool
 }
@@ -120,6 +122,12 @@ func (a *admitter) start(c *Candidate) {
 		start.limit = by.Add(-rebuildTime)
 		// If the budget is needed earlier once this node counts among those that still have to start, a second attempt does not fit.
 		start.noLaterTurn = a.lastStarts.neededBy(pool, c.node.Policy, a.outIn(pool), a.starts).Before(by)
+	}
+	start.askAlerts = c.node.Policy.HoldAlerts != "" && a.subject(c).softHoldsApply()
+	if c.node.Request.Gap > 0 {
+		// The roll's other nodes have to wait from now on. The caller's Cluster must not change.
+		a.Cluster = new(*a.Cluster)
+		a.countRoll(pool, a.Now)
 	}
 	a.exceedsBudget = a.exceedsBudget || start.overBudget || c.needsBudget() && a.outInCluster() >= a.Budget
 	a.Starts[c.node] = start

@@ -18,7 +18,8 @@ func (c *Cluster) markAhead(drafts []draft, admission Admission, timer *timer) {
 	toCordon := map[*Pool][]*draft{}
 	for i := range drafts {
 		d, n := &drafts[i], drafts[i].node
-		d.Estimate = c.needsEstimate(n, timer)
+		d.Announce = c.needsAnnouncement(d, timer)
+		d.Estimate = c.needsEstimate(n, timer) || d.Announce
 		if n.CloudDraining != "" {
 			// The cloud may have found the node cordoned by us, so its drain depends on our cordon.
 			d.Cordon = n.CordonedAhead()
@@ -56,6 +57,14 @@ func (c *Cluster) needsEstimate(n *Node, timer *timer) bool {
 	}
 	// Stored local volumes are looked at until they are gone.
 	return len(n.State.LocalVolumes) > 0 || slices.ContainsFunc(n.schedule.Candidates, soon)
+}
+
+// needsAnnouncement reports whether a node's pods are to be told that they will be moved.
+func (c *Cluster) needsAnnouncement(d *draft, timer *timer) bool {
+	ahead := d.node.Policy.PrepareAhead
+	drains := d.shown != nil && !d.Kind.AlwaysForces() && !c.Settings.Notices.cordonsOnly(d.Kind)
+	waits := !d.StartNow && !d.node.Retiring() && !d.Start.IsZero()
+	return c.prepares && ahead > 0 && drains && waits && timer.reached(d.Start.Add(-ahead))
 }
 
 func (c *Cluster) getsMarks(d *draft) bool {

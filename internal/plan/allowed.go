@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"sort"
 	"sync"
 	"time"
@@ -68,14 +69,14 @@ func (c *calendars) allowedStarts(calendar *windows.Calendar, drain time.Duratio
 	key := allowedKey{calendar, drain}
 	allowed, ok := c.allowed[key]
 	if !ok {
-		allowed = readCalendar(calendar, drain, c.day.Add(-2*day))
+		allowed = readCalendar(calendar, drain, c.day.Add(-2*day), c.day.Add(horizon-2*day))
 		c.allowed[key] = allowed
 	}
 	return allowed
 }
 
-func readCalendar(calendar *windows.Calendar, drain time.Duration, from time.Time) (allowed allowedStarts) {
-	for _, span := range calendar.Spans(from, from.Add(horizon)) {
+func readCalendar(calendar *windows.Calendar, drain time.Duration, from, to time.Time) (allowed allowedStarts) {
+	for _, span := range calendar.Spans(from, to) {
 		s := interval{roundUp(span.Start), roundDown(span.End.Add(-drain - releaseTime))}
 		if span.Start.Equal(from) {
 			s.first = longAgo
@@ -85,6 +86,53 @@ func readCalendar(calendar *windows.Calendar, drain time.Duration, from time.Tim
 		}
 	}
 	return allowed
+}
+
+func between(first, last time.Time) allowedStarts {
+	if last.Before(first) {
+		return allowedStarts{}
+	}
+	return allowedStarts{intervals{{first, last}}}
+}
+
+func (o allowedStarts) empty() bool { return len(o.intervals) == 0 }
+
+func (o allowedStarts) has(t time.Time) bool {
+	_, found := o.around(t)
+	return found
+}
+
+// and returns the starts that both allow.
+func (o allowedStarts) and(other allowedStarts) (both allowedStarts) {
+	for _, a := range other.intervals {
+		for _, b := range o.intervals[o.from(a.first):] {
+			if b.first.After(a.last) {
+				break
+			}
+			both.intervals = append(both.intervals, interval{maxTime(a.first, b.first), minTime(a.last, b.last)})
+		}
+	}
+	return both
+}
+
+// followedBy returns the starts of both. Those of next begin no earlier than the last of o.
+func (o allowedStarts) followedBy(next allowedStarts) allowedStarts {
+	all, i := slices.Concat(o.intervals, next.intervals), len(o.intervals)
+	if i > 0 && i < len(all) && all[i-1].last.Equal(all[i].first) {
+		all = slices.Replace(all, i-1, i+1, interval{all[i-1].first, all[i].last})
+	}
+	return allowedStarts{all}
+}
+
+// shortenedBy returns the starts for a drain that takes this much longer.
+func (o allowedStarts) shortenedBy(extra time.Duration) (shorter allowedStarts) {
+	if extra <= 0 {
+		return o
+	}
+	for _, s := range o.intervals {
+		shorter.intervals = append(shorter.intervals, between(s.first, roundDown(s.last.Add(-extra))).intervals...)
+	}
+	return shorter
 }
 
 // after returns the first start from t on, or never.

@@ -14,7 +14,7 @@ type Alone struct{ cluster *Cluster }
 // NewAlone reads the policy's calendar when it is first needed, from two days before now until more than a year after.
 func NewAlone(policy *Policy, now time.Time) Alone {
 	empty := NewPlanner(&Settings{Default: *policy}, false).cluster
-	return Alone{empty.with(nil, nil, fleet.Ledger{}, false, now)}
+	return Alone{empty.with(nil, nil, Facts{}, now)}
 }
 
 // Window is a span of allowed time that is long enough for a retirement.

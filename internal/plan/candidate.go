@@ -26,12 +26,16 @@ type Candidate struct {
 	// lastStart is the last start that is safe for its deadline, if the node were alone. lastSafeStart is
 	// earlier than that if the pool's other nodes need the budget by then. Each may be never.
 	lastStart, lastSafeStart time.Time
+	// softHoldsEnd is when the soft holds of an expiry give way. It lies between start and lastSafeStart, or is never.
+	softHoldsEnd time.Time
 	// forcedAt is when a scheduled event starts, whatever holds it. It is never for any other kind.
 	forcedAt time.Time
 
 	// allowed are the starts that it chooses from. permitted has those in AVOID_HOURS too.
 	allowed, permitted allowedStarts
-	ignoresCalendar    bool
+	// operatorAllows is what allowed was before the hours of namespaces narrowed it. It is empty if they did not.
+	operatorAllows  allowedStarts
+	ignoresCalendar bool
 	// spaced means that it is the node's one start that keeps a gap from the others, and is stored.
 	spaced bool
 	// missed means that no allowed start is left before the deadline.
@@ -41,6 +45,17 @@ type Candidate struct {
 }
 
 func (c *Candidate) kind() fleet.Kind { return c.notice.Kind }
+
+// narrowed reports whether the hours of namespaces limit its starts.
+func (c *Candidate) narrowed() bool { return !c.operatorAllows.empty() }
+
+// allowedByOperator is allowed without regard to the hours of namespaces.
+func (c *Candidate) allowedByOperator() allowedStarts {
+	if c.narrowed() {
+		return c.operatorAllows
+	}
+	return c.allowed
+}
 
 func (c *Candidate) dueAt(now time.Time) bool { return !c.start.After(now) }
 

@@ -12,10 +12,8 @@ import (
 type Cluster struct {
 	Settings *Settings
 	Now      time.Time
-	// Ledger has the replacements matched with the nodes that have come.
-	Ledger fleet.Ledger
-	// Stale means that a watch is broken, so others' changes may be missing.
-	Stale bool
+	// Its Ledger has the replacements matched with the nodes that have come.
+	Facts
 	Nodes []*Node // by name
 	Pools []*Pool // by name
 
@@ -27,6 +25,8 @@ type Cluster struct {
 	PendingReplacements int
 	// settling counts the replaced nodes whose moved pods have not recovered yet.
 	settling int
+	// rollBack is when the last node that is out for a roll with a gap is expected to be replaced. It is zero if none is out.
+	rollBack time.Time
 	// estafetteUntil is when estafette stops counting as running.
 	estafetteUntil time.Time
 
@@ -36,8 +36,18 @@ type Cluster struct {
 	wholeNow  time.Time
 	prepares  bool
 	calendars *calendars
+	hours     *namespaceHours
 	// lastStarts is changed by the next update, so only the Planner may use it.
 	lastStarts lastStarts
+}
+
+// Facts are what is known of the whole cluster, besides its nodes.
+type Facts struct {
+	Ledger fleet.Ledger
+	// Stale means that a watch is broken, so others' changes may be missing.
+	Stale      bool
+	Alerts     fleet.Alerts
+	Namespaces fleet.Namespaces
 }
 
 // Pool is the state of one pool.
@@ -115,10 +125,10 @@ func findNode(nodes []*Node, name string) (int, bool) {
 }
 
 // with returns another cluster under the same settings. It is not counted yet.
-func (c *Cluster) with(nodes, active []*Node, ledger fleet.Ledger, stale bool, now time.Time) *Cluster {
+func (c *Cluster) with(nodes, active []*Node, facts Facts, now time.Time) *Cluster {
 	return &Cluster{
-		Settings: c.Settings, prepares: c.prepares, calendars: c.calendars,
-		Nodes: nodes, active: active, Ledger: ledger, Stale: stale, Now: now, wholeNow: roundDown(now),
+		Settings: c.Settings, prepares: c.prepares, calendars: c.calendars, hours: c.hours.current(c, facts.Namespaces.List, now),
+		Nodes: nodes, active: active, Facts: facts, Now: now, wholeNow: roundDown(now),
 	}
 }
 
@@ -177,6 +187,11 @@ func (c *Cluster) countNode(pool *Pool, n *Node) {
 	if onlyFinalizersLeft(n.Node) {
 		return
 	}
+	if retiresInRoll(n.Node) {
+		c.countRoll(pool, n.State.Retirement.Started)
+	} else if n.Starting && n.Request.Gap > 0 {
+		c.countRoll(pool, c.Now)
+	}
 	if n.beingRetired() && !n.role.awaited {
 		c.Out++
 	}
@@ -206,6 +221,9 @@ func (pool *Pool) addMember(n *Node, count int) {
 
 // countReplacement counts a deleted VM as out until its replacement has come, and then as settling until its pods have recovered.
 func (c *Cluster) countReplacement(r fleet.Replacement) {
+	if awaitedByRoll(r) {
+		c.countRoll(c.pool(r.Pool), cmp.Or(r.Started, r.Since))
+	}
 	if r.By != "" {
 		if i, found := c.findPool(r.Pool); found && len(r.Moved) > 0 {
 			c.Pools[i].settling++

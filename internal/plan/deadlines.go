@@ -53,6 +53,27 @@ func setLastSafeStarts(pool *Pool, choices []*choice, now time.Time) {
 	}
 }
 
+// setSoftHoldsEnds works out how long a soft hold may keep each expiry that has a deadline. The nodes keep their order, and
+// no two come closer together than they were planned, or than the pool needs at its slowest. So a hold never costs a node.
+func setSoftHoldsEnds(pool *Pool, choices []*choice) {
+	var inOrder []*choice
+	for _, c := range choices {
+		if !isNever(c.start) && !isNever(c.deadline) && c.kind().Spaced() {
+			inOrder = append(inOrder, c)
+		}
+	}
+	slices.SortStableFunc(inOrder, func(a, b *choice) int { return a.start.Compare(b.start) })
+	next := never
+	for _, c := range slices.Backward(inOrder) {
+		c.softHoldsEnd = c.start
+		if c.kind() == fleet.Expiry && !isNever(c.lastSafeStart) {
+			inTime := c.permitted.before(minTime(c.lastSafeStart, next.Add(-pool.slowestPace(c.policy))))
+			c.softHoldsEnd = maxTime(inTime, c.start)
+		}
+		next = minTime(next, c.softHoldsEnd)
+	}
+}
+
 func compareLastStarts(a, b *Candidate) int {
 	if order := a.lastStart.Compare(b.lastStart); order != 0 {
 		return order

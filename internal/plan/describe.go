@@ -77,7 +77,7 @@ func (d *draft) showStart(start Start, now time.Time) {
 		d.Note += "; over the pool's budget, as ON_MISSED_BUDGET=recycle"
 	}
 	d.expected, d.StartNow, d.OnlyIfEmpty, d.IgnoresCalendar = now, true, c.onlyIfEmpty, c.ignoresCalendar || c.forced(now)
-	d.Limit, d.NoLaterTurn = start.limit, start.noLaterTurn
+	d.Limit, d.NoLaterTurn, d.AskAlerts = start.limit, start.noLaterTurn, start.askAlerts
 }
 
 // showWait describes a node that has not started. If its first candidate has no start, or is held
@@ -198,6 +198,16 @@ func heldBy(n *fleet.Node) string {
 // clock formats a time for people, in the calendar's time zone.
 func (p *Policy) clock(t time.Time) string {
 	return input.FormatTime(t, p.Calendar.Location())
+}
+
+// maxNamed is how many things one message names.
+const maxNamed = 3
+
+func nameSome(names []string) string {
+	if len(names) > maxNamed {
+		return strings.Join(names[:maxNamed], ", ") + ", and more"
+	}
+	return strings.Join(names, ", ")
 }
 
 func poolName(name string) string {

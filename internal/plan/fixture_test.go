@@ -64,7 +64,7 @@ func planAt(s *Settings, now time.Time, ledger fleet.Ledger, nodes ...*fleet.Nod
 
 // nextUpdate returns when the planner wants to look at these nodes again.
 func nextUpdate(s *Settings, now time.Time, ledger fleet.Ledger, found Findings, nodes ...*fleet.Node) time.Time {
-	changes := Changes{Now: now, Ledger: ledger}
+	changes := Changes{Now: now, Facts: Facts{Ledger: ledger}}
 	for _, n := range nodes {
 		changes.Nodes = append(changes.Nodes, Change{Node: n})
 	}

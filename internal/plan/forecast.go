@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -12,8 +11,6 @@ import (
 const (
 	// overrun is how much longer something that is already late is expected to take.
 	overrun = time.Minute
-	// maxNamed is how many nodes one message names.
-	maxNamed = 3
 )
 
 // Outlook is what is expected to happen to all nodes.
@@ -24,6 +21,7 @@ type Outlook struct {
 	AtRisk    map[*Node]bool
 	Summaries []PoolSummary
 	Warnings  []Warning
+	Rolls     []Roll
 	// Next is when the same cluster may get other warnings. It is zero for never.
 	Next time.Time
 }
@@ -48,6 +46,8 @@ type forecaster struct {
 	// busy is the cluster's budget, and budgets are the pools'.
 	busy    busyUntil
 	budgets map[*Pool]*poolBudget
+	// rollBack is as in Cluster, for the nodes that have got a start so far.
+	rollBack time.Time
 }
 
 // poolBudget is the forecast's view of a pool's budget.
@@ -87,7 +87,7 @@ type turn struct {
 // the budgets. It then warns of the nodes that would be too late (risk.go), and of other problems (warnings.go).
 func Forecast(cluster *Cluster, admission Admission) Outlook {
 	f := &forecaster{
-		Cluster: cluster, admission: admission, timer: newTimer(cluster.Now),
+		Cluster: cluster, admission: admission, timer: newTimer(cluster.Now), rollBack: cluster.rollBack,
 		expected: make(map[*Node]time.Time, len(cluster.Nodes)), budgets: map[*Pool]*poolBudget{},
 		Outlook: Outlook{Expectations: map[string]Expectation{}, AtRisk: map[*Node]bool{}},
 	}
@@ -104,6 +104,7 @@ func Forecast(cluster *Cluster, admission Admission) Outlook {
 		f.Summaries = append(f.Summaries, f.warnOfPool(pool))
 	}
 	f.warnOfCluster()
+	f.Rolls = f.rolls()
 	f.Next = orZero(f.timer.next)
 	return f.Outlook
 }
@@ -122,13 +123,18 @@ func (f *forecaster) turns() []turn {
 		}
 		turns = append(turns, t)
 	}
-	slices.SortFunc(turns, func(a, b turn) int {
-		if order := a.at.Compare(b.at); order != 0 {
-			return order
-		}
-		return cmp.Or(compareTurns(a.Candidate, b.Candidate, f.wholeNow), cmp.Compare(a.node.Name, b.node.Name), cmp.Compare(a.kind(), b.kind()))
-	})
+	slices.SortFunc(turns, f.compare)
+	if f.spreadRoll(turns) {
+		slices.SortFunc(turns, f.compare)
+	}
 	return turns
+}
+
+func (f *forecaster) compare(a, b turn) int {
+	if order := a.at.Compare(b.at); order != 0 {
+		return order
+	}
+	return cmp.Or(compareTurns(a.Candidate, b.Candidate, f.wholeNow), cmp.Compare(a.node.Name, b.node.Name), cmp.Compare(a.kind(), b.kind()))
 }
 
 func (f *forecaster) expect(c *Candidate, start time.Time, delay *Hold) {
@@ -162,6 +168,9 @@ func (f *forecaster) budgetOf(pool *Pool) *poolBudget {
 		admitted := f.admission.starts(n)
 		if admitted || n.Starting {
 			f.expected[n] = f.wholeNow
+		}
+		if admitted && n.Request.Gap > 0 {
+			f.rollBack = maxTime(f.rollBack, f.wholeNow.Add(turnaround))
 		}
 		// A node whose replacement is awaited has been counted above, by its record.
 		isMember := !onlyFinalizersLeft(n.Node) && (!n.role.besideOldNode || n.Retiring())
@@ -230,6 +239,9 @@ func (f *forecaster) expectedStart(c turn) (start time.Time, delay *Hold) {
 		}
 	}
 	wait(c.hold)
+	if f.waitsForGap(c.Candidate) {
+		wait(gapHold(minTime(f.rollBack.Add(c.node.Request.Gap), c.softHoldsEnd)))
+	}
 	if c.needsBudget() {
 		if free := budget.busy.free(policy.MaxUnavailable.Of(pool.Size)); free.After(start) {
 			wait(budget.hold(minTime(free, c.ignoresBudgetAt())))
@@ -247,8 +259,11 @@ func (f *forecaster) expectedStart(c turn) (start time.Time, delay *Hold) {
 	if delay != nil && c.deadline.After(f.wholeNow) && !start.Before(c.deadline) {
 		return never, delay
 	}
+	back := start.Add(pool.likelyTurnaround(policy))
+	if c.node.Request.Gap > 0 && !isNever(start) {
+		f.rollBack = maxTime(f.rollBack, back)
+	}
 	if c.needsBudget() {
-		back := start.Add(pool.likelyTurnaround(policy))
 		budget.busy.use(back)
 		if onTime {
 			f.busy.use(back)
@@ -260,6 +275,9 @@ func (f *forecaster) expectedStart(c turn) (start time.Time, delay *Hold) {
 // nextStart returns a candidate's first start from t on. That is outside the allowed hours in the same cases as in Schedule.
 func (f *forecaster) nextStart(c *Candidate, t time.Time) time.Time {
 	next := c.allowed.after(t)
+	if next.After(c.lastStart) || isNever(next) {
+		next = c.allowedByOperator().after(t)
+	}
 	if next.After(c.lastStart) {
 		next = c.permitted.after(t)
 	}
@@ -279,9 +297,6 @@ func (b *poolBudget) hold(until time.Time) *Hold {
 	if len(b.stuck) == 0 {
 		return &Hold{Why: poolBudgetUsed, Fix: "Raise MAX_UNAVAILABLE, widen the allowed hours, or set ON_MISSED_BUDGET=recycle", Until: orZero(until)}
 	}
-	why := poolBudgetUsed + ": " + strings.Join(b.stuck[:min(len(b.stuck), maxNamed)], ", ")
-	if len(b.stuck) > maxNamed {
-		why += ", and more"
-	}
+	why := poolBudgetUsed + ": " + nameSome(b.stuck)
 	return &Hold{Why: why, Fix: "Uncordon or replace the nodes that are out, raise MAX_UNAVAILABLE, or set ON_MISSED_BUDGET=recycle", Until: orZero(until)}
 }

@@ -51,8 +51,8 @@ type Subject struct {
 	Notice  *fleet.Notice
 	Pool    *Pool
 	Cluster *Cluster
-	// LastSafeStart is when soft holds give way. It is zero if the node has no deadline.
-	LastSafeStart time.Time
+	// SoftHoldsEnd is when soft holds give way. It is zero if the retirement is not for a deadline.
+	SoftHoldsEnd time.Time
 	// IgnoresCalendar means that the retirement may begin outside the allowed hours.
 	IgnoresCalendar bool
 }
@@ -78,6 +78,10 @@ var rules = []rule{
 	{optional, lookupsKeepFailing},
 	{voluntary, hasLocalData},
 	{ourChoice, paused},
+	{planned, pausedSoftly},
+	{planned, alertIsFiring},
+	{planned, keepsGap},
+	{planned, namespacesAreBeingRead},
 	{ourChoice, ledgerIsDamaged},
 	{voluntary, postponed},
 	{ourChoice, repairIsBlocked},
@@ -94,8 +98,11 @@ var rules = []rule{
 type scope int
 
 const (
+	// planned is expiry, recycle without --now, and an extra VM that has pods. It is the scope for a soft hold, which must not
+	// cost a node: a cloud's notice may have no deadline, and a node that waits for repair uses the budget that others need.
+	planned scope = iota
 	// voluntary is expiry, recycle without --force, rebalance, any extra VM, and the early drain of failing hardware.
-	voluntary scope = iota
+	voluntary
 	// withinBudget is expiry, recycle without --now, rebalance, and the early drain of failing hardware.
 	withinBudget
 	// ourChoice is expiry, any recycle, rebalance, repair, an extra VM that has pods, and the early drain of failing hardware.
@@ -116,12 +123,18 @@ func (s *Subject) scopes() [numberOfScopes]bool {
 	chosen := failing || kind.Optional() && !emptyExtra
 	return [numberOfScopes]bool{
 		everyKind:    true,
+		planned:      chosen && kind.Voluntary() && !kind.FromCloud() && (kind != fleet.Manual || !s.Node.Request.Now),
 		notUrgent:    !kind.Immediate(),
 		optional:     kind.Optional(),
 		ourChoice:    chosen,
 		withinBudget: chosen && !ignoresBudget(s.Node.Node, kind),
 		voluntary:    failing || kind.Voluntary() && !s.Node.Request.Forces(kind),
 	}
+}
+
+// softHoldsApply reports whether an alert, a soft pause or a roll's gap would hold the retirement now.
+func (s *Subject) softHoldsApply() bool {
+	return s.scopes()[planned] && (s.SoftHoldsEnd.IsZero() || s.SoftHoldsEnd.After(s.Cluster.Now))
 }
 
 // Holds returns all that keeps a retirement from starting now. What is expected to last the longest comes first.
@@ -141,7 +154,7 @@ func Holds(s *Subject) (holds []Hold) {
 			hold.Soft = true
 		}
 		if hold.Soft {
-			hold.Until = fleet.Earliest(hold.Until, s.LastSafeStart)
+			hold.Until = fleet.Earliest(hold.Until, s.SoftHoldsEnd)
 		}
 		if hold.Until.IsZero() || hold.Until.After(s.Cluster.Now) {
 			holds = append(holds, *hold)
@@ -155,13 +168,13 @@ func Holds(s *Subject) (holds []Hold) {
 func (c *Cluster) holds(candidate *Candidate) []Hold { return Holds(c.subject(candidate)) }
 
 func (c *Cluster) subject(candidate *Candidate) *Subject {
-	lastSafeStart := candidate.lastSafeStart
+	end := candidate.softHoldsEnd
 	if !isNever(candidate.forcedAt) {
-		lastSafeStart = candidate.forcedAt
+		end = candidate.forcedAt
 	}
 	return &Subject{
 		Node: candidate.node, Notice: candidate.notice, Pool: c.pool(candidate.node.Pool), Cluster: c,
-		LastSafeStart: orZero(lastSafeStart), IgnoresCalendar: candidate.ignoresCalendar,
+		SoftHoldsEnd: orZero(end), IgnoresCalendar: candidate.ignoresCalendar,
 	}
 }
 
@@ -281,6 +294,14 @@ func paused(s *Subject) *Hold {
 		return nil
 	}
 	return &Hold{Why: "paused", Fix: "Run `" + pause.ResumeCommand() + "`", Until: pause.Until, StopsDrain: !s.waitsForCloud()}
+}
+
+func pausedSoftly(s *Subject) *Hold {
+	pause := s.Cluster.Ledger.Steering.SoftFor(s.Node.Pool, s.Cluster.Now)
+	if !pause.Paused {
+		return nil
+	}
+	return &Hold{Why: "paused with --soft", Fix: "Run `" + pause.ResumeCommand() + "`", Until: pause.Until, Soft: true}
 }
 
 func ledgerIsDamaged(s *Subject) *Hold {

@@ -21,6 +21,8 @@ type Node struct {
 	followsClock bool
 
 	role role
+	// namespaces names those that have avoid-hours, and a pod on it.
+	namespaces []string
 	// out means that it counts against its pool's budget.
 	out bool
 	// owned means that this installation may change it.
@@ -128,7 +130,9 @@ func newNode(settings *Settings, n *fleet.Node, findings *Findings, role role) *
 }
 
 func (n *Node) unscheduled(settings *Settings, role role) *Node {
-	return newNode(settings, n.Node, n.Findings, role)
+	fresh := newNode(settings, n.Node, n.Findings, role)
+	fresh.namespaces = n.namespaces
+	return fresh
 }
 
 func (n *Node) setSchedule(schedule NodeSchedule, now time.Time) {

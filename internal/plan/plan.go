@@ -22,7 +22,8 @@ import (
 // Input is everything that a plan depends on, besides the settings.
 type Input struct {
 	fleet.Snapshot
-	Now time.Time
+	Now    time.Time
+	Alerts fleet.Alerts
 	// Findings are by node name.
 	Findings map[string]Findings
 	// Prepares means that a controller reads the nodes' pods and gets room for them. Otherwise neither is waited for.
@@ -31,9 +32,9 @@ type Input struct {
 
 // Plan plans for all nodes. The same input always gives the same result.
 func Plan(settings *Settings, in Input) *Result {
-	changes := Changes{Now: in.Now, Ledger: in.Ledger, Stale: in.Stale}
+	changes := Changes{Now: in.Now, Facts: Facts{in.Ledger, in.Stale, in.Alerts, in.Namespaces}}
 	for _, n := range in.Nodes {
-		changes.Nodes = append(changes.Nodes, Change{n, in.Findings[n.Name]})
+		changes.Nodes = append(changes.Nodes, Change{n, in.Findings[n.Name], in.NamespacesOn[n.Name]})
 	}
 	return NewPlanner(settings, in.Prepares).Update(changes).Result
 }
@@ -44,6 +45,9 @@ func Plan(settings *Settings, in Input) *Result {
 // A wait for room needs no publishing: under a leader, a node that is due and that nothing else holds is waiting for room.
 func Preview(settings *Settings, snapshot fleet.Snapshot, now time.Time) *Result {
 	in := Input{Snapshot: snapshot, Now: now, Findings: map[string]Findings{}, Prepares: snapshot.HasLeader}
+	if snapshot.HasLeader {
+		in.Alerts = snapshot.Ledger.Published.Alerts
+	}
 	in.Nodes = make([]*fleet.Node, len(snapshot.Nodes))
 	published := snapshot.Ledger.Published.ByKey()
 	for i, n := range snapshot.Nodes {

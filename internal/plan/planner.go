@@ -31,9 +31,8 @@ func NewPlanner(settings *Settings, prepares bool) *Planner {
 
 // Changes are what has happened since the last update.
 type Changes struct {
-	Now    time.Time
-	Ledger fleet.Ledger
-	Stale  bool
+	Now time.Time
+	Facts
 	// Nodes are those that are new or have changed, and Gone names those that no longer exist.
 	Nodes []Change
 	Gone  []string
@@ -45,6 +44,8 @@ type Changes struct {
 type Change struct {
 	Node     *fleet.Node
 	Findings Findings
+	// Namespaces is as in fleet.Snapshot.NamespacesOn.
+	Namespaces []string
 }
 
 // Decisions are the result of an update.
@@ -98,7 +99,9 @@ func (p *Planner) apply(changes Changes, all bool) (cluster *Cluster, fresh []*N
 		put(name, nil)
 	}
 	for _, change := range changes.Nodes {
-		put(change.Node.Name, newNode(settings, change.Node, change.Findings.shared(), p.roles[change.Node.Name]))
+		n := newNode(settings, change.Node, change.Findings.shared(), p.roles[change.Node.Name])
+		n.namespaces = change.Namespaces
+		put(n.Name, n)
 	}
 	for _, r := range changes.Ledger.Replacements {
 		if i, found := findNode(nodes, r.Node); found {
@@ -106,12 +109,12 @@ func (p *Planner) apply(changes Changes, all bool) (cluster *Cluster, fresh []*N
 		}
 	}
 
-	ledger, plain := changes.Ledger, make([]*fleet.Node, len(active))
+	facts, plain := changes.Facts, make([]*fleet.Node, len(active))
 	for i, n := range active {
 		plain[i] = n.Node
 	}
-	ledger.Replacements = MatchReplacements(ledger.Replacements, plain)
-	p.roles = rolesIn(ledger, plain)
+	facts.Ledger.Replacements = MatchReplacements(facts.Ledger.Replacements, plain)
+	p.roles = rolesIn(facts.Ledger, plain)
 	for _, n := range active {
 		role := p.roles[n.Name]
 		if role != n.role || !all && (n.followsClock || !n.scheduledUntil.After(changes.Now)) {
@@ -119,7 +122,7 @@ func (p *Planner) apply(changes Changes, all bool) (cluster *Cluster, fresh []*N
 			put(n.Name, fresh[len(fresh)-1])
 		}
 	}
-	return p.cluster.with(nodes, active, ledger, changes.Stale, changes.Now), fresh
+	return p.cluster.with(nodes, active, facts, changes.Now), fresh
 }
 
 // replaceNode changes a list that is sorted by name. It returns the list, and the node that had this name, or nil.
@@ -150,7 +153,7 @@ func (c *Cluster) planAll(now time.Time) (Decisions, Outlook) {
 	for i, n := range c.Nodes {
 		nodes[i] = n.unscheduled(c.Settings, n.role)
 	}
-	cluster := c.with(nodes, nodes, c.Ledger, c.Stale, now)
+	cluster := c.with(nodes, nodes, c.Facts, now)
 	cluster.count(resting{})
 	cluster.setSchedules(nodes, Schedule(cluster, nodes), nil)
 	admission := Admit(cluster, cluster.near())
@@ -160,7 +163,10 @@ func (c *Cluster) planAll(now time.Time) (Decisions, Outlook) {
 	for i, n := range nodes {
 		decisions.Entries[i].AtRisk = outlook.AtRisk[n]
 	}
-	decisions.Result = &Result{Now: now, Settings: c.Settings, Ledger: c.Ledger, Entries: decisions.Entries, Pools: outlook.Summaries, Warnings: outlook.Warnings}
+	decisions.Result = &Result{
+		Now: now, Settings: c.Settings, Ledger: c.Ledger, Alerts: c.Alerts,
+		Entries: decisions.Entries, Pools: outlook.Summaries, Warnings: outlook.Warnings, Rolls: outlook.Rolls,
+	}
 	return decisions, outlook
 }
 

@@ -47,10 +47,10 @@ func TestARetirementThatGoesAsPlannedNeedsNoNewForecast(t *testing.T) {
 		is      func(Entry) bool
 	}{
 		{Changes{Now: on("Mon 11:50")}, 0, func(e Entry) bool { return e.Node == old && e.StartNow }},
-		{Changes{Now: on("Mon 11:50"), Nodes: []Change{{old, Findings{Starting: true}}}}, 1, func(e Entry) bool { return e.Node == old && !e.StartNow }},
+		{Changes{Now: on("Mon 11:50"), Nodes: []Change{{Node: old, Findings: Findings{Starting: true}}}}, 1, func(e Entry) bool { return e.Node == old && !e.StartNow }},
 		{Changes{Now: on("Mon 11:50"), Nodes: draining}, 1, func(e Entry) bool { return e.Note == "draining" }},
-		{Changes{Now: on("Mon 11:51"), Ledger: awaited, Gone: []string{old.Name}}, 1, nil},
-		{Changes{Now: on("Mon 11:52"), Ledger: awaited, Nodes: []Change{{Node: fresh}}}, 0, func(e Entry) bool { return e.Plan.Start.Equal(on("Tue 11:42")) }},
+		{Changes{Now: on("Mon 11:51"), Facts: Facts{Ledger: awaited}, Gone: []string{old.Name}}, 1, nil},
+		{Changes{Now: on("Mon 11:52"), Facts: Facts{Ledger: awaited}, Nodes: []Change{{Node: fresh}}}, 0, func(e Entry) bool { return e.Plan.Start.Equal(on("Tue 11:42")) }},
 	} {
 		d := p.Update(step.changes)
 		if d.Result != nil || d.Cluster.Pools[0].Out != step.out {
@@ -73,10 +73,12 @@ func TestWhatTheForecastHasNotExpectedBringsANewOneAtOnce(t *testing.T) {
 		findings Findings
 		changes  Changes
 	}{
-		"a pause":                  {changes: Changes{Ledger: fleet.Ledger{Steering: fleet.Steering{ID: "pause", Paused: true}}}},
-		"a damaged ConfigMap":      {changes: Changes{Ledger: fleet.Ledger{Damage: "bad"}}},
-		"a late replacement":       {changes: Changes{Ledger: fleet.Ledger{Replacements: []fleet.Replacement{late}}}},
-		"a broken watch":           {changes: Changes{Stale: true}},
+		"a pause":                  {changes: Changes{Facts: Facts{Ledger: fleet.Ledger{Steering: fleet.Steering{ID: "pause", Paused: true}}}}},
+		"a damaged ConfigMap":      {changes: Changes{Facts: Facts{Ledger: fleet.Ledger{Damage: "bad"}}}},
+		"a late replacement":       {changes: Changes{Facts: Facts{Ledger: fleet.Ledger{Replacements: []fleet.Replacement{late}}}}},
+		"a broken watch":           {changes: Changes{Facts: Facts{Stale: true}}},
+		"an alert":                 {changes: Changes{Facts: Facts{Alerts: fleet.Alerts{Failure: "no answer"}}}},
+		"the hours of a namespace": {changes: Changes{Facts: Facts{Namespaces: fleet.Namespaces{List: []fleet.Namespace{{Name: "shop"}}}}}},
 		"someone else's cordon":    {edit: func(n *fleet.Node) { n.Cordoned = true }},
 		"a node that is not Ready": {edit: func(n *fleet.Node) { n.Ready = false }},
 		"a postponement":           {edit: func(n *fleet.Node) { n.Postponed.Until = on("Tue 09:00") }},
@@ -173,7 +175,7 @@ func TestAnUpdateCountsAndAdmitsAsAPlanForAllNodesWould(t *testing.T) {
 				r.Fatalf("step %d: %v start, want %v", step, got, going(want.Result))
 			}
 
-			changes = Changes{Now: changes.Now.Add(time.Duration(rapid.IntRange(0, 90).Draw(r, "seconds")) * time.Second), Ledger: d.Cluster.Ledger}
+			changes = Changes{Now: changes.Now.Add(time.Duration(rapid.IntRange(0, 90).Draw(r, "seconds")) * time.Second), Facts: d.Cluster.Facts}
 			i := rapid.IntRange(0, len(all)-1).Draw(r, "node")
 			n := *all[i]
 			switch rapid.IntRange(0, 6).Draw(r, "change") {

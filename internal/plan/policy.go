@@ -38,13 +38,18 @@ func (s *Settings) For(n *fleet.Node) *Policy {
 
 // Any reports whether the default policy or any override has a property.
 func (s *Settings) Any(has func(*Policy) bool) bool {
-	return has(&s.Default) || slices.ContainsFunc(slices.Collect(maps.Values(s.Overrides)), has)
+	return slices.ContainsFunc(s.Policies(), has)
+}
+
+// Policies returns the default policy and the overrides, in no order.
+func (s *Settings) Policies() []*Policy {
+	return append(slices.Collect(maps.Values(s.Overrides)), &s.Default)
 }
 
 // checksums returns, for each policy, a checksum of the settings that a start depends on.
 func (s *Settings) checksums() map[*Policy]uint32 {
 	sums := map[*Policy]uint32{}
-	for _, p := range append(slices.Collect(maps.Values(s.Overrides)), &s.Default) {
+	for _, p := range s.Policies() {
 		sums[p] = crc32.ChecksumIEEE(fmt.Append(nil,
 			p.PreferredCalendar().Rules(), p.Calendar.Location(), p.MaxAge, p.MinAge, p.SafetyMargin, p.MinGap, p.MaxUnavailable,
 			p.DrainTimeout, p.ForceWithin, s.ClusterMaxUnavailable, s.Notices.ScheduledEarly, s.Notices.DrainTimeout))

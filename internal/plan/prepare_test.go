@@ -49,9 +49,9 @@ func TestWhenANodeIsPreparedAndHowLongItWaitsForRoom(t *testing.T) {
 		{name: "and no more", now: "Mon 11:52:30", found: since("Mon 11:50"), want: "estimate room start"},
 		{name: "room ends it", now: "Mon 11:51", found: Preparation{Since: on("Mon 11:50"), Ready: true}, want: "estimate room start"},
 		{name: "so does another node's deadline", now: "Mon 11:51", found: since("Mon 11:50"), otherBorn: "Sun 12:10", want: "estimate room start"},
-		{name: "a request waits ROOM_TIMEOUT", now: "Mon 09:00", changes: []change{asked(false)}, want: "room", next: "Mon 09:10"},
-		{name: "within its window", hours: "09:00-09:10", now: "Mon 09:00", changes: []change{spot, asked(false)}, want: "room", next: "Mon 09:03:55"},
-		{name: "a failed request holds no room during its backoff", now: "Mon 09:00", next: "Mon 09:09", changes: []change{asked(false), func(_ *Settings, n *fleet.Node) {
+		{name: "a request waits ROOM_TIMEOUT", now: "Mon 09:00", changes: []change{asked(false)}, want: "estimate room", next: "Mon 09:10"},
+		{name: "within its window", hours: "09:00-09:10", now: "Mon 09:00", changes: []change{spot, asked(false)}, want: "estimate room", next: "Mon 09:03:55"},
+		{name: "a failed request holds no room during its backoff", now: "Mon 09:00", want: "estimate", next: "Mon 09:09", changes: []change{asked(false), func(_ *Settings, n *fleet.Node) {
 			n.State.FailedAttempt = &fleet.FailedAttempt{Count: 1, Kind: fleet.Manual, At: on("Mon 09:00"), Request: n.Request.ID}
 		}}},
 		{name: "a request for now does not wait", now: "Mon 09:00", changes: []change{asked(true)}, want: "start"},
@@ -189,5 +189,33 @@ func TestANewNodeThatMayBeInServiceDoesNotStartBeforeItCountsAsAReplacement(t *t
 	record.Old.DaemonSets = record.Old.DaemonSets.With("cni")
 	if e := planAt(s, on("Mon 09:01"), fleet.Ledger{Replacements: []fleet.Replacement{record}}, n).Entries[0]; e.StartNow {
 		t.Errorf("it starts: %s", e.Note)
+	}
+}
+
+func TestPodsAreToldOfARetirementThatIsExpectedSoon(t *testing.T) {
+	cordonOnly := func(s *Settings, _ *fleet.Node) { s.Notices.CordonOnly = true }
+	postponed := func(_ *Settings, n *fleet.Node) { n.Postponed.Until = on("Mon 14:00") }
+	for name, c := range map[string]struct {
+		changes []change
+		now     string
+		want    bool
+	}{
+		"too early":                  {nil, "Mon 10:49:59", false},
+		"PREPARE_AHEAD before":       {nil, "Mon 10:50", true},
+		"a request":                  {[]change{spot, asked(false)}, "Mon 09:00", true},
+		"a request that is held":     {[]change{spot, asked(false), postponed}, "Mon 09:00", false},
+		"a scheduled event":          {[]change{spot, noticed(fleet.ScheduledEvent, "Mon 10:00")}, "Mon 09:00", true},
+		"one that moves no pod":      {[]change{spot, cordonOnly, noticed(fleet.ScheduledEvent, "Mon 10:00")}, "Mon 09:00", false},
+		"a repair may not be needed": {[]change{spot, unreachableSince("Mon 08:50")}, "Mon 09:00", false},
+	} {
+		s, n := settingsWith(t, "", ""), node("n", on("Sun 12:00"))
+		s.Default.PrepareAhead, s.Default.MakeRoom, s.Default.RoomTimeout = time.Hour, true, 10*time.Minute
+		for _, change := range c.changes {
+			change(s, n)
+		}
+		e := Plan(s, Input{Snapshot: fleet.Snapshot{Nodes: []*fleet.Node{n}}, Now: on(c.now), Prepares: true}).Entries[0]
+		if e.Announce != c.want || e.Announce && !e.Estimate {
+			t.Errorf("%s: got %+v (%s)", name, e.Orders, e.Note)
+		}
 	}
 }

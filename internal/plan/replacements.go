@@ -19,7 +19,7 @@ func (s *Settings) ExpectReplacement(n *fleet.Node, pods []fleet.Pod, cluster fl
 		Node: n.Name, UID: n.UID, BootID: n.State.BootID, Instance: n.State.VM.ID, Kind: retirement.Kind,
 		Pool: n.Pool, Zone: n.Zone, Cloud: n.Cloud(), Group: n.State.VM.Group, Size: groupSize,
 		Since: now, Due: now.Add(s.For(n).ReplacementTimeout), Moved: retirement.Moved,
-		Old: describeOldNode(n, pods, cluster),
+		Old: describeOldNode(n, pods, cluster), HasGap: n.Request.Gap > 0,
 	}
 	if n.State.VM.Assumed {
 		r.Group = "" // the cloud has not named it

@@ -20,16 +20,16 @@ func (a *admitter) chooseRoom(near []*Node) {
 		}
 		// A node holds no room during the backoff after a failed attempt.
 		from := maxTime(c.start.Add(-c.node.Policy.RoomTimeout), c.retryAfterFailure(a.wholeNow).Add(-retryPause))
-		if a.wantsRoom(c) && a.timer.reached(from) && a.firstHold(c, Delays) == nil {
+		if a.wantsRoom(c) && a.timer.reached(from) && a.mayStartSoon(c) {
 			soon = append(soon, c)
 		}
 	}
 	slices.SortStableFunc(soon, func(x, y *Candidate) int { return compareTurns(x, y, a.wholeNow) })
 
-	given := map[*Pool]int{}
+	given, givenToRoll := map[*Pool]int{}, false
 	for _, c := range soon {
 		n, pool, timeout := c.node, a.pool(c.node.Pool), c.node.Policy.RoomTimeout
-		if a.Room[n] {
+		if a.Room[n] || givenToRoll && a.waitsForGap(c) {
 			continue
 		}
 		// One that is out already, or that fails to start, holds up no other.
@@ -48,8 +48,16 @@ func (a *admitter) chooseRoom(near []*Node) {
 		if keeps || free > 0 || a.timer.reached(c.ignoresBudgetAt().Add(-timeout)) {
 			a.Room[n] = true
 			given[pool]++
+			givenToRoll = givenToRoll || n.Request.Gap > 0
 		}
 	}
+}
+
+// mayStartSoon reports whether nothing holds a candidate, or only a soft hold that ends while room is made.
+// A node that goes at the end of that hold may have no time left to wait for room.
+func (a *admitter) mayStartSoon(c *Candidate) bool {
+	hold := a.firstHold(c, Delays)
+	return hold == nil || hold.Soft && !hold.Until.IsZero() && a.timer.reached(hold.Until.Add(-c.node.Policy.RoomTimeout))
 }
 
 func (a *admitter) wantsRoom(c *Candidate) bool {

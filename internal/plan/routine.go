@@ -48,7 +48,7 @@ func (p *Planner) scheduleIfRoutine(cluster *Cluster, fresh []*Node, changes Cha
 
 // same reports whether a node was scheduled again only because time has passed. Either may be nil.
 func (n *Node) same(other *Node) bool {
-	return n != nil && other != nil && n.Node == other.Node && *n.Findings == *other.Findings && n.role == other.role
+	return n != nil && other != nil && n.Node == other.Node && *n.Findings == *other.Findings && n.role == other.role && slices.Equal(n.namespaces, other.namespaces)
 }
 
 // sameConditions compares what holds whole pools.
@@ -62,7 +62,9 @@ func sameConditions(a, b *Cluster) bool {
 	samePool := func(a, b *Pool) bool {
 		return a.Name == b.Name && a.Late == b.Late && a.otherOwner == b.otherOwner && (a.measured == 0) == (b.measured == 0)
 	}
-	return a.Stale == b.Stale && a.Ledger.Damage == b.Ledger.Damage && a.Ledger.Steering.ID == b.Ledger.Steering.ID &&
+	sameRoll := a.rollIsOut() == b.rollIsOut() && a.Ledger.Roll.Out == b.Ledger.Roll.Out
+	sameFacts := a.Alerts.Equal(b.Alerts) && a.hours == b.hours && a.Namespaces.State == b.Namespaces.State
+	return sameRoll && sameFacts && a.Stale == b.Stale && a.Ledger.Damage == b.Ledger.Damage && a.Ledger.Steering.ID == b.Ledger.Steering.ID &&
 		a.estafetteUntil.Equal(b.estafetteUntil) && slices.EqualFunc(late(a), late(b), sameRecord) && slices.EqualFunc(a.Pools, b.Pools, samePool)
 }
 
@@ -88,7 +90,8 @@ func (p *Planner) continues(before NodeSchedule, after *NodeSchedule, cluster *C
 			return false
 		}
 		if c.spaced || c.kind() == fleet.ScheduledEvent {
-			c.start, c.lastSafeStart, c.forcedAt = minTime(c.start, was.start), minTime(c.lastSafeStart, was.lastSafeStart), minTime(c.forcedAt, was.forcedAt)
+			c.start, c.forcedAt = minTime(c.start, was.start), minTime(c.forcedAt, was.forcedAt)
+			c.lastSafeStart, c.softHoldsEnd = minTime(c.lastSafeStart, was.lastSafeStart), minTime(c.softHoldsEnd, was.softHoldsEnd)
 		}
 	}
 	return true

@@ -35,7 +35,9 @@ func Schedule(cluster *Cluster, nodes []*Node) []NodeSchedule {
 	schedules := make([]NodeSchedule, len(nodes))
 	for i := range nodes {
 		for j := range choices[i] {
-			if c := &choices[i][j]; c.spaced {
+			c := &choices[i][j]
+			c.noteNamespaces()
+			if c.spaced {
 				schedules[i].Plan = c.plan(cluster)
 			}
 		}
@@ -45,6 +47,7 @@ func Schedule(cluster *Cluster, nodes []*Node) []NodeSchedule {
 	for pool, choices := range byPool {
 		setForcedStarts(pool, choices)
 		setLastSafeStarts(pool, choices, cluster.wholeNow)
+		setSoftHoldsEnds(pool, choices)
 	}
 	for i := range nodes {
 		for j := range choices[i] {
@@ -64,6 +67,8 @@ type choice struct {
 	shift  shift
 	// retries means that it follows a failed attempt, so it keeps only the least gap from the others.
 	retries bool
+	// avoidance is nil unless a namespace on the node has avoid-hours.
+	avoidance *avoidance
 }
 
 type shift uint8
@@ -76,14 +81,14 @@ const (
 
 func (c *choice) plan(cluster *Cluster) fleet.Plan {
 	return fleet.Plan{
-		Kind: c.kind(), Start: c.start, For: orZero(c.target), IgnoresCalendar: c.ignoresCalendar, Settings: cluster.calendars.checksums[c.policy],
+		Kind: c.kind(), Start: c.start, For: orZero(c.target), IgnoresCalendar: c.ignoresCalendar,
+		Settings: cluster.calendars.checksums[c.policy], Namespaces: c.namespacesChecksum(cluster, c.start),
 	}
 }
 
 // allows reports whether it may start at t.
 func (c *choice) allows(t time.Time) bool {
-	_, open := c.allowed.around(t)
-	return open && !t.Before(c.earliest) && !t.After(c.latest)
+	return c.allowed.has(t) && !t.Before(c.earliest) && !t.After(c.latest)
 }
 
 // noticesToSchedule returns the live notices of a node that its retirement, if it has one, does not serve already.
@@ -125,6 +130,9 @@ func bestStarts(cluster *Cluster, pool *Pool, n *Node) []choice {
 	if first != nil {
 		first.spaced = true
 	}
+	for i := range choices {
+		choices[i].avoidNamespaceHours(cluster)
+	}
 	return choices
 }
 
@@ -132,7 +140,7 @@ func bestStart(cluster *Cluster, pool *Pool, n *Node, notice *fleet.Notice) choi
 	kind, now := notice.Kind, cluster.wholeNow
 	c := choice{pool: pool, policy: n.Policy, latest: never, Candidate: Candidate{
 		node: n, notice: notice, allowed: always, permitted: always,
-		start: never, deadline: deadlineFor(n, notice), target: never, lastStart: never, lastSafeStart: never, forcedAt: never,
+		start: never, deadline: deadlineFor(n, notice), target: never, lastStart: never, lastSafeStart: never, softHoldsEnd: never, forcedAt: never,
 	}}
 	c.noStart = firstWith(cluster.holds(&c.Candidate), NoStart)
 	if c.noStart == nil && !kind.FromCloud() && !n.KnowsVM() {

@@ -46,6 +46,10 @@ func (s *spacing) place(choices []*choice) {
 
 func (s *spacing) placeOne(c *choice) time.Time {
 	start := s.withinBudget(c)
+	if isNever(start) && c.narrowed() {
+		*c = c.avoidance.undone()
+		start = s.withinBudget(c)
+	}
 	if isNever(start) && c.policy.Preferred != nil && c.target.Equal(c.deadline) {
 		avoided := *c
 		avoided.allowed = c.permitted

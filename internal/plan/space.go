@@ -87,7 +87,8 @@ func batchesOf(choices []*choice) (batches [][]*choice) {
 	for _, c := range choices {
 		i := slices.IndexFunc(batches, func(batch []*choice) bool {
 			o := batch[0]
-			return o.policy == c.policy && o.kind() == c.kind() && o.shift == c.shift && o.ignoresCalendar == c.ignoresCalendar && o.retries == c.retries
+			sameRules := o.policy == c.policy && o.ignoresCalendar == c.ignoresCalendar && o.moved() == c.moved()
+			return sameRules && o.kind() == c.kind() && o.shift == c.shift && o.retries == c.retries
 		})
 		if i < 0 {
 			i, batches = len(batches), append(batches, nil)
@@ -104,15 +105,32 @@ func batchesOf(choices []*choice) (batches [][]*choice) {
 // keepStored takes over the stored start, unless it has become invalid or the settings
 // have changed. One that has passed is due for as long as its own window stays open.
 func (c *choice) keepStored(cluster *Cluster) bool {
-	stored, wanted := c.node.State.Plan, c.plan(cluster)
+	stored := c.node.State.Plan
+	if stored.Start.IsZero() || stored.Namespaces != c.namespacesChecksum(cluster, stored.Start) {
+		return false
+	}
+	kept := *c
+	if c.avoidance != nil {
+		kept = c.avoidance.movedTo(roundDown(stored.Start))
+	}
+	if !kept.takeStart(cluster, stored) {
+		return false
+	}
+	*c = kept
+	return true
+}
+
+// takeStart takes over a plan's start if that is valid under the operator's settings.
+func (c *choice) takeStart(cluster *Cluster, stored fleet.Plan) bool {
+	wanted := c.plan(cluster)
 	// A start that was taken over from estafette has no target.
 	sameTarget := stored.For.Equal(wanted.For) || stored.For.IsZero() && c.kind() == fleet.Expiry
 	sameSettings := stored.Settings == wanted.Settings || stored.Settings == 0
-	if stored.Start.IsZero() || stored.Kind != wanted.Kind || stored.IgnoresCalendar != wanted.IgnoresCalendar || !sameTarget || !sameSettings {
+	if stored.Kind != wanted.Kind || stored.IgnoresCalendar != wanted.IgnoresCalendar || !sameTarget || !sameSettings {
 		return false
 	}
 	start, allowed := roundDown(stored.Start), c.allowed
-	if _, preferred := allowed.around(start); !preferred && stored.Settings != 0 && c.target.Equal(c.deadline) {
+	if !allowed.has(start) && stored.Settings != 0 && c.target.Equal(c.deadline) {
 		allowed = c.permitted // the preferred hours were full
 	}
 	from := maxTime(start, cluster.wholeNow)
@@ -134,8 +152,9 @@ func (c *Candidate) usable(now time.Time) time.Duration {
 	if c.kind() == fleet.Expiry {
 		life = c.target.Sub(c.node.born())
 	}
-	window, _ := c.allowed.around(c.start)
-	return c.allowed.usable(maxTime(window.first, now), life)
+	allowed := c.allowedByOperator()
+	window, _ := allowed.around(c.start)
+	return allowed.usable(maxTime(window.first, now), life)
 }
 
 // interleaveZones sorts choices by target. Among those whose targets are nearly equal

@@ -218,9 +218,9 @@ func (c *Cluster) mustStop(n *fleet.Node, notice *fleet.Notice) Stop {
 	r, policy, kind := n.State.Retirement, c.Settings.For(n), notice.Kind
 	subject := Subject{Node: newNode(c.Settings, n, noFindings, role{}), Notice: notice, Pool: c.pool(n.Pool), Cluster: c, IgnoresCalendar: r.IgnoresCalendar}
 	// Soft holds stop no drain, except one that began early for a scheduled event.
-	subject.LastSafeStart = r.Started
+	subject.SoftHoldsEnd = r.Started
 	if kind == fleet.ScheduledEvent && !r.IgnoresCalendar {
-		subject.LastSafeStart = c.Settings.lastSafeStartForEvent(n, notice.Deadline)
+		subject.SoftHoldsEnd = c.Settings.lastSafeStartForEvent(n, notice.Deadline)
 	}
 	for _, hold := range Holds(&subject) {
 		if hold.StopsDrain {

@@ -47,6 +47,13 @@ func (pool *Pool) pace(policy *Policy) time.Duration {
 	return pace(pool.turnaround(policy), policy.MaxUnavailable.Of(pool.Size))
 }
 
+// slowestPace is pace if each drain takes all of its time, and each replacement comes just before it would
+// halt the pool. That may well happen during the incident that an alert or a soft pause is about.
+func (pool *Pool) slowestPace(policy *Policy) time.Duration {
+	slowest := max(min(policy.DrainTimeout, longDrain)+policy.ReplacementTimeout, 2*pool.measured)
+	return pace(slowest, policy.MaxUnavailable.Of(pool.Size))
+}
+
 func pace(turnaround time.Duration, budget int) time.Duration {
 	return time.Duration(inSeconds(turnaround/time.Duration(max(budget, 1)))) * time.Second
 }

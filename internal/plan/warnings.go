@@ -72,7 +72,7 @@ func (c *Cluster) localDataWarning(n *Node) string {
 
 // warnOfPool warns of a pool and its nodes, and sums them up.
 func (f *forecaster) warnOfPool(pool *Pool) PoolSummary {
-	summary := PoolSummary{Pool: *pool}
+	summary := PoolSummary{Pool: *pool, HeldByAlert: f.heldByAlert(pool)}
 	summary.members, summary.tainted, summary.peerLists = nil, nil, nil // a Result is kept for longer than its Cluster
 	summary.Out += f.admission.placesTaken[pool] + pool.settling
 	sharedWith := ""
@@ -176,6 +176,8 @@ func (f *forecaster) warnOfCluster() {
 	for _, pause := range f.Ledger.Steering.InForce(f.Now) {
 		f.timer.wakeAt(pause.Until)
 	}
+	f.warnOfAlerts()
+	f.warnOfNamespaces()
 	if f.Ledger.Damage != "" {
 		f.warn(Warning{Reason: fleet.ReasonLedgerDamaged, Message: f.Ledger.Damage})
 	}

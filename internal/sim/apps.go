@@ -70,7 +70,7 @@ func (w *World) AddApp(spec App, nodes ...string) {
 }
 
 func (a *app) id() fleet.WorkloadID {
-	return fleet.WorkloadID{Namespace: "default", Kind: a.Kind, Name: a.Name}
+	return fleet.WorkloadID{Namespace: cmp.Or(a.Pod.Namespace, "default"), Kind: a.Kind, Name: a.Name}
 }
 
 func (a *app) hasStrategy() bool {

@@ -18,10 +18,12 @@ type controller struct {
 	// replyLost is set during a request whose reply does not reach the cache.
 	replyLost bool
 
-	nodes    []*fleet.Node
-	versions map[string]int
-	ledger   fleet.Ledger
-	watched  map[string]bool
+	nodes        []*fleet.Node
+	versions     map[string]int
+	ledger       fleet.Ledger
+	namespaces   []fleet.Namespace
+	namespacesOn map[string][]string
+	watched      map[string]bool
 	// watchers has the apps that each watcher of replicas asks for.
 	watchers map[string][]*app
 	replicas map[*app]*replicaCache
@@ -51,7 +53,7 @@ func (c *controller) cache(name string, n *fleet.Node, version int) bool {
 }
 
 func (c *controller) Snapshot() fleet.Snapshot {
-	return fleet.Snapshot{Nodes: slices.Clone(c.nodes), Ledger: c.ledger, Stale: c.Stale()}
+	return fleet.Snapshot{Nodes: slices.Clone(c.nodes), Ledger: c.ledger, Stale: c.Stale(), Namespaces: fleet.Namespaces{List: c.namespaces}}
 }
 
 func (c *controller) Stale() bool { return c.now.Before(c.faults.outageUntil.Add(c.faults.lag)) }

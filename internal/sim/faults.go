@@ -16,6 +16,8 @@ type faults struct {
 	lag time.Duration
 	// Until outageUntil the API server answers nothing, and until downUntil no controller runs.
 	outageUntil, downUntil time.Time
+	// alertsDownUntil is when the alerts can be read again.
+	alertsDownUntil time.Time
 	// failDeletions is how many of the next deletions end in an error.
 	failDeletions int
 	// stockOutUntil is when the cloud can start VMs again.

@@ -35,7 +35,7 @@ func (w *World) addPod(s *slot, spec fleet.Pod) *pod {
 
 // admit gives a new pod what the API server does.
 func (w *World) admit(p *pod) {
-	p.Namespace, p.UID, p.Created = "default", w.newID("pod"), w.now
+	p.Namespace, p.UID, p.Created = cmp.Or(p.Namespace, "default"), w.newID("pod"), w.now
 	w.podsByUID[p.UID] = p
 }
 
@@ -47,6 +47,9 @@ func (w *World) addDefaultPod(s *slot) {
 }
 
 func (w *World) podsChanged(s *slot) {
+	if len(w.namespaces) > 0 {
+		w.deliver(func(c *controller) { c.cacheNamespacesOn(s.name) })
+	}
 	if w.controller != nil && w.controller.watched[s.name] {
 		w.deliver(func(c *controller) { c.killer.PodsChanged(s.name) })
 	}

@@ -53,6 +53,8 @@ type World struct {
 	// lifecycleActions take the answers to the open hooks, by fleet.Hook.Key.
 	lifecycleActions map[string]func(answer string)
 	ledger           fleet.Ledger
+	alerts           []string
+	namespaces       []fleet.Namespace
 	// history is nil unless a test wants it kept, because each write takes as long as many steps.
 	history       *[]byte
 	lives         []*Life
@@ -146,17 +148,20 @@ type deadlineKey struct{}
 func (w *World) newController() *controller {
 	c := &controller{
 		World: w, ledger: w.ledger, watched: map[string]bool{}, versions: map[string]int{},
+		namespaces: w.namespaces, namespacesOn: map[string][]string{},
 		watchers: map[string][]*app{}, replicas: map[*app]*replicaCache{}, described: map[fleet.WorkloadID]bool{},
 	}
 	for _, s := range w.slots {
 		c.cache(s.name, s.node, s.version)
+		c.namespacesOn[s.name] = w.namespacesOn(s)
 	}
 	check := func(context.Context) []fleet.Finding { return w.faults.findings }
 	permissions := gate.New(gate.Options{Access: check, Now: w.Now, Report: func([]fleet.Finding) {}})
 	c.killer = killer.New(killer.Options{
 		Settings: w.Settings, Interval: w.Interval, Sequential: true,
 		Cluster: c, Clouds: map[string]fleet.Cloud{"gce": c, "aws": cloudWithoutSurge{c}}, Hooks: c, Clock: w,
-		Preflight: permissions.Preflight,
+		Preflight: permissions.Preflight, ReadAlerts: c.alertReader(),
+		NamespacesOn: func(node string) []string { return c.namespacesOn[node] },
 		WithTimeout: func(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
 			return context.WithValue(ctx, deadlineKey{}, w.now.Add(d)), func() {}
 		},

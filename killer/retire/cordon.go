@@ -13,6 +13,7 @@ import (
 // cordon is the stage that starts a retirement, unless it could not be finished.
 type cordon struct {
 	preflight func(ctx context.Context, n *fleet.Node, deletesVM bool) error
+	askAlerts func(context.Context) fleet.Alerts
 }
 
 // run makes one attempt. After a failure the planner decides when to make the next,
@@ -73,6 +74,9 @@ func (c *cordon) start(ctx context.Context, n *node, a *Orders) error {
 		if changed, err := n.localData.checkBeforeCordon(ctx, n, a, onNode.pods); changed || err != nil {
 			return err
 		}
+	}
+	if a.AskAlerts && c.askAlerts(ctx).Hold(n.settings.For(a.Node).HoldAlerts) {
+		return nil
 	}
 	// Waiting for a slot to send a request can be slow too, so it comes before the last check.
 	n.pods.Parallel(ctx, 1, func(ctx context.Context, _ int) { err = c.write(ctx, n, a, onNode) })

@@ -27,7 +27,9 @@ type Options struct {
 	Outcomes  *outcomes.Writer
 
 	// Preflight says why a retirement of this node could not be finished.
-	Preflight    func(ctx context.Context, n *fleet.Node, deletesVM bool) error
+	Preflight func(ctx context.Context, n *fleet.Node, deletesVM bool) error
+	// AskAlerts returns an answer that is newer than the call.
+	AskAlerts    func(context.Context) fleet.Alerts
 	NewRequestID func() string
 	Now          func() time.Time
 	WithTimeout  func(context.Context, time.Duration) (context.Context, context.CancelFunc)

@@ -102,7 +102,7 @@ func New(o *Options, name string) *Retirement {
 func (r *Retirement) resetStages(attempt time.Time) {
 	o := r.options
 	r.attempt, r.node.effects, r.unrecordedEffects = attempt, r.unrecordedEffects, effects{}
-	r.cordon = cordon{preflight: o.Preflight}
+	r.cordon = cordon{preflight: o.Preflight, askAlerts: o.AskAlerts}
 	r.drain = newDrain(o, r.drain.unanswered)
 	r.release = release{surge: newSurge(o), newRequestID: o.NewRequestID}
 }
