@@ -1,5 +1,5 @@
 // Package kube is the controller's adapter to the Kubernetes API. It owns the
-// caches of Nodes and workloads, the writes to Nodes, evictions, placeholders, Events, the lease and the
+// caches of Nodes, Namespaces and workloads, the writes to Nodes, evictions, placeholders, Events, the lease and the
 // controller's ConfigMap. It converts API objects and errors to the types of
 // package fleet, and knows nothing of windows, plans or clouds.
 package kube
@@ -18,6 +18,7 @@ import (
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
 
 	"node-recycler/internal/fleet"
 )
@@ -50,6 +51,8 @@ type Options struct {
 type Client struct {
 	api  kubernetes.Interface
 	core coreclient.CoreV1Interface // that of api
+	// metadata reads objects without their spec and their status.
+	metadata metadata.Interface
 
 	host         string
 	namespace    string
@@ -104,6 +107,9 @@ func Connect(o Options) (*Client, error) {
 	config.QPS = -1
 	c.host = config.Host
 	c.api, err = kubernetes.NewForConfig(config)
+	if err == nil {
+		c.metadata, err = metadata.NewForConfig(config)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("the credentials for %s cannot be used: %w", c.host, err)
 	}

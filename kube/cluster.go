@@ -31,6 +31,7 @@ type Cluster struct {
 	podWatches  sync.Map // of *podWatch, by node
 	podsChanged func(node string)
 
+	namespaces *namespaceCache // nil without WatchNamespaces
 	objects    *workloadObjects
 	replicas   *replicaWatches
 	expendable atomic.Pointer[expendablePods]
@@ -120,7 +121,11 @@ func closed(c <-chan struct{}) bool {
 // A Node keeps its pointer for as long as its resourceVersion is the same.
 func (k *Cluster) Snapshot() fleet.Snapshot {
 	stale := k.Stale()
-	return fleet.Snapshot{Nodes: k.nodes.values(), Ledger: k.Ledger(), Stale: stale}
+	snapshot := fleet.Snapshot{Nodes: k.nodes.values(), Ledger: k.Ledger(), Stale: stale}
+	if k.namespaces != nil {
+		snapshot.Namespaces = *k.namespaces.latest.Load()
+	}
+	return snapshot
 }
 
 // Stale reports whether a watch is broken, so that others' changes may be missing.

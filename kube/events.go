@@ -22,17 +22,21 @@ const (
 	eventQueue = 2048
 	// podEventQueue holds those of their pods, so that they cannot crowd out the others.
 	podEventQueue = 8192
-	eventWriters  = 2
-	maxEventText  = 1024
+	// plannedEventQueue holds the EvictionPlanned Events of 500 nodes with 30 pods each, which a new leader may send at once.
+	plannedEventQueue = 16384
+	eventWriters      = 2
+	maxEventText      = 1024
 )
 
 // Recorder writes Kubernetes Events in the background, and drops them if its queue is full.
 type Recorder struct {
 	client          *Client
 	queue, podQueue chan *corev1.Event
-	cancel          context.CancelFunc
-	writers         sync.WaitGroup
-	flush           time.Duration // how long Close waits for the queues
+	// plannedQueue has one writer of its own, so that an EvictionPlanned Event delays no other.
+	plannedQueue          chan *fleet.Event
+	cancel, cancelPlanned context.CancelFunc
+	writers               sync.WaitGroup
+	flush                 time.Duration // how long Close waits for the queues
 	// warned is set from the first failed write, which is a warning, until one works.
 	warned atomic.Bool
 
@@ -45,9 +49,10 @@ type Recorder struct {
 // ctx ends, so that the Events of a shutdown are recorded.
 func (c *Client) Events(ctx context.Context) *Recorder {
 	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	writingPlanned, cancelPlanned := context.WithCancel(fleet.WithPriority(ctx, fleet.Background))
 	r := &Recorder{
 		client: c, queue: make(chan *corev1.Event, eventQueue), podQueue: make(chan *corev1.Event, podEventQueue),
-		cancel: cancel, flush: 2 * time.Second,
+		plannedQueue: make(chan *fleet.Event, plannedEventQueue), cancel: cancel, cancelPlanned: cancelPlanned, flush: 2 * time.Second,
 	}
 	write := func(ctx context.Context, queue chan *corev1.Event) {
 		for event := range queue {
@@ -60,11 +65,12 @@ func (c *Client) Events(ctx context.Context) *Recorder {
 		r.writers.Go(func() { write(writing, r.queue) })
 		r.writers.Go(func() { write(fleet.WithPriority(writing, fleet.Background), r.podQueue) })
 	}
+	r.writers.Go(func() { r.writePlanned(writingPlanned) })
 	return r
 }
 
 // Record queues an Event, if it is one that an operator would look for on the
-// pod, the Node or our ConfigMap, and those for the owners of disrupted workloads. It never blocks.
+// pod, the Namespace, the Node or our ConfigMap, and those for the owners of disrupted workloads. It never blocks.
 func (r *Recorder) Record(e fleet.Event) {
 	if e.Repeat || !worthRecording(e) {
 		return
@@ -75,20 +81,23 @@ func (r *Recorder) Record(e fleet.Event) {
 	if r.closed {
 		return
 	}
-	queue := r.queue
-	if e.Pod != nil {
-		queue = r.podQueue
+	switch {
+	case e.Reason == fleet.ReasonEvictionPlanned:
+		enqueue(r, r.plannedQueue, new(e))
+	case e.Pod != nil, e.Namespace != nil:
+		enqueue(r, r.podQueue, r.client.kubernetesEvent(e))
+	default:
+		enqueue(r, r.queue, r.client.kubernetesEvent(e))
 	}
-	r.enqueue(queue, r.client.kubernetesEvent(e))
 	for _, event := range r.client.ownerEvents(e) {
-		r.enqueue(r.podQueue, event)
+		enqueue(r, r.podQueue, event)
 	}
 }
 
-func (r *Recorder) enqueue(queue chan *corev1.Event, event *corev1.Event) {
+func enqueue[E corev1.Event | fleet.Event](r *Recorder, queue chan *E, event *E) {
 	select {
 	case queue <- event:
-		r.dropping = r.dropping && len(r.queue)+len(r.podQueue) > eventQueue/2
+		r.dropping = r.dropping && len(r.queue)+len(r.podQueue)+len(r.plannedQueue) > eventQueue/2
 	default:
 		if !r.dropping {
 			r.client.log.Warn("Dropping Kubernetes Events: the API server is not keeping up")
@@ -98,7 +107,9 @@ func (r *Recorder) enqueue(queue chan *corev1.Event, event *corev1.Event) {
 }
 
 // Close returns once what is queued has been written, or after two seconds.
+// It does not wait for EvictionPlanned Events, because the next leader sends those again.
 func (r *Recorder) Close() {
+	r.cancelPlanned()
 	r.mu.Lock()
 	if !r.closed {
 		r.closed = true
@@ -141,9 +152,13 @@ func (c *Client) kubernetesEvent(e fleet.Event) *corev1.Event {
 		event.Namespace = metav1.NamespaceDefault // The API server accepts no other for a Node.
 		event.InvolvedObject = corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: e.Node.Name, UID: types.UID(e.Node.UID)}
 	}
-	event.Name = eventName(event.InvolvedObject.Name)
+	event.Name = eventName(event.InvolvedObject.Name, rand.Uint64())
 	if pod := e.Pod; pod != nil {
 		moveTo(event, corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: types.UID(pod.UID)})
+	}
+	if namespace := e.Namespace; namespace != nil {
+		// A Namespace is in no namespace, but the API server accepts an Event only in that of its object.
+		moveTo(event, corev1.ObjectReference{APIVersion: "v1", Kind: "Namespace", Namespace: namespace.Name, Name: namespace.Name, UID: types.UID(namespace.UID)})
 	}
 	if e.Warning {
 		event.Type = corev1.EventTypeWarning
@@ -173,13 +188,13 @@ func (c *Client) kubernetesEvent(e fleet.Event) *corev1.Event {
 
 // moveTo puts an Event on an object in a namespace. What it was on becomes its related object.
 func moveTo(event *corev1.Event, object corev1.ObjectReference) {
-	event.Namespace, event.Name = object.Namespace, eventName(object.Name)
+	event.Namespace, event.Name = object.Namespace, eventName(object.Name, rand.Uint64())
 	event.Related, event.InvolvedObject = new(event.InvolvedObject), object
 }
 
 // eventName does not leave the name to generateName, which adds so few random characters that one object's Events could collide.
-func eventName(object string) string {
-	return fmt.Sprintf("%s.%016x", strings.TrimRight(shorten(object, 200), ".-"), rand.Uint64())
+func eventName(object string, suffix uint64) string {
+	return fmt.Sprintf("%s.%016x", strings.TrimRight(shorten(object, 200), ".-"), suffix)
 }
 
 func shorten(text string, limit int) string {
@@ -187,7 +202,11 @@ func shorten(text string, limit int) string {
 }
 
 func (r *Recorder) write(ctx context.Context, event *corev1.Event) {
-	if err := r.client.createEvent(ctx, event); err != nil {
+	r.noteResult(ctx, event, r.client.createEvent(ctx, event))
+}
+
+func (r *Recorder) noteResult(ctx context.Context, event *corev1.Event, err error) {
+	if err != nil {
 		logf := r.client.log.WithError(err).Debugf
 		if ctx.Err() == nil && !r.warned.Swap(true) {
 			logf = r.client.log.WithError(err).Warnf

@@ -51,6 +51,7 @@ func Rules(features ...Feature) []Rule {
 	for _, resource := range []string{"mutatingwebhookconfigurations", "validatingwebhookconfigurations"} {
 		add(Rule{Group: "admissionregistration.k8s.io", Resource: resource, Fallback: "may evict a webhook's last pod together with pods that need it"}, "list", "watch")
 	}
+	add(Rule{Resource: "namespaces", Fallback: "ignores the annotation " + fleet.AvoidHoursAnnotation}, "list", "watch")
 	add(Rule{Group: "storage.k8s.io", Resource: "volumeattachments"}, "list", "watch")
 	add(Rule{Resource: "persistentvolumeclaims"}, "get")
 	add(Rule{Resource: "persistentvolumes", Fallback: "treats every volume as local, and keeps its VM until the cloud's deadline is near"}, "get")

@@ -17,10 +17,11 @@ import (
 // replaces an object with an older version. So our own writes show at once,
 // which they would not in an informer's store.
 type store[T any] struct {
+	// trim returns nil for an object that is not to be kept.
 	trim func(metav1.Object) *T
 	same func(a, b *T) bool
-	// changed gets the new value, or the last one of an object that is gone. It is called with no lock
-	// held, by whoever stored the change first, so it may come after the reply to our own write.
+	// changed gets the new value, and the last one of an object that is gone or has a new index key. It is called
+	// with no lock held, by whoever stored the change first, so it may come after the reply to our own write.
 	changed func(*T)
 
 	// indexKey, if it is set, returns the key under which find returns a value. With "", it is left out.
@@ -128,18 +129,27 @@ func (s *store[T]) edit(key string, change func(old entry[T]) entry[T]) {
 	case now.key != "":
 		s.entries = slices.Insert(s.entries, i, now)
 	}
+	moved := false
 	if s.indexKey != nil {
 		s.reindex(old.value, now.value)
+		moved = old.value != nil && now.value != nil && s.indexKey(old.value) != s.indexKey(now.value)
 	}
 	s.mu.Unlock()
 	if now.value != old.value && (now.value == nil || old.value == nil || !s.same(now.value, old.value)) {
 		s.changed(cmp.Or(now.value, old.value))
+	}
+	if moved {
+		s.changed(old.value)
 	}
 }
 
 // put stores an object unless that version or a newer one is known, and returns it trimmed.
 func (s *store[T]) put(o metav1.Object) *T {
 	e := entry[T]{keyOf(o), s.trim(o), string(o.GetUID()), o.GetResourceVersion()}
+	if e.value == nil {
+		s.remove(e.key, e.version)
+		return nil
+	}
 	s.edit(e.key, func(old entry[T]) entry[T] {
 		gone := old.value == nil && old.uid == e.uid
 		known := old.uid == e.uid && old.version == e.version

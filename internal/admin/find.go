@@ -42,6 +42,8 @@ type Installation struct {
 	leader string // who has renewed the Lease lately, if anyone
 	// noLease means that there is no leader election, or that we may not read the Lease.
 	noLease bool
+	// namespaces are as Snapshot last read them.
+	namespaces namespaceReading
 }
 
 // Find looks for the controller in the namespace that cfg names, or else in all.
@@ -146,9 +148,28 @@ func (in *Installation) Leaderless() bool {
 	return in.NotFound == nil && in.leader == "" && !in.noLease
 }
 
-// Snapshot reads the Nodes, and the ledger and the Lease if a controller was found.
+// namespacesMaxAge is how long a command that waits reuses the Namespaces. Each reading lists all of their pods.
+const namespacesMaxAge = time.Minute
+
+type namespaceReading struct {
+	at      time.Time
+	list    fleet.Namespaces
+	onNodes map[string][]string
+}
+
+// Snapshot reads the Nodes and the annotated Namespaces, and the ledger and the Lease if a controller was found.
 // If there is no Lease that we may read, it takes the controller to be running.
 func (in *Installation) Snapshot(ctx context.Context) (fleet.Snapshot, error) {
+	if time.Since(in.namespaces.at) >= namespacesMaxAge {
+		list, onNodes := in.ReadNamespaces(ctx)
+		in.namespaces = namespaceReading{time.Now(), list, onNodes}
+	}
+	snapshot, err := in.readNodesAndLedger(ctx)
+	snapshot.Namespaces, snapshot.NamespacesOn = in.namespaces.list, in.namespaces.onNodes
+	return snapshot, err
+}
+
+func (in *Installation) readNodesAndLedger(ctx context.Context) (fleet.Snapshot, error) {
 	if in.NotFound != nil {
 		nodes, err := in.ListNodes(ctx)
 		return fleet.Snapshot{Nodes: nodes}, err

@@ -128,7 +128,9 @@ func (c *controller) standByThenLead(ctx context.Context) error {
 			}
 		}
 	}
-	cluster := c.client.Watch(ctx, ifLeading((*killer.Killer).Changed), ifLeading((*killer.Killer).PodsChanged))
+	changed := ifLeading((*killer.Killer).Changed)
+	cluster := c.client.Watch(ctx, changed, ifLeading((*killer.Killer).PodsChanged))
+	cluster.WatchNamespaces(func() { changed("") }, ifLeading((*killer.Killer).NamespacesChanged))
 	if cluster.WaitSynced(ctx) != nil {
 		return nil //nolint:nilerr // it fails only when we are told to stop
 	}
@@ -189,6 +191,7 @@ func (c *controller) plan() *plan.Result {
 	res := c.preview.Load()
 	if res == nil || time.Since(res.Now) > previewMaxAge {
 		snapshot := cluster.Snapshot()
+		snapshot.NamespacesOn = cluster.NamespacesOnAll()
 		// If no other replica held the Lease, a standby would take it.
 		snapshot.HasLeader = c.cfg.LeaderElect && !c.cfg.DryRun
 		res = plan.Preview(&c.cfg.Plan, snapshot, time.Now().UTC())

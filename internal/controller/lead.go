@@ -65,8 +65,8 @@ func (c *controller) lead(ctx context.Context, cluster *kube.Cluster) {
 	}
 
 	k := killer.New(killer.Options{
-		ReadAlerts: c.alertReader(),
-		Settings:   &c.cfg.Plan, Interval: c.cfg.Interval, DryRun: c.cfg.DryRun,
+		ReadAlerts: c.alertReader(), NamespacesOn: cluster.NamespacesOn,
+		Settings: &c.cfg.Plan, Interval: c.cfg.Interval, DryRun: c.cfg.DryRun,
 		Cluster: cluster, Clouds: clouds, Hooks: c.clouds.aws,
 		Clock: wallClock{}, Preflight: c.gate.Preflight, NewRequestID: uuid.NewString, Post: post,
 		Record: func(e fleet.Event) {

@@ -119,7 +119,9 @@ type prospect struct {
 	method   Method
 	// detachDenied means that START_FIRST is on for its node, but lacks its right.
 	detachDenied bool
-	now          time.Time
+	// replicasUnread means that nothing is known of the workload's other pods.
+	replicasUnread bool
+	now            time.Time
 }
 
 func (s Survey) prospectOf(pod surveyedPod, now time.Time) prospect {
@@ -160,6 +162,8 @@ func (p prospect) describeMove(h hazard) string {
 		move = fmt.Sprintf("The pod has up to %s (DRAIN_TIMEOUT) to finish, and is then evicted.", p.node.DrainTimeout)
 	case p.method == AfterFinishing:
 		move = "The pod is evicted after the node's other pods."
+	case p.method == Together && p.replicasUnread:
+		move = "Its controller's pods are evicted together. If there are several, the last Ready one waits for a replacement."
 	case p.mustStay() == 0:
 		move = "It is evicted before a replacement starts."
 	case p.method == InTurns:

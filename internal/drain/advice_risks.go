@@ -44,7 +44,7 @@ var riskNames = map[Risk]string{
 func (r Risk) String() string { return riskNames[r] }
 
 // blocks reports whether the pod keeps a drain from ending.
-func (r Risk) blocks() bool { return r <= RiskDoNotDisrupt }
+func (r Risk) blocks() bool { return r >= RiskSeveralPDBs && r <= RiskDoNotDisrupt }
 
 const keepElsewhere = "keep it on nodes that are not managed."
 
@@ -134,7 +134,7 @@ func (p prospect) outageHazard() hazard {
 	case p.size() == 1:
 		h.risk, h.fix = RiskSingleReplica, "Run two replicas, or "+keepElsewhere
 		h.problem = fmt.Sprintf("Its only pod is on node %s, so it is down while that pod restarts.", p.node.Name)
-	case slices.ContainsFunc(p.running(), elsewhere), p.pdb.Name != "" && p.pdb.AtBest < p.size() && !p.workload.OneNodeOnly:
+	case p.replicasUnread, slices.ContainsFunc(p.running(), elsewhere), p.pdb.Name != "" && p.pdb.AtBest < p.size() && !p.workload.OneNodeOnly:
 		return hazard{}
 	default:
 		h.risk, h.fix = RiskOneNode, "Spread its pods over several nodes, or "+keepElsewhere

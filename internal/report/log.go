@@ -74,7 +74,7 @@ func LogEvent(log *logrus.Entry, e fleet.Event) {
 	switch {
 	case e.Warning:
 		level = logrus.WarnLevel
-	case e.Reason == fleet.ReasonSkipped:
+	case e.Reason == fleet.ReasonSkipped, e.Reason == fleet.ReasonEvictionPlanned:
 		level = logrus.DebugLevel
 	}
 	fields := logrus.Fields{
@@ -83,6 +83,9 @@ func LogEvent(log *logrus.Entry, e fleet.Event) {
 	}
 	if e.Pod != nil {
 		fields["pod"] = e.Pod.Key()
+	}
+	if e.Namespace != nil {
+		fields["namespace"] = e.Namespace.Name
 	}
 	if len(e.Disruptions) == 1 {
 		fields["pod"] = e.Disruptions[0].Pod

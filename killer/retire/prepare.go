@@ -24,8 +24,8 @@ const (
 	surgeAfter = 5 * time.Second
 )
 
-// prepare is the stage before the cordon. It finds out how long the drain will take,
-// and gets room for the pods. It disturbs no pod, so it needs no window.
+// prepare is the stage before the cordon. It finds out how long the drain will take, tells the
+// owners of the pods, and gets room for the pods. It disturbs no pod, so it needs no window.
 //
 // It stores no phase, because the placeholders themselves record it. The planner
 // decides when it begins and ends, from what the stage reports.
@@ -33,6 +33,7 @@ type prepare struct {
 	surge surge
 
 	estimatedAt time.Time
+	owners      ownerNotices
 	// These are about the present wait for room.
 	refused, announced bool
 	replacer           replacer
@@ -46,7 +47,8 @@ func (p *prepare) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 	defer cancel()
 	order, found := &n.orders.Entry, &n.findings.Preparation
 	if !n.orders.Prepares() {
-		return result{idle: true}, n.room.FreeRoom(ctx, n.name, nil)
+		wake := p.owners.tell(n)
+		return result{wake: wake, idle: wake.IsZero()}, n.room.FreeRoom(ctx, n.name, nil)
 	}
 
 	var errs [3]error
@@ -54,6 +56,7 @@ func (p *prepare) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 	if order.Estimate && (!found.Estimated || n.now().Sub(p.estimatedAt) >= estimateAgain) {
 		errs[0] = p.estimate(ctx, n, order.Node, found)
 	}
+	tellAgain := p.owners.tell(n)
 	if order.MakeRoom && !waitsForLocalData(n, order.Kind) {
 		if found.Since.IsZero() {
 			found.Since, p.refused, p.announced, p.surge.done = n.now(), false, false, false
@@ -66,7 +69,7 @@ func (p *prepare) run(ctx context.Context, n *node, _ plan.Terms) (result, error
 	}
 	var nextPoll time.Time
 	nextPoll, errs[2] = n.localData.poll(ctx, n)
-	return waitUntil(fleet.Earliest(wake, nextPoll)), errors.Join(errs[:]...)
+	return waitUntil(fleet.Earliest(wake, tellAgain, nextPoll)), errors.Join(errs[:]...)
 }
 
 // waitsForLocalData looks at the latest Node, which the planner may not have seen yet.
@@ -75,7 +78,7 @@ func waitsForLocalData(n *node, kind fleet.Kind) bool {
 	return latest != nil && n.settings.WaitsForLocalData(latest, kind, n.now())
 }
 
-// estimate finds out how long the drain will take.
+// estimate reads the pods, and finds out how long the drain will take.
 func (p *prepare) estimate(ctx context.Context, n *node, latest *fleet.Node, found *plan.Preparation) error {
 	pods, err := n.pods.ListPods(ctx, n.name)
 	if err != nil {
@@ -92,6 +95,7 @@ func (p *prepare) estimate(ctx context.Context, n *node, latest *fleet.Node, fou
 	startFirst := n.settings.For(latest).StartFirst
 	p.estimatedAt, found.Estimated, found.Empty = n.now(), true, len(pods) == 0
 	found.Needs, found.Blocked = drain.Needs(pods, workloads, startFirst), drain.FirstBlocked(pods, workloads, startFirst)
+	p.owners.read(n, latest, pods, workloads)
 	return nil
 }
 

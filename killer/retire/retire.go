@@ -4,7 +4,7 @@
 // This file is the whole sequence. An expiry goes through it like this:
 //
 //  1. While the node's start is near, its Orders say so, and each Step runs the
-//     prepare stage: it looks at the pods, and gets room for them.
+//     prepare stage: it looks at the pods, tells their owners, and gets room for them.
 //  2. When the node is due and its pool has budget for it, the planner admits it.
 //     Step runs the cordon stage, which stores the retirement on the Node.
 //  3. Each later Step runs the guards, and then the stage that the stored phase
@@ -155,6 +155,7 @@ func (r *Retirement) advance(ctx context.Context) (time.Time, error) {
 	case n.load():
 		if started := n.progress().Started; !started.Equal(r.attempt) {
 			r.resetStages(started)
+			r.prepare.owners = ownerNotices{}
 		}
 		n.follow(ctx)
 		phase, terms = n.Phase(), n.terms()
