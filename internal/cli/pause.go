@@ -37,8 +37,8 @@ func (a *app) pauseCommand() *cobra.Command {
 notices are still acted on, so scheduled maintenance still deletes a managed VM,
 and the cloud still takes preemptible VMs at 24 hours.
 
-With --soft, no node is lost to the pause: a node that has a cloud deadline goes at
-its last safe start, and drains in progress go on.`,
+With --soft, only planned retirements wait, and no node is lost to the pause: one that
+has a cloud deadline goes at its last safe start. Drains in progress and repair go on.`,
 		Example: `  node-recycler pause --for 2h --reason "database failover"
   node-recycler pause --soft --until "Mon 09:00" --reason "sales weekend"
   node-recycler pause --pool db --pool cache`,

@@ -51,7 +51,7 @@ func describePaused(pauses []fleet.Steering, before, after fleet.Steering, zone 
 	return lines
 }
 
-const softPauseRule = "A node that has a cloud deadline still goes at its last safe start, and drains under way go on."
+const softPauseRule = "A node that has a cloud deadline still goes at its last safe start. Drains under way, repair and cloud notices go on."
 
 func describeStillPaused(s fleet.Steering, zone *time.Location) string {
 	paused := "the controller"
