@@ -52,7 +52,7 @@ func TestUntilMustBeAheadAndCreatedBeforeMustHavePassed(t *testing.T) {
 func TestOnlyAHardPauseThatCostsANodeSaysThatItLosesNodes(t *testing.T) {
 	settings := &settingsFrom(t, map[string]string{"WHITELIST_HOURS": "14:00-16:00"}).Plan
 	for _, c := range []struct {
-		hours time.Duration
+		hours int
 		soft  bool
 		want  string
 		loses bool
@@ -63,7 +63,7 @@ func TestOnlyAHardPauseThatCostsANodeSaysThatItLosesNodes(t *testing.T) {
 		{1, true, "No retirement is expected to start meanwhile.", false},
 		{9, true, "1 node will be retired meanwhile; the first on Mon 1 Mar 15:", false},
 	} {
-		pause := fleet.Steering{Paused: true, Soft: c.soft, At: testNow, Until: testNow.Add(c.hours * time.Hour)}
+		pause := fleet.Steering{Paused: true, Soft: c.soft, At: testNow, Until: testNow.Add(time.Duration(c.hours) * time.Hour)}
 		snapshot := fleet.Snapshot{Nodes: []*fleet.Node{preemptibleNode("a", 16*time.Hour)}, Ledger: fleet.Ledger{Steering: pause}}
 		lines, loses := describeEffects(settings, snapshot, []fleet.Steering{pause}, time.UTC)
 		wantIn(t, lines[0], c.want)
