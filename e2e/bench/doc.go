@@ -33,6 +33,9 @@
 //     Rest leaves ticks out.
 //   - Recycling: the ages of 5,000 VMs are spread over a day, and six retirements are measured
 //     with the real scheduler and controller manager.
+//   - Namespaces/Large: 5,000 nodes, and three namespaces with 5,000 pods of 4 kB each. A controller that finds all plans
+//     stored runs once without their avoid-hours and once with them. For one minute, nodes report as in Rest, and two pods
+//     a second are replaced on other nodes. Namespaces/Small is the same with 50 nodes, to try the benchmark.
 //   - Planner and Flatness: BenchmarkPlan of internal/plan and BenchmarkManyRetirements of
 //     internal/sim, with no cluster.
 package bench

@@ -117,7 +117,7 @@ func (c *Cluster) start() error {
 	if !c.options.Controllers {
 		return nil
 	}
-	controllers := []string{"--controllers=deployment,replicaset,statefulset,daemonset,job,disruption,endpointslice,resourcequota,garbagecollector,serviceaccount"}
+	controllers := []string{"--controllers=deployment,replicaset,statefulset,daemonset,job,disruption,endpointslice,resourcequota,garbagecollector,serviceaccount,clusterrole-aggregation"}
 	if c.options.NodeAddress != "" {
 		controllers = []string{
 			"--root-ca-file", c.path("apiserver.crt"), "--service-account-private-key-file", c.path("accounts.key"),
