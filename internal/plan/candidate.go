@@ -95,8 +95,16 @@ func compareTurns(a, b *Candidate, now time.Time) int {
 	if order := maxTime(a.start, now).Compare(maxTime(b.start, now)); order != 0 {
 		return order
 	}
-	return cmp.Or(cmp.Compare(b.urgency(now), a.urgency(now)), a.deadline.Compare(b.deadline), a.start.Compare(b.start),
+	return cmp.Or(cmp.Compare(b.urgency(now), a.urgency(now)), a.deadline.Compare(b.deadline), a.dueSince(now).Compare(b.dueSince(now)),
 		cmp.Compare(a.node.Pool, b.node.Pool))
+}
+
+// dueSince returns its start as it will be at a time when it is due. Only a stored start stays in the past.
+func (c *Candidate) dueSince(now time.Time) time.Time {
+	if c.spaced {
+		return c.start
+	}
+	return maxTime(c.start, now)
 }
 
 // urgency puts the candidates that ignore the budget first, so that the others see how

@@ -53,25 +53,44 @@ func setLastSafeStarts(pool *Pool, choices []*choice, now time.Time) {
 	}
 }
 
-// setSoftHoldsEnds works out how long a soft hold may keep each expiry that has a deadline. The nodes keep their order, and
-// no two come closer together than they were planned, or than the pool needs at its slowest. So a hold never costs a node.
+// setSoftHoldsEnds works out, from the latest backwards, how long a soft hold may keep each expiry that has a deadline.
+// No two nodes come closer together than they were planned, or than the pool needs at its slowest. So a hold never costs a node.
 func setSoftHoldsEnds(pool *Pool, choices []*choice) {
-	var inOrder []*choice
-	for _, c := range choices {
-		if !isNever(c.start) && !isNever(c.deadline) && c.kind().Spaced() {
-			inOrder = append(inOrder, c)
-		}
-	}
-	slices.SortStableFunc(inOrder, func(a, b *choice) int { return a.start.Compare(b.start) })
+	byStart := slices.DeleteFunc(slices.Clone(choices), func(c *choice) bool { return isNever(c.start) || isNever(c.deadline) || !c.kind().Spaced() })
+	slices.SortStableFunc(byStart, func(a, b *choice) int { return b.start.Compare(a.start) })
+	byLimit := slices.Clone(byStart)
+	slices.SortStableFunc(byLimit, func(a, b *choice) int { return b.holdLimit().Compare(a.holdLimit()) })
+
 	next := never
-	for _, c := range slices.Backward(inOrder) {
-		c.softHoldsEnd = c.start
-		if c.kind() == fleet.Expiry && !isNever(c.lastSafeStart) {
-			inTime := c.permitted.before(minTime(c.lastSafeStart, next.Add(-pool.slowestPace(c.policy))))
-			c.softHoldsEnd = maxTime(inTime, c.start)
-		}
-		next = minTime(next, c.softHoldsEnd)
+	endFor := func(c *choice) time.Time {
+		return maxTime(c.start, c.permitted.before(minTime(c.holdLimit(), next.Add(-pool.slowestPace(c.policy)))))
 	}
+	for _, c := range byStart {
+		// A node that was planned earlier than c may be held until after it, if there is time for that.
+		for ; len(byLimit) > 0 && isNever(c.softHoldsEnd); byLimit = byLimit[1:] {
+			other := byLimit[0]
+			if !isNever(other.softHoldsEnd) {
+				continue
+			}
+			if endFor(other).Before(c.start.Add(pool.slowestPace(c.policy))) {
+				break
+			}
+			other.softHoldsEnd = endFor(other)
+			next = other.softHoldsEnd
+		}
+		if isNever(c.softHoldsEnd) {
+			c.softHoldsEnd = endFor(c)
+			next = minTime(next, c.softHoldsEnd)
+		}
+	}
+}
+
+// holdLimit is the latest that a soft hold may keep a start, if no other node is held.
+func (c *Candidate) holdLimit() time.Time {
+	if c.kind() != fleet.Expiry || isNever(c.lastSafeStart) {
+		return c.start
+	}
+	return c.lastSafeStart
 }
 
 func compareLastStarts(a, b *Candidate) int {

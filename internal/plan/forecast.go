@@ -134,7 +134,7 @@ func (f *forecaster) compare(a, b turn) int {
 	if order := a.at.Compare(b.at); order != 0 {
 		return order
 	}
-	return cmp.Or(compareTurns(a.Candidate, b.Candidate, f.wholeNow), cmp.Compare(a.node.Name, b.node.Name), cmp.Compare(a.kind(), b.kind()))
+	return cmp.Or(compareTurns(a.Candidate, b.Candidate, a.at), cmp.Compare(a.node.Name, b.node.Name), cmp.Compare(a.kind(), b.kind()))
 }
 
 func (f *forecaster) expect(c *Candidate, start time.Time, delay *Hold) {

@@ -163,3 +163,16 @@ func TestNothingPlannedStartsBeforeTheNamespacesAreRead(t *testing.T) {
 		}
 	}
 }
+
+func TestANodeThatANamespaceHasMovedAheadOfAnotherIsHeldUntilAfterIt(t *testing.T) {
+	s := settingsWith(t, "", "")
+	s.Default.HoldAlerts = critical
+	in := hours{"shop": "09:00-17:00"}.input("Mon 08:00", node("moved", on("Sun 15:00")), node("other", on("Sun 10:00")))
+	in.Alerts = firing
+	delete(in.NamespacesOn, "other")
+	for i, want := range []string{"Mon 14:50", "Mon 09:50"} {
+		if e := Plan(s, in).Entries[i]; !e.Start.Equal(on(want)) {
+			t.Errorf("%s starts at %s (%s), want %s", e.Node.Name, e.Start, e.Note, want)
+		}
+	}
+}

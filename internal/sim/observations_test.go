@@ -106,6 +106,8 @@ type seenVM struct {
 	wasHealthy bool
 	// shrank means that its deletion lowered the size of its group, so no replacement comes.
 	shrank bool
+	// inRoll means that it was asked for with a gap.
+	inRoll bool
 }
 
 // seen returns the record of the last VM that has had a slot's Node. That VM may be gone.

@@ -126,7 +126,7 @@ func (s *testWorld) checkTiming(a act) {
 
 // checkPause counts an act only if there has been a pause for it.
 func (s *testWorld) checkPause(a act) {
-	if s.steering.Paused {
+	if s.steering.Paused && !s.steering.Soft {
 		pauseHolds.expect(s, a, !s.holdsNow(s.steering))
 	}
 	for _, pause := range s.steering.Pools {

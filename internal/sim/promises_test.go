@@ -121,6 +121,7 @@ func (s *testWorld) writeActs(path string) {
 // checkAct applies the checks that are about one act, before it takes effect.
 func (s *testWorld) checkAct(a act) {
 	s.checkTiming(a)
+	s.checkSoftHolds(a)
 	s.checkBudgets(a)
 	s.checkWorkloads(a)
 	s.checkLocalData(a)

@@ -85,6 +85,9 @@ func randomWorld(t *testing.T, seed uint64) (*testWorld, []*Pool) {
 		s.addRandomJobs(owners, pool)
 	}
 	s.changeRandomApps(owners)
+	if soft := rand.New(rand.NewPCG(seed, 5)); soft.IntN(3) == 0 {
+		s.addRandomSoftHolds(soft, pools)
+	}
 	return s, pools
 }
 
