@@ -27,11 +27,13 @@ func TestTheDemoImportsNoCloudSDKAndNoKubernetesClient(t *testing.T) {
 
 func TestTheDemoPrintsItsResultOrItsHelp(t *testing.T) {
 	for want, args := range map[string][]string{
-		"Lost to the 24 h limit            0":    nil,
-		"Recycles per node-day             0.83": nil,
-		"  go run ./cmd/demo --serve ":           nil,
-		"no effect without --serve":              {"--listen", "127.0.0.1:9001"},
-		"--listen address":                       {"--help"},
+		"Lost to the 24 h limit            0":              nil,
+		"Recycles per node-day             0.92":           nil,
+		"because the alert CheckoutErrors is firing":       nil,
+		"moved out of the avoid-hours of namespace search": nil,
+		"  go run ./cmd/demo --serve ":                     nil,
+		"no effect without --serve":                        {"--listen", "127.0.0.1:9001"},
+		"--listen address":                                 {"--help"},
 	} {
 		var out strings.Builder
 		if err := run(t.Context(), args, &out, monday); err != nil || !strings.Contains(out.String(), want) {

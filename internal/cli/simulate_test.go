@@ -79,5 +79,5 @@ func TestSimulateAndDemoRefuseWhatIsOutOfRange(t *testing.T) {
 
 func TestTheDemoIgnoresTheUsersSettings(t *testing.T) {
 	out := invocation{args: []string{"demo"}, env: map[string]string{"WHITELIST_HOURS": "nonsense"}}.run(t)
-	wantIn(t, out.stdout, "blocked by disruption budget checkout", "room for its pods is ready", "Starting a copy of pod default/search-0", "SPOT_ITN", "SCHEDULED_EVENT", "Uncordoned", "Lost to the 24 h limit            0")
+	wantIn(t, out.stdout, "blocked by disruption budget checkout", "room for its pods is ready", "Starting a copy of pod search/search-0", "SPOT_ITN", "SCHEDULED_EVENT", "Uncordoned", "Lost to the 24 h limit            0")
 }

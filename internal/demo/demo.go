@@ -21,6 +21,9 @@ const (
 	hours    = "09:00 - 12:00, 20:00 - 24:00"
 	timeZone = "Europe/Amsterdam"
 	length   = 3 * input.Day
+	// alertmanager only turns the hold on. The simulator answers in its place.
+	alertmanager = "http://alertmanager.monitoring:9093"
+	searchHours  = "09:00-18:00"
 )
 
 // Options hold the demo's flags, and what it needs from the program that runs it.
@@ -63,7 +66,7 @@ type demo struct {
 
 // newDemo ignores the user's settings, so that the demo is always the same.
 func (o *Options) newDemo() (*demo, error) {
-	variables := map[string]string{"WHITELIST_HOURS": hours, "TIMEZONE": timeZone, "START_FIRST": "true"}
+	variables := map[string]string{"WHITELIST_HOURS": hours, "TIMEZONE": timeZone, "ALERTMANAGER_URL": alertmanager}
 	cfg, err := config.Load(new(pflag.FlagSet), func(name string) string { return variables[name] })
 	if err != nil {
 		return nil, err
@@ -82,6 +85,7 @@ func (o *Options) newDemo() (*demo, error) {
 
 	pod := fleet.Pod{Grace: 30 * time.Second}
 	d.AddApp(sim.App{Name: "shop", Pod: pod, Startup: 20 * time.Second, Exit: 10 * time.Second, MinAvailable: 2}, web[0], web[2], web[3])
+	pod.Namespace = "search"
 	d.AddApp(sim.App{Name: "search", Pod: pod, Startup: time.Minute, Exit: 10 * time.Second}, web[1])
 	d.ScheduleMaintenance(gpu[0], on(1, 13, 0))
 	d.At(on(0, 8, 31), func() {
@@ -91,7 +95,17 @@ func (o *Options) newDemo() (*demo, error) {
 			}
 		}
 	})
+	d.At(on(0, 10, 40), func() { d.SetAlerts("CheckoutErrors") })
+	d.At(on(0, 11, 2), func() {
+		d.SetAlerts()
+		d.printLine(d.Now(), "", "The alert CheckoutErrors is resolved")
+	})
 	d.At(on(0, 15, 40), func() { d.Preempt(batch[1]) })
+	d.At(on(1, 15, 0), func() {
+		d.SetAvoidHours("search", searchHours)
+		d.printLine(d.Now(), "", fmt.Sprintf("A team annotates its namespace search with %s=%q", fleet.AvoidHoursAnnotation, searchHours))
+	})
+	d.At(on(1, 15, 1), d.printMovedStarts)
 
 	d.printf(`Google stops a preemptible VM after 24 hours, so nodes created together stop together.
 This is the real controller retiring them before that, in a simulated cluster:
@@ -99,8 +113,8 @@ This is the real controller retiring them before that, in a simulated cluster:
   web     4 preemptible nodes, created together 20 hours ago; full, with an autoscaler
   batch   3 preemptible nodes, created together 9 hours ago
   gpu     1 ordinary node, with host maintenance tomorrow at 13:00
-  WHITELIST_HOURS=%q  TIMEZONE=%s  START_FIRST=true
-`, hours, timeZone)
+  WHITELIST_HOURS=%q  TIMEZONE=%s  ALERTMANAGER_URL=%s
+`, hours, timeZone, alertmanager)
 	return d, nil
 }
 
@@ -113,7 +127,7 @@ func (d *demo) describe(e fleet.Event) string {
 	switch {
 	case e.Reason == fleet.ReasonEnded && e.Warning, e.Reason == fleet.ReasonStartedFirst && detailed,
 		e.Reason == fleet.ReasonUncordoned, e.Reason == fleet.ReasonDrainBlocked && e.Transient,
-		e.Reason == fleet.ReasonMissedWindow, e.Reason == fleet.ReasonNodeAtRisk && !e.Transient, e.Reason == fleet.ReasonNodeLost:
+		e.Reason == fleet.ReasonMissedWindow, e.Reason == fleet.ReasonNodeAtRisk && !e.Transient, e.Reason == fleet.ReasonNodeLost, e.Reason == fleet.ReasonHeldByAlert:
 		return e.Message
 	case e.Reason == fleet.ReasonRoomFound && detailed:
 		return "room for its pods is ready on another node, after " + input.ShortDuration(e.Took)
@@ -128,19 +142,30 @@ func (d *demo) describe(e fleet.Event) string {
 }
 
 func (d *demo) printEvent(e fleet.Event) {
-	if e.Node == nil {
-		return
+	switch text := d.describe(e); {
+	case text != "" && e.Node != nil:
+		d.printLine(e.Time, e.Node.Name, text)
+	case text != "":
+		d.printLine(e.Time, "", text)
 	}
-	text := d.describe(e)
-	if text == "" {
-		return
+}
+
+// printMovedStarts prints the starts that the hours of a namespace have moved.
+func (d *demo) printMovedStarts() {
+	for _, e := range d.Plan().Entries {
+		if e.Plan.Namespaces != 0 {
+			d.printLine(d.Now(), e.Node.Name, "planned for "+e.Start.In(d.cfg.Location()).Format("Monday 15:04")+": "+e.Note)
+		}
 	}
-	local := e.Time.In(d.cfg.Location())
+}
+
+func (d *demo) printLine(at time.Time, node, text string) {
+	local := at.In(d.cfg.Location())
 	if day := local.Format("Monday 2 January"); day != d.day {
 		d.day = day
 		d.printf("\n%s\n", day)
 	}
-	d.printf("  %s  %-8s %s\n", local.Format("15:04"), e.Node.Name, text)
+	d.printf("  %s  %-8s %s\n", local.Format("15:04"), node, text)
 }
 
 func (o *Options) play(ctx context.Context) error {

@@ -37,7 +37,7 @@ func describeFiring(names []string) string {
 
 // heldByAlert reports whether the alerts hold some node of a pool.
 func (c *Cluster) heldByAlert(pool *Pool) bool {
-	return !c.Alerts.Pending && slices.ContainsFunc(pool.policies, func(p *Policy) bool { return c.Alerts.Hold(p.HoldAlerts) })
+	return !c.Alerts.Pending && pool.Managed > 0 && slices.ContainsFunc(pool.policies, func(p *Policy) bool { return c.Alerts.Hold(p.HoldAlerts) })
 }
 
 // warnOfAlerts gives one warning for all the pools that the same alerts hold.
@@ -49,7 +49,7 @@ func (f *forecaster) warnOfAlerts() {
 	poolsByAlerts := map[string][]string{}
 	for _, pool := range f.Pools {
 		for _, policy := range pool.policies {
-			if names := f.Alerts.Firing[policy.HoldAlerts]; len(names) > 0 {
+			if names := f.Alerts.Firing[policy.HoldAlerts]; len(names) > 0 && pool.Managed > 0 {
 				firing := describeFiring(names)
 				poolsByAlerts[firing] = append(poolsByAlerts[firing], poolName(pool.Name))
 			}
