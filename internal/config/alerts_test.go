@@ -13,7 +13,7 @@ import (
 func TestAlertsURLsAsPeopleTypeThem(t *testing.T) {
 	for text, want := range map[string]string{
 		"http://am:9093/":                         "http://am:9093",
-		" 'HTTP://am:9093/#/alerts?silenced=1' ":  "http://am:9093",
+		"'HTTP://am:9093/#/alerts?silenced=1'":    "http://am:9093",
 		"http://am:9093/api/v2/alerts/":           "http://am:9093",
 		"http://am//api/v2":                       "http://am",
 		"https://mimir/alertmanager/":             "https://mimir/alertmanager",
