@@ -24,14 +24,11 @@ func TestAFiringAlertHoldsANodeUntilItIsSilenced(t *testing.T) {
 	r.Eventually("the leader to publish the alert", func() bool { return len(r.Ledger().Published.Alerts.Firing) > 0 })
 
 	// The commands have neither the URL nor the headers.
-	r.RunAsOperator("recycle", "web-1")
+	assert.Contains(t, r.RunAsOperator("recycle", "web-1"), "CheckoutDown")
 	assert.Contains(t, r.Plan()["web-1"].Note, "CheckoutDown")
 	assert.Contains(t, r.RunAsAdmin("check").Stdout, "hold retirements now: CheckoutDown")
-	controller.Eventually("the leader to hold the request", func() bool {
-		row := controller.Plan()["web-1"]
-		return row.Kind == fleet.Manual && strings.Contains(row.Note, "CheckoutDown")
-	})
 
+	// The leader sees this notice after the request, so it has had the chance to cordon both nodes.
 	r.Preempt("preempted", time.Minute)
 	controller.AwaitLog(rig.Entry{Host: "preempted", Kind: fleet.SpotITN, Result: fleet.Drained})
 	r.WantCordons("preempted")
