@@ -8,6 +8,7 @@ import (
 // Alerts is one answer of Alertmanager or Prometheus. The zero value holds no node.
 type Alerts struct {
 	// Firing has the sorted names of the alerts that fire, by the value of HOLD_ALERTS that they match.
+	// After five names, a last item says how many more there are.
 	Firing map[string][]string `json:"firing,omitempty"`
 	// Failure says why there is no answer, or only a part of one. It has no secret and no text from the server,
 	// and it is the same for as long as the cause is.

@@ -32,7 +32,7 @@ func describeFiring(names []string) string {
 	if len(names) == 1 {
 		return "the alert " + names[0] + " is firing"
 	}
-	return "the alerts " + nameSome(names) + " are firing"
+	return "the alerts " + strings.Join(names, ", ") + " are firing"
 }
 
 // heldByAlert reports whether the alerts hold some node of a pool.

@@ -96,7 +96,12 @@ func (d *draft) showWait(first *Candidate, admission Admission, forecast Expecta
 	if d.Start.IsZero() || maxTime(d.Start, now).Before(next.start) {
 		before := d.Entry
 		d.showDelayed(next, admission, forecast, now)
-		if before.Hold != nil && before.Hold.Effect != NoStart {
+		switch {
+		case before.Hold == nil || before.Hold.Effect == NoStart:
+			return
+		case d.Hold != nil && d.Hold.Soft && d.Hold.Why == before.Hold.Why:
+			d.Note = before.Note + "; it goes at its last safe start if that lasts"
+		default:
 			d.Note, d.Hold = d.Note+"; "+string(before.Kind)+" is "+before.Note, before.Hold
 		}
 	}

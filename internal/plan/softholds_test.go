@@ -196,3 +196,13 @@ func TestOneNodeOfARollGetsRoomAndStartsWhateverTheBudget(t *testing.T) {
 		t.Errorf("%d nodes get room", len(got))
 	}
 }
+
+func TestARequestThatIsHeldNamesItsHoldOnce(t *testing.T) {
+	s, n := settingsWith(t, "", ""), node("n", on("Sun 12:00"))
+	s.Default.MaxAge = 20 * time.Hour
+	asked(false)(s, n)
+	e := planUnder(s, softHolds["an alert"].set, "Mon 06:00", n).Entries[0]
+	if e.Note != "waiting: the alert DatabaseDown is firing; it goes at its last safe start if that lasts" || !e.Start.Equal(on("Mon 11:50")) {
+		t.Errorf("it starts at %s: %s", e.Start, e.Note)
+	}
+}
