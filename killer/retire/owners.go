@@ -91,15 +91,15 @@ func (o *ownerNotices) tell(n *node) time.Time {
 // announce tells the pods that do not know the start yet.
 func (o *ownerNotices) announce(n *node) {
 	order := &n.orders.Entry
-	if !o.stillHolds(order.Kind, order.Start, n.now()) {
+	if !o.stillHolds(order.Start, n.now()) {
 		// The stored start is the same for every leader, while their forecasts may differ a little.
 		around := order.Start
 		if near(order.Plan.Start, order.Start) {
 			around = order.Plan.Start
 		}
-		o.told = plannedEviction{id: o.newID(order.Kind, around), kind: order.Kind, source: order.Source, start: order.Start}
-		o.postponed = false
+		o.told.id, o.told.start, o.postponed = o.newID(around), order.Start, false
 	}
+	o.told.kind, o.told.source = order.Kind, order.Source
 	planned := fmt.Sprintf("This pod will be evicted at about %s. Its node %s is retired then, because %s. ", o.formatTime(n, order.Start), n.name, order.Kind.Why())
 	messages := map[string]string{} // Equal messages share their memory while they wait to be written.
 	for i := range o.pods {
@@ -119,10 +119,10 @@ func (o *ownerNotices) announce(n *node) {
 	}
 }
 
-// stillHolds reports whether what the pods were told is right for this start. A node that is
+// stillHolds reports whether the time that the pods were told is right for this start. A node that is
 // overdue and is expected to go at any moment has a new start in each plan, which tells nobody anything new.
-func (o *ownerNotices) stillHolds(kind fleet.Kind, start, now time.Time) bool {
-	if o.postponed || o.told.kind != kind {
+func (o *ownerNotices) stillHolds(start, now time.Time) bool {
+	if o.postponed || o.told.id == "" {
 		return false
 	}
 	return near(o.told.start, start) || near(fleet.Latest(o.told.start, now), fleet.Latest(start, now))
@@ -130,11 +130,11 @@ func (o *ownerNotices) stillHolds(kind fleet.Kind, start, now time.Time) bool {
 
 func near(a, b time.Time) bool { return a.Sub(b).Abs() <= startTolerance }
 
-func (o *ownerNotices) newID(kind fleet.Kind, start time.Time) string {
+func (o *ownerNotices) newID(start time.Time) string {
 	if o.idUses == nil {
 		o.idUses = map[string]int{}
 	}
-	id := fmt.Sprintf("%s/%d", kind, start.Truncate(startTolerance).Unix())
+	id := start.UTC().Truncate(startTolerance).Format(time.RFC3339)
 	o.idUses[id]++
 	return fmt.Sprintf("%s/%d", id, o.idUses[id])
 }

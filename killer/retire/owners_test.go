@@ -117,7 +117,7 @@ func TestAStartThatMovesFarIsToldAgainAlsoWhenItComesBack(t *testing.T) {
 	o.step(10, startsAt(60), changedTo+"12:00 JST")
 	requested := startsAt(60)
 	requested.Kind = fleet.Manual
-	o.step(15, requested, changedTo+"12:00 JST. Its node a is retired then, because an operator asked")
+	o.step(15, requested)
 	o.wantDifferentIDs()
 }
 
