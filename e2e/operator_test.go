@@ -35,6 +35,8 @@ func TestAnOperatorFindsOutWhyAPodRestarted(t *testing.T) {
 	assert.Contains(t, r.RunAsAdmin("history", "--pod", "default/checkout", "--since", "1h").Stdout, "old", "EXPIRY", "recycled", "default/checkout-1")
 	assert.Contains(t, r.RunAsAdmin("history", "--kind", "spot").Stdout, "No retirement matches")
 	assert.Contains(t, r.RunAsAdmin("history", "--node", "old", "-o", "json").Stdout, `"default/checkout-1"`, `"seconds"`)
+	assert.Contains(t, r.RunAsAdmin("history", "--summary", "--node", "old").Stdout, "only for node old", "Nodes replaced             1")
+	assert.Contains(t, r.RunAsAdmin("history", "--summary", "-o", "json").Stdout, `"nodesReplaced": 1`, `"podsMoved": 1`, `"incomplete": []`)
 	limited := r.StartAsOperator("history").Wait()
 	assert.Contains(t, limited.String(), "exit 0", "recycled", "warning: Only the last retirements are known")
 	assert.Contains(t, r.RunAsAdmin("cleanup").Stdout, "node-recycler-history")

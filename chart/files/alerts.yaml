@@ -1,5 +1,8 @@
 # The chart fills in the words in capitals, and adds each rule's runbook_url.
 #
+# A rule is critical only if a person has to act now. What has already happened, and
+# what can wait for the morning, is a warning.
+#
 # A change of leader must neither end an alert nor restart its "for" period. So
 # each rule drops the pod's labels, and last_over_time keeps a gauge for the
 # time in which no leader is scraped.
@@ -11,7 +14,8 @@
 rules:
   - alert: NodeRecyclerNoLeader
     expr: absent(node_recycler_leader{namespace="NAMESPACE"} == 1)
-    for: 5m
+    # Kubernetes waits 5 minutes before it replaces the pods of a node that was preempted without a notice.
+    for: 15m
     labels: {severity: critical, namespace: "NAMESPACE"}
     annotations:
       summary: No node-recycler is leading, so no node is being drained.
@@ -40,7 +44,7 @@ rules:
   - alert: NodeRecyclerReplacementLate
     expr: max by (namespace, pool) (last_over_time(node_recycler_replacements_late{namespace="NAMESPACE"}[3m])) > 0
     for: 2m
-    labels: {severity: critical}
+    labels: {severity: warning}
     annotations:
       summary: A deleted VM has not been replaced, so its pool's recycling has halted.
       description: '{{ $value }} late in pool "{{ $labels.pool }}". Look at its instance group.'
@@ -104,7 +108,7 @@ rules:
         and on (namespace) last_over_time(node_recycler_leader{namespace="NAMESPACE"}[1d] offset 20m)
       )
     for: 2m
-    labels: {severity: critical}
+    labels: {severity: warning}
     annotations:
       summary: A pod was deleted although its PodDisruptionBudget did not allow that.
       description: '"node-recycler history{{ with $labels.node }} --node {{ . }}{{ end }}" names the pod and the PDB.'
@@ -117,10 +121,45 @@ rules:
         - last_over_time(node_recycler_missed_window_nodes{namespace="NAMESPACE"}[3m])
       ) > 0
     for: 5m
-    labels: {severity: critical}
+    labels: {severity: warning}
     annotations:
       summary: The cloud is expected to take nodes before they are drained.
       description: '{{ $value }} in pool "{{ $labels.pool }}". "node-recycler plan" names them, and the cause.'
+
+  - alert: NodeRecyclerDeadlineNear
+    expr: >-
+      min by (namespace, pool) (last_over_time(node_recycler_at_risk_deadline_timestamp_seconds{namespace="NAMESPACE"}[3m]))
+      - time() < 2 * 3600
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: The cloud takes a node within 2 hours, and it is not expected to be drained by then.
+      description: '"node-recycler plan" names the node of pool "{{ $labels.pool }}", the cause, and what would help.'
+
+  - alert: NodeRecyclerWorkloadDown
+    expr: >-
+      sum by (namespace, workload_namespace) (
+        increase(node_recycler_workload_disruptions_total{namespace="NAMESPACE", reason="WorkloadDown"}[30m]) > 0
+        or max_over_time(node_recycler_workload_disruptions_total{namespace="NAMESPACE", reason="WorkloadDown"}[30m]) > 0
+        unless last_over_time(node_recycler_workload_disruptions_total{namespace="NAMESPACE", reason="WorkloadDown"}[1d] offset 30m)
+        and on (namespace) last_over_time(node_recycler_leader{namespace="NAMESPACE"}[1d] offset 35m)
+      )
+    labels: {severity: warning}
+    annotations:
+      summary: A workload had no Ready pod while its node was drained.
+      description: '"node-recycler history --summary --since 2h" names the workload in namespace "{{ $labels.workload_namespace }}", and says for how long.'
+
+  - alert: NodeRecyclerHeldForADay
+    # A break of less than 15 minutes does not end a hold. That covers a change of leader, and an alert that comes and goes.
+    # A hard pause has NodeRecyclerPauseForgotten.
+    expr: >-
+      max by (namespace, pool) (max_over_time(node_recycler_pool_held_by_alert{namespace="NAMESPACE"}[15m])) > 0
+      or max by (namespace, pool) (max_over_time(node_recycler_pool_soft_paused{namespace="NAMESPACE"}[15m])) > 0
+    for: 1d
+    labels: {severity: warning}
+    annotations:
+      summary: An alert, alerts that cannot be read, or a soft pause has held a pool for a day.
+      description: The nodes of pool "{{ $labels.pool }}" are recycled only at their last safe start. "node-recycler plan" names the hold.
 
   - alert: NodeRecyclerNodeLost
     expr: >-

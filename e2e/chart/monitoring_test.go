@@ -60,7 +60,7 @@ func panelsOf(t *testing.T, m helm.Manifest) []rule {
 		Panels []struct{ Targets []rule }
 	}
 	assert.NoError(t, json.Unmarshal([]byte(helm.One[corev1.ConfigMap](t, m, "ConfigMap").Data["node-recycler.json"]), &dashboard))
-	variables := strings.NewReplacer("$__interval", "5m", "$__rate_interval", "5m")
+	variables := strings.NewReplacer("$__interval", "5m", "$__rate_interval", "5m", "$__range", "1d")
 	var rules []rule
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
@@ -96,6 +96,19 @@ func TestAlertsFireWhenTheyShouldAndOnlyThen(t *testing.T) {
 	}
 }
 
+func TestOnlyWhatNeedsAPersonNowIsCritical(t *testing.T) {
+	t.Parallel()
+	var critical []string
+	for _, alert := range alertsOf(t, helm.Render(t, monitored)) {
+		// HOLD_ALERTS knows our own alerts by this prefix.
+		assert.Equal(t, alert.Alert+" has our prefix", strings.HasPrefix(alert.Alert, "NodeRecycler"), true)
+		if alert.Labels["severity"] == "critical" {
+			critical = append(critical, alert.Alert)
+		}
+	}
+	assert.SameElements(t, "the critical alerts", critical, "NodeRecyclerNoLeader", "NodeRecyclerDeadlineNear", "NodeRecyclerRepairBlocked")
+}
+
 func TestTheDashboardsQueriesParse(t *testing.T) {
 	t.Parallel()
 	promtool(t, panelsOf(t, helm.Render(t, monitored)), "check", "rules", "rules.json")
@@ -120,19 +133,23 @@ func scrape(t *testing.T) string {
 	now := time.Now()
 	node := &fleet.Node{Name: "a", Pool: "p"}
 	node.State.Retirement = &fleet.Retirement{Phase: fleet.Waiting, Kind: fleet.Expiry, Started: now, Disruptions: []fleet.Disruption{{Reason: fleet.ReasonBudgetOverridden}}}
-	failing := &fleet.Node{Name: "b", Pool: "p"}
+	failing := &fleet.Node{Name: "b", Pool: "p", Ready: true, Terminates: now}
 	failing.State = fleet.State{
 		Retirement: &fleet.Retirement{Phase: fleet.Releasing, FailingSince: now}, FailedAttempt: &fleet.FailedAttempt{Kind: fleet.Expiry},
 	}
 	metrics := report.NewMetrics("test", func() *plan.Result {
 		return &plan.Result{
 			Now: now, Settings: &plan.Settings{Default: plan.Policy{Calendar: calendar}},
-			Ledger:  fleet.Ledger{Steering: fleet.Steering{Paused: true, At: now, Pools: []fleet.Steering{{Pool: "p", Paused: true, At: now}}}},
-			Entries: []plan.Entry{{Node: node, Kind: fleet.Expiry, Start: now, Deadline: now}, {Node: failing, Kind: fleet.Expiry}},
-			Pools:   []plan.PoolSummary{{Pool: plan.Pool{Name: "p"}}},
+			Ledger:   fleet.Ledger{Steering: fleet.Steering{Paused: true, At: now, Pools: []fleet.Steering{{Pool: "p", Paused: true, At: now}}}},
+			Entries:  []plan.Entry{{Node: node, Kind: fleet.Expiry, Start: now, Deadline: now}, {Node: failing, Kind: fleet.Expiry}},
+			Warnings: []plan.Warning{{Reason: fleet.ReasonNodeAtRisk, Node: failing}},
+			Pools:    []plan.PoolSummary{{Pool: plan.Pool{Name: "p"}}},
 		}
 	})
 	metrics.SetLeader(true)
+	for _, reason := range []fleet.Reason{fleet.ReasonWorkloadDown, fleet.ReasonJobInterrupted, fleet.ReasonBudgetOverridden} {
+		metrics.Record(fleet.Event{Reason: reason, Disruptions: []fleet.Disruption{{Reason: reason, Block: fleet.Block{Pod: "shop/web"}}}})
+	}
 	metrics.SetQueueNodes(0, 1)
 	response := httptest.NewRecorder()
 	metrics.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))

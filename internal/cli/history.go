@@ -22,6 +22,7 @@ const maxListedPods = 3
 type historyOptions struct {
 	history.Query
 	kind, since string
+	summary     bool
 	json        jsonOutput
 }
 
@@ -31,6 +32,7 @@ func (a *app) historyCommand() *cobra.Command {
 		Use: "history", GroupID: inspectCommands, Args: noArgs,
 		Short: "Show past retirements and lost nodes, with their pods",
 		Example: `  node-recycler history --pod shop/checkout --since 12h
+  node-recycler history --summary --since 7d
   node-recycler history --pool batch --kind spot -o json`,
 		RunE: a.withConfig(func(ctx context.Context, cfg *config.Config, _ []string) error { return a.history(ctx, cfg, o) }),
 	}
@@ -40,6 +42,7 @@ func (a *app) historyCommand() *cobra.Command {
 	f.StringVar(&o.Pool, "pool", "", "only those in the pool with this `name`")
 	f.StringVar(&o.kind, "kind", "", "only those of this `kind`, such as expiry, manual or spot")
 	f.StringVar(&o.since, "since", "", "only those since this `time`, or in this duration: \"2027-03-01 22:00\", 12h")
+	f.BoolVar(&o.summary, "summary", false, "show totals by pool and by namespace, instead of each retirement")
 	o.json.addTo(f)
 	return withSettings(cmd, []config.Group{config.Cluster})
 }
@@ -88,6 +91,13 @@ func (a *app) history(ctx context.Context, cfg *config.Config, o historyOptions)
 		return err
 	}
 	h := history.Read(ctx, in, ledger.Recent)
+	if o.summary {
+		summary := h.Summarize(q, a.now().In(zone))
+		if o.json {
+			return writeJSON(a.stdout, summary)
+		}
+		return printSummary(a.stdout, summary, zone)
+	}
 	if text := h.Limitation(q.Since, func(t time.Time) string { return input.FormatTime(t, zone) }); text != "" {
 		a.warn(text)
 	}

@@ -35,6 +35,9 @@ type Outcome struct {
 	Started  time.Time `json:"started"`
 	Ended    time.Time `json:"ended"`
 	Message  string    `json:"message,omitempty"`
+	// VMStarted and VMDeadline are those of the node's VM. Both are zero in what 0.2.0 stored.
+	VMStarted  time.Time `json:"vmStarted,omitzero"`
+	VMDeadline time.Time `json:"vmDeadline,omitzero"`
 	// Amended is when its outages last changed, if they did after it had ended.
 	Amended time.Time `json:"amended,omitzero"`
 
@@ -114,18 +117,20 @@ func (e Event) Outcome() (o Outcome, ok bool) {
 	if e.Reason != ReasonEnded && e.Reason != ReasonNodeLost {
 		return o, false
 	}
+	vm := e.Node.StoredOrAssumedVM()
 	return Outcome{
 		ID: e.OutcomeID, Node: e.Node.Name, Instance: cmp.Or(e.Node.State.VM.ID, e.Node.InstanceID), Pool: e.Node.Pool,
 		Kind: e.Kind, Source: e.Source, Result: e.Result, Started: e.Start, Ended: e.Time, Message: e.Message,
-		Disruptions: e.Disruptions, Pods: e.Pods, PodsUnknown: e.PodsUnknown,
+		VMStarted: vm.Started, VMDeadline: vm.Deadline(), Disruptions: e.Disruptions, Pods: e.Pods, PodsUnknown: e.PodsUnknown,
 	}, true
 }
 
 // Event returns the event that reports a stored outcome. Its Node has only what the outcome has.
 func (o Outcome) Event() Event {
+	vm := VM{ID: o.Instance, Started: o.VMStarted, Terminates: o.VMDeadline}
 	e := Event{
 		OutcomeID: o.ID, Time: o.Ended, Reason: ReasonEnded, Message: o.Message, Pool: o.Pool,
-		Node:    &Node{Name: o.Node, Pool: o.Pool, Marks: Marks{State: State{VM: VM{ID: o.Instance}}}},
+		Node:    &Node{Name: o.Node, Pool: o.Pool, Marks: Marks{State: State{VM: vm}}},
 		Warning: o.Result == Failed || o.Result == Lost || len(o.Disruptions) > 0,
 		Kind:    o.Kind, Source: o.Source, Result: o.Result, Start: o.Started, Took: o.Took(),
 		Disruptions: o.Disruptions, Pods: o.Pods, PodsUnknown: o.PodsUnknown,

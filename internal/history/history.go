@@ -1,12 +1,11 @@
-// Package history owns the record of past retirements: its stored format, its limits, and
-// searching it. It must not know a Kubernetes client, and no decision may depend on it.
+// Package history owns the record of past retirements: its stored format, its limits, searching
+// it, and its totals. It must not know a Kubernetes client, and no decision may depend on it.
 package history
 
 import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -71,8 +70,10 @@ func (h History) Limitation(since time.Time, format func(time.Time) string) stri
 // Query selects retirements. A field that is empty selects all.
 type Query struct {
 	Node, Pool string
-	Kind       fleet.Kind
-	// Pod is a pod's name or its start, such as that of its Deployment, after an optional namespace and a slash.
+	// NoPool selects the nodes that are in no pool.
+	NoPool bool
+	Kind   fleet.Kind
+	// Pod is the name of a pod or of its workload, as NamesPod takes it.
 	Pod   string
 	Since time.Time
 }
@@ -80,26 +81,35 @@ type Query struct {
 // Find returns the retirements that match, the latest first.
 func (h History) Find(q Query) (found []fleet.Outcome) {
 	for _, o := range slices.Backward(h.Outcomes) {
-		if cmp.Or(q.Node, o.Node) == o.Node && cmp.Or(q.Pool, o.Pool) == o.Pool && cmp.Or(q.Kind, o.Kind) == o.Kind &&
-			!o.Ended.Before(q.Since) && (q.Pod == "" || len(q.Pods(o)) > 0) {
+		if q.selects(o) {
 			found = append(found, o)
 		}
 	}
 	return found
 }
 
+func (q Query) selects(o fleet.Outcome) bool {
+	return q.selectsNode(o) && (q.Pod == "" || len(q.Pods(o)) > 0)
+}
+
+// selectsNode applies every field but Pod.
+func (q Query) selectsNode(o fleet.Outcome) bool {
+	inPool := cmp.Or(q.Pool, o.Pool) == o.Pool && (!q.NoPool || o.Pool == "")
+	return inPool && cmp.Or(q.Node, o.Node) == o.Node && cmp.Or(q.Kind, o.Kind) == o.Kind && !o.Ended.Before(q.Since)
+}
+
+// selectsDisruption also finds a workload whose pods have unusual names, because a disruption names its workload.
+func (q Query) selectsDisruption(d fleet.Disruption) bool {
+	return NamesPod(q.Pod, d.Pod) || q.Pod == d.Workload.Name || q.Pod == d.Workload.Namespace+"/"+d.Workload.Name
+}
+
 // Pods returns those of a retirement's pods that match Pod, including any that it could not move.
 func (q Query) Pods(o fleet.Outcome) []string {
-	pods := slices.Clone(o.Pods)
+	pods := slices.DeleteFunc(slices.Clone(o.Pods), func(pod string) bool { return !NamesPod(q.Pod, pod) })
 	for _, d := range o.Disruptions {
-		if !slices.Contains(pods, d.Pod) {
+		if q.selectsDisruption(d) && !slices.Contains(pods, d.Pod) {
 			pods = append(pods, d.Pod)
 		}
 	}
-	return slices.DeleteFunc(pods, func(pod string) bool {
-		if !strings.Contains(q.Pod, "/") {
-			_, pod, _ = strings.Cut(pod, "/")
-		}
-		return q.Pod != "" && pod != q.Pod && !strings.HasPrefix(pod, strings.TrimSuffix(q.Pod, "-")+"-") && (!strings.HasSuffix(q.Pod, "/") || !strings.HasPrefix(pod, q.Pod))
-	})
+	return pods
 }

@@ -85,7 +85,7 @@ func TestTheOldestAreDroppedAndTheCutIsReported(t *testing.T) {
 
 func TestFind(t *testing.T) {
 	h := History{}.With(
-		fleet.Outcome{Node: "web-10", Pool: "web", Kind: fleet.SpotITN, Ended: now.Add(time.Hour), Pods: []string{"shop/checkout-7d9-abcde", "bank/db-10"}},
+		fleet.Outcome{Node: "web-10", Pool: "web", Kind: fleet.SpotITN, Ended: now.Add(time.Hour), Pods: []string{"shop/checkout-7d9c6b5f4-x2k4q", "bank/db-10"}},
 		fleet.Outcome{Node: "web-1", Pool: "web", Kind: fleet.Expiry, Ended: now, Pods: []string{"shop/db-1"}},
 		fleet.Outcome{Node: "db-1", Pool: "db", Kind: fleet.Expiry, Ended: now.Add(2 * time.Hour), Disruptions: []fleet.Disruption{{Block: fleet.Block{Pod: "shop/stuck"}}}},
 	)

@@ -37,6 +37,7 @@ var (
 		fleet.ReasonLedgerDamaged, fleet.ReasonLimitedRole, fleet.ReasonEstafetteRunning, fleet.ReasonEnded,
 		fleet.ReasonNoRoom, fleet.ReasonBudgetOverridden, fleet.ReasonGraceShortened, fleet.ReasonPodsNotDrained,
 		fleet.ReasonNodeAtRisk, fleet.ReasonNodeLost, fleet.ReasonLocalData, fleet.ReasonWorkloadDown, fleet.ReasonJobInterrupted,
+		fleet.ReasonHeldByAlert, fleet.ReasonAvoidHoursIgnored,
 	}
 )
 
@@ -73,7 +74,8 @@ type Metrics struct {
 	retirements, warnings, requests, messages, deliveries, estafette *prometheus.CounterVec
 	drains                                                           *prometheus.HistogramVec
 	queueNodes                                                       *prometheus.GaugeVec
-	lost, moved                                                      *poolCounter
+	taken                                                            *takenCounters
+	replaced, lost, moved, announced                                 *poolCounter
 	namespaces                                                       namespaceCounters
 }
 
@@ -99,8 +101,11 @@ func NewAgentMetrics(version string) *Metrics {
 		downSeconds: counter(metricPrefix+"workload_down_seconds_total", "Time for which workloads had no Ready pod.", namespaceLabel),
 		known:       map[string]bool{},
 	}
-	m.lost = m.newPoolCounter("nodes_lost_total", "Nodes that the cloud took undrained.")
-	m.moved = m.newPoolCounter("pods_moved_total", "Pods that a drain evicted or deleted.")
+	m.lost = m.newPoolCounter("nodes_lost_total", "Nodes that the cloud took undrained.", nil)
+	m.moved = m.newPoolCounter("pods_moved_total", "Pods that a drain evicted or deleted.", nil)
+	m.replaced = m.newPoolCounter("nodes_replaced_total", "Nodes whose VM we deleted, so that a new one takes its place.", nil)
+	m.announced = m.newPoolCounter("evictions_planned_total", "Pods that were told of their eviction ahead of time.", nil)
+	m.taken = m.newTakenCounters()
 	m.drains = prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name: metricPrefix + "drain_duration_seconds", Help: "Time from the cordon until the last pod has left.",
 		Buckets: []float64{5, 15, 30, 60, 120, 300, 600, 1800, 3600},
@@ -124,7 +129,7 @@ func NewMetrics(version string, latest func() *plan.Result) *Metrics {
 		Name: metricPrefix + "queue_nodes", Help: "Nodes that pass FILTERS, by whether their instances have the tag that the queue requires.",
 	}, []string{"tagged"})
 	// This collector sends nothing before there is a plan, so the registry does not fix its series in advance.
-	m.registry.MustRegister(prometheus.CollectorFunc(m.collectPlan))
+	m.registry.MustRegister(prometheus.CollectorFunc(m.collectPlan), m.taken.ages)
 	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: metricPrefix + "leader", Help: "1 on the replica that acts, 0 on a standby.",
 	}, func() float64 { return float64(boolToInt(m.leading.Load())) }))
@@ -167,10 +172,26 @@ func (m *Metrics) Record(e fleet.Event) {
 		m.lost.inc(poolOf(&e))
 	case fleet.ReasonPodEviction:
 		m.moved.inc(poolOf(&e))
+	case fleet.ReasonEvictionPlanned:
+		m.announced.inc(poolOf(&e))
+	}
+	if e.Node != nil {
+		m.recordOutcome(e)
 	}
 	if status := estafetteStatus(&e); status != "" {
 		m.estafette.WithLabelValues(status).Inc()
 	}
+}
+
+func (m *Metrics) recordOutcome(e fleet.Event) {
+	o, ok := e.Outcome()
+	if !ok {
+		return
+	}
+	if o.Replaced() {
+		m.replaced.inc(o.Pool)
+	}
+	m.taken.record(o)
 }
 
 func estafetteStatus(e *fleet.Event) string {
@@ -235,9 +256,9 @@ type poolCounter struct {
 	counts map[string]int
 }
 
-func (m *Metrics) newPoolCounter(name, help string) *poolCounter {
+func (m *Metrics) newPoolCounter(name, help string, labels prometheus.Labels) *poolCounter {
 	c := &poolCounter{
-		desc:   prometheus.NewDesc(metricPrefix+name, help, []string{"pool"}, nil),
+		desc:   prometheus.NewDesc(metricPrefix+name, help, []string{"pool"}, labels),
 		latest: func() *plan.Result { return m.latest() }, counts: map[string]int{},
 	}
 	m.registry.MustRegister(prometheus.CollectorFunc(c.collect))

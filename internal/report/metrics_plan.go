@@ -13,15 +13,19 @@ import (
 // collectPlan makes gauges from the latest plan at each scrape, so the series of a node or a
 // pool disappear together with it.
 func (m *Metrics) collectPlan(out chan<- prometheus.Metric) {
-	if !m.leading.Load() {
+	r := m.latest()
+	if r == nil {
 		return
 	}
-	if r := m.latest(); r != nil {
+	m.taken.setStored(r.Ledger.Recent)
+	if m.leading.Load() {
 		collectPause(out, r)
 		collectPools(out, r)
+		collectRisks(out, r)
 		collectNodes(out, r)
 		collectFailures(out, r)
 		collectDisruptions(out, r)
+		gauge(out, "alerts_unreadable", "1 while Alertmanager or Prometheus gives no complete answer.")(int64(boolToInt(r.Alerts.Failure != "")))
 	}
 }
 
@@ -36,15 +40,16 @@ func gauge(out chan<- prometheus.Metric, name, help string, labels ...string) fu
 	}
 }
 
+// collectPause covers the hard pauses, which can cost nodes.
 func collectPause(out chan<- prometheus.Metric, r *plan.Result) {
-	paused := r.Ledger.Steering.PausedAt(r.Now)
-	gauge(out, "paused", "1 while an operator's pause is in force.")(int64(boolToInt(paused)))
+	paused := r.Ledger.Steering.PausedAt(r.Now) && !r.Ledger.Steering.Soft
+	gauge(out, "paused", "1 while a hard pause of all pools is in force.")(int64(boolToInt(paused)))
 	if since := pausedSince(&r.Ledger); paused && !since.IsZero() {
-		gauge(out, "paused_since_timestamp_seconds", "When the pause in force began.")(since.Unix())
+		gauge(out, "paused_since_timestamp_seconds", "When the hard pause of all pools began.")(since.Unix())
 	}
-	poolSince := gauge(out, "pool_paused_since_timestamp_seconds", "When the pause of this pool alone began.", "pool")
+	poolSince := gauge(out, "pool_paused_since_timestamp_seconds", "When the hard pause of this pool alone began.", "pool")
 	for _, pause := range r.Ledger.Steering.InForce(r.Now) {
-		if pause.Pool != "" && !pause.At.IsZero() {
+		if pause.Pool != "" && !pause.Soft && !pause.At.IsZero() {
 			poolSince(pause.At.Unix(), pause.Pool)
 		}
 	}
@@ -69,9 +74,13 @@ func collectPools(out chan<- prometheus.Metric, r *plan.Result) {
 	each("window_open", "1 while the pool is in allowed time.", func(p *plan.PoolSummary) int {
 		return boolToInt(cmp.Or(p.Policy, &r.Settings.Default).Calendar.Allowed(r.Now))
 	})
-	each("pool_paused", "1 while the pool is paused, alone or with all pools.", func(p *plan.PoolSummary) int {
+	each("pool_paused", "1 while the pool has a hard pause, alone or with all pools.", func(p *plan.PoolSummary) int {
 		return boolToInt(r.Ledger.Steering.For(p.Name, r.Now).PausedAt(r.Now))
 	})
+	each("pool_soft_paused", "1 while the pool has a soft pause, alone or with all pools.", func(p *plan.PoolSummary) int {
+		return boolToInt(r.Ledger.Steering.SoftFor(p.Name, r.Now).PausedAt(r.Now))
+	})
+	each("pool_held_by_alert", "1 while an alert holds the pool, or the alerts cannot be read.", func(p *plan.PoolSummary) int { return boolToInt(p.HeldByAlert) })
 	each("pool_budget", "Nodes of the pool that may be out at once.", func(p *plan.PoolSummary) int { return p.Budget })
 	each("pool_out", "Nodes of the pool that are out, for any reason.", func(p *plan.PoolSummary) int { return p.Out })
 	each("pool_overbooked", "1 if the pool's nodes do not all fit into its allowed time.", func(p *plan.PoolSummary) int { return boolToInt(p.Overbooked) })
@@ -94,6 +103,21 @@ func collectPools(out chan<- prometheus.Metric, r *plan.Result) {
 		for _, phase := range phases {
 			send(counts[poolPhase{p.Name, phase}], p.Name, string(phase))
 		}
+	}
+}
+
+// collectRisks covers the nodes that a person can still save. It leaves out those that the calendar leaves
+// to the cloud, which have ReasonMissedWindow, and those that are not Ready, such as after a preemption.
+func collectRisks(out chan<- prometheus.Metric, r *plan.Result) {
+	first := map[string]time.Time{}
+	for _, w := range r.Warnings {
+		if w.Reason == fleet.ReasonNodeAtRisk && w.Node != nil && w.Node.Ready && !w.Node.Deadline().IsZero() {
+			first[w.Node.Pool] = fleet.Earliest(first[w.Node.Pool], w.Node.Deadline())
+		}
+	}
+	send := gauge(out, "at_risk_deadline_timestamp_seconds", "The first deadline of the pool's Ready nodes that are at risk, without those that miss their window.", "pool")
+	for pool, deadline := range first {
+		send(deadline.Unix(), pool)
 	}
 }
 

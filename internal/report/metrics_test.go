@@ -144,6 +144,7 @@ func TestThePauseOfOnePoolHasItsOwnGauges(t *testing.T) {
 	if diff := cmp.Diff([]string{
 		`paused 0`, `pool_paused{pool="batch"} 0`, `pool_paused{pool="web"} 1`,
 		`pool_paused_since_timestamp_seconds{pool="empty"} 300`, `pool_paused_since_timestamp_seconds{pool="web"} 100`,
+		`pool_soft_paused{pool="batch"} 0`, `pool_soft_paused{pool="web"} 0`,
 	}, scrape(t, m, "paused")); diff != "" {
 		t.Error(diff)
 	}

@@ -2,11 +2,13 @@ package report
 
 import (
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/history"
 	"node-recycler/internal/plan"
 )
 
@@ -19,6 +21,8 @@ const (
 // filter is the part of the fleet, and of its history, that the URL asks for.
 type filter struct {
 	Search string
+	// pod is the search in lower case, if it is a namespace/name.
+	pod    string
 	Node   string
 	Pool   string
 	ByPool bool // "" is a pool too
@@ -26,6 +30,8 @@ type filter struct {
 	// These are the pages of the timeline, of the workloads and of the history, from 0.
 	page, workloadsPage, historyPage int
 }
+
+var namespacedName = regexp.MustCompile(`^[a-z0-9-]+/[a-z0-9.-]*$`)
 
 func parseFilter(query url.Values) filter {
 	page := func(name string) int {
@@ -36,6 +42,7 @@ func parseFilter(query url.Values) filter {
 		Search: truncate(strings.TrimSpace(query.Get("q")), maxLabel), Node: query.Get("node"),
 		Pool: query.Get("pool"), ByPool: query.Has("pool"), page: page("page"), workloadsPage: page("workloads"), historyPage: page("history"),
 	}
+	f.pod = namespacedName.FindString(strings.ToLower(f.Search))
 	if only := query.Get("only"); only == onlyRetiring || only == onlyWarned {
 		f.Only = only
 	}
@@ -68,8 +75,12 @@ func (f filter) covers(node, pool string) bool {
 	return (f.Node == "" || node == f.Node) && (!f.ByPool || pool == f.Pool)
 }
 
-// finds reports whether any of the texts contains the search, whatever the case.
+// finds reports whether any of the texts contains the search, whatever the case. A search for
+// a namespace/name finds only that pod or workload, and not those whose names start with it.
 func (f filter) finds(texts ...string) bool {
+	if f.pod != "" {
+		return slices.ContainsFunc(texts, func(text string) bool { return history.NamesPod(f.pod, text) })
+	}
 	search := strings.ToLower(f.Search)
 	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(strings.ToLower(text), search) })
 }

@@ -12,6 +12,7 @@ import (
 
 // past is one page of the past retirements that match the filter, the latest first.
 type past struct {
+	Summary    *pastSummary
 	Outcomes   []outcome
 	Pager      pager
 	Limitation string
@@ -40,6 +41,7 @@ func (p *page) readHistory(recent []fleet.Outcome) history.History {
 func pastOf(h history.History, f filter, c timeFormatter) past {
 	found := slices.DeleteFunc(h.Find(history.Query{}), func(o fleet.Outcome) bool { return !f.covers(o.Node, o.Pool) || !f.findsOutcome(o) })
 	p := past{Limitation: truncate(h.Limitation(time.Time{}, func(t time.Time) string { return c.format(t).Text }), maxText)}
+	p.Summary = summaryOf(h, f, c.now)
 	found, p.Pager = paginate(found, outcomesPerPage, f.historyPage, func(page int) string {
 		f.historyPage = page
 		return f.link()
@@ -51,6 +53,9 @@ func pastOf(h history.History, f filter, c timeFormatter) past {
 }
 
 func (f filter) findsOutcome(o fleet.Outcome) bool {
+	if f.pod != "" {
+		return len(history.Query{Pod: f.pod}.Pods(o)) > 0
+	}
 	result, _, message := describeResult(o)
 	return f.finds(o.Node, o.Pool, result, message) || f.findsKind(o.Kind) || f.finds(o.Pods...) ||
 		slices.ContainsFunc(o.Disruptions, func(d fleet.Disruption) bool { return f.finds(d.Pod, d.By, reasonTitle(d.Reason)) })

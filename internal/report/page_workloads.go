@@ -56,7 +56,7 @@ func (p *page) workloadsOf(r *plan.Result, f filter, c timeFormatter) *workloadL
 	}
 	found := slices.DeleteFunc(slices.Clone(survey.AtRisk), func(a drain.Advice) bool {
 		covered := slices.ContainsFunc(a.Nodes, func(node string) bool { return f.covers(node, poolOf[node]) })
-		return !covered || !f.finds(a.Workload.String(), a.Risk.String(), a.Problem)
+		return !covered || !f.finds(a.Workload.String(), a.Workload.Namespace+"/"+a.Workload.Name, a.Risk.String(), a.Problem)
 	})
 	list.Risks = countRisks(found, f)
 	found, list.Pager = paginate(found, workloadsPerPage, f.workloadsPage, func(page int) string {

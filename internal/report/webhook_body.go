@@ -12,7 +12,7 @@ import (
 
 const maxMessage = 2000
 
-// headline is empty for the Events that are not posted.
+// headline is empty for the Events that are not posted, which include all that come once for each pod that moves.
 func headline(e *fleet.Event) string {
 	switch e.Reason {
 	case fleet.ReasonStarted:
@@ -22,7 +22,7 @@ func headline(e *fleet.Event) string {
 	case fleet.ReasonDrainBlocked, fleet.ReasonMissedWindow, fleet.ReasonReplacementLate, fleet.ReasonRepairBlocked,
 		fleet.ReasonPoolOverbooked, fleet.ReasonEstafetteRunning, fleet.ReasonLedgerDamaged, fleet.ReasonNodeProblem,
 		fleet.ReasonNoRoom, fleet.ReasonBudgetOverridden, fleet.ReasonPodsNotDrained, fleet.ReasonNodeAtRisk, fleet.ReasonNodeLost,
-		fleet.ReasonLocalData, fleet.ReasonWorkloadDown, fleet.ReasonJobInterrupted:
+		fleet.ReasonLocalData, fleet.ReasonWorkloadDown, fleet.ReasonJobInterrupted, fleet.ReasonHeldByAlert, fleet.ReasonAvoidHoursIgnored:
 		return reasonTitle(e.Reason)
 	}
 	return ""

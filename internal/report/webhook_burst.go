@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,9 +20,10 @@ const (
 	burstNames = 10
 )
 
-// burstReasons are those that one cause, such as a pause or an interruption, can give to many nodes or workloads at once.
+// burstReasons are those that one cause, such as a pause or an interruption, can give to many nodes, workloads, pools or namespaces at once.
 var burstReasons = []fleet.Reason{
 	fleet.ReasonMissedWindow, fleet.ReasonNodeAtRisk, fleet.ReasonNodeLost, fleet.ReasonWorkloadDown, fleet.ReasonJobInterrupted,
+	fleet.ReasonHeldByAlert, fleet.ReasonAvoidHoursIgnored,
 }
 
 // bursts replaces all but the first few events of those reasons with one summary for each period,
@@ -33,7 +35,7 @@ type bursts struct {
 
 type burst struct {
 	posted, held int
-	subjects     int      // how many nodes or pods those that were held back are about
+	subjects     int      // how many subjects those that were held back have
 	names        []string // of the first few that were held back
 	pools        map[string]bool
 	soonest      fleet.Event // the one with the first deadline
@@ -71,8 +73,9 @@ func (b *burst) add(e *fleet.Event) {
 	} else if fleet.CompareTimes(e.Deadline, b.soonest.Deadline) < 0 {
 		b.soonest = *e
 	}
-	b.subjects += len(subjectsOf(e))
-	b.names = append(b.names, subjectsOf(e)...)
+	_, names := subjectsOf(e)
+	b.subjects += len(names)
+	b.names = append(b.names, names...)
 	b.names = b.names[:min(len(b.names), burstNames)]
 	b.pools[poolOf(e)], b.latest = true, e.Time
 	if e.Posted != nil {
@@ -80,15 +83,20 @@ func (b *burst) add(e *fleet.Event) {
 	}
 }
 
-// subjectsOf returns the pods that an event is about, or else its node.
-func subjectsOf(e *fleet.Event) (names []string) {
+// subjectsOf returns the names of what an event is about, and a noun for them in the plural.
+func subjectsOf(e *fleet.Event) (noun string, names []string) {
 	for _, d := range e.ForOwners() {
 		names = append(names, d.Pod)
 	}
-	if len(names) == 0 {
-		return []string{nameOf(e.Node)}
+	switch {
+	case len(names) > 0:
+		return "pods", names
+	case e.Namespace != nil:
+		return "namespaces", []string{e.Namespace.Name}
+	case e.Node != nil:
+		return "nodes", []string{e.Node.Name}
 	}
-	return names
+	return "warnings", []string{cmp.Or(e.Pool, "the cluster")}
 }
 
 // endPeriod returns the summaries. A reason that had one gets only summaries until a period
@@ -119,16 +127,14 @@ func (b *burst) summary() *fleet.Event {
 			posted()
 		}
 	}
-	e.Message = number(b.subjects) + " more nodes"
-	if len(first.ForOwners()) > 0 {
-		e.Message = number(b.subjects) + " more pods"
-	}
+	noun, firstNames := subjectsOf(&first)
+	e.Message = number(b.subjects) + " more " + noun
 	if pools := slices.Sorted(maps.Keys(b.pools)); len(pools) == 1 {
 		e.Pool = pools[0]
 	} else {
 		e.Message += fmt.Sprintf(" in %d pools (%s)", len(pools), listOf(pools[:min(len(pools), burstNames)], len(pools)))
 	}
-	e.Message += fmt.Sprintf(": %s. The log has each of them. For %s it says: %s", listOf(b.names, b.subjects), subjectsOf(&first)[0], first.Message)
+	e.Message += fmt.Sprintf(": %s. The log has each of them. For %s it says: %s", listOf(b.names, b.subjects), firstNames[0], first.Message)
 	return e
 }
 

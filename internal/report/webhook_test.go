@@ -97,7 +97,7 @@ func TestOnlyStartsEndsAndProblemsThatNeedAPersonArePosted(t *testing.T) {
 	}
 	r.Record(fleet.Event{Reason: fleet.ReasonDrainBlocked, Warning: true, Transient: true})
 	r.Record(fleet.Event{Reason: fleet.ReasonNodeAtRisk, Warning: true, Transient: true})
-	r.flush(t, 18)
+	r.flush(t, 20)
 
 	var got []string
 	for range len(requests) {
@@ -107,7 +107,7 @@ func TestOnlyStartsEndsAndProblemsThatNeedAPersonArePosted(t *testing.T) {
 			t.Errorf("got a request with %s", head)
 		}
 	}
-	want := "Started DrainBlocked MissedWindow ReplacementLate RepairBlocked PoolOverbooked NodeProblem LedgerDamaged EstafetteRunning Ended NoRoom BudgetOverridden PodsNotDrained NodeAtRisk NodeLost LocalData WorkloadDown JobInterrupted"
+	want := "Started DrainBlocked MissedWindow ReplacementLate RepairBlocked PoolOverbooked NodeProblem LedgerDamaged EstafetteRunning Ended NoRoom BudgetOverridden PodsNotDrained NodeAtRisk NodeLost LocalData WorkloadDown JobInterrupted HeldByAlert AvoidHoursIgnored"
 	if diff := cmp.Diff(strings.Fields(want), got); diff != "" {
 		t.Error(diff)
 	}

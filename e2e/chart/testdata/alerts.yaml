@@ -11,8 +11,8 @@ tests:
       - {series: 'node_recycler_leader{namespace="other"}', values: 1x45}
     alert_rule_test:
       - {eval_time: 7m, alertname: NodeRecyclerNoLeader, exp_alerts: []}
-      - {eval_time: 24m, alertname: NodeRecyclerNoLeader, exp_alerts: []}
-      - eval_time: 27m
+      - {eval_time: 34m, alertname: NodeRecyclerNoLeader, exp_alerts: []}
+      - eval_time: 37m
         alertname: NodeRecyclerNoLeader
         exp_alerts:
           - exp_labels: {severity: critical, namespace: ops}
@@ -26,7 +26,7 @@ tests:
     input_series:
       - {series: 'node_recycler_leader{namespace="ops", pod="a"}', values: 1x5 stale}
     alert_rule_test:
-      - eval_time: 12m
+      - eval_time: 22m
         alertname: NodeRecyclerNoLeader
         exp_alerts:
           - exp_labels: {severity: critical, namespace: ops}
@@ -64,7 +64,7 @@ tests:
       - eval_time: 3m
         alertname: NodeRecyclerReplacementLate
         exp_alerts:
-          - exp_labels: {severity: critical, namespace: ops, pool: batch}
+          - exp_labels: {severity: warning, namespace: ops, pool: batch}
             exp_annotations:
               summary: A deleted VM has not been replaced, so its pool's recycling has halted.
               description: '2 late in pool "batch". Look at its instance group.'
@@ -203,7 +203,7 @@ tests:
       - eval_time: 52m
         alertname: NodeRecyclerPDBOverridden
         exp_alerts:
-          - exp_labels: {severity: critical, namespace: ops, pool: db, node: "n"}
+          - exp_labels: {severity: warning, namespace: ops, pool: db, node: "n"}
             exp_annotations:
               summary: A pod was deleted although its PodDisruptionBudget did not allow that.
               description: '"node-recycler history --node n" names the pod and the PDB.'
@@ -211,7 +211,7 @@ tests:
       - eval_time: 62m
         alertname: NodeRecyclerPDBOverridden
         exp_alerts:
-          - exp_labels: {severity: critical, namespace: ops, pool: db, node: "n"}
+          - exp_labels: {severity: warning, namespace: ops, pool: db, node: "n"}
             exp_annotations:
               summary: A pod was deleted although its PodDisruptionBudget did not allow that.
               description: '"node-recycler history --node n" names the pod and the PDB.'
@@ -219,7 +219,7 @@ tests:
       - eval_time: 123m
         alertname: NodeRecyclerPDBOverridden
         exp_alerts:
-          - exp_labels: {severity: critical, namespace: ops, pool: db, node: "n"}
+          - exp_labels: {severity: warning, namespace: ops, pool: db, node: "n"}
             exp_annotations:
               summary: A pod was deleted although its PodDisruptionBudget did not allow that.
               description: '"node-recycler history --node n" names the pod and the PDB.'
@@ -234,7 +234,7 @@ tests:
       - eval_time: 48m
         alertname: NodeRecyclerPDBOverridden
         exp_alerts:
-          - exp_labels: {severity: critical, namespace: ops}
+          - exp_labels: {severity: warning, namespace: ops}
             exp_annotations:
               summary: A pod was deleted although its PodDisruptionBudget did not allow that.
               description: '"node-recycler history" names the pod and the PDB.'
@@ -263,7 +263,7 @@ tests:
       - eval_time: 13m
         alertname: NodeRecyclerPDBOverridden
         exp_alerts:
-          - exp_labels: {severity: critical, namespace: ops}
+          - exp_labels: {severity: warning, namespace: ops}
             exp_annotations:
               summary: A pod was deleted although its PodDisruptionBudget did not allow that.
               description: '"node-recycler history" names the pod and the PDB.'
@@ -284,7 +284,7 @@ tests:
       - eval_time: 6m
         alertname: NodeRecyclerNodeAtRisk
         exp_alerts:
-          - exp_labels: {severity: critical, namespace: ops, pool: db}
+          - exp_labels: {severity: warning, namespace: ops, pool: db}
             exp_annotations:
               summary: The cloud is expected to take nodes before they are drained.
               description: '2 in pool "db". "node-recycler plan" names them, and the cause.'
@@ -455,3 +455,83 @@ tests:
               summary: An agent is not ready, so a preemption of its node would go unseen.
               description: '"kubectl -n agents logs blind" says why.'
               runbook_url: docs/alerts.md#noderecycleragentblind
+
+  - name: a node at risk 14 hours ahead is a warning, and critical in its last 2 hours, across a change of leader
+    interval: 1m
+    input_series:
+      - {series: 'node_recycler_at_risk_nodes{namespace="ops", pool="db", pod="a"}', values: 1x722 stale}
+      - {series: 'node_recycler_missed_window_nodes{namespace="ops", pool="db", pod="a"}', values: 0x722 stale}
+      - {series: 'node_recycler_at_risk_deadline_timestamp_seconds{namespace="ops", pool="db", pod="a"}', values: 50400x722 stale}
+      - {series: 'node_recycler_at_risk_deadline_timestamp_seconds{namespace="ops", pool="db", pod="b"}', values: _x725 50400x10 stale}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: NodeRecyclerDeadlineNear, exp_alerts: []}
+      - {eval_time: 12h, alertname: NodeRecyclerDeadlineNear, exp_alerts: []}
+      - {eval_time: 12h20m, alertname: NodeRecyclerDeadlineNear, exp_alerts: []}
+      - eval_time: 10m
+        alertname: NodeRecyclerNodeAtRisk
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, pool: db}
+            exp_annotations:
+              summary: The cloud is expected to take nodes before they are drained.
+              description: '1 in pool "db". "node-recycler plan" names them, and the cause.'
+              runbook_url: docs/alerts.md#noderecyclernodeatrisk
+      - eval_time: 12h6m
+        alertname: NodeRecyclerDeadlineNear
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ops, pool: db}
+            exp_annotations:
+              summary: The cloud takes a node within 2 hours, and it is not expected to be drained by then.
+              description: '"node-recycler plan" names the node of pool "db", the cause, and what would help.'
+              runbook_url: docs/alerts.md#noderecyclerdeadlinenear
+
+  - name: the first outage of a namespace, its second, and no other disruption
+    interval: 1m
+    input_series:
+      - {series: 'node_recycler_leader{namespace="ops", pod="a"}', values: 1x150}
+      - {series: 'node_recycler_workload_disruptions_total{namespace="ops", workload_namespace="shop", reason="WorkloadDown", pod="a"}', values: _x40 1x59 2x50}
+      - {series: 'node_recycler_workload_disruptions_total{namespace="ops", workload_namespace="jobs", reason="JobInterrupted", pod="a"}', values: _x40 1+1x100}
+    alert_rule_test:
+      - {eval_time: 39m, alertname: NodeRecyclerWorkloadDown, exp_alerts: []}
+      - {eval_time: 75m, alertname: NodeRecyclerWorkloadDown, exp_alerts: []}
+      - {eval_time: 135m, alertname: NodeRecyclerWorkloadDown, exp_alerts: []}
+      - eval_time: 40m
+        alertname: NodeRecyclerWorkloadDown
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, workload_namespace: shop}
+            exp_annotations:
+              summary: A workload had no Ready pod while its node was drained.
+              description: '"node-recycler history --summary --since 2h" names the workload in namespace "shop", and says for how long.'
+              runbook_url: docs/alerts.md#noderecyclerworkloaddown
+      - eval_time: 101m
+        alertname: NodeRecyclerWorkloadDown
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, workload_namespace: shop}
+            exp_annotations:
+              summary: A workload had no Ready pod while its node was drained.
+              description: '"node-recycler history --summary --since 2h" names the workload in namespace "shop", and says for how long.'
+              runbook_url: docs/alerts.md#noderecyclerworkloaddown
+
+  - name: holds that last a day across ten minutes with no leader, and one that had a break
+    interval: 1m
+    input_series:
+      - {series: 'node_recycler_pool_held_by_alert{namespace="ops", pool="db", pod="a"}', values: 1x600 stale}
+      - {series: 'node_recycler_pool_held_by_alert{namespace="ops", pool="db", pod="b"}', values: _x610 0 1x840 0x30}
+      - {series: 'node_recycler_pool_soft_paused{namespace="ops", pool="web", pod="a"}', values: 1x600 stale}
+      - {series: 'node_recycler_pool_soft_paused{namespace="ops", pool="web", pod="b"}', values: _x610 1x841 0x30}
+      - {series: 'node_recycler_pool_held_by_alert{namespace="ops", pool="batch", pod="b"}', values: 1x600 0x30 1x850}
+    alert_rule_test:
+      - {eval_time: 23h59m, alertname: NodeRecyclerHeldForADay, exp_alerts: []}
+      - {eval_time: 24h30m, alertname: NodeRecyclerHeldForADay, exp_alerts: []}
+      - eval_time: 24h1m
+        alertname: NodeRecyclerHeldForADay
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, pool: db}
+            exp_annotations:
+              summary: An alert, alerts that cannot be read, or a soft pause has held a pool for a day.
+              description: 'The nodes of pool "db" are recycled only at their last safe start. "node-recycler plan" names the hold.'
+              runbook_url: docs/alerts.md#noderecyclerheldforaday
+          - exp_labels: {severity: warning, namespace: ops, pool: web}
+            exp_annotations:
+              summary: An alert, alerts that cannot be read, or a soft pause has held a pool for a day.
+              description: 'The nodes of pool "web" are recycled only at their last safe start. "node-recycler plan" names the hold.'
+              runbook_url: docs/alerts.md#noderecyclerheldforaday
