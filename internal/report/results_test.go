@@ -96,14 +96,14 @@ func TestPlannedEvictionsTakeNoPlaceInTheWebhooksQueue(t *testing.T) {
 	}
 }
 
-func TestManyHeldPoolsAndIgnoredHoursArePostedAsSummaries(t *testing.T) {
+func TestManyHoldsAndIgnoredHoursArePostedAsSummaries(t *testing.T) {
 	var held bursts
 	for i := range burstPosts + 2 {
-		held.holdBack(&fleet.Event{Reason: fleet.ReasonHeldByAlert, Pool: fmt.Sprint("pool-", i)})
+		held.holdBack(&fleet.Event{Reason: fleet.ReasonHeldByAlert, Message: fmt.Sprint("alert ", i)})
 		held.holdBack(&fleet.Event{Reason: fleet.ReasonAvoidHoursIgnored, Namespace: &fleet.Namespace{Name: fmt.Sprint("team-", i)}})
 	}
 	got := held.endPeriod()
-	if len(got) != 2 || !strings.HasPrefix(got[0].Message, "2 more warnings in 2 pools") || !strings.HasPrefix(got[1].Message, "2 more namespaces: team-5, team-6.") {
+	if len(got) != 2 || got[0].Message != "2 more warnings. The log has each of them. The first says: alert 5" || !strings.HasPrefix(got[1].Message, "2 more namespaces: team-5, team-6.") {
 		t.Errorf("the summaries are %+v", got)
 	}
 }

@@ -1,7 +1,6 @@
 package report
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,7 +19,8 @@ const (
 	burstNames = 10
 )
 
-// burstReasons are those that one cause, such as a pause or an interruption, can give to many nodes, workloads, pools or namespaces at once.
+// burstReasons are those that one cause, such as a pause or an interruption, can give to many nodes, workloads or namespaces at once.
+// HeldByAlert comes again whenever other alerts fire, which is often during an incident.
 var burstReasons = []fleet.Reason{
 	fleet.ReasonMissedWindow, fleet.ReasonNodeAtRisk, fleet.ReasonNodeLost, fleet.ReasonWorkloadDown, fleet.ReasonJobInterrupted,
 	fleet.ReasonHeldByAlert, fleet.ReasonAvoidHoursIgnored,
@@ -83,7 +83,7 @@ func (b *burst) add(e *fleet.Event) {
 	}
 }
 
-// subjectsOf returns the names of what an event is about, and a noun for them in the plural.
+// subjectsOf returns the names of what an event is about, and a noun for them in the plural. An event about the cluster has none.
 func subjectsOf(e *fleet.Event) (noun string, names []string) {
 	for _, d := range e.ForOwners() {
 		names = append(names, d.Pod)
@@ -96,7 +96,7 @@ func subjectsOf(e *fleet.Event) (noun string, names []string) {
 	case e.Node != nil:
 		return "nodes", []string{e.Node.Name}
 	}
-	return "warnings", []string{cmp.Or(e.Pool, "the cluster")}
+	return "", nil
 }
 
 // endPeriod returns the summaries. A reason that had one gets only summaries until a period
@@ -128,6 +128,10 @@ func (b *burst) summary() *fleet.Event {
 		}
 	}
 	noun, firstNames := subjectsOf(&first)
+	if len(firstNames) == 0 {
+		e.Message = number(b.held) + " more warnings. The log has each of them. The first says: " + first.Message
+		return e
+	}
 	e.Message = number(b.subjects) + " more " + noun
 	if pools := slices.Sorted(maps.Keys(b.pools)); len(pools) == 1 {
 		e.Pool = pools[0]
