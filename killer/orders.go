@@ -61,7 +61,8 @@ func (t *nodeTasks) give(name string, orders retire.Orders) (areNew bool) {
 	task.orders = orders
 	t.remember(name, task, task.nodeMemory)
 	newMarks := orders.StoreMarks && (!old.StoreMarks || old.Orders != orders.Orders || !old.Node.Same(orders.Node))
-	return orders.StartNow || newMarks || old.Estimate != orders.Estimate || old.MakeRoom != orders.MakeRoom
+	newAnnouncement := old.Announce != orders.Announce || orders.Announce && !old.Start.Equal(orders.Start)
+	return orders.StartNow || newMarks || newAnnouncement || old.Estimate != orders.Estimate || old.MakeRoom != orders.MakeRoom
 }
 
 // forget drops all about a node that is gone.

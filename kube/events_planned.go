@@ -31,7 +31,7 @@ func (r *Recorder) writePlanned(ctx context.Context) {
 // one, whether that comes from another try or from another leader.
 func (r *Recorder) writeOnce(ctx context.Context, e *fleet.Event) {
 	event, hash := r.client.kubernetesEvent(*e), fnv.New64a()
-	_, _ = hash.Write([]byte(e.Pod.UID + "/" + e.NoticeID)) // It never fails.
+	_, _ = hash.Write([]byte(e.Pod.UID + "/" + e.ID)) // It never fails.
 	event.Name = eventName(e.Pod.Name, hash.Sum64())
 	for tries := 1; ; tries++ {
 		err := r.client.createEvent(ctx, event)

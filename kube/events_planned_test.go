@@ -16,7 +16,7 @@ func evictionPlanned(namespace string, pod int, id string) fleet.Event {
 	name := fmt.Sprint("web-", pod)
 	return fleet.Event{
 		Reason: fleet.ReasonEvictionPlanned, Node: &fleet.Node{Name: "a"}, Pod: &fleet.Pod{Namespace: namespace, Name: name, UID: name},
-		NoticeID: id, Message: id,
+		ID: id, Message: id,
 	}
 }
 

@@ -84,6 +84,9 @@ type Event struct {
 	// Disruptions are those that this event reports. ReasonEnded has those that were stored.
 	Disruptions []Disruption
 
+	// ID is only for ReasonEvictionPlanned. It is the same for each repetition of one event, also from another leader.
+	ID string
+
 	// The rest is only for ReasonEnded, ReasonNodeLost and ReasonWorkloadDown. OutcomeID and PodsUnknown
 	// are as in Outcome, except that an outage has an ID of its own.
 	OutcomeID   string

@@ -115,7 +115,7 @@ func (o *ownerNotices) announce(n *node) {
 			messages[message] = message
 		}
 		pod.told = o.told.id
-		o.emit(n, pod, fleet.Event{NoticeID: o.told.id, Start: order.Start, Message: messages[message]})
+		o.emit(n, pod, fleet.Event{ID: o.told.id, Start: order.Start, Message: messages[message]})
 	}
 }
 
@@ -149,7 +149,7 @@ func (o *ownerNotices) postpone(n *node) {
 		o.formatTime(n, o.told.start))
 	for i := range o.pods {
 		if o.pods[i].told != "" {
-			o.emit(n, &o.pods[i], fleet.Event{NoticeID: o.told.id + "/postponed", Message: message})
+			o.emit(n, &o.pods[i], fleet.Event{ID: o.told.id + "/postponed", Message: message})
 		}
 	}
 }

@@ -77,7 +77,7 @@ func (o *ownersTest) wantDifferentIDs() {
 	o.t.Helper()
 	ids := map[string]bool{}
 	for _, e := range o.events {
-		ids[e.NoticeID] = true
+		ids[e.ID] = true
 	}
 	assert.Equal(o.t, "different IDs", len(ids), len(o.events))
 }
@@ -105,7 +105,7 @@ func TestLeadersWhoseForecastsDifferALittleUseTheSameID(t *testing.T) {
 		o, order := newOwnersTest(t, "web"), startsAt(forecast)
 		order.Plan.Start = minutes(58)
 		o.step(5, order, "web: This pod")
-		return o.events[0].NoticeID
+		return o.events[0].ID
 	}
 	assert.Equal(t, "the second leader's ID", idOf(63), idOf(58))
 }
