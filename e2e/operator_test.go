@@ -26,7 +26,7 @@ func TestAnOperatorFindsOutWhyAPodRestarted(t *testing.T) {
 	const why = "Evicted pod default/checkout-1 from node old, because its VM is near its deadline"
 	controller.AwaitLog(rig.Entry{Reason: fleet.ReasonPodEviction, Host: "old", Message: why})
 	r.Eventually("the pod's Event", func() bool {
-		events := testenv.Must(r.Admin.CoreV1().Events("default").List(t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(pod.UID)}))(t)
+		events := testenv.Must(r.Admin.CoreV1().Events("default").List(t.Context(), metav1.ListOptions{FieldSelector: "reason=PodEviction,involvedObject.uid=" + string(pod.UID)}))(t)
 		return len(events.Items) == 1 && strings.Contains(events.Items[0].Message, why)
 	})
 	r.Eventually("the ledger to have the retirement", func() bool { return len(r.Ledger().Recent) == 1 })
