@@ -8,9 +8,6 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// atDeadline is how near to a VM's deadline its end must be to count as caused by that.
-const atDeadline = 5 * time.Minute
-
 // StillInService reports whether n is a later version of last on the same VM, and nothing shows
 // that the cloud has taken it. A retirement that expects the VM to go is followed to its end.
 func StillInService(last, n *fleet.Node) bool {
@@ -45,7 +42,7 @@ func (s *Settings) CouldBeLost(n *fleet.Node, now time.Time) bool {
 
 func endedAtDeadline(n *fleet.Node, now time.Time) bool {
 	deadline := n.Deadline()
-	return !deadline.IsZero() && !now.Before(deadline.Add(-atDeadline))
+	return !deadline.IsZero() && !now.Before(deadline.Add(-fleet.AtDeadline))
 }
 
 // WeDeleted reports whether we have deleted the node's VM. The ledger records that, as a replacement to wait for.
