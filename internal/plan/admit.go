@@ -104,7 +104,20 @@ func (a *admitter) whyWait(c *Candidate) *Hold {
 	case c.needsBudget() && a.outInCluster() >= a.Budget && !a.timer.reached(c.lastSafeStart):
 		return &Hold{Why: clusterBudgetUsed}
 	}
+	if a.wouldMakeAnotherLate(c) {
+		return &Hold{Why: "another node of the pool needs the budget for its deadline"}
+	}
 	return a.waitForWorkloads(c)
+}
+
+// wouldMakeAnotherLate reports whether a candidate that can wait would still use the budget when a node that cannot
+// wait needs it. That happens to a start that was not planned for this time: a request, or one that was held.
+func (a *admitter) wouldMakeAnotherLate(c *Candidate) bool {
+	if !c.needsBudget() || !c.kind().Voluntary() || c.kind().FromCloud() {
+		return false
+	}
+	by, turnaround := a.neededByOthers(c), a.pool(c.node.Pool).turnaround(c.node.Policy)
+	return by.Before(a.wholeNow.Add(turnaround)) && c.lastStart.After(by.Add(turnaround)) && !a.timer.reached(by)
 }
 
 // firstHold returns the first of a candidate's holds that has one of these effects, and has Admit run again when it ends.

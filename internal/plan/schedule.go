@@ -35,9 +35,7 @@ func Schedule(cluster *Cluster, nodes []*Node) []NodeSchedule {
 	schedules := make([]NodeSchedule, len(nodes))
 	for i := range nodes {
 		for j := range choices[i] {
-			c := &choices[i][j]
-			c.noteNamespaces()
-			if c.spaced {
+			if c := &choices[i][j]; c.spaced {
 				schedules[i].Plan = c.plan(cluster)
 			}
 		}
@@ -51,7 +49,12 @@ func Schedule(cluster *Cluster, nodes []*Node) []NodeSchedule {
 	}
 	for i := range nodes {
 		for j := range choices[i] {
-			schedules[i].Candidates = append(schedules[i].Candidates, choices[i][j].Candidate)
+			c := &choices[i][j]
+			if c.missedStart {
+				schedules[i].Plan = c.plan(cluster)
+			}
+			c.noteNamespaces()
+			schedules[i].Candidates = append(schedules[i].Candidates, c.Candidate)
 		}
 	}
 	return schedules
@@ -67,6 +70,8 @@ type choice struct {
 	shift  shift
 	// retries means that it follows a failed attempt, so it keeps only the least gap from the others.
 	retries bool
+	// missedStart means that it is an expiry whose stored start has passed with its window.
+	missedStart bool
 	// avoidance is nil unless a namespace on the node has avoid-hours.
 	avoidance *avoidance
 }

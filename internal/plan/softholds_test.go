@@ -206,3 +206,31 @@ func TestARequestThatIsHeldNamesItsHoldOnce(t *testing.T) {
 		t.Errorf("it starts at %s: %s", e.Start, e.Note)
 	}
 }
+
+func TestANodeThatCanWaitLeavesTheBudgetToOneThatCannot(t *testing.T) {
+	for now, starts := range map[string]bool{"Mon 11:40": true, "Mon 11:41": false} {
+		s, all := settingsWith(t, "", ""), nodes(2, on("Sun 12:00"), 0)
+		spot(s, all[1])
+		asked(false)(s, all[1])
+		if e := planAt(s, on(now), fleet.Ledger{}, all...).Entries[1]; e.StartNow != starts {
+			t.Errorf("at %s: %s", now, e.Note)
+		}
+	}
+}
+
+func TestNodesThatWereHeldPastTheirWindowArePlannedAgainAtTheSlowestPace(t *testing.T) {
+	s, all := settingsWith(t, "", ""), nodes(6, on("Sun 13:10"), 0)
+	s.Default.Preferred = settingsWith(t, "", "10:00-12:00").Default.Calendar
+	for _, n := range all {
+		n.State.Plan = fleet.Plan{Kind: fleet.Expiry, Start: on("Mon 09:00"), For: on("Mon 13:10")}
+	}
+	for range 2 { // The second time, the new starts are stored.
+		var starts []time.Time
+		for i, e := range planAt(s, on("Mon 10:00"), fleet.Ledger{}, all...).Entries {
+			all[i].State.Plan, starts = e.Plan, append(starts, e.Plan.Start)
+		}
+		if slices.SortFunc(starts, time.Time.Compare); !starts[0].Equal(on("Mon 11:20")) || starts[5].After(on("Mon 13:00")) {
+			t.Errorf("the starts are %v", starts)
+		}
+	}
+}

@@ -52,6 +52,10 @@ func space(cluster *Cluster, byPool map[*Pool][]*choice) {
 				s.gap = batch[len(batch)-1].gap(max(waiting[i], pool.Managed+pool.Awaited), cluster.wholeNow)
 			}
 			s.place(batch)
+			for _, c := range batch {
+				stored := c.node.State.Plan
+				c.missedStart = c.kind() == fleet.Expiry && stored.Kind == fleet.Expiry && stored.For.Equal(c.target) && stored.Start.Before(cluster.wholeNow)
+			}
 		}
 	}
 }
@@ -130,7 +134,7 @@ func (c *choice) takeStart(cluster *Cluster, stored fleet.Plan) bool {
 		return false
 	}
 	start, allowed := roundDown(stored.Start), c.allowed
-	if !allowed.has(start) && stored.Settings != 0 && c.target.Equal(c.deadline) {
+	if !allowed.has(start) && stored.Settings != 0 && !isNever(c.deadline) {
 		allowed = c.permitted // the preferred hours were full
 	}
 	from := maxTime(start, cluster.wholeNow)

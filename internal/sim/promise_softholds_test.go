@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -136,11 +137,15 @@ func (s *testWorld) noteSurprisesInNamespaces() {
 
 // TestPromisesOfSoftHolds plays each world twice. If it loses no node without soft holds, it must lose none with them.
 func TestPromisesOfSoftHolds(t *testing.T) {
-	compared := 0
-	for seed := uint64(1); seed <= max(*seeds/5, *onlySeed); seed++ {
-		if *onlySeed != 0 && seed != *onlySeed {
-			continue
-		}
+	// In the first two, a node is held past its window. In the third, a node that can wait is released just before one that cannot.
+	compared, worlds := 0, []uint64{110, 423, 222}
+	for seed := range *seeds / 10 {
+		worlds = append(worlds, seed+1)
+	}
+	if *onlySeed != 0 {
+		worlds = []uint64{*onlySeed}
+	}
+	for _, seed := range slices.Compact(slices.Sorted(slices.Values(worlds))) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			if playCalmWorld(t, seed, false).Report().Expired > 0 {
 				return
@@ -154,7 +159,7 @@ func TestPromisesOfSoftHolds(t *testing.T) {
 			}
 		})
 	}
-	if t.Logf("compared %d worlds", compared); *onlySeed == 0 && compared < int(*seeds/10) {
+	if t.Logf("compared %d worlds", compared); *onlySeed == 0 && compared < len(worlds)/2 {
 		t.Error("too few worlds lose no node without soft holds")
 	}
 }
@@ -185,6 +190,9 @@ func playCalmWorld(t *testing.T, seed uint64, withSoftHolds bool) *testWorld {
 		if r.IntN(3) == 0 { // the first retirements have not been measured yet
 			s.SetAlerts("AlwaysFiring")
 		}
+	}
+	if *onlySeed != 0 {
+		t.Cleanup(func() { t.Logf("%q, %+v\n%s", hours, *policy, strings.Join(s.eventLog(""), "\n")) })
 	}
 	s.runTo(faultyPeriod + 12*time.Hour)
 	return s

@@ -42,10 +42,25 @@ func (w *Writer) PodStopped(retirementID string, pod fleet.Pod, at time.Time) {
 
 // SparePodStopped says that a retirement has told a pod to stop while its workload had another. If that
 // one is stopped next, the watch may still show this one as running, and it must not hide the outage.
-func (w *Writer) SparePodStopped(pod fleet.Pod, at time.Time) {
+func (w *Writer) SparePodStopped(retirementID string, pod fleet.Pod, at time.Time) {
+	if ended := w.rememberSpare(pod, at); !ended.IsZero() {
+		w.PodStopped(retirementID, pod, ended)
+	}
+}
+
+// rememberSpare returns the end of an outage of the pod's workload, if that came after the request was sent.
+// The pod may then have become Ready while the request was on its way, and have been the last one after all.
+func (w *Writer) rememberSpare(pod fleet.Pod, at time.Time) (ended time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.rememberStop(pod, at)
+	for _, o := range w.outages {
+		end := o.since.Add(time.Duration(o.seconds) * time.Second)
+		if o.workload == pod.Workload && o.state == over && !pod.Ready() && end.After(at) {
+			ended = fleet.Latest(ended, end)
+		}
+	}
+	return ended
 }
 
 // PodKeepsRunning takes back a call of PodStopped, for a pod whose VM has not been deleted after all.

@@ -117,7 +117,7 @@ func play(t *testing.T, s story, killedAt, nextAt float64) *fixture {
 				continue
 			}
 			if l.spare {
-				f.SparePodStopped(l.pod(), f.now)
+				f.SparePodStopped(l.node, l.pod(), f.now)
 			} else {
 				f.PodStopped(l.node, l.pod(), f.now)
 			}

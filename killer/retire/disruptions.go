@@ -116,7 +116,7 @@ func (d *drainStage) reportStopped(n *node, request sentRequest, deleted bool, b
 	if request.MayBeLast {
 		n.mayBeDown(pod, request.at)
 	} else {
-		n.outcomes.SparePodStopped(pod, request.at)
+		n.outcomes.SparePodStopped(n.RetirementID(), pod, request.at)
 	}
 	delete(n.outcome.risked, pod.Key())
 	for _, h := range n.harmsOf(request.Request, deleted, blocker, terms) {
