@@ -58,6 +58,12 @@ type Subject struct {
 }
 
 // rule is one kind of hold.
+//
+// A rule does no I/O, and reads the time only from Cluster.Now. So the forecast knows of a hold only once it has begun.
+// If a rule needs a fact that the Subject lacks, such as another label, add that to fleet.Node first. A fact about
+// the whole cluster goes into Facts, and into sameConditions in routine.go.
+//
+// In the guards of a drain, the node and the pauses are the latest, the pool is as it was last counted, and the node has no findings.
 type rule struct {
 	appliesTo scope
 	// find returns nil if the retirement is not held.
