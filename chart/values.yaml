@@ -1,4 +1,5 @@
-# An empty value leaves a setting to `config`, or else to its default.
+# docs/install.md has the values for a first installation, and docs/chart.md explains the others.
+# If a value is empty, its setting comes from `config`, or else has its default.
 # Quote anything that YAML could take for a number or a boolean.
 
 # When nodes may be retired, and when they may not. The blacklist overrides the whitelist.
@@ -33,14 +34,14 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Google credentials: set at most one. With none, the pod's own identity is used.
+# Google credentials. Set at most one kind. With none, the pod's own identity is used.
 secret:
   # The Google service account to act as, through Workload Identity.
   workloadIdentityServiceAccount: ""
   # A Secret of yours that holds a key file, and the key that it is under.
   existingSecret: ""
   existingSecretKey: service-account-key.json
-  # A key file's content (--set-file), and whether it is in base64.
+  # The content of a key file, which you can give with --set-file, and whether it is in base64.
   googleServiceAccountKeyfileJson: ""
   valuesAreBase64Encoded: false
   # An empty Secret, for estafette-gcp-service-account to fill.
@@ -56,21 +57,21 @@ serviceAccount:
 rbac:
   enable: true
 
-# The pods that hold room before a drain, unless config.makeRoom is false.
+# Placeholders are pods that reserve room on other nodes before a drain. config.makeRoom: false turns them off.
 placeholders:
   priorityClass:
-    create: # true or false; empty follows priorityClass.create, unless there is a name
+    create: # true or false; empty means false if there is a name, and otherwise the same as priorityClass.create
     name: "" # an existing class with preemptionPolicy Never; with no class, no placeholders are made
-  # Lets the controller create no other pods. It also refuses a placeholder to which a
-  # webhook adds a container, a volume or a variable. Before Kubernetes 1.30 there are
-  # no placeholders unless this is false, which lets the controller create any pod here.
+  # The policy lets the controller create only placeholders. It also refuses a placeholder
+  # to which a webhook adds a container, a volume or a variable. With false, the controller
+  # may create any pod in its namespace. Before Kubernetes 1.30, placeholders need false.
   admissionPolicy: true
 
 # The SQS queue to read AWS notices from.
 queueURL: ""
 
-# Notifications. The URL, headers and proxy reach the pod only through a Secret:
-# one that the chart makes, or yours, with the keys url, headers and proxy.
+# Notifications. The chart puts the URL, the headers and the proxy in a Secret.
+# Or name a Secret of your own in existingSecret, with the keys url, headers and proxy.
 webhook:
   url: ""
   headers: {}
@@ -78,17 +79,17 @@ webhook:
   existingSecret: ""
   template: "" # a Go template of the body; empty follows config.webhookFormat
 
-# While a critical alert fires, no voluntary retirement starts: see docs/holding.md.
+# While a critical alert fires, no planned retirement starts. See docs/holding.md.
 # Set one of the two URLs. config.holdAlerts chooses other alerts.
 # The URL and the headers reach the pod only through a Secret.
 alerts:
   alertmanagerURL: "" # "http://alertmanager-operated.monitoring.svc:9093"
-  prometheusURL: "" # it knows no silences
+  prometheusURL: "" # Prometheus does not know which alerts are silenced
   headers: {}
   existingSecret: "" # in place of headers: a Secret of yours, with a JSON object under the key headers
 
-# A pod on every node that reports its metadata server's notices: preemption,
-# spot interruption, maintenance. It needs Kubernetes 1.30.
+# The agent is a pod on every node. It reports when the cloud announces a preemption,
+# a spot interruption or maintenance for that node. It needs Kubernetes 1.30.
 agent:
   enabled: false
   # It uses the host's network, which the baseline and restricted Pod Security
@@ -121,7 +122,7 @@ prometheusRule:
   labels: {}
   alertLabels: {} # added to every alert
   disabled: [] # names of alerts to leave out
-  runbookURL: "" # where your copy of docs/alerts.md is; empty links to that path
+  runbookURL: "" # the URL of your copy of docs/alerts.md; if it is empty, the alerts link to that path
   stuckAfterMinutes: 30 # keep it well above drainTimeout
   pauseForgottenAfterMinutes: 360
 

@@ -4,5 +4,5 @@
 //
 //	go test -v -run TestTheOnlyNodeIsRecycled ./e2e/realnodes
 //
-// BenchmarkFailedRequests measures the table of failed requests in docs/workloads.md.
+// BenchmarkFailedRequests measures the table of failed requests in docs/moving-pods.md.
 package realnodes

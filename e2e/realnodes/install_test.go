@@ -77,7 +77,7 @@ func TestTheInstallationInTheReadmeWorksAsWritten(t *testing.T) {
 		t.Log("Going live")
 		// The drain may evict a controller's pod while Helm waits for it. Its copy has room on the young node.
 		c.WriteFile("values.yaml", strings.Replace(values, "dryRun: true", "", 1))
-		c.Shell(codeBlock(t, "docs/install.md", "## Upgrade", "sh"))
+		c.Shell(codeBlock(t, "docs/install.md", "## 5. Turn off the dry run", "sh"))
 		c.AwaitReplacement(old)
 		outcome := awaitOutcome(c, "old", fleet.Expiry, fleet.Recycled)
 		assert.Contains(t, strings.Join(outcome.Pods, " "), nameOf(pod))
@@ -102,7 +102,7 @@ func TestTheInstallationInTheReadmeWorksAsWritten(t *testing.T) {
 		wantOnlyWarnings(c, waitsForPDB)
 
 		t.Log("The uninstall")
-		c.Shell(codeBlock(t, "docs/install.md", "## Uninstall", "sh"))
+		c.Shell(codeBlock(t, "docs/upgrading.md", "## Uninstall", "sh"))
 		wantNoMarks(c)
 		c.Eventually("the release's objects to go", func() bool {
 			const kinds = "pods,jobs,configmaps,secrets,leases,serviceaccounts,roles,clusterroles,clusterrolebindings,priorityclasses,validatingadmissionpolicies"

@@ -39,7 +39,7 @@ func TestAnUpgradeInTheMiddleOfADrainFinishesIt(t *testing.T) {
 		awaitLog(c, oldController.Name, "reason="+string(fleet.ReasonStartedFirst))
 		started := stateOf(c, "old").Retirement.Started
 
-		c.Shell(codeBlock(t, "docs/install.md", "## Upgrade", "sh"))
+		c.Shell(codeBlock(t, "docs/upgrading.md", "## Upgrade", "sh"))
 		c.Eventually("the old controller's pod to go", func() bool {
 			return !slices.ContainsFunc(c.Pods(namespace, controllers), func(p corev1.Pod) bool { return p.UID == oldController.UID })
 		})

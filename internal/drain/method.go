@@ -11,7 +11,7 @@ package drain
 
 import "node-recycler/internal/fleet"
 
-// Method is how the pods of a workload leave a node. Each is a row of the table in docs/workloads.md.
+// Method is how the pods of a workload leave a node. Each is a row of the table in docs/moving-pods.md.
 type Method int
 
 // The methods.

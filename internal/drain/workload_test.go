@@ -7,7 +7,7 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-// The tests in this file are the rows of the table in docs/workloads.md.
+// The tests in this file are the rows of the table in docs/moving-pods.md.
 
 func TestADeploymentThatMaySurgeGetsACopyFirst(t *testing.T) {
 	severalPDBs := deployment("web", 1, "here").with(func(a *app) { a.pdb = &fleet.PDB{Name: "a, b", Several: true} })

@@ -69,7 +69,7 @@ func TestCordonAheadSparesLongJobs(t *testing.T) {
 	}
 }
 
-// BenchmarkJobsKilled gives the figures in docs/workloads.md.
+// BenchmarkJobsKilled gives the figures in docs/room.md.
 func BenchmarkJobsKilled(b *testing.B) {
 	for _, hours := range []string{"", "18:00-08:00", "22:00-02:00"} {
 		for _, c := range []struct {
