@@ -183,8 +183,9 @@ func planWarnings(res *plan.Result, zone *time.Location) []string {
 		}
 		lines = append(lines, line)
 	}
+	warnings := report.WarningsByUrgency(res)
 	seen := map[fleet.Reason]int{}
-	for _, w := range res.Warnings {
+	for _, w := range warnings {
 		seen[w.Reason]++
 		if seen[w.Reason] > maxWarningsPerReason {
 			continue
@@ -195,7 +196,7 @@ func planWarnings(res *plan.Result, zone *time.Location) []string {
 		}
 		lines = append(lines, subject+": "+w.Message)
 	}
-	for _, w := range res.Warnings {
+	for _, w := range warnings {
 		if more := seen[w.Reason] - maxWarningsPerReason; more > 0 {
 			lines = append(lines, fmt.Sprintf("%s: and %d more, which -o json lists", w.Reason, more))
 			delete(seen, w.Reason)

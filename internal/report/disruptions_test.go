@@ -39,7 +39,7 @@ func TestThePageDoesNotShowAnOverrideAsACleanSuccess(t *testing.T) {
 	if err := p.template.Execute(&html, p.view(filter{})); err != nil {
 		t.Fatal(err)
 	}
-	if text := html.String(); strings.Contains(text, "result-recycled") || !strings.Contains(text, "<code>shop/db-1</code> <span>Budget overridden: disruption budget db") {
+	if text := html.String(); strings.Contains(text, "result-recycled") || !strings.Contains(text, "<code>shop/db-1</code> <span>Deleted by force, although it was blocked by disruption budget db") {
 		t.Errorf("the page is\n%s", text)
 	}
 }

@@ -156,13 +156,23 @@ func denied(name string) plan.Entry {
 // from 20 minutes on, and that of pool db has one in five hours.
 func planned(t testing.TB, steering fleet.Steering, change func(web []*fleet.Node)) *plan.Result {
 	t.Helper()
-	var nodes []*fleet.Node
-	for _, e := range []plan.Entry{expiring("web-1", "web", "", "20m"), expiring("web-2", "web", "", "3h"), expiring("db-1", "db", "", "5h")} {
+	nodes := nodesOf(expiring("web-1", "web", "", "20m"), expiring("web-2", "web", "", "3h"), expiring("db-1", "db", "", "5h"))
+	change(nodes[:2])
+	return preview(t, steering, nodes)
+}
+
+// nodesOf returns the nodes of the entries, Ready and with their VMs looked up.
+func nodesOf(entries ...plan.Entry) (nodes []*fleet.Node) {
+	for _, e := range entries {
 		n := e.Node
 		n.UID, n.InstanceID, n.Ready = n.Name, n.Name, true
 		nodes = append(nodes, n.WithVM(fleet.VM{ID: n.Name, Started: n.Created, Class: fleet.Preemptible, Group: n.Pool}))
 	}
-	change(nodes[:2])
+	return nodes
+}
+
+func preview(t testing.TB, steering fleet.Steering, nodes []*fleet.Node) *plan.Result {
+	t.Helper()
 	settings := &plan.Settings{Default: plan.Policy{
 		Calendar: calendar(t, "", "", "Europe/Berlin"), SafetyMargin: 5 * time.Minute, DrainTimeout: 5 * time.Minute, ReplacementTimeout: 15 * time.Minute,
 	}}

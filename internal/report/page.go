@@ -42,7 +42,7 @@ type page struct {
 
 func newPage(o PageOptions, health *Health) *page {
 	o.Refresh = cmp.Or(o.Refresh, 5*time.Second)
-	t := template.New("page.html").Funcs(template.FuncMap{"number": number})
+	t := template.New("page.html").Funcs(template.FuncMap{"number": number, "parts": textParts})
 	return &page{PageOptions: o, health: health, template: template.Must(t.ParseFS(pageFiles, "page/*.html"))}
 }
 

@@ -71,15 +71,17 @@ func (s *site) search(text string) {
 	s.Navigate(func() { s.Press(browser.Enter) })
 }
 
-func TestThePageInABrowser(t *testing.T) {
+// newSite starts a browser. Its function runs a subtest on a controller that has just started.
+func newSite(t *testing.T) (*site, func(name string, test func(t *testing.T))) {
+	t.Helper()
 	s := &site{Chromium: browser.Start(t)}
 	server := httptest.NewServer(http.StripPrefix("/proxy", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		(*s.handler.Load()).ServeHTTP(w, r)
 	})))
-	defer server.Close()
+	t.Cleanup(server.Close)
 	s.address = server.URL + "/proxy/"
 
-	run := func(name string, test func(t *testing.T)) {
+	return s, func(name string, test func(t *testing.T)) {
 		t.Run(name, func(t *testing.T) {
 			s.T, s.Complaints = t, nil
 			s.latest.Store(nil)
@@ -98,6 +100,10 @@ func TestThePageInABrowser(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestThePageInABrowser(t *testing.T) {
+	s, run := newSite(t)
 
 	run("a start is drawn in allowed time, in light and dark and on a phone", func(t *testing.T) {
 		s.latest.Store(mixedFleet(t))
@@ -176,7 +182,7 @@ func TestThePageInABrowser(t *testing.T) {
 		s.history.Store(&history.History{Outcomes: pastRetirements(16)})
 		s.show(resultOf(t, idle("db-1", "db", "")), "")
 		s.Expect(pastNames+".length", "17")
-		s.AwaitText("#history li", "web-2", "recycled by force", "took 1m48s", "shop/checkout-1 Budget overridden: disruption budget checkout")
+		s.AwaitText("#history li", "web-2", "recycled by force", "took 1m48s", "shop/checkout-1 Deleted by force, although it was blocked by disruption budget checkout")
 		const colour = `getComputedStyle(document.querySelector('#history [data-key^="%s "] .tag')).color`
 		s.Expect(fmt.Sprintf(colour, "web-1"), "rgb(10, 117, 97)")
 		s.Expect(fmt.Sprintf(colour, "web-2"), "rgb(200, 48, 60)")
@@ -203,7 +209,7 @@ func TestThePageInABrowser(t *testing.T) {
 		s.history.Store(&history.History{Outcomes: pastRetirements(16)})
 		s.show(resultOf(t, expiring("web-1", "web", "1h", "2h"), expiring("web-10", "web", "2h", "3h"), expiring("batch-1", "batch", "11h", "12h")), "")
 		s.AwaitText("#window", "Default window", "Open")
-		s.follow(".pool h3 a")
+		s.follow(".pool[data-key=batch] h3 a")
 		s.AwaitText("#window", "Window of pool batch", "Closed", "until Wed 09:00", "Allowed 09:00-17:00 in Europe/Berlin")
 		s.AwaitText("#next", "batch-1")
 		s.follow(".scope a:last-child")

@@ -3,13 +3,10 @@ package report
 import (
 	"net/url"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
 	"node-recycler/internal/fleet"
-	"node-recycler/internal/history"
-	"node-recycler/internal/plan"
 )
 
 // The values of a filter's Only.
@@ -27,11 +24,16 @@ type filter struct {
 	Pool   string
 	ByPool bool // "" is a pool too
 	Only   string
-	// These are the pages of the timeline, of the workloads and of the history, from 0.
-	page, workloadsPage, historyPage int
+	// Reason selects the warnings of one reason. It is set only with onlyWarned.
+	Reason fleet.Reason
+	// These are the pages of the timeline, of the warnings, of the workloads and of the history, from 0.
+	page, warningsPage, workloadsPage, historyPage int
 }
 
-var namespacedName = regexp.MustCompile(`^[a-z0-9-]+/[a-z0-9.-]*$`)
+var (
+	namespacedName = regexp.MustCompile(`^[a-z0-9-]+/[a-z0-9.-]*$`)
+	plainName      = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]*$`)
+)
 
 func parseFilter(query url.Values) filter {
 	page := func(name string) int {
@@ -40,11 +42,15 @@ func parseFilter(query url.Values) filter {
 	}
 	f := filter{
 		Search: truncate(strings.TrimSpace(query.Get("q")), maxLabel), Node: query.Get("node"),
-		Pool: query.Get("pool"), ByPool: query.Has("pool"), page: page("page"), workloadsPage: page("workloads"), historyPage: page("history"),
+		Pool: query.Get("pool"), ByPool: query.Has("pool"),
+		page: page("page"), warningsPage: page("warnings"), workloadsPage: page("workloads"), historyPage: page("history"),
 	}
 	f.pod = namespacedName.FindString(strings.ToLower(f.Search))
 	if only := query.Get("only"); only == onlyRetiring || only == onlyWarned {
 		f.Only = only
+	}
+	if f.Only == onlyWarned {
+		f.Reason = fleet.Reason(truncate(query.Get("reason"), maxLabel))
 	}
 	return f
 }
@@ -64,6 +70,8 @@ func (f filter) link() string {
 	set("node", f.Node, f.Node != "")
 	set("pool", f.Pool, f.ByPool)
 	set("only", f.Only, f.Only != "")
+	set("reason", string(f.Reason), f.Reason != "")
+	set("warnings", strconv.Itoa(f.warningsPage+1), f.warningsPage > 0)
 	set("page", strconv.Itoa(f.page+1), f.page > 0)
 	set("workloads", strconv.Itoa(f.workloadsPage+1), f.workloadsPage > 0)
 	set("history", strconv.Itoa(f.historyPage+1), f.historyPage > 0)
@@ -73,43 +81,6 @@ func (f filter) link() string {
 // covers reports whether a node is the filter's node, and is in the filter's pool.
 func (f filter) covers(node, pool string) bool {
 	return (f.Node == "" || node == f.Node) && (!f.ByPool || pool == f.Pool)
-}
-
-// finds reports whether any of the texts contains the search, whatever the case. A search for
-// a namespace/name finds only that pod or workload, and not those whose names start with it.
-func (f filter) finds(texts ...string) bool {
-	if f.pod != "" {
-		return slices.ContainsFunc(texts, func(text string) bool { return history.NamesPod(f.pod, text) })
-	}
-	search := strings.ToLower(f.Search)
-	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(strings.ToLower(text), search) })
-}
-
-// findsKind searches the names of a kind. It leaves out Kind.Why, because its ordinary
-// words, such as "operator" and "cloud", are also parts of the names of pods.
-func (f filter) findsKind(k fleet.Kind) bool {
-	return f.finds(string(k), kindTitle(k)) || k == fleet.SpotITN && f.finds("preempted", "preemption")
-}
-
-func (f filter) findsEntry(e *plan.Entry) bool {
-	if f.finds(e.Node.Name, e.Node.Pool) || f.findsKind(e.Kind) {
-		return true
-	}
-	ret := e.Node.State.Retirement
-	return ret != nil && (f.finds(ret.Pods...) || slices.ContainsFunc(ret.Blocked, func(b fleet.Block) bool { return f.finds(b.Pod, b.By) }))
-}
-
-func (f filter) entries(r *plan.Result) []*plan.Entry {
-	warned := map[string]bool{}
-	if f.Only == onlyWarned {
-		for _, w := range r.Warnings {
-			warned[nameOf(w.Node)] = true
-		}
-	}
-	return slices.DeleteFunc(entriesOf(r), func(e *plan.Entry) bool {
-		n := e.Node
-		return f.Only == onlyRetiring && !n.Retiring() || f.Only == onlyWarned && !warned[n.Name] || !f.covers(n.Name, n.Pool) || !f.findsEntry(e)
-	})
 }
 
 // pager says which part of a list is shown, and links to the parts before and after it.
@@ -131,12 +102,12 @@ func paginate[T any](items []T, size, page int, link func(page int) string) ([]T
 	return items[p.First-1 : p.Last], p
 }
 
-// nodeLink is a node's name, and the page that shows that node alone.
-type nodeLink struct{ Name, Link string }
+// namedLink is a name, and the page that shows only what has that name.
+type namedLink struct{ Name, Link string }
 
-func linkTo(node string) *nodeLink {
+func linkTo(node string) *namedLink {
 	if node == "" {
 		return nil
 	}
-	return &nodeLink{truncate(node, maxLabel), filter{Node: node}.link()}
+	return &namedLink{truncate(node, maxLabel), filter{Node: node}.link()}
 }

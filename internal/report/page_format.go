@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
 	"time"
 
@@ -47,6 +48,20 @@ func number(n int) string {
 		return strconv.Itoa(n)
 	}
 	return fmt.Sprintf("%s,%03d", number(n/1000), n%1000)
+}
+
+// textPart is plain text, and then a command. Either may be empty.
+type textPart struct{ Plain, Code string }
+
+var inBackticks = regexp.MustCompile("`[^`]+`")
+
+// textParts splits a message at the commands that it has in backticks, so that the template can escape each part.
+func textParts(message string) (parts []textPart) {
+	from := 0
+	for _, at := range inBackticks.FindAllStringIndex(message, -1) {
+		parts, from = append(parts, textPart{message[from:at[0]], message[at[0]+1 : at[1]-1]}), at[1]
+	}
+	return append(parts, textPart{Plain: message[from:]})
 }
 
 func kindTitle(k fleet.Kind) string {

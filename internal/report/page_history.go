@@ -19,7 +19,7 @@ type past struct {
 }
 
 type outcome struct {
-	Node                *nodeLink
+	Node                *namedLink
 	Pool, Kind          string
 	Result, Class       string
 	Ended               *timeText
@@ -41,7 +41,9 @@ func (p *page) readHistory(recent []fleet.Outcome) history.History {
 func pastOf(h history.History, f filter, c timeFormatter) past {
 	found := slices.DeleteFunc(h.Find(history.Query{}), func(o fleet.Outcome) bool { return !f.covers(o.Node, o.Pool) || !f.findsOutcome(o) })
 	p := past{Limitation: truncate(h.Limitation(time.Time{}, func(t time.Time) string { return c.format(t).Text }), maxText)}
-	p.Summary = summaryOf(h, f, c.now)
+	if len(found) > 0 || f.Search == "" { // totals of nothing would only hide that the search has found nothing
+		p.Summary = summaryOf(h, f, c.now)
+	}
 	found, p.Pager = paginate(found, outcomesPerPage, f.historyPage, func(page int) string {
 		f.historyPage = page
 		return f.link()
@@ -52,22 +54,10 @@ func pastOf(h history.History, f filter, c timeFormatter) past {
 	return p
 }
 
-func (f filter) findsOutcome(o fleet.Outcome) bool {
-	if f.pod != "" {
-		return len(history.Query{Pod: f.pod}.Pods(o)) > 0
-	}
-	result, _, message := describeResult(o)
-	return f.finds(o.Node, o.Pool, result, message) || f.findsKind(o.Kind) || f.finds(o.Pods...) ||
-		slices.ContainsFunc(o.Disruptions, func(d fleet.Disruption) bool { return f.finds(d.Pod, d.By, reasonTitle(d.Reason)) })
-}
-
 // describeResult gives only a clean outcome the words and the colour of a success. It leaves out
 // the message of a retirement that finished, because that only repeats its disruptions.
 func describeResult(o fleet.Outcome) (result, class, message string) {
 	result = string(o.Result)
-	forced := func(d fleet.Disruption) bool {
-		return d.Reason == fleet.ReasonBudgetOverridden || d.Reason == fleet.ReasonPodDeleted
-	}
 	lostData := func(d fleet.Disruption) bool { return d.Reason == fleet.ReasonLocalData }
 	switch finished := (fleet.Outcome{Result: o.Result}).Clean(); {
 	case o.Clean():

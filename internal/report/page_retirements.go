@@ -1,7 +1,6 @@
 package report
 
 import (
-	"cmp"
 	"slices"
 
 	"node-recycler/internal/fleet"
@@ -10,7 +9,7 @@ import (
 
 // retirement is the card of a retirement that is under way.
 type retirement struct {
-	Node              *nodeLink
+	Node              *namedLink
 	Pool, Kind        string
 	Source            fleet.Source
 	Urgent            bool
@@ -39,7 +38,7 @@ type disruptions struct {
 	Cut bool
 }
 
-type disruption struct{ Title, Pod, Detail string }
+type disruption struct{ Pod, Text string }
 
 func blocked(e *plan.Entry) bool {
 	return e.Node.Retiring() && len(e.Node.State.Retirement.Blocked) > 0
@@ -50,13 +49,9 @@ func failing(e *plan.Entry) bool {
 	return ret != nil && ret.DeletionFails()
 }
 
-// retirementsOf puts failing retirements first, then blocked ones, and then the oldest.
+// retirementsOf keeps the order of the entries.
 func retirementsOf(entries []*plan.Entry, c timeFormatter) (shown []retirement, more int) {
 	active := slices.DeleteFunc(slices.Clone(entries), func(e *plan.Entry) bool { return !e.Node.Retiring() })
-	slices.SortStableFunc(active, func(a, b *plan.Entry) int {
-		return cmp.Or(boolToInt(failing(b))-boolToInt(failing(a)), boolToInt(blocked(b))-boolToInt(blocked(a)),
-			a.Node.State.Retirement.Started.Compare(b.Node.State.Retirement.Started))
-	})
 	for _, e := range active[:min(len(active), maxRetirements)] {
 		ret := e.Node.State.Retirement
 		blocks, count := ret.Blocked, ret.BlockedCount()
@@ -65,7 +60,7 @@ func retirementsOf(entries []*plan.Entry, c timeFormatter) (shown []retirement, 
 		}
 		shown = append(shown, retirement{
 			Node: linkTo(e.Node.Name), Pool: e.Node.Pool, Kind: kindTitle(ret.Kind), Source: ret.Source, Urgent: ret.Kind.Immediate(),
-			Steps: stepsOf(ret), Started: c.format(ret.Started), Deadline: c.format(e.Deadline), Outlook: outlookOf(ret.Outlook, c),
+			Steps: stepsOf(ret), Started: c.format(ret.Started), Deadline: c.format(deadlineOf(e)), Outlook: outlookOf(ret.Outlook, c),
 			Blocked: blocks, BlockedCount: count, MoreBlocked: count - len(blocks), LinksToMore: len(blocks) < len(ret.Blocked),
 			Failure: truncate(ret.Failure, maxText), FailingSince: c.format(ret.FailingSince), Failing: failing(e),
 			Disruptions: disruptionsOf(ret.Disruptions),
@@ -90,13 +85,28 @@ func disruptionsOf(stored []fleet.Disruption) (shown disruptions) {
 	for _, d := range stored {
 		count[d.Reason]++
 		shown.Cut = shown.Cut || count[d.Reason] == fleet.MaxDisruptions && !d.IsOutage()
-		detail := d.By
-		if d.IsOutage() {
-			detail = d.DescribeOutage()
-		}
-		shown.List = append(shown.List, disruption{reasonTitle(d.Reason), truncate(d.Pod, maxText), truncate(detail, maxText)})
+		shown.List = append(shown.List, disruption{truncate(d.Pod, maxText), truncate(describeDisruption(d), maxText)})
 	}
 	return shown
+}
+
+// forced reports whether a drain has removed the pod without waiting until that was safe.
+func forced(d fleet.Disruption) bool {
+	return d.Reason == fleet.ReasonBudgetOverridden || d.Reason == fleet.ReasonPodDeleted
+}
+
+func describeDisruption(d fleet.Disruption) string {
+	switch {
+	case d.IsOutage():
+		return reasonTitle(d.Reason) + ": " + d.DescribeOutage()
+	case forced(d) && d.By == "":
+		return "Deleted by force"
+	case forced(d):
+		return "Deleted by force, although it was blocked by " + d.By
+	case d.By == "":
+		return reasonTitle(d.Reason)
+	}
+	return reasonTitle(d.Reason) + ": " + d.By
 }
 
 func stepsOf(ret *fleet.Retirement) []step {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
 	"node-recycler/windows"
 )
@@ -20,11 +21,14 @@ type overview struct {
 	Window                     window
 }
 
-// nextRetirement is the node that goes next. If no node has a start, it is the first held one.
+// nextRetirement is the node that goes next. If no node has a start, it is the held one with the nearest deadline.
 type nextRetirement struct {
-	Node             *nodeLink
+	Node             *namedLink
 	When, Kind, Note string
 	Start            *timeText
+	// Held means that something delays it. Its Deadline, which may be nil, is then shown.
+	Held     bool
+	Deadline *timeText
 }
 
 type window struct {
@@ -74,8 +78,11 @@ func nextOf(entries []*plan.Entry, c timeFormatter) *nextRetirement {
 	if len(entries) == 0 {
 		return nil
 	}
-	e := slices.MinFunc(entries, compareByStart)
+	e := slices.MinFunc(entries, func(a, b *plan.Entry) int {
+		return cmp.Or(fleet.CompareTimes(a.Start, b.Start), fleet.CompareTimes(deadlineOf(a), deadlineOf(b)))
+	})
 	next := &nextRetirement{Node: linkTo(e.Node.Name), Kind: kindTitle(e.Kind), Note: truncate(e.Describe(), maxText)}
+	next.Held, next.Deadline = e.Hold != nil, c.format(deadlineOf(e))
 	switch {
 	case e.Held():
 		next.When = "on hold"

@@ -40,11 +40,11 @@ func TestThePageShowsProblemsFirst(t *testing.T) {
 	h := handlerOf(t, ServerOptions{Health: health, Page: &PageOptions{Latest: always(r), Banner: "Dry run"}})
 	expectText(t, h, "/",
 		"Dry run", "Tue 11 Mar 22:40:00 Europe/Berlin",
+		"Failing: loop no pass for 20m", "Missed window gke-prod-batch-91c4e7aa-x0fr Deadline in 7h20m",
 		"All pools are paused since 22:30 until Wed 01:10 (incident), asked for by alice", "node-recycler resume ends", "2 nodes reach their deadline",
-		"Failing: loop no pass for 20m", "Missed window gke-prod-batch-91c4e7aa-x0fr",
 		"Next retirement in 42m gke-prod-web-5d8f1c2b-b7rn", "Open until Wed 03:00", "3 1 blocked 8 planned",
 		"Under way gke-prod-web-5d8f1c2b-4kx9", "data/redis-1 blocked by disruption budget redis",
-		"Next 48 hours", "batch 4 nodes", "web 7 nodes paused 2 out · budget 2", "b7rn 23:22 23:40", "system 3 nodes, none managed",
+		"Next 48 hours", "web 7 nodes paused 2 out · budget 2", "b7rn 23:22 23:40", "batch 4 nodes", "system 3 nodes, none managed",
 		"History 3 past retirements", "22:02 recycled", "took 1m48s", "21:25 failed", "the drain timed out")
 }
 
@@ -152,14 +152,14 @@ func TestThePageShowsHeldNodesNodesAtRiskAndLostNodes(t *testing.T) {
 	r.Entries[1].AtRisk, r.Pools[0].AtRisk = false, 1
 	r.Warnings = []plan.Warning{{Reason: fleet.ReasonNodeAtRisk, Node: r.Entries[0].Node, Message: "Run resume"}}
 	r.Ledger.Recent = []fleet.Outcome{{Node: "c", Result: fleet.Lost, Started: in("-25h"), Ended: in("-1h"), Message: "taken undrained"}}
-	expectText(t, pageOf(t, r), "/", "Node at risk a Run resume", "Next retirement on hold a Expiry · waiting: paused", "2 held", "Managed nodes 2 1 at risk",
-		"web 2 nodes 1 at risk", "a At risk waiting: paused", "b Held waiting: paused", "21:40 lost c 1d old taken undrained")
+	expectText(t, pageOf(t, r), "/", "Node at risk a Deadline in 1h. Run resume", "Next retirement on hold a · deadline at 23:40 , in 1h Expiry · waiting: paused", "2 held", "Managed nodes 2 1 at risk",
+		"web 2 nodes 1 at risk", "a At risk deadline in 1h waiting: paused", "b Held deadline in 20h waiting: paused", "21:40 lost c 1d old taken undrained")
 }
 
 func TestANodeThatIsDueButWaitsHasNoCountdown(t *testing.T) {
 	e := expiring("a", "web", "-3m", "1h")
 	e.Hold, e.Note = &plan.Hold{}, "waiting: for moved pods"
-	expectText(t, pageOf(t, resultOf(t, e)), "/", "Next retirement waiting a Expiry · waiting: for moved pods")
+	expectText(t, pageOf(t, resultOf(t, e)), "/", "Next retirement waiting a · deadline at 23:40 , in 1h Expiry · waiting: for moved pods")
 }
 
 func TestAPoolWhoseNodesHaveDifferentSettingsSaysWhoseWindowItShows(t *testing.T) {

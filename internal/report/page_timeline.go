@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"node-recycler/internal/fleet"
@@ -53,13 +52,14 @@ type poolRows struct {
 }
 
 type row struct {
-	Node              *nodeLink
+	Node              *namedLink
 	Class, Tag, Note  string
 	Start, Deadline   *timeText
 	Calendar          int
 	Life, Slack       *bar
 	StartX, DeadlineX string
 	Later             bool // its next mark is beyond the scale
+	Held              bool // it is held or at risk, so the row says how long it has left
 }
 
 // scale places times across the timeline's width.
@@ -133,7 +133,7 @@ func timelineOf(r *plan.Result, entries []*plan.Entry, f filter, c timeFormatter
 	for i := range r.Pools {
 		pools[r.Pools[i].Name] = &r.Pools[i]
 	}
-	entries, shortened := groupByPool(entries, pools, f)
+	entries, shortened := groupByPool(slices.Clone(entries), f)
 	entries, t.Pager = paginate(entries, rowsPerPage, f.page, func(page int) string {
 		f.page = page
 		return f.link()
@@ -159,17 +159,17 @@ func timelineOf(r *plan.Result, entries []*plan.Entry, f filter, c timeFormatter
 	return t
 }
 
-// groupByPool sorts entries by pool, with pools that have no managed node last. For a large
-// fleet without a filter, it keeps only the first entries of each pool, so that every pool is
-// shown.
-func groupByPool(entries []*plan.Entry, pools map[string]*plan.PoolSummary, f filter) (kept []*plan.Entry, shortened map[string]bool) {
-	unmanaged := func(e *plan.Entry) int { p := pools[e.Node.Pool]; return boolToInt(p == nil || p.Managed == 0) }
-	slices.SortFunc(entries, func(a, b *plan.Entry) int {
-		if a.Node.Pool == b.Node.Pool {
-			return compareByStart(a, b)
+// groupByPool is given the most urgent entry first. It groups the entries by pool, and the pool with the
+// most urgent node comes first. For a large fleet without a filter, it keeps only the first entries of
+// each pool, so that every pool is shown.
+func groupByPool(entries []*plan.Entry, f filter) (kept []*plan.Entry, shortened map[string]bool) {
+	pools := map[string]int{}
+	for _, e := range entries {
+		if _, seen := pools[e.Node.Pool]; !seen {
+			pools[e.Node.Pool] = len(pools)
 		}
-		return cmp.Or(unmanaged(a)-unmanaged(b), strings.Compare(a.Node.Pool, b.Node.Pool))
-	})
+	}
+	slices.SortStableFunc(entries, func(a, b *plan.Entry) int { return pools[a.Node.Pool] - pools[b.Node.Pool] })
 	if f.Active() || len(entries) <= rowsPerPage {
 		return entries, nil
 	}
@@ -184,14 +184,15 @@ func groupByPool(entries []*plan.Entry, pools map[string]*plan.PoolSummary, f fi
 }
 
 func rowOf(e *plan.Entry, calendar int, s scale, c timeFormatter) row {
-	end := fleet.Earliest(e.Start, e.Deadline)
+	deadline := deadlineOf(e)
+	end := fleet.Earliest(e.Start, deadline)
 	r := row{
-		Node: linkTo(e.Node.Name), Note: truncate(e.Describe(), maxText), Calendar: calendar,
-		Start: c.format(e.Start), Deadline: c.format(e.Deadline), StartX: s.x(e.Start), DeadlineX: s.x(e.Deadline),
+		Node: linkTo(e.Node.Name), Note: truncate(e.Describe(), maxText), Calendar: calendar, Held: e.Hold != nil || e.AtRisk,
+		Start: c.format(e.Start), Deadline: c.format(deadline), StartX: s.x(e.Start), DeadlineX: s.x(deadline),
 		Life: s.bar(e.Born(), cmp.Or(end, s.to)), Later: end.After(s.to),
 	}
-	if !e.Start.IsZero() && !e.Deadline.IsZero() {
-		r.Slack = s.bar(e.Start, e.Deadline)
+	if !e.Start.IsZero() && !deadline.IsZero() {
+		r.Slack = s.bar(e.Start, deadline)
 	}
 	switch {
 	case failing(e):

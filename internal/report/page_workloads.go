@@ -1,10 +1,12 @@
 package report
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"node-recycler/internal/drain"
+	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
 )
 
@@ -39,24 +41,45 @@ type workloadRow struct {
 	Problem, Move, Fix string
 }
 
-// workloadsOf returns nil if the page has no such list.
-func (p *page) workloadsOf(r *plan.Result, f filter, c timeFormatter) *workloadList {
-	if p.Workloads == nil || f.Only != "" {
+func (p *page) listsWorkloads(f filter) bool { return p.Workloads != nil && f.Only == "" }
+
+// survey returns nil if there is none yet, or if the page does not list workloads.
+func (p *page) survey(f filter) *Workloads {
+	if !p.listsWorkloads(f) {
 		return nil
 	}
-	survey := p.Workloads()
+	return p.Workloads()
+}
+
+// workloadsOf is given all entries, the most urgent first. Of the workloads with one risk, that on the most urgent node comes first.
+func workloadsOf(survey *Workloads, entries []*plan.Entry, f filter, c timeFormatter) *workloadList {
 	if survey == nil {
 		return &workloadList{}
 	}
 	list := &workloadList{At: c.format(survey.At), Safe: survey.Safe, Limitation: truncate(survey.Limitation, maxText)}
-	poolOf := make(map[string]string, len(r.Entries))
-	for i := range r.Entries {
-		n := r.Entries[i].Node
-		poolOf[n.Name] = n.Pool
+	placeOf := make(map[string]int, len(entries))
+	for i, e := range entries {
+		if f.covers(e.Node.Name, e.Node.Pool) {
+			placeOf[e.Node.Name] = i
+		}
 	}
-	found := slices.DeleteFunc(slices.Clone(survey.AtRisk), func(a drain.Advice) bool {
-		covered := slices.ContainsFunc(a.Nodes, func(node string) bool { return f.covers(node, poolOf[node]) })
-		return !covered || !f.finds(a.Workload.String(), a.Workload.Namespace+"/"+a.Workload.Name, a.Risk.String(), a.Problem)
+	firstPlace := map[fleet.WorkloadID]int{}
+	var found []drain.Advice
+	for _, a := range survey.AtRisk {
+		first := len(entries)
+		for _, node := range a.Nodes {
+			if place, covered := placeOf[node]; covered {
+				first = min(first, place)
+			}
+		}
+		// The survey may be older than the plan. Without a filter, a workload is listed even if its nodes have gone.
+		covered := first < len(entries) || f.Node == "" && !f.ByPool
+		if covered && f.findsAdvice(a) {
+			found, firstPlace[a.Workload] = append(found, a), first
+		}
+	}
+	slices.SortStableFunc(found, func(a, b drain.Advice) int {
+		return cmp.Or(cmp.Compare(a.Risk, b.Risk), firstPlace[a.Workload]-firstPlace[b.Workload])
 	})
 	list.Risks = countRisks(found, f)
 	found, list.Pager = paginate(found, workloadsPerPage, f.workloadsPage, func(page int) string {

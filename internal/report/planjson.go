@@ -69,7 +69,7 @@ func WritePlanJSON(w io.Writer, r *plan.Result) error {
 	writeList(out, "rolls", ",\n", r.Rolls, func(roll plan.Roll) rollJSON {
 		return rollJSON{orNull(rfc3339(roll.Request.At)), roll.Request.Gap.Seconds(), roll.Left, roll.Held, orNull(rfc3339(roll.Ends))}
 	})
-	writeList(out, "warnings", ",\n", r.Warnings, func(w plan.Warning) warningJSON {
+	writeList(out, "warnings", ",\n", WarningsByUrgency(r), func(w plan.Warning) warningJSON {
 		return warningJSON{string(w.Reason), orNull(nameOf(w.Node)), orNull(w.Pool), w.Message}
 	})
 	writeList(out, "nodes", "\n}\n", slices.SortedFunc(slices.Values(entriesOf(r)), compareByStart), func(e *plan.Entry) nodeJSON {

@@ -3,6 +3,13 @@
 
 const period = Number(document.body.dataset.refresh);
 const fetchTimeout = 10000;
+const searchBox = document.querySelector("input[name=q]");
+
+// The title without the time that a hidden tab adds to it.
+let title = document.title;
+// The warnings after the first start folded on a phone, and open on a wider screen.
+let unfolded = matchMedia("(min-width: 801px)").matches;
+document.getElementById("fold")?.toggleAttribute("open", unfolded);
 
 // Changes only what differs, so that scroll position, focus, a selection and a
 // click in progress all survive.
@@ -40,7 +47,9 @@ function keyOf(node) {
 
 function show(fresh) {
   const focused = document.activeElement;
-  document.title = fresh.title;
+  setTitle(fresh.title);
+  unfolded = document.getElementById("fold")?.open ?? unfolded;
+  fresh.getElementById("fold")?.toggleAttribute("open", unfolded);
   for (const part of document.querySelectorAll("[data-live]")) patch(part, fresh.getElementById(part.id));
   if (focused === document.activeElement) return;
   // Moving an element takes the focus from it. If it is gone, another link to the same place gets the focus.
@@ -48,7 +57,15 @@ function show(fresh) {
   target?.focus({ preventScroll: true });
 }
 
+// A hidden tab is not refreshed, so its title says which time it describes.
+function setTitle(text) {
+  const time = document.getElementById("clock").dataset.short;
+  title = text;
+  document.title = document.hidden && time ? `As of ${time} · ${title}` : title;
+}
+
 function markStale(why) {
+  setTitle("Out of date · node-recycler");
   const reason = document.getElementById("why");
   if (reason.textContent !== why) reason.textContent = why; // a screen reader announces every change
   document.getElementById("stale").hidden = false;
@@ -75,10 +92,17 @@ async function refresh() {
   else show(fresh);
 }
 
-document.querySelector("input[name=q]").addEventListener("input", (event) => {
+// After Back or Forward, a browser restores the page as it was left, with the text of the next search in the box.
+addEventListener("pageshow", (event) => {
+  if (!event.persisted) return;
+  searchBox.value = new URLSearchParams(location.search).get("q") ?? "";
+  refresh();
+});
+
+searchBox.addEventListener("input", (event) => {
   const url = new URL(location.href);
   if (event.target.value.trim() || !url.searchParams.has("q")) return;
-  for (const name of ["q", "page", "workloads", "history"]) url.searchParams.delete(name);
+  for (const name of ["q", "page", "warnings", "workloads", "history"]) url.searchParams.delete(name);
   history.replaceState(null, "", url);
   refresh();
 });
@@ -86,7 +110,7 @@ document.querySelector("input[name=q]").addEventListener("input", (event) => {
 // Resolves after the period, or as soon as a hidden tab becomes visible again.
 function nextRefresh() {
   return new Promise((resolve) => {
-    const wake = () => document.hidden || resolve();
+    const wake = () => (document.hidden ? setTitle(title) : resolve());
     document.onvisibilitychange = wake;
     setTimeout(wake, period);
   });
