@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -62,6 +63,8 @@ type demo struct {
 	out io.Writer
 	cfg *config.Config
 	day string
+	// history is encoded as a controller stores it. The ledger alone does not keep the pods of past retirements.
+	history atomic.Pointer[[]byte]
 }
 
 // newDemo ignores the user's settings, so that the demo is always the same.
@@ -77,7 +80,7 @@ func (o *Options) newDemo() (*demo, error) {
 	}
 
 	d := &demo{out: o.Out, cfg: cfg}
-	d.World = sim.New(sim.Options{Settings: &cfg.Plan, Interval: cfg.Interval, Start: on(0, 8, 30), Seed: 1, Drain: 10 * time.Second, Record: d.printEvent})
+	d.World = sim.New(sim.Options{Settings: &cfg.Plan, Interval: cfg.Interval, Start: on(0, 8, 30), Seed: 1, Drain: 10 * time.Second, Record: d.record})
 	zones, managed := []string{"zone-a", "zone-b"}, fleet.Scope{Filtered: true, Managed: true}
 	web := d.AddPool(sim.Pool{Name: "web", Size: 4, Zones: zones, Class: fleet.Preemptible, Scope: managed, Age: 20 * time.Hour, Capacity: 1, MaxSize: 5})
 	batch := d.AddPool(sim.Pool{Name: "batch", Size: 3, Zones: zones, Class: fleet.Preemptible, Scope: managed, Age: 9 * time.Hour})
@@ -139,6 +142,13 @@ func (d *demo) describe(e fleet.Event) string {
 		return "drained in " + input.ShortDuration(e.Took) + ", ahead of the cloud"
 	}
 	return ""
+}
+
+func (d *demo) record(e fleet.Event) {
+	d.printEvent(e)
+	if outcome, ended := e.Outcome(); ended {
+		d.remember(outcome)
+	}
 }
 
 func (d *demo) printEvent(e fleet.Event) {

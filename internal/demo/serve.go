@@ -11,6 +11,7 @@ import (
 
 	"node-recycler/internal/backoff"
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/history"
 	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
 	"node-recycler/internal/report"
@@ -45,16 +46,18 @@ func (o *Options) servePage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var d *demo // set before the server answers
 	var shown atomic.Pointer[plan.Result]
 	metrics := report.NewMetrics(o.Version, shown.Load)
 	metrics.SetLeader(true)
 	server, err := report.Listen(report.ServerOptions{Address: address, Metrics: metrics, Page: &report.PageOptions{
 		Latest: shown.Load, Refresh: time.Second, Version: o.Version, Banner: "Demo: a simulated cluster on a fast clock.",
+		History: func(ctx context.Context, recent []fleet.Outcome) history.History { return history.Read(ctx, d, recent) },
 	}})
 	if err != nil {
 		return err
 	}
-	d, err := o.newDemo()
+	d, err = o.newDemo()
 	if err != nil {
 		return errors.Join(err, server.Close())
 	}
@@ -66,6 +69,21 @@ func (o *Options) servePage(ctx context.Context) error {
 		backoff.Sleep(ctx, frameInterval)
 	}
 	return <-served
+}
+
+// ReadHistory makes the demo a history.Source. It may be called while the simulation runs.
+func (d *demo) ReadHistory(context.Context) ([]byte, error) {
+	return *cmp.Or(d.history.Load(), new([]byte)), nil
+}
+
+// remember adds an outcome to the history, which drops what is too old.
+func (d *demo) remember(o fleet.Outcome) {
+	data, err := history.Read(context.Background(), d, []fleet.Outcome{o}).Encode(o.Ended)
+	if err != nil {
+		d.printf("The history cannot be stored: %v\n", err)
+		return
+	}
+	d.history.Store(&data)
 }
 
 // nextFrame advances by maxPerFrame, but stops at any step in which a node is retiring.
