@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,8 +15,11 @@ import (
 	"node-recycler/internal/fleet"
 )
 
-const fixCredentials = "give the controller's ServiceAccount an IAM role, with an EKS Pod Identity association or with " +
-	"eks.amazonaws.com/role-arn in serviceAccount.annotations, and check that role's trust policy"
+const fixCredentials = "give the controller's ServiceAccount an IAM role, with eks.amazonaws.com/role-arn in serviceAccount.annotations, " +
+	"or with an EKS Pod Identity association and then a restart of the pods, and check that role's trust policy; on a workstation, sign in to AWS"
+
+// ownedByCluster has a simulation meet the condition of the policy in docs/aws.md.
+const ownedByCluster = "--context-entries ContextKeyName=autoscaling:ResourceTag/kubernetes.io/cluster/CLUSTER,ContextKeyValues=owned,ContextKeyType=string"
 
 // Check tries, on one managed node, the reads that its retirement would make.
 // It changes nothing.
@@ -24,7 +28,7 @@ func (c *Cloud) Check(ctx context.Context, n *fleet.Node) []fleet.Finding {
 	if slices.ContainsFunc(findings, func(f fleet.Finding) bool { return f.Stops != fleet.NoWork }) {
 		return findings
 	}
-	return append(findings, untested("autoscaling:TerminateInstanceInAutoScalingGroup", "Auto Scaling has no dry run"))
+	return append(findings, untested("autoscaling:TerminateInstanceInAutoScalingGroup", "Auto Scaling has no dry run", ownedByCluster))
 }
 
 func (c *Cloud) checkReads(ctx context.Context, n *fleet.Node) []fleet.Finding {
@@ -44,9 +48,9 @@ func (c *Cloud) checkReads(ctx context.Context, n *fleet.Node) []fleet.Finding {
 	case errors.Is(err, fleet.ErrGone):
 		return append(findings, warning(subject, "it is gone, so nothing more could be tried", "run the check again after its Node has been deleted"))
 	case err != nil:
-		return append(findings, failure(subject, err, "use the account and the region that the nodes run in"))
+		return append(findings, failure(subject, err, "use a role of the account that the nodes run in, and set AWS_REGION="+cmp.Or(at.region, "REGION")))
 	case i.group == "":
-		return append(findings, warning(subject, "it is in no Auto Scaling group, so it is never terminated", "leave it out of NODE_SELECTOR"))
+		return append(findings, warning(subject, "it is in no Auto Scaling group, so it is never terminated", "leave its node out with NODE_SELECTOR"))
 	}
 	findings = append(findings, readFinding("autoscaling:DescribeAutoScalingInstances", r.addLifecycles(ctx, found), fleet.Warning,
 		"an instance on standby, or waiting on a hook, looks like one in service"))
@@ -57,15 +61,24 @@ func (c *Cloud) checkReads(ctx context.Context, n *fleet.Node) []fleet.Finding {
 	findings = append(findings, readFinding("autoscaling:DescribeScalingActivities", fleet.IgnoreGone(err), fleet.Warning,
 		"a group that was scaled down for lack of capacity is noticed only if moved pods stay Pending"))
 	if g.cannotLaunch != "" {
-		findings = append(findings, warning("group "+i.group, g.cannotLaunch+", so its instances are not terminated", "let the group launch instances again"))
+		findings = append(findings, warning("group "+i.group, g.cannotLaunch+", so its instances are not terminated",
+			"unless the group is being deleted, run: aws autoscaling resume-processes --scaling-processes Launch --region "+r.name+" --auto-scaling-group-name "+i.group))
 	}
 	return findings
 }
 
+// CheckQueueURL has a failure if the URL alone shows that the queue cannot be used. It contacts nothing.
+func CheckQueueURL(url string) []fleet.Finding {
+	if !strings.HasSuffix(url, ".fifo") {
+		return nil
+	}
+	return []fleet.Finding{failure("queue", errors.New("it is a FIFO queue, in which one message that has to wait holds up all later ones"), "set QUEUE_URL to a standard queue")}
+}
+
 // CheckQueue tests the queue's permissions, as far as it can without receiving a message, and the nodes' tags.
 func (c *Cloud) CheckQueue(ctx context.Context, opts QueueOptions, nodes []*fleet.Node) []fleet.Finding {
-	if strings.HasSuffix(opts.URL, ".fifo") {
-		return []fleet.Finding{failure("queue", errors.New("it is a FIFO queue, in which one message that has to wait holds up all later ones"), "set QUEUE_URL to a standard queue")}
+	if failures := CheckQueueURL(opts.URL); len(failures) > 0 {
+		return failures
 	}
 	r, err := c.region(ctx, queueRegion(opts.URL))
 	if err != nil {
@@ -75,7 +88,11 @@ func (c *Cloud) CheckQueue(ctx context.Context, opts QueueOptions, nodes []*flee
 		QueueUrl: &opts.URL, AttributeNames: []sqstypes.QueueAttributeName{sqstypes.QueueAttributeNameQueueArn},
 	})
 	if err != nil && !errors.Is(err, fleet.ErrDenied) {
-		return []fleet.Finding{failure("queue", err, fmt.Sprintf("check that QUEUE_URL names a queue in %s, and that SQS can be reached", r.name))}
+		fix := fmt.Sprintf("check that QUEUE_URL names a queue in %s, and that SQS can be reached", r.name)
+		if own := queueRegion(opts.URL); own != "" && own != r.name {
+			fix = fmt.Sprintf("requests go to %s, so set QUEUE_URL to a queue there; if the nodes run in %s, set AWS_REGION=%[2]s instead", r.name, own)
+		}
+		return []fleet.Finding{failure("queue", err, fix)}
 	}
 	findings := []fleet.Finding{readFinding("sqs:GetQueueAttributes", err, fleet.Warning, "this check cannot tell whether the queue exists")}
 
@@ -92,8 +109,8 @@ func (c *Cloud) CheckQueue(ctx context.Context, opts QueueOptions, nodes []*flee
 			"a message from before an instance's last start may drain it"))
 	}
 	return append(findings,
-		untested("sqs:ReceiveMessage, sqs:DeleteMessage", "a test would receive a message"),
-		untested("autoscaling:CompleteLifecycleAction, autoscaling:RecordLifecycleActionHeartbeat", "Auto Scaling has no dry run"))
+		untested("sqs:ReceiveMessage, sqs:DeleteMessage", "a test would receive a message", "--resource-arns QUEUE_ARN"),
+		untested("autoscaling:CompleteLifecycleAction, autoscaling:RecordLifecycleActionHeartbeat", "Auto Scaling has no dry run", ownedByCluster))
 }
 
 // checkTags fails if the queue would drain none of the nodes.
@@ -106,7 +123,8 @@ func (r *region) checkTags(ctx context.Context, nodes []*fleet.Node, tag string)
 	f := fleet.Finding{Verdict: fleet.OK, Subject: "aws: tags", Detail: fmt.Sprintf("%d of %d nodes have the tag %s", len(nodes)-len(untagged), len(nodes), tag)}
 	if len(untagged) > 0 {
 		f.Verdict, f.Detail = fleet.Warning, f.Detail+"; the queue does not drain the others, such as "+untagged[0].Name
-		f.Fix = "tag their Auto Scaling groups and their running instances, or set CHECK_TAG_BEFORE_DRAINING=false"
+		f.Fix = fmt.Sprintf("set CHECK_TAG_BEFORE_DRAINING=false, or tag their Auto Scaling groups with PropagateAtLaunch, and each running instance, as in: "+
+			"aws ec2 create-tags --region %s --resources %s --tags Key=%s,Value=true", r.name, untagged[0].InstanceID, tag)
 	}
 	if len(untagged) == len(nodes) {
 		f.Verdict = fleet.Failure
@@ -120,7 +138,7 @@ func readFinding(action string, err error, ifDenied fleet.Verdict, consequence s
 	case err == nil:
 		return fleet.Finding{Verdict: fleet.OK, Subject: "aws: " + action, Detail: "allowed"}
 	case errors.Is(err, fleet.ErrDenied):
-		return fleet.Finding{Verdict: ifDenied, Subject: "aws: " + action, Detail: "denied: " + consequence, Fix: "allow this action in the role's policy"}
+		return fleet.Finding{Verdict: ifDenied, Subject: "aws: " + action, Detail: "denied: " + consequence, Fix: "allow this action in the role's policy, as in docs/aws.md"}
 	}
 	return failure(action, err, "check that AWS can be reached from here, and try again")
 }
@@ -137,6 +155,8 @@ func warning(subject, detail, fix string) fleet.Finding {
 	return fleet.Finding{Verdict: fleet.Warning, Subject: "aws: " + subject, Detail: detail, Fix: fix}
 }
 
-func untested(actions, why string) fleet.Finding {
-	return warning(actions, "not tested: "+why, "confirm it with `aws iam simulate-principal-policy`")
+// untested gives the command that asks IAM instead. Without the flags in scope, IAM would say no to a role that is limited as it should be.
+func untested(actions, why, scope string) fleet.Finding {
+	return warning(actions, "not tested: "+why,
+		"to confirm it, run: aws iam simulate-principal-policy --policy-source-arn ROLE_ARN --action-names "+strings.ReplaceAll(actions, ",", "")+" "+scope)
 }

@@ -108,7 +108,7 @@ func TestTheCleanupJobOfARenderedChartLeavesALiveInstallationAlone(t *testing.T)
 func TestCheckNamesFragileWorkloadsAndChangesNothing(t *testing.T) {
 	r := rig.New(t, rig.Options{})
 	r.AddNode("old", rig.Due)
-	check := func() string { return r.StartCommand(r.Account, "check").Wait().String() }
+	check := func() string { return r.StartCommand(r.Account, "check", "--all").Wait().String() }
 	assert.Contains(t, check(), "exit 0", " 0 failed", "rbac: create pods/eviction", "gce: compute.instances.delete", "on managed nodes can be moved safely")
 
 	r.AddPod("db-0", "old", ownedBy("StatefulSet"))

@@ -47,10 +47,11 @@ func (c *Cloud) Check(ctx context.Context, n *fleet.Node) []fleet.Finding {
 		return []fleet.Finding{{
 			Verdict: fleet.Warning, Subject: "gce: providerID",
 			Detail: fmt.Sprintf("nothing was checked: node %s: %v", n.Name, err),
-			Fix:    "correct the kubelet's --provider-id, or leave the node out with FILTERS",
+			Fix:    "correct the kubelet's --provider-id, or leave the node out with NODE_SELECTOR",
 		}}
 	}
-	p := c.probe(ctx, ref)
+	surge := c.surge != nil && c.surge(n)
+	p := c.probe(ctx, ref, surge)
 	access := c.checkAccess(p)
 	if access.Verdict == fleet.Failure {
 		return []fleet.Finding{access}
@@ -59,19 +60,19 @@ func (c *Cloud) Check(ctx context.Context, n *fleet.Node) []fleet.Finding {
 	if errors.Is(p.get, fleet.ErrGone) && n.Ready {
 		findings = append(findings, fleet.Finding{
 			Verdict: fleet.Warning, Subject: "gce: node " + n.Name, Detail: "it is Ready, but Compute Engine knows no VM " + ref.String() + ", so it cannot be recycled",
-			Fix: "if Google manages its VM, as on Autopilot, leave the node out with FILTERS; otherwise check its providerID",
+			Fix: "if Google manages its VM, as on Autopilot, leave the node out with NODE_SELECTOR; otherwise check its providerID",
 		})
 	}
 	if p.notRebuilt != "" && p.notRebuilt != n.State.VM.NotRebuilt { // a stored reason is reported with the other nodes'
 		findings = append(findings, fleet.Finding{Verdict: fleet.Warning, Subject: "gce: node " + n.Name, Detail: "it is left alone: " + p.notRebuilt})
 	}
-	if c.surge {
+	if surge {
 		findings = append(findings, p.surge())
 	}
 	return findings
 }
 
-func (c *Cloud) probe(ctx context.Context, ref vmRef) *probes {
+func (c *Cloud) probe(ctx context.Context, ref vmRef, surge bool) *probes {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 
@@ -95,7 +96,7 @@ func (c *Cloud) probe(ctx context.Context, ref vmRef) *probes {
 		manager, p.group = c.getGroup(ctx, group)
 		p.notRebuilt = cmp.Or(vm.NotRebuilt, whyNotRebuilt(manager))
 	})
-	if c.surge {
+	if surge {
 		// This is a request of its own, because Google may reject a group's permission on a VM.
 		wg.Go(func() {
 			granted, _ := c.testPermissions(ctx, ref, permUpdateGroup)
@@ -122,7 +123,7 @@ func (c *Cloud) checkAccess(p *probes) fleet.Finding {
 	f := fleet.Finding{Verdict: fleet.OK, Subject: "gce: credentials", Detail: "accepted by " + c.session.endpoint}
 	if p.onlyReads {
 		f.Verdict, f.Stops = fleet.Failure, fleet.ReleaseWork
-		f.Detail, f.Fix = "they are the node's own, and its access scope compute.readonly allows no deletion", "use Workload Identity: "+p.bindIdentity()
+		f.Detail, f.Fix = "they are the node's own, and its access scope compute.readonly allows no deletion", p.useWorkloadIdentity()
 		return f
 	}
 	if answered(err) || errors.Is(err, fleet.ErrDenied) || errors.Is(err, fleet.ErrRateLimited) {
@@ -135,10 +136,11 @@ func (c *Cloud) checkAccess(p *probes) fleet.Finding {
 	f.Verdict, f.Stops, f.Detail = fleet.Failure, fleet.ReleaseWork, err.Error()
 	switch {
 	case apiErrorOf(err).lacksScope():
-		f.Fix = "the node's own access scopes are too narrow, so use Workload Identity: " + p.bindIdentity()
+		f.Fix = "the node's own access scopes are too narrow, so " + p.useWorkloadIdentity()
 	case errors.Is(err, fleet.ErrCredentials):
-		f.Fix = "on a workstation: gcloud auth application-default login; with a key: point GOOGLE_APPLICATION_CREDENTIALS at a valid one; " +
-			"with Workload Identity: " + p.bindIdentity()
+		f.Fix = "on a workstation: gcloud auth application-default login; " +
+			"with a key: put a valid one in the Secret that secret.existingSecret names, or without the chart in the file GOOGLE_APPLICATION_CREDENTIALS; " +
+			"or " + p.useWorkloadIdentity()
 	case apiErrorOf(err).apiDisabled():
 		f.Subject, f.Fix = "gce: API", "gcloud services enable compute.googleapis.com --project "+p.vm.project
 	case errors.Is(err, fleet.ErrRefused):
@@ -206,16 +208,19 @@ func (p *probes) deletion() fleet.Finding {
 // tested on a VM. Google may not report it there, so only a positive answer is trusted.
 func (p *probes) surge() fleet.Finding {
 	f := fleet.Finding{Verdict: fleet.Warning, Subject: "gce: " + permUpdateGroup}
+	const mayResize = "; this also allows resizing any group to zero"
 	switch {
 	case p.regional:
-		f.Detail, f.Fix = "SURGE cannot be used for "+p.vm.String()+", because its instance group is regional", "turn SURGE off for this pool"
+		f.Detail, f.Fix = "SURGE cannot be used for "+p.vm.String()+", because its instance group is regional", "set surge: false for this node's pool in config.pools, or set SURGE=false"
 	case errors.Is(p.get, fleet.ErrDenied), errors.Is(p.group, fleet.ErrDenied):
-		f.Detail, f.Fix = "SURGE is skipped without "+permGet+" and "+permGetGroup, "grant the role in docs/gke.md, with the permission for SURGE"
+		// This stops no work, because a retirement goes on without the extra VM.
+		f.Verdict, f.Detail = fleet.Failure, "SURGE cannot work without "+permGet+" and "+permGetGroup
+		f.Fix = "set SURGE=false, or run: " + p.grantRole(permUpdateGroup) + mayResize
 	case p.mayUpdateGroup:
 		f.Verdict, f.Detail = fleet.OK, "allowed, according to a test on "+p.vm.String()
 	default:
 		f.Detail = "not confirmed: either the role lacks it, or Google does not report it, as it cannot be tested on a group; without it SURGE is skipped"
-		f.Fix = fmt.Sprintf("gcloud iam roles update nodeRecycler --project %s --add-permissions %s # this also allows resizing any group to zero", p.vm.project, permUpdateGroup)
+		f.Fix = p.grantRole(permUpdateGroup) + mayResize
 	}
 	return f
 }
@@ -228,17 +233,21 @@ func (p *probes) deleteOnly(more string) fleet.Finding {
 	}
 }
 
-// grantRole returns the commands from docs/gke.md, filled in for this project.
-func (p *probes) grantRole() string {
-	permissions := strings.Join([]string{permDelete, permGet, permList, permPoll, permGetGroup}, ",")
-	return fmt.Sprintf("gcloud iam roles create nodeRecycler --project %[1]s --permissions %[2]s && "+
+// grantRole returns the commands from docs/gke.md, filled in for this project. They
+// work whether the role exists or not, and take no permission away from it.
+func (p *probes) grantRole(more ...string) string {
+	permissions := strings.Join(append([]string{permDelete, permGet, permList, permPoll, permGetGroup}, more...), ",")
+	return fmt.Sprintf("P=%[2]s; gcloud iam roles create nodeRecycler --project %[1]s --permissions $P || "+
+		"gcloud iam roles update nodeRecycler --project %[1]s --add-permissions $P; "+
 		"gcloud projects add-iam-policy-binding %[1]s --role projects/%[1]s/roles/nodeRecycler --member serviceAccount:%[3]s"+
-		" # put in the account that you use; if the role exists, write update instead of create", p.vm.project, permissions, p.account())
+		" # if the controller signs in as another account, put that in", p.vm.project, permissions, p.account())
 }
 
-func (p *probes) bindIdentity() string {
-	return fmt.Sprintf("gcloud iam service-accounts add-iam-policy-binding %s --role roles/iam.workloadIdentityUser "+
-		"--member 'serviceAccount:%s.svc.id.goog[NAMESPACE/SERVICE_ACCOUNT]'", p.account(), p.vm.project)
+// useWorkloadIdentity has all three steps, because the pod signs in as the account only after all of them.
+func (p *probes) useWorkloadIdentity() string {
+	return fmt.Sprintf("use Workload Identity: turn it on for the cluster and the node pool, set secret.workloadIdentityServiceAccount=%[1]s, and run: "+
+		"gcloud iam service-accounts add-iam-policy-binding %[1]s --project %[2]s --role roles/iam.workloadIdentityUser "+
+		"--member 'serviceAccount:%[2]s.svc.id.goog[NAMESPACE/SERVICE_ACCOUNT]'", p.account(), p.vm.project)
 }
 
 // account is the service account that docs/gke.md creates.

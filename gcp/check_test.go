@@ -34,7 +34,7 @@ func TestCheck(t *testing.T) {
 		"VM gone":       {func(api *gce.Compute) { api.Remove("web") }, 6, []string{"warn gce: " + permDelete}, "again"},
 		"cannot test":   {fault(gce.Fault{Verb: gce.TestPermissions, Status: 404, Body: "no"}), 6, []string{"warn gce: " + permDelete}, "again"},
 		"rate limited":  {fault(gce.RateLimited(gce.Get)), 6, []string{"warn gce: " + permGet}, "again"},
-		"bad token":     {fault(gce.Fault{Status: 401}), 1, []string{"FAIL gce: credentials"}, "roles/iam.workloadIdentityUser"},
+		"bad token":     {fault(gce.Fault{Status: 401}), 1, []string{"FAIL gce: credentials"}, "set secret.workloadIdentityServiceAccount=node-recycler@shop."},
 		"narrow scopes": {fault(gce.Fault{Status: 403, Reason: "insufficientPermissions", Message: "Request had insufficient authentication scopes."}), 1, []string{"FAIL gce: credentials"}, "scopes"},
 		"API disabled":  {fault(gce.Fault{Status: 403, Reason: "accessNotConfigured"}), 1, []string{"FAIL gce: API"}, "gcloud services enable compute.googleapis.com --project shop"},
 		"unreachable":   {fault(gce.Fault{Drop: true}), 1, []string{"FAIL gce: API"}, "GCP_ENDPOINT"},
@@ -68,14 +68,13 @@ func TestCheck(t *testing.T) {
 func TestTheDocumentedRoleIsTheOneThatIsChecked(t *testing.T) {
 	page, err := os.ReadFile("../docs/gke.md")
 	wantError(t, err, nil)
-	_, rest, _ := strings.Cut((&probes{}).grantRole(), "--permissions ")
-	permissions, _, _ := strings.Cut(rest, " ")
+	permissions, _, _ := strings.Cut(strings.TrimPrefix((&probes{}).grantRole(), "P="), ";")
 	if want := "--permissions " + permissions + "\n"; !strings.Contains(string(page), want) {
 		t.Errorf("docs/gke.md lacks %q", want)
 	}
 }
 
-func TestCheckReportsOnSurgeAndNeverFailsOrChangesAGroup(t *testing.T) {
+func TestCheckReportsOnSurgeAndNeverStopsWorkOrChangesAGroup(t *testing.T) {
 	for name, c := range map[string]struct {
 		vm      gce.VM
 		role    []string
@@ -85,16 +84,16 @@ func TestCheckReportsOnSurgeAndNeverFailsOrChangesAGroup(t *testing.T) {
 		"allowed":     {gce.VM{}, gce.FullRole(), fleet.OK, "allowed"},
 		"not listed":  {gce.VM{}, gce.RoleWithout(gce.CreateMembers), fleet.Warning, "not confirmed"},
 		"cannot test": {gce.VM{}, gce.RoleWithout(gce.List), fleet.Warning, "not confirmed"},
-		"cannot read": {gce.VM{}, gce.RoleWithout(gce.GetGroup), fleet.Warning, "without " + permGet},
+		"cannot read": {gce.VM{}, gce.RoleWithout(gce.GetGroup), fleet.Failure, "without " + permGet},
 		"regional":    {gce.VM{CreatedBy: regionalPool}, gce.FullRole(), fleet.Warning, "regional"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := setUp(t)
-			f.Cloud = New(Options{Endpoint: f.api.URL, Surge: true})
+			f.Cloud = New(Options{Endpoint: f.api.URL, Surge: func(*fleet.Node) bool { return true }})
 			c.vm.Name, c.vm.Group = "web", "pool"
 			f.api.SetRole(c.role)
 			findings := f.Check(t.Context(), f.add(c.vm))
-			if got := findings[len(findings)-1]; got.Subject != "gce: "+permUpdateGroup || got.Verdict != c.verdict || !strings.Contains(got.Detail, c.detail) {
+			if got := findings[len(findings)-1]; got.Subject != "gce: "+permUpdateGroup || got.Verdict != c.verdict || got.Stops != fleet.NoWork || !strings.Contains(got.Detail, c.detail) {
 				t.Errorf("finding = %+v, want %s with %q", got, c.verdict, c.detail)
 			}
 			f.wantSent(t, gce.CreateMembers, 0)

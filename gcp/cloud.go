@@ -28,8 +28,8 @@ const (
 type Options struct {
 	// Endpoint is a scheme and a host. No credentials are sent over plain http.
 	Endpoint string
-	// Surge has Check report on the permission that adding a VM to a group needs.
-	Surge bool
+	// Surge has Check report on the permission that adding a VM to a group needs, if it returns true for the node. It may be nil.
+	Surge func(*fleet.Node) bool
 	// Observe, if set, is called after every request, from any goroutine.
 	Observe func(fleet.Call)
 }
@@ -38,7 +38,7 @@ type Options struct {
 // at each request, and leaves backing off to its caller.
 type Cloud struct {
 	observe func(fleet.Call)
-	surge   bool
+	surge   func(*fleet.Node) bool
 	timeout time.Duration
 	session session
 

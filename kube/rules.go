@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"path"
 	"slices"
 
 	"node-recycler/internal/fleet"
@@ -22,6 +23,9 @@ type Rule struct {
 	// Setting, if set, names the feature that needs a rule which is safe only under an admission policy.
 	Setting string
 }
+
+// String names the rule as "kubectl auth can-i" does, but with any subresource: "get configmaps/node-recycler".
+func (r Rule) String() string { return r.Verb + " " + path.Join(r.Resource, r.Name) }
 
 // Feature is something that the settings can turn on, and that needs more permissions.
 type Feature int

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"node-recycler/internal/alerts"
+	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/plan"
 )
@@ -46,7 +47,7 @@ func (in *Installation) CheckAlerts(ctx context.Context, inPod bool) []fleet.Fin
 	if in.NotFound == nil {
 		return append(findings, fleet.Finding{
 			Verdict: fleet.Warning, Subject: "alerts", Detail: "the controller does not read alerts, so they hold nothing",
-			Fix: "give it " + in.Config.Alerts.Server.Setting() + " too",
+			Fix: "set the chart's value " + config.ChartValue(in.Config.Alerts.Server.Setting()),
 		})
 	}
 	return findings
@@ -88,7 +89,7 @@ func describeAlerts(success, asker string, answer fleet.Alerts) []fleet.Finding 
 		findings = append(findings, fleet.Finding{
 			Verdict: fleet.Warning, Subject: "alerts",
 			Detail: "these match " + matchers + " and hold retirements now: " + strings.Join(answer.Firing[matchers], ", "),
-			Fix:    `if one of them always fires, leave it out in HOLD_ALERTS with alertname!~"NAME|NAME"`,
+			Fix:    "if one of them always fires, leave it out: set HOLD_ALERTS to " + matchers + `,alertname!~"NAME|NAME"`,
 		})
 	}
 	return findings

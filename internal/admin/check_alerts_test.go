@@ -58,6 +58,11 @@ func TestCheckAlertsTrustsOnlyWhatTheControllerCanSee(t *testing.T) {
 	check(pod, unreachable, "FAIL this pod cannot read them: the connection to Alertmanager failed")
 	check(pod, reachable, "ok Alertmanager has answered this pod", diskFull)
 
+	// The matchers that the fix gives leave out one alert, and still hold for the other critical ones.
+	_, matchers, _ := strings.Cut(c.find(c.Kubeconfig, reachable).CheckAlerts(t.Context(), pod)[1].Fix, "set HOLD_ALERTS to ")
+	assert.Contains(t, matchers, `severity="critical"`)
+	check(pod, reachable+" --hold-alerts="+strings.Replace(matchers, "NAME", "DiskFull", 1), "ok Alertmanager has answered this pod, and no alert holds")
+
 	publish(fleet.Alerts{Firing: map[string][]string{`severity="critical"`: {"DiskFull"}}})
 	check(laptop, "--hold-alerts=team=other", "ok the leader", diskFull)
 

@@ -26,12 +26,12 @@ func TestCheckAccessNamesTheMissingRule(t *testing.T) {
 	})
 	assert.Equal(t, "without two", notOK(c.connect(c.account("ops", "limited", rules), "ops").CheckAccess(ctx)), []fleet.Finding{{
 		Verdict: fleet.Failure, Subject: "rbac: create pods/eviction", Detail: "not allowed in the whole cluster", Stops: fleet.AllWork,
-		Fix: `add this rule to the controller's ClusterRole: {apiGroups: [""], resources: ["pods/eviction"], verbs: ["create"]}`,
+		Fix: `upgrade the Helm release with the chart of this version, which grants it. With rbac.enable=false, add this rule to the controller's ClusterRole: {apiGroups: [""], resources: ["pods/eviction"], verbs: ["create"]}`,
 	}, {
 		// The controller can do without this one, so the check still passes.
 		Verdict: fleet.Warning, Subject: "rbac: watch statefulsets",
 		Detail: "not allowed in the whole cluster, so the controller keeps only one pod of a StatefulSet Ready",
-		Fix:    `add this rule to the controller's ClusterRole: {apiGroups: ["apps"], resources: ["statefulsets"], verbs: ["watch"]}`,
+		Fix:    `upgrade the Helm release with the chart of this version, which grants it. With rbac.enable=false, add this rule to the controller's ClusterRole: {apiGroups: ["apps"], resources: ["statefulsets"], verbs: ["watch"]}`,
 	}})
 	assert.Equal(t, "something was written", slices.ContainsFunc(c.Requests(t), testenv.Request.Writes), false)
 
@@ -49,7 +49,7 @@ func TestCheckAccessWarnsOnlyAboutFeaturesThatAreOnInSomePool(t *testing.T) {
 	for _, f := range notOK(c.find(c.account("ops", "controller", kube.Rules())).CheckAccess(t.Context())) {
 		missing = append(missing, string(f.Verdict)+" "+f.Subject)
 		if f.Subject == "rbac: patch pods" {
-			assert.Contains(t, f.Fix, "Kubernetes 1.30", "admission policy", "START_FIRST=false")
+			assert.Contains(t, f.Fix, "upgrade the Helm release", "admission policy", "START_FIRST=false")
 		}
 	}
 	assert.Equal(t, "missing", missing, []string{"warn rbac: patch pods", "warn rbac: get replicasets"})

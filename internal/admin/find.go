@@ -75,6 +75,9 @@ func (in *Installation) find(ctx context.Context) (err error) {
 	} else if namespace := in.givenNamespace(); namespace != "" {
 		err = fleet.IgnoreGone(in.getSettings(ctx, namespace, settings))
 		in.NotFound = fmt.Errorf("%s in namespace %q: leave out -n to look in all", noController, namespace)
+		if in.Config.Namespace == "" {
+			in.NotFound = fmt.Errorf("%s in this pod's namespace %q: if it is installed there, it has not led yet, and its log says why", noController, namespace)
+		}
 	} else {
 		var only []string
 		only, err = in.searchSettings(ctx, settings)

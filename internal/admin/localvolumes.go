@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"node-recycler/internal/fleet"
@@ -41,9 +42,13 @@ func (c Client) checkLocalVolumes(ctx context.Context, used []claimInUse) (findi
 		}
 	}
 	if len(failures) > 0 {
+		fix := "run the check again"
+		if errors.Is(failures[0], fleet.ErrDenied) {
+			fix = "run the check with the rights to get persistentvolumeclaims and persistentvolumes"
+		}
 		findings = append(findings, fleet.Finding{
 			Verdict: fleet.Warning, Subject: "local volumes", Detail: fmt.Sprintf("%d of %d were not checked: %v", len(failures), len(used), failures[0]),
-			Fix: "run the check as someone who may get persistentvolumeclaims and persistentvolumes",
+			Fix: fix,
 		})
 	}
 	if len(findings) == 0 {

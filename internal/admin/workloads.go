@@ -53,11 +53,11 @@ func (c Client) SurveyWorkloads(ctx context.Context, nodes []*fleet.Node) Worklo
 		})
 	}
 	if slices.Contains(Features(c.Settings), kube.StartFirst) {
-		right := c.review(ctx, kube.Rule{Verb: "patch", Resource: "pods"})
-		if right.Verdict == fleet.Warning {
-			return Workloads{err: errors.New("the right to patch pods is " + right.Detail), failed: true}
+		allowed, err := c.allows(ctx, kube.Rule{Verb: "patch", Resource: "pods"})
+		if err != nil {
+			return Workloads{err: fmt.Errorf("the right to patch pods is not known: %w", err), failed: true}
 		}
-		survey.DetachDenied = right.Verdict == fleet.Failure
+		survey.DetachDenied = !allowed
 	}
 	read, err := c.Client.SurveyWorkloads(ctx, func(node string) bool { return chosen[node] })
 	found := Workloads{err: err, failed: read.Pods == nil, leftOut: leftOut}
@@ -88,7 +88,7 @@ func (w Workloads) findings() []fleet.Finding {
 	case w.err != nil:
 		summary.Fix = "run the check again"
 	case w.leftOut > 0:
-		summary.Fix = "run the check outside the pod, or raise the pod's memory limit"
+		summary.Fix = "run the check outside the pod, or raise resources.limits.memory"
 	default:
 		summary.Verdict = fleet.OK
 		summary.Detail = fmt.Sprintf("%d of %d on managed nodes can be moved safely", w.Safe, w.Safe+len(w.AtRisk))

@@ -86,11 +86,11 @@ func TestCheckNoticesSelectorsThatSelectNothing(t *testing.T) {
 	var out strings.Builder
 	a := &app{stdout: &out}
 	findings := admin.CheckSelection(cfg, nil, []*fleet.Node{{Name: "a"}})
-	if err := a.printFindings(findings); err != nil {
+	if err := a.printReport(checkReport{cfg: cfg, findings: findings}, false); err != nil {
 		t.Errorf("warnings alone fail the check: %v", err)
 	}
 	wantIn(t, out.String(), "warn  nodes       0 of 1 are managed", "warn  pool batch  this override applies to no node\n      fix: ")
-	if err := a.printFindings(append(findings, fleet.Finding{Verdict: fleet.Failure})); err == nil {
+	if err := a.printReport(checkReport{cfg: cfg, findings: append(findings, fleet.Finding{Verdict: fleet.Failure})}, false); err == nil {
 		t.Error("a failure passes the check")
 	}
 }

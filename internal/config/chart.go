@@ -72,7 +72,12 @@ func LoadChartValues(name string, text io.Reader, key string) (*Config, error) {
 	if len(root.Content) == 0 {
 		given.warnings = append(given.warnings, "there is nothing in "+name+", so the defaults apply")
 	}
-	return resolve(given, layer{})
+	cfg, err := resolve(given, layer{})
+	if err != nil {
+		return nil, errors.New(given.inChartTerms(err.Error(), true))
+	}
+	cfg.fromChartValues = true
+	return cfg, nil
 }
 
 // parseAsHelm uses the library that Helm uses, so that "<<", "off" and "010" mean what
@@ -163,7 +168,7 @@ func (c *chartReader) variables() (layer, error) {
 	l := layer{values: map[string]value{}}
 	if n := lookup(c.values, "webhook.existingSecret"); n != nil && n.Value != "" {
 		// The URL is in the cluster. This one stands for it, so that the template is still checked.
-		l.values["WEBHOOK_URL"] = value{"https://example.invalid", c.at(n)}
+		l.values["WEBHOOK_URL"] = value{"https://example.invalid", c.at(n), fromVariable}
 	}
 	for _, path := range slices.Sorted(maps.Keys(chartVariables)) {
 		n, name, read := lookup(c.values, path), chartVariables[path], scalar
@@ -179,9 +184,9 @@ func (c *chartReader) variables() (layer, error) {
 		case text == "", path == "dryRun" && text == "false":
 			continue
 		case path == "logFormat" && text == "text":
-			l.values["LOG_FORMAT"] = value{text, c.at(n)}
+			l.values["LOG_FORMAT"] = value{text, c.at(n), fromVariable}
 		default:
-			l.values[name] = value{text, c.at(n)}
+			l.values[name] = value{text, c.at(n), fromVariable}
 		}
 	}
 	return l, nil
@@ -206,7 +211,7 @@ func (c *chartReader) env(path string) (layer, error) {
 	}
 	l := readVariables(func(name string) string { return env[name] })
 	for name, v := range l.values {
-		l.values[name] = value{v.text, c.at(n) + "." + name}
+		l.values[name] = value{v.text, c.at(n) + "." + name, fromExtraEnv}
 	}
 	return l, nil
 }
@@ -244,7 +249,7 @@ func (c *chartReader) extraArgs() (layer, error) {
 	}
 	l := readFlags(flags)
 	for name, v := range l.values {
-		l.values[name] = value{v.text, c.at(n) + " " + v.origin}
+		l.values[name] = value{v.text, c.at(n) + " " + v.origin, fromFlag}
 	}
 	return l, nil
 }

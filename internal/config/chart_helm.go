@@ -35,7 +35,7 @@ func (c *chartReader) checkAsHelm() (layer, error) {
 	if err != nil {
 		return layer{}, fmt.Errorf("%s: %w", c.at(c.values), err)
 	}
-	l := layer{values: map[string]value{"PLACEHOLDER_PRIORITY_CLASS": {placeholders.PriorityClass, c.at(c.values)}}}
+	l := layer{values: map[string]value{"PLACEHOLDER_PRIORITY_CLASS": {text: placeholders.PriorityClass, origin: c.at(c.values)}}}
 	if placeholders.Lacks != "" {
 		l.warnings = []string{"placeholders have no PriorityClass, so none are made, and no room is held before a drain; " +
 			"set placeholders.priorityClass.name or placeholders.priorityClass.create=true, or else config.makeRoom=false"}
@@ -45,11 +45,13 @@ func (c *chartReader) checkAsHelm() (layer, error) {
 
 func explainUnknownKey(e *chartvalues.UnknownKeyError) error {
 	name := input.Quote(strings.TrimPrefix(e.Path+"."+withoutValue(e.Key), "."))
-	isSetting := e.Key == poolsKey || e.Key == conditionsKey || slices.ContainsFunc(allSettings(), func(s setting) bool { return s.key() == e.Key })
+	settings := slices.DeleteFunc(allSettings(), func(s setting) bool { return s.key() != e.Key || !s.hasChartValue() })
 	nearest := input.Nearest(normalizeKey(e.Key), e.Known)
 	fix := "check its spelling and its indentation"
 	switch {
-	case e.Path == "" && isSetting:
+	case e.Path == "" && len(settings) > 0 && settings[0].ownChartValue() != "":
+		fix = "set " + settings[0].ownChartValue() + " instead"
+	case e.Path == "" && (len(settings) > 0 || e.Key == poolsKey || e.Key == conditionsKey):
 		fix = "move it under config"
 	case nearest != "":
 		fix = fmt.Sprintf("did you mean %q?", nearest)

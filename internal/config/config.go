@@ -11,6 +11,7 @@ import (
 
 	"node-recycler/internal/alerts"
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
 )
 
@@ -62,6 +63,8 @@ type Config struct {
 
 	// hasAlertsURL means that the controller has ALERTMANAGER_URL or PROMETHEUS_URL. It may be another process.
 	hasAlertsURL bool
+	// fromChartValues means that the settings were read from a values file of the chart.
+	fromChartValues bool
 }
 
 // Placeholders says how the pods that hold room are made.
@@ -125,6 +128,18 @@ func (c *Config) HasOwnCalendar() bool {
 
 // Origin says where the setting with this variable's name was given. It is empty for a variable or a default.
 func (c *Config) Origin(name string) string { return c.final.values[name].origin }
+
+// HasNodeSelector reports whether NODE_SELECTOR is set. Without it, only GKE's nodes can be managed.
+func (c *Config) HasNodeSelector() bool { return c.selector != nil }
+
+// TurnsOn reports whether someone has written true for a setting, for this process or for a pool. A default does not count.
+func (c *Config) TurnsOn(name string) bool {
+	isTrue := func(l layer) bool {
+		on, err := input.Bool(l.values[name].text)
+		return on && err == nil
+	}
+	return isTrue(c.given) || slices.ContainsFunc(c.final.pools, func(p pool) bool { return isTrue(p.layer) })
+}
 
 // Overrides returns the names of the file's pools, in the order that they are tried.
 func (c *Config) Overrides() (names []string) {

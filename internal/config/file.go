@@ -185,6 +185,10 @@ func (r *reader) unknown(key string, known []string) error {
 
 func (r *reader) layer(fields map[string]*yaml.Node) (l layer, err error) {
 	l.values = map[string]value{}
+	source := fromFile
+	if r.published {
+		source = fromDefault
+	}
 	for _, s := range r.settings {
 		if n := fields[s.key()]; n != nil {
 			text, err := flatten(n, s.parser.shape)
@@ -198,7 +202,7 @@ func (r *reader) layer(fields map[string]*yaml.Node) (l layer, err error) {
 			if err != nil {
 				return layer{}, fmt.Errorf("%s (%s): %w", s.name, r.at(n), err)
 			}
-			l.values[s.name] = value{text, r.at(n)}
+			l.values[s.name] = value{text, r.at(n), source}
 		}
 	}
 	l.conditions, err = list(r, fields[conditionsKey], conditionsKey, r.condition,

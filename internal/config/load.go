@@ -28,7 +28,19 @@ var olderNames = map[string]string{"MANAGED_TAG": "MANAGED_ASG_TAG", "CHECK_TAG_
 type value struct {
 	text   string
 	origin string // "--drain-timeout" or "config.yaml line 3"; "" for a variable
+	source source
 }
+
+// source is the way in which a value was given.
+type source int
+
+const (
+	fromDefault source = iota // or from the settings that a controller has published
+	fromFile
+	fromVariable
+	fromExtraEnv // of a values file
+	fromFlag
+)
 
 // layer holds the values from one source, or from several that were merged.
 type layer struct {
@@ -113,7 +125,7 @@ func readFlags(flags *pflag.FlagSet) layer {
 	l := layer{values: map[string]value{}}
 	for _, s := range allSettings() {
 		if flag := flags.Lookup(s.flag()); flag != nil && flag.Changed {
-			l.values[s.name] = value{input.Trim(flag.Value.String()), "--" + s.flag()}
+			l.values[s.name] = value{input.Trim(flag.Value.String()), "--" + s.flag(), fromFlag}
 		}
 	}
 	return l
@@ -141,7 +153,7 @@ func readVariables(getenv func(string) string) layer {
 	l := layer{values: map[string]value{}, warnings: ignoredVariables(getenv)}
 	for _, s := range allSettings() {
 		if text := input.Trim(cmp.Or(getenv(s.name), getenv(olderNames[s.name]))); text != "" && s.visibility != flagOnly {
-			l.values[s.name] = value{text: text}
+			l.values[s.name] = value{text: text, source: fromVariable}
 		}
 	}
 	return l

@@ -94,9 +94,6 @@ func policyWarnings(p *plan.Policy) []string {
 			"CORDON_AHEAD is %s, more than a quarter of %s: a node takes no new pods for that long, and may be recycled that much earlier if it empties; lower it to the length of the longest job",
 			input.FormatDuration(p.CordonAhead), limit.ageText))
 	}
-	if p.Surge && !p.MakeRoom {
-		warnings = append(warnings, "SURGE does nothing while MAKE_ROOM is false")
-	}
 	if len(p.Repair.Conditions) > 0 && !p.Repair.Enabled {
 		warnings = append(warnings, "repairConditions do nothing while REPAIR is false")
 	}

@@ -11,7 +11,6 @@ import (
 	"node-recycler/internal/config"
 	"node-recycler/internal/fleet"
 	"node-recycler/internal/input"
-	"node-recycler/internal/plan"
 	"node-recycler/internal/report"
 	"node-recycler/kube"
 )
@@ -26,7 +25,7 @@ type Clouds struct {
 // NewClouds is the only place that lists the clouds. It contacts nothing, and
 // observe may be nil.
 func NewClouds(cfg *config.Config, observe func(fleet.Call)) Clouds {
-	surge := cfg.Plan.Any(func(p *plan.Policy) bool { return p.Surge })
+	surge := func(n *fleet.Node) bool { return cfg.Plan.For(n).Surge }
 	gce := gcp.New(gcp.Options{Endpoint: cfg.GCPEndpoint, Surge: surge, Observe: observe})
 	ec2 := aws.New(aws.Options{Region: cfg.AWSRegion, Endpoint: cfg.AWSEndpoint, Observe: observe})
 	q := cfg.Queue

@@ -145,7 +145,7 @@ func (p prospect) howToGetCopy() string {
 	case !p.lacksOnlyStartFirst():
 		return ""
 	case p.detachDenied:
-		return "Or give the controller the right to patch pods, as the chart does on Kubernetes 1.30 and later."
+		return "Or upgrade the Helm release on Kubernetes 1.30 or later, where the chart grants the right to patch pods."
 	}
 	return "Or set START_FIRST=true."
 }

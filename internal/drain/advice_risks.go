@@ -167,7 +167,7 @@ func (p prospect) lostWorkHazard() hazard {
 	return hazard{
 		risk:    RiskLongJob,
 		problem: fmt.Sprintf("Pod %s has run for %s, which is longer than a drain waits, so its work may be lost.", p.Name, p.now.Sub(p.Started).Truncate(time.Second)),
-		fix:     fmt.Sprintf("Set CORDON_AHEAD to the length of the pool's longest Job, or give the pod the annotation %s.", fleet.DoNotDisrupt),
+		fix:     fmt.Sprintf("Set CORDON_AHEAD to the length of the pool's longest Job, or give the pod the annotation %s=true.", fleet.DoNotDisrupt),
 	}
 }
 

@@ -70,7 +70,7 @@ func TestAdviceForAWorkloadAtRisk(t *testing.T) {
 		},
 		"a lone pod where START_FIRST lacks its right": {
 			surveyOf(deployment, 1, func(s *surveyed) { s.detachDenied = true }),
-			RiskSingleReplica, "it is down", "because START_FIRST lacks the right to patch pods", "give the controller the right",
+			RiskSingleReplica, "it is down", "because START_FIRST lacks the right to patch pods", "upgrade the Helm release on Kubernetes 1.30",
 		},
 		"a lone pod that the right would not help": {
 			surveyOf(deployment, 1, func(s *surveyed) { s.detachDenied, s.workload.OverQuota = true, true }),
