@@ -34,7 +34,9 @@ func TestTheServedDemoShowsItsRetirementsInABrowser(t *testing.T) {
 	tab.AwaitText("#banner", "Demo")
 	tab.AwaitText("#next", "web-2", "Expiry")
 	tab.AwaitText("#timeline .node:has(.start):has(.deadline)", "gpu-1", "scheduled event")
-	tab.AwaitText("#history li", "web-1", "default/checkout-0")
+	// The ledger drops the pods of a retirement when the next one ends. The history has to keep them.
+	tab.AwaitText("#history li", "web-2")
+	tab.Expect(`document.querySelector("#history li:last-child").textContent.includes("default/checkout-0")`, "true")
 	tab.Expect(`[window.first, document.querySelectorAll("#timeline .pool").length]`, "true,3")
 	if len(tab.Complaints) > 0 {
 		t.Errorf("the browser logged errors: %q", tab.Complaints)
