@@ -111,7 +111,7 @@ type matches struct {
 
 // match is given all entries, the most urgent first. The survey may be nil.
 func (f filter) match(r *plan.Result, all []*plan.Entry, survey *Workloads) (m matches) {
-	found := map[string]bool{}
+	found := make(map[string]bool, len(all))
 	for _, e := range all {
 		found[e.Node.Name] = f.findsEntry(e)
 	}

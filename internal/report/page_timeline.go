@@ -133,7 +133,7 @@ func timelineOf(r *plan.Result, entries []*plan.Entry, f filter, c timeFormatter
 	for i := range r.Pools {
 		pools[r.Pools[i].Name] = &r.Pools[i]
 	}
-	entries, shortened := groupByPool(slices.Clone(entries), f)
+	entries, shortened := groupByPool(entries, f)
 	entries, t.Pager = paginate(entries, rowsPerPage, f.page, func(page int) string {
 		f.page = page
 		return f.link()
@@ -163,24 +163,24 @@ func timelineOf(r *plan.Result, entries []*plan.Entry, f filter, c timeFormatter
 // most urgent node comes first. For a large fleet without a filter, it keeps only the first entries of
 // each pool, so that every pool is shown.
 func groupByPool(entries []*plan.Entry, f filter) (kept []*plan.Entry, shortened map[string]bool) {
-	pools := map[string]int{}
+	var pools []string
+	members := map[string][]*plan.Entry{}
 	for _, e := range entries {
-		if _, seen := pools[e.Node.Pool]; !seen {
-			pools[e.Node.Pool] = len(pools)
+		if members[e.Node.Pool] == nil {
+			pools = append(pools, e.Node.Pool)
 		}
+		members[e.Node.Pool] = append(members[e.Node.Pool], e)
 	}
-	slices.SortStableFunc(entries, func(a, b *plan.Entry) int { return pools[a.Node.Pool] - pools[b.Node.Pool] })
-	if f.Active() || len(entries) <= rowsPerPage {
-		return entries, nil
+	limit := len(entries)
+	if !f.Active() && len(entries) > rowsPerPage {
+		limit = max(minPoolRows, rowsPerPage/len(pools))
 	}
-	limit := max(minPoolRows, rowsPerPage/max(len(pools), 1))
-	seen, shortened := map[string]int{}, map[string]bool{}
-	return slices.DeleteFunc(entries, func(e *plan.Entry) bool {
-		pool := e.Node.Pool
-		seen[pool]++
-		shortened[pool] = seen[pool] > limit
-		return shortened[pool]
-	}), shortened
+	shortened = map[string]bool{}
+	for _, pool := range pools {
+		all := members[pool]
+		kept, shortened[pool] = append(kept, all[:min(len(all), limit)]...), len(all) > limit
+	}
+	return kept, shortened
 }
 
 func rowOf(e *plan.Entry, calendar int, s scale, c timeFormatter) row {

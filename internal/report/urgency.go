@@ -47,14 +47,24 @@ func urgencyOf(e *plan.Entry, now time.Time) urgency {
 
 // entriesByUrgency returns all entries, the most urgent first.
 func entriesByUrgency(r *plan.Result) []*plan.Entry {
-	entries := entriesOf(r)
-	urgencies := make(map[*plan.Entry]urgency, len(entries))
-	for _, e := range entries {
-		urgencies[e] = urgencyOf(e, r.Now)
+	type ranked struct {
+		urgency
+		entry *plan.Entry
 	}
-	slices.SortFunc(entries, func(a, b *plan.Entry) int {
-		return cmp.Or(urgencies[a].compare(urgencies[b]), strings.Compare(a.Node.Name, b.Node.Name))
+	entries := entriesOf(r)
+	all := make([]ranked, len(entries))
+	for i, e := range entries {
+		all[i] = ranked{urgencyOf(e, r.Now), e}
+	}
+	slices.SortFunc(all, func(a, b ranked) int {
+		if order := a.compare(b.urgency); order != 0 {
+			return order
+		}
+		return strings.Compare(a.entry.Node.Name, b.entry.Node.Name)
 	})
+	for i := range all {
+		entries[i] = all[i].entry
+	}
 	return entries
 }
 
