@@ -95,8 +95,17 @@ func compareTurns(a, b *Candidate, now time.Time) int {
 	if order := maxTime(a.start, now).Compare(maxTime(b.start, now)); order != 0 {
 		return order
 	}
-	return cmp.Or(cmp.Compare(b.urgency(now), a.urgency(now)), a.deadline.Compare(b.deadline), a.dueSince(now).Compare(b.dueSince(now)),
+	return cmp.Or(cmp.Compare(b.urgency(now), a.urgency(now)), cmp.Compare(a.failedRequests(), b.failedRequests()),
+		a.deadline.Compare(b.deadline), a.dueSince(now).Compare(b.dueSince(now)),
 		cmp.Compare(a.node.Pool, b.node.Pool))
+}
+
+// failedRequests counts the failed attempts at its request, so that a node that is blocked does not keep taking a roll's turn.
+func (c *Candidate) failedRequests() int {
+	if c.kind() != fleet.Manual || !c.failedBefore() {
+		return 0
+	}
+	return c.node.State.FailedAttempt.Count
 }
 
 // dueSince returns its start as it will be at a time when it is due. Only a stored start stays in the past.

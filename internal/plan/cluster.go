@@ -25,7 +25,8 @@ type Cluster struct {
 	PendingReplacements int
 	// settling counts the replaced nodes whose moved pods have not recovered yet.
 	settling int
-	// rollBack is when the last node that is out for a roll with a gap is expected to be replaced. It is zero if none is out.
+	// rollBack is when the last node that is out for a roll with a gap is expected to be replaced. It is zero if none is
+	// out, and never if its replacement is late.
 	rollBack time.Time
 	// estafetteUntil is when estafette stops counting as running.
 	estafetteUntil time.Time
@@ -223,6 +224,9 @@ func (pool *Pool) addMember(n *Node, count int) {
 func (c *Cluster) countReplacement(r fleet.Replacement) {
 	if awaitedByRoll(r) {
 		c.countRoll(c.pool(r.Pool), cmp.Or(r.Started, r.Since))
+	}
+	if awaitedByRoll(r) && r.Late(c.Now) {
+		c.rollBack = never
 	}
 	if r.By != "" {
 		if i, found := c.findPool(r.Pool); found && len(r.Moved) > 0 {

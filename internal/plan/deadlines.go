@@ -53,67 +53,6 @@ func setLastSafeStarts(pool *Pool, choices []*choice, now time.Time) {
 	}
 }
 
-// setSoftHoldsEnds works out, from the latest backwards, how long a soft hold may keep each expiry that has a deadline.
-// No two nodes come closer together than they were planned, or than the pool needs at its slowest. So a hold never costs a node.
-// A node that has missed its planned start gets no later start than that either, or a hold that ends would use up the margin.
-func setSoftHoldsEnds(pool *Pool, choices []*choice) {
-	byStart := slices.DeleteFunc(slices.Clone(choices), func(c *choice) bool { return isNever(c.start) || isNever(c.deadline) || !c.kind().Spaced() })
-	slices.SortStableFunc(byStart, func(a, b *choice) int { return b.holdFrom().Compare(a.holdFrom()) })
-	byLimit := slices.Clone(byStart)
-	slices.SortStableFunc(byLimit, func(a, b *choice) int { return b.holdLimit().Compare(a.holdLimit()) })
-
-	next := never
-	endFor := func(c *choice) time.Time {
-		return maxTime(c.holdFrom(), c.permitted.before(minTime(c.holdLimit(), next.Add(-pool.slowestPace(c.policy)))))
-	}
-	for _, c := range byStart {
-		// A node that was planned earlier than c may be held until after it, if there is time for that.
-		for ; len(byLimit) > 0 && isNever(c.softHoldsEnd); byLimit = byLimit[1:] {
-			other := byLimit[0]
-			if !isNever(other.softHoldsEnd) {
-				continue
-			}
-			if endFor(other).Before(c.holdFrom().Add(pool.slowestPace(c.policy))) {
-				break
-			}
-			other.softHoldsEnd = endFor(other)
-			next = other.softHoldsEnd
-		}
-		if isNever(c.softHoldsEnd) {
-			c.softHoldsEnd = endFor(c)
-			next = minTime(next, c.softHoldsEnd)
-		}
-		c.bringForward(c.softHoldsEnd)
-	}
-}
-
-// bringForward moves the start to a permitted time, if that is earlier.
-func (c *choice) bringForward(start time.Time) {
-	if !start.Before(c.start) {
-		return
-	}
-	c.start = start
-	if !c.allowed.has(start) {
-		c.allowed, c.operatorAllows = c.permitted, allowedStarts{}
-	}
-}
-
-// holdFrom is the start that a soft hold delays.
-func (c *choice) holdFrom() time.Time {
-	if c.missedStart {
-		return minTime(c.start, c.permitted.after(c.earliest))
-	}
-	return c.start
-}
-
-// holdLimit is the latest that a soft hold may keep a start, if no other node is held.
-func (c *Candidate) holdLimit() time.Time {
-	if c.kind() != fleet.Expiry || isNever(c.lastSafeStart) {
-		return c.start
-	}
-	return c.lastSafeStart
-}
-
 func compareLastStarts(a, b *Candidate) int {
 	if order := a.lastStart.Compare(b.lastStart); order != 0 {
 		return order
@@ -140,9 +79,12 @@ func setForcedStarts(pool *Pool, choices []*choice) {
 		if c.spaced {
 			c.forcedAt = maxTime(next, c.start)
 		} else {
-			// Another notice is planned earlier, so this one starts only at the last moment.
+			// Another notice is planned earlier, so this one starts only at its last allowed moment.
 			c.forcedAt = minTime(c.forcedAt, maxTime(next, c.earliest))
 			c.start = c.forcedAt
+			if last := c.allowed.before(c.forcedAt); !last.Before(c.earliest) {
+				c.start = last
+			}
 		}
 	}
 }

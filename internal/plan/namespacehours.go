@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -18,6 +19,8 @@ const (
 	week = 7 * day
 	// hoursAhead is how far ahead their rules are read. A start after that is moved once it has come nearer.
 	hoursAhead = week + 2*day
+	// maxWindowsPerDay limits the work for each node. It allows hours in each hour of the day.
+	maxWindowsPerDay = 30
 )
 
 // namespaceHours are the rules of all Namespaces, as they were read in one hour. They are never changed.
@@ -64,6 +67,10 @@ func (h *namespaceHours) read(policy *Policy, preferred allowedStarts) *policyHo
 		}
 		from, to := h.hour.Add(-2*day), h.hour.Add(hoursAhead)
 		outside := readCalendar(calendar, policy.DrainTimeout, from, to)
+		if len(outside.intervals) > maxWindowsPerDay*int(to.Sub(from)/day) {
+			h.invalid[namespace.Name] = fmt.Sprintf("it divides a day into more than %d windows. Join short hours into longer ones", maxWindowsPerDay)
+			continue
+		}
 		if !nextWeek.empty() && nextWeek.and(outside).empty() {
 			continue
 		}

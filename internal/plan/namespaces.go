@@ -35,23 +35,38 @@ func (c *choice) avoidNamespaceHours(cluster *Cluster) {
 	if a == nil {
 		return
 	}
+	best, fewest := c.start, a.countWithin(c.start)
+	if fewest > 0 {
+		for _, start := range a.alternatives() {
+			if count := a.countWithin(start); count < fewest {
+				best, fewest = start, count
+			}
+		}
+	}
+	*c = a.movedTo(best)
+}
+
+// windowsTried is how many of a namespace's windows on each side of the best start are tried.
+const windowsTried = 24
+
+// alternatives returns the starts that are nearest to the best one in the windows of each namespace, in the order of preference.
+func (a *avoidance) alternatives() []time.Time {
 	var earlierStarts, laterStarts []time.Time
+	best := a.before.start
 	for _, namespace := range a.namespaces {
 		starts := namespace.outside.and(a.usable)
-		for _, s := range starts.intervals {
-			if start := starts.before(minTime(s.last, c.start)); !s.first.After(c.start) && !start.Before(c.earliest) {
+		i := starts.from(best)
+		for _, s := range starts.intervals[max(i-windowsTried, 0):min(i+windowsTried, len(starts.intervals))] {
+			if start := starts.before(minTime(s.last, best)); !s.first.After(best) && !start.Before(a.before.earliest) {
 				earlierStarts = append(earlierStarts, start)
-			} else if s.first.After(c.start) && !s.first.After(a.last) {
+			} else if s.first.After(best) && !s.first.After(a.last) {
 				laterStarts = append(laterStarts, s.first)
 			}
 		}
 	}
 	slices.SortFunc(earlierStarts, func(x, y time.Time) int { return y.Compare(x) })
 	slices.SortFunc(laterStarts, time.Time.Compare)
-	// Of several that are equally good, MinFunc returns the first.
-	*c = a.movedTo(slices.MinFunc(slices.Concat([]time.Time{c.start}, earlierStarts, laterStarts), func(x, y time.Time) int {
-		return len(a.within(x)) - len(a.within(y))
-	}))
+	return slices.CompactFunc(append(earlierStarts, laterStarts...), time.Time.Equal)
 }
 
 // newAvoidance returns nil if no namespace has a say.
@@ -86,7 +101,12 @@ func (c *choice) lastStartForNamespaces() time.Time {
 	if forDeadline || c.kind().FromCloud() || !c.kind().Voluntary() {
 		return c.start
 	}
-	last := c.start.Add(week)
+	// The week counts from a fixed time, so that it ends. A node that is older than that still waits for daily hours.
+	due := c.target
+	if c.kind() != fleet.Expiry {
+		due = c.node.Request.At
+	}
+	last := minTime(maxTime(due.Add(week), c.start.Add(day)), c.start.Add(week))
 	if isNever(c.lastStart) {
 		return last
 	}
@@ -101,7 +121,8 @@ func (a *avoidance) movedTo(start time.Time) choice {
 	if !a.usable.has(start) {
 		return c
 	}
-	c.start, c.allowed, c.operatorAllows = start, a.usable, c.allowed
+	// Each node keeps a list of its own, so that is limited to the days around the start.
+	c.start, c.allowed, c.operatorAllows = start, a.usable.and(between(start.Add(-day), start.Add(day))), c.allowed
 	for _, namespace := range a.namespaces {
 		if namespace.outside.has(start) {
 			c.allowed = c.allowed.and(namespace.outside)
@@ -134,6 +155,15 @@ func (a *avoidance) within(start time.Time) (names []string) {
 		}
 	}
 	return names
+}
+
+func (a *avoidance) countWithin(start time.Time) (count int) {
+	for _, namespace := range a.namespaces {
+		if !namespace.outside.has(start) {
+			count++
+		}
+	}
+	return count
 }
 
 // avoided names the other namespaces that have hours between this start and the best one.

@@ -36,6 +36,9 @@ func TestTheHoursOfNamespacesMoveAStart(t *testing.T) {
 		return func(s *Settings, _ *fleet.Node) { s.Default.Calendar = settingsWith(t, rules, "").Default.Calendar }
 	}
 	rebalances := func(s *Settings, _ *fleet.Node) { s.Notices.Rebalance = true }
+	askedAt := func(at time.Time) change {
+		return func(_ *Settings, n *fleet.Node) { n.Request = fleet.Request{ID: "request", At: at} }
+	}
 	// The VM is born on Sunday at 15:00, so its best start is on Monday at 14:50.
 	for name, c := range map[string]struct {
 		hours           hours
@@ -59,6 +62,9 @@ func TestTheHoursOfNamespacesMoveAStart(t *testing.T) {
 		"MAX_AGE waits if its deadline is far":      {hours{"shop": "09:00-12:00"}, []change{maxAge(time.Hour)}, "Mon 09:30", "Mon 12:00", moved},
 		"but not until its deadline is near":        {hours{"shop": "09:00-14:45"}, []change{maxAge(time.Hour)}, "Mon 09:30", "Mon 09:30", within},
 		"a request waits":                           {office, []change{spot, asked(false)}, "Mon 09:30", "Mon 17:00", moved},
+		"a request waits for a week":                {hours{"shop": "Mon-Fri"}, []change{spot, askedAt(on("Mon 09:00"))}, "Mon 09:30", "Sat 00:00", moved},
+		"but no longer":                             {hours{"shop": "Mon-Fri"}, []change{spot, askedAt(on("Mon 09:00").Add(-5 * day))}, "Mon 09:30", "Mon 09:30", within},
+		"except for daily hours":                    {office, []change{spot, askedAt(on("Mon 09:00").Add(-30 * day))}, "Mon 09:30", "Mon 17:00", moved},
 		"a request with --now":                      {office, []change{spot, asked(true)}, "Mon 09:30", "Mon 09:30", ""},
 		"a scheduled event":                         {office, []change{spot, noticed(fleet.ScheduledEvent, "Tue 12:00")}, "Mon 09:30", "Tue 08:53:55", moved},
 		"a rebalance recommendation does not wait":  {office, []change{spot, rebalances, noticed(fleet.Rebalance, "")}, "Mon 09:30", "Mon 09:30", ""},
@@ -140,6 +146,8 @@ func TestRulesThatAreIgnoredDrawAWarning(t *testing.T) {
 	}{
 		"good rules":                         {"", hours{"shop": "Mon-Fri"}, ""},
 		"bad rules":                          {"", hours{"idle": "25:00-26:00"}, `of namespace idle is ignored: "25:00`},
+		"a part of each hour":                {"", hours{"shop": "cron(0 * * * *) for 10m"}, ""},
+		"too many windows":                   {"", hours{"shop": "cron(*/8 * * * *) for 1m"}, "more than 30 windows"},
 		"all the time":                       {"", hours{"idle": "00:00-24:00"}, "leaves no time"},
 		"all of the operator's time":         {"22:00-02:00", hours{"shop": "20:00-06:00"}, "leaves no time"},
 		"too little for a drain":             {"22:00-02:00", hours{"shop": "22:03-06:00"}, "leaves no time"},

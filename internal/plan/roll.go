@@ -13,26 +13,25 @@ import (
 
 func keepsGap(s *Subject) *Hold {
 	gap, cluster := s.Node.Request.Gap, s.Cluster
-	ended := cluster.Ledger.Roll.Ended
-	if cluster.Ledger.Roll.Out || cluster.rollIsOut() {
-		ended = maxTime(cluster.rollBack, cluster.wholeNow.Add(overrun))
-	}
-	if gap == 0 || ended.IsZero() {
+	switch {
+	case gap == 0:
 		return nil
+	case isNever(cluster.rollBack):
+		return &Hold{Why: "the replacement for the roll's last node is late", Fix: checkTheGroup, Soft: true}
+	case cluster.Ledger.Roll.Out || !cluster.rollBack.IsZero():
+		return gapHold(maxTime(cluster.rollBack, cluster.wholeNow.Add(overrun)).Add(gap))
 	}
-	return gapHold(ended.Add(gap))
+	return gapHold(cluster.Ledger.Roll.Ended.Add(gap))
 }
 
 func gapHold(until time.Time) *Hold {
-	return &Hold{Why: "the gap after the roll's last node (--gap)", Until: roundUp(until), Soft: true}
+	return &Hold{Why: "the gap after the roll's last node (--gap)", Until: orZero(roundUp(until)), Soft: true}
 }
 
 // waitsForGap reports whether another node of a roll would keep this candidate waiting.
 func (c *Cluster) waitsForGap(candidate *Candidate) bool {
 	return candidate.node.Request.Gap > 0 && c.subject(candidate).softHoldsApply()
 }
-
-func (c *Cluster) rollIsOut() bool { return !c.rollBack.IsZero() }
 
 // countRoll notes a retirement that has a gap.
 func (c *Cluster) countRoll(pool *Pool, started time.Time) {

@@ -62,7 +62,7 @@ func sameConditions(a, b *Cluster) bool {
 	samePool := func(a, b *Pool) bool {
 		return a.Name == b.Name && a.Late == b.Late && a.otherOwner == b.otherOwner && (a.measured == 0) == (b.measured == 0)
 	}
-	sameRoll := a.rollIsOut() == b.rollIsOut() && a.Ledger.Roll.Out == b.Ledger.Roll.Out
+	sameRoll := a.rollBack.IsZero() == b.rollBack.IsZero() && a.Ledger.Roll.Out == b.Ledger.Roll.Out
 	sameFacts := a.Alerts.Equal(b.Alerts) && a.hours == b.hours && a.Namespaces.State == b.Namespaces.State
 	return sameRoll && sameFacts && a.Stale == b.Stale && a.Ledger.Damage == b.Ledger.Damage && a.Ledger.Steering.ID == b.Ledger.Steering.ID &&
 		a.estafetteUntil.Equal(b.estafetteUntil) && slices.EqualFunc(late(a), late(b), sameRecord) && slices.EqualFunc(a.Pools, b.Pools, samePool)

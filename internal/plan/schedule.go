@@ -45,12 +45,12 @@ func Schedule(cluster *Cluster, nodes []*Node) []NodeSchedule {
 	for pool, choices := range byPool {
 		setForcedStarts(pool, choices)
 		setLastSafeStarts(pool, choices, cluster.wholeNow)
-		setSoftHoldsEnds(pool, choices)
 	}
+	setSoftHoldsEnds(cluster, choices)
 	for i := range nodes {
 		for j := range choices[i] {
 			c := &choices[i][j]
-			if c.missedStart {
+			if c.heldPastWindow {
 				schedules[i].Plan = c.plan(cluster)
 			}
 			c.noteNamespaces()
@@ -70,8 +70,8 @@ type choice struct {
 	shift  shift
 	// retries means that it follows a failed attempt, so it keeps only the least gap from the others.
 	retries bool
-	// missedStart means that it is an expiry whose stored start has passed with its window.
-	missedStart bool
+	// heldPastWindow means that it gets a new start because a soft hold has kept it from the stored one.
+	heldPastWindow bool
 	// avoidance is nil unless a namespace on the node has avoid-hours.
 	avoidance *avoidance
 }

@@ -226,11 +226,57 @@ func TestNodesThatWereHeldPastTheirWindowArePlannedAgainAtTheSlowestPace(t *test
 	}
 	for range 2 { // The second time, the new starts are stored.
 		var starts []time.Time
-		for i, e := range planAt(s, on("Mon 10:00"), fleet.Ledger{}, all...).Entries {
+		for i, e := range planUnder(s, softHolds["an alert"].set, "Mon 10:00", all...).Entries {
 			all[i].State.Plan, starts = e.Plan, append(starts, e.Plan.Start)
 		}
 		if slices.SortFunc(starts, time.Time.Compare); !starts[0].Equal(on("Mon 11:20")) || starts[5].After(on("Mon 13:00")) {
 			t.Errorf("the starts are %v", starts)
 		}
+	}
+}
+
+func TestTheHeldNodesOfSeveralPoolsTakeTurnsInTheClustersBudget(t *testing.T) {
+	s, all := settingsWith(t, "", ""), nodes(3, on("Sun 12:00"), 0)
+	s.Default.MaxAge, s.ClusterMaxUnavailable = 20*time.Hour, Share{Value: 1}
+	for _, n := range all {
+		n.Pool = n.Name
+	}
+	var starts []time.Time
+	for _, e := range planUnder(s, softHolds["an alert"].set, "Mon 06:00", all...).Entries {
+		starts = append(starts, e.Start)
+	}
+	if slices.SortFunc(starts, time.Time.Compare); !slices.Equal(starts, []time.Time{on("Mon 11:10"), on("Mon 11:30"), on("Mon 11:50")}) {
+		t.Errorf("the starts are %v", starts)
+	}
+}
+
+func TestAScheduledEventKeepsToTheCalendarWhileTheExpiryBeforeItIsHeld(t *testing.T) {
+	s, n := settingsWith(t, "09:00-17:00", ""), node("n", on("Sun 12:00"))
+	for _, change := range []change{spot, maxAge(time.Hour), noticed(fleet.ScheduledEvent, "Tue 03:00")} {
+		change(s, n)
+	}
+	if e := planUnder(s, softHolds["an alert"].set, "Mon 16:54", n).Entries[0]; !e.StartNow || e.IgnoresCalendar {
+		t.Errorf("it starts at %s: %s", e.Start, e.Note)
+	}
+}
+
+func TestANodeThatHasFailedLetsTheRestOfItsRollGoFirst(t *testing.T) {
+	s, all := settingsWith(t, "", ""), nodes(2, on("Sun 12:00"), time.Hour)
+	for _, n := range all {
+		n.Request = fleet.Request{ID: "roll", Gap: 8 * time.Hour}
+	}
+	all[0].State.FailedAttempt = &fleet.FailedAttempt{Count: 1, Kind: fleet.Manual, At: on("Mon 01:00"), Request: "roll"}
+	if got := going(planAt(s, on("Mon 09:00"), fleet.Ledger{}, all...)); !slices.Equal(got, []string{all[1].Name}) {
+		t.Errorf("%v start", got)
+	}
+}
+
+func TestARollHasNoEndWhileItsReplacementIsLate(t *testing.T) {
+	n := node("n", on("Sun 12:00"))
+	n.State.VM.Class, n.Request = fleet.Spot, fleet.Request{ID: "roll", Gap: time.Minute}
+	late := fleet.Replacement{Node: "gone", Pool: "other", HasGap: true, Since: on("Mon 08:00"), Due: on("Mon 08:15")}
+	res := planAt(settingsWith(t, "", ""), on("Mon 09:00"), fleet.Ledger{Replacements: []fleet.Replacement{late}}, n)
+	if e := res.Entries[0]; !e.Held() || !strings.Contains(e.Note, "is late") || res.Rolls[0].Held != 1 {
+		t.Errorf("it starts at %s (%s), and the roll is %+v", e.Start, e.Note, res.Rolls)
 	}
 }

@@ -53,8 +53,7 @@ func space(cluster *Cluster, byPool map[*Pool][]*choice) {
 			}
 			s.place(batch)
 			for _, c := range batch {
-				stored := c.node.State.Plan
-				c.missedStart = c.kind() == fleet.Expiry && stored.Kind == fleet.Expiry && stored.For.Equal(c.target) && stored.Start.Before(cluster.wholeNow)
+				c.heldPastWindow = c.isHeldPastWindow(cluster)
 			}
 		}
 	}

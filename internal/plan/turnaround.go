@@ -47,11 +47,14 @@ func (pool *Pool) pace(policy *Policy) time.Duration {
 	return pace(pool.turnaround(policy), policy.MaxUnavailable.Of(pool.Size))
 }
 
-// slowestPace is pace if each drain takes all of its time, and each replacement comes just before it would
-// halt the pool. That may well happen during the incident that an alert or a soft pause is about.
+// slowestTurnaround is turnaround if the drain takes all of its time, and the replacement comes just before it
+// would halt the pool. That may well happen during the incident that an alert or a soft pause is about.
+func (pool *Pool) slowestTurnaround(policy *Policy) time.Duration {
+	return max(min(policy.DrainTimeout, longDrain)+policy.ReplacementTimeout, 2*pool.measured)
+}
+
 func (pool *Pool) slowestPace(policy *Policy) time.Duration {
-	slowest := max(min(policy.DrainTimeout, longDrain)+policy.ReplacementTimeout, 2*pool.measured)
-	return pace(slowest, policy.MaxUnavailable.Of(pool.Size))
+	return pace(pool.slowestTurnaround(policy), policy.MaxUnavailable.Of(pool.Size))
 }
 
 func pace(turnaround time.Duration, budget int) time.Duration {

@@ -37,6 +37,7 @@ func (r *release) expectReplacement(ctx context.Context, n *node, pods []fleet.P
 		} else {
 			record.Moved = ownersWithin(record.Moved, roomForOwners(l))
 			l.Replacements = append(l.Replacements, record)
+			l.Roll.Out = l.Roll.Out || record.HasGap // the gap counts from when this ends, so it must not go unnoticed
 		}
 	})
 	if err != nil {
