@@ -93,7 +93,7 @@ func (d *draft) showWait(first *Candidate, admission Admission, forecast Expecta
 	if next == nil || next.kind() == first.kind() || isNever(forecast.start) || forecast.start.After(first.deadline) || d.node.Retiring() {
 		return
 	}
-	if d.Start.IsZero() || maxTime(d.Start, now).Before(next.start) {
+	if d.Start.IsZero() || d.Hold != nil || maxTime(d.Start, now).Before(next.start) {
 		before := d.Entry
 		d.showDelayed(next, admission, forecast, now)
 		switch {

@@ -86,7 +86,9 @@ func (p *Planner) continues(before NodeSchedule, after *NodeSchedule, cluster *C
 	for i := range old {
 		was, c := &old[i], &after.Candidates[i]
 		sameStart := c.kind().Spaced() || c.start.Equal(was.start) || c.dueAt(cluster.wholeNow) && was.dueAt(cluster.wholeNow)
-		if c.kind() != was.kind() || c.note != was.note || !c.deadline.Equal(was.deadline) || !sameStart {
+		// An attempt can begin and fail between two updates.
+		failedSince := c.retryAfterFailure(cluster.wholeNow).After(was.start)
+		if failedSince || c.kind() != was.kind() || c.note != was.note || !c.deadline.Equal(was.deadline) || !sameStart {
 			return false
 		}
 		if c.spaced || c.kind() == fleet.ScheduledEvent {

@@ -106,7 +106,7 @@ type seenVM struct {
 	wasHealthy bool
 	// shrank means that its deletion lowered the size of its group, so no replacement comes.
 	shrank bool
-	// inRoll means that it was asked for with a gap.
+	// inRoll means that its request had a gap at that cordon, and at its deletion if that has come.
 	inRoll bool
 }
 
@@ -207,11 +207,11 @@ func (s *testWorld) noteAct(a act) {
 	switch a.what {
 	case actCordon:
 		s.cordons = append(s.cordons, cordon{vm, s.now, len(s.runningPods(a.slot)) == 0, s.longestDrain(a.slot) > 0})
-		vm.cordoned, vm.retiring = s.now, true
+		vm.cordoned, vm.retiring, vm.inRoll = s.now, true, a.slot.node.Request.Gap > 0
 		vm.voluntary, vm.wasOut = s.isVoluntary(a.slot), s.isOut(a.slot)
 	case actDeleteVM:
 		unready := func(p *pod) bool { return p.OfDaemonSet && !p.Ready() }
-		vm.shrank = a.shrinks
+		vm.shrank, vm.inRoll = a.shrinks, vm.inRoll && a.slot.node.Request.Gap > 0
 		vm.wasHealthy = a.slot.kubelet() && vm.problem == "" && s.now.Sub(vm.Started) > time.Minute && !slices.ContainsFunc(a.slot.pods, unready)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
 )
 
 const (
@@ -42,7 +43,7 @@ var (
 				return f.cordon.slowPods && strings.Contains(f.note, "delayed: ") && strings.Contains(f.note, "budget")
 			},
 		},
-		tookTurns,
+		tookTurns, tookTurnsInRoll,
 		excuse[forecast]{
 			name:   "its local volume had just been marked disposable",
 			reason: "The claim is read again only every 2 minutes, so the plan could not know that yet.",
@@ -75,7 +76,7 @@ var (
 			reason:  "Its early start is given up if a pod comes, or if another node needs the budget.",
 			applies: func(_ *testWorld, f forecast) bool { return f.emptiedAhead },
 		},
-		tookTurns,
+		tookTurns, tookTurnsInRoll,
 		excuse[forecast]{
 			name:   "it was held, and the plan showed its first chance after that",
 			reason: "A node that is held past its start may be planned again, as late as its deadline allows. The plan does not foresee that.",
@@ -97,6 +98,18 @@ var tookTurns = excuse[forecast]{
 			}
 		}
 		return others > 0 && s.preferredTime(f.start, f.actual) <= forecastTolerance+others
+	},
+}
+
+var tookTurnsInRoll = excuse[forecast]{
+	name:   "it waited for the other nodes of a roll",
+	reason: "The plan expects one attempt of the usual length for each of them. Each may move the start by its turnaround and the gap.",
+	applies: func(s *testWorld, f forecast) bool {
+		turn := f.gap + s.longestTurnaround(f.vm.slot.pool) + s.Settings.Default.RoomTimeout
+		attempts := count(s.cordons, func(c cordon) bool {
+			return c.vm != f.vm && c.vm.inRoll && c.at.After(f.shown.Add(-turn)) && c.at.Before(f.actual)
+		})
+		return f.gap > 0 && s.preferredTime(f.start, f.actual) <= forecastTolerance+time.Duration(max(attempts, f.othersInRoll))*turn
 	},
 }
 
@@ -135,6 +148,9 @@ type forecast struct {
 	emptiedAhead bool
 	// heldUntil is the end of the last pause or postponement that there was for it then.
 	heldUntil time.Time
+	// gap is that of its request, and othersInRoll counts the other nodes whose request had one then.
+	gap          time.Duration
+	othersInRoll int
 
 	// cordon is the start that followed, if there was one while the forecast counted.
 	// actual is its time, or else the end of the wait for it.
@@ -150,12 +166,14 @@ func describeForecast(s *testWorld, f forecast) string {
 // watchForecast reads the plan again and again.
 func (s *testWorld) watchForecast() {
 	s.in(forecastEvery, func() {
-		for _, e := range s.Plan().Entries {
+		entries := s.Plan().Entries
+		for _, e := range entries {
 			slot, start := s.slots[e.Node.Name], cmp.Or(e.Start, e.Deadline)
 			if vm := s.seen(slot); slot.hasOwnNode() && !vm.retiring && !s.isExtra(slot) && !start.IsZero() {
 				s.forecasts = append(s.forecasts, forecast{
 					vm: vm, shown: s.now, start: fleet.Latest(start, s.now), note: e.Note,
 					emptiedAhead: slot.node.Cordoned && len(s.runningPods(slot)) == 0, heldUntil: s.heldUntil(slot),
+					gap: slot.node.Request.Gap, othersInRoll: count(entries, func(other plan.Entry) bool { return other.Node != e.Node && other.Node.Request.Gap > 0 }),
 				})
 			}
 		}

@@ -110,7 +110,6 @@ func (s *testWorld) roll(pool *Pool, gap time.Duration) {
 	for _, slot := range pool.slots {
 		if slot.hasOwnNode() && pool.Scope.Managed && slot.node.Request.ID == "" && !slot.node.Retiring() {
 			s.recycle(slot, fleet.Request{Roll: true, Gap: gap})
-			s.seen(slot).inRoll = true
 		}
 	}
 }
