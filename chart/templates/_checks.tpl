@@ -51,7 +51,7 @@ runs this template too, so every "fail" of the chart belongs here.
 {{- fail "alerts.existingSecret is set, and so is alerts.headers. Put the headers in the Secret, or unset it." }}
 {{- end }}
 {{- if and (or .headers .existingSecret) (not (or .alertmanagerURL .prometheusURL)) }}
-{{- fail "alerts.headers and alerts.existingSecret do nothing without alerts.alertmanagerURL or alerts.prometheusURL. Set one of those." }}
+{{- fail "alerts.headers and alerts.existingSecret do nothing without alerts.alertmanagerURL or alerts.prometheusURL. Set one of those. The URL is not read from your Secret, so leave any password out of it: a password belongs in an Authorization header." }}
 {{- end }}
 {{- end }}
 

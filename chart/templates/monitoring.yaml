@@ -25,8 +25,8 @@ spec:
   | replace "STUCK_MINUTES" (include "recycler.text" $values.stuckAfterMinutes)
   | replace "PAUSE_MINUTES" (include "recycler.text" $values.pauseForgottenAfterMinutes) }}
 {{- $disabled := $values.disabled | default list }}
-{{- /* A dry run takes no lease. */}}
-{{- if include "recycler.dryRun" . }}{{ $disabled = append $disabled "NodeRecyclerNoLeader" }}{{ end }}
+{{- /* A dry run takes no lease. It also drains nothing, so every preemptible node reaches its deadline. */}}
+{{- if include "recycler.dryRun" . }}{{ $disabled = concat $disabled (list "NodeRecyclerNoLeader" "NodeRecyclerDeadlineNear") }}{{ end }}
 {{- if not .Values.agent.enabled }}{{ $disabled = append $disabled "NodeRecyclerAgentBlind" }}{{ end }}
 {{- $rules := list }}
 {{- range ($text | fromYaml).rules }}

@@ -48,7 +48,7 @@ func TestMistakesInTheValuesForAlertsAreRefused(t *testing.T) {
 		`config: {alertsHeaders: {a: b}}`:                                         "Set alerts.headers or alerts.existingSecret",
 		`alerts: {alertmanagerURL: "http://a", prometheusURL: "http://b"}`:        "Keep one",
 		`alerts: {prometheusURL: "http://a", headers: {a: b}, existingSecret: a}`: "Put the headers in the Secret",
-		`alerts: {existingSecret: a}`:                                             "do nothing without",
+		`alerts: {existingSecret: a}`:                                             "password belongs in an Authorization header",
 	} {
 		_, helmErr := helm.Template(t, values)
 		_, checkErr := config.LoadChartValues("values.yaml", strings.NewReader(values), "")

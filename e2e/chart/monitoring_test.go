@@ -117,9 +117,9 @@ func TestTheDashboardsQueriesParse(t *testing.T) {
 func TestAlertsCanBeLeftOutLabelledAndLinked(t *testing.T) {
 	t.Parallel()
 	alerts := alertsOf(t, helm.Render(t, `{dryRun: true, prometheusRule: {enabled: true, disabled: [NodeRecyclerMissedWindow], alertLabels: {tier: 1}, runbookURL: "https://example.com/alerts"}}`))
-	assert.Equal(t, "alerts left out", len(alertsOf(t, helm.Render(t, monitored)))-len(alerts), 3)
+	assert.Equal(t, "alerts left out", len(alertsOf(t, helm.Render(t, monitored)))-len(alerts), 4)
 	for _, alert := range alerts {
-		assert.Equal(t, alert.Alert+" is unwanted", slices.Contains([]string{"NodeRecyclerMissedWindow", "NodeRecyclerNoLeader", "NodeRecyclerAgentBlind"}, alert.Alert), false)
+		assert.Equal(t, alert.Alert+" is unwanted", slices.Contains([]string{"NodeRecyclerMissedWindow", "NodeRecyclerNoLeader", "NodeRecyclerDeadlineNear", "NodeRecyclerAgentBlind"}, alert.Alert), false)
 		assert.Equal(t, alert.Alert+"'s label", alert.Labels["tier"], "1")
 		assert.Equal(t, alert.Alert+"'s runbook", alert.Annotations["runbook_url"], "https://example.com/alerts#"+strings.ToLower(alert.Alert))
 	}

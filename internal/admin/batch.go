@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/history"
 	"node-recycler/internal/input"
 	"node-recycler/internal/plan"
 )
@@ -27,7 +28,7 @@ type Batch struct {
 	// Skipped says why nodes that a selector or a pool has selected are left out.
 	Skipped []error
 	// Newer counts the nodes that Selection.CreatedBefore has left out. Missing are the names that
-	// it has excused although no node has them, because a node that was recycled often loses its name.
+	// no node has any more, and whose VM the history shows to have ended. Only CreatedBefore accepts those.
 	Newer   int
 	Missing []error
 	// Roll is what the controller will plan for all of Nodes. Its Left is 0 if the request is not for a roll.
@@ -64,28 +65,38 @@ func (in *Installation) Select(ctx context.Context, s Selection, timeout time.Du
 	if err != nil {
 		return nil, err
 	}
-	b := in.batchOf(snapshot, names, s, timeout)
+	var past history.History
+	if len(s.Names) > 0 && !s.CreatedBefore.IsZero() {
+		past = history.Read(ctx, in, snapshot.Ledger.Recent)
+	}
+	b := in.batchOf(snapshot, past, names, s, timeout)
 	return b, b.refusal()
 }
 
-func (in *Installation) batchOf(snapshot fleet.Snapshot, names []string, s Selection, timeout time.Duration) *Batch {
+func (in *Installation) batchOf(snapshot fleet.Snapshot, past history.History, names []string, s Selection, timeout time.Duration) *Batch {
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	b := &Batch{in: in, before: snapshot, named: len(s.Names) > 0, several: len(names) > 1, timeout: timeout}
 	byAge := !s.CreatedBefore.IsZero()
 	for _, name := range names {
 		n, err := in.node(snapshot.Nodes, name)
 		switch {
-		case byAge && plan.Named(snapshot.Nodes, name) == nil:
+		case byAge && plan.Named(snapshot.Nodes, name) == nil && showsEnd(past, name):
 			b.Missing = append(b.Missing, err)
 		case err != nil:
 			b.Skipped = append(b.Skipped, err)
-		case byAge && !n.StoredOrAssumedVM().Started.Before(s.CreatedBefore):
+		case byAge && n.State.VM.Known() && !n.State.VM.Started.Before(s.CreatedBefore):
 			b.Newer++
 		default:
 			b.Nodes = append(b.Nodes, &Recycling{Node: n, createdBefore: s.CreatedBefore, earlier: snapshot.Ledger.Recent, in: in, timeout: timeout})
 		}
 	}
 	return b
+}
+
+// showsEnd reports whether the history shows that a VM of the node was deleted, or taken by the cloud.
+func showsEnd(past history.History, node string) bool {
+	ended := func(o fleet.Outcome) bool { return o.Result == fleet.Recycled || o.Replaced() || o.Taken() }
+	return slices.ContainsFunc(past.Find(history.Query{Node: node}), ended)
 }
 
 // refusal fails if a node that was asked for by name is skipped, or if all are.

@@ -83,14 +83,14 @@ func (r *Recycling) wouldDisturb(request fleet.Request) bool {
 	return n.Phase() == fleet.Releasing || !n.KnowsVM() || n.Request.Now && !request.Now || n.Request.Force && !request.Force
 }
 
-// checkAge fails if the node's VM seems to be old, but may be a new one that has taken over the Node.
+// checkAge fails if the node's VM may be old or new. A new VM can take over an old Node, and an old VM can register a new Node.
 func (r *Recycling) checkAge() error {
 	n := r.Node
 	switch {
 	case r.createdBefore.IsZero() || r.Unchanged:
 		return nil
 	case !n.KnowsVM():
-		return fmt.Errorf("%s may have a new VM, which the controller has not looked up yet; run the command again later", n.Name)
+		return fmt.Errorf("%s has a VM that the controller has not looked up yet, so its age is not known; run the command again later", n.Name)
 	case n.State.VM.Assumed && (!n.Ready || !n.ReadySince.Before(r.createdBefore)):
 		return fmt.Errorf("%s may have a new VM: the controller cannot ask the cloud when it started, and the Node has not been Ready all the time since --created-before; "+
 			"if its VM is old, recycle it by name without --created-before", n.Name)

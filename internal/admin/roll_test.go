@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/history"
 	"node-recycler/internal/plan"
 	"node-recycler/internal/testenv"
 	"node-recycler/internal/testenv/assert"
@@ -29,7 +30,7 @@ func TestCreatedBeforeAsksOnlyForOldVMsAndDisturbsNothing(t *testing.T) {
 	}{
 		"an old VM":                   {func(*fleet.Node) {}, "asked"},
 		"a new VM in an old Node":     {func(n *fleet.Node) { n.State.VM.Started = limit }, "newer"},
-		"a new Node, not looked up":   {func(n *fleet.Node) { n.State, n.Created = fleet.State{}, testNow }, "newer"},
+		"a new Node, not looked up":   {func(n *fleet.Node) { n.State, n.Created = fleet.State{}, testNow }, "has not looked up yet"},
 		"an old Node, not looked up":  {func(n *fleet.Node) { n.State = fleet.State{} }, "has not looked up yet"},
 		"booted since its lookup":     {func(n *fleet.Node) { n.BootID = "another" }, "has not looked up yet"},
 		"assumed, and always Ready":   {func(n *fleet.Node) { n.State.VM.Assumed = true }, "asked"},
@@ -52,7 +53,7 @@ func TestCreatedBeforeAsksOnlyForOldVMsAndDisturbsNothing(t *testing.T) {
 			n.ReadySince = n.Created
 			c.change(n)
 			in := &Installation{Config: settings(t)}
-			b := in.batchOf(fleet.Snapshot{Nodes: []*fleet.Node{n}}, []string{"a"}, Selection{Pool: "web", CreatedBefore: limit}, time.Second)
+			b := in.batchOf(fleet.Snapshot{Nodes: []*fleet.Node{n}}, history.History{}, []string{"a"}, Selection{Pool: "web", CreatedBefore: limit}, time.Second)
 			err := b.Preview(fleet.Request{Gap: time.Minute, At: testNow})
 			got := "asked"
 			switch {
@@ -68,13 +69,17 @@ func TestCreatedBeforeAsksOnlyForOldVMsAndDisturbsNothing(t *testing.T) {
 	}
 }
 
-func TestOnlyCreatedBeforeExcusesANameThatHasGone(t *testing.T) {
-	in, s := &Installation{Config: settings(t)}, Selection{Names: []string{"a"}}
-	assert.Contains(t, fmt.Sprint(in.batchOf(fleet.Snapshot{}, s.Names, s, time.Second).refusal()), `there is no node "a"`)
-	s.CreatedBefore = testNow
-	b := in.batchOf(fleet.Snapshot{}, s.Names, s, time.Second)
-	assert.NoError(t, b.refusal())
-	assert.Contains(t, fmt.Sprint(b.Missing), `there is no node "a"`)
+func TestOnlyCreatedBeforeExcusesANameThatHasGoneAndOnlyIfItWasRecycled(t *testing.T) {
+	in := &Installation{Config: settings(t)}
+	past := history.History{Outcomes: []fleet.Outcome{{Node: "recycled", Result: fleet.Recycled}, {Node: "lost", Result: fleet.Lost}, {Node: "failed", Result: fleet.Failed}}}
+	for name, excused := range map[string]bool{"recycled": true, "lost": true, "failed": false, "mistyped": false} {
+		s := Selection{Names: []string{name}}
+		assert.Contains(t, fmt.Sprint(in.batchOf(fleet.Snapshot{}, past, s.Names, s, time.Second).refusal()), "there is no node")
+		s.CreatedBefore = testNow
+		b := in.batchOf(fleet.Snapshot{}, past, s.Names, s, time.Second)
+		assert.Equal(t, name+" is refused", b.refusal() != nil, !excused)
+		assert.Equal(t, name+" counts as recycled", len(b.Missing) == 1, excused)
+	}
 }
 
 func TestARequestForAnOldVMIsNotStoredOnItsSuccessor(t *testing.T) {

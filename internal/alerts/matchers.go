@@ -33,8 +33,10 @@ func ParseMatchers(text string) (Matchers, error) {
 		return Matchers{}, fmt.Errorf(`%s is not a list of label matchers; write it like severity=~"critical|page", team!="data", `+
 			`with commas between the matchers and each backslash twice, or write none`, input.Quote(text))
 	}
-	// Only the series ALERTS has the label alertstate. The alerts that we are given do not, so it would never match.
-	list = slices.DeleteFunc(list, func(m *labels.Matcher) bool { return m.String() == `alertstate="firing"` })
+	// Only the series ALERTS has these labels. The alerts that we are given do not, so they would never match.
+	list = slices.DeleteFunc(list, func(m *labels.Matcher) bool {
+		return m.String() == `alertstate="firing"` || m.String() == `__name__="ALERTS"`
+	})
 	sort.Sort(list)
 	list = slices.CompactFunc(list, sameMatcher)
 	matchers := Matchers{list}
@@ -74,18 +76,77 @@ func (ms Matchers) check() error {
 		return fmt.Errorf("is longer than the limit of %d KiB; give those alerts one label, and match that", maxMatchers>>10)
 	}
 	for _, m := range ms.list {
-		if m.Name == "alertstate" {
-			return errors.New("has a matcher for alertstate; remove it, because only firing alerts hold")
-		}
-		if m.Type != labels.MatchEqual {
-			continue
-		}
-		contradicts := func(other *labels.Matcher) bool { return other.Name == m.Name && !other.Matches(m.Value) }
-		if slices.ContainsFunc(ms.list, contradicts) || strings.Contains(m.Value, "|") {
-			return errors.New(`matches no alert, because every matcher has to match and "=" takes one value; for one of several values, write it like severity=~"critical|page"`)
+		if err := ms.checkMatcher(m); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// checkMatcher refuses a matcher that does not mean what it seems to, alone or with the others for its label.
+func (ms Matchers) checkMatcher(m *labels.Matcher) error {
+	sameLabel := slices.DeleteFunc(slices.Clone(ms.list), func(other *labels.Matcher) bool { return other.Name != m.Name })
+	positive := slices.DeleteFunc(slices.Clone(sameLabel), isNegative)
+	excludesValue := func(other *labels.Matcher) bool { return !other.Matches(m.Value) }
+	switch {
+	case m.Name == "alertstate":
+		return errors.New("has a matcher for alertstate; remove it, because only firing alerts hold")
+	case m.Name == "__name__":
+		return errors.New(`has a matcher for __name__, which no alert has; remove it, or match the label alertname`)
+	case len(positive) > 1:
+		return fmt.Errorf("has several matchers for %s, and an alert would have to match all of them; to match any of them, write %s", m.Name, anyOf(positive...))
+	case hasSeparator(m):
+		return fmt.Errorf(`has a comma, or a space next to "|", which would be a part of the value of %s; write %s`, m.Name, anyOf(m))
+	case isLiteral(m) && looksLikePattern(m.Value):
+		return fmt.Errorf(`has "|" or ".*" after "%s", which compares the exact text; write %s`, m.Type, anyOf(m))
+	case m.Type == labels.MatchEqual && slices.ContainsFunc(sameLabel, excludesValue):
+		return fmt.Errorf("matches no alert, because its matchers for %s contradict each other; remove one", m.Name)
+	}
+	return nil
+}
+
+func isNegative(m *labels.Matcher) bool {
+	return m.Type == labels.MatchNotEqual || m.Type == labels.MatchNotRegexp
+}
+
+func isLiteral(m *labels.Matcher) bool {
+	return m.Type == labels.MatchEqual || m.Type == labels.MatchNotEqual
+}
+
+func looksLikePattern(value string) bool {
+	return strings.Contains(value, "|") || strings.Contains(value, ".*")
+}
+
+// separator finds what people write between alternatives. It also finds a repetition such as {1,3}, whose comma is no separator.
+var separator = regexp.MustCompile(`\{\d+,\d*\}|\s*[,|]\s*`)
+
+// withBars returns the value of a matcher with only "|" between its alternatives.
+// It changes only severity and alertname, because other labels may have a list as their value.
+func withBars(m *labels.Matcher) string {
+	if m.Name != "severity" && m.Name != "alertname" {
+		return m.Value
+	}
+	return separator.ReplaceAllStringFunc(m.Value, func(found string) string {
+		if strings.HasPrefix(found, "{") {
+			return found
+		}
+		return "|"
+	})
+}
+
+func hasSeparator(m *labels.Matcher) bool { return withBars(m) != m.Value }
+
+// anyOf writes matchers for one label as one regular expression that has each of their values as an alternative.
+func anyOf(list ...*labels.Matcher) string {
+	var values []string
+	for _, m := range list {
+		values = append(values, withBars(m))
+	}
+	joined := labels.Matcher{Name: list[0].Name, Type: labels.MatchRegexp, Value: strings.Join(values, "|")}
+	if isNegative(list[0]) {
+		joined.Type = labels.MatchNotRegexp
+	}
+	return joined.String()
 }
 
 // None reports whether no alert holds.

@@ -13,11 +13,14 @@ func TestMatchersAsPeopleCopyThem(t *testing.T) {
 		critical: {
 			`severity=critical`, `{severity="critical"}`, `{ severity = "critical", }`, `severity='critical'`, "severity=`critical`",
 			`severity=“critical”`, "severity\u00a0=\u00a0critical", `"severity"="critical"`, `severity=critical,severity=critical`,
-			`ALERTS{alertstate="firing", severity="critical"}`,
+			`ALERTS{alertstate="firing", severity="critical"}`, `{__name__="ALERTS",severity="critical"}`,
 		},
+		`alertname=~"Kube.*", alertname!~"KubeJob.*"`:              {},
+		`alertname=~"Disk full|Http\\d{1,3}"`:                      {},
+		`team="web, data"`:                                         {},
 		`alertname!~"Kube.*", severity=~"critical|page", team!=""`: {"team!='',\nseverity=~critical|page,\r\nalertname!~Kube.*"},
-		`a=~"\\d{1,2}"`:       {"a=~`\\d{1,2}`", `a=~'\\d{1,2}'`},
-		`a="it's; b's “own”"`: {},
+		`a=~"\\d{1,2}"`:                                            {"a=~`\\d{1,2}`", `a=~'\\d{1,2}'`},
+		`a="it's; b's “own”"`:                                      {},
 	} {
 		for _, text := range append(texts, want) {
 			assert.Equal(t, text, testenv.Must(ParseMatchers(text))(t).String(), want)
@@ -32,10 +35,19 @@ func TestMatchersThatAreAMistakeAreRefused(t *testing.T) {
 			"a=b;", "a=“b", "a=b\u200b", `a=~"b\.c"`, `up{a="b"}`, "a=",
 		},
 		"regular expression that is not valid (missing argument to repetition operator)": {`a=~"*Down"`},
-		"would match every alert":         {"{}", `ALERTS{alertstate="firing"}`},
-		"only firing alerts hold":         {`alertstate="pending", a=b`},
-		`like severity=~"critical|page"`:  {`severity="critical|page"`, "severity=critical, severity=page", "a=b, a!=b"},
-		"longer than the limit of 2 KiB;": {"a=" + strings.Repeat("b", maxMatchers)},
+		"would match every alert":    {"{}", `ALERTS{alertstate="firing"}`},
+		"only firing alerts hold":    {`alertstate="pending", a=b`},
+		"has a matcher for __name__": {`{__name__="up", a="b"}`},
+		"contradict each other":      {"a=b, a!=b"},
+		`write severity=~"critical|page"`: {
+			`severity="critical|page"`, "severity=critical, severity=page", `severity="critical,page"`,
+			`severity=~"critical, page"`, `severity=~"critical | page"`, `severity="critical |page"`,
+		},
+		`write alertname=~"Etcd.*|Kube.*"`: {"alertname=~Kube.*, alertname=~Etcd.*"},
+		`write alertname=~"Kube.*"`:        {`alertname="Kube.*"`},
+		`write alertname!~"A|B"`:           {`alertname!="A|B"`, `alertname!~"A, B"`},
+		`write team!~"web.*"`:              {`team!="web.*"`},
+		"longer than the limit of 2 KiB;":  {"a=" + strings.Repeat("b", maxMatchers)},
 	} {
 		for _, text := range texts {
 			if _, err := ParseMatchers(text); err == nil || !strings.Contains(err.Error(), want) {

@@ -20,7 +20,11 @@ import (
 // withConfig loads the settings and calls run, which must show their warnings itself.
 func (a *app) withConfig(run func(ctx context.Context, cfg *config.Config, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		cfg, err := config.Load(cmd.Flags(), a.getenv)
+		getenv := a.getenv
+		if cmd.Name() != defaultCommand && cmd.Name() != "check" {
+			getenv = config.WithoutAlertsServer(getenv)
+		}
+		cfg, err := config.Load(cmd.Flags(), getenv)
 		if err != nil {
 			return err
 		}

@@ -76,9 +76,13 @@ func TestPauseCountsTheNodesThatExpireMeanwhile(t *testing.T) {
 	spot.Class = fleet.Spot
 	nodes := []*fleet.Node{preemptibleNode("a", time.Hour), preemptibleNode("b", 21*time.Hour), preemptibleNode("c", 23*time.Hour), spot}
 	res := plan.Preview(&settingsFrom(t, nil).Plan, fleet.Snapshot{Nodes: nodes}, testNow)
-	wantIn(t, describeExpiring(res, fleet.Steering{Until: testNow.Add(time.Minute)}, time.UTC), "No node will expire")
-	wantIn(t, describeExpiring(res, fleet.Steering{Until: testNow.Add(4 * time.Hour)}, time.UTC), "2 nodes will expire meanwhile", "the first on Mon 1 Mar 13:00 UTC")
-	wantIn(t, describeExpiring(res, fleet.Steering{Until: time.Time{}}, time.UTC), "3 nodes will expire unless you resume")
+	describe := func(paused *plan.Result, pause fleet.Steering, zone *time.Location) string {
+		expiring, late := lostTo(pause, paused, paused)
+		return describeLost(expiring, late, pause, zone)
+	}
+	wantIn(t, describe(res, fleet.Steering{Until: testNow.Add(time.Minute)}, time.UTC), "No node will expire")
+	wantIn(t, describe(res, fleet.Steering{Until: testNow.Add(4 * time.Hour)}, time.UTC), "2 nodes will expire meanwhile", "the first on Mon 1 Mar 13:00 UTC")
+	wantIn(t, describe(res, fleet.Steering{Until: time.Time{}}, time.UTC), "3 nodes will expire unless you resume")
 }
 
 func TestCheckNoticesSelectorsThatSelectNothing(t *testing.T) {

@@ -91,6 +91,9 @@ func (a *app) history(ctx context.Context, cfg *config.Config, o historyOptions)
 		return err
 	}
 	h := history.Read(ctx, in, ledger.Recent)
+	if text := h.DescribeMissingPool(q.Pool); text != "" {
+		a.warn(text)
+	}
 	if o.summary {
 		summary := h.Summarize(q, a.now().In(zone))
 		if o.json {

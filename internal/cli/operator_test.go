@@ -65,9 +65,9 @@ func TestOnlyAHardPauseThatCostsANodeSaysThatItLosesNodes(t *testing.T) {
 	} {
 		pause := fleet.Steering{Paused: true, Soft: c.soft, At: testNow, Until: testNow.Add(time.Duration(c.hours) * time.Hour)}
 		snapshot := fleet.Snapshot{Nodes: []*fleet.Node{preemptibleNode("a", 16*time.Hour)}, Ledger: fleet.Ledger{Steering: pause}}
-		lines, loses := describeEffects(settings, snapshot, []fleet.Steering{pause}, time.UTC)
+		lines, offer := describeEffects(settings, snapshot, []fleet.Steering{pause}, time.UTC)
 		wantIn(t, lines[0], c.want)
-		assert.Equal(t, c.want, loses, c.loses)
+		assert.Equal(t, c.want, offer != "", c.loses)
 	}
 }
 
@@ -102,4 +102,13 @@ func TestPlanBeginsWithSoftPausesAndRolls(t *testing.T) {
 	var out strings.Builder
 	assert.NoError(t, printPlan(&out, res, time.UTC))
 	wantIn(t, out.String(), "PAUSED softly until resumed. "+softPauseRule+"\nThe roll has 2 nodes left.")
+}
+
+func TestOnlyTheControllerAndCheckReadTheVariablesOfTheAlertsServer(t *testing.T) {
+	for _, name := range []string{"ALERTMANAGER_URL", "PROMETHEUS_URL", "ALERTS_HEADERS"} {
+		for command, reads := range map[string]bool{"run": true, "check": true, "pause": false, "plan": false, "history": false} {
+			got := invocation{args: []string{command}, env: map[string]string{name: "prometheus:9090"}}.run(t)
+			assert.Equal(t, command+" refuses "+name, strings.Contains(got.stderr, name), reads)
+		}
+	}
 }

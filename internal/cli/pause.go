@@ -99,9 +99,9 @@ func (a *app) pause(ctx context.Context, cfg *config.Config, o pauseOptions) err
 		a.warn("cannot tell what happens to the nodes meanwhile: " + err.Error())
 		return nil
 	}
-	lines, losesNodes := describeEffects(&in.Config.Plan, snapshot, pauses, zone)
-	if losesNodes {
-		lines = append(lines, "A soft pause would drain each of them at its last safe start. To change to one, run: "+o.softCommand(s.Until, zone))
+	lines, offer := describeEffects(&in.Config.Plan, snapshot, pauses, zone)
+	if offer != "" {
+		lines = append(lines, offer+" To change to one, run: "+o.softCommand(s.Until, zone))
 	}
 	for _, line := range lines {
 		printf(a.stdout, "%s\n", escape(line))

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -62,54 +63,115 @@ func describeStillPaused(s fleet.Steering, zone *time.Location) string {
 }
 
 // describeEffects says what happens to the nodes during the pauses of one command, which the snapshot has.
-func describeEffects(settings *plan.Settings, snapshot fleet.Snapshot, pauses []fleet.Steering, zone *time.Location) (lines []string, losesNodes bool) {
+// offer says what a soft pause would save, and is empty if that is no node.
+func describeEffects(settings *plan.Settings, snapshot fleet.Snapshot, pauses []fleet.Steering, zone *time.Location) (lines []string, offer string) {
+	// previewWith returns the plan with each of the pauses changed.
+	previewWith := func(change func(*fleet.Steering)) *plan.Result {
+		changed := snapshot
+		for _, pause := range pauses {
+			change(&pause)
+			changed.Ledger.Steering = changed.Ledger.Steering.With(pause)
+		}
+		return plan.Preview(settings, changed, pauses[0].At)
+	}
 	paused := plan.Preview(settings, snapshot, pauses[0].At)
-	snapshot.Ledger.Steering = fleet.Steering{}
-	unpaused := plan.Preview(settings, snapshot, pauses[0].At)
+	var unpaused *plan.Result
+	if !pauses[0].Soft && !pauses[0].Until.IsZero() {
+		unpaused = previewWith(func(s *fleet.Steering) { s.Paused = false })
+	}
+	var lost []plan.Entry
 	for _, pause := range pauses {
 		var line string
 		if pause.Soft {
-			line = describeGoing(paused, pause, zone)
+			line = describeGoing(paused, pause, zone) + describeAtRisk(paused, pause, zone)
 		} else {
-			expiring, _ := paused.Expiring(pause.Pool, pause.Until)
-			late, first := lostAfterwards(paused, unpaused, pause)
-			line, losesNodes = describeExpiring(paused, pause, zone), losesNodes || expiring+late > 0
-			if late > 0 {
-				line += fmt.Sprintf(" After the pause, too little allowed time is left for %s, which the cloud will take with no planned drain; the first on %s.",
-					plural(late, "node"), input.FormatTime(first, zone))
-			}
+			expiring, late := lostTo(pause, paused, unpaused)
+			line, lost = describeLost(expiring, late, pause, zone), slices.Concat(lost, expiring, late)
 		}
 		if len(pauses) > 1 {
 			line = "Pool " + pause.Pool + ": " + line
 		}
 		lines = append(lines, line)
 	}
-	return lines, losesNodes
+	if len(lost) == 0 {
+		return lines, ""
+	}
+	return lines, describeSaved(lost, previewWith(func(s *fleet.Steering) { s.Soft = true }))
 }
 
-// describeExpiring says how many VMs the cloud will take before a hard pause ends.
-func describeExpiring(res *plan.Result, pause fleet.Steering, zone *time.Location) string {
-	count, first := res.Expiring(pause.Pool, pause.Until)
-	if count == 0 {
-		return "No node will expire meanwhile."
+// lostTo returns the nodes that the cloud takes during a hard pause, and those that outlive the pause but are at risk because of it.
+// unpaused is needed only for a pause that ends by itself.
+func lostTo(pause fleet.Steering, paused, unpaused *plan.Result) (expiring, late []plan.Entry) {
+	for _, e := range entriesIn(paused, pause.Pool) {
+		switch {
+		case expiresBy(e, pause.Until):
+			expiring = append(expiring, e)
+		case e.AtRisk && !pause.Until.IsZero() && e.Node.Deadline().After(pause.Until) && !unpaused.Entry(e.Node.Name).AtRisk:
+			late = append(late, e)
+		}
 	}
+	return expiring, late
+}
+
+// expiresBy applies the rule of [plan.Result.Expiring] to one node.
+func expiresBy(e plan.Entry, until time.Time) bool {
+	alone := plan.Result{Entries: []plan.Entry{e}}
+	count, _ := alone.Expiring("", until)
+	return count > 0
+}
+
+// describeLost says how many VMs the cloud will take before a hard pause ends, and how many after it.
+func describeLost(expiring, late []plan.Entry, pause fleet.Steering, zone *time.Location) string {
 	when := "meanwhile"
 	if pause.Until.IsZero() {
 		when = "unless you resume in time"
 	}
-	return fmt.Sprintf("%s will expire %s, and be taken by the cloud with no planned drain; the first on %s.",
-		plural(count, "node"), when, input.FormatTime(first, zone))
+	text := "No node will expire meanwhile."
+	if len(expiring) > 0 {
+		text = fmt.Sprintf("%s will expire %s, and be taken by the cloud with no planned drain; the first on %s.",
+			plural(len(expiring), "node"), when, firstDeadline(expiring, zone))
+	}
+	if len(late) > 0 {
+		text += fmt.Sprintf(" After the pause, too little allowed time is left for %s, which the cloud will take with no planned drain; the first on %s.",
+			plural(len(late), "node"), firstDeadline(late, zone))
+	}
+	return text
 }
 
-// lostAfterwards counts the nodes that outlive a hard pause, but are at risk because of it. It returns their first deadline too.
-func lostAfterwards(paused, unpaused *plan.Result, pause fleet.Steering) (count int, first time.Time) {
-	for _, e := range entriesIn(paused, pause.Pool) {
-		deadline := e.Node.Deadline()
-		if e.AtRisk && !unpaused.Entry(e.Node.Name).AtRisk && !pause.Until.IsZero() && deadline.After(pause.Until) {
-			count, first = count+1, fleet.Earliest(first, deadline)
+// describeSaved says how many of the lost nodes the plan with a soft pause drains in time. It is empty if that is none.
+func describeSaved(lost []plan.Entry, soft *plan.Result) string {
+	var saved int
+	for _, e := range lost {
+		softly := soft.Entry(e.Node.Name)
+		if !softly.AtRisk && !softly.Start.IsZero() {
+			saved++
 		}
 	}
-	return count, first
+	switch saved {
+	case 0:
+		return ""
+	case len(lost):
+		return "A soft pause would drain each of them at its last safe start."
+	}
+	return fmt.Sprintf(`A soft pause would drain only %d of these %d nodes in time, and "node-recycler plan" would then say why.`, saved, len(lost))
+}
+
+// describeAtRisk returns the sentences to append about the nodes that are at risk during a soft pause, if there are any.
+func describeAtRisk(res *plan.Result, pause fleet.Steering, zone *time.Location) string {
+	atRisk := slices.DeleteFunc(entriesIn(res, pause.Pool), func(e plan.Entry) bool { return !e.AtRisk })
+	if len(atRisk) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(` For other reasons than this pause, the cloud is expected to take %s undrained; the first on %s. "node-recycler plan" says why.`,
+		plural(len(atRisk), "node"), firstDeadline(atRisk, zone))
+}
+
+func firstDeadline(entries []plan.Entry, zone *time.Location) string {
+	var first time.Time
+	for _, e := range entries {
+		first = fleet.Earliest(first, cmp.Or(e.Node.Deadline(), e.Deadline))
+	}
+	return input.FormatTime(first, zone)
 }
 
 // describeGoing says how many nodes will be retired in spite of a soft pause.

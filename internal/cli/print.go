@@ -5,10 +5,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 
+	"node-recycler/internal/input"
 	"node-recycler/internal/report"
 )
 
@@ -48,10 +48,4 @@ func table(header string, rows [][]string) string {
 	return out.String()
 }
 
-// plural writes "1 node" or "2 nodes".
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return strconv.Itoa(n) + " " + noun + "s"
-}
+func plural(n int, noun string) string { return input.Plural(n, noun) }

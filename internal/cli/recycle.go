@@ -120,6 +120,7 @@ func (a *app) recycle(ctx context.Context, cfg *config.Config, o recycleOptions)
 		return err
 	}
 	a.warnSkipped(batch)
+	a.warnOfLostGap(batch, o.gap)
 	if err := a.confirm(ctx, batch, o); err != nil {
 		return err
 	}
@@ -177,6 +178,26 @@ func (a *app) warnSkipped(batch *admin.Batch) {
 		a.warn("skipped: " + why.Error())
 	}
 	batch.Skipped = nil
+}
+
+// warnOfLostGap warns if the new request replaces requests that have a longer gap.
+func (a *app) warnOfLostGap(batch *admin.Batch, gap time.Duration) {
+	var count int
+	var longest time.Duration
+	for _, r := range batch.Nodes {
+		if !r.Unchanged && r.Node.Request.Gap > gap {
+			count, longest = count+1, max(longest, r.Node.Request.Gap)
+		}
+	}
+	if count == 0 {
+		return
+	}
+	earlier, nodes := input.FormatDuration(longest), plural(count, "node")
+	change := fmt.Sprintf("removes the gap of %s from %s", earlier, nodes)
+	if gap > 0 {
+		change = fmt.Sprintf("shortens the gap of %s to %s for %s", earlier, input.FormatDuration(gap), nodes)
+	}
+	a.warn(fmt.Sprintf("this command %s; to keep that gap, run the command with --gap %s", change, earlier))
 }
 
 // confirm asks before several nodes are drained at once, or by force.

@@ -3,9 +3,11 @@ package cli
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"node-recycler/internal/admin"
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/testenv/assert"
 )
 
 func TestNowOrForceOnSeveralNodesNeedsAYes(t *testing.T) {
@@ -32,5 +34,21 @@ func TestNowOrForceOnSeveralNodesNeedsAYes(t *testing.T) {
 		if wantIn(t, asked.String(), c.asked); (err == nil) != c.goesOn {
 			t.Errorf("%+v: %v", c, err)
 		}
+	}
+}
+
+func TestRecycleWarnsWhenARollLosesItsGap(t *testing.T) {
+	n := &fleet.Node{}
+	n.Request = fleet.Request{ID: "earlier", Gap: 30 * time.Minute}
+	batch := &admin.Batch{Nodes: []*admin.Recycling{{Node: n}, {Node: n}, {Node: n, Unchanged: true}, {Node: &fleet.Node{}}}}
+	for gap, want := range map[time.Duration]string{
+		0:                "warning: this command removes the gap of 30m from 2 nodes; to keep that gap, run the command with --gap 30m\n",
+		time.Minute:      "warning: this command shortens the gap of 30m to 1m for 2 nodes; to keep that gap, run the command with --gap 30m\n",
+		30 * time.Minute: "",
+		time.Hour:        "",
+	} {
+		var stderr strings.Builder
+		(&app{stderr: &stderr}).warnOfLostGap(batch, gap)
+		assert.Equal(t, gap.String(), stderr.String(), want)
 	}
 }

@@ -17,6 +17,17 @@ const maxHoldAlerts = 50
 // pastedPath finds the end of a URL that was copied from a request or from a browser.
 var pastedPath = regexp.MustCompile(`(/api/v[12](/alerts|/query|/rules)?|/graph)$`)
 
+// WithoutAlertsServer hides the variables that say which server to ask for alerts, and how. It is for the
+// commands that ask none, because an operator's shell may have a PROMETHEUS_URL that is meant for another tool.
+func WithoutAlertsServer(getenv func(string) string) func(string) string {
+	return func(name string) string {
+		if name == alerts.Alertmanager.Setting() || name == alerts.Prometheus.Setting() || name == "ALERTS_HEADERS" {
+			return ""
+		}
+		return getenv(name)
+	}
+}
+
 // parseAlertsURL returns the part of a URL that comes before /api/. It drops a fragment, as in Alertmanager's /#/alerts.
 func parseAlertsURL(text string) (string, error) {
 	u := parseURL(text, "https", "http")

@@ -6,9 +6,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/input"
 )
 
 // History is the retirements that have ended, and the nodes that were lost.
@@ -65,6 +67,25 @@ func (h History) Limitation(since time.Time, format func(time.Time) string) stri
 		return ""
 	}
 	return fmt.Sprintf("The history is cut at %s: it keeps %d days, within %d KiB.", format(h.CutAt), MaxAge/(24*time.Hour), MaxSize>>10)
+}
+
+// DescribeMissingPool says that no row has the pool, and which pools the rows have. It is empty if a row has the pool, or if pool is empty.
+func (h History) DescribeMissingPool(pool string) string {
+	var pools []string
+	for _, o := range h.Outcomes {
+		if o.Pool != "" {
+			pools = append(pools, o.Pool)
+		}
+	}
+	if pool == "" || slices.Contains(pools, pool) {
+		return ""
+	}
+	text := "no row of the history has the pool " + input.Quote(pool)
+	if len(pools) == 0 {
+		return text
+	}
+	slices.Sort(pools)
+	return text + "; its pools are: " + strings.Join(slices.Compact(pools), ", ")
 }
 
 // Query selects retirements. A field that is empty selects all.

@@ -60,7 +60,7 @@ func (g gaps) describe() (sentences []string) {
 		{g.beforeOutages, "node", "Release 0.2.0 or earlier recorded %s. It recorded no outages and no Jobs, and not always the pods."},
 	} {
 		if gap.count > 0 {
-			sentences = append(sentences, fmt.Sprintf(gap.text, count(gap.count, gap.noun)))
+			sentences = append(sentences, fmt.Sprintf(gap.text, input.Plural(gap.count, gap.noun)))
 		}
 	}
 	return sentences

@@ -50,7 +50,7 @@ func (s Summary) Figures() []Figure {
 	figures := []Figure{
 		{"Nodes replaced", t.NodesReplaced, ""},
 		{"Pods moved", t.PodsMoved, ""},
-		{"Workloads down", t.WorkloadsDown, ifAny(t.Outages, fmt.Sprintf("for %s in total, in %s", seconds(t.DownSeconds), count(t.Outages, "outage")))},
+		{"Workloads down", t.WorkloadsDown, ifAny(t.Outages, fmt.Sprintf("for %s in total, in %s", seconds(t.DownSeconds), input.Plural(t.Outages, "outage")))},
 		{"Jobs cut short", t.JobPodsCutShort, ifAny(t.JobPodsCutShort, "counted in pods, including those with no controller")},
 		{"PDBs overridden", t.PDBOverrides, ifAny(t.PDBOverrides, "counted in pods")},
 		{"Pods lost", t.PodsLost, ifAny(t.PodsLost, "stopped with their VM")},
@@ -133,11 +133,3 @@ func (q Query) describe() []string {
 func seconds(n int) string { return input.FormatDuration(time.Duration(n) * time.Second) }
 
 func age(seconds int) string { return input.ShortDuration(time.Duration(seconds) * time.Second) }
-
-// count writes "1 node" or "2 nodes".
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(n) + " " + noun
-}

@@ -104,3 +104,11 @@ func editDistance(a, b string) int {
 	}
 	return row[len(b)]
 }
+
+// Plural writes "1 node" or "2 nodes".
+func Plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
