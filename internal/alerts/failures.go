@@ -19,7 +19,7 @@ func (s Server) noAnswer(err error) error {
 		return fmt.Errorf("the host name in %s could not be resolved; write it like SERVICE.NAMESPACE.svc, and check that this Service exists", s.Setting())
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return fmt.Errorf("the TLS certificate of %s is not trusted, has expired or is for another host; check the host in %s, or name the file of its CA in SSL_CERT_FILE", s, s.Setting())
+		return fmt.Errorf("the TLS certificate of %s is not trusted, has expired or is for another host; check the host in %s, or use the server's http:// address inside the cluster; a private CA has to be in the image, and named in SSL_CERT_FILE", s, s.Setting())
 	}
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		return fmt.Errorf("%s does not use TLS; write http:// in %s", s, s.Setting())

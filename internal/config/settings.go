@@ -172,9 +172,9 @@ func (b *builder) settings() []setting {
 			"their PriorityClass, with the value -10 and preemptionPolicy Never; without one there are no placeholders; the chart sets its own"},
 
 		{"DRAIN_TIMEOUT", "", Draining, perPool, "5m", duration(&p.DrainTimeout, time.Second, week),
-			"how long a pod may block a drain that can be tried again, and a Job may take to finish; a planned start leaves this much time"},
+			"how long a Job may take to finish, and how long a pod may block a drain that can be tried again. A planned start leaves this much time"},
 		{"ON_DRAIN_TIMEOUT", "", Draining, perPool, "auto", choice(&p.OnDrainTimeout, plan.Auto, plan.Force, plan.Abort),
-			"which drains override PDBs: repairs and the last attempt before a cloud deadline (auto), all (force), or no voluntary one and no terminate hook (abort)"},
+			"which drains override PDBs. auto: repairs, and the last attempt before a cloud deadline. force: all drains. abort: as auto, but never a voluntary drain or a terminate hook"},
 		{"FORCE_WITHIN", "", Draining, perPool, "1h", duration(&p.ForceWithin, 0, 30*day),
 			"a drain may override PDBs, and a VM with a local volume may be deleted, when the cloud will take the VM within this time"},
 		{"EXCLUDE_FROM_LOAD_BALANCERS", "", Draining, perPool, "true", boolean(&p.ExcludeFromLoadBalancers),
@@ -235,7 +235,7 @@ func (b *builder) settings() []setting {
 		{"HEARTBEAT_INTERVAL", "", SQS, global, "20s", optional(duration(&n.HeartbeatInterval, time.Second, time.Hour)),
 			"time between heartbeats for a lifecycle action"},
 		{"HEARTBEAT_UNTIL", "", SQS, global, "", optional(duration(&n.HeartbeatUntil, time.Second, 2*day)),
-			"stop heartbeats after this long; unset, blocked pods get 15 minutes past the drain timeout, and every pod its grace period"},
+			"stop heartbeats after this long. If it is unset, a blocked pod gets 15 minutes more than the drain timeout, and every pod gets its grace period"},
 
 		// Endpoints are local. Otherwise whoever can write the controller's ConfigMap
 		// could choose where an operator's credentials are sent.
