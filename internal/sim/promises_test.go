@@ -74,6 +74,8 @@ func TestPromisesInRareWorlds(t *testing.T) {
 		"a pod that was not drained has a request with no answer":          9449,
 		"a local volume is marked disposable just before the plan is read": 708,
 		"a StatefulSet's next pod has no node when a hook is completed":    4652,
+		"a claim is marked disposable after a deletion with no answer":     1360,
+		"a rollout stops a pod some time after its eviction has failed":    837,
 		"a scale-down frees the quota for a copy":                          3228,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -27,6 +27,8 @@ type life struct {
 	stopped float64
 	// spare means that it calls SparePodStopped instead.
 	spare bool
+	// sent is when the request was sent, if that was before the answer came, and before the pod was Ready.
+	sent float64
 	// keepsRunning is when it calls PodKeepsRunning.
 	keepsRunning float64
 }
@@ -116,10 +118,14 @@ func play(t *testing.T, s story, killedAt, nextAt float64) *fixture {
 			if l.stopped == 0 || !f.now.Equal(at(l.stopped)) {
 				continue
 			}
+			pod, sent := l.pod(), f.now
+			if l.sent != 0 {
+				pod.Startup, sent = 0, at(l.sent)
+			}
 			if l.spare {
-				f.SparePodStopped(l.node, l.pod(), f.now)
+				f.SparePodStopped(l.node, pod, sent)
 			} else {
-				f.PodStopped(l.node, l.pod(), f.now)
+				f.PodStopped(l.node, pod, sent)
 			}
 		}
 		_, _ = f.ObserveOutages(t.Context())
@@ -231,6 +237,12 @@ var stories = map[string]struct {
 	"the replacement is stopped too": {
 		story:  story{pods: []life{evicted, {name: "next", node: "b", created: 1, ready: 6, stopped: 10, terminating: 10}, readyAt(30)}},
 		events: []int{5, 20}, a: []int{5}, b: []int{20},
+	},
+	"the replacement becomes Ready while its eviction is on its way": {
+		story: story{pods: []life{
+			evicted, {name: "next", node: "b", created: 1, sent: 5.5, ready: 6, stopped: 6.5, terminating: 6.5, spare: true}, readyAt(30),
+		}},
+		events: []int{5, 24}, a: []int{5}, b: []int{24},
 	},
 	"a new pod is stopped too before the first read, and another served throughout": {
 		story: story{

@@ -228,8 +228,16 @@ func (d *drainStage) lastBlocker(request drain.Request) fleet.Blocker {
 // but have had their effect. pods are all that are on the node.
 func (d *drainStage) reportUnanswered(n *node, pods []fleet.Pod, terms plan.Terms) {
 	d.unanswered = slices.DeleteFunc(d.unanswered, func(r sentRequest) bool {
-		if slices.ContainsFunc(pods, func(p fleet.Pod) bool { return p.UID == r.Pod.UID && (!p.Terminating() || p.DeletionGrace > r.Grace) }) {
-			return false
+		if i := slices.IndexFunc(pods, func(p fleet.Pod) bool { return p.UID == r.Pod.UID }); i >= 0 {
+			pod := pods[i]
+			if !pod.Terminating() || pod.DeletionGrace > r.Grace {
+				return false
+			}
+			// The request may have arrived late, or a rollout may have stopped the pod instead. The pod has served
+			// until then. Its timestamp is rounded down to a second, so the end of that second is taken.
+			if stopped := pod.Deletion.Add(-pod.DeletionGrace); r.MayBeLast && stopped.After(r.at) {
+				r.at = fleet.Earliest(stopped.Add(time.Second), n.now())
+			}
 		}
 		d.reportStopped(n, r, r.Delete && !r.Pod.Terminating(), d.lastBlocker(r.Request), terms)
 		return true

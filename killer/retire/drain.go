@@ -93,7 +93,7 @@ func (d *drainStage) run(ctx context.Context, n *node, terms plan.Terms) (result
 	}
 	// An evicted pod no longer shows that the VM has its data, so that is stored first.
 	if !terms.Notice.Kind.Immediate() && len(n.localData.uncheckedClaims(pods)) > 0 {
-		if changed, err := n.localData.checkInRetirement(ctx, n, pods); changed || err != nil {
+		if changed, err := n.localData.checkInRetirement(ctx, n, pods, false); changed || err != nil {
 			return n.again(err)
 		}
 	}

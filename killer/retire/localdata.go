@@ -191,8 +191,9 @@ func (l *localData) checkAhead(ctx context.Context, n *node, pods []fleet.Pod) (
 
 // checkInRetirement looks at the new pods of a retiring node. While the data is protected, the retirement
 // waits for a read that fails. Any other must not wait, so what cannot be read is stored as such.
-// After a change, the terms have to be derived again.
-func (l *localData) checkInRetirement(ctx context.Context, n *node, pods []fleet.Pod) (changed bool, err error) {
+// After a change, the terms have to be derived again. If the VM may have been deleted already, the stored
+// volumes stay, because the result has to name them whatever has become of their claims since.
+func (l *localData) checkInRetirement(ctx context.Context, n *node, pods []fleet.Pod, mayBeDeleted bool) (changed bool, err error) {
 	if n.settings.ProtectsLocalData(n.Node, n.progress().Kind, n.now()) {
 		return l.update(ctx, n, n.Node, n.Marks, pods)
 	}
@@ -202,6 +203,11 @@ func (l *localData) checkInRetirement(ctx context.Context, n *node, pods []fleet
 	}
 	if !fleet.Permanent(err) {
 		n.retrying(ctx, "read its pods' volumes", err)
+	}
+	if mayBeDeleted {
+		volumes = slices.Concat(volumes, n.State.LocalVolumes)
+		slices.SortStableFunc(volumes, func(a, b fleet.LocalVolume) int { return strings.Compare(a.Claim, b.Claim) })
+		volumes = slices.CompactFunc(volumes, func(a, b fleet.LocalVolume) bool { return a.Claim == b.Claim })
 	}
 	return l.store(ctx, n, n.Node, n.Marks, volumes, pods)
 }

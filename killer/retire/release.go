@@ -150,7 +150,7 @@ func (r *release) deleteVM(ctx context.Context, n *node, vm fleet.VM) (result, e
 		}
 	}
 	// A pod that stays on the node, or that has come despite the cordon, may have a local volume.
-	changed, err := n.localData.checkInRetirement(ctx, n, pods)
+	changed, err := n.localData.checkInRetirement(ctx, n, pods, r.committed(n))
 	if changed {
 		return n.again(err)
 	}
