@@ -80,7 +80,7 @@ func (w groupWatcher) check(ctx context.Context, r fleet.Replacement) error {
 				}
 			}
 		}
-		l.Replacements = plan.DropUnwanted(l.Replacements, r.Group, size)
+		l.Replacements = plan.DropUnwanted(l.Replacements, cluster.Nodes, r.Group, size)
 	})
 }
 

@@ -135,12 +135,15 @@ func createdSince(nodes []*fleet.Node, records []fleet.Replacement) (fresh []*fl
 
 // DropUnwanted removes one of a group's records for each VM by which its target size has
 // fallen. It keeps those whose VM the group could not get, and those whose replacement could not
-// run pods, because an autoscaler removes such a node.
-func DropUnwanted(records []fleet.Replacement, group string, size int) []fleet.Replacement {
+// run pods, because an autoscaler removes such a node. It also keeps those whose replacement
+// has come under the old name and is still to be checked, because the group has given up another VM.
+func DropUnwanted(records []fleet.Replacement, nodes []*fleet.Node, group string, size int) []fleet.Replacement {
 	var kept []fleet.Replacement
 	dropped := 0
 	for _, r := range records {
-		if r.By == "" && r.Failure == "" && r.Problem == "" && r.Group == group && r.Size > size {
+		n := Named(nodes, r.Node)
+		hasCome := r.By != "" || backUnderItsName(r, n) || takenOverUnchecked(r, n)
+		if !hasCome && r.Failure == "" && r.Problem == "" && r.Group == group && r.Size > size {
 			if r.Size-dropped > size {
 				dropped++
 				continue

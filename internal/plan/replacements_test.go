@@ -53,8 +53,29 @@ func TestWhatCountsAsAReplacement(t *testing.T) {
 func TestAGroupThatShrinksByOneDropsOneRecord(t *testing.T) {
 	records := []fleet.Replacement{{Node: "a", Group: "g", Size: 5}, {Node: "b", Group: "g", Size: 5}, {Node: "c", Group: "other", Size: 5}}
 	want := []fleet.Replacement{{Node: "b", Group: "g", Size: 4}, {Node: "c", Group: "other", Size: 5}}
-	if diff := cmp.Diff(want, DropUnwanted(DropUnwanted(records, "g", 4), "g", 4)); diff != "" {
+	if diff := cmp.Diff(want, DropUnwanted(DropUnwanted(records, nil, "g", 4), nil, "g", 4)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestAGroupThatShrinksKeepsTheRecordOfAReplacementThatHasComeUnderTheOldName(t *testing.T) {
+	for _, c := range []struct {
+		name, bootID   string
+		retiring, kept bool
+	}{
+		{"the old boot", "old", false, false},
+		{"a new boot", "new", false, true},
+		{"a new boot, before the old retirement has ended", "new", true, true},
+	} {
+		n := node("a", on("Sun 12:10"))
+		n.BootID = c.bootID
+		if c.retiring {
+			n.State.Retirement = &fleet.Retirement{Phase: fleet.Releasing}
+		}
+		records := []fleet.Replacement{{Node: "a", UID: n.UID, BootID: "old", Instance: n.State.VM.ID, Group: "g", Size: 5}}
+		if kept := len(DropUnwanted(records, []*fleet.Node{n}, "g", 4)) > 0; kept != c.kept {
+			t.Errorf("%s: the record is kept: %t", c.name, kept)
+		}
 	}
 }
 
