@@ -152,3 +152,24 @@ func TestTheTermsOfARetirement(t *testing.T) {
 		}
 	}
 }
+
+func TestATurnaroundDoesNotIncludeAnOutageOfTheController(t *testing.T) {
+	for _, c := range []struct {
+		name     string
+		now      string
+		settleBy time.Time
+		want     []int64
+	}{
+		{"the moved pods are Ready at the first look", "Mon 12:08", time.Time{}, []int64{8 * 60}},
+		{"the first look comes after an outage", "Mon 12:30", time.Time{}, nil},
+		{"the outage begins during the wait for them", "Mon 12:30", on("Mon 12:13"), []int64{13 * 60}},
+	} {
+		ledger := fleet.Ledger{Replacements: []fleet.Replacement{
+			{Node: "a", Pool: "p", By: "new", Started: on("Mon 12:00"), Since: on("Mon 12:05"), Due: on("Mon 12:20"), SettleBy: c.settleBy},
+		}}
+		RecordReplacements(&ledger, nil, on(c.now))
+		if diff := cmp.Diff(c.want, ledger.Turnarounds["p"]); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", c.name, diff)
+		}
+	}
+}

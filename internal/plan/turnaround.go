@@ -68,7 +68,8 @@ func RecordReplacements(l *fleet.Ledger, nodes []*fleet.Node, now time.Time, pas
 	for _, r := range l.Replacements {
 		i := slices.IndexFunc(matched, r.SameVM)
 		// A late replacement shows an outage, which says nothing about the next retirement.
-		late := r.Late(now)
+		// So does a first look at the moved pods that comes as late as that.
+		late := r.Late(now) || r.SettleBy.IsZero() && now.After(r.Due)
 		if r.Started.IsZero() || !late && i >= 0 && !Settled(matched[i]) {
 			continue
 		}
