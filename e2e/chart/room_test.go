@@ -16,7 +16,7 @@ import (
 
 func TestThePlaceholdersImageAndPriorityClass(t *testing.T) {
 	t.Parallel()
-	const image, ours = "node-recycler:0.3.0-dev", "node-recycler-placeholder.ops"
+	const image, ours = "node-recycler:0.3.0", "node-recycler-placeholder.ops"
 	for values, want := range map[string]struct {
 		config.Placeholders
 		Created bool

@@ -71,7 +71,7 @@ func testUpgradeWithTheSameFile(t *testing.T, kubeconfig string) {
 	assert.Equal(t, "cleanup Jobs", len(helm.All[batchv1.Job](t, r.Hooks(t), "Job")), 1)
 
 	template := liveDeployment(t, r).Spec.Template
-	assert.Equal(t, "image", template.Spec.Containers[0].Image, "example.com/node-recycler:0.3.0-dev")
+	assert.Equal(t, "image", template.Spec.Containers[0].Image, "example.com/node-recycler:0.3.0")
 	assert.Equal(t, "memory request", template.Spec.Containers[0].Resources.Requests.Memory().String(), "64Mi")
 
 	p := r.Controller(t, "pod-0")

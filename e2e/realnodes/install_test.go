@@ -68,7 +68,7 @@ func TestTheInstallationInTheReadmeWorksAsWritten(t *testing.T) {
 			pods := c.Pods(namespace, controllers)
 			return len(pods) == 2 && pods[0].Status.Phase == corev1.PodRunning && pods[1].Status.Phase == corev1.PodRunning
 		})
-		assert.Contains(t, c.Shell(commands[1]), "compute.instances.delete")
+		assert.Contains(t, c.Shell(commands[1]), "6 for gce")
 		assert.Contains(t, c.Shell(commands[2]), "\nold ", "\nyoung ", "EXPIRY")
 		awaitLog(c, "node-recycler", "reason="+string(fleet.ReasonDryRun))
 		wantNoMarks(c)

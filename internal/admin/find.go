@@ -81,7 +81,8 @@ func (in *Installation) find(ctx context.Context) (err error) {
 	} else {
 		var only []string
 		only, err = in.searchSettings(ctx, settings)
-		in.NotFound = fmt.Errorf("%s in the cluster at %s: install one, or check that this is the right context", noController, in.Host())
+		in.NotFound = fmt.Errorf("%s in the cluster at %s: install one, or check that this is the right context; "+
+			"a dry run stores nothing, so run the command in its pod with kubectl exec", noController, in.Host())
 		if only != nil {
 			in.NotFound = fmt.Errorf("%s that you may see in namespaces %s, and you may not list ConfigMaps in all: name its namespace with -n",
 				noController, strings.Join(only, ", "))

@@ -41,9 +41,9 @@ Missed deadlines           0
 These totals may be too low:
 - Some or all of the pods of 1 node are not known, and are not counted.
 
-POOL   NODES REPLACED  EARLY PREEMPTIONS  MEDIAN AGE  MISSED DEADLINES  OTHER OR UNKNOWN CAUSE
-batch  0               1                  4h          0                 0
-web    1               0                  -           0                 0
+POOL   NODES REPLACED  EARLY PREEMPTIONS  THEIR MEDIAN AGE  MISSED DEADLINES  OTHER OR UNKNOWN CAUSE
+batch  0               1                  4h                0                 0
+web    1               0                  -                 0                 0
 
 POOL   PODS MOVED  PODS LOST  OUTAGES  TIME DOWN  JOBS CUT SHORT  PDBS OVERRIDDEN
 batch  1           0          0        0s         0               0

@@ -226,7 +226,7 @@ func planSummary(res *plan.Result, zone *time.Location) string {
 			atRisk++
 		}
 	}
-	text := fmt.Sprintf("\n%s: %d managed, %d with a start", plural(len(res.Entries), "node"), managed, planned)
+	text := fmt.Sprintf("\n%s: %d managed, %d planned", plural(len(res.Entries), "node"), managed, planned)
 	if held > 0 {
 		text += fmt.Sprintf(", %d waiting", held)
 	}

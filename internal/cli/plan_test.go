@@ -45,7 +45,7 @@ func TestPlanListsTheSoonestFirstInTheUsersZone(t *testing.T) {
 		{"b-young web 2h EXPIRY age Tue 2 Mar 18:", "Tue 2 Mar 19:00"},
 		{"a-plain - 9d - - - - not managed"},
 		{},
-		{"3 nodes: 2 managed, 2 with a start. Times are in Asia/Tokyo"},
+		{"3 nodes: 2 managed, 2 planned. Times are in Asia/Tokyo"},
 	} {
 		wantIn(t, strings.Join(strings.Fields(lines[i]), " "), want...)
 	}
@@ -104,5 +104,5 @@ func TestPlanMarksAndCountsNodesThatWaitOrAreAtRisk(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantIn(t, out.String(), "  AT RISK: waiting: paused\n", "  waiting: paused\n", "  left to the cloud\n",
-		"4 nodes: 4 managed, 1 with a start, 2 waiting, 1 at risk, 1 left to the cloud.")
+		"4 nodes: 4 managed, 1 planned, 2 waiting, 1 at risk, 1 left to the cloud.")
 }

@@ -79,7 +79,7 @@ func (a Ages) describe() string {
 // Tables returns those that have rows.
 func (s Summary) Tables() (tables []Table) {
 	podHeader := []string{"Pods moved", "Pods lost", "Outages", "Time down", "Jobs cut short", "PDBs overridden"}
-	nodes := Table{Header: []string{"Pool", "Nodes replaced", "Early preemptions", "Median age", "Missed deadlines", "Other or unknown cause"}}
+	nodes := Table{Header: []string{"Pool", "Nodes replaced", "Early preemptions", "Their median age", "Missed deadlines", "Other or unknown cause"}}
 	pods := Table{Header: append([]string{"Pool"}, podHeader...)}
 	for _, p := range s.Pools {
 		name, taken, median := cmp.Or(p.Pool, "(no pool)"), p.NodesTaken, "-"

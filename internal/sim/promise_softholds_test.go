@@ -25,15 +25,19 @@ var (
 
 var deadlineIsNear = excuse[act]{
 	name:   "the node has reached its last safe start",
-	reason: "Each node of its pool may need the longest that a retirement can take, in allowed time.",
+	reason: "Each node that has a deadline may need the budgets for the longest that a retirement can take, in allowed time.",
 	applies: func(s *testWorld, a act) bool {
-		policy, deadline, pool := &s.Settings.Default, s.deadline(a.slot), a.slot.pool
+		policy, deadline := &s.Settings.Default, s.deadline(a.slot)
 		if deadline.IsZero() {
 			return false
 		}
-		// The nodes were planned this far apart, and a hold may not be able to delay any of them.
-		turn := max(policy.MinGap, policy.DrainTimeout+policy.ReplacementTimeout, 2*s.longestTurnaround(pool))
-		needed := time.Duration(len(pool.slots))*turn + policy.SafetyMargin + s.longestDrain(a.slot)
+		needed := policy.SafetyMargin + s.longestDrain(a.slot)
+		for _, other := range s.allSlots() {
+			if s.seen(other) != nil && !s.deadline(other).IsZero() {
+				// The nodes were planned MIN_GAP apart, and a hold may not be able to delay any of them.
+				needed += max(policy.MinGap, policy.DrainTimeout+policy.ReplacementTimeout, 2*s.longestTurnaround(other.pool))
+			}
+		}
 		return allowedTime(policy.Calendar, s.now, deadline) <= needed
 	},
 }
