@@ -105,7 +105,7 @@ func TestTheCommandsAndTheStandbyShowTheLeadersMissingPermission(t *testing.T) {
 	assert.Contains(t, r.RunAsOperator("plan"), want)
 	assert.Contains(t, r.RunAsOperator("plan", "-o", "json"), `"fix":"Run `+"`node-recycler check`")
 	_, page := standby.Get("/?node=web-1")
-	assert.Contains(t, page, problem, "Run `node-recycler check`")
+	assert.Contains(t, page, problem, "Run <code>node-recycler check</code>")
 
 	standby.Stop()
 	leader.Stop()

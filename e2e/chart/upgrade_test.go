@@ -61,7 +61,7 @@ func testUpgradeWithTheSameFile(t *testing.T, kubeconfig string) {
 	before, after := granted(t, old, namespace, "node-recycler"), granted(t, r.Manifest, namespace, "node-recycler")
 	assert.SameElements(t, "new rights", without(after, before),
 		"watch volumeattachments.storage.k8s.io", "list services", "get persistentvolumes", "create pods (local)",
-		"patch pods", "get replicasets.apps", "watch services", "watch poddisruptionbudgets.policy",
+		"list namespaces", "watch namespaces", "patch pods", "get replicasets.apps", "watch services", "watch poddisruptionbudgets.policy",
 		"list deployments.apps", "watch deployments.apps", "list statefulsets.apps", "watch statefulsets.apps",
 		"list mutatingwebhookconfigurations.admissionregistration.k8s.io", "watch mutatingwebhookconfigurations.admissionregistration.k8s.io",
 		"list validatingwebhookconfigurations.admissionregistration.k8s.io", "watch validatingwebhookconfigurations.admissionregistration.k8s.io",

@@ -111,9 +111,9 @@ func (a *admitter) whyWait(c *Candidate) *Hold {
 }
 
 // wouldMakeAnotherLate reports whether a candidate that can wait would still use the budget when a node that cannot
-// wait needs it. That happens to a start that was not planned for this time: a request, or one that was held.
+// wait needs it. The starts that are for deadlines are planned together, so they need no such check.
 func (a *admitter) wouldMakeAnotherLate(c *Candidate) bool {
-	if !c.needsBudget() || !c.kind().Voluntary() || c.kind().FromCloud() {
+	if !c.needsBudget() || !c.kind().Voluntary() || c.kind().FromCloud() || c.isForDeadline() {
 		return false
 	}
 	by, turnaround := a.neededByOthers(c), a.pool(c.node.Pool).turnaround(c.node.Policy)

@@ -65,6 +65,11 @@ func (c *Candidate) hasDeadlineAfter(now time.Time) bool {
 	return !isNever(c.deadline) && c.deadline.After(now)
 }
 
+// isForDeadline reports whether it is an expiry whose start was chosen for the cloud's deadline, and not for MAX_AGE.
+func (c *Candidate) isForDeadline() bool {
+	return c.kind() == fleet.Expiry && c.target.Equal(c.deadline)
+}
+
 // goesAt is the candidate's start, or the cloud's deadline if it has no start.
 func (c *Candidate) goesAt() time.Time {
 	if c.missed {

@@ -97,8 +97,7 @@ func newAvoidance(cluster *Cluster, c *choice) *avoidance {
 
 // lastStartForNamespaces returns until when a start may be delayed. One that is for a deadline, for a cloud's notice or for a repair is not.
 func (c *choice) lastStartForNamespaces() time.Time {
-	forDeadline := c.kind() == fleet.Expiry && c.target.Equal(c.deadline)
-	if forDeadline || c.kind().FromCloud() || !c.kind().Voluntary() {
+	if c.isForDeadline() || c.kind().FromCloud() || !c.kind().Voluntary() {
 		return c.start
 	}
 	// The week counts from a fixed time, so that it ends. A node that is older than that still waits for daily hours.
@@ -186,6 +185,10 @@ func (c *choice) namespacesChecksum(cluster *Cluster, start time.Time) uint32 {
 		return 0
 	}
 	within, avoided := c.avoidance.within(start), c.avoidance.avoided(start)
+	// The best start of an overdue node follows the clock. Its delayed start must stay the same when the hours end.
+	if before := &c.avoidance.before; before.shift == later || start.After(before.start) {
+		avoided = c.node.namespaces
+	}
 	if len(within)+len(avoided) == 0 {
 		return 0
 	}

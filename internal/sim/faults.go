@@ -40,6 +40,8 @@ type faults struct {
 	published, taken func(*slot)
 	// appChanged, if set, is called after each change of an app or its pods.
 	appChanged func(*app)
+	// namespacesChanged, if set, is called when the watch shows that a node runs other annotated Namespaces.
+	namespacesChanged func()
 	// deletionAnswered, if set, is called when the controller learns that the cloud has accepted a deletion.
 	deletionAnswered func(instance string)
 	// persist, if set, encodes and decodes each state that is written.

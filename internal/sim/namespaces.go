@@ -38,5 +38,8 @@ func (c *controller) cacheNamespacesOn(node string) {
 	if names := c.World.namespacesOn(c.slots[node]); !slices.Equal(names, c.namespacesOn[node]) {
 		c.namespacesOn[node] = names
 		c.killer.NamespacesChanged(node)
+		if c.faults.namespacesChanged != nil {
+			c.faults.namespacesChanged()
+		}
 	}
 }

@@ -206,7 +206,7 @@ func (s *testWorld) noteAct(a act) {
 	vm := s.seen(a.slot)
 	switch a.what {
 	case actCordon:
-		s.cordons = append(s.cordons, cordon{vm, s.now, len(s.runningPods(a.slot)) == 0, s.longestDrain(a.slot) > 0})
+		s.cordons = append(s.cordons, cordon{vm, s.now, len(s.runningPods(a.slot)) == 0, s.longestDrain(a.slot) > 0, deadlineIsNear.applies(s, a)})
 		vm.cordoned, vm.retiring, vm.inRoll = s.now, true, a.slot.node.Request.Gap > 0
 		vm.voluntary, vm.wasOut = s.isVoluntary(a.slot), s.isOut(a.slot)
 	case actDeleteVM:

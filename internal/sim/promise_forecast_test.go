@@ -45,6 +45,16 @@ var (
 		},
 		tookTurns, tookTurnsInRoll,
 		excuse[forecast]{
+			name:   "it was waiting for a soft hold or for a namespace, and has reached its last safe start",
+			reason: "That moves with each retirement that is measured, and with the new starts of the other nodes that wait.",
+			applies: func(s *testWorld, f forecast) bool {
+				othersWent := slices.ContainsFunc(s.cordons, func(c cordon) bool {
+					return c.vm != f.vm && c.at.After(f.shown.Add(-time.Hour)) && c.at.Before(f.actual)
+				})
+				return f.heldSoftly && f.cordon.nearDeadline && othersWent
+			},
+		},
+		excuse[forecast]{
 			name:   "its local volume had just been marked disposable",
 			reason: "The claim is read again only every 2 minutes, so the plan could not know that yet.",
 			applies: func(s *testWorld, f forecast) bool {
@@ -135,6 +145,8 @@ type cordon struct {
 	at time.Time
 	// empty means that the node had no pod to evict, and slowPods that its pods could need more than DRAIN_TIMEOUT.
 	empty, slowPods bool
+	// nearDeadline means that a soft hold could have kept it no longer.
+	nearDeadline bool
 }
 
 // forecast is the start that the plan showed for a VM at one time.
@@ -148,6 +160,8 @@ type forecast struct {
 	emptiedAhead bool
 	// heldUntil is the end of the last pause or postponement that there was for it then.
 	heldUntil time.Time
+	// heldSoftly means that an alert or a soft pause was in force then, or that it ran a pod of a namespace that has hours.
+	heldSoftly bool
 	// gap is that of its request, and othersInRoll counts the other nodes whose request had one then.
 	gap          time.Duration
 	othersInRoll int
@@ -173,7 +187,8 @@ func (s *testWorld) watchForecast() {
 				s.forecasts = append(s.forecasts, forecast{
 					vm: vm, shown: s.now, start: fleet.Latest(start, s.now), note: e.Note,
 					emptiedAhead: slot.node.Cordoned && len(s.runningPods(slot)) == 0, heldUntil: s.heldUntil(slot),
-					gap: slot.node.Request.Gap, othersInRoll: count(entries, func(other plan.Entry) bool { return other.Node != e.Node && other.Node.Request.Gap > 0 }),
+					heldSoftly: s.alertsHold() || s.steering.Soft && s.holdsNow(s.steering) || len(s.namespacesOn(slot)) > 0,
+					gap:        slot.node.Request.Gap, othersInRoll: count(entries, func(other plan.Entry) bool { return other.Node != e.Node && other.Node.Request.Gap > 0 }),
 				})
 			}
 		}

@@ -47,7 +47,7 @@ func (s *testWorld) checkSoftHolds(a act) {
 		return
 	}
 	if s.Settings.Default.HoldAlerts != "" {
-		alertHolds.expect(s, a, len(s.alerts) == 0 && !s.now.Before(s.faults.alertsDownUntil))
+		alertHolds.expect(s, a, !s.alertsHold())
 	}
 	if s.steering.Soft {
 		softPauseHolds.expect(s, a, !s.holdsNow(s.steering))
@@ -55,6 +55,10 @@ func (s *testWorld) checkSoftHolds(a act) {
 	if gap := a.slot.node.Request.Gap; gap > 0 {
 		gapHolds.expect(s, a, !slices.ContainsFunc(s.vms, func(vm *seenVM) bool { return vm.slot != a.slot && s.endedWithin(vm, gap) }))
 	}
+}
+
+func (s *testWorld) alertsHold() bool {
+	return len(s.alerts) > 0 || s.now.Before(s.faults.alertsDownUntil)
 }
 
 // endedWithin reports whether a VM of a roll is being retired, or was deleted so recently that a gap has not passed.
@@ -104,7 +108,8 @@ func (s *testWorld) addRandomSoftHolds(r *rand.Rand, pools []*Pool) {
 		namespace, rules := pick(r, teams...), pick(r, teamHours...)
 		s.in(pick(r, 0, someTime(r)), func() { s.SetAvoidHours(namespace, rules); s.noteSurprise() })
 	}
-	s.noteSurprisesInNamespaces()
+	// No plan can foresee which namespaces a node will run.
+	s.faults.namespacesChanged = s.noteSurprise
 }
 
 var teams = []string{"default", "shop", "search"}
@@ -122,20 +127,6 @@ func (s *testWorld) roll(pool *Pool, gap time.Duration) {
 func (s *testWorld) noteSurpriseInAlerts() {
 	s.noteSurprise()
 	s.surprises = append(s.surprises, s.now.Add(time.Minute))
-}
-
-// noteSurprisesInNamespaces notes each time that the scheduler changes which namespaces a node runs. No plan can foresee that.
-func (s *testWorld) noteSurprisesInNamespaces() {
-	last, appChanged := map[*slot][]string{}, s.faults.appChanged
-	s.faults.appChanged = func(a *app) {
-		appChanged(a)
-		for _, slot := range a.pool.slots {
-			if names := s.namespacesOn(slot); !slices.Equal(names, last[slot]) {
-				last[slot] = names
-				s.noteSurprise()
-			}
-		}
-	}
 }
 
 // TestPromisesOfSoftHolds plays each world twice. If it loses no node without soft holds, it must lose none with them.
