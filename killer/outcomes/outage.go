@@ -32,6 +32,8 @@ type stop struct {
 	showsBy time.Time
 	// hookCompleted is when we let the cloud stop its VM, if a lifecycle hook held that.
 	hookCompleted time.Time
+	// shownUnready means that the last sight did not have the pod, or had it as not Ready.
+	shownUnready bool
 }
 
 // sight is what was seen of a workload at one moment.
@@ -41,6 +43,8 @@ type sight struct {
 	read    bool
 	serving []fleet.Replica
 	wanted  bool
+	// pods are all of its pods.
+	pods []fleet.Replica
 	// stranded are the pods that nothing has told to stop, and whose Node is not Ready.
 	stranded []fleet.Replica
 	// behind means that a pod is Ready on a Node that is gone, so the pods may be shown as they were some time ago.
@@ -79,6 +83,8 @@ type outage struct {
 	lingersUntil time.Time
 	// readyAgain is when another pod became Ready, if that pod has since been stopped too.
 	readyAgain time.Time
+	// presumedStopped are the UIDs of the pods that looked as if they had run throughout, at the last sight.
+	presumedStopped []string
 	// unwanted means that the workload has wanted no pods from the start on. Such an outage is not reported.
 	unwanted bool
 
@@ -143,6 +149,8 @@ func (o *outage) observe(s sight) {
 	if o.state == down {
 		o.lastDown = s.now
 	}
+	o.forgetEarlySights(s)
+	o.notePresumedStopped(s)
 	o.dropStopsWithoutEffect(s)
 	o.noteLaterStops(s)
 	s.serving, o.lingersUntil = stillServing(s)
@@ -206,6 +214,33 @@ func stillServing(s sight) (serving []fleet.Replica, until time.Time) {
 		return serving, time.Time{}
 	}
 	return serving, until
+}
+
+// forgetEarlySights forgets that the workload was seen down, if the watch shows only now
+// that a pod was Ready before it was stopped. The earlier sights were then from before the stop.
+func (o *outage) forgetEarlySights(s sight) {
+	if !s.read {
+		return
+	}
+	for i, own := range o.stops {
+		wasReady := slices.ContainsFunc(s.pods, func(r fleet.Replica) bool {
+			return own.isOf(o.workload.Namespace, r) && r.Ready() && !r.ReadySince.After(own.at)
+		})
+		if wasReady && own.shownUnready {
+			o.lastDown = time.Time{}
+		}
+		o.stops[i].shownUnready = !wasReady
+	}
+}
+
+// notePresumedStopped remembers the pods that have served throughout, unless they have stopped with their VM.
+func (o *outage) notePresumedStopped(s sight) {
+	o.presumedStopped = nil
+	for _, r := range s.serving {
+		if o.lastDown.IsZero() && !r.Terminating && !r.ReadySince.After(o.start()) {
+			o.presumedStopped = append(o.presumedStopped, r.UID)
+		}
+	}
 }
 
 // dropStopsWithoutEffect forgets the stops of pods that still run.

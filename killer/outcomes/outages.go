@@ -69,6 +69,7 @@ func (w *Writer) PodKeepsRunning(pod fleet.Pod) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.stopped, pod.UID)
+	w.withdrawOutages(pod)
 	o := w.findOutage(pod.Workload)
 	if o == nil {
 		return
@@ -84,6 +85,17 @@ func (w *Writer) PodKeepsRunning(pod fleet.Pod) {
 		o.state = avoided
 	}
 	w.amend(changedRetirements(before, o.entries()))
+}
+
+// withdrawOutages takes the outages that are over out of their outcomes, if this pod has served throughout them.
+func (w *Writer) withdrawOutages(pod fleet.Pod) {
+	for _, o := range w.outages {
+		if o.state == over && slices.Contains(o.presumedStopped, pod.UID) {
+			before := o.entries()
+			o.state = avoided
+			w.amend(changedRetirements(before, nil))
+		}
+	}
 }
 
 // noteHookCompleted remembers that the cloud may stop a node's VM from now on.
@@ -196,7 +208,7 @@ func (w *Writer) observe() (events []fleet.Event, changed bool) {
 		behind := slices.ContainsFunc(pods, func(r fleet.Replica) bool { return r.Ready() && w.Cluster.Node(r.Node) == nil })
 		before := o.entries()
 		o.observe(sight{
-			now: now, read: read, serving: w.serving(pods), stranded: w.stranded(pods),
+			now: now, read: read, pods: pods, serving: w.serving(pods), stranded: w.stranded(pods),
 			wanted: wanted, behind: behind, stopped: w.stopped, vmDeleted: w.vmDeleted,
 		})
 		maps.Copy(retirements, changedRetirements(before, o.entries()))

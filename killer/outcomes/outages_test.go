@@ -351,6 +351,17 @@ func TestAWatchThatShowsAnotherPodOnlyAfterTheNodeHasGoneShowsNoOutage(t *testin
 	play(t, s, 0, -1).wantOutages(0, nil, nil, nil)
 }
 
+func TestAPodThatTheWatchShowsAsReadyOnlyAfterItsEvictionServesDuringItsPreStopHook(t *testing.T) {
+	late := life{name: "old", node: "a", created: 4, ready: -5, stopped: 1, terminating: 6, gone: 9.5, preStop: true}
+	play(t, story{pods: []life{late, readyAt(14.5)}}, 0, -1).wantOutages(0, []int{5}, []int{5}, nil)
+}
+
+func TestAnOutageIsTakenOutOfTheOutcomeIfAnotherPodsVMIsNotDeletedAfterAll(t *testing.T) {
+	other := life{name: "other", node: "b", stopped: 0.5, keepsRunning: 30}
+	s := story{pods: []life{other, {name: "spare", node: "c", terminating: 1}, evicted, readyAt(13)}}
+	play(t, s, 0, -1).wantOutages(0, []int{12}, nil, nil)
+}
+
 func TestANewLeaderThatStopsTheReplacementAgainKeepsTheFirstOutage(t *testing.T) {
 	next := life{name: "next", node: "a", created: 1, ready: 6}
 	f := newFixture(t)
