@@ -76,6 +76,7 @@ func TestPromisesInRareWorlds(t *testing.T) {
 		"a StatefulSet's next pod has no node when a hook is completed":    4652,
 		"a claim is marked disposable after a deletion with no answer":     1360,
 		"a rollout stops a pod some time after its eviction has failed":    837,
+		"pods become Ready on a VM whose deletion then fails":              9028,
 		"a scale-down frees the quota for a copy":                          3228,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -85,6 +85,8 @@ type outage struct {
 	readyAgain time.Time
 	// presumedStopped are the UIDs of the pods that looked as if they had run throughout, at the last sight.
 	presumedStopped []string
+	// discounted means that the last sight had a pod that became Ready during the outage, on a VM that is being deleted.
+	discounted bool
 	// unwanted means that the workload has wanted no pods from the start on. Such an outage is not reported.
 	unwanted bool
 
@@ -143,6 +145,9 @@ func (s stop) isOf(namespace string, r fleet.Replica) bool {
 func (o *outage) observe(s sight) {
 	// If the last sight has shown the pods, whatever has changed since then has changed just now.
 	watched := o.state != unread
+	// A pod on a VM that is being deleted does not count. If that deletion fails, the pod has served since it became Ready.
+	wasDiscounted := o.discounted
+	o.discounted = slices.ContainsFunc(s.serving, func(r fleet.Replica) bool { return s.vmDeleted(r.Node) && r.ReadySince.After(o.start()) })
 	if o.state == lingering {
 		o.lastServed = fleet.Earliest(s.now, o.lingersUntil)
 	}
@@ -176,7 +181,7 @@ func (o *outage) observe(s sight) {
 		o.state = avoided
 	case o.unwanted:
 		o.state = unread // a ReplicaSet with no Deployment may be about to create a pod
-	case recovered && !watched:
+	case recovered && (!watched || wasDiscounted && !o.discounted):
 		o.end(ready)
 	case recovered, !s.wanted && watched:
 		o.end(s.now)
