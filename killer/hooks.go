@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"node-recycler/internal/fleet"
+	"node-recycler/internal/plan"
 	"node-recycler/killer/queue"
 	"node-recycler/killer/retire"
 )
@@ -40,7 +41,7 @@ func (t *hookTask) step(ctx context.Context) (time.Time, error) {
 		return queue.Finished, nil
 	}
 	n := t.Nodes.Node(t.hook.Node)
-	if n != nil && n.InstanceID != t.hook.Instance {
+	if !plan.IsHookFor(t.hook, n) {
 		n = nil
 	}
 	due, expires := t.Settings.CompleteHookAt(t.hook, n, now), t.hook.Expires()

@@ -44,3 +44,9 @@ func (s *Settings) HoldsHook(hook fleet.Hook, n *fleet.Node, now time.Time) bool
 func (s *Settings) hookHold(n *fleet.Node) time.Duration {
 	return cmp.Or(s.Notices.HeartbeatUntil, s.DrainTimeout(n, fleet.ASGLifecycle)+s.Notices.HookDelay+heartbeatOvertime)
 }
+
+// IsHookFor reports whether a Node, which may be nil, belongs to the hook's instance. When a replacement
+// takes over a Node, the cloud can name the new instance before the watch shows it on the Node.
+func IsHookFor(hook fleet.Hook, n *fleet.Node) bool {
+	return n != nil && (n.InstanceID == hook.Instance || n.KnowsVM() && n.State.VM.ID == hook.Instance)
+}
