@@ -32,7 +32,10 @@ func (s *Settings) ExpectReplacement(n *fleet.Node, pods []fleet.Pod, cluster fl
 	}
 	var own fleet.Surge
 	for _, surge := range cluster.Ledger.Surges {
-		if surge.Group == r.Group {
+		// The deletion does not lower the size if the group lacks the extra VM, which an autoscaler may have removed.
+		isExtra := func(other *fleet.Node) bool { return IsExtraVM(surge, other) }
+		missing := surge.Instance == r.Instance && !retirement.Shrinks && !slices.ContainsFunc(cluster.Nodes, isExtra)
+		if surge.Group == r.Group && !missing {
 			r.Size = max(r.Size-1, 0)
 		}
 		if retirement.Shrinks && surge.Instance == r.Instance {

@@ -173,3 +173,28 @@ func TestATurnaroundDoesNotIncludeAnOutageOfTheController(t *testing.T) {
 		}
 	}
 }
+
+func TestTheStoredGroupSizeLeavesOutOnlyAnExtraVMThatTheGroupHas(t *testing.T) {
+	for _, c := range []struct {
+		name             string
+		shrinks, hasNode bool
+		want             int
+	}{
+		{"the deletion lowers the size", true, false, 2},
+		{"the extra VM's own retirement lowers the size", false, true, 2},
+		{"the group does not have the extra VM", false, false, 3},
+	} {
+		old, extra := node("a", on("Sun 12:10")), node("extra", on("Mon 11:50"))
+		old.State.VM.Group, old.State.Retirement = "g", &fleet.Retirement{Kind: fleet.ScheduledEvent, Shrinks: c.shrinks}
+		extra.ProviderID = "gce://project/zone/extra"
+		var cluster fleet.Snapshot
+		cluster.Ledger.Surges = []fleet.Surge{{Cloud: extra.Cloud(), Group: "g", Instance: old.State.VM.ID, ExtraVM: "extra"}}
+		if c.hasNode {
+			extra.State.VM.Group = "g"
+			cluster.Nodes = []*fleet.Node{extra}
+		}
+		if got := settingsWith(t, "", "").ExpectReplacement(old, nil, cluster, 3, on("Mon 12:00")).Size; got != c.want {
+			t.Errorf("%s: the size is %d, want %d", c.name, got, c.want)
+		}
+	}
+}
