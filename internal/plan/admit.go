@@ -116,8 +116,13 @@ func (a *admitter) wouldMakeAnotherLate(c *Candidate) bool {
 	if !c.needsBudget() || !c.kind().Voluntary() || c.kind().FromCloud() || c.isForDeadline() {
 		return false
 	}
-	by, turnaround := a.neededByOthers(c), a.pool(c.node.Pool).turnaround(c.node.Policy)
-	return by.Before(a.wholeNow.Add(turnaround)) && c.lastStart.After(by.Add(turnaround)) && !a.timer.reached(by)
+	pool := a.pool(c.node.Pool)
+	by, turnaround := a.neededByOthers(c), pool.turnaround(c.node.Policy)
+	if !by.Before(a.wholeNow.Add(turnaround)) || !c.lastStart.After(by.Add(turnaround)) {
+		return false
+	}
+	// At its last start, the other node may still wait a moment for the scheduler.
+	return !a.timer.reached(by) || a.answeredBy[pool].After(a.Now)
 }
 
 // firstHold returns the first of a candidate's holds that has one of these effects, and has Admit run again when it ends.

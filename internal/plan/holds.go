@@ -376,8 +376,9 @@ func doesNotCountYet(s *Subject) *Hold {
 
 // startHasJustFailed is the backoff after a failed cordon. Another node can use the budget meanwhile.
 func startHasJustFailed(s *Subject) *Hold {
-	failure := &s.Node.StartFailure
-	if failure.Kind != s.Notice.Kind {
+	failure, kind := &s.Node.StartFailure, s.Notice.Kind
+	// The kinds that are not from the cloud need the same requests. If each had a backoff of its own, two of them would end each other's.
+	if failure.Kind != kind && (failure.Kind == "" || failure.Kind.FromCloud() || kind.FromCloud()) {
 		return nil
 	}
 	return &Hold{Why: failure.Why, Fix: runCheck, Until: failure.RetryAt, Effect: DelaysBriefly}

@@ -128,3 +128,17 @@ func TestTheHoldThatLastsLongestIsShown(t *testing.T) {
 		}
 	}
 }
+
+func TestTheBackoffAfterAFailedStartCoversTheNodesOtherReasonsToGo(t *testing.T) {
+	s, n := settingsWith(t, "", ""), node("n", on("Sun 12:00"))
+	asked(false)(s, n)
+	failed := Findings{StartFailure: Failure{Why: "no answer", Kind: fleet.Manual, RetryAt: on("Mon 11:51")}}
+	in := Input{Snapshot: fleet.Snapshot{Nodes: []*fleet.Node{n}}, Now: on("Mon 11:50"), Findings: map[string]Findings{"n": failed}}
+	if e := Plan(s, in).Entries[0]; e.StartNow {
+		t.Errorf("it starts at once for %s", e.Kind)
+	}
+	noticed(fleet.ScheduledEvent, "Mon 12:00")(s, n)
+	if e := Plan(s, in).Entries[0]; !e.StartNow || e.Kind != fleet.ScheduledEvent {
+		t.Errorf("the scheduled event waits too: %s", e.Note)
+	}
+}

@@ -208,8 +208,9 @@ func TestARequestThatIsHeldNamesItsHoldOnce(t *testing.T) {
 }
 
 func TestANodeThatCanWaitLeavesTheBudgetToOneThatCannot(t *testing.T) {
-	for now, starts := range map[string]bool{"Mon 11:40": true, "Mon 11:41": false} {
+	for now, starts := range map[string]bool{"Mon 11:40": true, "Mon 11:41": false, "Mon 11:50": true} {
 		s, all := settingsWith(t, "", ""), nodes(2, on("Sun 12:00"), 0)
+		all[0].Postponed.Until = on("Mon 11:55")
 		spot(s, all[1])
 		asked(false)(s, all[1])
 		if e := planAt(s, on(now), fleet.Ledger{}, all...).Entries[1]; e.StartNow != starts {

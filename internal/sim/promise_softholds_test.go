@@ -131,8 +131,8 @@ func (s *testWorld) noteSurpriseInAlerts() {
 
 // TestPromisesOfSoftHolds plays each world twice. If it loses no node without soft holds, it must lose none with them.
 func TestPromisesOfSoftHolds(t *testing.T) {
-	// In the first two, a node is held past its window. In the third, a node that can wait is released just before one that cannot.
-	compared, worlds := 0, []uint64{110, 423, 222}
+	// In the first two, a node is held past its window. In the others, a node that can wait is due just before one that cannot.
+	compared, worlds := 0, []uint64{110, 423, 222, 990}
 	for seed := range *seeds / 10 {
 		worlds = append(worlds, seed+1)
 	}
